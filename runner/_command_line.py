@@ -1,0 +1,135 @@
+"""hlo-opt's command line. It follows tsl::Flags, as XLA's tool does, which argparse cannot."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from . import _flags
+from ._errors import UsageError, did_you_mean
+from ._setup import Logging, Setup
+
+# Name: (the form of its value, or None for a boolean; help).
+OPTIONS: dict[str, tuple[str | None, str]] = {
+    "o": ("FILE", "write the result here instead of to stdout"),
+    "format": ("hlo|pb|pbtxt", "the input's format; by default its extension decides"),
+    "split-input-file": (None, "compile each part between '// -----' lines on its own"),
+    "platform": ("NAME", "cpu, gpu (the default), cuda or transforms"),
+    "target": ("NAME", "the CPU or GPU to compile for"),
+    "stage": ("NAME", "what to print; hlo by default"),
+    "emit-proto": (None, "print the input as an HloProto in text form, and run no pass"),
+    "debug_options_file": ("FILE", "a DebugOptions text proto, which flags override"),
+    "timeout": ("SECONDS", "stop the compiler after this long"),
+    "list-stages": (None, "print the platform's stages"),
+    "list-targets": (None, "print the platform's targets"),
+    "list-flags": (None, "print every --xla_* flag of the installed compiler"),
+    "logtostderr": (None, "show XLA's informational logs"),
+    "alsologtostderr": (None, "the same"),
+    "minloglevel": ("0..3", "hide logs below this severity: info, warning, error, fatal"),
+    "v": ("LEVEL", "show XLA's verbose logs up to this level"),
+    "vmodule": ("FILE=LEVEL,...", "the same, for some of XLA's source files"),
+    "version": (None, "print the versions of hlo-lit and of each compiler"),
+    "help": (None, "print this text"),
+}
+
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+
+
+class CommandLine(NamedTuple):
+    inputs: list[str]
+    values: dict[str, str]  # Our options. A boolean is here only if it is on.
+    xla_flags: list[str]
+
+    def get(self, name: str) -> str | None:
+        return self.values.get(name) or None
+
+    def timeout(self) -> float | None:
+        if "timeout" not in self.values:
+            return None
+        try:
+            seconds = float(self.values["timeout"])
+        except ValueError:
+            seconds = math.nan
+        if not seconds > 0:
+            raise UsageError(
+                f"--timeout={self.values['timeout']}: give a number of seconds above 0"
+            )
+        return seconds
+
+    def setup(self, default_platform: str, environment: Mapping[str, str]) -> Setup:
+        return Setup(
+            platform=self.get("platform") or default_platform,
+            target=(self.get("target") or "").lower() or None,
+            debug_options_file=self.get("debug_options_file"),
+            environment_flags=tuple(_flags.split_environment(environment.get("XLA_FLAGS", ""))),
+            flags=tuple(self.xla_flags),
+            logging=self._logging(),
+        )
+
+    def _logging(self) -> Logging:
+        modules = []
+        for entry in filter(None, self.values.get("vmodule", "").split(",")):
+            pattern, _, level = entry.partition("=")
+            modules.append((pattern, _level(f"--vmodule={entry}", level, "FILE=LEVEL")))
+        verbosity = _level(f"--v={self.get('v')}", self.get("v") or "0", "a whole number")
+        asked = bool(modules or verbosity or self.get("logtostderr") or self.get("alsologtostderr"))
+        severity = self.get("minloglevel") or ("0" if asked else "1")
+        if severity not in ("0", "1", "2", "3"):
+            raise UsageError(f"--minloglevel={severity}: give 0, 1, 2 or 3")
+        return Logging(int(severity), verbosity, tuple(modules))
+
+
+def parse(arguments: Sequence[str]) -> CommandLine:
+    line = CommandLine([], {}, [])
+    for index, argument in enumerate(arguments):
+        if argument == "--":
+            line.inputs.extend(arguments[index + 1 :])
+            break
+        if argument == "-" or not argument.startswith("-"):
+            line.inputs.append(argument)
+        elif _flags.name_of(argument).startswith(("xla_", "legacy_")):
+            line.xla_flags.append(argument)
+        else:
+            _set_option(line.values, "--help" if argument == "-h" else argument)
+    return line
+
+
+def usage() -> str:
+    forms = {
+        name: f"--{name}={form}" if form else f"--{name}" for name, (form, _) in OPTIONS.items()
+    }
+    rows = (f"  {forms[name]:<28}{help_}" for name, (_, help_) in OPTIONS.items())
+    return "\n".join(
+        [
+            "usage: hlo-opt [FILE | -] [options] [--xla_* flags]",
+            "",
+            "Compiles an HLO module with XLA, with no device, and prints one stage of the result.",
+            "A module with is_scheduled=true skips the HLO passes.",
+            "",
+            *rows,
+        ]
+    )
+
+
+def _set_option(values: dict[str, str], argument: str) -> None:
+    name, has_value, value = argument.lstrip("-").partition("=")
+    if name not in OPTIONS:
+        hint = did_you_mean(name, OPTIONS, "--")
+        raise UsageError(f"{argument} is not an option{hint}; see --help and --list-flags")
+    form = OPTIONS[name][0]
+    if not argument.startswith(f"--{name}") or (form and not has_value):
+        raise UsageError(f"{argument}: write this option as --{name}{f'={form}' if form else ''}")
+    if form:
+        values[name] = value
+    elif has_value and value.lower() not in _BOOLEANS:
+        raise UsageError(f"{argument}: write --{name}, --{name}=true or --{name}=false")
+    elif not has_value or _BOOLEANS[value.lower()]:
+        values[name] = "true"
+    else:
+        values.pop(name, None)
+
+
+def _level(argument: str, text: str, form: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,6}", text):
+        raise UsageError(f"{argument}: give {form}")
+    return int(text)

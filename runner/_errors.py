@@ -1,0 +1,35 @@
+"""The ways in which a compile can fail. Each message is written for the user."""
+
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """The base of every error that hlo-lit reports."""
+
+
+class UsageError(Error):
+    """An option, flag or name that cannot be honoured."""
+
+
+class SetupError(Error):
+    """Something is missing from the installation, or cannot be driven."""
+
+
+class CompileError(Error):
+    """The input was rejected, by XLA or before it got there."""
+
+
+class CompilerCrash(Error):
+    """The compiler's process died."""
+
+
+class CompilerTimeout(Error):
+    """The compiler was stopped because it ran out of time."""
+
+
+def did_you_mean(word: str, choices: Iterable[str], prefix: str = "") -> str:
+    """A clause that names the nearest choice, or nothing when none is near."""
+    import difflib
+
+    nearest = difflib.get_close_matches(word, list(choices), n=1)
+    return f" (did you mean {prefix}{nearest[0]}?)" if nearest else ""

@@ -1,0 +1,35 @@
+"""Reading and writing users' files."""
+
+import os
+import shutil
+from pathlib import Path
+
+from ._errors import UsageError
+
+
+def read_text(path: str, role: str) -> str:
+    """Read a small text file. `role` names it in errors, as in "--debug_options_file"."""
+    try:
+        return Path(path).read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"{role}: cannot read {path}: {error.strerror}; check the path") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{role}: {path} is not UTF-8 text; save it as UTF-8") from None
+
+
+def write_whole(path: Path, data: bytes, mode: int = 0o666) -> None:
+    """Replace `path` in one step, so that nobody sees it half written."""
+    if path.exists() and not path.is_file():
+        # Renaming over /dev/null or a pipe would destroy it.
+        path.write_bytes(data)
+        return
+    path = path.resolve()
+    temporary = path.with_name(f".{os.urandom(6).hex()}.tmp")
+    try:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(data)
+        if path.exists():
+            shutil.copymode(path, temporary)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)

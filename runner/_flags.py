@@ -1,0 +1,99 @@
+"""XLA's debug flags: where they come from, in which order, and what to say about a wrong one."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+from ._errors import UsageError, did_you_mean
+from ._files import read_text
+
+if TYPE_CHECKING:
+    from .native.flags import DebugOptions
+
+_ASYNC = "collectives are asynchronous unless --xla_gpu_disable_async_collectives names them"
+
+# Flags of hlo-opt's 2023 help text that XLA has since dropped, and what took their place.
+_DROPPED = {
+    "xla_cpu_sparse_cuda_threads": None,
+    "xla_cpu_use_mkl_dnn": "use --xla_cpu_use_onednn",
+    "xla_cpu_use_xla_runtime": None,
+    "xla_gpu_all_reduce_contiguous": None,
+    "xla_gpu_asm_extra_flags": "use --xla_gpu_ptx_compiler_extra_flags",
+    "xla_gpu_enable_async_all_gather": _ASYNC,
+    "xla_gpu_enable_async_all_reduce": _ASYNC,
+    "xla_gpu_enable_async_all_to_all": _ASYNC,
+    "xla_gpu_enable_async_collective_permute": _ASYNC,
+    "xla_gpu_enable_async_collectives": _ASYNC,
+    "xla_gpu_enable_async_reduce_scatter": _ASYNC,
+    "xla_gpu_enable_llvm_module_compilation_parallelism": (
+        "kernels always compile in parallel, and --xla_gpu_force_compilation_parallelism "
+        "sets the number of threads"
+    ),
+}
+
+# XLA's grammar for XLA_FLAGS (parse_flags_from_env.cc): quotes count only right after the "=".
+_WORD = re.compile(r"""(-[-\w]*=)(?:'([^']*)'|"((?:\\.|[^"\\])*)")|\S+""", re.DOTALL | re.ASCII)
+_USAGE_ENTRY = re.compile(r"(?ms)^\t--(\w+)=(.*?) *\t(bool|int32|int64|float|string)\t")
+
+
+class Flag(NamedTuple):
+    """A debug flag of the installed compiler."""
+
+    name: str
+    type: str
+    default: str
+    help: str
+
+
+def name_of(argument: str) -> str:
+    return argument.lstrip("-").partition("=")[0]
+
+
+def split_environment(value: str) -> list[str]:
+    """The words of XLA_FLAGS. As in XLA, a value that is not flags names a file of them."""
+    if value.strip() and not value.lstrip().startswith("-"):
+        value = read_text(value, "XLA_FLAGS does not start with '--', so it names a file")
+    words = []
+    for found in _WORD.finditer(value):
+        head, single_quoted, double_quoted = found.groups()
+        if head:
+            words.append(head + (single_quoted or re.sub(r"(?s)\\(.)", r"\1", double_quoted or "")))
+        elif found[0].startswith("--"):
+            words.append(found[0])
+        else:
+            # XLA would stop reading here without a word, and lose the flags that follow.
+            raise UsageError(f"XLA_FLAGS: '{found[0]}' is not a flag; write --name=value")
+    return words
+
+
+def parse_usage(usage: str) -> list[Flag]:
+    """The flags in the text of tsl::Flags::Usage."""
+    parts = _USAGE_ENTRY.split(usage)[1:]
+    flags = {
+        name: Flag(name, type_, default, " ".join(help_.split()))
+        for name, default, type_, help_ in zip(*(parts[i::4] for i in range(4)), strict=True)
+    }
+    return sorted(flags.values())
+
+
+def apply(
+    options: "DebugOptions", arguments: Iterable[str], origin: str, before: Callable[[str], None]
+) -> None:
+    """Hand each flag to XLA, or refuse it. `before` hears of each, since some can kill XLA."""
+    for argument in arguments:
+        before(f"{origin}{argument}")
+        outcome = options.set(argument.encode(errors="surrogateescape"))
+        if outcome != "accepted":
+            flags = {flag.name: flag for flag in parse_usage(options.usage())}
+            raise UsageError(origin + _explain(argument, flags))
+
+
+def _explain(argument: str, flags: dict[str, Flag]) -> str:
+    name = name_of(argument)
+    if flag := flags.get(name):
+        if "=" not in argument or not argument.startswith(f"--{name}"):
+            return f"{argument}: write this flag as --{name}=<{flag.type}>"
+        return f"{argument}: XLA does not accept this value ({flag.type}: {flag.help})"
+    if name in _DROPPED:
+        return f"--{name} was dropped from XLA; {_DROPPED[name] or 'nothing replaces it'}"
+    return f"--{name} is not a flag of this XLA{did_you_mean(name, flags, '--')}; see --list-flags"

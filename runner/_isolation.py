@@ -1,0 +1,176 @@
+"""Runs a job in a process that may die, and tells success, refusal, crash and timeout apart."""
+
+import collections
+import contextlib
+import os
+import pickle
+import re
+import select
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
+
+from . import _worker
+from ._errors import CompilerCrash, CompilerTimeout, SetupError, UsageError
+from ._worker import Outcome, Progress, Worker
+
+T = TypeVar("T")
+
+_INTERRUPTS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+
+# What XLA says of a machine with no GPU, which is how we always show it the machine.
+_HARMLESS = re.compile(r"cuInit|cuda_platform\.cc|cuda_diagnostics\.cc|cudart_stub\.cc")
+_STATUS_TRACE = re.compile(r"=== Source Location Trace|external/\S+:\d+$|\s*$")
+_LOG_PREFIX = re.compile(r"^[IWEF]\d{4} [\d:.]+ +\d+ (\S+)\] ")
+_REPORT_LINES = 20
+
+
+class Result(NamedTuple, Generic[T]):
+    value: T
+    stdout: bytes  # What XLA itself printed, as with --xla_dump_to=-.
+
+
+def run(
+    job: Callable[[Worker], T],
+    *,
+    timeout: float | None,
+    warn: Callable[[str], None],
+    log: Callable[[str], None],
+) -> Result[T]:
+    """Run `job` in a fork. `warn` gets our warnings, and `log` each line that XLA logs."""
+    with _scratch_folder() as scratch:
+        tail: collections.deque[str] = collections.deque(maxlen=500)
+        with _Child(job, scratch) as child:
+            for line in _without_noise(child.stderr_lines(timeout)):
+                tail.append(line)
+                log(line)
+        progress = Progress.read(scratch)
+        if child.timed_out:
+            headline = f"XLA was stopped after {timeout:g} s; raise --timeout if it is merely slow"
+            raise CompilerTimeout(_report(progress, headline, []))
+        if child.status != 0 or not (scratch / _worker.OUTCOME).exists():
+            raise _death(progress, child.status, list(tail))
+        with (scratch / _worker.OUTCOME).open("rb") as file:
+            outcome: Outcome = pickle.load(file)
+        for warning in outcome.warnings:
+            warn(warning)
+        if outcome.error:
+            raise outcome.error
+        return Result(outcome.value, (scratch / _worker.STDOUT).read_bytes())
+
+
+class _Child:
+    """The worker and whatever it starts (ptxas), as one process group."""
+
+    def __init__(self, job: Callable[[Worker], object], scratch: Path) -> None:
+        self._job, self._scratch = job, scratch
+        self.timed_out = False
+        self.status = 0
+
+    def __enter__(self) -> "_Child":
+        self._stderr, write_end = os.pipe()
+        parent = os.getpid()
+        sys.stderr.flush()
+        self._pid = os.fork()
+        if self._pid == 0:
+            os.setpgid(0, 0)
+            os.dup2(write_end, 2)
+            _worker.serve(self._job, self._scratch, parent)
+        os.close(write_end)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with _uninterrupted():
+            # The group may not exist yet. A process that has begun to exit keeps its own status.
+            for kill in (os.kill, os.killpg):
+                with contextlib.suppress(ProcessLookupError):
+                    kill(self._pid, signal.SIGKILL)
+            self.status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+            os.close(self._stderr)
+
+    def stderr_lines(self, timeout: float | None) -> Iterator[str]:
+        """Lines until the worker exits or its time is up."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        poll = select.poll()
+        poll.register(self._stderr, select.POLLIN)
+        pending = b""
+        while deadline is None or time.monotonic() < deadline:
+            wait = 1.0 if deadline is None else min(1.0, max(0.0, deadline - time.monotonic()))
+            if not poll.poll(wait * 1000):
+                continue
+            chunk = os.read(self._stderr, 1 << 16)
+            *lines, pending = (pending + (chunk or b"\n" * bool(pending))).split(b"\n")
+            yield from (line.decode(errors="replace") for line in lines)
+            if not chunk:
+                return
+        self.timed_out = True
+
+
+@contextlib.contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    try:
+        scratch = Path(tempfile.mkdtemp(prefix="hlo-opt-"))
+    except OSError as error:
+        raise SetupError(f"cannot make a temporary folder: {error}; set TMPDIR") from None
+    try:
+        for name in (_worker.PROGRESS, _worker.STDOUT):
+            (scratch / name).touch()
+        yield scratch
+    finally:
+        with _uninterrupted():
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Hold back a second Ctrl-C until the clean-up after the first is done."""
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, _INTERRUPTS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
+
+
+def _without_noise(lines: Iterator[str]) -> Iterator[str]:
+    harmless = False
+    for line in lines:
+        harmless = bool(_HARMLESS.search(line) or (harmless and _STATUS_TRACE.match(line)))
+        if not harmless:
+            yield line
+
+
+def _death(progress: Progress, status: int, log: list[str]) -> CompilerCrash | UsageError:
+    messages = _last_words(log)
+    if progress.setting_flag and status in (1, -signal.SIGABRT):
+        # Some flags check their value with a fatal assertion.
+        reason = " ".join(messages)
+        return UsageError(f"{progress.setting_flag}: XLA does not accept this value: {reason}")
+    if status == -signal.SIGKILL:
+        headline = "XLA was killed (SIGKILL), perhaps for want of memory"
+    elif status < 0:
+        headline = f"XLA crashed ({signal.strsignal(-status)})"
+    else:
+        headline = f"the compiler's process ended early with status {status}"
+    return CompilerCrash(_report(progress, headline, messages))
+
+
+def _last_words(log: list[str]) -> list[str]:
+    """The fatal message, or else the end of the log, without stack traces."""
+    start = next((i for i, line in enumerate(log) if re.match(r"F\d{4} ", line)), None)
+    lines = [
+        _LOG_PREFIX.sub(r"\1: ", line)
+        for line in log[start:]
+        if line.strip() and not re.match(r"\s+@ +0x|\*\*\* ", line)
+    ]
+    return lines[-_REPORT_LINES:] if start is None else lines[:_REPORT_LINES]
+
+
+def _report(progress: Progress, headline: str, messages: list[str]) -> str:
+    lines = [f"last pass started: {progress.last_pass}"] if progress.last_pass else []
+    lines += (message[:1000] for message in messages)
+    return "\n  ".join([f"{progress.step}: {headline}", *lines])

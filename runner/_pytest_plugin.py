@@ -1,0 +1,157 @@
+"""Runs the .hlo tests of hlo-lit suites under pytest, through lit's own engine.
+
+Every pytest run in the environment imports this, so lit is imported only once a suite is seen.
+"""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+_MARKER = "hlo_lit"
+_SUITES = pytest.StashKey["_Suites"]()
+_HEADER_SHOWN = pytest.StashKey[bool]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("hlo-lit").addoption(
+        "--hlo-timeout",
+        type=int,
+        metavar="SECONDS",
+        help="the time limit of each .hlo test, as lit's --timeout; 0 for none",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", f"{_MARKER}: an .hlo test, run by lit")
+    config.stash[_SUITES] = _Suites(config.getoption("hlo_timeout"))
+
+
+def pytest_report_header(config: pytest.Config) -> list[str]:
+    paths = [config.invocation_params.dir / each.partition("::")[0] for each in config.args]
+    lines = config.stash[_SUITES].header(paths)
+    config.stash[_HEADER_SHOWN] = bool(lines)
+    return lines
+
+
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    """With -q, or a suite below the given folder, there was no header to show XLA_FLAGS in."""
+    if not config.stash.get(_HEADER_SHOWN, False):
+        reports = (report for each in terminalreporter.stats.values() for report in each)
+        ours = {report.fspath for report in reports if _MARKER in getattr(report, "keywords", ())}
+        for line in config.stash[_SUITES].header([config.rootpath / each for each in sorted(ours)]):
+            terminalreporter.write_line(line)
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.File | None:
+    if file_path.suffix != ".py" and parent.config.stash[_SUITES].tests_in(file_path):
+        return HloFile.from_parent(parent, path=file_path)
+    return None
+
+
+class HloFile(pytest.File):
+    def collect(self) -> Iterator[pytest.Item]:
+        for index in range(len(self.config.stash[_SUITES].tests_in(self.path))):
+            item = HloItem.from_parent(self, name=self.path.stem)
+            item.index = index
+            item.add_marker(_MARKER)
+            yield item
+
+
+class HloItem(pytest.Item):
+    index = 0
+
+    def runtest(self) -> None:
+        import lit.Test
+        import lit.worker
+
+        suites = self.config.stash[_SUITES]
+        test = suites.tests_in(self.path)[self.index]
+        # setResult is where lit applies XFAIL.
+        test.setResult(lit.worker._execute(test, suites.lit_config))
+        code, output = test.result.code, test.result.output
+        if code is lit.Test.UNSUPPORTED:
+            pytest.skip(" ".join(output.split()))
+        if code is lit.Test.XFAIL:
+            pytest.xfail(f"XFAIL: {', '.join(test.xfails)}")
+        if code.isFailure:
+            pytest.fail(f"{code.name} ({code.label}): {output}", pytrace=False)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.path.name
+
+
+class _Suites:
+    """lit's view of the files that pytest comes across."""
+
+    def __init__(self, timeout: int | None) -> None:
+        self._timeout = timeout
+        self._suite_cache: dict[Any, Any] = {}
+        self._local_cache: dict[Any, Any] = {}
+
+    @functools.cached_property
+    def lit_config(self) -> Any:
+        import lit.LitConfig
+
+        class Config(lit.LitConfig.LitConfig):  # type: ignore[misc]
+            def note(self, message: str) -> None:
+                """Ours are in the header, and each xdist worker would repeat them."""
+
+            def fatal(self, message: str) -> None:
+                raise pytest.UsageError(message)
+
+        return Config(
+            progname="lit",
+            path=[],
+            diagnostic_level=lit.LitConfig.DiagnosticLevel.NOTE,
+            useValgrind=False,
+            valgrindLeakCheck=False,
+            valgrindArgs=[],
+            noExecute=False,
+            debug=False,
+            isWindows=False,
+            order="lexical",
+            params={},
+            maxIndividualTestTime=self._timeout,
+        )
+
+    def header(self, paths: list[Path]) -> list[str]:
+        suites = (self._suite(path) for path in paths)
+        headers = (getattr(found[0].config, "hlo_lit_header", []) for found in suites if found)
+        return list(dict.fromkeys(line for header in headers for line in header))
+
+    def tests_in(self, path: Path) -> list[Any]:
+        """The tests that lit would find in this file when given the whole suite. Each is new."""
+        if not (found := self._suite(path)):
+            return []
+        import lit.discovery
+
+        suite, parts = found
+        for depth, part in enumerate(parts):
+            local = lit.discovery.getLocalConfig(
+                suite, parts[:depth], self.lit_config, self._local_cache
+            )
+            if part == "Output" or part in local.excludes:
+                return []
+        if path.name.startswith(".") or path.suffix not in local.suffixes:
+            return []
+        return list(local.test_format.getTestsForPath(suite, parts, self.lit_config, local))
+
+    def _suite(self, path: Path) -> tuple[Any, tuple[str, ...]] | None:
+        if not _in_our_suite(path if path.is_dir() else path.parent):
+            return None
+        import lit.discovery
+
+        suite, parts = lit.discovery.getTestSuite(str(path), self.lit_config, self._suite_cache)
+        return suite, parts
+
+
+@functools.cache
+def _in_our_suite(folder: Path) -> bool:
+    """Whether the nearest lit.cfg.py is one of ours. Other projects' lit suites are left alone."""
+    config = folder / "lit.cfg.py"
+    if config.is_file():
+        return b"hlo_lit" in config.read_bytes()
+    return folder != folder.parent and _in_our_suite(folder.parent)

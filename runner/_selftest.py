@@ -1,0 +1,93 @@
+"""Decides whether a compiler library can be trusted to behave as the native layer expects."""
+
+import functools
+import re
+
+from . import _cache, _installation, _isolation, _platforms
+from ._errors import CompileError, Error, SetupError
+from ._installation import Build
+from ._setup import Setup
+from ._source import Section
+from ._worker import Worker
+
+SUPPORTED = "0.10.2 to 0.12.1"
+
+# The published libraries that pass the self-test, by version and size in bytes.
+_KNOWN = {
+    ("0.10.2", 349673696),
+    ("0.10.2", 401479448),
+    ("0.11.1", 348918384),
+    ("0.11.1", 404005296),
+    ("0.12.1", 307484312),
+    ("0.12.1", 368559304),
+}
+
+_MODULE = b"""
+HloModule self_test
+ENTRY main {
+  x = s32[1024] parameter(0)
+  once = s32[1024] negate(x)
+  twice = s32[1024] negate(once)
+  back = s32[1024] reverse(x), dimensions={0}
+  ROOT product = s32[1024] multiply(twice, back)
+}
+"""
+_INVALID = _MODULE.replace(b"s32[1024] multiply", b"s32[7] multiply")
+_TARGETS = {"cpu": "sse4_2", "cuda": "h100_sxm"}
+_EXPECTED = {
+    "hlo": rb"(?s)\A(?!.*negate\().* multiply\(",
+    "hlo-backend": rb"is_scheduled=true",
+    "buffer-assignment": rb"(?i)allocation 0: size 4096|Total bytes: 8192",
+    "llvm-before-optimizations": rb" mul ",
+    # Four lanes show that the CPU target reached the compiler: with AVX2 there are eight.
+    "llvm": rb"(?s)\A(?!.*<8 x i32>).* mul <4 x i32>|define ptx_kernel",
+    "ptx": rb"(?s)\.target sm_90.*mul\.",
+}
+
+
+def require_sound(platform: _platforms.Platform) -> Build:
+    """The platform's build, which is self-tested the first time unless we know it."""
+    build = platform.build()
+    if (build.version, build.library.stat().st_size) not in _KNOWN:
+        _cache.remember(build.library, "self-test", lambda: run(platform))
+    return build
+
+
+def run(platform: _platforms.Platform) -> bool:
+    """Compile a module to each stage in a process of its own, and check what comes out."""
+    if platform.start is None:
+        platform = _platforms.CPU
+    build = platform.build()
+    if platform is _platforms.CUDA:
+        # A missing ptxas is not the build's fault, and has a message of its own.
+        _installation.cuda_toolkit(build)
+    job = functools.partial(_exercise, Setup(platform.name, _TARGETS[platform.name]))
+    try:
+        _isolation.run(job, timeout=120, warn=lambda _: None, log=lambda _: None)
+    except Error as error:
+        raise SetupError(
+            f"{build} failed hlo-lit's self-test, so its results cannot be trusted: {error}\n"
+            f"  Install a release from {SUPPORTED}, or a newer hlo-lit."
+        ) from None
+    return True
+
+
+def _exercise(setup: Setup, worker: Worker) -> None:
+    from ._session import Session
+    from ._stages import to_stage
+
+    session = Session(setup, worker)
+    _ = session.compiler
+    section = Section("self-test", "hlo", _MODULE)
+    for stage, pattern in _EXPECTED.items():
+        if stage in session.platform.stages:
+            module = session.load(section)
+            with session.working_on(section, f"stage {stage}"):
+                output = to_stage(session, module, stage)
+            if not re.search(pattern, output):
+                raise SetupError(f"stage {stage} gave the wrong output")
+    try:
+        session.load(section._replace(data=_INVALID))
+    except CompileError:
+        return
+    raise SetupError("the verifier accepted an invalid module")

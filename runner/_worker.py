@@ -1,0 +1,99 @@
+"""The inside of the process that runs the compiler. See _isolation for the outside.
+
+The two sides share a scratch folder, which outlives a crash.
+"""
+
+import os
+import pickle
+import resource
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+
+from ._errors import Error
+
+JOB, OUTCOME, PROGRESS, STDOUT = "job", "outcome", "progress", "stdout"
+
+
+class Progress(NamedTuple):
+    """What the worker was last doing."""
+
+    step: str = "starting"
+    last_pass: str = ""
+    setting_flag: str = ""
+
+    @classmethod
+    def read(cls, scratch: Path) -> "Progress":
+        fields = os.fsdecode((scratch / PROGRESS).read_bytes()).split("\0")
+        return cls(*fields[:3]) if len(fields) > 3 else cls()
+
+
+class Outcome(NamedTuple):
+    value: Any
+    error: Error | None
+    warnings: list[str]
+
+
+class Worker:
+    """What a job can use of its process."""
+
+    def __init__(self, scratch: Path) -> None:
+        self.scratch = scratch
+        self.warnings: list[str] = []
+        self._progress = Progress()
+        self._progress_file = os.open(scratch / PROGRESS, os.O_WRONLY)
+
+    def warn(self, message: str) -> None:
+        self.warnings.append(message)
+
+    def announce(self, step: str) -> None:
+        self._record(Progress(step))
+
+    def announce_pass(self, name: str) -> None:
+        self._record(self._progress._replace(last_pass=name))
+
+    def announce_flag(self, flag: str) -> None:
+        self._record(Progress(setting_flag=flag))
+
+    def _record(self, progress: Progress) -> None:
+        self._progress = progress
+        os.pwrite(self._progress_file, os.fsencode("\0".join((*progress, ""))), 0)
+
+
+def serve(job: Callable[[Worker], object], scratch: Path, parent: int) -> NoReturn:
+    """Run the job and end the process. Its stderr must already lead to the parent."""
+    status = 1
+    try:
+        from .native import process
+
+        process.die_with_parent()
+        if os.getppid() == parent:
+            _detach(scratch)
+            worker = Worker(scratch)
+            try:
+                outcome = Outcome(job(worker), None, worker.warnings)
+            except Error as error:
+                outcome = Outcome(None, error, worker.warnings)
+            process.flush_c_streams()
+            with (scratch / OUTCOME).open("wb") as file:
+                pickle.dump(outcome, file)
+            status = 0
+    except BaseException:
+        traceback.print_exc()
+        sys.stderr.flush()
+    finally:
+        # XLA's threads do not survive the exit handlers, and a fork must not run its parent's.
+        os._exit(status)
+
+
+def _detach(scratch: Path) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(os.open(scratch / STDOUT, os.O_WRONLY), 1)
+    os.environ.update(TMPDIR=str(scratch), TEST_TMPDIR=str(scratch))

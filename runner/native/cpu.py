@@ -1,0 +1,62 @@
+"""The CPU compiler in jaxlib."""
+
+import re
+from collections.abc import Callable
+
+from . import llvm
+from .compiler import Compiler
+from .detour import Handler, replace
+from .flags import DebugOptions
+from .library import CANCELLED, Library, set_words, word
+from .module import Module
+
+
+class CpuCompiler(Compiler):
+    def __init__(self, library: Library, options: DebugOptions) -> None:
+        super().__init__(library, options, "CpuCompiler", library.construct("CpuCompiler()"))
+
+    def pretend_host(self, triple: str, cpu: str, features: str, cores: int) -> None:
+        """Answer XLA's questions about the host with these values.
+
+        XLA's options for this fall short: intra_op_parallelism_threads does not reach the cost
+        model of the task assigner, and --xla_cpu_max_isa can only lower the host's level.
+        """
+        library = self.library
+        views = [library.view(name.encode()) for name in (triple, cpu, features)]
+        # The third string_view no longer fits the argument registers, and moves whole to the stack.
+        names = (*views[0], *views[1], 0, *views[2])
+        replace(
+            library,
+            "TargetMachineOptions(flags)",
+            lambda this, *_: library.call("TargetMachineOptions(names)", this, *names),
+        )
+        replace(library, "NumSchedulableCPUs", lambda *_: cores)
+
+    def llvm_ir(self, module: Module, finish: bool, optimized: bool) -> bytes:
+        kernels: list[bytes] = []
+
+        def add_module(original: Callable[..., int], *arguments: int) -> int:
+            # An orc::ThreadSafeModule starts with its pointer to the module.
+            kernels.append(llvm.to_text(self.library, word(arguments[2])))
+            return original(*arguments)
+
+        def emit_machine_code(original: Callable[..., int], *arguments: int) -> int:
+            kernels.append(llvm.to_text(self.library, arguments[2]))
+            return original(*arguments)
+
+        handlers: dict[str, Handler]
+        if optimized:
+            handlers = {"IrCompiler::EmitMachineCode": emit_machine_code}
+        else:
+            handlers = {"JitCompiler::AddModule": add_module}
+            if not finish:
+                handlers["JitCompiler::Compile"] = lambda _, result, *__: set_words(
+                    result, CANCELLED
+                )
+        self._run_backend(module, handlers)
+        # Threads finish in any order. A module's first line has its name.
+        kernels = sorted(kernel for kernel in kernels if re.search(rb"(?m)^(define |@)", kernel))
+        return b"\n".join(kernels) or b"; This module needs no generated code.\n"
+
+    def _describe_buffers(self, assignment: int, alias_info: int) -> bytes:
+        return self.library.call_string("BufferAssignment::ToString", assignment)

@@ -1,0 +1,96 @@
+"""The CUDA compiler in the PJRT plugin."""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from . import llvm
+from .compiler import Compiler
+from .detour import Handler, replace
+from .flags import DebugOptions
+from .library import OK, UNAVAILABLE, WORD, Library, set_words, word
+from .module import Module
+
+_EXTERNAL_FUNCTION = re.compile(
+    rb'(?m)^define (?!internal|private|linkonce|weak|available_externally)[^@]*@"?([^"(]+)'
+)
+
+
+class _Kernel(NamedTuple):
+    name: bytes
+    text: bytes
+
+
+def embedded_specifications(library: Library) -> dict[str, str]:
+    """XLA's GPU specifications by name, as text protos. Plugins before 0.12 give none."""
+    names = (re.search(r"_specs_(\w+)_txtpb", name) for name in library.names())
+    return {
+        found[1]: library.contents(found.string).rstrip(b"\0").decode() for found in names if found
+    }
+
+
+class CudaCompiler(Compiler):
+    def __init__(self, library: Library, options: DebugOptions) -> None:
+        # With no driver, cuDNN or nvJitLink to load, a host's GPU and CUDA cannot shape the result.
+        replace(library, "GetDsoHandle", lambda result, *_: set_words(result, UNAVAILABLE))
+        platform = word(library.address("kCudaPlatformId"))
+        compiler = word(library.call_status_or("Compiler::GetForPlatform", platform))
+        super().__init__(library, options, "GpuCompiler", compiler)
+
+    def llvm_ir(self, module: Module, finish: bool, optimized: bool) -> bytes:
+        kernels: list[_Kernel] = []
+
+        def compile_binary(original: Callable[..., int], *arguments: int) -> int:
+            before = llvm.to_text(self.library, arguments[3])
+            result = original(*arguments)
+            text = llvm.to_text(self.library, arguments[3]) if optimized else before
+            kernels.append(_Kernel(_first_function(before), text))
+            return result
+
+        # Given empty PTX, XLA does not start ptxas.
+        def discard_ptx(original: Callable[..., int], *arguments: int) -> int:
+            result = arguments[0]
+            if optimized:
+                original(*arguments)
+            else:
+                self.library.put_string(set_words(result, OK) + WORD, b"")
+            if word(result) == OK:
+                self.library.take_string(result + WORD)
+            return result
+
+        handlers: dict[str, Handler] = {"CompileTargetBinary": compile_binary}
+        if not finish:
+            handlers["CompileToPtx"] = discard_ptx
+        self._run_backend(module, handlers)
+        if not kernels:
+            return b"; This module needs no generated code.\n"
+        return llvm.link(self.library, _in_order(kernels), b"split_module")
+
+    def ptx(self, module: Module) -> bytes:
+        """The PTX of every kernel, once ptxas has accepted it."""
+        kernels: list[_Kernel] = []
+
+        def compile_binary(original: Callable[..., int], *arguments: int) -> int:
+            name = _first_function(llvm.to_text(self.library, arguments[3]))
+            result = original(*arguments)
+            if word(result) == OK:
+                # GpuCompiler::BackendCompileResult starts with the assembly text.
+                kernels.append(_Kernel(name, self.library.string(result + WORD)))
+            return result
+
+        self._run_backend(module, {"CompileTargetBinary": compile_binary})
+        return b"// GPU Executable\n" + b"".join(_in_order(kernels))
+
+    def _describe_buffers(self, assignment: int, alias_info: int) -> bytes:
+        most = int(self.options.get("xla_debug_buffer_assignment_show_max") or 0) % 2**64
+        name = "BufferAssignment::ToVerboseString"
+        return self.library.call_string(name, assignment, alias_info, most)
+
+
+def _first_function(llvm_ir: bytes) -> bytes:
+    return min(_EXTERNAL_FUNCTION.findall(llvm_ir), default=b"")
+
+
+def _in_order(kernels: list[_Kernel]) -> list[bytes]:
+    """Threads finish in any order. XLA's hlo-opt sorts by falling name; its tests rely on it."""
+    return [kernel.text for kernel in sorted(kernels, reverse=True)]

@@ -1,0 +1,88 @@
+"""XLA's process-wide debug options and logging, set through XLA's own flag parser."""
+
+import ast
+import os
+import re
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from .._errors import SetupError
+from . import messages
+from .detour import intercept
+from .library import Library, copy_of, word, words
+
+
+def set_logging(
+    library: Library, min_severity: int, verbosity: int, modules: Sequence[tuple[str, int]]
+) -> None:
+    library.call("SetMinLogLevel", min_severity)
+    library.call("SetStderrThreshold", min_severity)
+    library.call("UpdateGlobalVLogLevel", verbosity)
+    # As in absl's --vmodule, the first pattern that matches a file wins.
+    for pattern, level in reversed(modules):
+        library.call("PrependVModule", *library.view(pattern.encode()), level)
+    library.call("InitializeLog")
+
+
+class DebugOptions:
+    """The global xla::DebugOptions. Parts of the compiler read it instead of the module's copy."""
+
+    def __init__(self, library: Library) -> None:
+        self._library = library
+        self._values: dict[str, str] | None = None
+        tables: list[tuple[int, int]] = []
+
+        # The first use builds the table of flags and parses XLA_FLAGS with it. Watching that
+        # call tells us the table's length without our knowing the size of a tsl::Flag.
+        def watch(original: Callable[..., int], *arguments: int) -> int:
+            tables.append((arguments[2], arguments[3]))
+            return original(*arguments)
+
+        with intercept(library, "Flags::Parse", watch):
+            library.construct("GetDebugOptionsFromFlags")
+        if not tables:
+            raise SetupError(f"{library.path} did not build its table of flags when asked")
+        self._table = tables[0]
+        self.address = word(library.address("flag_values"))
+
+    def set(self, argument: bytes) -> Literal["accepted", "unknown", "bad value"]:
+        """Apply one command-line word, such as b"--xla_gpu_ftz=true"."""
+        self._values = None
+        count, vector = words(2), words(copy_of(b"hlo-opt"), copy_of(argument), 0)
+        if not self._library.call_bool("Flags::Parse", count, vector, *self._table):
+            return "bad value"
+        # What the parser does not know, it leaves in the argument list.
+        return "accepted" if word(count) == 1 else "unknown"
+
+    def values(self) -> dict[str, str]:
+        """The value of each scalar option that is set, as text."""
+        if self._values is None:
+            text = messages.to_text(self._library, self.address)
+            fields = re.findall(r"^(\w+): (.*)$", text, re.MULTILINE)
+            self._values = {name: _unquote(value) for name, value in fields}
+        return self._values
+
+    def get(self, name: str) -> str:
+        return self.values().get(name, "")
+
+    def usage(self) -> str:
+        """XLA's help text for every flag, with the default values."""
+        view = self._library.view(b"hlo-opt")
+        return self._library.call_string("Flags::Usage", *view, *self._table).decode()
+
+    def serialize(self) -> bytes:
+        return messages.serialize(self._library, self.address)
+
+    def restore(self, serialized: bytes) -> None:
+        self._values = None
+        messages.parse_into(self._library, self.address, serialized)
+
+    def dumps(self, module_name: str) -> bool:
+        """Whether the user's flags ask for dumps of this module."""
+        name = self._library.view(module_name.encode())
+        return self._library.call_bool("DumpingEnabledForHloModule", *name, self.address)
+
+
+def _unquote(value: str) -> str:
+    """A value of a text proto. Its strings have C escapes, as Python's bytes do."""
+    return os.fsdecode(ast.literal_eval("b" + value)) if value.startswith('"') else value

@@ -1,0 +1,190 @@
+"""A loaded compiler library: calls into it, and the C++ types that cross the boundary.
+
+Calls follow the Itanium C++ ABI on x86-64. A result that is not trivially copyable comes back
+through a hidden first argument, such a parameter is passed by address, and the caller owns both.
+"""
+
+import ctypes
+import functools
+import struct
+from collections.abc import Callable
+from pathlib import Path
+
+from .._errors import SetupError
+from . import symbols
+
+WORD = 8
+
+# A mangled name says nothing of an object's size, so each gets far more room than any needs.
+_OBJECT_SIZE = 16384
+
+# absl::Status is one word: (code << 2) | 1 when it has no message, else a pointer.
+OK = 1
+CANCELLED = 1 << 2 | 1
+UNAVAILABLE = 14 << 2 | 1
+
+_libc = ctypes.CDLL(None)
+_libc.calloc.argtypes = [ctypes.c_size_t, ctypes.c_size_t]
+_libc.calloc.restype = ctypes.c_void_p
+_libc.free.argtypes = [ctypes.c_void_p]
+_libc.free.restype = None
+
+
+class StatusError(Exception):
+    """An absl::Status that is not OK. Its text is XLA's message."""
+
+
+class _TwoWords(ctypes.Structure):
+    _fields_ = (("first", ctypes.c_uint64), ("second", ctypes.c_uint64))
+
+
+def allocate(size: int = _OBJECT_SIZE) -> int:
+    """Zeroed memory that C++ may also free."""
+    address: int | None = _libc.calloc(1, size)
+    if not address:
+        raise MemoryError
+    return address
+
+
+def copy_of(data: bytes) -> int:
+    """`data` in C memory, followed by a NUL."""
+    address = allocate(len(data) + 1)
+    ctypes.memmove(address, data, len(data))
+    return address
+
+
+def word(address: int) -> int:
+    return ctypes.c_uint64.from_address(address).value
+
+
+def set_words(address: int, *values: int) -> int:
+    ctypes.memmove(address, struct.pack(f"{len(values)}Q", *values), WORD * len(values))
+    return address
+
+
+def words(*values: int) -> int:
+    """A new array of words, such as a std::unique_ptr to pass by value."""
+    return set_words(allocate(WORD * len(values)), *values)
+
+
+def pointers(vector: int) -> list[int]:
+    """The items of a std::vector of pointers."""
+    return [word(at) for at in range(word(vector), word(vector + WORD), WORD)]
+
+
+@functools.cache
+def function_at(address: int, arity: int) -> Callable[..., int]:
+    return ctypes.CFUNCTYPE(ctypes.c_uint64, *[ctypes.c_uint64] * arity)(address)
+
+
+class Library:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._symbols = symbols.table(path)
+        try:
+            handle = ctypes.CDLL(str(path))
+        except OSError as error:
+            raise SetupError(f"cannot load {path}: {error}; reinstall its wheel") from None
+        self._base = 0
+        anchor = "anchor.plugin" if "anchor.plugin" in self._symbols else "anchor.jaxlib"
+        linked_at = self.address(anchor)
+        loaded_at = ctypes.cast(handle[symbols.PATTERNS[anchor]], ctypes.c_void_p).value or 0
+        self._base = loaded_at - linked_at
+        self._libstdcxx = "libstdc++" in self._symbols
+
+    def names(self) -> list[str]:
+        return list(self._symbols)
+
+    def address(self, name: str) -> int:
+        if name not in self._symbols:
+            raise SetupError(f"{self.path} has no {name} of the form that hlo-lit knows")
+        return self._base + self._symbols[name][0]
+
+    def contents(self, name: str) -> bytes:
+        """The bytes of a function or of a piece of data."""
+        return ctypes.string_at(self.address(name), self._symbols[name][1])
+
+    def vtable(self, class_name: str) -> int:
+        """What an object of this class holds in its first word."""
+        return self.address(f"{class_name}::vtable") + 2 * WORD
+
+    def call(self, name: str, *arguments: int) -> int:
+        return function_at(self.address(name), len(arguments))(*arguments)
+
+    def call_bool(self, name: str, *arguments: int) -> bool:
+        return bool(self.call(name, *arguments) & 0xFF)
+
+    def construct(self, name: str, *arguments: int) -> int:
+        """Call a constructor, or a function that returns an object by value."""
+        result = allocate()
+        self.call(name, result, *arguments)
+        return result
+
+    def call_string(self, name: str, *arguments: int) -> bytes:
+        result = allocate(4 * WORD)
+        self.call(name, result, *arguments)
+        return self.take_string(result)
+
+    def call_status_or(self, name: str, *arguments: int) -> int:
+        """Call a function that returns absl::StatusOr<T>, and give the address of the T."""
+        return self.value_of(self.construct(name, *arguments))
+
+    def call_view(self, function: int, *arguments: int) -> bytes:
+        """Call the function at an address, which returns a std::string_view."""
+        view = ctypes.CFUNCTYPE(_TwoWords, *[ctypes.c_uint64] * len(arguments))(function)(
+            *arguments
+        )
+        return self.view_contents(view.first, view.second)
+
+    def value_of(self, status_or: int) -> int:
+        status = word(status_or)
+        if status == OK:
+            return status_or + WORD
+        if status & 1:
+            raise StatusError(f"XLA returned status code {status >> 2}")
+        # absl's StatusRep: a reference count and the code in one word, then the message.
+        raise StatusError(self.string(status + WORD).decode(errors="replace"))
+
+    def view(self, data: bytes) -> tuple[int, int]:
+        """The two words of a std::string_view, whose order differs between the C++ libraries."""
+        return (len(data), copy_of(data)) if self._libstdcxx else (copy_of(data), len(data))
+
+    def view_contents(self, first: int, second: int) -> bytes:
+        data, size = (second, first) if self._libstdcxx else (first, second)
+        return ctypes.string_at(data, size)
+
+    def string(self, address: int) -> bytes:
+        """The contents of a std::string."""
+        return ctypes.string_at(*self._string_span(address))
+
+    def take_string(self, address: int) -> bytes:
+        """The contents of a std::string, which is freed and left empty."""
+        data, size = self._string_span(address)
+        contents = ctypes.string_at(data, size)
+        if not address <= data < address + 4 * WORD:
+            _libc.free(data)
+        self.put_string(address, b"")
+        return contents
+
+    def put_string(self, address: int, data: bytes) -> int:
+        """Build a std::string at `address`."""
+        if self._libstdcxx:
+            if not data:
+                return set_words(address, address + 2 * WORD, 0, 0)
+            return set_words(address, copy_of(data), len(data), len(data))
+        if not data:
+            return set_words(address, 0, 0, 0)
+        # libc++ keeps an even capacity that counts the NUL, with the low bit set for "on the heap".
+        capacity = (len(data) + 2) & ~1
+        return set_words(address, capacity | 1, len(data), copy_of(data + b"\0"))
+
+    def new_string(self, data: bytes = b"") -> int:
+        return self.put_string(allocate(4 * WORD), data)
+
+    def _string_span(self, address: int) -> tuple[int, int]:
+        first, second = word(address), word(address + WORD)
+        if self._libstdcxx:
+            return first, second
+        if first & 1:
+            return word(address + 2 * WORD), second
+        return address + 1, (first & 0xFF) >> 1

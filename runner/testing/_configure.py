@@ -1,0 +1,71 @@
+"""Fills in a lit configuration: test format, features, environment and tools."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from .. import _cache, _installation, _platforms, _selftest
+from .._errors import Error, SetupError
+from .._version import VERSION
+from . import _features, _tools
+from ._format import HloTest
+
+DEFAULT_TIMEOUT = 120
+
+# lit empties the environment; these must reach hlo-opt.
+_PASSED_ON = ("XLA_FLAGS", "PYTHONPATH", "PYTHONUSERBASE", "LANG", "LC_ALL")
+
+
+def configure(config: Any, lit_config: Any, cfg_file: str) -> None:
+    """Make the folder of `cfg_file` (pass `__file__`) a suite of .hlo tests.
+
+    Anything on `config` may be changed afterwards.
+    """
+    root = Path(cfg_file).absolute().parent
+    config.name = root.name
+    config.suffixes = {".hlo"}
+    config.excludes = {"Inputs", ".venv", "venv"}
+    config.test_source_root = str(root)
+    # lit and our pytest plugin never look for tests in a folder of this name.
+    config.test_exec_root = str(root / "Output")
+    if config.maxIndividualTestTime is None:
+        config.maxIndividualTestTime = DEFAULT_TIMEOUT
+    config.environment.update({name: os.environ[name] for name in _PASSED_ON if name in os.environ})
+    config.environment["HLO_LIT_CACHE_DIR"] = str(_cache.directory().absolute())
+
+    try:
+        versions, missing, notes = _survey_platforms()
+        filecheck = _tools.find_filecheck()
+        tools = _tools.install(root / "Output", filecheck)
+    except Error as error:
+        lit_config.fatal(str(error))
+    config.environment["PATH"] = os.pathsep.join([str(tools), config.environment["PATH"]])
+    config.available_features |= _features.fixed(versions, llvm_filecheck=filecheck.is_llvm)
+    config.test_format = HloTest(versions, missing)
+
+    installed = ", ".join(f"{name} {version}" for name, version in versions.items())
+    config.hlo_lit_header = [
+        f"hlo-lit {VERSION}: {installed}, {filecheck.description}",
+        f"XLA_FLAGS: {os.environ.get('XLA_FLAGS') or '(not set)'}",
+        *notes,
+        *([] if filecheck.is_llvm else [_tools.WEAKER_VERDICTS]),
+    ]
+    for line in config.hlo_lit_header:
+        lit_config.note(line)
+
+
+def _survey_platforms() -> tuple[dict[str, str], dict[str, str], list[str]]:
+    """The compilers' versions, why a platform is missing, and notes for the header."""
+    required = set(os.environ.get("HLO_LIT_REQUIRE", "").replace(",", " ").split())
+    required = {_platforms.named(name).name for name in required}
+    # Doing this now also fills the cache once, before the workers would race to.
+    versions = {"jaxlib": _selftest.require_sound(_platforms.CPU).version}
+    try:
+        plugin = _selftest.require_sound(_platforms.CUDA)
+        _installation.cuda_toolkit(plugin)
+    except SetupError as error:
+        if "cuda" in required:
+            raise SetupError(f"HLO_LIT_REQUIRE names cuda, but {error}") from None
+        return versions, {"cuda": str(error)}, [f"tests that require cuda are skipped: {error}"]
+    mismatch = _installation.mismatch(plugin)
+    return {**versions, "cuda-plugin": plugin.version}, {}, [mismatch] if mismatch else []

@@ -1,0 +1,21 @@
+"""LLVM's `not`: succeeds if a command fails, or with --crash if it dies by a signal."""
+
+import subprocess
+import sys
+from typing import NoReturn
+
+
+def main() -> NoReturn:
+    command = sys.argv[1:]
+    expect_crash = command[:1] == ["--crash"]
+    command = command[expect_crash:]
+    if not command:
+        sys.exit("not: give a command to run")
+    try:
+        status = subprocess.call(command)
+    except OSError as error:
+        sys.exit(f"not: cannot run {command[0]}: {error.strerror}")
+    if status == 0 or (status < 0) != expect_crash:
+        outcome = f"died by signal {-status}" if status < 0 else f"exited with status {status}"
+        sys.exit(f"not: {command[0]} should {'crash' if expect_crash else 'fail'}, but {outcome}")
+    sys.exit(0)

@@ -1,0 +1,68 @@
+"""Write runner/data/gpu_targets.json from the installed CUDA plugin, which should be the newest."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import json_format, text_format
+
+from hlo_lit import _installation
+from hlo_lit._protos import Schemas
+from hlo_lit.native.cuda import embedded_specifications
+from hlo_lit.native.library import Library
+
+OUTPUT = Path(__file__).parents[1] / "runner/data/gpu_targets.json"
+
+# What CUDA 13's ptxas and every supported release of XLA can compile for.
+CAPABILITIES = {(8, 0), (8, 6), (9, 0), (10, 0), (10, 3), (12, 0)}
+
+# Without a runtime version XLA silently drops rewrites, FP8 matmuls among them. This is the
+# version that most of its other specifications give.
+FALLBACK_RUNTIME = "12.8.0"
+
+
+def figures(schemas: Schemas, text: str) -> dict[str, Any] | None:
+    if "cuda_compute_capability" not in text:
+        return None
+    proto = schemas.new("stream_executor.GpuTargetConfigProto")
+    # A few specifications keep fields that the plugin's own schema has dropped.
+    text_format.Parse(text, proto, allow_unknown_field=True)
+    device = proto.gpu_device_info
+    capability = device.cuda_compute_capability
+    if (capability.major, capability.minor) not in CAPABILITIES:
+        return None
+    device.runtime_version = device.runtime_version or FALLBACK_RUNTIME
+    result: dict[str, Any] = json_format.MessageToDict(proto, preserving_proto_field_name=True)
+    # Older releases read both versions from fields at the top level, which newer ones lack.
+    for field, version in (
+        ("runtime_version", device.runtime_version),
+        ("dnn_version_info", device.dnn_version),
+    ):
+        result[field] = dict(
+            zip(("major", "minor", "patch"), map(int, version.split(".")), strict=True)
+        )
+    return result
+
+
+def main() -> None:
+    plugin = _installation.cuda_plugin()
+    library = Library(plugin.library)
+    schemas = Schemas(library)
+    found = {
+        name: figures(schemas, text) for name, text in embedded_specifications(library).items()
+    }
+    rows = [
+        f"  {json.dumps(name)}: {json.dumps(each, sort_keys=True)}"
+        for name, each in sorted(found.items())
+        if each
+    ]
+    if not rows:
+        sys.exit(f"{plugin} embeds no GPU specifications; install the newest plugin")
+    source = f"XLA's GPU specifications (Copyright The OpenXLA Authors, Apache-2.0) in {plugin}"
+    body = ",\n".join(rows)
+    OUTPUT.write_text(f'{{"source": {json.dumps(source)},\n "targets": {{\n{body}\n}}}}\n')
+
+
+if __name__ == "__main__":
+    main()
