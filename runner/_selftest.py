@@ -37,7 +37,7 @@ _TARGETS = {"cpu": "sse4_2", "cuda": "h100_sxm"}
 _EXPECTED = {
     "hlo": rb"(?s)\A(?!.*negate\().* multiply\(",
     "hlo-backend": rb"is_scheduled=true",
-    "buffer-assignment": rb"(?i)allocation 0: size 4096|Total bytes: 8192",
+    "buffer-assignment": rb"allocation 0: size 4096|parameter allocation: +4\.0KiB",
     "llvm-before-optimizations": rb" mul ",
     # Four lanes show that the CPU target reached the compiler: with AVX2 there are eight.
     "llvm": rb"(?s)\A(?!.*<8 x i32>).* mul <4 x i32>|define ptx_kernel",
