@@ -1,0 +1,101 @@
+"""Fixtures that run the installed commands, and the `cuda` mark."""
+
+import functools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("helpers")
+
+from helpers import ADD, BIN, PATIENCE  # noqa: E402
+
+# A developer's own settings would change what the tests see.
+_CLEARED = (
+    "FILECHECK_OPTS",
+    "HLO_LIT_FILECHECK",
+    "HLO_LIT_REQUIRE",
+    "HLO_OPT_PLATFORM",
+    "LIT_OPTS",
+    "PYTEST_ADDOPTS",
+    "XLA_FLAGS",
+)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cuda: needs the CUDA compiler")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not _has_cuda_plugin():
+        reason = 'the CUDA compiler is not installed; run pip install ".[cuda]"'
+        if "cuda" in os.environ.get("HLO_LIT_REQUIRE", ""):
+            pytest.fail(f"HLO_LIT_REQUIRE names cuda, but {reason}", pytrace=False)
+        pytest.skip(reason)
+
+
+@functools.cache
+def _has_cuda_plugin():
+    # Not asked of hlo_lit, or a fault in its search would skip the tests that could show it.
+    return any(any(Path(each).glob("jax_plugins/xla_cuda*/*.so")) for each in sys.path)
+
+
+@pytest.fixture(scope="session")
+def environment(tmp_path_factory):
+    """The variables that every command starts with. Copy them; do not change them."""
+    variables = {name: value for name, value in os.environ.items() if name not in _CLEARED}
+    variables.setdefault("HLO_LIT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+    return variables
+
+
+@pytest.fixture(autouse=True)
+def _clean_environment(environment, monkeypatch):
+    """The same variables, for tests that call hlo_lit in this process."""
+    for name in _CLEARED:
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HLO_LIT_CACHE_DIR", environment["HLO_LIT_CACHE_DIR"])
+
+
+@pytest.fixture(scope="session")
+def run(environment):
+    """Runs a command from this Python's bin folder, or by its full path, to its end.
+
+    `env` adds to the environment. Other keywords go to subprocess.run.
+    """
+
+    def run(command, *arguments, stdin="", env=None, cwd=None, **options):
+        return subprocess.run(
+            [BIN / command, *arguments],
+            input=stdin,
+            env={**environment, **{name: str(value) for name, value in (env or {}).items()}},
+            cwd=cwd,
+            capture_output=True,
+            encoding="utf-8",
+            errors="surrogateescape",
+            timeout=PATIENCE,
+            **options,
+        )
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def hlo_opt(run):
+    """hlo_opt(*arguments, stdin="", env=None, cwd=None) gives the CompletedProcess."""
+    return functools.partial(run, "hlo-opt")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def platform(request):
+    """Runs the test once for each compiler."""
+    return request.param
+
+
+@pytest.fixture
+def add_file(tmp_path):
+    """A file that holds a small valid module."""
+    path = tmp_path / "add.hlo"
+    path.write_text(ADD)
+    return path

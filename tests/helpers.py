@@ -1,0 +1,65 @@
+"""Small modules, and the checks that every run of hlo-opt should meet."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+BIN = Path(sys.executable).parent
+
+# Seconds after which a test gives up on a command. No test is meant to come near it.
+PATIENCE = 300
+
+STAGES = (
+    "hlo",
+    "hlo-backend",
+    "buffer-assignment",
+    "llvm-before-optimizations",
+    "llvm-after-optimizations",
+    "llvm",
+    "html",
+)
+
+every_stage = pytest.mark.parametrize(
+    ("platform", "stage"),
+    [
+        *(("cpu", stage) for stage in STAGES),
+        *(pytest.param("cuda", stage, marks=pytest.mark.cuda) for stage in (*STAGES, "ptx")),
+    ],
+)
+
+ADD = """\
+HloModule m
+
+ENTRY main {
+  a = f32[4] parameter(0)
+  b = f32[4] parameter(1)
+  ROOT c = f32[4] add(a, b)
+}
+"""
+
+# The negations are gone from the output if, and only if, algsimp has run.
+DOUBLE_NEGATION = """\
+HloModule double_negation
+
+ENTRY main {
+  x = f32[4] parameter(0)
+  once = f32[4] negate(x)
+  twice = f32[4] negate(once)
+  ROOT result = f32[4] sine(twice)
+}
+"""
+
+
+def output_of(result):
+    """The stdout of a run that succeeded and had nothing to say on stderr."""
+    assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout
+
+
+def error_of(result):
+    """The message of a run that was refused in good order."""
+    assert (result.returncode, result.stdout) == (1, ""), result.stderr
+    assert "Traceback" not in result.stderr
+    assert result.stderr.startswith("hlo-opt: error: ")
+    return result.stderr.removeprefix("hlo-opt: error: ").rstrip("\n")
