@@ -63,9 +63,7 @@ def capped_cpu(name: str, max_isa: str) -> CpuTarget | None:
 @functools.cache
 def gpu_figures() -> dict[str, dict[str, Any]]:
     """Each GPU's GpuTargetConfigProto as JSON, written by scripts/generate_gpu_targets.py."""
-    figures: dict[str, dict[str, Any]]
-    figures = json.loads((Path(__file__).parent / "data/gpu_targets.json").read_bytes())["targets"]
-    return figures
+    return dict(json.loads((Path(__file__).parent / "data/gpu_targets.json").read_bytes())["targets"])
 
 
 def gpu_descriptions() -> dict[str, str]:

@@ -11,6 +11,11 @@ from .library import CANCELLED, OK, WORD, Library, allocate, set_words, word, wo
 from .module import Module
 
 
+def cancel(_original: Callable[..., int], result: int, *_arguments: int) -> int:
+    """A handler that ends the compile at a function which returns a StatusOr."""
+    return set_words(result, CANCELLED)
+
+
 class Compiler(abc.ABC):
     """The methods that run the backend use up their module, and stop once they have their answer.
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable
 
 from . import llvm
-from .compiler import Compiler
+from .compiler import Compiler, cancel
 from .detour import Handler, replace
 from .flags import DebugOptions
-from .library import CANCELLED, Library, set_words, word
+from .library import Library, word
 from .module import Module
 
 
@@ -44,15 +44,13 @@ class CpuCompiler(Compiler):
             kernels.append(llvm.to_text(self.library, arguments[2]))
             return original(*arguments)
 
-        handlers: dict[str, Handler]
+        handlers: dict[str, Handler] = {}
         if optimized:
-            handlers = {"IrCompiler::EmitMachineCode": emit_machine_code}
+            handlers["IrCompiler::EmitMachineCode"] = emit_machine_code
         else:
-            handlers = {"JitCompiler::AddModule": add_module}
+            handlers["JitCompiler::AddModule"] = add_module
             if not finish:
-                handlers["JitCompiler::Compile"] = lambda _, result, *__: set_words(
-                    result, CANCELLED
-                )
+                handlers["JitCompiler::Compile"] = cancel
         self._run_backend(module, handlers)
         # Threads finish in any order. A module's first line has its name.
         kernels = sorted(kernel for kernel in kernels if re.search(rb"(?m)^(define |@)", kernel))
