@@ -1,16 +1,18 @@
 """Fixtures that run the installed commands, and the `cuda` mark."""
 
+import fnmatch
 import functools
 import os
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("helpers")
 
-from helpers import ADD, BIN, PATIENCE  # noqa: E402
+from helpers import ADD, BIN, PATIENCE, Installation  # noqa: E402
 
 # A developer's own settings would change what the tests see.
 _CLEARED = (
@@ -99,3 +101,25 @@ def add_file(tmp_path):
     path = tmp_path / "add.hlo"
     path.write_text(ADD)
     return path
+
+
+@pytest.fixture
+def install_without(run, tmp_path_factory):
+    """Makes an environment of links to this one's packages, less those that match a pattern."""
+
+    def install_without(*patterns):
+        root = tmp_path_factory.mktemp("venv")
+        venv.create(root, symlinks=True)
+        [site] = root.glob("lib/python*/site-packages")
+        folders = [Path(each) for each in sys.path if each.endswith("-packages")]
+        entries = {each.name: each for folder in reversed(folders) for each in folder.glob("*")}
+        for name, entry in entries.items():
+            if not any(fnmatch.fnmatch(name, pattern) for pattern in patterns):
+                (site / name).symlink_to(entry)
+
+        def run_there(command, *arguments, **options):
+            return run(root / "bin/python", BIN / command, *arguments, **options)
+
+        return Installation(site, run_there)
+
+    return install_without

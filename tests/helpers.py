@@ -1,7 +1,9 @@
 """Small modules, and the checks that every run of hlo-opt should meet."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
@@ -49,6 +51,26 @@ ENTRY main {
   ROOT result = f32[4] sine(twice)
 }
 """
+
+# Together these fail a CHECK in XLA's pass pipeline, on every supported release.
+CRASH_FLAGS = ("--xla_disable_hlo_passes=dce", "--xla_enable_hlo_passes_only=cse")
+
+LIT_CONFIG = "from hlo_lit.testing import configure\nconfigure(config, lit_config, __file__)\n"
+
+
+class Installation(NamedTuple):
+    """An environment from the `install_without` fixture."""
+
+    site_packages: Path
+    run: Callable  # As the `run` fixture.
+
+
+def write_suite(folder, files):
+    """A lit suite in `folder`, from the text of each file by its relative path."""
+    for name, text in {"lit.cfg.py": LIT_CONFIG, **files}.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return folder
 
 
 def output_of(result):

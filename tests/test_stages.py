@@ -1,0 +1,103 @@
+"""What each stage prints, how far it takes the compiler, and how it agrees with XLA's dumps."""
+
+import re
+
+import pytest
+from helpers import ADD, DOUBLE_NEGATION, error_of, every_stage, output_of
+
+# The HLO passes accept this call. The backend looks for its handler, and fails.
+BACKEND_FAILS = """\
+HloModule backend_fails
+
+ENTRY main {
+  x = f32[4] parameter(0)
+  ROOT y = f32[4] custom-call(x), custom_call_target="nobody", api_version=API_VERSION_TYPED_FFI
+}
+"""
+
+EXPECTED = {
+    "hlo": r"\AHloModule m, (?!.*is_scheduled)(?s:.*) add\(",
+    "hlo-backend": r"\AHloModule m, is_scheduled=true(?s:.*) add\(",
+    "buffer-assignment": r"allocation \d+: size 16\b|parameter allocation: +32B",
+    "llvm-before-optimizations": r"(?ms)^define .* fadd ",
+    "llvm-after-optimizations": r"(?ms)^define .* fadd ",
+    "llvm": r"(?ms)^define .* fadd ",
+    "html": r"\A\s*<!DOCTYPE html>(?s:.*)</html>\s*\Z",
+    "ptx": r"(?s)\.target sm_80.*\.entry .*add(\.rn)?\.f32",
+}
+
+
+@pytest.fixture(scope="module")
+def compiled(hlo_opt):
+    """The output for ADD, compiled once for each platform and stage."""
+    outputs = {}
+
+    def compiled(platform, stage):
+        if (platform, stage) not in outputs:
+            result = hlo_opt(f"--platform={platform}", f"--stage={stage}", stdin=ADD)
+            outputs[platform, stage] = output_of(result)
+        return outputs[platform, stage]
+
+    return compiled
+
+
+@every_stage
+def test_stage_prints_its_form_of_the_program(compiled, platform, stage):
+    assert re.search(EXPECTED[stage], compiled(platform, stage))
+
+
+def test_llvm_is_the_ir_after_optimizations(compiled, platform):
+    assert compiled(platform, "llvm") == compiled(platform, "llvm-after-optimizations")
+    assert compiled(platform, "llvm") != compiled(platform, "llvm-before-optimizations")
+
+
+@every_stage
+def test_dumping_works_and_leaves_the_output_alone(hlo_opt, compiled, tmp_path, platform, stage):
+    options = (f"--platform={platform}", f"--stage={stage}", f"--xla_dump_to={tmp_path}")
+    assert output_of(hlo_opt(*options, stdin=ADD)) == compiled(platform, stage)
+
+    def dumped(ending):
+        [path] = tmp_path.glob(f"*{ending}")
+        return path.read_text().strip()
+
+    assert "ROOT %c = f32[4]{0} add(%a, %b)" in dumped(".before_optimizations.txt")
+    if stage in ("hlo", "html"):
+        assert not list(tmp_path.glob("*buffer-assignment*"))
+        return
+    assert dumped("_after_optimizations.txt") == compiled(platform, "hlo-backend").strip()
+    if platform == "cpu":
+        assert dumped("-buffer-assignment.txt") == compiled("cpu", "buffer-assignment").strip()
+        # The last thing that the backend dumps, so it was not stopped early.
+        assert list(tmp_path.glob("*.o"))
+    else:
+        assert list(tmp_path.glob("*thunk_sequence*"))
+
+
+def test_dump_to_stdout_comes_before_the_result(hlo_opt):
+    # XLA warns of the dumps that it writes only to files.
+    options = ("--platform=cpu", "--xla_dump_to=-", "--minloglevel=3")
+    output = output_of(hlo_opt(*options, stdin=DOUBLE_NEGATION))
+    dumps, _, result = output.rpartition("HloModule ")
+    assert " negate(" in dumps
+    assert " negate(" not in result
+    assert " sine(" in result
+
+
+def test_hlo_stage_never_runs_the_backend(hlo_opt, platform):
+    option = f"--platform={platform}"
+    assert '"nobody"' in output_of(hlo_opt(option, "--stage=hlo", stdin=BACKEND_FAILS))
+    message = error_of(hlo_opt(option, "--stage=llvm", stdin=BACKEND_FAILS))
+    assert message.startswith("<stdin>: stage llvm: No FFI handler registered for nobody")
+
+
+def test_scheduled_module_skips_the_hlo_passes(hlo_opt, platform):
+    scheduled = DOUBLE_NEGATION.replace("\n", ", is_scheduled=true\n", 1)
+    text = f"{scheduled}// -----\n{DOUBLE_NEGATION}"
+    output = output_of(hlo_opt(f"--platform={platform}", "--split-input-file", stdin=text))
+    assert [module.count(" negate(") for module in output.split("HloModule")[1:]] == [2, 0]
+
+
+def test_backend_output_compiles_to_the_same_code(hlo_opt, compiled, platform):
+    scheduled = compiled(platform, "hlo-backend")
+    again = output_of(hlo_opt(f"--platform={platform}", "--stage=llvm", stdin=scheduled))
+    assert again == compiled(platform, "llvm")
