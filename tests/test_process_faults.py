@@ -1,0 +1,182 @@
+"""Crashes, hangs and signals: a short report, death by a signal, and nothing left behind."""
+
+import contextlib
+import fcntl
+import os
+import re
+import select
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+from helpers import ADD, BIN, CRASH_FLAGS, DOUBLE_NEGATION, PATIENCE, error_of, output_of
+
+CPU = "--platform=cpu"
+
+
+@pytest.fixture
+def scratch(tmp_path):
+    """A folder for TMPDIR. It must be empty, and used by no process, when the test ends."""
+    folder = tmp_path / "scratch"
+    folder.mkdir()
+    yield folder
+    assert_no_process_uses(folder)
+    assert os.listdir(folder) == []
+
+
+def assert_no_process_uses(folder):
+    def survivors():
+        return [
+            each
+            for each in psutil.process_iter(["environ"])
+            if (each.info["environ"] or {}).get("TMPDIR", "").startswith(str(folder))
+        ]
+
+    # A process that has been sent SIGKILL takes a moment to go.
+    deadline = time.monotonic() + 30
+    while (left := survivors()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    for each in left:
+        each.kill()
+    assert left == []
+
+
+@pytest.fixture
+def start(environment):
+    """Starts hlo-opt in a process group of its own, as a shell does."""
+    with contextlib.ExitStack() as stack:
+
+        def start(*arguments, tmpdir):
+            process = subprocess.Popen(
+                [BIN / "hlo-opt", *arguments],
+                env={**environment, "TMPDIR": str(tmpdir)},
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                text=True,
+                process_group=0,
+                preexec_fn=_heed_signals,
+            )
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            return process
+
+        yield start
+
+
+def _heed_signals():
+    """Under nohup, or in a background job, they would be inherited as ignored."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
+@pytest.fixture
+def start_stuck(start, tmp_path):
+    """Starts hlo-opt, and returns once XLA's backend is stuck dumping to a full FIFO."""
+    fifo = tmp_path / "module_0000.m.cpu_after_optimizations.txt"
+    os.mkfifo(fifo)
+    with open(os.open(fifo, os.O_RDWR), "rb") as reader:
+        filler = "x" * 2 * fcntl.fcntl(reader, fcntl.F_GETPIPE_SZ)
+        module = tmp_path / "stuck.hlo"
+        module.write_text(ADD.replace("(a, b)", f'(a, b), metadata={{op_name="{filler}"}}'))
+
+        def start_stuck(*arguments, tmpdir):
+            options = (CPU, "--stage=llvm", f"--xla_dump_to={tmp_path}", *arguments)
+            process = start(module, *options, tmpdir=tmpdir)
+            ready, _, _ = select.select([reader, process.stderr], [], [], PATIENCE)
+            assert reader in ready
+            assert os.listdir(tmpdir), "an empty TMPDIR would prove nothing later"
+            return process
+
+        yield start_stuck
+
+
+def ending(process):
+    """The signal that ended a process which printed no result, and its stderr."""
+    stdout, stderr = process.communicate(timeout=PATIENCE)
+    assert stdout == ""
+    assert "Traceback" not in stderr
+    return -process.returncode, stderr
+
+
+def test_success_and_refusal_leave_nothing(hlo_opt, scratch, platform):
+    options = (f"--platform={platform}", "--stage=ptx" if platform == "cuda" else "--stage=llvm")
+    output_of(hlo_opt(*options, stdin=ADD, env={"TMPDIR": scratch}))
+    error_of(hlo_opt(*options, stdin=ADD[:-5], env={"TMPDIR": scratch}))
+
+
+def test_abort_is_reported_with_section_stage_pass_and_message(hlo_opt, scratch, platform):
+    scheduled = ADD.replace("HloModule m", "HloModule m, is_scheduled=true")
+    result = hlo_opt(
+        f"--platform={platform}",
+        "--split-input-file",
+        *CRASH_FLAGS,
+        stdin=f"{scheduled}// -----\n{DOUBLE_NEGATION}",
+        env={"TMPDIR": scratch},
+    )
+    assert (result.returncode, result.stdout) == (-signal.SIGABRT, "")
+    headline, last_pass, message = result.stderr.splitlines()
+    assert headline == "hlo-opt: error: <stdin>:9: section 2: stage hlo: XLA crashed (Aborted)"
+    assert re.fullmatch(r"  last pass started: \S+", last_pass)
+    assert re.match(r"  hlo_pass_pipeline\.cc:\d+: Check failed: ", message)
+
+
+def test_crash_leaves_the_output_file_alone(hlo_opt, tmp_path):
+    (tmp_path / "out.txt").write_text("earlier")
+    result = hlo_opt(CPU, "--o=out.txt", *CRASH_FLAGS, stdin=ADD, cwd=tmp_path)
+    assert result.returncode == -signal.SIGABRT
+    assert {each.name: each.read_text() for each in tmp_path.iterdir()} == {"out.txt": "earlier"}
+
+
+@pytest.mark.parametrize(
+    ("number", "headline"),
+    [
+        (signal.SIGSEGV, "XLA crashed (Segmentation fault)"),
+        (signal.SIGKILL, "XLA was killed (SIGKILL), perhaps for want of memory"),
+    ],
+)
+def test_death_of_the_worker_is_reported(start_stuck, scratch, number, headline):
+    process = start_stuck(tmpdir=scratch)
+    [worker] = psutil.Process(process.pid).children()
+    worker.send_signal(number)
+    died_by, report = ending(process)
+    assert died_by == signal.SIGABRT
+    assert f"stuck.hlo: stage llvm: {headline}\n  last pass started: " in report
+
+
+def test_timeout_is_reported(start_stuck, scratch):
+    died_by, report = ending(start_stuck("--timeout=5", tmpdir=scratch))
+    assert died_by == signal.SIGABRT
+    assert "stuck.hlo: stage llvm: XLA was stopped after 5 s; raise --timeout" in report
+    assert "\n  last pass started: " in report
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=repr)
+def test_signal_ends_the_command_quietly_by_that_signal(start_stuck, scratch, number):
+    process = start_stuck(tmpdir=scratch)
+    os.killpg(process.pid, number)
+    assert ending(process) == (number, "")
+
+
+def test_worker_does_not_outlive_a_killed_command(start_stuck, tmp_path):
+    (tmpdir := tmp_path / "tmp").mkdir()
+    process = start_stuck(tmpdir=tmpdir)
+    process.kill()
+    assert_no_process_uses(tmpdir)
+
+
+@pytest.mark.cuda
+def test_ctrl_c_also_ends_a_running_ptxas(start, scratch, add_file, tmp_path):
+    os.mkfifo(fifo := tmp_path / "started")
+    for name in ("bin/ptxas", "nvvm/libdevice/libdevice.10.bc"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True)
+        path.write_text(f"#!/bin/sh\necho > '{fifo}'\nexec /bin/sleep {PATIENCE}\n")
+        path.chmod(0o755)
+    with open(os.open(fifo, os.O_RDWR), "rb") as started:
+        flag = f"--xla_gpu_cuda_data_dir={tmp_path}"
+        process = start(add_file, "--stage=ptx", flag, tmpdir=scratch)
+        assert started in select.select([started, process.stderr], [], [], PATIENCE)[0]
+    os.killpg(process.pid, signal.SIGINT)
+    assert ending(process) == (signal.SIGINT, "")
