@@ -1,0 +1,194 @@
+"""Versions, hlo-lit doctor, the cache and the self-test, in sound and unsound environments."""
+
+import importlib.metadata
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import ADD, error_of, output_of
+
+CPU = "--platform=cpu"
+OURS = importlib.metadata.version("hlo-lit")
+JAXLIB = importlib.metadata.version("jaxlib")
+
+
+def findings(doctor):
+    """The doctor's verdict on each part."""
+    assert "Traceback" not in doctor.stderr
+    return dict(re.findall(r"(?m)^(\w+) +(ok|note|BROKEN) ", doctor.stdout))
+
+
+def set_version(site_packages, pattern, version):
+    """Make the linked distribution that matches `pattern` claim another version."""
+    [link] = site_packages.glob(f"{pattern}-*.dist-info")
+    name = link.name.partition("-")[0]
+    link.unlink()
+    folder = site_packages / f"{name}-{version}.dist-info"
+    folder.mkdir()
+    (folder / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+
+
+def test_version_gives_ours_and_jaxlibs(run, hlo_opt):
+    lines = output_of(hlo_opt("--version")).splitlines()
+    assert lines[:2] == [f"hlo-opt (hlo-lit) {OURS}", f"cpu: jaxlib {JAXLIB}"]
+    assert output_of(run("hlo-lit", "--version")) == f"hlo-lit {OURS}\n"
+
+
+def test_importing_loads_no_compiler(run):
+    program = "import hlo_lit, hlo_lit.testing; print(open('/proc/self/maps').read())"
+    mapped = output_of(run(sys.executable, "-P", "-c", program))
+    assert "[stack]" in mapped
+    assert not re.search("libjax_common|xla_cuda_plugin", mapped)
+
+
+@pytest.mark.cuda
+def test_doctor_finds_everything(run):
+    doctor = run("hlo-lit", "doctor")
+    assert f"jaxlib {JAXLIB} passed the self-test" in output_of(doctor)
+    parts = ("cpu", "cuda", "ptxas", "FileCheck", "cache")
+    assert findings(doctor) == dict.fromkeys(parts, "ok")
+    paths = [Path(each) for each in re.findall(r"(?m)^ +(/.*)$", doctor.stdout)]
+    names = ["libjax_common.so", "xla_cuda_plugin.so", "ptxas", "FileCheck"]
+    assert [path.name for path in paths if path.is_file()] == names
+
+
+def test_cpu_works_without_cuda_and_gpu_names_the_install_command(install_without):
+    run = install_without("jax_plugins", "jax_cuda*", "nvidia*").run
+    assert " fadd " in output_of(run("hlo-opt", CPU, "--stage=llvm", stdin=ADD))
+    assert "--xla_gpu_ftz=" in output_of(run("hlo-opt", "--list-flags"))
+    assert "cuda: not installed" in output_of(run("hlo-opt", "--version"))
+    assert f"pip install jax-cuda13-pjrt=={JAXLIB}" in error_of(run("hlo-opt", stdin=ADD))
+    doctor = run("hlo-lit", "doctor")
+    assert 'pip install ".[cuda]"' in output_of(doctor)
+    assert findings(doctor).items() >= {"cpu": "ok", "cuda": "note"}.items()
+
+
+@pytest.mark.cuda
+def test_missing_ptxas_names_its_wheels(install_without):
+    run = install_without("nvidia*").run
+    advice = "ptxas and libdevice are not installed; run: pip install nvidia-cuda-nvcc"
+    assert advice in error_of(run("hlo-opt", "--stage=ptx", stdin=ADD))
+    doctor = run("hlo-lit", "doctor")
+    assert (doctor.returncode, findings(doctor)["ptxas"]) == (1, "BROKEN")
+    assert advice in doctor.stdout
+
+
+def test_missing_jaxlib_names_the_install_command(install_without):
+    result = install_without("jaxlib*").run("hlo-opt", CPU, stdin=ADD)
+    assert "pip install 'jaxlib>=" in error_of(result)
+
+
+@pytest.mark.cuda
+def test_plugin_of_another_release_is_used_with_a_warning(hlo_opt, install_without):
+    site_packages, run = install_without()
+    set_version(site_packages, "jax_cuda1?_pjrt", "98.0")
+    assert re.search(r"(?m)^cuda: jax-cuda1.-pjrt 98\.0$", output_of(run("hlo-opt", "--version")))
+    result = run("hlo-opt", stdin=ADD)
+    assert (result.returncode, result.stdout) == (0, output_of(hlo_opt(stdin=ADD)))
+    [warning] = result.stderr.splitlines()
+    assert re.match(rf"hlo-opt: warning: \S+ 98\.0 differs from jaxlib {JAXLIB}", warning)
+    assert warning.endswith(f"-pjrt=={JAXLIB}")
+    output_of(run("hlo-opt", CPU, stdin=ADD))
+
+
+def test_unknown_build_that_passes_the_self_test_is_used(hlo_opt, install_without):
+    site_packages, run = install_without()
+    set_version(site_packages, "jaxlib", "99.0")
+    assert output_of(run("hlo-opt", CPU, stdin=ADD)) == output_of(hlo_opt(CPU, stdin=ADD))
+
+
+def test_unknown_build_that_gives_wrong_output_is_refused(run, tmp_path):
+    program = (
+        "from hlo_lit import _selftest, hlo_opt\n"
+        "_selftest._KNOWN.clear()\n"
+        "_selftest._EXPECTED['hlo-backend'] = b'what no compiler prints'\n"
+        "hlo_opt.run()"
+    )
+    env = {"HLO_LIT_CACHE_DIR": tmp_path}
+    message = error_of(run(sys.executable, "-P", "-c", program, CPU, stdin=ADD, env=env))
+    assert message.startswith(f"jaxlib {JAXLIB} failed hlo-lit's self-test")
+    assert "stage hlo-backend gave the wrong output" in message
+    assert "Install a release from 0.10.2 to " in message
+
+
+def test_damaged_library_is_refused(install_without):
+    site_packages, run = install_without("jaxlib", "jax_plugins")
+    (site_packages / "jaxlib").mkdir()
+    (site_packages / "jaxlib/libjax_common.so").write_bytes(b"\x7fELF, and then the disk was full")
+    message = error_of(run("hlo-opt", CPU, stdin=ADD))
+    assert message.startswith(f"jaxlib {JAXLIB} failed hlo-lit's self-test")
+    assert "libjax_common.so" in message
+    doctor = run("hlo-lit", "doctor")
+    assert (doctor.returncode, findings(doctor)["cpu"]) == (1, "BROKEN")
+
+
+def test_self_test_is_repeated_until_it_passes_and_then_remembered(monkeypatch, tmp_path):
+    from hlo_lit import _platforms, _selftest
+    from hlo_lit._errors import SetupError
+
+    outcomes = [True, False]
+
+    def self_test(_platform):
+        if not outcomes.pop():
+            raise SetupError("failed")
+        return True
+
+    monkeypatch.setenv("HLO_LIT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(_selftest, "_KNOWN", set())
+    monkeypatch.setattr(_selftest, "run", self_test)
+    with pytest.raises(SetupError):
+        _selftest.require_sound(_platforms.CPU)
+    for _ in range(2):
+        assert _selftest.require_sound(_platforms.CPU).version == JAXLIB
+        assert outcomes == []
+
+
+def test_cache_is_reused_and_mended_when_damaged(hlo_opt, tmp_path):
+    def compile_():
+        return output_of(hlo_opt(CPU, stdin=ADD, env={"HLO_LIT_CACHE_DIR": tmp_path}))
+
+    expected = compile_()
+    entries = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert entries
+    inodes = [path.stat().st_ino for path in entries]
+    assert compile_() == expected
+    assert [path.stat().st_ino for path in entries] == inodes
+
+    # The entries stay well-formed, but their addresses and versions are wrong.
+    for path, data in entries.items():
+        checksum, _, body = data.partition(b"\n")
+        path.write_bytes(checksum + b"\n" + body.replace(b"1", b"2"))
+    assert compile_() == expected
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == entries
+
+
+def test_unwritable_cache_only_costs_time(hlo_opt, add_file):
+    # Permissions would not stop root, but nobody can make a folder inside a file.
+    env = {"HLO_LIT_CACHE_DIR": add_file / "cache"}
+    assert output_of(hlo_opt(CPU, add_file, env=env)) == output_of(hlo_opt(CPU, add_file))
+
+
+def test_doctor_notes_what_is_merely_worth_mending(install_without, add_file):
+    env = {"HLO_LIT_CACHE_DIR": add_file / "cache", "HLO_LIT_FILECHECK": "python"}
+    doctor = install_without("jax_plugins").run("hlo-lit", "doctor", env=env)
+    assert "set HLO_LIT_CACHE_DIR" in output_of(doctor)
+    assert findings(doctor).items() >= {"FileCheck": "note", "cache": "note"}.items()
+
+
+def test_cache_entry_belongs_to_one_question_and_one_library_file(monkeypatch, tmp_path):
+    from hlo_lit._cache import remember
+
+    monkeypatch.setenv("HLO_LIT_CACHE_DIR", str(tmp_path / "cache"))
+    library = tmp_path / "library.so"
+    library.write_text("one")
+    assert remember(library, "question", lambda: 1) == 1
+    assert remember(library, "question", lambda: 2) == 1
+    assert remember(library, "another", lambda: 3) == 3
+    library.write_text("two")
+    os.utime(library, (1, 1))
+    assert remember(library, "question", lambda: 4) == 4
+    for entry in (tmp_path / "cache").iterdir():
+        entry.write_bytes(b"")
+    assert remember(library, "question", lambda: 5) == 5
