@@ -5,9 +5,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from . import _flags
+from . import _devices, _flags
 from ._errors import UsageError, did_you_mean
-from ._setup import Logging, Setup
+from ._files import read_text
+from ._pipeline import Pipeline
+from ._setup import Devices, Logging, Request, Setup
 
 # Name: (the form of its value, or None for a boolean; help).
 OPTIONS: dict[str, tuple[str | None, str]] = {
@@ -17,10 +19,22 @@ OPTIONS: dict[str, tuple[str | None, str]] = {
     "platform": ("NAME", "cpu, gpu (the default), cuda or transforms"),
     "target": ("NAME", "the CPU or GPU to compile for"),
     "stage": ("NAME", "what to print; hlo by default"),
+    "passes": ("PIPELINE", "run only these passes, as in a,b or 'a,(b,c)*'"),
+    "passes-file": ("FILE", "the same, from a file"),
+    "print-pipeline": (None, "print the platform's own passes in the text that --passes takes"),
+    "start-from": ("PASS", "skip the passes before this one"),
+    "stop-after": ("PASS", "print the module as this pass leaves it"),
+    "print-after": ("REGEX", "print the module after each pass whose name matches"),
+    "print-changed": (None, "list the passes that changed the module, with their times"),
+    "num_partitions": ("N", "override the module's number of SPMD partitions"),
+    "num_replicas": ("N", "override the module's replica_count"),
+    "device_assignment": ("0,1;2,3", "device ordinals: a row per replica, a column per partition"),
+    "entry_computation_layout": ("SHAPES", "override the layouts of the arguments and result"),
     "emit-proto": (None, "print the input as an HloProto in text form, and run no pass"),
     "debug_options_file": ("FILE", "a DebugOptions text proto, which flags override"),
     "timeout": ("SECONDS", "stop the compiler after this long"),
     "list-stages": (None, "print the platform's stages"),
+    "list-passes": (None, "print the passes that --passes can run"),
     "list-targets": (None, "print the platform's targets"),
     "list-flags": (None, "print every --xla_* flag of the installed compiler"),
     "logtostderr": (None, "show XLA's informational logs"),
@@ -64,7 +78,37 @@ class CommandLine(NamedTuple):
             environment_flags=tuple(_flags.split_environment(environment.get("XLA_FLAGS", ""))),
             flags=tuple(self.xla_flags),
             logging=self._logging(),
+            devices=self._devices(),
         )
+
+    def request(self) -> Request:
+        if "passes" in self.values and "passes-file" in self.values:
+            raise UsageError("--passes and --passes-file both give a pipeline; keep one")
+        text = self.values.get("passes")
+        if "passes-file" in self.values:
+            text = read_text(self.values["passes-file"], "--passes-file")
+        for name in ("start-from", "stop-after", "print-after"):
+            if self.values.get(name) == "":
+                raise UsageError(f"--{name} is empty; name a pass")
+        return Request(
+            stage=self.get("stage") or "hlo",
+            passes=None if text is None else Pipeline.parse(text),
+            start_from=self.get("start-from"),
+            stop_after=self.get("stop-after"),
+            print_after=self.get("print-after"),
+            print_changed="print-changed" in self.values,
+        )
+
+    def _devices(self) -> Devices:
+        partitions, replicas = (
+            _level(f"--{name}={self.values[name]}", self.values[name], "a count from 1")
+            if name in self.values
+            else None
+            for name in ("num_partitions", "num_replicas")
+        )
+        text = self.values.get("device_assignment")
+        rows = None if text is None else _devices.parse_assignment(text)
+        return _devices.checked(partitions, replicas, rows, self.get("entry_computation_layout"))
 
     def _logging(self) -> Logging:
         modules = []
@@ -98,7 +142,7 @@ def usage() -> str:
     forms = {
         name: f"--{name}={form}" if form else f"--{name}" for name, (form, _) in OPTIONS.items()
     }
-    rows = (f"  {forms[name]:<28}{help_}" for name, (_, help_) in OPTIONS.items())
+    rows = (f"  {forms[name]:<35}{help_}" for name, (_, help_) in OPTIONS.items())
     return "\n".join(
         [
             "usage: hlo-opt [FILE | -] [options] [--xla_* flags]",
@@ -130,6 +174,6 @@ def _set_option(values: dict[str, str], argument: str) -> None:
 
 
 def _level(argument: str, text: str, form: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,6}", text):
+    if not re.fullmatch(r"[0-9]{1,9}", text):
         raise UsageError(f"{argument}: give {form}")
     return int(text)

@@ -27,9 +27,16 @@ class CompilerTimeout(Error):
     """The compiler was stopped because it ran out of time."""
 
 
+class CheckFailed(Error, AssertionError):
+    """Text does not satisfy its CHECK lines. The message is FileCheck's explanation."""
+
+
 def did_you_mean(word: str, choices: Iterable[str], prefix: str = "") -> str:
     """A clause that names the nearest choice, or nothing when none is near."""
     import difflib
 
-    nearest = difflib.get_close_matches(word, list(choices), n=1)
+    choices = sorted(choices)
+    # "h100" is nearer in spelling to "h200" than to "h100_sxm", but not in meaning.
+    longer = [choice for choice in choices if word and choice.startswith(word)]
+    nearest = difflib.get_close_matches(word, longer or choices, n=1, cutoff=0 if longer else 0.6)
     return f" (did you mean {prefix}{nearest[0]}?)" if nearest else ""

@@ -1,7 +1,9 @@
 """XLA's debug flags: where they come from, in which order, and what to say about a wrong one."""
 
+import os
 import re
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from ._errors import UsageError, did_you_mean
@@ -86,6 +88,26 @@ def apply(
         if outcome != "accepted":
             flags = {flag.name: flag for flag in parse_usage(options.usage())}
             raise UsageError(origin + _explain(argument, flags))
+
+
+def check_dump_flags(values: Mapping[str, str]) -> None:
+    """Refuse what XLA would only log about, while dumping nothing."""
+    for name, value in values.items():
+        if value and name.startswith("xla_dump_") and name.endswith("_re"):
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    # Python and RE2 differ in their escapes, but not in their brackets.
+                    re.compile(re.sub(r"(?s)\\.", "x", value))
+            except re.error as error:
+                raise UsageError(f"--{name}={value} is not a regex: {error.msg}; mend it") from None
+    folder = values.get("xla_dump_to", "")
+    if folder.lower() not in ("", "-", "sponge", "test_undeclared_outputs_dir"):
+        try:
+            os.makedirs(folder, exist_ok=True)
+        except OSError as error:
+            raise UsageError(
+                f"--xla_dump_to={folder}: {error.strerror}; name another folder"
+            ) from None
 
 
 def _explain(argument: str, flags: dict[str, Flag]) -> str:

@@ -23,8 +23,11 @@ T = TypeVar("T")
 
 _INTERRUPTS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
-# What XLA says of a machine with no GPU, which is how we always show it the machine.
-_HARMLESS = re.compile(r"cuInit|cuda_platform\.cc|cuda_diagnostics\.cc|cudart_stub\.cc")
+# What XLA says of a machine with no GPU, which is how we always show it the machine, and of a
+# borrowed pass that has nowhere to record its statistics.
+_HARMLESS = re.compile(
+    r"cuInit|cuda_platform\.cc|cuda_diagnostics\.cc|cudart_stub\.cc|Failed to set stat"
+)
 _STATUS_TRACE = re.compile(r"=== Source Location Trace|external/\S+:\d+$|\s*$")
 _LOG_PREFIX = re.compile(r"^[IWEF]\d{4} [\d:.]+ +\d+ (\S+)\] ")
 _REPORT_LINES = 20
@@ -41,11 +44,15 @@ def run(
     timeout: float | None,
     warn: Callable[[str], None],
     log: Callable[[str], None],
+    fork: bool = False,
 ) -> Result[T]:
-    """Run `job` in a fork. `warn` gets our warnings, and `log` each line that XLA logs."""
+    """Run `job`. `warn` gets our warnings, and `log` each line that XLA logs.
+
+    A fork starts sooner, but is safe only in a process that has no threads and no XLA loaded.
+    """
     with _scratch_folder() as scratch:
         tail: collections.deque[str] = collections.deque(maxlen=500)
-        with _Child(job, scratch) as child:
+        with _Child(job, scratch, fork) as child:
             for line in _without_noise(child.stderr_lines(timeout)):
                 tail.append(line)
                 log(line)
@@ -67,22 +74,40 @@ def run(
 class _Child:
     """The worker and whatever it starts (ptxas), as one process group."""
 
-    def __init__(self, job: Callable[[Worker], object], scratch: Path) -> None:
-        self._job, self._scratch = job, scratch
+    def __init__(self, job: Callable[[Worker], object], scratch: Path, fork: bool) -> None:
+        self._job, self._scratch, self._fork = job, scratch, fork
         self.timed_out = False
         self.status = 0
 
     def __enter__(self) -> "_Child":
         self._stderr, write_end = os.pipe()
+        try:
+            self._pid = self._start_fork(write_end) if self._fork else self._spawn(write_end)
+        except OSError as error:
+            os.close(self._stderr)
+            raise SetupError(f"cannot start the compiler's process: {error}") from None
+        finally:
+            os.close(write_end)
+        return self
+
+    def _start_fork(self, stderr: int) -> int:
         parent = os.getpid()
         sys.stderr.flush()
-        self._pid = os.fork()
-        if self._pid == 0:
+        pid = os.fork()
+        if pid == 0:
             os.setpgid(0, 0)
-            os.dup2(write_end, 2)
+            os.dup2(stderr, 2)
             _worker.serve(self._job, self._scratch, parent)
-        os.close(write_end)
-        return self
+        return pid
+
+    def _spawn(self, stderr: int) -> int:
+        (self._scratch / _worker.JOB).write_bytes(pickle.dumps(self._job))
+        code = "from hlo_lit._worker import main; main()"
+        command = [sys.executable, "-P", "-c", code, str(self._scratch), str(os.getpid())]
+        # The worker must find the same wheels as we do.
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        redirect = [(os.POSIX_SPAWN_DUP2, stderr, 2)]
+        return os.posix_spawn(command[0], command, environment, file_actions=redirect, setpgroup=0)
 
     def __exit__(self, *_: object) -> None:
         with _uninterrupted():

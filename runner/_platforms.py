@@ -15,15 +15,17 @@ if TYPE_CHECKING:
 
 _COMPILED_STAGES = (
     "buffer-assignment",
+    "executable",
     "hlo",
     "hlo-backend",
     "html",
     "llvm",
     "llvm-after-optimizations",
     "llvm-before-optimizations",
+    "thunks",
 )
 
-_SPECIFICATION_FLAG = "xla_gpu_target_config_filename"
+SPECIFICATION_FLAG = "xla_gpu_target_config_filename"
 
 
 class Platform(NamedTuple):
@@ -60,7 +62,7 @@ def _start_cpu(session: "Session") -> "Compiler":
     from .native.cpu import CpuCompiler
 
     compiler = CpuCompiler(session.library, session.options)
-    name = session.setup.target or _targets.DEFAULT_CPU
+    name = session.target_of(CPU) or _targets.DEFAULT_CPU
     if target := _targets.capped_cpu(name, session.options.get("xla_cpu_max_isa")):
         compiler.pretend_host(_targets.CPU_TRIPLE, *target, _targets.CPU_CORES)
     return compiler
@@ -69,34 +71,47 @@ def _start_cpu(session: "Session") -> "Compiler":
 def _start_cuda(session: "Session") -> "Compiler":
     from .native.cuda import CudaCompiler
 
-    session.set_own_flag(_SPECIFICATION_FLAG, _gpu_specification(session))
+    session.set_own_flag(SPECIFICATION_FLAG, gpu_specification(session))
     session.set_own_flag("xla_gpu_cuda_data_dir", _cuda_toolkit(session))
     return CudaCompiler(session.library, session.options)
 
 
-def _gpu_specification(session: "Session") -> Path:
-    target, given = session.setup.target, session.options.get(_SPECIFICATION_FLAG)
-    if target and _SPECIFICATION_FLAG in map(_flags.name_of, session.setup.flags):
-        raise UsageError(f"--target and --{_SPECIFICATION_FLAG} both name a GPU; keep one")
+def gpu_specification(session: "Session") -> Path:
+    target, given = session.target_of(CUDA), session.options.get(SPECIFICATION_FLAG)
+    if target and SPECIFICATION_FLAG in map(_flags.name_of, session.setup.flags):
+        raise UsageError(f"--target and --{SPECIFICATION_FLAG} both name a GPU; keep one")
     if given and not target:
-        # XLA's CUDA compiler segfaults on another maker's GPU.
-        if "cuda_compute_capability" not in read_text(given, f"--{_SPECIFICATION_FLAG}"):
-            raise UsageError(
-                f"{given} has no cuda_compute_capability, so it does not describe an NVIDIA GPU; "
-                "pass one that does, or see --list-targets"
-            )
+        compute_capability(session, Path(given))
         return Path(given)
+    return named_gpu_file(session, target or _targets.DEFAULT_GPU)
 
-    figures = _targets.gpu_figures()[target or _targets.DEFAULT_GPU]
+
+def compute_capability(session: "Session", specification: Path) -> tuple[int, int]:
+    """Also refuses another maker's GPU, on which XLA's CUDA compiler segfaults."""
+    from ._protos import parse_text
+
+    role = f"--{SPECIFICATION_FLAG}"
+    text = read_text(str(specification), role)
+    name = "stream_executor.GpuTargetConfigProto"
+    device = parse_text(session.schemas, name, text, f"{role}: {specification}").gpu_device_info
+    if not device.HasField("cuda_compute_capability"):
+        raise UsageError(
+            f"{specification} has no cuda_compute_capability, so it does not describe an NVIDIA "
+            "GPU; pass one that does, or see --list-targets"
+        )
+    return device.cuda_compute_capability.major, device.cuda_compute_capability.minor
+
+
+def named_gpu_file(session: "Session", target: str) -> Path:
+    figures = _targets.gpu_figures()[target]
 
     def render() -> str:
-        from ._protos import Schemas, gpu_specification
+        from . import _protos
 
-        return gpu_specification(Schemas(session.library), figures)
+        return _protos.gpu_specification(session.schemas, figures)
 
-    path = session.worker.scratch / "target.txtpb"
-    path.write_text(_cache.remember(session.build.library, f"target {figures}", render))
-    return path
+    text = _cache.remember(session.build.library, f"target {figures}", render)
+    return session.worker.file_with(text.encode())
 
 
 def _cuda_toolkit(session: "Session") -> Path:
@@ -123,7 +138,7 @@ CPU = Platform(
 CUDA = Platform(
     name="cuda",
     build=_installation.cuda_plugin,
-    stages=(*_COMPILED_STAGES, "ptx"),
+    stages=tuple(sorted((*_COMPILED_STAGES, "ptx"))),
     targets=_targets.gpu_descriptions,
     default_target=_targets.DEFAULT_GPU,
     start=_start_cuda,

@@ -18,6 +18,9 @@ from .native.library import Library
 
 _FILES = {
     "xla.DebugOptions": "xla/xla.proto",
+    "xla.HloModuleConfigProto": "xla/xla.proto",
+    "xla.cpu.CompilationResultProto": "xla/service/cpu/executable.proto",
+    "xla.gpu.GpuExecutableProto": "xla/service/gpu/gpu_executable.proto",
     "xla.HloModuleProto": "xla/service/hlo.proto",
     "xla.HloProto": "xla/service/hlo.proto",
     "xla.HloSnapshot": "xla/service/hlo.proto",
@@ -36,6 +39,9 @@ class Schemas:
         self._load(_FILES[name])
         return message_factory.GetMessageClass(self._pool.FindMessageTypeByName(name))()
 
+    def parse(self, name: str, serialized: bytes) -> Any:
+        return self.new(name).FromString(serialized)
+
     def _load(self, file: str) -> None:
         if file not in self._loaded:
             self._loaded.add(file)
@@ -43,6 +49,12 @@ class Schemas:
             for dependency in descriptor_pb2.FileDescriptorProto.FromString(serialized).dependency:
                 self._load(dependency)
             self._pool.AddSerializedFile(serialized)
+
+
+def element_type(shape: Any) -> str:
+    """A ShapeProto's element type, as HLO text spells it."""
+    types = shape.DESCRIPTOR.fields_by_name["element_type"].enum_type
+    return str(types.values_by_number[shape.element_type].name).lower()
 
 
 def module_proto(schemas: Schemas, section: Section) -> bytes:
@@ -80,16 +92,21 @@ def module_proto(schemas: Schemas, section: Section) -> bytes:
     )
 
 
+def parse_text(schemas: Schemas, name: str, text: str, origin: str) -> Any:
+    """A user's text proto of the named type."""
+    try:
+        return text_format.Parse(text, schemas.new(name))
+    except text_format.ParseError as error:
+        kind = name.rpartition(".")[2]
+        raise UsageError(
+            f"{origin}:{error}; it must hold a {kind} text proto of the installed release"
+        ) from None
+
+
 def override_debug_options(schemas: Schemas, current: bytes, text: str, path: str) -> bytes:
     """`current` with every field that `text` sets replaced. A list is replaced, not extended."""
-    options, changes = schemas.new("xla.DebugOptions"), schemas.new("xla.DebugOptions")
-    try:
-        text_format.Parse(text, changes)
-    except text_format.ParseError as error:
-        raise UsageError(
-            f"--debug_options_file: {path}:{error}; it must hold a DebugOptions text proto"
-        ) from None
-    options.ParseFromString(current)
+    changes = parse_text(schemas, "xla.DebugOptions", text, f"--debug_options_file: {path}")
+    options = schemas.parse("xla.DebugOptions", current)
     for field, _ in changes.ListFields():
         options.ClearField(field.name)
     options.MergeFrom(changes)

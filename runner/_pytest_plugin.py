@@ -100,7 +100,8 @@ class _Suites:
                 """Ours are in the header, and each xdist worker would repeat them."""
 
             def fatal(self, message: str) -> None:
-                raise pytest.UsageError(message)
+                # lit would wrap any other exception from a lit.cfg.py in a traceback.
+                raise SystemExit(message)
 
         return Config(
             progname="lit",
@@ -144,7 +145,10 @@ class _Suites:
             return None
         import lit.discovery
 
-        suite, parts = lit.discovery.getTestSuite(str(path), self.lit_config, self._suite_cache)
+        try:
+            suite, parts = lit.discovery.getTestSuite(str(path), self.lit_config, self._suite_cache)
+        except SystemExit as error:
+            raise pytest.UsageError(str(error)) from None
         return suite, parts
 
 

@@ -77,7 +77,7 @@ def _exercise(setup: Setup, worker: Worker) -> None:
     from ._stages import to_stage
 
     session = Session(setup, worker)
-    _ = session.compiler
+    session.start_compiler()
     section = Section("self-test", "hlo", _MODULE)
     for stage, pattern in _EXPECTED.items():
         if stage in session.platform.stages:

@@ -6,10 +6,13 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from . import _flags, _platforms, _source
+from . import _devices, _flags, _installation, _platforms, _source
 from ._errors import CompileError, SetupError, UsageError
 from ._files import read_text
+from ._installation import Build
+from ._platforms import Platform
 from ._setup import Setup
 from ._source import Section
 from ._worker import Worker
@@ -19,15 +22,21 @@ from .native.flags import DebugOptions, set_logging
 from .native.library import Library, StatusError
 from .native.module import Module
 
+if TYPE_CHECKING:
+    from ._protos import Schemas
+
 
 class Session:
     """XLA's flags are global and cannot be unset, so a process holds one session per library."""
 
-    def __init__(self, setup: Setup, worker: Worker) -> None:
+    def __init__(self, setup: Setup, worker: Worker, build: Build | None = None) -> None:
         self.setup = setup
         self.worker = worker
         self.platform = _platforms.named(setup.platform)
-        self.build = self.platform.build()
+        self.build = build or self.platform.build()
+        self._compilers: dict[str, Compiler] = {}
+        if mismatch := _installation.mismatch(self.build):
+            worker.warn(mismatch)
         worker.announce(f"loading {self.build}")
         _hide_environment()
         self.library = Library(self.build.library)
@@ -37,11 +46,49 @@ class Session:
         self._apply_flags()
 
     @functools.cached_property
-    def compiler(self) -> Compiler:
-        """The platform's compiler. Start it before parsing, since it completes the flags."""
-        if self.platform.start is None:
-            raise UsageError("--platform=transforms has no compiler; pass cpu or gpu")
-        return self.platform.start(self)
+    def schemas(self) -> "Schemas":
+        from ._protos import Schemas
+
+        return Schemas(self.library)
+
+    def start_compiler(self) -> None:
+        """Call this before loading modules: starting a compiler completes the flags."""
+        self.compiler_of(_platforms.CPU if self.build.distribution == "jaxlib" else _platforms.CUDA)
+
+    def compiler_of(self, platform: Platform) -> Compiler:
+        if platform.start is None:
+            raise UsageError("--platform=transforms has no compiler of its own; pass cpu or gpu")
+        if platform.name not in self._compilers:
+            self._compilers[platform.name] = platform.start(self)
+        return self._compilers[platform.name]
+
+    def lenders(self) -> list[Platform]:
+        """The platforms whose compilers this library holds, in the order that passes are sought."""
+        if self.build.distribution == "jaxlib":
+            return [_platforms.CPU]
+        both = [_platforms.CPU, _platforms.CUDA]
+        return both[::-1] if self.platform is _platforms.CUDA else both
+
+    def target_of(self, platform: Platform) -> str | None:
+        return self.setup.target if platform is self.platform else None
+
+    def flag_for_gpu(self, target: str) -> str:
+        return f"--{_platforms.SPECIFICATION_FLAG}={_platforms.named_gpu_file(self, target)}"
+
+    def enable_every_pass(self) -> None:
+        """Undo the flags that hide passes. Their lists can only grow through the flag parser."""
+        text = self.options.as_text()
+        if re.search(
+            r"(?m)^xla_(disable_hlo_passes|enable_hlo_passes_only|disable_all_hlo_passes: t)", text
+        ):
+            proto = self.schemas.parse("xla.DebugOptions", self.options.serialize())
+            for name in (
+                "xla_disable_hlo_passes",
+                "xla_enable_hlo_passes_only",
+                "xla_disable_all_hlo_passes",
+            ):
+                proto.ClearField(name)
+            self.options.restore(proto.SerializeToString())
 
     def was_set(self, flag: str) -> bool:
         """Whether the user changed this flag from its default."""
@@ -61,20 +108,23 @@ class Session:
         except StatusError as error:
             raise CompileError(f"{section.locate()}: {step}: {_tidy(error)}") from None
 
-    def load(self, section: Section) -> Module:
-        """Parse and verify a section."""
+    def load(self, section: Section, infer_devices: bool = False) -> Module:
+        """Parse, configure and verify a section. A compiler always infers its devices."""
         with self.working_on(section, "parsing"):
             module = self._parse(section)
+            _devices.configure(self, module, section, infer_devices or bool(self.platform.start))
         with self.working_on(section, "invalid HLO"):
             self.worker.announce(f"{section.locate()}: verifying")
             module.verify()
         return module
 
     def _parse(self, section: Section) -> Module:
+        if section.format == "executable":
+            raise UsageError(f"{section.file} is an executable; give the module it was made from")
         if section.format != "hlo":
-            from ._protos import Schemas, module_proto
+            from ._protos import module_proto
 
-            serialized = module_proto(Schemas(self.library), section)
+            serialized = module_proto(self.schemas, section)
             return Module.from_proto(self.library, self.options, serialized)
         for warning in _source.review(section):
             self.worker.warn(warning)
@@ -85,14 +135,15 @@ class Session:
 
     def _apply_flags(self) -> None:
         if path := self.setup.debug_options_file:
-            from ._protos import Schemas, override_debug_options
+            from ._protos import override_debug_options
 
             text = read_text(path, "--debug_options_file")
             current = self.options.serialize()
-            self.options.restore(override_debug_options(Schemas(self.library), current, text, path))
+            self.options.restore(override_debug_options(self.schemas, current, text, path))
         announce = self.worker.announce_flag
         _flags.apply(self.options, self.setup.environment_flags, "XLA_FLAGS: ", announce)
         _flags.apply(self.options, self.setup.flags, "", announce)
+        _flags.check_dump_flags(self.options.values())
         self.worker.announce(f"starting {self.build}")
 
 

@@ -1,6 +1,8 @@
-"""What a caller says about the compiler that it wants, apart from the input."""
+"""What a caller asks for, apart from the input: which compiler, and what to do with it."""
 
 from typing import NamedTuple
+
+from ._pipeline import Pipeline
 
 
 class Logging(NamedTuple):
@@ -11,6 +13,15 @@ class Logging(NamedTuple):
     modules: tuple[tuple[str, int], ...] = ()
 
 
+class Devices(NamedTuple):
+    """Overrides of what the module says about its devices and its signature."""
+
+    num_partitions: int | None = None
+    num_replicas: int | None = None
+    assignment: tuple[tuple[int, ...], ...] | None = None  # By replica, then by computation.
+    entry_layout: str | None = None
+
+
 class Setup(NamedTuple):
     platform: str
     target: str | None = None
@@ -19,3 +30,14 @@ class Setup(NamedTuple):
     environment_flags: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
     logging: Logging = Logging()
+    devices: Devices = Devices()
+
+
+class Request(NamedTuple):
+    stage: str = "hlo"
+    passes: Pipeline | None = None  # Run these instead of the platform's pipeline.
+    start_from: str | None = None
+    # Each of these replaces the stage's output.
+    stop_after: str | None = None
+    print_after: str | None = None
+    print_changed: bool = False

@@ -1,14 +1,19 @@
 """Turns the bytes that a user brings into the modules to compile."""
 
+import os
 import re
 from pathlib import PurePath
 from typing import Literal, NamedTuple
 
 from ._errors import CompileError, UsageError
+from ._executable import is_stamped
 
-Format = Literal["hlo", "pb", "pbtxt"]
+Format = Literal["hlo", "pb", "pbtxt", "executable"]
 
 SEPARATOR = "// -----"
+
+# protobuf counts the bytes of a message in 32 bits.
+MAX_BYTES = 2**31 - 1
 
 _FORMATS: dict[str, Format] = {
     "hlo": "hlo",
@@ -17,6 +22,7 @@ _FORMATS: dict[str, Format] = {
     "pbtxt": "pbtxt",
     "textproto": "pbtxt",
     "txtpb": "pbtxt",
+    "executable": "executable",
 }
 
 _SEPARATOR = re.compile(r"(?m)// -----[ \t]*$")
@@ -57,10 +63,30 @@ def choose_format(requested: str | None, file: str) -> Format:
     return _FORMATS[requested]
 
 
+def read_file(path: str) -> bytes:
+    """The bytes of a file, or of stdin for "-"."""
+    name = "<stdin>" if path == "-" else path
+    try:
+        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
+            data = bytearray()
+            size = os.fstat(file.fileno()).st_size
+            while max(size, len(data)) <= MAX_BYTES and (chunk := file.read(1 << 20)):
+                data += chunk
+    except OSError as error:
+        raise UsageError(
+            f"cannot read {name}: {error.strerror}; give the path of a module"
+        ) from None
+    if max(size, len(data)) > MAX_BYTES:
+        raise UsageError(f"{name} is over the limit of 2 GiB; dump it without large constants")
+    return bytes(data)
+
+
 def sections(data: bytes, file: str, format: Format, split: bool) -> list[Section]:
-    if format == "pb":
+    if is_stamped(data):
+        format = "executable"
+    if format in ("pb", "executable"):
         if split:
-            raise UsageError(f"{file}: a binary proto cannot be split; drop --split-input-file")
+            raise UsageError(f"{file}: a binary file cannot be split; drop --split-input-file")
         return [Section(file, format, data)]
     text = _clean(data, file)
     if not split:
@@ -106,6 +132,10 @@ def review(section: Section) -> list[str]:
             f"{section.locate()}: line ends are written as \\n, as in a quoted string; "
             "print the string and save that"
         )
+    if re.match(r"\s*(#loc|module\s+(@|attributes)|(module\s*\{\s*)?func\.func)", code):
+        raise CompileError(
+            f"{section.locate()}: this is StableHLO, not HLO; from JAX, save lowered.as_text('hlo')"
+        )
     # XLA reads such text as one instruction and marks it scheduled, so no pass would run.
     if not re.match(r"\s*(HloModule\s|ENTRY\s|%?[\w.-]+\s*\{)", code):
         raise CompileError(
@@ -135,7 +165,7 @@ def _clean(data: bytes, file: str) -> str:
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise CompileError(
             f"{file}:{line}: this is not UTF-8 text; save it as UTF-8, "
             "or pass --format=pb for a binary proto"

@@ -1,54 +1,50 @@
-"""The jobs that a worker does: taking modules to a stage, and listing flags."""
+"""Takes one module to a stage."""
 
 import re
-import textwrap
-from collections.abc import Sequence
-from typing import cast
+from collections.abc import Iterator
+from typing import Any, cast
 
-from . import _flags
+from . import _executable, _platforms, _variants
+from ._catalog import Catalog
+from ._errors import UsageError
 from ._session import Session
-from ._setup import Setup
+from ._setup import Request
 from ._source import Section
-from ._worker import Worker
-from .native import graph
+from ._trace import Trace
+from .native import custom_calls, graph, passes
 from .native.cuda import CudaCompiler
+from .native.library import StatusError
 from .native.module import Module
+from .native.rehearsal import ASSIGN_BUFFERS
+
+_CUSTOM_CALL = re.compile(rb'custom_call_target="([^"\\]+)"(.*)')
+# Markers that a pass should have consumed. One that reaches the backend must stay an error.
+_MARKER = re.compile(rb"Sharding|SPMD|xla\.sdy\.|__")
 
 
-def compile_sections(
-    setup: Setup, sections: Sequence[Section], stage: str, worker: Worker
-) -> list[bytes]:
-    session = Session(setup, worker)
-    if session.platform.start:
-        _ = session.compiler
-    # A mistake in the last section should not wait for the compiles before it.
-    modules = [session.load(section) for section in sections]
-    outputs = []
-    for section, module in zip(sections, modules, strict=True):
-        with session.working_on(section, f"stage {stage}"):
-            outputs.append(to_stage(session, module, stage))
-    return outputs
-
-
-def emit_protos(setup: Setup, sections: Sequence[Section], worker: Worker) -> list[bytes]:
-    """Each module as an HloProto in text form, with no pass run."""
-    session = Session(setup, worker)
-    protos = (session.load(section).to_text_proto() for section in sections)
-    return [f"hlo_module {{\n{textwrap.indent(proto, '  ')}}}\n".encode() for proto in protos]
-
-
-def list_flags(setup: Setup, worker: Worker) -> list[_flags.Flag]:
-    return _flags.parse_usage(Session(setup, worker).options.usage())
+def compile_module(session: Session, module: Module, request: Request, where: str) -> bytes:
+    trace = Trace(request)
+    if not (trace.replaces_output or request.start_from):
+        return to_stage(session, module, request.stage)
+    output = b""
+    try:
+        with passes.observed(session.library, trace):
+            output = to_stage(session, module, request.stage)
+    except StatusError:
+        if trace.stopped_at is None and not trace.skipping():
+            raise
+    trace.check_reached(where)
+    return trace.output() if trace.replaces_output else output
 
 
 def to_stage(session: Session, module: Module, stage: str) -> bytes:
     if not session.platform.start:
         return module.to_text()
-    compiler = session.compiler
-    header = module.to_text().partition(b"\n")[0].decode(errors="replace")
-    dumps = session.options.dumps(re.split(r"[ ,]", header)[1])
+    compiler = session.compiler_of(session.platform)
+    register_custom_calls(session, module)
+    dumps = session.options.dumps(re.split(r"[ ,]", module.header())[1])
     module.dump("before_optimizations")
-    if not re.match(r"HloModule [^,]*, is_scheduled=true", header):
+    if not module.is_scheduled():
         module = compiler.run_hlo_passes(module)
 
     match stage:
@@ -62,6 +58,76 @@ def to_stage(session: Session, module: Module, stage: str) -> bytes:
             return compiler.buffer_assignment(module, finish=dumps)
         case "ptx":
             return cast(CudaCompiler, compiler).ptx(module)
+        case "thunks" if isinstance(compiler, CudaCompiler):
+            return compiler.thunks(module) or b"// Nothing to launch.\n"
+        case "thunks":
+            proto = session.schemas.parse(_EXECUTABLES["cpu"], compiler.executable(module))
+            return "".join(_cpu_thunks(proto.thunk_sequence)).encode() or b"// Nothing to launch.\n"
+        case "executable":
+            serialized = compiler.executable(module)
+            if session.platform is _platforms.CPU:
+                serialized = _in_steady_order(session, serialized)
+            return _executable.stamp(serialized, session.platform.name, session.build)
         case _:
             optimized = stage != "llvm-before-optimizations"
             return compiler.llvm_ir(module, finish=dumps, optimized=optimized)
+
+
+def register_custom_calls(session: Session, module: Module) -> None:
+    """Nothing is executed, so any target that the module names can have a handler."""
+    platform = session.compiler_of(session.platform).ffi_platform
+    for target, rest in _CUSTOM_CALL.findall(module.to_text()):
+        if b"api_version=API_VERSION_TYPED_FFI" in rest:
+            custom_calls.register_ffi(session.library, target, platform)
+        elif not _MARKER.match(target):
+            custom_calls.register_legacy(session.library, target, platform)
+
+
+_EXECUTABLES = {"cpu": "xla.cpu.CompilationResultProto", "cuda": "xla.gpu.GpuExecutableProto"}
+
+
+def read_executable(session: Session, section: Section, stage: str) -> bytes:
+    """A stage of a saved executable, from what the file holds."""
+    saved = _executable.read(section.data, section.file)
+    saved.require(section.file, session.platform.name, session.build)
+    if stage not in ("hlo", "hlo-backend", "buffer-assignment"):
+        raise UsageError(
+            f"{section.file} is an executable, which has no stage {stage}; "
+            "ask for hlo or buffer-assignment"
+        )
+    compiler = session.compiler_of(session.platform)
+    unpacked = compiler.executable_proto(saved.serialized)
+    proto = session.schemas.parse(_EXECUTABLES[saved.platform], unpacked)
+    stored = proto.hlo_module if saved.platform == "cpu" else proto.hlo_module_with_config
+    module = Module.from_proto(
+        session.library, session.options, stored.hlo_module.SerializeToString()
+    )
+    module.set_config(stored.config.SerializeToString())
+    module.set_options(session.options)
+    if stage != "buffer-assignment":
+        return module.to_text()
+    # Rebuilding an assignment takes the platform's buffer sizes and aliasing rules.
+    catalog = Catalog(session, session.platform, module)
+    with catalog.rehearse(_variants.OWN, "RunBackend", ASSIGN_BUFFERS) as rehearsal:
+        assignment = proto.buffer_assignment.SerializeToString()
+        return compiler.describe_saved_buffers(module, assignment, rehearsal.arguments)
+
+
+def _in_steady_order(session: Session, serialized: bytes) -> bytes:
+    """XLA lists object files as their threads finish."""
+    proto = session.schemas.parse(_EXECUTABLES["cpu"], serialized)
+    proto.object_files.sort(key=lambda each: (each.name, each.contents))
+    proto.compiled_symbols.sort(key=lambda each: each.name)
+    return bytes(proto.SerializeToString(deterministic=True))
+
+
+def _cpu_thunks(sequence: Any, indent: str = "") -> Iterator[str]:
+    """XLA has no printer for CPU thunks, so this one follows the layout of the GPU's."""
+    for index, thunk in enumerate(sequence.thunks):
+        yield f"{indent}{index:03}: {thunk.kind} [{thunk.info.op_name}]\n"
+        details = getattr(thunk, thunk.WhichOneof("impl") or "info")
+        for field, value in details.ListFields():
+            if field.message_type and field.message_type.name == "ThunkSequenceProto":
+                for nested in [value] if hasattr(value, "thunks") else value:
+                    yield f"{indent}  {field.name}:\n"
+                    yield from _cpu_thunks(nested, indent + "    ")

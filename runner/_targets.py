@@ -63,7 +63,9 @@ def capped_cpu(name: str, max_isa: str) -> CpuTarget | None:
 @functools.cache
 def gpu_figures() -> dict[str, dict[str, Any]]:
     """Each GPU's GpuTargetConfigProto as JSON, written by scripts/generate_gpu_targets.py."""
-    return dict(json.loads((Path(__file__).parent / "data/gpu_targets.json").read_bytes())["targets"])
+    return dict(
+        json.loads((Path(__file__).parent / "data/gpu_targets.json").read_bytes())["targets"]
+    )
 
 
 def gpu_descriptions() -> dict[str, str]:

@@ -17,6 +17,8 @@ from ._errors import Error
 
 JOB, OUTCOME, PROGRESS, STDOUT = "job", "outcome", "progress", "stdout"
 
+_FIRST_FILE = 200  # Above the descriptors in use, and below any system's limit.
+
 
 class Progress(NamedTuple):
     """What the worker was last doing."""
@@ -43,8 +45,18 @@ class Worker:
     def __init__(self, scratch: Path) -> None:
         self.scratch = scratch
         self.warnings: list[str] = []
+        self._files: dict[bytes, Path] = {}
         self._progress = Progress()
         self._progress_file = os.open(scratch / PROGRESS, os.O_WRONLY)
+
+    def file_with(self, contents: bytes) -> Path:
+        """A file whose name is the same in every run, since XLA copies it into its results."""
+        if contents not in self._files:
+            descriptor = _FIRST_FILE + len(self._files)
+            os.dup2(os.memfd_create("hlo-opt"), descriptor, inheritable=False)
+            self._files[contents] = Path(f"/proc/self/fd/{descriptor}")
+            self._files[contents].write_bytes(contents)
+        return self._files[contents]
 
     def warn(self, message: str) -> None:
         self.warnings.append(message)
@@ -61,6 +73,14 @@ class Worker:
     def _record(self, progress: Progress) -> None:
         self._progress = progress
         os.pwrite(self._progress_file, os.fsencode("\0".join((*progress, ""))), 0)
+
+
+def main() -> NoReturn:
+    """The entry point of a worker that is a new Python process."""
+    scratch = Path(sys.argv[1])
+    serve(
+        lambda worker: pickle.loads((scratch / JOB).read_bytes())(worker), scratch, int(sys.argv[2])
+    )
 
 
 def serve(job: Callable[[Worker], object], scratch: Path, parent: int) -> NoReturn:

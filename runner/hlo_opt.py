@@ -1,28 +1,22 @@
 """The hlo-opt command: flags in, text out."""
 
-import functools
 import os
-import re
 import resource
 import signal
 import sys
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
-from . import _command_line, _installation, _isolation, _platforms, _selftest, _source, _stages
+from . import _command_line, _executable, _platforms, _source
+from ._api import Compiler
 from ._command_line import CommandLine
 from ._errors import CompilerCrash, CompilerTimeout, Error, SetupError, UsageError
 from ._files import write_whole
-from ._setup import Setup
+from ._setup import Request
+from ._source import Section
 from ._version import VERSION
-from ._worker import Worker
-
-T = TypeVar("T")
-
-# XLA counts positions in its input, and protobuf the bytes of a message, in 32 bits.
-MAX_INPUT_BYTES = 2**31 - 1
 
 
 class _Terminated(BaseException):
@@ -71,34 +65,37 @@ def _answer(line: CommandLine) -> bytes:
     if line.get("version"):
         return _versions().encode()
 
-    setup = line.setup(_default_platform(line), os.environ)
-    platform = _platforms.named(setup.platform)
-    platform.check_target(setup.target)
-    if line.get("list-stages"):
-        return "\n".join(platform.stages).encode()
-    if line.get("list-targets"):
-        return _target_table(platform).encode()
-    if line.get("list-flags"):
-        flags = _in_worker(line, setup, functools.partial(_stages.list_flags, setup)).value
-        return "\n".join(f"--{f.name}={f.default}\t{f.type}\t{f.help}" for f in flags).encode()
+    request = line.request()
+    listing = next((name for name in _LISTINGS if line.get(name)), None)
+    sections = [] if listing else _read_sections(line)
+    setup = line.setup(_default_platform(line, request, sections), os.environ)
+    compiler = Compiler._for_command(setup, line.timeout(), _warn, _say, _print)
+    if listing:
+        return _LISTINGS[listing](compiler).encode()
 
-    stage = line.get("stage") or "hlo"
-    if line.get("emit-proto") and stage != "hlo":
-        raise UsageError(f"--emit-proto prints the input as it is; drop it or --stage={stage}")
-    platform.check_stage(stage)
-    sections = _read_sections(line)
+    for option in ("emit-proto", "print-pipeline"):
+        if line.get(option) and request != Request():
+            raise UsageError(
+                f"--{option} runs no pass; drop the options that choose passes or a stage"
+            )
+    if line.get("emit-proto") and line.get("print-pipeline"):
+        raise UsageError("--emit-proto and --print-pipeline each replace the output; keep one")
     if line.get("emit-proto"):
-        job = functools.partial(_stages.emit_protos, setup, sections)
+        outputs = compiler._emit_protos(sections)
+    elif line.get("print-pipeline"):
+        pipelines = compiler._pipelines(sections)
+        return f"\n{_source.SEPARATOR}\n".join(map(str, pipelines)).encode()
     else:
-        job = functools.partial(_stages.compile_sections, setup, sections, stage)
-    outputs, printed = _in_worker(line, setup, job)
-    if printed:
-        _write(printed.removesuffix(b"\n"), None)
+        outputs = compiler._compile(sections, request)
+    if request.stage == "executable":
+        return outputs[0]
     return b"".join(output + b"\n" for output in outputs)
 
 
-def _default_platform(line: CommandLine) -> str:
-    if line.get("emit-proto"):
+def _default_platform(line: CommandLine, request: Request, sections: list[Section]) -> str:
+    if sections and sections[0].format == "executable":
+        return _executable.read(sections[0].data, sections[0].file).platform
+    if line.get("emit-proto") or line.get("list-passes") or request.passes is not None:
         return "transforms"
     if line.get("list-flags") and not line.get("target"):
         # Both libraries have the same flags, and this one is always there.
@@ -106,22 +103,7 @@ def _default_platform(line: CommandLine) -> str:
     return os.environ.get("HLO_OPT_PLATFORM") or "gpu"
 
 
-def _in_worker(line: CommandLine, setup: Setup, job: Callable[[Worker], T]) -> _isolation.Result[T]:
-    timeout = line.timeout()
-    build = _selftest.require_sound(_platforms.named(setup.platform))
-    if mismatch := _installation.mismatch(build):
-        _warn(mismatch)
-    if setup.logging.min_severity == 0:
-        return _isolation.run(job, timeout=timeout, warn=_warn, log=_say)
-    # Unasked-for logs wait for success: after a failure, our message has what matters of them.
-    held: list[str] = []
-    result = _isolation.run(job, timeout=timeout, warn=_warn, log=held.append)
-    for logged in held:
-        _say(re.sub(r"^[WE]\d{4} [\d:.]+ +\d+ (\S+)\] ", r"hlo-opt: warning: \1: ", logged))
-    return result
-
-
-def _read_sections(line: CommandLine) -> list[_source.Section]:
+def _read_sections(line: CommandLine) -> list[Section]:
     if len(line.inputs) > 1:
         raise UsageError(
             f"give one input file, not {', '.join(line.inputs)}; a flag's value follows an '='"
@@ -129,21 +111,15 @@ def _read_sections(line: CommandLine) -> list[_source.Section]:
     if not line.inputs and os.isatty(0):
         raise UsageError("give an input file, or '-' to type a module; see --help")
     path = line.inputs[0] if line.inputs else "-"
-    name = "<stdin>" if path == "-" else path
     format_ = _source.choose_format(line.get("format"), path)
-    try:
-        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
-            data = bytearray()
-            size = os.fstat(file.fileno()).st_size
-            while max(size, len(data)) <= MAX_INPUT_BYTES and (chunk := file.read(1 << 20)):
-                data += chunk
-    except OSError as error:
-        raise UsageError(
-            f"cannot read {name}: {error.strerror}; give the path of a module"
-        ) from None
-    if max(size, len(data)) > MAX_INPUT_BYTES:
-        raise UsageError(f"{name} is over the limit of 2 GiB; dump it without large constants")
-    return _source.sections(bytes(data), name, format_, bool(line.get("split-input-file")))
+    name = "<stdin>" if path == "-" else path
+    return _source.sections(
+        _source.read_file(path), name, format_, "split-input-file" in line.values
+    )
+
+
+def _print(printed: bytes) -> None:
+    _write(printed.removesuffix(b"\n"), None)
 
 
 def _write(output: bytes, path: str | None) -> None:
@@ -171,13 +147,26 @@ def _versions() -> str:
     return "\n".join(lines)
 
 
-def _target_table(platform: _platforms.Platform) -> str:
-    if not platform.targets():
-        raise UsageError(f"--platform={platform.name} has no targets; pass cpu or gpu")
+def _target_table(compiler: Compiler) -> str:
+    if not compiler.targets():
+        raise UsageError(f"--platform={compiler.platform} has no targets; pass cpu or gpu")
+    default = _platforms.named(compiler.platform).default_target
     return "\n".join(
-        f"{name:<14}{description}{' (default)' * (name == platform.default_target)}"
-        for name, description in platform.targets().items()
+        f"{name:<14}{description}{' (default)' * (name == default)}"
+        for name, description in compiler.targets().items()
     )
+
+
+def _flag_table(compiler: Compiler) -> str:
+    return "\n".join(f"--{f.name}={f.default}\t{f.type}\t{f.help}" for f in compiler.flags())
+
+
+_LISTINGS: dict[str, Callable[[Compiler], str]] = {
+    "list-stages": lambda compiler: "\n".join(compiler.stages()),
+    "list-passes": lambda compiler: ",".join(compiler.passes()),
+    "list-targets": _target_table,
+    "list-flags": _flag_table,
+}
 
 
 def _warn(message: str) -> None:

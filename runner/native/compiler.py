@@ -2,12 +2,15 @@
 
 import abc
 import contextlib
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal
 
 from .._errors import SetupError
+from . import messages
 from .detour import Handler, intercept
 from .flags import DebugOptions
-from .library import CANCELLED, OK, WORD, Library, allocate, set_words, word, words
+from .library import CANCELLED, OK, WORD, Library, allocate, set_words, word, words, write
 from .module import Module
 
 
@@ -22,6 +25,8 @@ class Compiler(abc.ABC):
     With `finish` they run it to the end all the same, so that the user's dumps are complete.
     """
 
+    ffi_platform: str  # The name under which custom calls are registered.
+
     def __init__(self, library: Library, options: DebugOptions, cxx_class: str, address: int):
         self.library = library
         self.options = options
@@ -29,7 +34,36 @@ class Compiler(abc.ABC):
         self._address = address
 
     def run_hlo_passes(self, module: Module) -> Module:
-        return Module(self.library, word(self.library.value_of(self._run("RunHloPasses", module))))
+        result = self._run("RunHloPasses", words(module.address), allocate())
+        return Module(self.library, word(self.library.value_of(result)))
+
+    def run_until_stopped(
+        self, phase: Literal["RunHloPasses", "RunBackend"], module: Module
+    ) -> None:
+        """Run a phase that the caller's own handlers may end with CANCELLED."""
+        result = self._run(phase, words(module.address), allocate())
+        if word(result) != CANCELLED:
+            self.library.value_of(result)
+
+    def executable(self, module: Module) -> bytes:
+        """XLA's serialized form of the compiled module."""
+        library, name = self.library, self._cxx_class
+        executable = self._run_backend(module, {}, keep_module=True)
+        exported = word(library.call_status_or(f"{name}::Export", self._address, executable))
+        return library.take_string(library.call_status_or(f"{name}::Serialize", exported))
+
+    def describe_saved_buffers(
+        self, module: Module, assignment: bytes, assigner: Sequence[int]
+    ) -> bytes:
+        """Print a serialized BufferAssignmentProto. `assigner` is a call of BufferAssigner::Run."""
+        library = self.library
+        proto = library.construct("BufferAssignmentProto()", 0)
+        messages.parse_into(library, proto, assignment)
+        sizes, alias_info = assigner[3:5]
+        restored = library.call_status_or(
+            "BufferAssignment::FromProto", proto, module.address, sizes, alias_info
+        )
+        return self._describe_buffers(word(restored), alias_info)
 
     def backend_hlo(self, module: Module, finish: bool) -> bytes:
         """The scheduled module, as the code generator receives it."""
@@ -40,6 +74,10 @@ class Compiler(abc.ABC):
 
     @abc.abstractmethod
     def llvm_ir(self, module: Module, finish: bool, optimized: bool) -> bytes: ...
+
+    def executable_proto(self, serialized: bytes) -> bytes:
+        """The protocol buffer inside what `executable` returned."""
+        return serialized
 
     @abc.abstractmethod
     def _describe_buffers(self, assignment: int, alias_info: int) -> bytes: ...
@@ -63,12 +101,37 @@ class Compiler(abc.ABC):
             raise SetupError(f"the backend in {self.library.path} assigned no buffers")
         return descriptions[-1]
 
-    def _run_backend(self, module: Module, handlers: dict[str, Handler]) -> None:
+    def _run_backend(
+        self, module: Module, handlers: dict[str, Handler], keep_module: bool = False
+    ) -> int:
+        """The address of the Executable, or 0 if a handler stopped the compile."""
+        options = allocate()
+        if keep_module:
+            write(options + self._embed_module_offset(), b"\1")
+        owner = words(module.address)
         with self._intercepting(handlers):
-            result = self._run("RunBackend", module)
+            result = self._run("RunBackend", owner, options)
         # XLA's own errors carry a message, so a bare CANCELLED is one of our early stops.
-        if word(result) != CANCELLED:
-            self.library.value_of(result)
+        if word(result) == CANCELLED:
+            return 0
+        executable = word(self.library.value_of(result))
+        if keep_module and word(owner):
+            raise SetupError(f"CompileOptions in {self.library.path} has an unknown layout")
+        return executable
+
+    def _embed_module_offset(self) -> int:
+        """Where CompileOptions has embed_hlo_module. _run_backend checks that it took effect.
+
+        It follows the key-value store: a shared_ptr, whose second word the destructor loads
+        first, and two ints (compiler.h).
+        """
+        load = re.search(
+            rb"(?s)[\x48\x4c]\x8b[\x87\x9f\xb7\xbf](..)\0\0",
+            self.library.contents("~CompileOptions"),
+        )
+        if not load:
+            raise SetupError(f"CompileOptions in {self.library.path} has an unknown layout")
+        return int.from_bytes(load[1], "little") + 2 * WORD
 
     @contextlib.contextmanager
     def _intercepting(self, handlers: dict[str, Handler]) -> Iterator[None]:
@@ -77,7 +140,7 @@ class Compiler(abc.ABC):
                 stack.enter_context(intercept(self.library, name, handler))
             yield
 
-    def _run(self, method: str, module: Module) -> int:
-        # No device, and CompileOptions with every member empty.
-        arguments = (self._address, words(module.address), 0, allocate())
-        return self.library.construct(f"{self._cxx_class}::{method}", *arguments)
+    def _run(self, method: str, owner: int, options: int) -> int:
+        """Call the compiler with no device. Zeroed CompileOptions have every member empty."""
+        name = f"{self._cxx_class}::{method}"
+        return self.library.construct(name, self._address, owner, 0, options)

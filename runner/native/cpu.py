@@ -12,6 +12,8 @@ from .module import Module
 
 
 class CpuCompiler(Compiler):
+    ffi_platform = "Host"
+
     def __init__(self, library: Library, options: DebugOptions) -> None:
         super().__init__(library, options, "CpuCompiler", library.construct("CpuCompiler()"))
 

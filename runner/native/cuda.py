@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from . import llvm
-from .compiler import Compiler
-from .detour import Handler, replace
+from .._errors import SetupError
+from . import llvm, messages
+from .compiler import Compiler, cancel
+from .detour import Handler, intercept, replace
 from .flags import DebugOptions
 from .library import OK, UNAVAILABLE, WORD, Library, set_words, word
 from .module import Module
@@ -30,6 +31,8 @@ def embedded_specifications(library: Library) -> dict[str, str]:
 
 
 class CudaCompiler(Compiler):
+    ffi_platform = "CUDA"
+
     def __init__(self, library: Library, options: DebugOptions) -> None:
         # With no driver, cuDNN or nvJitLink to load, a host's GPU and CUDA cannot shape the result.
         replace(library, "GetDsoHandle", lambda result, *_: set_words(result, UNAVAILABLE))
@@ -80,6 +83,43 @@ class CudaCompiler(Compiler):
 
         self._run_backend(module, {"CompileTargetBinary": compile_binary})
         return b"// GPU Executable\n" + b"".join(_in_order(kernels))
+
+    def thunks(self, module: Module) -> bytes:
+        """The launch sequence, as XLA dumps it to thunk_sequence.txt."""
+        sequences: list[bytes] = []
+
+        # Loop bodies get their executors first, and the whole program gets the last one.
+        def executor(original: Callable[..., int], *arguments: int) -> int:
+            sequences.append(self.library.call_string("ThunkSequence::ToString", arguments[1], 0))
+            return original(*arguments)
+
+        self._run_backend(module, {"ThunkExecutor()": executor, "GpuExecutable::Create": cancel})
+        if not sequences:
+            raise SetupError(f"the backend in {self.library.path} made no thunks")
+        return sequences[-1]
+
+    def executable(self, module: Module) -> bytes:
+        # Releases that have this flag write an older format without it.
+        with self.options.changed(["--xla_gpu_experimental_aot_compiled_thunks=true"]):
+            module.set_options(self.options)
+        return super().executable(module)
+
+    def executable_proto(self, serialized: bytes) -> bytes:
+        protos: list[bytes] = []
+
+        # The file is a riegeli container, which only XLA's loader unpacks.
+        def read(original: Callable[..., int], *arguments: int) -> int:
+            status = original(*arguments)
+            if word(status) == OK:
+                protos.append(messages.serialize(self.library, arguments[2]))
+            return status
+
+        with intercept(self.library, "ReadSplitProto", read):
+            data = self.library.new_string(serialized)
+            self.library.call_status_or("GpuCompiler::Load", self._address, data)
+        if not protos:
+            raise SetupError(f"{self.library.path} loaded the executable in an unknown way")
+        return protos[0]
 
     def _describe_buffers(self, assignment: int, alias_info: int) -> bytes:
         most = int(self.options.get("xla_debug_buffer_assignment_show_max") or 0) % 2**64

@@ -1,9 +1,10 @@
 """XLA's process-wide debug options and logging, set through XLA's own flag parser."""
 
 import ast
+import contextlib
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal
 
 from .._errors import SetupError
@@ -57,10 +58,12 @@ class DebugOptions:
     def values(self) -> dict[str, str]:
         """The value of each scalar option that is set, as text."""
         if self._values is None:
-            text = messages.to_text(self._library, self.address)
-            fields = re.findall(r"^(\w+): (.*)$", text, re.MULTILINE)
+            fields = re.findall(r"^(\w+): (.*)$", self.as_text(), re.MULTILINE)
             self._values = {name: _unquote(value) for name, value in fields}
         return self._values
+
+    def as_text(self) -> str:
+        return messages.to_text(self._library, self.address)
 
     def get(self, name: str) -> str:
         return self.values().get(name, "")
@@ -76,6 +79,17 @@ class DebugOptions:
     def restore(self, serialized: bytes) -> None:
         self._values = None
         messages.parse_into(self._library, self.address, serialized)
+
+    @contextlib.contextmanager
+    def changed(self, arguments: Iterable[str]) -> Iterator[None]:
+        """Apply flags for the length of the block. Those that this release lacks are left out."""
+        saved = self.serialize()
+        try:
+            for argument in arguments:
+                self.set(os.fsencode(argument))
+            yield
+        finally:
+            self.restore(saved)
 
     def dumps(self, module_name: str) -> bool:
         """Whether the user's flags ask for dumps of this module."""

@@ -53,6 +53,15 @@ def copy_of(data: bytes) -> int:
     return address
 
 
+def read(address: int, size: int = -1) -> bytes:
+    """`size` bytes, or a C string."""
+    return ctypes.string_at(address, size)
+
+
+def write(address: int, data: bytes) -> None:
+    ctypes.memmove(address, data, len(data))
+
+
 def word(address: int) -> int:
     return ctypes.c_uint64.from_address(address).value
 
@@ -91,6 +100,13 @@ class Library:
         loaded_at = ctypes.cast(handle[symbols.PATTERNS[anchor]], ctypes.c_void_p).value or 0
         self._base = loaded_at - linked_at
         self._libstdcxx = "libstdc++" in self._symbols
+
+    def has(self, name: str) -> bool:
+        return name in self._symbols
+
+    @property
+    def string_size(self) -> int:
+        return (4 if self._libstdcxx else 3) * WORD
 
     def names(self) -> list[str]:
         return list(self._symbols)

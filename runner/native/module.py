@@ -1,6 +1,7 @@
 """An xla::HloModule: parsing, verifying and printing."""
 
 import functools
+import re
 import struct
 
 from .._errors import SetupError
@@ -45,19 +46,66 @@ class Module:
         result = library.call_status_or("HloModule::CreateFromProto", proto, config, *defaults)
         return cls(library, word(result))
 
+    def header(self) -> str:
+        """The first line of the text."""
+        return self.to_text().partition(b"\n")[0].decode(errors="replace")
+
+    def is_scheduled(self) -> bool:
+        return bool(re.match(r"HloModule [^,]*, is_scheduled=true", self.header()))
+
     def to_text(self) -> bytes:
         return self.library.call_string("HloModule::ToString", self.address)
 
     def to_text_proto(self) -> str:
+        return messages.to_text(self.library, self._proto())
+
+    def serialize(self) -> bytes:
+        return messages.serialize(self.library, self._proto())
+
+    def clone(self) -> "Module":
+        no_suffix, same_config = self.library.new_string(), allocate()
+        clone = self.library.construct("HloModule::Clone", self.address, no_suffix, same_config)
+        return Module(self.library, word(clone))
+
+    def config(self) -> bytes:
+        """The module's serialized HloModuleConfigProto."""
+        proto = self.library.construct("HloModuleConfig::ToProto", self.config_address())
+        return messages.serialize(self.library, proto)
+
+    def set_config(self, serialized: bytes) -> None:
+        library = self.library
+        proto = library.construct("HloModuleConfigProto()", 0)
+        messages.parse_into(library, proto, serialized)
+        config = word(library.call_status_or("HloModuleConfig::CreateFromProto", proto))
+        # The assignment operator is inlined, so we build a copy over the old one.
+        library.call("HloModuleConfig(copy)", self.config_address(), config)
+
+    def copy_config(self, source: "Module") -> None:
+        self.library.call("HloModuleConfig(copy)", self.config_address(), source.config_address())
+
+    def set_options(self, options: DebugOptions) -> None:
+        target = _options_in(self.library, self.config_address())
+        self.library.call("DebugOptions::CopyFrom", target, options.address)
+
+    def config_address(self) -> int:
+        return self.library.call("HloModule::mutable_config", self.address)
+
+    def _proto(self) -> int:
         proto = self.library.construct("HloModuleProto()", 0)
         # HloProtoOptions is passed by value: in registers, or on the stack in releases where it
         # has grown. Zeros in both places turn off every kind of deduplication.
         self.library.call("HloModule::ToProto", self.address, proto, *[0] * 20)
-        return messages.to_text(self.library, proto)
+        return proto
 
     def verify(self) -> None:
-        verifier = _verifier(self.library)
-        self.library.call_status_or("HloPassInterface::Run", verifier, self.address, all_threads())
+        self.run_pass(verifier(self.library), all_threads())
+
+    def run_pass(self, hlo_pass: int, threads: int) -> bool:
+        """Run an HloPassInterface over the given execution threads. Did it change the module?"""
+        changed = self.library.call_status_or(
+            "HloPassInterface::Run", hlo_pass, self.address, threads
+        )
+        return bool(word(changed) & 0xFF)
 
     def dump(self, label: str) -> None:
         """Write the module where the user's dump flags say, if they say so."""
@@ -66,20 +114,26 @@ class Module:
 
 
 def _options_in(library: Library, config: int) -> int:
-    """The DebugOptions member of an HloModuleConfig, known by its vtable."""
-    vtable = library.vtable("DebugOptions")
-    places = [at for at in range(config, config + 1024 * WORD, WORD) if word(at) == vtable]
-    if len(places) != 1:
-        raise SetupError(f"HloModuleConfig in {library.path} has an unknown layout")
-    return places[0]
+    return config + _options_offset(library)
 
 
 @functools.cache
-def _verifier(library: Library) -> int:
+def _options_offset(library: Library) -> int:
+    """Where an HloModuleConfig holds its DebugOptions, which we know by its vtable."""
+    config = library.construct("HloModuleConfig()")
+    vtable = library.vtable("DebugOptions")
+    for at in range(config, config + 1024 * WORD, WORD):
+        if word(at) == vtable:
+            return at - config
+    raise SetupError(f"HloModuleConfig in {library.path} has an unknown layout")
+
+
+@functools.cache
+def verifier(library: Library) -> int:
     """An xla::HloVerifier that ignores layouts. Its constructors are inlined in some wheels."""
     metadata = library.construct("TargetVerifierMetadata()", allocate())
     set_words(metadata, library.vtable("DefaultVerifierMetadata"))
     # hlo_verifier.h: the vtable, the metadata, and a string for error messages.
-    verifier = set_words(allocate(), library.vtable("HloVerifier"), metadata)
-    library.put_string(verifier + 2 * WORD, b"input")
-    return verifier
+    address = set_words(allocate(), library.vtable("HloVerifier"), metadata)
+    library.put_string(address + 2 * WORD, b"input")
+    return address

@@ -1,16 +1,65 @@
-"""Watches XLA's HLO passes as they run."""
+"""XLA's pass objects: what they are, and watching them run."""
 
 import contextlib
 import functools
-from collections.abc import Callable
+import re
+import threading
+from collections.abc import Callable, Iterator
+from typing import Protocol
 
 from .detour import intercept
-from .library import WORD, Library, pointers, word, words
+from .library import (
+    CANCELLED,
+    OK,
+    WORD,
+    Library,
+    StatusError,
+    pointers,
+    read,
+    set_words,
+    word,
+    words,
+)
+from .module import Module
+
+RUN = "HloPassInterface::Run"
+
+
+class Stop(Exception):
+    """Raised by an observer to end the compile."""
+
+
+class Observer(Protocol):
+    def skipping(self) -> bool:
+        """Whether passes are being left out, so that the module is not yet as they expect."""
+
+    def observe(self, name: str, number: int, module: Module, run: Callable[[], bool]) -> bool:
+        """Call `run`, or do not, for this occurrence of a pass. Did the module change?"""
 
 
 def name_of(library: Library, hlo_pass: int) -> str:
-    method = word(word(hlo_pass) + _name_slot(library))
-    return library.call_view(method, hlo_pass).decode()
+    name = library.call_view(_name_method(library, hlo_pass), hlo_pass).decode()
+    # This pass numbers its instances across the process, so no two compiles would agree.
+    return re.sub(r"^(apply-xla-transforms)-\d+$", r"\1", name)
+
+
+def class_of(hlo_pass: int) -> str:
+    """The mangled name of the object's class, from its run-time type information."""
+    type_info = word(word(hlo_pass) - WORD)
+    return read(word(type_info + WORD)).decode()
+
+
+def is_pipeline(library: Library, hlo_pass: int) -> bool:
+    return _name_method(library, hlo_pass) == library.address("HloPassPipeline::name")
+
+
+def is_verifier(library: Library, hlo_pass: int) -> bool:
+    return word(hlo_pass) == library.vtable("HloVerifier")
+
+
+def answer(result: int, changed: bool) -> int:
+    """Fill in the StatusOr<bool> of a pass."""
+    return set_words(result, OK, changed)
 
 
 def on_each_pass(
@@ -20,11 +69,64 @@ def on_each_pass(
 
     def run(original: Callable[..., int], *arguments: int) -> int:
         # The verifier runs between passes, and would hide the one at fault.
-        if word(arguments[1]) != library.vtable("HloVerifier"):
+        if not is_verifier(library, arguments[1]) and not is_pipeline(library, arguments[1]):
             notify(name_of(library, arguments[1]))
         return original(*arguments)
 
-    return intercept(library, "HloPassInterface::Run", run)
+    return intercept(library, RUN, run)
+
+
+@contextlib.contextmanager
+def observed(library: Library, observer: Observer) -> Iterator[None]:
+    """Show `observer` the passes of the real pipeline, but not those that a pass runs itself.
+
+    Occurrences are numbered as a rehearsal numbers them: a pass in a loop keeps its number.
+    """
+    thread = threading.get_ident()
+    counts: dict[str, int] = {}
+    numbers: dict[int, int] = {}
+    depth, in_pass = 0, False
+
+    def run(original: Callable[..., int], *arguments: int) -> int:
+        nonlocal depth, in_pass
+        result, hlo_pass, module = arguments[:3]
+        if in_pass or threading.get_ident() != thread:
+            return original(*arguments)
+        if is_verifier(library, hlo_pass):
+            return answer(result, False) if observer.skipping() else original(*arguments)
+        if depth == 0:
+            # The last pipeline's objects are gone, and their addresses free for new ones.
+            numbers.clear()
+        if is_pipeline(library, hlo_pass):
+            depth += 1
+            original(*arguments)
+            depth -= 1
+            return result
+
+        name = name_of(library, hlo_pass)
+        if hlo_pass not in numbers:
+            numbers[hlo_pass] = counts[name] = counts.get(name, 0) + 1
+
+        def run_pass() -> bool:
+            return bool(word(library.value_of(original(*arguments))) & 0xFF)
+
+        in_pass = True
+        try:
+            changed = observer.observe(name, numbers[hlo_pass], Module(library, module), run_pass)
+        except StatusError:
+            return result  # It holds the pass's own error.
+        except Stop:
+            return set_words(result, CANCELLED)
+        finally:
+            in_pass = False
+        return answer(result, changed)
+
+    with intercept(library, RUN, run):
+        yield
+
+
+def _name_method(library: Library, hlo_pass: int) -> int:
+    return word(word(hlo_pass) + _name_slot(library))
 
 
 @functools.cache

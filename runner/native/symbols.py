@@ -42,7 +42,15 @@ PATTERNS = {
     "FileDescriptor::CopyTo": r"_ZNK6google8protobuf14FileDescriptor6CopyToEP\w+",
     "FileDescriptorProto()": "_ZN6google8protobuf19FileDescriptorProtoC2EPNS0_5ArenaE",
     "HloModuleProto()": "_ZN3xla14HloModuleProtoC2EPN6google8protobuf5ArenaE",
+    "HloModuleConfigProto()": "_ZN3xla20HloModuleConfigProtoC2EPN6google8protobuf5ArenaE",
+    "BufferAssignmentProto()": "_ZN3xla21BufferAssignmentProtoC2EPN6google8protobuf5ArenaE",
     # Modules.
+    "HloModuleConfig(copy)": "_ZN3xla15HloModuleConfigC2ERKS0_",
+    "HloModuleConfig::ToProto": "_ZNK3xla15HloModuleConfig7ToProtoEv",
+    "HloModuleConfig::CreateFromProto": r"_ZN3xla15HloModuleConfig15CreateFromProtoERK\w+",
+    "HloModule::mutable_config": "_ZN3xla9HloModule14mutable_configEv",
+    "HloModule::Clone": r"_ZNK3xla9HloModule5CloneERK(?!\w+CloneContext)\w+optional\w+",
+    "HloModule::set_schedule": "_ZN3xla9HloModule12set_scheduleENS_11HloScheduleE",
     "HloModuleConfig()": "_ZN3xla15HloModuleConfigC2Ev",
     "ParseAndReturnUnverifiedModule": (
         rf"_ZN3xla30ParseAndReturnUnverifiedModuleE{_VIEW}\w+HloModuleConfig\w+HloParserOptionsE"
@@ -67,7 +75,35 @@ PATTERNS = {
     "HloVerifier::name": "_ZNK3xla11HloVerifier4nameEv",
     "TargetVerifierMetadata()": "_ZN3xla22TargetVerifierMetadataC2EONS_15HloVerifierOptsE",
     "DefaultVerifierMetadata::vtable": "_ZTVN3xla23DefaultVerifierMetadataE",
+    "HloPassPipeline::name": "_ZNK3xla15HloPassPipeline4nameEv",
+    "HloPassPipeline(string)": r"_ZN3xla15HloPassPipelineC2ERK\w+basic_stringI\w+CompilationStatsE",
+    "HloPassPipeline(view)": rf"_ZN3xla15HloPassPipelineC2E{_VIEW}\w+CompilationStatsE",
+    "ShouldProcess": "_ZN3xla17MultiModuleDriver13ShouldProcessERKNS_9HloModuleE",
+    "ScheduleModule": r"_ZN3xla14ScheduleModuleE(PK|P)NS_9HloModuleERKNS_24ModuleScheduler\w+",
+    "ScheduleGpuModule": r"_ZN3xla3gpu17ScheduleGpuModuleEPNS_9HloModuleEl\w+",
+    # Custom calls.
+    "GetXlaFfiApi": "_ZN3xla3ffi12GetXlaFfiApiEv",
+    "ffi::FindHandler": rf"_ZN3xla3ffi11FindHandlerE{_VIEW}\w+",
+    "ffi::RegisterHandler": rf"_ZN3xla3ffi15RegisterHandlerEPK11XLA_FFI_Api{_VIEW}\w+_Bundlej",
+    "TargetRegistry::Global": "_ZN3xla24CustomCallTargetRegistry6GlobalEv",
+    "TargetRegistry::Lookup": r"_ZNK3xla24CustomCallTargetRegistry6LookupERK\w+",
+    "TargetRegistry::Register": r"_ZN3xla24CustomCallTargetRegistry8RegisterERK\w+Pv\w+",
+    # Executables.
+    "~CompileOptions": "_ZN3xla8Compiler14CompileOptionsD2Ev",
+    "CpuCompiler::Export": "_ZN3xla3cpu11CpuCompiler6ExportEPNS_10ExecutableE",
+    "CpuCompiler::Serialize": f"_ZNK3xla3cpu23CpuAotCompilationResult17SerializeAsString{_TAG}Ev",
+    "GpuCompiler::Export": "_ZN3xla3gpu11GpuCompiler6ExportEPNS_10ExecutableE",
+    "GpuCompiler::Serialize": f"_ZNK3xla3gpu23GpuAotCompilationResult17SerializeAsString{_TAG}Ev",
+    "GpuCompiler::Load": r"_ZN3xla3gpu11GpuCompiler24LoadAotCompilationResultERK\w+",
+    "ReadSplitProto": r"_ZN3xla14ReadSplitProtoE\w+Reader\w+Message\w*",
+    "GpuExecutable::Create": "_ZN3xla3gpu13GpuExecutable6CreateENS1_6ParamsE",
+    "ThunkExecutor()": "_ZN3xla3gpu13ThunkExecutorC2ENS0_13ThunkSequenceE",
+    "ThunkSequence::ToString": f"_ZNK3xla3gpu13ThunkSequence8ToString{_TAG}Ei",
     # Buffer assignment.
+    "BufferAssignment::FromProto": (
+        r"_ZN3xla16BufferAssignment9FromProtoERKNS_21BufferAssignmentProtoEPKNS_9HloModuleE"
+        r"\w+BufferValue\w+9AliasInfoE"
+    ),
     "BufferAssigner::Run": (
         r"_ZN3xla14BufferAssigner3RunEPKNS_9HloModuleE\w+HloOrdering\w+BufferValue\w+9AliasInfo\w+"
     ),

@@ -1,0 +1,131 @@
+"""Which passes a compiler has, and where in its pipeline each can be borrowed."""
+
+import functools
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from . import _devices, _pipeline, _variants
+from ._errors import UsageError
+from ._pipeline import FIXED_POINT, Pipeline
+from ._platforms import Platform
+from ._variants import Variant
+from .native.module import Module
+from .native.rehearsal import Leaf, Node, Phase, Rehearsal, leaves
+
+if TYPE_CHECKING:
+    from ._session import Session
+
+# XLA schedules by a function, not by a pass. These are the names that its own hlo-opt gives.
+SCHEDULER = "hlo-memory-scheduler"
+VERIFIER = "hlo-verifier"
+
+TRIVIAL = b"ENTRY e { p = f32[2] parameter(0)\n ROOT n = f32[2] negate(p) }"
+
+_NO_DUMPS = "--xla_dump_hlo_module_re=a^"
+
+
+class Site(NamedTuple):
+    """One occurrence of a pass."""
+
+    name: str
+    cxx_class: str
+    platform: Platform
+    variant: Variant
+    phase: Phase
+    unit: int
+    position: int  # Among the leaves of its unit.
+
+    def is_portable(self) -> bool:
+        """Whether the pass's class is outside the namespaces of XLA's backends."""
+        return not re.search(r"3xla3(gpu|cpu)|NS_3(gpu|cpu)", self.cxx_class)
+
+
+class Catalog:
+    """The passes of one platform's compiler, for a module's configuration and the user's flags."""
+
+    def __init__(self, session: "Session", platform: Platform, module: Module) -> None:
+        self._session, self._platform, self._module = session, platform, module
+        self._units: dict[tuple[Variant, Phase], list[Node]] = {}
+
+    def pipeline(self) -> Pipeline:
+        """The HLO passes as the compiler would run them."""
+        own = [
+            site.name
+            for phase in _variants.OWN.phases
+            for site in self._sites(_variants.OWN, phase)
+        ]
+        seen: dict[str, int] = {}
+
+        def convert(node: Node) -> str | Pipeline:
+            if isinstance(node, Leaf):
+                seen[node.name] = seen.get(node.name, 0) + 1
+                return node.name + (f"@{seen[node.name]}" if own.count(node.name) > 1 else "")
+            steps = [convert(child) for child in node.children if leaves(child)]
+            repeat = FIXED_POINT if node.most_rounds else 1
+            name = _pipeline.label(node.name)
+            return Pipeline(*steps, name=name, repeat=repeat, at_most=node.most_rounds)
+
+        units = self._survey(_variants.OWN, "RunHloPasses")
+        return Pipeline(*(convert(unit) for unit in units if leaves(unit)))
+
+    def all_sites(self) -> Iterator[Site]:
+        for variant in self._variants:
+            for phase in variant.phases:
+                yield from self._sites(variant, phase)
+
+    def find(self, name: str, number: int | None) -> Site | None:
+        """The pass in the user's own pipeline or else in the first variant that has it."""
+        for variant in self._variants:
+            found: list[Site] = []
+            for phase in variant.phases:
+                found += (site for site in self._sites(variant, phase) if site.name == name)
+                if found and len(found) >= (number or 1):
+                    if number:
+                        return found[number - 1]
+                    # A bare name runs once, so it avoids an occurrence that loops by itself.
+                    return min(found, key=lambda site: "HloPassFix" in site.cxx_class)
+            if found:
+                raise UsageError(
+                    f"{name}@{number}: the {self._platform.name} pipeline has {name} only "
+                    f"{len(found)} times; see --print-pipeline"
+                )
+        return None
+
+    def rehearse(
+        self, variant: Variant, phase: Phase, wait_at: int | str | None, like_module: bool = False
+    ) -> Rehearsal:
+        """A rehearsal with a stand-in for the module, which the compiler's own steps may change."""
+        session = self._session
+        compiler = session.compiler_of(self._platform)
+        # Parts of the backend are not passes and do run, so they get a module that is easy on them.
+        if phase == "RunHloPasses" or like_module:
+            donor = self._module.clone()
+        else:
+            donor = Module.parse(session.library, session.options, TRIVIAL)
+            donor.copy_config(self._module)
+        if variant.shardy is not None:
+            _devices.pretend_partitioned(session, donor, variant.shardy)
+        flags = [_NO_DUMPS, *variant.flags]
+        if variant.target:
+            flags.append(session.flag_for_gpu(variant.target))
+        with session.options.changed(flags):
+            if not variant.own:
+                session.enable_every_pass()
+            donor.set_options(session.options)
+        return Rehearsal(compiler, phase, donor, wait_at)
+
+    @functools.cached_property
+    def _variants(self) -> list[Variant]:
+        return [_variants.OWN, *_variants.BY_PLATFORM[self._platform.name]]
+
+    def _survey(self, variant: Variant, phase: Phase) -> list[Node]:
+        if (variant, phase) not in self._units:
+            with self.rehearse(variant, phase, None) as rehearsal:
+                self._units[variant, phase] = rehearsal.units
+        return self._units[variant, phase]
+
+    def _sites(self, variant: Variant, phase: Phase) -> Iterator[Site]:
+        for number, unit in enumerate(self._survey(variant, phase)):
+            for index, leaf in enumerate(leaves(unit)):
+                yield Site(leaf.name, leaf.cxx_class, self._platform, variant, phase, number, index)

@@ -1,0 +1,34 @@
+"""Checks text against CHECK lines, with the FileCheck that test runs use."""
+
+import os
+import subprocess
+import tempfile
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from ._errors import CheckFailed, UsageError
+from .testing import _tools
+
+
+def check(text: str, checks: str, prefixes: Sequence[str] = ("CHECK",)) -> None:
+    """Raise CheckFailed, with FileCheck's explanation, unless `text` satisfies `checks`."""
+    filecheck = _tools.find_filecheck()
+    if not filecheck.is_llvm:
+        warnings.warn(_tools.WEAKER_VERDICTS, stacklevel=2)
+    chosen = prefixes if isinstance(prefixes, str) else ",".join(prefixes)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "checks").write_text(checks, encoding="utf-8")
+        run = subprocess.run(
+            [*filecheck.command, "checks", f"--check-prefixes={chosen}"],
+            # FileCheck counts empty input as a mistake in its use; here it is a mismatch.
+            input=(text or "\n").encode(errors="replace"),
+            capture_output=True,
+            cwd=folder,
+            env={name: value for name, value in os.environ.items() if name != "FILECHECK_OPTS"},
+        )
+    explanation = run.stderr.decode(errors="replace").strip()
+    if run.returncode == 1:
+        raise CheckFailed(explanation)
+    if run.returncode:
+        raise UsageError(f"the checks cannot be used; mend them:\n{explanation}")

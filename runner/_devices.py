@@ -1,0 +1,210 @@
+"""Completes a module's configuration: partitions, replicas, device assignment and layouts."""
+
+import itertools
+import json
+import math
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from ._errors import CompileError, UsageError
+from ._setup import Devices
+from ._source import Section
+
+if TYPE_CHECKING:
+    from ._session import Session
+    from .native.module import Module
+
+MAX_DEVICES = 1 << 20
+
+_TILED = re.compile(rb"\{devices=\[([\d,]+)\]")
+_MESH = re.compile(rb"(?:mesh<|sharding=\{+mesh)\[([^\]]*)\]")
+# With any of these in the header, XLA's parser forgets the layouts that instructions give.
+_DROPS_LAYOUTS = re.compile(rb"num_partitions=|replica_count=|allow_spmd_|alias_passthrough")
+
+
+def parse_assignment(text: str) -> list[list[int]]:
+    """The rows of "0,1;2,3", "[[0,1],[2,3]]" or "{{0,1},{2,3}}"."""
+    nested = text.strip().replace("{", "[").replace("}", "]")
+    if not nested.startswith("["):
+        nested = f"[[{nested.replace(';', '],[')}]]"
+    if re.fullmatch(r"\[(\s*\[[-\d\s,]*\]\s*,?)*\]", nested):
+        try:
+            return list(json.loads(nested))
+        except ValueError:
+            pass
+    raise UsageError(f"--device_assignment={text}: write one row per replica, as in 0,1;2,3")
+
+
+def checked(
+    num_partitions: int | None,
+    num_replicas: int | None,
+    assignment: Sequence[Sequence[int]] | None,
+    entry_layout: str | None,
+) -> Devices:
+    """What can be checked without the module."""
+    for name, count in (("num_partitions", num_partitions), ("num_replicas", num_replicas)):
+        if count is not None and not 1 <= count <= MAX_DEVICES:
+            raise UsageError(f"{name} is {count}; give a count from 1 to {MAX_DEVICES}")
+    rows = None if assignment is None else tuple(tuple(row) for row in assignment)
+    if rows is not None:
+        ordinals = [ordinal for row in rows for ordinal in row]
+        if not ordinals:
+            raise UsageError("the device assignment is empty; give one row per replica")
+        if len({len(row) for row in rows}) > 1:
+            raise UsageError(
+                "the device assignment is ragged; give every replica one device per computation"
+            )
+        if min(ordinals) < 0 or max(ordinals) >= 2**31:
+            wrong = min(ordinals) if min(ordinals) < 0 else max(ordinals)
+            reason = "negative" if wrong < 0 else "too large"
+            raise UsageError(f"device {wrong} in the assignment is {reason}; count from 0")
+        ordered = sorted(ordinals)
+        for repeated in (a for a, b in itertools.pairwise(ordered) if a == b):
+            raise UsageError(f"device {repeated} is repeated in the assignment; give each once")
+    return Devices(num_partitions, num_replicas, rows, entry_layout)
+
+
+def configure(session: "Session", module: "Module", section: Section, infer: bool) -> None:
+    """Apply the user's overrides and, with `infer`, what JAX would tell XLA beside the module."""
+    devices, text = session.setup.devices, module.to_text()
+    header = text.partition(b"\n")[0]
+    scheduled = b", is_scheduled=true" in header
+    infer = infer and not scheduled
+    counts = _sharded_over(text) if infer else set()
+    shardy = infer and b"xla.sdy." in text
+    lost_layouts = (
+        section.format == "hlo"
+        and _DROPS_LAYOUTS.search(header)
+        and not re.search(rb"(?m)^[^/]*entry_computation_layout\s*=", section.data)
+    )
+    if devices == Devices() and not (counts or shardy or lost_layouts):
+        return
+
+    config = session.schemas.parse("xla.HloModuleConfigProto", module.config())
+    proto = session.schemas.parse("xla.HloModuleProto", module.serialize())
+    (entry,) = (each for each in proto.computations if each.id == proto.entry_computation_id)
+    stated = config.num_partitions > 1
+    config.replica_count = devices.num_replicas or config.replica_count
+    config.num_partitions = devices.num_partitions or _partitions(
+        config.num_partitions, counts, section
+    )
+    if config.num_partitions > 1 and counts and config.num_partitions not in counts:
+        raise CompileError(
+            f"{section.locate()}: its shardings are for {max(counts)} devices, but num_partitions "
+            f"is {config.num_partitions}; make them agree"
+        )
+    config.use_spmd_partitioning = config.num_partitions > 1
+    config.use_shardy_partitioner = shardy
+    if counts and (shardy or not stated) and b"allow_spmd_" not in header:
+        _allow_propagation(config, entry, shardy)
+    if devices.assignment:
+        _assign_devices(config, devices.assignment, section)
+    if lost_layouts:
+        config.entry_computation_layout.CopyFrom(entry.program_shape)
+    if devices.entry_layout:
+        if scheduled:
+            raise UsageError(
+                f"{section.locate()}: the module is scheduled, so its layouts are final; "
+                "drop --entry_computation_layout"
+            )
+        config.entry_computation_layout.CopyFrom(
+            _layout(session, devices.entry_layout, entry, section)
+        )
+    module.set_config(config.SerializeToString())
+
+
+def pretend_partitioned(session: "Session", module: "Module", shardy: bool) -> None:
+    """Configure a module so that the compiler builds its partitioning passes."""
+    config = session.schemas.parse("xla.HloModuleConfigProto", module.config())
+    config.num_partitions = max(config.num_partitions, 2)
+    config.use_spmd_partitioning = True
+    config.use_shardy_partitioner = shardy
+    config.ClearField("static_device_assignment")
+    module.set_config(config.SerializeToString())
+
+
+def _sharded_over(text: bytes) -> set[int]:
+    """The numbers of devices, above one, that the module's shardings and meshes span."""
+    tilings = (each.split(b",") for each in set(_TILED.findall(text)))
+    meshes = (re.findall(rb"=(\d+)", each) for each in set(_MESH.findall(text)))
+    return {math.prod(map(int, sizes)) for sizes in (*tilings, *meshes)} - {1}
+
+
+def _partitions(stated: int, counts: set[int], section: Section) -> int:
+    # Compiled for one device, a sharded program has no collectives, and XLA raises no error.
+    if stated > 1 or not counts:
+        return stated
+    if len(counts) > 1:
+        raise CompileError(
+            f"{section.locate()}: its shardings are for {' and '.join(map(str, sorted(counts)))} "
+            "devices, so the number of partitions is unclear; pass --num_partitions"
+        )
+    return max(counts)
+
+
+def _allow_propagation(config: Any, entry: Any, shardy: bool) -> None:
+    """As JAX does, let the partitioner choose the shardings that the program leaves open."""
+    parameters = [each for each in entry.instructions if each.opcode == "parameter"]
+    parameters.sort(key=lambda each: each.parameter_number)
+    (root,) = (each for each in entry.instructions if each.id == entry.root_id)
+    open_parameters = [not each.HasField("sharding") for each in parameters]
+    config.allow_spmd_sharding_propagation_to_parameters[:] = open_parameters or [False]
+    # Shardy keeps a result's own sharding whatever this says.
+    config.allow_spmd_sharding_propagation_to_output[:] = [shardy or not root.HasField("sharding")]
+
+
+def _assign_devices(config: Any, rows: tuple[tuple[int, ...], ...], section: Section) -> None:
+    replicas, computations = len(rows), len(rows[0])
+    if (replicas, computations) != (config.replica_count, config.num_partitions):
+        raise UsageError(
+            f"{section.locate()}: the device assignment is {replicas} replicas x {computations} "
+            f"computations, but the module has {config.replica_count} x {config.num_partitions}; "
+            "change it, or pass --num_replicas and --num_partitions"
+        )
+    assignment = config.static_device_assignment
+    assignment.replica_count, assignment.computation_count = replicas, computations
+    for column in zip(*rows, strict=True):
+        assignment.computation_devices.add(replica_device_ids=column)
+
+
+def _layout(session: "Session", text: str, entry: Any, section: Section) -> Any:
+    """The ProgramShapeProto of --entry_computation_layout, which XLA's parser reads for us."""
+    from .native.library import StatusError
+    from .native.module import Module
+
+    braced = text if text.lstrip().startswith("{") else f"{{{text}}}"
+    carrier = f"HloModule m, entry_computation_layout={braced}\nENTRY e {{ c = f32[] constant(0) }}"
+    try:
+        parsed = Module.parse(session.library, session.options, carrier.encode(errors="replace"))
+    except StatusError:
+        raise UsageError(
+            f"--entry_computation_layout={text} cannot be read; write it as in a module's header: "
+            "(f32[2,3]{0,1}, f32[3]{0})->f32[2,3]{1,0}"
+        ) from None
+    layout = session.schemas.parse(
+        "xla.HloModuleConfigProto", parsed.config()
+    ).entry_computation_layout
+    given, actual = layout, entry.program_shape
+    if len(given.parameters) != len(actual.parameters):
+        raise UsageError(
+            f"{section.locate()}: --entry_computation_layout has {len(given.parameters)} "
+            f"parameters, but the entry computation has {len(actual.parameters)}; give one for each"
+        )
+    names = [*(f"parameter {i}" for i in range(len(given.parameters))), "the result"]
+    pairs = zip([*given.parameters, given.result], [*actual.parameters, actual.result], strict=True)
+    for name, (ours, theirs) in zip(names, pairs, strict=True):
+        if _shape(ours) != _shape(theirs):
+            raise UsageError(
+                f"{section.locate()}: --entry_computation_layout gives {name} as {_shape(ours)}, "
+                f"but it is {_shape(theirs)}; change only the layouts"
+            )
+    return layout
+
+
+def _shape(shape: Any) -> str:
+    from ._protos import element_type
+
+    if element_type(shape) == "tuple":
+        return f"({', '.join(map(_shape, shape.tuple_shapes))})"
+    return f"{element_type(shape)}[{','.join(map(str, shape.dimensions))}]"

@@ -1,0 +1,149 @@
+"""What a worker can be asked to do. The last argument of each job is the worker."""
+
+import contextlib
+import textwrap
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from . import _catalog, _flags, _platforms, _stages
+from ._catalog import Catalog
+from ._errors import SetupError, UsageError
+from ._installation import Build
+from ._pass_runner import PassRunner, UnknownPass
+from ._pipeline import Pipeline
+from ._session import Session
+from ._setup import Request, Setup
+from ._source import Section
+from ._trace import PassReport, Trace
+from ._worker import Worker
+from .native.module import Module
+from .native.passes import Stop
+
+_PARTITIONERS = {"sharding-propagation", "shardy-xla", "spmd-partitioning"}
+
+
+class Settings(NamedTuple):
+    flags: list[_flags.Flag]
+    values: dict[str, str]
+    compute_capability: tuple[int, int] | None
+
+
+def compile_sections(
+    setup: Setup, sections: Sequence[Section], request: Request, worker: Worker
+) -> list[bytes]:
+    if request.passes is not None:
+        return [output for output, _ in run_passes(setup, sections, request, False, worker)]
+    session = Session(setup, worker)
+    session.start_compiler()
+    if sections[0].format == "executable":
+        with session.working_on(sections[0], "reading"):
+            return [_stages.read_executable(session, sections[0], request.stage)]
+    # A mistake in the last section should not wait for the compiles before it.
+    modules = [session.load(section) for section in sections]
+    outputs = []
+    for section, module in zip(sections, modules, strict=True):
+        with session.working_on(section, f"stage {request.stage}"):
+            outputs.append(_stages.compile_module(session, module, request, section.locate()))
+    return outputs
+
+
+def run_passes(
+    setup: Setup, sections: Sequence[Section], request: Request, with_diffs: bool, worker: Worker
+) -> list[tuple[bytes, list[PassReport]]]:
+    assert request.passes is not None
+    try:
+        session, prepared = _find_passes(Session(setup, worker), sections, request.passes)
+    except UnknownPass as unknown:
+        # The plugin holds the CPU compiler too, so one library can lend the passes of both.
+        if _platforms.named(setup.platform) is _platforms.CUDA:
+            raise
+        try:
+            plugin = _lending_plugin()
+        except SetupError as error:
+            raise UsageError(
+                f"{unknown}\n  The CUDA compiler has more passes, but {error}"
+            ) from None
+        worker.warnings.clear()
+        session, prepared = _find_passes(Session(setup, worker, plugin), sections, request.passes)
+
+    results = []
+    for section, (module, runner) in zip(sections, prepared, strict=True):
+        trace = Trace(request, with_diffs)
+        with session.working_on(section, "--passes"):
+            if session.platform.start:
+                _stages.register_custom_calls(session, module)
+            module.dump("before_optimization")
+            with contextlib.suppress(Stop):
+                runner.run(request.passes, trace)
+            trace.check_reached(section.locate())
+            module.dump("after_optimization")
+        with session.working_on(section, "the passes left invalid HLO"):
+            module.verify()
+        output = trace.output() if trace.replaces_output else module.to_text()
+        results.append((output, trace.reports))
+    return results
+
+
+def list_passes(setup: Setup, worker: Worker) -> list[str]:
+    builds: list[Build | None] = [None]
+    if _platforms.named(setup.platform) is not _platforms.CUDA:
+        with contextlib.suppress(SetupError):
+            builds.append(_lending_plugin())
+    names = set()
+    for build in builds:
+        session = Session(setup, worker, build)
+        session.start_compiler()
+        section = Section("--list-passes", "hlo", _catalog.TRIVIAL)
+        module = session.load(section)
+        with session.working_on(section, "reading the pipeline"):
+            names |= PassRunner(session, module).names()
+    return sorted(names)
+
+
+def own_pipelines(setup: Setup, sections: Sequence[Section], worker: Worker) -> list[Pipeline]:
+    session = Session(setup, worker)
+    session.start_compiler()
+    pipelines = []
+    for section in sections:
+        module = session.load(section)
+        with session.working_on(section, "reading the pipeline"):
+            catalog = Catalog(session, session.platform, module)
+            pipelines.append(Pipeline() if module.is_scheduled() else catalog.pipeline())
+    return pipelines
+
+
+def emit_protos(setup: Setup, sections: Sequence[Section], worker: Worker) -> list[bytes]:
+    """Each module as an HloProto in text form, with no pass run."""
+    session = Session(setup, worker)
+    protos = (session.load(section).to_text_proto() for section in sections)
+    return [f"hlo_module {{\n{textwrap.indent(proto, '  ')}}}\n".encode() for proto in protos]
+
+
+def settings(setup: Setup, worker: Worker) -> Settings:
+    session = Session(setup, worker)
+    flags, values = _flags.parse_usage(session.options.usage()), session.options.values()
+    capability = None
+    if session.platform is _platforms.CUDA:
+        capability = _platforms.compute_capability(session, _platforms.gpu_specification(session))
+    return Settings(flags, values, capability)
+
+
+def _find_passes(
+    session: Session, sections: Sequence[Section], passes: Pipeline
+) -> tuple[Session, list[tuple[Module, PassRunner]]]:
+    session.start_compiler()
+    partitions = any(each.partition("@")[0] in _PARTITIONERS for each in passes._references())
+    modules = [session.load(section, infer_devices=partitions) for section in sections]
+    runners = [PassRunner(session, module) for module in modules]
+    for section, runner in zip(sections, runners, strict=True):
+        with session.working_on(section, "looking up passes"):
+            runner.check(passes)
+    return session, list(zip(modules, runners, strict=True))
+
+
+def _lending_plugin() -> Build:
+    from . import _installation, _selftest
+
+    plugin = _selftest.require_sound(_platforms.CUDA)
+    _installation.cuda_toolkit(plugin)
+    return plugin

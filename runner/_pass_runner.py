@@ -1,0 +1,169 @@
+"""Runs a pipeline of passes, each borrowed from its place in a real compiler."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from . import _catalog, _pipeline, _platforms, _variants
+from ._catalog import Catalog, Site
+from ._errors import CompileError, UsageError, did_you_mean
+from ._pipeline import FIXED_POINT, MAX_ROUNDS, Pipeline
+from ._platforms import Platform
+from .native import borrowed, pipeline
+from .native.library import StatusError
+from .native.module import Module, all_threads, verifier
+from .native.passes import Observer
+from .native.rehearsal import Rehearsal, leaves
+
+if TYPE_CHECKING:
+    from ._session import Session
+
+_LAYOUT_ASSIGNMENT = "layout-assignment"
+_LATENCY_HIDING = "latency-hiding-scheduler"
+_REMATERIALIZATION = "rematerialization"
+
+Action = Callable[[], bool]
+
+
+class UnknownPass(UsageError):
+    """No compiler in the library at hand has the pass."""
+
+
+class PassRunner:
+    """Passes for one module. They are borrowed when first run, and returned by `run`."""
+
+    def __init__(self, session: "Session", module: Module) -> None:
+        self._session, self._module = session, module
+        self._catalogs = {
+            platform.name: Catalog(session, platform, module) for platform in session.lenders()
+        }
+        self._loans = contextlib.ExitStack()
+        self._rehearsals: dict[tuple[object, ...], tuple[Rehearsal, set[int]]] = {}
+
+    def names(self) -> set[str]:
+        sites = (site for each in self._catalogs.values() for site in each.all_sites())
+        offered = {site.name for site in sites if self._offers(site)}
+        return offered | {_catalog.SCHEDULER, _catalog.VERIFIER}
+
+    def check(self, passes: Pipeline) -> None:
+        """Refuse a pipeline with a pass that cannot be found, before any of it runs."""
+        for reference in passes._references():
+            self._find(reference)
+
+    def run(self, passes: Pipeline, observer: Observer) -> None:
+        with self._loans:
+            steps = [self._step(passes, observer)] if passes.name or passes.repeat != 1 else None
+            steps = steps or [self._step(each, observer) for each in passes.steps]
+            # The name that XLA's hlo-opt uses, which shows in the names of dump files.
+            pipeline.run_steps(self._module, "transforms_pipeline", steps)
+
+    def _offers(self, site: Site) -> bool:
+        platform = self._session.platform
+        return platform in (site.platform, _platforms.TRANSFORMS) or site.is_portable()
+
+    def _find(self, reference: str) -> Site | None:
+        """Where to borrow the pass; None for those that we make ourselves."""
+        name, number = _pipeline.split_reference(reference)
+        if name in (_catalog.SCHEDULER, _catalog.VERIFIER) and number in (None, 1):
+            return None
+        elsewhere: Platform | None = None
+        for catalog in self._catalogs.values():
+            if site := catalog.find(name, number):
+                if self._offers(site):
+                    return site
+                elsewhere = site.platform
+        if elsewhere:
+            raise UsageError(f"{name} is a {elsewhere.name} pass; pass --platform={elsewhere.name}")
+        raise UnknownPass(
+            f"Pass {name} not found{did_you_mean(name, self.names())}; see --list-passes"
+        )
+
+    def _step(self, step: str | Pipeline, observer: Observer) -> pipeline.Step:
+        if isinstance(step, Pipeline):
+            steps = [self._step(each, observer) for each in step.steps]
+            return step.name or "group", functools.partial(self._repeat, step, steps)
+        name, number = _pipeline.split_reference(step)
+        site = self._find(step)
+        # Borrowing waits for the first run, when the module is as the pass will find it.
+        action = functools.cache(lambda: self._borrow(name, site))
+
+        def run() -> bool:
+            try:
+                return observer.observe(name, number or 0, self._module, action())
+            except StatusError as error:
+                raise StatusError(f"{step}: {error}") from None
+
+        return name, run
+
+    def _repeat(self, group: Pipeline, steps: list[pipeline.Step]) -> bool:
+        def round_() -> bool:
+            return pipeline.run_steps(self._module, group.name or "group", steps)
+
+        if group.repeat != FIXED_POINT:
+            return any([round_() for _ in range(group.repeat)])  # noqa: C419 (every round runs)
+        for rounds in range(group.at_most or MAX_ROUNDS):
+            if not round_():
+                return rounds > 0
+        if group.at_most:
+            # As XLA's HloPassFix does, so that an outer loop does not start this one again.
+            return False
+        raise StatusError(
+            f"{group.name or 'a group'} ({', '.join(name for name, _ in steps)}) still changes the "
+            f"module after {MAX_ROUNDS} rounds; --print-changed with *<=N shows which passes do"
+        )
+
+    def _borrow(self, name: str, site: Site | None) -> Action:
+        module = self._module
+        if name == _catalog.VERIFIER:
+            return lambda: module.run_pass(verifier(module.library), all_threads())
+        if site is None:
+            return self._schedule
+        if name == _LATENCY_HIDING:
+            return self._hide_latency
+        if name == _REMATERIALIZATION and not module.is_scheduled():
+            raise StatusError(f"it needs a schedule; put {_catalog.SCHEDULER} before it")
+
+        # These two are built from the module's signature, so they need a rehearsal of their own.
+        personal = name in (_LAYOUT_ASSIGNMENT, _REMATERIALIZATION)
+        rehearsal = self._rehearsal(site, personal)
+        leaf = leaves(rehearsal.units[0])[site.position]
+        if leaf.name != name:
+            raise CompileError(f"XLA's pipeline changed while {name} was being looked up")
+        threads = all_threads() if self._session.platform is _platforms.TRANSFORMS else leaf.threads
+        if name == _LAYOUT_ASSIGNMENT:
+            borrowed.point_at_layout(leaf, rehearsal.module, module)
+        return lambda: module.run_pass(leaf.address, threads)
+
+    def _rehearsal(self, site: Site, personal: bool) -> Rehearsal:
+        """One that waits at the site's unit. A pass may keep state, so each is lent only once."""
+        key = (site.platform.name, site.variant, site.phase, site.unit)
+        rehearsal, lent = self._rehearsals.get(key, (None, set()))
+        if personal or rehearsal is None or site.position in lent:
+            catalog = self._catalogs[site.platform.name]
+            rehearsal = self._loans.enter_context(
+                catalog.rehearse(site.variant, site.phase, site.unit, like_module=personal)
+            )
+            self._rehearsals[key] = rehearsal, (lent := set())
+        lent.add(site.position)
+        return rehearsal
+
+    def _schedule(self) -> bool:
+        catalog = next(iter(self._catalogs.values()))
+        with catalog.rehearse(_variants.OWN, "RunBackend", borrowed.SCHEDULE) as rehearsal:
+            borrowed.schedule(rehearsal, self._module)
+        return True
+
+    def _hide_latency(self) -> bool:
+        """This scheduler is built from analyses of its module, so XLA's own driver must run it."""
+        session, module = self._session, self._module
+        if module.is_scheduled():
+            session.worker.warn(f"{_LATENCY_HIDING} leaves a module that has a schedule as it is")
+            return False
+        catalog = self._catalogs[_platforms.CUDA.name]
+        with catalog.rehearse(_variants.OWN, "RunBackend", borrowed.SCHEDULE_FOR_GPU) as rehearsal:
+            with session.options.changed(["--xla_gpu_enable_latency_hiding_scheduler=true"]):
+                module.set_options(session.options)
+            borrowed.schedule_for_gpu(rehearsal, module)
+            module.set_options(session.options)
+        return True

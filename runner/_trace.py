@@ -1,0 +1,117 @@
+"""Watches passes run, for --stop-after, --start-from, --print-after and --print-changed."""
+
+import re
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from ._errors import UsageError, did_you_mean
+from ._pipeline import split_reference
+from ._setup import Request
+
+if TYPE_CHECKING:
+    from .native.module import Module
+
+
+class PassReport(NamedTuple):
+    """One run of one pass."""
+
+    name: str
+    changed: bool
+    seconds: float
+    diff: str = ""  # A unified diff of the module's text.
+
+
+class Trace:
+    def __init__(self, request: Request, with_diffs: bool = False) -> None:
+        self.reports: list[PassReport] = []
+        self._request, self._with_diffs = request, with_diffs
+        self._skipping = request.start_from is not None
+        self._snapshots: list[bytes] = []
+        self._seen: set[str] = set()
+        self.stopped_at: bytes | None = None
+
+    @property
+    def replaces_output(self) -> bool:
+        request = self._request
+        return bool(request.stop_after or request.print_after or request.print_changed)
+
+    def skipping(self) -> bool:
+        return self._skipping
+
+    def observe(self, name: str, number: int, module: "Module", run: Callable[[], bool]) -> bool:
+        from .native.passes import Stop
+
+        request = self._request
+        label = f"{name}@{number}" if number else name
+        self._seen |= {name, label}
+        if self._skipping and request.start_from not in (name, label):
+            return False
+        self._skipping = False
+
+        before = module.to_text() if self._with_diffs else b""
+        start = time.perf_counter()
+        changed = run()
+        seconds = time.perf_counter() - start
+        diff = _diff(before, module.to_text(), label) if self._with_diffs else ""
+        self.reports.append(PassReport(label, changed, seconds, diff))
+
+        if request.print_after and re.search(
+            request.print_after, label if "@" in request.print_after else name
+        ):
+            heading = f"// After {label} ({'changed' if changed else 'unchanged'})\n"
+            self._snapshots.append(heading.encode() + module.to_text())
+        if request.stop_after in (name, label):
+            self.stopped_at = module.to_text()
+            raise Stop
+        return changed
+
+    def check_reached(self, where: str) -> None:
+        """Refuse an option that named no pass, rather than show a module it did not ask for."""
+        request = self._request
+        for option, wanted, missed in (
+            ("--start-from", request.start_from, self._skipping),
+            ("--stop-after", request.stop_after, self.stopped_at is None),
+            ("--print-after", request.print_after, not self._snapshots),
+        ):
+            if wanted and missed:
+                hint = did_you_mean(wanted, self._seen - {wanted})
+                raise UsageError(
+                    f"{where}: {option}={wanted} matches no pass that ran{hint}; see "
+                    "--print-pipeline, and pass --stage=hlo-backend for the backend's passes"
+                )
+
+    def output(self) -> bytes:
+        if self._request.print_changed:
+            changes = (each for each in self.reports if each.changed)
+            rows = [f"{each.name:<56} {each.seconds * 1000:9.3f} ms\n" for each in changes]
+            return "".join(rows or ["// No pass changed the module.\n"]).encode()
+        return b"".join(self._snapshots) or self.stopped_at or b""
+
+
+def check_request(request: Request) -> None:
+    for reference in (request.start_from, request.stop_after):
+        if reference is not None:
+            split_reference(reference)
+    try:
+        re.compile(request.print_after or "")
+    except (re.error, OverflowError, RecursionError) as error:
+        raise UsageError(f"--print-after={request.print_after} is not a regex: {error}") from None
+    if request.print_after and request.print_changed:
+        raise UsageError("--print-after and --print-changed each replace the output; keep one")
+    if request.passes is not None and request.stage != "hlo":
+        raise UsageError(
+            f"--passes prints HLO, not --stage={request.stage}; pipe its output to another hlo-opt"
+        )
+    if Trace(request).replaces_output and request.stage not in ("hlo", "hlo-backend"):
+        raise UsageError(
+            "--stop-after, --print-after and --print-changed show HLO passes; "
+            f"use --stage=hlo or hlo-backend, not {request.stage}"
+        )
+
+
+def _diff(before: bytes, after: bytes, label: str) -> str:
+    import difflib
+
+    old, new = (each.decode(errors="replace").splitlines(keepends=True) for each in (before, after))
+    return "".join(difflib.unified_diff(old, new, f"before {label}", f"after {label}"))

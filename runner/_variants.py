@@ -1,0 +1,66 @@
+"""Settings under which a compiler builds passes that its default pipeline lacks.
+
+A pass that the user's own flags bring in is found without this table. Flags that a release does
+not know are left out.
+"""
+
+from typing import NamedTuple
+
+from .native.rehearsal import Phase
+
+
+class Variant(NamedTuple):
+    flags: tuple[str, ...] = ()
+    shardy: bool | None = None  # If set, the module is partitioned, by Shardy or by GSPMD.
+    target: str | None = None
+    phases: tuple[Phase, ...] = ("RunHloPasses",)
+    own: bool = False
+
+
+_BOTH: tuple[Phase, ...] = ("RunHloPasses", "RunBackend")
+
+# The user's settings as they are. In every other variant, flags that disable passes are undone.
+OWN = Variant(phases=_BOTH, own=True)
+
+_PARTITIONED = [
+    Variant(("--xla_enable_enzyme_comms_opt=true",), shardy=False),
+    Variant(shardy=True),
+]
+
+# Found by trying each value of each flag, and each target, on the oldest and newest releases.
+BY_PLATFORM = {
+    "cpu": [
+        Variant(phases=_BOTH),
+        *_PARTITIONED,
+        Variant(("--xla_cpu_experimental_onednn_custom_call=true",)),
+    ],
+    "cuda": [
+        Variant(phases=_BOTH),
+        *_PARTITIONED,
+        Variant(
+            (
+                "--xla_gpu_all_reduce_blueconnect_num_devices_per_host=2",
+                "--xla_gpu_async_dot=true",
+                "--xla_gpu_collect_cost_model_stats=true",
+                "--xla_gpu_enable_cudnn_layer_norm=true",
+                "--xla_gpu_enable_dynamic_slice_fusion=true",
+                "--xla_gpu_enable_latency_hiding_scheduler=true",
+                "--xla_gpu_enable_pipelined_all_gather=true",
+                "--xla_gpu_enable_pipelined_p2p=true",
+                "--xla_gpu_enable_scatter_determinism_expander=true",
+                "--xla_gpu_enable_while_loop_double_buffering=true",
+                "--xla_gpu_experimental_collective_cse_distance_threshold=100",
+                "--xla_gpu_experimental_enable_conv_fusion=true",
+                "--xla_gpu_experimental_enable_heuristic_collective_combining=true",
+                "--xla_gpu_experimental_enable_horizontal_fusion=true",
+                "--xla_gpu_experimental_scaled_dot_with_triton=false",
+                "--xla_gpu_experimental_use_ragged_dot_fusion=true",
+                "--xla_gpu_unsupported_enable_all_reduce_decomposer=true",
+                "--xla_gpu_unsupported_enable_ragged_all_to_all_decomposer=true",
+                "--xla_gpu_unsupported_override_fast_interconnect_slice_size=2",
+            ),
+            phases=_BOTH,
+        ),
+        Variant(target="h100_sxm", phases=_BOTH),
+    ],
+}

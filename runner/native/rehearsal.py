@@ -1,0 +1,144 @@
+"""A compile in which no pass runs, to see the real pipeline and to borrow its pass objects.
+
+A pass is built with the options of its place in the pipeline, and may point into the stack of
+the function that built it. So the rehearsal runs in a thread, and waits there while we use it.
+"""
+
+import contextlib
+import threading
+from collections.abc import Callable
+from types import TracebackType
+from typing import Literal, NamedTuple
+
+from .._errors import SetupError
+from . import passes, pipeline
+from .compiler import Compiler
+from .detour import Handler, intercept
+from .library import CANCELLED, StatusError, set_words
+from .module import Module
+
+Phase = Literal["RunHloPasses", "RunBackend"]
+
+ASSIGN_BUFFERS = "BufferAssigner::Run"
+
+
+class Leaf(NamedTuple):
+    """A pass. Its address and threads are valid only while its rehearsal waits at its unit."""
+
+    name: str
+    cxx_class: str
+    address: int
+    threads: int
+
+
+class Branch(NamedTuple):
+    """A pipeline."""
+
+    name: str
+    children: list["Leaf | Branch"]
+    most_rounds: int | None  # Set if it repeats until nothing changes.
+
+
+Node = Leaf | Branch
+
+
+def leaves(node: Node) -> list[Leaf]:
+    if isinstance(node, Leaf):
+        return [node]
+    return [leaf for child in node.children for leaf in leaves(child)]
+
+
+class Rehearsal:
+    """Runs on entry, to the end of the phase or to `wait_at`, and ends on exit.
+
+    A unit is a pipeline or pass that the compiler itself runs. `wait_at` is the index of a unit,
+    which then is the only one in `units`, or a function, whose call is then in `arguments`.
+    """
+
+    def __init__(
+        self, compiler: Compiler, phase: Phase, module: Module, wait_at: int | str | None = None
+    ) -> None:
+        self.module = module
+        self.units: list[Node] = []
+        self.arguments: tuple[int, ...] = ()
+        self._compiler, self._phase, self._wait_at = compiler, phase, wait_at
+        self._library = compiler.library
+        self._open: list[list[Node]] = [self.units]
+        self._units_passed = 0
+        self._waiting = False
+        self._error: Exception | None = None
+        self._arrived, self._released = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._compile, daemon=True)
+
+    def __enter__(self) -> "Rehearsal":
+        handlers: dict[str, Handler] = {
+            passes.RUN: self._visit,
+            # The CPU compiler would hand parts of the module to other threads.
+            "ShouldProcess": lambda *_: False,
+            ASSIGN_BUFFERS: lambda _, result, *__: set_words(result, CANCELLED),
+        }
+        if isinstance(self._wait_at, str):
+            handlers[self._wait_at] = self._wait_in_call
+        with contextlib.ExitStack() as stack:
+            for name, handler in handlers.items():
+                stack.enter_context(intercept(self._library, name, handler))
+            self._thread.start()
+            self._arrived.wait()
+        if self._error:
+            raise self._error
+        if self._wait_at is not None and not self._waiting:
+            raise SetupError(f"the compiler in {self._library.path} never reached {self._wait_at}")
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        self._released.set()
+        self._thread.join()
+
+    def _compile(self) -> None:
+        try:
+            self._compiler.run_until_stopped(self._phase, self.module)
+        except (StatusError, SetupError) as error:
+            self._error = error
+        finally:
+            self._arrived.set()
+
+    def _visit(self, original: Callable[..., int], *arguments: int) -> int:
+        library = self._library
+        result, hlo_pass, _module, threads = arguments[:4]
+        if passes.is_verifier(library, hlo_pass):
+            return passes.answer(result, False)
+        is_unit = len(self._open) == 1
+        if is_unit:
+            self._units_passed += 1
+            if self._wait_at not in (None, self._units_passed - 1):
+                return passes.answer(result, False)
+
+        name, cxx_class = passes.name_of(library, hlo_pass), passes.class_of(hlo_pass)
+        if passes.is_pipeline(library, hlo_pass):
+            repeats = "HloPassFix" in cxx_class
+            branch = Branch(
+                name, [], pipeline.iteration_limit(library, hlo_pass) if repeats else None
+            )
+            self._open[-1].append(branch)
+            self._open.append(branch.children)
+            original(*arguments)
+            self._open.pop()
+        else:
+            self._open[-1].append(Leaf(name, cxx_class, hlo_pass, threads))
+            passes.answer(result, False)
+        return self._wait(result) if is_unit and self._wait_at is not None else result
+
+    def _wait_in_call(self, _original: Callable[..., int], *arguments: int) -> int:
+        self.arguments = arguments
+        return self._wait(arguments[0])
+
+    def _wait(self, result: int) -> int:
+        self._waiting = True
+        self._arrived.set()
+        self._released.wait()
+        return set_words(result, CANCELLED)
