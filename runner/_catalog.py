@@ -10,19 +10,14 @@ from ._errors import UsageError
 from ._pipeline import FIXED_POINT, Pipeline
 from ._platforms import Platform
 from ._variants import Variant
+from .native.flags import NO_DUMPS
 from .native.module import Module
 from .native.rehearsal import Leaf, Node, Phase, Rehearsal, leaves
 
 if TYPE_CHECKING:
     from ._session import Session
 
-# XLA schedules by a function, not by a pass. These are the names that its own hlo-opt gives.
-SCHEDULER = "hlo-memory-scheduler"
-VERIFIER = "hlo-verifier"
-
 TRIVIAL = b"ENTRY e { p = f32[2] parameter(0)\n ROOT n = f32[2] negate(p) }"
-
-_NO_DUMPS = "--xla_dump_hlo_module_re=a^"
 
 
 class Site(NamedTuple):
@@ -99,14 +94,14 @@ class Catalog:
         session = self._session
         compiler = session.compiler_of(self._platform)
         # Parts of the backend are not passes and do run, so they get a module that is easy on them.
-        if phase == "RunHloPasses" or like_module:
+        if like_module or (phase == "RunHloPasses" and not self._module.is_scheduled()):
             donor = self._module.clone()
         else:
             donor = Module.parse(session.library, session.options, TRIVIAL)
             donor.copy_config(self._module)
-        if variant.shardy is not None:
-            _devices.pretend_partitioned(session, donor, variant.shardy)
-        flags = [_NO_DUMPS, *variant.flags]
+        if variant.shardy or variant.partitioned:
+            _devices.pretend(session, donor, variant.partitioned, variant.shardy)
+        flags = [NO_DUMPS, *variant.flags]
         if variant.target:
             flags.append(session.flag_for_gpu(variant.target))
         with session.options.changed(flags):

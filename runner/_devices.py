@@ -114,11 +114,11 @@ def configure(session: "Session", module: "Module", section: Section, infer: boo
     module.set_config(config.SerializeToString())
 
 
-def pretend_partitioned(session: "Session", module: "Module", shardy: bool) -> None:
+def pretend(session: "Session", module: "Module", partitioned: bool, shardy: bool) -> None:
     """Configure a module so that the compiler builds its partitioning passes."""
     config = session.schemas.parse("xla.HloModuleConfigProto", module.config())
-    config.num_partitions = max(config.num_partitions, 2)
-    config.use_spmd_partitioning = True
+    config.num_partitions = max(config.num_partitions, 1 + partitioned)
+    config.use_spmd_partitioning = config.num_partitions > 1
     config.use_shardy_partitioner = shardy
     config.ClearField("static_device_assignment")
     module.set_config(config.SerializeToString())

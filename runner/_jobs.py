@@ -5,9 +5,9 @@ import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from . import _catalog, _flags, _platforms, _stages
+from . import _catalog, _flags, _installation, _platforms, _selftest, _stages
 from ._catalog import Catalog
-from ._errors import SetupError, UsageError
+from ._errors import CompileError, SetupError, UsageError
 from ._installation import Build
 from ._pass_runner import PassRunner, UnknownPass
 from ._pipeline import Pipeline
@@ -20,6 +20,12 @@ from .native.module import Module
 from .native.passes import Stop
 
 _PARTITIONERS = {"sharding-propagation", "shardy-xla", "spmd-partitioning"}
+
+
+class _Prepared(NamedTuple):
+    module: Module
+    valid: bool
+    runner: PassRunner
 
 
 class Settings(NamedTuple):
@@ -51,8 +57,9 @@ def run_passes(
     setup: Setup, sections: Sequence[Section], request: Request, with_diffs: bool, worker: Worker
 ) -> list[tuple[bytes, list[PassReport]]]:
     assert request.passes is not None
+    session = Session(setup, worker)
     try:
-        session, prepared = _find_passes(Session(setup, worker), sections, request.passes)
+        prepared = _prepare(session, sections, request.passes)
     except UnknownPass as unknown:
         # The plugin holds the CPU compiler too, so one library can lend the passes of both.
         if _platforms.named(setup.platform) is _platforms.CUDA:
@@ -64,10 +71,11 @@ def run_passes(
                 f"{unknown}\n  The CUDA compiler has more passes, but {error}"
             ) from None
         worker.warnings.clear()
-        session, prepared = _find_passes(Session(setup, worker, plugin), sections, request.passes)
+        session = Session(setup, worker, plugin)
+        prepared = _prepare(session, sections, request.passes)
 
     results = []
-    for section, (module, runner) in zip(sections, prepared, strict=True):
+    for section, (module, valid, runner) in zip(sections, prepared, strict=True):
         trace = Trace(request, with_diffs)
         with session.working_on(section, "--passes"):
             if session.platform.start:
@@ -77,8 +85,8 @@ def run_passes(
                 runner.run(request.passes, trace)
             trace.check_reached(section.locate())
             module.dump("after_optimization")
-        with session.working_on(section, "the passes left invalid HLO"):
-            module.verify()
+        if valid:
+            session.verify(section, module, "the passes left invalid HLO")
         output = trace.output() if trace.replaces_output else module.to_text()
         results.append((output, trace.reports))
     return results
@@ -128,22 +136,30 @@ def settings(setup: Setup, worker: Worker) -> Settings:
     return Settings(flags, values, capability)
 
 
-def _find_passes(
-    session: Session, sections: Sequence[Section], passes: Pipeline
-) -> tuple[Session, list[tuple[Module, PassRunner]]]:
+def _prepare(session: Session, sections: Sequence[Section], passes: Pipeline) -> list[_Prepared]:
     session.start_compiler()
     partitions = any(each.partition("@")[0] in _PARTITIONERS for each in passes._references())
-    modules = [session.load(section, infer_devices=partitions) for section in sections]
-    runners = [PassRunner(session, module) for module in modules]
-    for section, runner in zip(sections, runners, strict=True):
+    infer_devices = partitions or bool(session.platform.start)
+    modules = [session.load_unverified(section, infer_devices) for section in sections]
+    prepared = []
+    for section, module in zip(sections, modules, strict=True):
+        valid = True
+        try:
+            session.verify(section, module, "invalid HLO")
+        except CompileError as error:
+            # XLA's hlo-opt never verifies, and some of XLA's single-pass tests are not valid.
+            if session.platform.start:
+                raise
+            session.worker.warn(f"{error}\n  The passes run all the same; a --platform refuses it.")
+            valid = False
+        runner = PassRunner(session, module)
         with session.working_on(section, "looking up passes"):
             runner.check(passes)
-    return session, list(zip(modules, runners, strict=True))
+        prepared.append(_Prepared(module, valid, runner))
+    return prepared
 
 
 def _lending_plugin() -> Build:
-    from . import _installation, _selftest
-
     plugin = _selftest.require_sound(_platforms.CUDA)
     _installation.cuda_toolkit(plugin)
     return plugin

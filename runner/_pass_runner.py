@@ -5,23 +5,38 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from . import _catalog, _pipeline, _platforms, _variants
+from . import _pipeline, _platforms, _variants
 from ._catalog import Catalog, Site
 from ._errors import CompileError, UsageError, did_you_mean
 from ._pipeline import FIXED_POINT, MAX_ROUNDS, Pipeline
 from ._platforms import Platform
-from .native import borrowed, pipeline
+from .native import borrowed, made, pipeline
 from .native.library import StatusError
-from .native.module import Module, all_threads, verifier
+from .native.module import Module, all_threads
 from .native.passes import Observer
 from .native.rehearsal import Rehearsal, leaves
 
 if TYPE_CHECKING:
     from ._session import Session
 
+# The compilers schedule by a function, not by a pass. This is its name in XLA's hlo-opt.
+_SCHEDULER = "hlo-memory-scheduler"
 _LAYOUT_ASSIGNMENT = "layout-assignment"
 _LATENCY_HIDING = "latency-hiding-scheduler"
 _REMATERIALIZATION = "rematerialization"
+_NEED_A_SCHEDULE = {
+    _REMATERIALIZATION,
+    "pdl-launch-annotation",
+    "scheduler-memory-fencing",
+    "scheduling-instruction-annotator",
+}
+
+# With no platform, these get the options of XLA's own hlo-opt instead of the CPU pipeline's.
+_AS_IN_XLAS_TOOL = {
+    "operand_upcaster": borrowed.without_filter,
+    "rng-bit-generator-expander": borrowed.with_three_fry,
+    "topk-decomposer": borrowed.without_filter,
+}
 
 Action = Callable[[], bool]
 
@@ -38,13 +53,14 @@ class PassRunner:
         self._catalogs = {
             platform.name: Catalog(session, platform, module) for platform in session.lenders()
         }
+        self._made = {_SCHEDULER, *made.names(session.library)}
         self._loans = contextlib.ExitStack()
         self._rehearsals: dict[tuple[object, ...], tuple[Rehearsal, set[int]]] = {}
 
     def names(self) -> set[str]:
         sites = (site for each in self._catalogs.values() for site in each.all_sites())
         offered = {site.name for site in sites if self._offers(site)}
-        return offered | {_catalog.SCHEDULER, _catalog.VERIFIER}
+        return offered | self._made
 
     def check(self, passes: Pipeline) -> None:
         """Refuse a pipeline with a pass that cannot be found, before any of it runs."""
@@ -65,7 +81,7 @@ class PassRunner:
     def _find(self, reference: str) -> Site | None:
         """Where to borrow the pass; None for those that we make ourselves."""
         name, number = _pipeline.split_reference(reference)
-        if name in (_catalog.SCHEDULER, _catalog.VERIFIER) and number in (None, 1):
+        if name in self._made and number in (None, 1):
             return None
         elsewhere: Platform | None = None
         for catalog in self._catalogs.values():
@@ -75,9 +91,9 @@ class PassRunner:
                 elsewhere = site.platform
         if elsewhere:
             raise UsageError(f"{name} is a {elsewhere.name} pass; pass --platform={elsewhere.name}")
-        raise UnknownPass(
-            f"Pass {name} not found{did_you_mean(name, self.names())}; see --list-passes"
-        )
+        # XLA's tests expect the first sentence word for word.
+        hint = did_you_mean(name, self.names())
+        raise UnknownPass(f"INVALID_ARGUMENT: Pass {name} not found. See --list-passes{hint}")
 
     def _step(self, step: str | Pipeline, observer: Observer) -> pipeline.Step:
         if isinstance(step, Pipeline):
@@ -115,14 +131,16 @@ class PassRunner:
 
     def _borrow(self, name: str, site: Site | None) -> Action:
         module = self._module
-        if name == _catalog.VERIFIER:
-            return lambda: module.run_pass(verifier(module.library), all_threads())
-        if site is None:
+        if name == _SCHEDULER:
             return self._schedule
+        if site is None:
+            return functools.partial(
+                module.run_pass, made.make(module.library, name), all_threads()
+            )
         if name == _LATENCY_HIDING:
             return self._hide_latency
-        if name == _REMATERIALIZATION and not module.is_scheduled():
-            raise StatusError(f"it needs a schedule; put {_catalog.SCHEDULER} before it")
+        if name in _NEED_A_SCHEDULE and not module.is_scheduled():
+            raise StatusError(f"it needs a schedule; put {_SCHEDULER} before it")
 
         # These two are built from the module's signature, so they need a rehearsal of their own.
         personal = name in (_LAYOUT_ASSIGNMENT, _REMATERIALIZATION)
@@ -130,10 +148,13 @@ class PassRunner:
         leaf = leaves(rehearsal.units[0])[site.position]
         if leaf.name != name:
             raise CompileError(f"XLA's pipeline changed while {name} was being looked up")
-        threads = all_threads() if self._session.platform is _platforms.TRANSFORMS else leaf.threads
+        if self._session.platform is _platforms.TRANSFORMS:
+            leaf = leaf._replace(threads=all_threads())
+            if name in _AS_IN_XLAS_TOOL:
+                leaf = _AS_IN_XLAS_TOOL[name](leaf)
         if name == _LAYOUT_ASSIGNMENT:
             borrowed.point_at_layout(leaf, rehearsal.module, module)
-        return lambda: module.run_pass(leaf.address, threads)
+        return lambda: module.run_pass(leaf.address, leaf.threads)
 
     def _rehearsal(self, site: Site, personal: bool) -> Rehearsal:
         """One that waits at the site's unit. A pass may keep state, so each is lent only once."""

@@ -79,7 +79,12 @@ def _execute(
         )
         field = b"\x0a" + _varint(len(serialized)) + serialized
         loaded = client.deserialize_executable(envelope.serialize() + field, devices, options)
-        sharding = xla.SingleDeviceSharding(device)
+        # Older releases use these members, which jax adds to the class.
+        members = {
+            "_to_xla_hlo_sharding": lambda *_: xla.HloSharding.replicate(),
+            "memory_kind": None,
+        }
+        sharding = type("Sharding", (xla.SingleDeviceSharding,), members)(device)
         inputs = [
             xla.batched_device_put(
                 types.SimpleNamespace(shape=each.shape, dtype=each.dtype, weak_type=False),

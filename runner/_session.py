@@ -102,21 +102,28 @@ class Session:
     def working_on(self, section: Section, step: str) -> Iterator[None]:
         """Name the section and step in any error or crash report from this block."""
         self.worker.announce(f"{section.locate()}: {step}")
+        self.library.reset_hash_seed()
         try:
             with passes.on_each_pass(self.library, self.worker.announce_pass):
                 yield
         except StatusError as error:
             raise CompileError(f"{section.locate()}: {step}: {_tidy(error)}") from None
 
-    def load(self, section: Section, infer_devices: bool = False) -> Module:
-        """Parse, configure and verify a section. A compiler always infers its devices."""
+    def load(self, section: Section) -> Module:
+        module = self.load_unverified(section, infer_devices=bool(self.platform.start))
+        self.verify(section, module, "invalid HLO")
+        return module
+
+    def load_unverified(self, section: Section, infer_devices: bool) -> Module:
         with self.working_on(section, "parsing"):
             module = self._parse(section)
-            _devices.configure(self, module, section, infer_devices or bool(self.platform.start))
-        with self.working_on(section, "invalid HLO"):
+            _devices.configure(self, module, section, infer_devices)
+        return module
+
+    def verify(self, section: Section, module: Module, complaint: str) -> None:
+        with self.working_on(section, complaint):
             self.worker.announce(f"{section.locate()}: verifying")
             module.verify()
-        return module
 
     def _parse(self, section: Section) -> Module:
         if section.format == "executable":

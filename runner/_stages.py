@@ -22,7 +22,33 @@ _CUSTOM_CALL = re.compile(rb'custom_call_target="([^"\\]+)"(.*)')
 _MARKER = re.compile(rb"Sharding|SPMD|xla\.sdy\.|__")
 
 
+# Custom calls whose code is made by something that needs a GPU, by the start of their target.
+_NEEDS_A_DEVICE = {
+    b"mosaic_gpu": (
+        "Mosaic GPU kernels are built against the CUDA driver, so with no device this module "
+        "compiles as far as --stage=buffer-assignment"
+    ),
+    b"__cudnn$fmha": (
+        "cuDNN builds its attention kernels on a GPU, so with no device this module compiles "
+        "as far as --stage=hlo"
+    ),
+}
+
+
 def compile_module(session: Session, module: Module, request: Request, where: str) -> bytes:
+    targets = tuple(target for target, _ in _CUSTOM_CALL.findall(module.to_text()))
+    try:
+        return _compile_traced(session, module, request, where)
+    except StatusError as error:
+        limits = (
+            limit
+            for start, limit in _NEEDS_A_DEVICE.items()
+            if any(target.startswith(start) for target in targets)
+        )
+        raise StatusError("\n  ".join([str(error).strip(), *limits])) from None
+
+
+def _compile_traced(session: Session, module: Module, request: Request, where: str) -> bytes:
     trace = Trace(request)
     if not (trace.replaces_output or request.start_from):
         return to_stage(session, module, request.stage)
@@ -31,6 +57,7 @@ def compile_module(session: Session, module: Module, request: Request, where: st
         with passes.observed(session.library, trace):
             output = to_stage(session, module, request.stage)
     except StatusError:
+        # With every pass left out, XLA's complaint would hide that --start-from names none.
         if trace.stopped_at is None and not trace.skipping():
             raise
     trace.check_reached(where)
@@ -106,6 +133,9 @@ def read_executable(session: Session, section: Section, stage: str) -> bytes:
     module.set_options(session.options)
     if stage != "buffer-assignment":
         return module.to_text()
+    # The CUDA summary needs live ranges, which are not saved; newer releases save the summary.
+    if summary := getattr(proto, "buffer_allocations_debug_summary", ""):
+        return str(summary).encode()
     # Rebuilding an assignment takes the platform's buffer sizes and aliasing rules.
     catalog = Catalog(session, session.platform, module)
     with catalog.rehearse(_variants.OWN, "RunBackend", ASSIGN_BUFFERS) as rehearsal:

@@ -11,7 +11,8 @@ from .native.rehearsal import Phase
 
 class Variant(NamedTuple):
     flags: tuple[str, ...] = ()
-    shardy: bool | None = None  # If set, the module is partitioned, by Shardy or by GSPMD.
+    partitioned: bool = False
+    shardy: bool = False
     target: str | None = None
     phases: tuple[Phase, ...] = ("RunHloPasses",)
     own: bool = False
@@ -23,8 +24,9 @@ _BOTH: tuple[Phase, ...] = ("RunHloPasses", "RunBackend")
 OWN = Variant(phases=_BOTH, own=True)
 
 _PARTITIONED = [
-    Variant(("--xla_enable_enzyme_comms_opt=true",), shardy=False),
+    Variant(("--xla_enable_enzyme_comms_opt=true",), partitioned=True),
     Variant(shardy=True),
+    Variant(partitioned=True, shardy=True),
 ]
 
 # Found by trying each value of each flag, and each target, on the oldest and newest releases.
@@ -41,7 +43,6 @@ BY_PLATFORM = {
             (
                 "--xla_gpu_all_reduce_blueconnect_num_devices_per_host=2",
                 "--xla_gpu_async_dot=true",
-                "--xla_gpu_collect_cost_model_stats=true",
                 "--xla_gpu_enable_cudnn_layer_norm=true",
                 "--xla_gpu_enable_dynamic_slice_fusion=true",
                 "--xla_gpu_enable_latency_hiding_scheduler=true",
@@ -61,6 +62,6 @@ BY_PLATFORM = {
             ),
             phases=_BOTH,
         ),
-        Variant(target="h100_sxm", phases=_BOTH),
+        Variant(("--xla_gpu_collect_cost_model_stats=true",), target="h100_sxm", phases=_BOTH),
     ],
 }

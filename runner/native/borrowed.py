@@ -1,12 +1,14 @@
 """Running what a rehearsal lends on another module, where a plain call would not do."""
 
 from .._errors import SetupError
-from .library import WORD, set_words, word
+from .library import WORD, allocate, read, set_words, word, write
 from .module import Module
 from .rehearsal import Leaf, Rehearsal
 
 SCHEDULE = "ScheduleModule"
 SCHEDULE_FOR_GPU = "ScheduleGpuModule"
+
+_THREE_FRY, _PHILOX = b"\1\0\0\0", b"\2\0\0\0"  # xla::RandomAlgorithm
 
 
 def point_at_layout(leaf: Leaf, donor: Module, module: Module) -> None:
@@ -18,6 +20,21 @@ def point_at_layout(leaf: Leaf, donor: Module, module: Module) -> None:
             set_words(at, module.config_address())
             return
     raise SetupError(f"{leaf.name} in {module.library.path} has an unknown layout")
+
+
+def without_filter(leaf: Leaf) -> Leaf:
+    """A default instance of a pass whose only members are an optional filter and switches."""
+    return leaf._replace(address=set_words(allocate(), word(leaf.address)))
+
+
+def with_three_fry(leaf: Leaf) -> Leaf:
+    """Change RngBitGeneratorExpander's default algorithm, which in both compilers is Philox."""
+    # op_expander_pass.h: a std::function of 32 or 48 bytes and two bools; then the algorithm.
+    for at in (leaf.address + 44, leaf.address + 68):
+        if read(at, 4) == _PHILOX:
+            write(at, _THREE_FRY)
+            return leaf
+    raise SetupError(f"{leaf.name} has an unknown layout in this release; pass --platform=cpu")
 
 
 def schedule(rehearsal: Rehearsal, module: Module) -> None:

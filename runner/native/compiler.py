@@ -2,7 +2,6 @@
 
 import abc
 import contextlib
-import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
@@ -10,7 +9,7 @@ from .._errors import SetupError
 from . import messages
 from .detour import Handler, intercept
 from .flags import DebugOptions
-from .library import CANCELLED, OK, WORD, Library, allocate, set_words, word, words, write
+from .library import CANCELLED, OK, WORD, Library, allocate, set_words, word, words
 from .module import Module
 
 
@@ -48,7 +47,7 @@ class Compiler(abc.ABC):
     def executable(self, module: Module) -> bytes:
         """XLA's serialized form of the compiled module."""
         library, name = self.library, self._cxx_class
-        executable = self._run_backend(module, {}, keep_module=True)
+        executable = self._run_backend(module, {}, self._options_that_keep_the_module())
         exported = word(library.call_status_or(f"{name}::Export", self._address, executable))
         return library.take_string(library.call_status_or(f"{name}::Serialize", exported))
 
@@ -63,7 +62,7 @@ class Compiler(abc.ABC):
         restored = library.call_status_or(
             "BufferAssignment::FromProto", proto, module.address, sizes, alias_info
         )
-        return self._describe_buffers(word(restored), alias_info)
+        return library.call_string("BufferAssignment::ToString", word(restored))
 
     def backend_hlo(self, module: Module, finish: bool) -> bytes:
         """The scheduled module, as the code generator receives it."""
@@ -101,37 +100,16 @@ class Compiler(abc.ABC):
             raise SetupError(f"the backend in {self.library.path} assigned no buffers")
         return descriptions[-1]
 
-    def _run_backend(
-        self, module: Module, handlers: dict[str, Handler], keep_module: bool = False
-    ) -> int:
+    def _run_backend(self, module: Module, handlers: dict[str, Handler], options: int = 0) -> int:
         """The address of the Executable, or 0 if a handler stopped the compile."""
-        options = allocate()
-        if keep_module:
-            write(options + self._embed_module_offset(), b"\1")
-        owner = words(module.address)
         with self._intercepting(handlers):
-            result = self._run("RunBackend", owner, options)
+            result = self._run("RunBackend", words(module.address), options or allocate())
         # XLA's own errors carry a message, so a bare CANCELLED is one of our early stops.
-        if word(result) == CANCELLED:
-            return 0
-        executable = word(self.library.value_of(result))
-        if keep_module and word(owner):
-            raise SetupError(f"CompileOptions in {self.library.path} has an unknown layout")
-        return executable
+        return 0 if word(result) == CANCELLED else word(self.library.value_of(result))
 
-    def _embed_module_offset(self) -> int:
-        """Where CompileOptions has embed_hlo_module. _run_backend checks that it took effect.
-
-        It follows the key-value store: a shared_ptr, whose second word the destructor loads
-        first, and two ints (compiler.h).
-        """
-        load = re.search(
-            rb"(?s)[\x48\x4c]\x8b[\x87\x9f\xb7\xbf](..)\0\0",
-            self.library.contents("~CompileOptions"),
-        )
-        if not load:
-            raise SetupError(f"CompileOptions in {self.library.path} has an unknown layout")
-        return int.from_bytes(load[1], "little") + 2 * WORD
+    def _options_that_keep_the_module(self) -> int:
+        """CompileOptions under which the executable holds its HLO, as saving it requires."""
+        return allocate()
 
     @contextlib.contextmanager
     def _intercepting(self, handlers: dict[str, Handler]) -> Iterator[None]:

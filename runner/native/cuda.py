@@ -8,8 +8,8 @@ from .._errors import SetupError
 from . import llvm, messages
 from .compiler import Compiler, cancel
 from .detour import Handler, intercept, replace
-from .flags import DebugOptions
-from .library import OK, UNAVAILABLE, WORD, Library, set_words, word
+from .flags import NO_DUMPS, DebugOptions
+from .library import OK, UNAVAILABLE, WORD, Library, allocate, set_words, word, words
 from .module import Module
 
 _EXTERNAL_FUNCTION = re.compile(
@@ -120,6 +120,23 @@ class CudaCompiler(Compiler):
         if not protos:
             raise SetupError(f"{self.library.path} loaded the executable in an unknown way")
         return protos[0]
+
+    def _options_that_keep_the_module(self) -> int:
+        # embed_hlo_module comes soon after the key-value store (compiler.h), whose shared_ptr is
+        # the first thing that the destructor loads. A tiny compile shows which word it is.
+        destructor = self.library.contents("~CompileOptions")
+        load = re.search(rb"(?s)[\x48\x4c]\x8b[\x87\x9f\xb7\xbf](..)\0\0", destructor)
+        store = [int.from_bytes(load[1], "little")] if load else []
+        for offset in (at + distance * WORD for at in store for distance in (2, 3)):
+            options = allocate()
+            set_words(options + offset, True)
+            with self.options.changed([NO_DUMPS]):
+                text = b"ENTRY e { p = f32[] parameter(0) }"
+                owner = words(Module.parse(self.library, self.options, text).address)
+            self.library.value_of(self._run("RunBackend", owner, options))
+            if not word(owner):
+                return options
+        raise SetupError(f"CompileOptions in {self.library.path} has an unknown layout")
 
     def _describe_buffers(self, assignment: int, alias_info: int) -> bytes:
         most = int(self.options.get("xla_debug_buffer_assignment_show_max") or 0) % 2**64

@@ -30,6 +30,9 @@ _MOVABLE = re.compile(
       \xf3\x0f\x1e\xfa        # endbr64
     | \x41?[\x50-\x57]        # push
     | [\x48\x49\x4c\x4d]\x89[\xc0-\xff]  # mov between registers
+    | \xc5\xf8\x57\xc0        # vxorps xmm0, xmm0, xmm0
+    | \xc5\xf8\x11\x07        # vmovups [rdi], xmm0
+    | \x48\xc7\x47.....       # mov qword [rdi + disp8], imm32
     | \x48\x83\xec.           # sub rsp, imm8
     | \x48\x81\xec....        # sub rsp, imm32
     """,

@@ -12,6 +12,8 @@ from . import messages
 from .detour import intercept
 from .library import Library, copy_of, word, words
 
+NO_DUMPS = "--xla_dump_hlo_module_re=a^"  # No name matches.
+
 
 def set_logging(
     library: Library, min_severity: int, verbosity: int, modules: Sequence[tuple[str, int]]

@@ -23,6 +23,8 @@ OK = 1
 CANCELLED = 1 << 2 | 1
 UNAVAILABLE = 14 << 2 | 1
 
+_RTLD_DI_TLS_DATA = 10
+
 _libc = ctypes.CDLL(None)
 _libc.calloc.argtypes = [ctypes.c_size_t, ctypes.c_size_t]
 _libc.calloc.restype = ctypes.c_void_p
@@ -94,6 +96,7 @@ class Library:
             handle = ctypes.CDLL(str(path))
         except OSError as error:
             raise SetupError(f"cannot load {path}: {error}; reinstall its wheel") from None
+        self._handle = handle._handle
         self._base = 0
         anchor = "anchor.plugin" if "anchor.plugin" in self._symbols else "anchor.jaxlib"
         linked_at = self.address(anchor)
@@ -115,6 +118,19 @@ class Library:
         if name not in self._symbols:
             raise SetupError(f"{self.path} has no {name} of the form that hlo-lit knows")
         return self._base + self._symbols[name][0]
+
+    def reset_hash_seed(self) -> None:
+        """Make this thread's next absl hash tables iterate in the same order on every run.
+
+        absl starts their seeds from an address, and some emitters of XLA 0.10.2 order a kernel's
+        arguments by iterating over one.
+        """
+        block = ctypes.c_uint64()
+        _libc.dlinfo(ctypes.c_void_p(self._handle), _RTLD_DI_TLS_DATA, ctypes.byref(block))
+        if block.value and self.has("hash seed") and self.has("hash seed guard"):
+            offset, size = self._symbols["hash seed"]
+            write(block.value + offset, bytes(size))
+            write(block.value + self._symbols["hash seed guard"][0], b"\1")
 
     def contents(self, name: str) -> bytes:
         """The bytes of a function or of a piece of data."""

@@ -21,6 +21,9 @@ PATTERNS = {
     "anchor.jaxlib": "Wrapped_PyInit__jax",
     "anchor.plugin": "GetPjrtApi",
     "libstdc++": "_ZNK3xla9HloModule8ToStringB5cxx11Ev",
+    # Thread-local, so their addresses are offsets.
+    "hash seed": r"_ZZN4absl\w+(8NextSeed|17NextHashTableSeed)EvE4seed",
+    "hash seed guard": r"_ZGVZN4absl\w+(8NextSeed|17NextHashTableSeed)EvE4seed",
     # Logging and flags.
     "InitializeLog": r"_ZN4absl\w+13InitializeLogEv",
     "SetMinLogLevel": r"_ZN4absl\w+14SetMinLogLevelENS\w+",
@@ -78,6 +81,11 @@ PATTERNS = {
     "HloPassPipeline::name": "_ZNK3xla15HloPassPipeline4nameEv",
     "HloPassPipeline(string)": r"_ZN3xla15HloPassPipelineC2ERK\w+basic_stringI\w+CompilationStatsE",
     "HloPassPipeline(view)": rf"_ZN3xla15HloPassPipelineC2E{_VIEW}\w+CompilationStatsE",
+    "AllGatherCombiner()": "_ZN3xla17AllGatherCombinerC2Ellbbb",
+    "AllReduceCombiner()": "_ZN3xla17AllReduceCombinerC2Ell",
+    "ConvertAsyncCollectivesToSync::vtable": "_ZTVN3xla29ConvertAsyncCollectivesToSyncE",
+    "ReorderConvertReduceAdd::vtable": "_ZTVN3xla23ReorderConvertReduceAddE",
+    "ReorderReduceTranspose::vtable": "_ZTVN3xla22ReorderReduceTransposeE",
     "ShouldProcess": "_ZN3xla17MultiModuleDriver13ShouldProcessERKNS_9HloModuleE",
     "ScheduleModule": r"_ZN3xla14ScheduleModuleE(PK|P)NS_9HloModuleERKNS_24ModuleScheduler\w+",
     "ScheduleGpuModule": r"_ZN3xla3gpu17ScheduleGpuModuleEPNS_9HloModuleEl\w+",
