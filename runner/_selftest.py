@@ -6,8 +6,13 @@ import re
 from . import _cache, _installation, _isolation, _platforms
 from ._errors import CompileError, Error, SetupError
 from ._installation import Build
-from ._setup import Setup
+from ._pass_runner import PassRunner
+from ._pipeline import Pipeline
+from ._session import Session
+from ._setup import Request, Setup
 from ._source import Section
+from ._stages import to_stage
+from ._trace import Trace
 from ._worker import Worker
 
 SUPPORTED = "0.10.2 to 0.12.1"
@@ -33,6 +38,7 @@ ENTRY main {
 }
 """
 _INVALID = _MODULE.replace(b"s32[1024] multiply", b"s32[7] multiply")
+_PASSES = ("algsimp", "layout-assignment", "hlo-memory-scheduler")
 _TARGETS = {"cpu": "sse4_2", "cuda": "h100_sxm"}
 _EXPECTED = {
     "hlo": rb"(?s)\A(?!.*negate\().* multiply\(",
@@ -61,7 +67,7 @@ def run(platform: _platforms.Platform) -> bool:
     if platform is _platforms.CUDA:
         # A missing ptxas is not the build's fault, and has a message of its own.
         _installation.cuda_toolkit(build)
-    job = functools.partial(_exercise, Setup(platform.name, _TARGETS[platform.name]))
+    job = functools.partial(_exercise, Setup(platform.name, _TARGETS[platform.name]), _EXPECTED)
     try:
         _isolation.run(job, timeout=120, warn=lambda _: None, log=lambda _: None)
     except Error as error:
@@ -72,20 +78,22 @@ def run(platform: _platforms.Platform) -> bool:
     return True
 
 
-def _exercise(setup: Setup, worker: Worker) -> None:
-    from ._session import Session
-    from ._stages import to_stage
-
+def _exercise(setup: Setup, expected: dict[str, bytes], worker: Worker) -> None:
     session = Session(setup, worker)
     session.start_compiler()
     section = Section("self-test", "hlo", _MODULE)
-    for stage, pattern in _EXPECTED.items():
+    for stage, pattern in expected.items():
         if stage in session.platform.stages:
             module = session.load(section)
             with session.working_on(section, f"stage {stage}"):
                 output = to_stage(session, module, stage)
             if not re.search(pattern, output):
                 raise SetupError(f"stage {stage} gave the wrong output")
+    module = session.load(section)
+    with session.working_on(section, "--passes"):
+        PassRunner(session, module).run(Pipeline(*_PASSES), Trace(Request()))
+    if not re.search(rb"(?s)is_scheduled=true(?!.*negate\()", module.to_text()):
+        raise SetupError("single passes gave the wrong output")
     try:
         session.load(section._replace(data=_INVALID))
     except CompileError:

@@ -155,8 +155,9 @@ class Session:
 
 
 def _tidy(error: StatusError) -> str:
-    """XLA's message without the label that the verifier puts first."""
-    return re.sub(r"^during context \[[^]]*\]: ", "", str(error)).strip()
+    """XLA's message, without the verifier's label and with no line that fills the screen."""
+    message = re.sub(r"^during context \[[^]]*\]: ", "", str(error)).strip()
+    return re.sub(r"(?m)^(.{1000}).+", r"\1...", message)
 
 
 def _hide_environment() -> None:

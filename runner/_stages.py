@@ -55,7 +55,10 @@ def _compile_traced(session: Session, module: Module, request: Request, where: s
     output = b""
     try:
         with passes.observed(session.library, trace):
-            output = to_stage(session, module, request.stage)
+            # The pass to stop at may be the backend's; if it is not, the backend never starts.
+            output = to_stage(
+                session, module, "hlo-backend" if request.stop_after else request.stage
+            )
     except StatusError:
         # With every pass left out, XLA's complaint would hide that --start-from names none.
         if trace.stopped_at is None and not trace.skipping():

@@ -18,6 +18,16 @@ from ._setup import Request
 from ._source import Section
 from ._version import VERSION
 
+_CHOOSE_PASSES = (
+    "passes",
+    "passes-file",
+    "start-from",
+    "stop-after",
+    "print-after",
+    "print-changed",
+    "stage",
+)
+
 
 class _Terminated(BaseException):
     """A signal that ends the command, raised so that clean-up runs first."""
@@ -75,9 +85,9 @@ def _answer(line: CommandLine) -> bytes:
 
     for option in ("emit-proto", "print-pipeline"):
         if line.get(option) and request != Request():
-            raise UsageError(
-                f"--{option} runs no pass; drop the options that choose passes or a stage"
-            )
+            other = next(name for name in _CHOOSE_PASSES if name in line.values)
+            given = f"--{other}" + (f"={line.values[other]}" if other == "stage" else "")
+            raise UsageError(f"--{option} runs no pass; drop it or {given}")
     if line.get("emit-proto") and line.get("print-pipeline"):
         raise UsageError("--emit-proto and --print-pipeline each replace the output; keep one")
     if line.get("emit-proto"):

@@ -20,6 +20,8 @@ STAGES = (
     "llvm-after-optimizations",
     "llvm",
     "html",
+    "thunks",
+    "executable",
 )
 
 every_stage = pytest.mark.parametrize(

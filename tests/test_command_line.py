@@ -87,7 +87,7 @@ REFUSALS = [
     ("--platform=cpu --stage=ptx", "--platform=cpu has no stage 'ptx'"),
     ("--emit-proto --stage=llvm", "drop it or --stage=llvm"),
     ("--format=json", "--format=json is not known; use hlo, pb or pbtxt"),
-    ("--format=pb --split-input-file", "a binary proto cannot be split"),
+    ("--format=pb --split-input-file", "a binary file cannot be split"),
     ("--target=h100_sxn", "has no target 'h100_sxn' (did you mean h100_sxm?)"),
     ("--target=avx2", "pass --platform=cpu"),
     ("--platform=cpu --target=h200", "--target=h200 does not fit --platform=cpu"),

@@ -11,7 +11,7 @@ HloModule backend_fails
 
 ENTRY main {
   x = f32[4] parameter(0)
-  ROOT y = f32[4] custom-call(x), custom_call_target="nobody", api_version=API_VERSION_TYPED_FFI
+  ROOT y = f32[4] custom-call(x), custom_call_target="__nobody"
 }
 """
 
@@ -22,7 +22,10 @@ EXPECTED = {
     "llvm-before-optimizations": r"(?ms)^define .* fadd ",
     "llvm-after-optimizations": r"(?ms)^define .* fadd ",
     "llvm": r"(?ms)^define .* fadd ",
-    "html": r"\A\s*<!DOCTYPE html>(?s:.*)</html>\s*\Z",
+    # From 0.11, XLA's viewer is a Python zip application that serves the page.
+    "html": r"\A\s*<!DOCTYPE html>(?s:.*)</html>\s*\Z|\A#!/usr/bin/env python3\nPK(?s:.*)viewer",
+    "thunks": r"(?i)\A\d+: \w*kernel .*wrapped_add",
+    "executable": r'(?s)wrapped_add.*"hlo-lit-executable":1,',
     "ptx": r"(?s)\.target sm_80.*\.entry .*add(\.rn)?\.f32",
 }
 
@@ -54,7 +57,12 @@ def test_llvm_is_the_ir_after_optimizations(compiled, platform):
 @every_stage
 def test_dumping_works_and_leaves_the_output_alone(hlo_opt, compiled, tmp_path, platform, stage):
     options = (f"--platform={platform}", f"--stage={stage}", f"--xla_dump_to={tmp_path}")
-    assert output_of(hlo_opt(*options, stdin=ADD)) == compiled(platform, stage)
+    if stage == "executable":
+        # An executable holds its flags, the dump folder among them, so we compare its program.
+        output_of(hlo_opt(*options, f"--o={tmp_path}/saved", stdin=ADD))
+        assert "%wrapped_add = " in output_of(hlo_opt(tmp_path / "saved"))
+    else:
+        assert output_of(hlo_opt(*options, stdin=ADD)) == compiled(platform, stage)
 
     def dumped(ending):
         [path] = tmp_path.glob(f"*{ending}")
@@ -85,9 +93,9 @@ def test_dump_to_stdout_comes_before_the_result(hlo_opt):
 
 def test_hlo_stage_never_runs_the_backend(hlo_opt, platform):
     option = f"--platform={platform}"
-    assert '"nobody"' in output_of(hlo_opt(option, "--stage=hlo", stdin=BACKEND_FAILS))
+    assert '"__nobody"' in output_of(hlo_opt(option, "--stage=hlo", stdin=BACKEND_FAILS))
     message = error_of(hlo_opt(option, "--stage=llvm", stdin=BACKEND_FAILS))
-    assert message.startswith("<stdin>: stage llvm: No FFI handler registered for nobody")
+    assert re.match(r"<stdin>: stage llvm: .*__nobody", message)
 
 
 def test_scheduled_module_skips_the_hlo_passes(hlo_opt, platform):

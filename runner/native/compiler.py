@@ -5,11 +5,10 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
-from .._errors import SetupError
 from . import messages
 from .detour import Handler, intercept
 from .flags import DebugOptions
-from .library import CANCELLED, OK, WORD, Library, allocate, set_words, word, words
+from .library import CANCELLED, OK, WORD, Library, StatusError, allocate, set_words, word, words
 from .module import Module
 
 
@@ -97,7 +96,7 @@ class Compiler(abc.ABC):
 
         self._run_backend(module, {"BufferAssigner::Run": assign})
         if not descriptions:
-            raise SetupError(f"the backend in {self.library.path} assigned no buffers")
+            raise StatusError("the backend ended before it assigned buffers")
         return descriptions[-1]
 
     def _run_backend(self, module: Module, handlers: dict[str, Handler], options: int = 0) -> int:

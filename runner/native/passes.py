@@ -69,7 +69,7 @@ def on_each_pass(
 
     def run(original: Callable[..., int], *arguments: int) -> int:
         # The verifier runs between passes, and would hide the one at fault.
-        if not is_verifier(library, arguments[1]) and not is_pipeline(library, arguments[1]):
+        if not is_verifier(library, arguments[1]):
             notify(name_of(library, arguments[1]))
         return original(*arguments)
 
