@@ -1,0 +1,175 @@
+"""--print-pipeline, and the options that show a module part-way through the pipeline."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+from helpers import ADD, DOUBLE_NEGATION, error_of, output_of
+
+CPU = "--platform=cpu"
+SPLIT = "--split-input-file"
+SEPARATOR = "\n// -----\n"
+SUITE = Path(__file__).parent.parent / "testsuite"
+
+
+def suite_modules(folder):
+    """Each valid module in one folder of the suite, without its comments."""
+    for path in sorted((SUITE / folder).rglob("*.hlo")):
+        text = path.read_text()
+        if not re.search(r"\bnot (--crash )?hlo-opt", text):
+            for section in text.split(SEPARATOR):
+                module = re.sub(r"(?m)^\s*//.*\n", "", section)
+                if module.strip():
+                    yield module
+
+
+def headings(output):
+    return re.findall(r"(?m)^// After (.+) \((changed|unchanged)\)$", output)
+
+
+def succeeded(result):
+    """The stdout of a run that may have warned."""
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.mark.parametrize("folder", ["cpu", "gpu"])
+def test_printed_pipeline_fed_back_gives_the_compiled_module(hlo_opt, platform, folder, tmp_path):
+    def on(modules, *arguments):
+        text = SEPARATOR.join(modules)
+        return succeeded(hlo_opt(f"--platform={platform}", SPLIT, *arguments, stdin=text))
+
+    modules = list(suite_modules(folder))
+    assert len(modules) >= 30
+    pipelines = on(modules, "--print-pipeline").removesuffix("\n").split(SEPARATOR)
+    groups = defaultdict(list)
+    for pipeline, module in zip(pipelines, modules, strict=True):
+        groups[pipeline].append(module)
+
+    file = tmp_path / "pipeline"
+    for pipeline, group in groups.items():
+        file.write_text(pipeline)
+        fed_back = on(group, f"--passes-file={file}").split("HloModule ")
+        assert len(fed_back) == 1 + len(group)
+        assert fed_back == on(group, "--stage=hlo").split("HloModule ")
+
+
+def test_printed_pipeline_can_be_edited(hlo_opt):
+    pipeline = output_of(hlo_opt(CPU, "--print-pipeline", stdin=DOUBLE_NEGATION))
+    edited = re.sub(r"(?m)^ *algsimp@\d+\n", "", pipeline)
+    assert "negate(" not in output_of(hlo_opt(CPU, f"--passes={pipeline}", stdin=DOUBLE_NEGATION))
+    assert "negate(" in output_of(hlo_opt(CPU, f"--passes={edited}", stdin=DOUBLE_NEGATION))
+
+
+def test_printed_pipeline_follows_the_module(hlo_opt):
+    partitioned = ADD.replace("HloModule m", "HloModule m, num_partitions=2")
+    scheduled = ADD.replace("HloModule m", "HloModule m, is_scheduled=true")
+    text = SEPARATOR.join([ADD, scheduled, partitioned])
+    one, none, two = output_of(hlo_opt(CPU, SPLIT, "--print-pipeline", stdin=text)).split(SEPARATOR)
+    assert "layout-assignment" in one
+    assert "spmd-partitioning" not in one
+    assert none == ""
+    assert "spmd-partitioning" in two
+
+
+@pytest.mark.cuda
+def test_printed_pipeline_follows_the_flags(hlo_opt):
+    def steps(value):
+        flag = f"--xla_gpu_async_dot={value}"
+        return output_of(hlo_opt("--platform=cuda", "--print-pipeline", flag, stdin=ADD)).split()
+
+    assert "async-wrapper" in steps("true")
+    assert "async-wrapper" not in steps("false")
+
+
+def test_printed_pipeline_honours_disabled_passes_when_fed_back(hlo_opt):
+    options = (CPU, "--xla_disable_hlo_passes=algsimp")
+    pipeline = output_of(hlo_opt(*options, "--print-pipeline", stdin=DOUBLE_NEGATION))
+    fed_back = output_of(hlo_opt(*options, f"--passes={pipeline}", stdin=DOUBLE_NEGATION))
+    assert "negate(" in fed_back
+    assert fed_back == output_of(hlo_opt(*options, stdin=DOUBLE_NEGATION))
+
+
+def test_occurrence_numbers_are_those_of_the_printed_pipeline(hlo_opt, platform):
+    option = f"--platform={platform}"
+    pipeline = output_of(hlo_opt(option, "--print-pipeline", stdin=ADD))
+    printed = re.findall(r"(?m)^ *((?:dce|cse)@\d+)$", pipeline)
+    ran = headings(output_of(hlo_opt(option, "--print-after=^(dce|cse)$", stdin=ADD)))
+    assert len(printed) > 2
+    assert list(dict.fromkeys(name for name, _ in ran)) == printed
+
+
+def test_stop_after_and_start_from_divide_the_pipeline(hlo_opt):
+    before = output_of(hlo_opt(CPU, "--stop-after=layout-assignment", stdin=DOUBLE_NEGATION))
+    steps = output_of(hlo_opt(CPU, "--print-pipeline", stdin=DOUBLE_NEGATION)).split()
+    following = steps[steps.index("layout-assignment") + 1]
+    whole = output_of(hlo_opt(CPU, stdin=DOUBLE_NEGATION))
+    assert "fusion(" not in before
+    assert "fusion(" in whole
+    assert output_of(hlo_opt(CPU, f"--start-from={following}", stdin=before)) == whole
+
+
+@pytest.mark.parametrize(("stop", "last"), [("dce", "dce@1"), ("dce@2", "dce@2")])
+def test_stop_after_takes_the_first_occurrence_unless_told(hlo_opt, stop, last):
+    output = output_of(hlo_opt(CPU, f"--stop-after={stop}", "--print-after=.", stdin=ADD))
+    assert headings(output)[-1][0] == last
+
+
+def test_start_from_includes_its_pass(hlo_opt):
+    output = output_of(hlo_opt(CPU, "--start-from=dce@2", "--print-after=.", stdin=ADD))
+    assert headings(output)[0][0] == "dce@2"
+
+
+def test_print_after_can_name_one_occurrence(hlo_opt):
+    output = output_of(hlo_opt(CPU, "--print-after=^algsimp@2$", stdin=DOUBLE_NEGATION))
+    assert headings(output) == [("algsimp@2", "unchanged")]
+    assert "sine(%x)" in output
+
+
+def test_trace_options_apply_to_passes(hlo_opt):
+    options = ("--passes=dce,cse,algsimp,dce", "--start-from=cse", "--stop-after=algsimp")
+    output = output_of(hlo_opt(CPU, *options, "--print-after=.", stdin=DOUBLE_NEGATION))
+    assert headings(output) == [("cse", "unchanged"), ("algsimp", "changed")]
+
+
+def test_each_section_is_traced_afresh(hlo_opt):
+    text = SEPARATOR.join([DOUBLE_NEGATION, ADD])
+    options = ("--start-from=algsimp", "--stop-after=algsimp", "--print-after=.")
+    output = output_of(hlo_opt(CPU, SPLIT, *options, stdin=text))
+    assert headings(output) == [("algsimp@1", "changed"), ("algsimp@1", "unchanged")]
+
+
+def test_print_changed_says_when_nothing_changed(hlo_opt):
+    output = output_of(hlo_opt(CPU, "--passes=dce,cse", "--print-changed", stdin=ADD))
+    assert output.strip() == "// No pass changed the module."
+
+
+@pytest.mark.cuda
+def test_print_after_shows_backend_passes_only_at_the_backend_stage(hlo_opt):
+    options = ("--platform=cuda", "--print-after=^rematerialization$")
+    assert "--stage=hlo-backend" in error_of(hlo_opt(*options, stdin=ADD))
+    output = output_of(hlo_opt(*options, "--stage=hlo-backend", stdin=ADD))
+    assert headings(output) == [("rematerialization@1", "unchanged")]
+    assert "is_scheduled=true" in output
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--stop-after=algsmp"], "--stop-after=algsmp matches no pass that ran (did you mean alg"),
+        (["--start-from=algsmp"], "--start-from=algsmp matches no pass that ran"),
+        (["--stop-after=algsimp@99"], "--stop-after=algsimp@99 matches no pass that ran"),
+        (["--print-after=^nothing$"], "--print-after=^nothing$ matches no pass that ran"),
+        (["--start-from=fusion", "--stop-after=algsimp@1"], "--stop-after=algsimp@1 matches no"),
+        (["--passes=dce", "--stop-after=cse"], "--stop-after=cse matches no pass that ran"),
+        (["--stop-after=dce@0"], "'dce@0' is not a pass; write NAME, or NAME@N"),
+        (["--print-after=("], "--print-after=( is not a regex"),
+        (["--print-after=dce", "--print-changed"], "each replace the output; keep one"),
+        (["--stop-after=dce", "--stage=llvm"], "use --stage=hlo or hlo-backend, not llvm"),
+        (["--print-pipeline", "--passes=dce"], "--print-pipeline runs no pass"),
+        (["--print-pipeline", "--emit-proto"], "each replace the output; keep one"),
+    ],
+)
+def test_option_that_cannot_be_honoured_is_refused(hlo_opt, options, message):
+    assert message in error_of(hlo_opt(CPU, *options, stdin=ADD))
