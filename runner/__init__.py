@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from ._errors import (
+    BudgetExceeded,
     CheckFailed,
     CompileError,
     CompilerCrash,
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "FIXED_POINT",
+    "BudgetExceeded",
     "CheckFailed",
     "CompileError",
     "Compiler",

@@ -1,6 +1,7 @@
 """The Compiler class, through which programs and our own commands reach XLA."""
 
 import functools
+import json
 import os
 import re
 import sys
@@ -8,7 +9,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, TypeVar, overload
 
-from . import _devices, _flags, _isolation, _jobs, _platforms, _selftest, _source, _trace
+from . import _budget, _devices, _flags, _isolation, _jobs, _platforms, _selftest, _source, _trace
 from ._errors import UsageError, did_you_mean
 from ._flags import Flag
 from ._pipeline import Pipeline
@@ -127,6 +128,11 @@ class Compiler:
         (output,) = self._compile(_sections(module), request)
         return output if stage in _BINARY_STAGES else output.decode(errors="replace")
 
+    def stats(self, module: Source, *expect: str) -> dict[str, int]:
+        """The figures of --stage=stats. Each of `expect`, such as "copies==0", must hold."""
+        request = Request("stats", expect=tuple(map(_budget.parse, expect)), json=True)
+        return dict(json.loads(self._compile(_sections(module), request)[0]))
+
     def pipeline(self, module: Source) -> Pipeline:
         """The HLO passes that `compile` would run on this module."""
         return self._pipelines(_sections(module))[0]
@@ -173,12 +179,14 @@ class Compiler:
 
     def _compile(self, sections: list[Section], request: Request) -> list[bytes]:
         _trace.check_request(request)
+        _budget.check_request(request, self.platform)
         self._platform.check_stage(request.stage)
         if request.stage == "executable" and len(sections) > 1:
             raise UsageError(f"{sections[0].file}: an executable holds one module; do not split")
         if sections[0].format == "executable" and request != Request(request.stage):
             raise UsageError(
-                f"{sections[0].file} is an executable, so no pass runs; give its module"
+                f"{sections[0].file} is an executable, so no pass runs and nothing is measured; "
+                "give its module"
             )
         return self._run(functools.partial(_jobs.compile_sections, self._setup, sections, request))
 

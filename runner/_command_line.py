@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from . import _devices, _flags
+from . import _budget, _devices, _flags
 from ._errors import UsageError, did_you_mean
 from ._files import read_text
 from ._pipeline import Pipeline
@@ -19,6 +19,8 @@ OPTIONS: dict[str, tuple[str | None, str]] = {
     "platform": ("NAME", "cpu, gpu (the default), cuda or transforms"),
     "target": ("NAME", "the CPU or GPU to compile for"),
     "stage": ("NAME", "what to print; hlo by default"),
+    "expect": ("'KEY<=N'", "fail unless a figure of --stage=stats is so; may be repeated"),
+    "json": (None, "print --stage=stats as JSON, a line for each module"),
     "passes": ("PIPELINE", "run only these passes, as in a,b or 'a,(b,c)*'"),
     "passes-file": ("FILE", "the same, from a file"),
     "print-pipeline": (None, "print the platform's own passes in the text that --passes takes"),
@@ -53,6 +55,7 @@ class CommandLine(NamedTuple):
     inputs: list[str]
     values: dict[str, str]  # Our options. A boolean is here only if it is on.
     xla_flags: list[str]
+    expectations: list[str]
 
     def get(self, name: str) -> str | None:
         return self.values.get(name) or None
@@ -93,6 +96,8 @@ class CommandLine(NamedTuple):
         return Request(
             stage=self.get("stage") or "hlo",
             passes=None if text is None else Pipeline.parse(text),
+            expect=tuple(map(_budget.parse, self.expectations)),
+            json="json" in self.values,
             start_from=self.get("start-from"),
             stop_after=self.get("stop-after"),
             print_after=self.get("print-after"),
@@ -124,7 +129,7 @@ class CommandLine(NamedTuple):
 
 
 def parse(arguments: Sequence[str]) -> CommandLine:
-    line = CommandLine([], {}, [])
+    line = CommandLine([], {}, [], [])
     for index, argument in enumerate(arguments):
         if argument == "--":
             line.inputs.extend(arguments[index + 1 :])
@@ -135,6 +140,8 @@ def parse(arguments: Sequence[str]) -> CommandLine:
             line.xla_flags.append(argument)
         else:
             _set_option(line.values, "--help" if argument == "-h" else argument)
+            if argument.startswith("--expect="):
+                line.expectations.append(line.values["expect"])
     return line
 
 

@@ -27,6 +27,10 @@ class CompilerTimeout(Error):
     """The compiler was stopped because it ran out of time."""
 
 
+class BudgetExceeded(Error, AssertionError):
+    """A figure of the compiled module is not as expected."""
+
+
 class CheckFailed(Error, AssertionError):
     """Text does not satisfy its CHECK lines. The message is FileCheck's explanation."""
 

@@ -1,11 +1,12 @@
 """What a worker can be asked to do. The last argument of each job is the worker."""
 
 import contextlib
+import json
 import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from . import _catalog, _flags, _installation, _platforms, _selftest, _stages
+from . import _budget, _catalog, _flags, _installation, _platforms, _selftest, _stages
 from ._catalog import Catalog
 from ._errors import CompileError, SetupError, UsageError
 from ._installation import Build
@@ -16,6 +17,7 @@ from ._setup import Request, Setup
 from ._source import Section
 from ._trace import PassReport, Trace
 from ._worker import Worker
+from .native.flags import NO_DUMPS
 from .native.module import Module
 from .native.passes import Stop
 
@@ -48,8 +50,20 @@ def compile_sections(
     modules = [session.load(section) for section in sections]
     outputs = []
     for section, module in zip(sections, modules, strict=True):
-        with session.working_on(section, f"stage {request.stage}"):
-            outputs.append(_stages.compile_module(session, module, request, section.locate()))
+        where = section.locate()
+        if request.stage != "stats":
+            with session.working_on(section, f"stage {request.stage}"):
+                outputs.append(_stages.compile_module(session, module, request, where))
+            if not request.expect:
+                continue
+            # That compile has used up the module, and has written the user's dumps.
+            with session.options.changed([NO_DUMPS]):
+                module = session.load(section)
+        with session.working_on(section, "stage stats"):
+            stats = _stages.measure(session, module, request, where)
+        _budget.enforce(request.expect, stats, where)
+        if request.stage == "stats":
+            outputs.append(_render(stats, request))
     return outputs
 
 
@@ -88,6 +102,12 @@ def run_passes(
         if valid:
             session.verify(section, module, "the passes left invalid HLO")
         output = trace.output() if trace.replaces_output else module.to_text()
+        if request.expect or request.stage == "stats":
+            from . import _stats
+
+            stats = _stats.of_module(session, module)
+            _budget.enforce(request.expect, stats, section.locate())
+            output = _render(stats, request) if request.stage == "stats" else output
         results.append((output, trace.reports))
     return results
 
@@ -134,6 +154,12 @@ def settings(setup: Setup, worker: Worker) -> Settings:
     if session.platform is _platforms.CUDA:
         capability = _platforms.compute_capability(session, _platforms.gpu_specification(session))
     return Settings(flags, values, capability)
+
+
+def _render(stats: dict[str, int], request: Request) -> bytes:
+    if request.json:
+        return json.dumps(stats).encode()
+    return "".join(f"{key}: {value}\n" for key, value in stats.items()).encode()
 
 
 def _prepare(session: Session, sections: Sequence[Section], passes: Pipeline) -> list[_Prepared]:

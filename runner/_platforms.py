@@ -22,6 +22,7 @@ _COMPILED_STAGES = (
     "llvm",
     "llvm-after-optimizations",
     "llvm-before-optimizations",
+    "stats",
     "thunks",
 )
 
@@ -146,7 +147,7 @@ CUDA = Platform(
 TRANSFORMS = Platform(
     name="transforms",
     build=_installation.jaxlib,
-    stages=("hlo",),
+    stages=("hlo", "stats"),
     targets=dict,
     default_target=None,
     start=None,

@@ -17,6 +17,7 @@ from .native import messages
 from .native.library import Library
 
 _FILES = {
+    "xla.BufferAssignmentProto": "xla/service/hlo.proto",
     "xla.DebugOptions": "xla/xla.proto",
     "xla.HloModuleConfigProto": "xla/xla.proto",
     "xla.cpu.CompilationResultProto": "xla/service/cpu/executable.proto",

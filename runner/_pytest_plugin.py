@@ -53,8 +53,9 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Fil
 
 class HloFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
-        for index in range(len(self.config.stash[_SUITES].tests_in(self.path))):
-            item = HloItem.from_parent(self, name=self.path.stem)
+        for index, test in enumerate(self.config.stash[_SUITES].tests_in(self.path)):
+            row = f"[{test.row.name}]" if hasattr(test, "row") else ""
+            item = HloItem.from_parent(self, name=self.path.stem + row)
             item.index = index
             item.add_marker(_MARKER)
             yield item
@@ -80,7 +81,7 @@ class HloItem(pytest.Item):
             pytest.fail(f"{code.name} ({code.label}): {output}", pytrace=False)
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path, 0, self.path.name
+        return self.path, 0, self.path.name + self.name.removeprefix(self.path.stem)
 
 
 class _Suites:

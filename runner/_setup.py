@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from ._budget import Expectation
 from ._pipeline import Pipeline
 
 
@@ -36,6 +37,8 @@ class Setup(NamedTuple):
 class Request(NamedTuple):
     stage: str = "hlo"
     passes: Pipeline | None = None  # Run these instead of the platform's pipeline.
+    expect: tuple[Expectation, ...] = ()
+    json: bool = False
     start_from: str | None = None
     # Each of these replaces the stage's output.
     stop_after: str | None = None

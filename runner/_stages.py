@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, cast
 
-from . import _executable, _platforms, _variants
+from . import _budget, _executable, _platforms, _variants
 from ._catalog import Catalog
 from ._errors import UsageError
 from ._session import Session
@@ -12,10 +12,10 @@ from ._setup import Request
 from ._source import Section
 from ._trace import Trace
 from .native import custom_calls, graph, passes
+from .native.compiler import ASSIGN_BUFFERS
 from .native.cuda import CudaCompiler
 from .native.library import StatusError
 from .native.module import Module
-from .native.rehearsal import ASSIGN_BUFFERS
 
 _CUSTOM_CALL = re.compile(rb'custom_call_target="([^"\\]+)"(.*)')
 # Markers that a pass should have consumed. One that reaches the backend must stay an error.
@@ -67,15 +67,38 @@ def _compile_traced(session: Session, module: Module, request: Request, where: s
     return trace.output() if trace.replaces_output else output
 
 
+def measure(session: Session, module: Module, request: Request, where: str) -> dict[str, int]:
+    """The figures that the request needs. This uses up the module."""
+    from . import _stats
+
+    if not session.platform.start:
+        return _stats.of_module(session, module)
+    wanted = (
+        _budget.keys(session.platform.name)
+        if request.stage == "stats"
+        else [each.key for each in request.expect]
+    )
+    trace = Trace(Request(start_from=request.start_from))
+    with passes.observed(session.library, trace):
+        stats = _stats.of_compile(session, _optimized(session, module), wanted)
+    trace.check_reached(where)
+    return {key: stats[key] for key in wanted}
+
+
+def _optimized(session: Session, module: Module) -> Module:
+    register_custom_calls(session, module)
+    module.dump("before_optimizations")
+    if module.is_scheduled():
+        return module
+    return session.compiler_of(session.platform).run_hlo_passes(module)
+
+
 def to_stage(session: Session, module: Module, stage: str) -> bytes:
     if not session.platform.start:
         return module.to_text()
     compiler = session.compiler_of(session.platform)
-    register_custom_calls(session, module)
     dumps = session.options.dumps(re.split(r"[ ,]", module.header())[1])
-    module.dump("before_optimizations")
-    if not module.is_scheduled():
-        module = compiler.run_hlo_passes(module)
+    module = _optimized(session, module)
 
     match stage:
         case "hlo" | "html":
@@ -91,7 +114,7 @@ def to_stage(session: Session, module: Module, stage: str) -> bytes:
         case "thunks" if isinstance(compiler, CudaCompiler):
             return compiler.thunks(module) or b"// Nothing to launch.\n"
         case "thunks":
-            proto = session.schemas.parse(_EXECUTABLES["cpu"], compiler.executable(module))
+            proto = session.schemas.parse(_executable.PROTOS["cpu"], compiler.executable(module))
             return "".join(_cpu_thunks(proto.thunk_sequence)).encode() or b"// Nothing to launch.\n"
         case "executable":
             serialized = compiler.executable(module)
@@ -113,9 +136,6 @@ def register_custom_calls(session: Session, module: Module) -> None:
             custom_calls.register_legacy(session.library, target, platform)
 
 
-_EXECUTABLES = {"cpu": "xla.cpu.CompilationResultProto", "cuda": "xla.gpu.GpuExecutableProto"}
-
-
 def read_executable(session: Session, section: Section, stage: str) -> bytes:
     """A stage of a saved executable, from what the file holds."""
     saved = _executable.read(section.data, section.file)
@@ -127,7 +147,7 @@ def read_executable(session: Session, section: Section, stage: str) -> bytes:
         )
     compiler = session.compiler_of(session.platform)
     unpacked = compiler.executable_proto(saved.serialized)
-    proto = session.schemas.parse(_EXECUTABLES[saved.platform], unpacked)
+    proto = session.schemas.parse(_executable.PROTOS[saved.platform], unpacked)
     stored = proto.hlo_module if saved.platform == "cpu" else proto.hlo_module_with_config
     module = Module.from_proto(
         session.library, session.options, stored.hlo_module.SerializeToString()
@@ -148,7 +168,7 @@ def read_executable(session: Session, section: Section, stage: str) -> bytes:
 
 def _in_steady_order(session: Session, serialized: bytes) -> bytes:
     """XLA lists object files as their threads finish."""
-    proto = session.schemas.parse(_EXECUTABLES["cpu"], serialized)
+    proto = session.schemas.parse(_executable.PROTOS["cpu"], serialized)
     proto.object_files.sort(key=lambda each: (each.name, each.contents))
     proto.compiled_symbols.sort(key=lambda each: each.name)
     return bytes(proto.SerializeToString(deterministic=True))

@@ -101,7 +101,7 @@ def check_request(request: Request) -> None:
         raise UsageError(f"--print-after={request.print_after} is not a regex: {error}") from None
     if request.print_after and request.print_changed:
         raise UsageError("--print-after and --print-changed each replace the output; keep one")
-    if request.passes is not None and request.stage != "hlo":
+    if request.passes is not None and request.stage not in ("hlo", "stats"):
         raise UsageError(
             f"--passes prints HLO, not --stage={request.stage}; pipe its output to another hlo-opt"
         )

@@ -59,7 +59,8 @@ class Worker:
         return self._files[contents]
 
     def warn(self, message: str) -> None:
-        self.warnings.append(message)
+        if message not in self.warnings:
+            self.warnings.append(message)
 
     def announce(self, step: str) -> None:
         self._record(Progress(step))

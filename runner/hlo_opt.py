@@ -25,6 +25,8 @@ _CHOOSE_PASSES = (
     "stop-after",
     "print-after",
     "print-changed",
+    "expect",
+    "json",
     "stage",
 )
 
@@ -97,9 +99,11 @@ def _answer(line: CommandLine) -> bytes:
         return f"\n{_source.SEPARATOR}\n".join(map(str, pipelines)).encode()
     else:
         outputs = compiler._compile(sections, request)
-    if request.stage == "executable":
-        return outputs[0]
-    return b"".join(output + b"\n" for output in outputs)
+    if request.stage == "executable" or request.json:
+        return b"\n".join(outputs)
+    # Test runs ask for separators, so that FileCheck can keep each section to its own output.
+    between = f"{_source.SEPARATOR}\n".encode() if os.environ.get("HLO_OPT_SEPARATORS") else b""
+    return between.join(output + b"\n" for output in outputs)
 
 
 def _default_platform(line: CommandLine, request: Request, sections: list[Section]) -> str:

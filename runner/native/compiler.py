@@ -3,13 +3,17 @@
 import abc
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal
+from typing import Literal, TypeVar
 
 from . import messages
 from .detour import Handler, intercept
 from .flags import DebugOptions
 from .library import CANCELLED, OK, WORD, Library, StatusError, allocate, set_words, word, words
 from .module import Module
+
+T = TypeVar("T")
+
+ASSIGN_BUFFERS = "BufferAssigner::Run"
 
 
 def cancel(_original: Callable[..., int], result: int, *_arguments: int) -> int:
@@ -70,6 +74,26 @@ class Compiler(abc.ABC):
     def buffer_assignment(self, module: Module, finish: bool) -> bytes:
         return self._at_buffer_assignment(module, finish, self._describe_buffers)
 
+    def visit_buffers(self, module: Module, visit: Callable[[bytes], None]) -> None:
+        """Run the backend until `visit` has seen the serialized BufferAssignmentProto."""
+        self._at_buffer_assignment(module, False, lambda at, _: visit(self._serialize_buffers(at)))
+
+    def watching_buffers(
+        self, module: Module, visit: Callable[[bytes], None]
+    ) -> contextlib.AbstractContextManager[None]:
+        """The same, for a backend that runs on, in this block."""
+        handler = self._after_assignment(
+            module, False, lambda at, _: visit(self._serialize_buffers(at))
+        )
+        return intercept(self.library, ASSIGN_BUFFERS, handler)
+
+    def shape_size_function(self) -> int:
+        return self.library.construct(f"{self._cxx_class}::ShapeSize", self._address)
+
+    def cost_analysis(self, generic: int) -> int:
+        """The platform's cost model, given an xla::HloCostAnalysis."""
+        return generic
+
     @abc.abstractmethod
     def llvm_ir(self, module: Module, finish: bool, optimized: bool) -> bytes: ...
 
@@ -81,23 +105,36 @@ class Compiler(abc.ABC):
     def _describe_buffers(self, assignment: int, alias_info: int) -> bytes: ...
 
     def _at_buffer_assignment(
-        self, module: Module, finish: bool, describe: Callable[[int, int], bytes]
-    ) -> bytes:
-        descriptions = []
+        self, module: Module, finish: bool, describe: Callable[[int, int], T]
+    ) -> T:
+        descriptions: list[T] = []
+        handler = self._after_assignment(
+            module, not finish, lambda *found: descriptions.append(describe(*found))
+        )
+        self._run_backend(module, {ASSIGN_BUFFERS: handler})
+        if not descriptions:
+            raise StatusError("the backend ended before it assigned buffers")
+        return descriptions[-1]
+
+    def _after_assignment(
+        self, module: Module, stop: bool, visit: Callable[[int, int], None]
+    ) -> Handler:
+        """A handler that shows `visit` the module's BufferAssignment and AliasInfo."""
 
         def assign(original: Callable[..., int], *arguments: int) -> int:
             result, assigned_module, _ordering, _sizes, alias_info = arguments[:5]
             original(*arguments)
             if assigned_module == module.address and word(result) == OK:
-                descriptions.append(describe(word(result + WORD), alias_info))
-                if not finish:
+                visit(word(result + WORD), alias_info)
+                if stop:
                     set_words(result, CANCELLED)
             return result
 
-        self._run_backend(module, {"BufferAssigner::Run": assign})
-        if not descriptions:
-            raise StatusError("the backend ended before it assigned buffers")
-        return descriptions[-1]
+        return assign
+
+    def _serialize_buffers(self, assignment: int) -> bytes:
+        proto = self.library.construct("BufferAssignment::ToProto", assignment)
+        return messages.serialize(self.library, proto)
 
     def _run_backend(self, module: Module, handlers: dict[str, Handler], options: int = 0) -> int:
         """The address of the Executable, or 0 if a handler stopped the compile."""

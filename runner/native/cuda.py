@@ -1,7 +1,8 @@
 """The CUDA compiler in the PJRT plugin."""
 
+import contextlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from .._errors import SetupError
@@ -120,6 +121,25 @@ class CudaCompiler(Compiler):
         if not protos:
             raise SetupError(f"{self.library.path} loaded the executable in an unknown way")
         return protos[0]
+
+    def cost_analysis(self, generic: int) -> int:
+        # The GPU's model, which knows cuBLAS and cuDNN calls, has an inlined constructor. This
+        # method builds one from the options of another.
+        return word(self.library.construct("GpuHloCostAnalysis::Nested", generic))
+
+    @contextlib.contextmanager
+    def recording_ptxas(self) -> Iterator[list[bytes]]:
+        """What ptxas writes to stderr during the block. XLA has it warn of spills."""
+        written: list[bytes] = []
+
+        def communicate(original: Callable[..., int], *arguments: int) -> int:
+            status = original(*arguments)
+            if arguments[3]:
+                written.append(self.library.string(arguments[3]))
+            return status
+
+        with intercept(self.library, "SubProcess::Communicate", communicate):
+            yield written
 
     def _options_that_keep_the_module(self) -> int:
         # embed_hlo_module comes soon after the key-value store (compiler.h), whose shared_ptr is

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 
 from .detour import intercept
-from .library import StatusError, pointers
-from .module import Module, all_threads
+from .library import pointers
+from .module import Module
 
 
 def explorer(module: Module) -> bytes:
@@ -15,7 +15,7 @@ def explorer(module: Module) -> bytes:
     that it wraps is there, and we feed it the frames.
     """
     library = module.library
-    entry = _entry_computation(module)
+    entry = module.entry_computation()
     node_numbers: dict[bytes, bytes] = {}
 
     def dump(original: Callable[..., int], *arguments: int) -> int:
@@ -28,16 +28,6 @@ def explorer(module: Module) -> bytes:
             label = library.view(name.removeprefix(b"%"))
             library.call("RegisterFusionState", entry, *label, instruction, 0)
     return library.take_string(library.call_status_or("WrapFusionExplorer", entry))
-
-
-def _entry_computation(module: Module) -> int:
-    library = module.library
-    names = re.findall(rb"^ENTRY (\S+ )", module.to_text(), re.MULTILINE)
-    order = library.construct("MakeComputationPostOrder", module.address, all_threads(), False)
-    for computation in reversed(pointers(order)):
-        if library.call_string("HloComputation::ToString", computation).startswith(tuple(names)):
-            return computation
-    raise StatusError("the module has no entry computation to draw")
 
 
 def _steady(dot: bytes, numbers: dict[bytes, bytes]) -> bytes:

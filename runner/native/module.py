@@ -7,7 +7,7 @@ import struct
 from .._errors import SetupError
 from . import messages
 from .flags import DebugOptions
-from .library import WORD, Library, allocate, copy_of, set_words, word, words
+from .library import WORD, Library, StatusError, allocate, copy_of, pointers, set_words, word, words
 
 MAX_NESTING = 1000
 
@@ -52,6 +52,16 @@ class Module:
 
     def is_scheduled(self) -> bool:
         return bool(re.match(r"HloModule [^,]*, is_scheduled=true", self.header()))
+
+    def entry_computation(self) -> int:
+        """Found by name, since the accessor is inlined in some wheels."""
+        library = self.library
+        names = tuple(re.findall(rb"(?m)^ENTRY (\S+ )", self.to_text()))
+        order = library.construct("MakeComputationPostOrder", self.address, all_threads(), False)
+        for computation in reversed(pointers(order)):
+            if library.call_string("HloComputation::ToString", computation).startswith(names):
+                return computation
+        raise StatusError("the module has no entry computation")
 
     def to_text(self) -> bytes:
         return self.library.call_string("HloModule::ToString", self.address)

@@ -12,14 +12,12 @@ from typing import Literal, NamedTuple
 
 from .._errors import SetupError
 from . import passes, pipeline
-from .compiler import Compiler
+from .compiler import ASSIGN_BUFFERS, Compiler, cancel
 from .detour import Handler, intercept
 from .library import CANCELLED, StatusError, set_words
 from .module import Module
 
 Phase = Literal["RunHloPasses", "RunBackend"]
-
-ASSIGN_BUFFERS = "BufferAssigner::Run"
 
 
 class Leaf(NamedTuple):
@@ -75,7 +73,7 @@ class Rehearsal:
             passes.RUN: self._visit,
             # The CPU compiler would hand parts of the module to other threads.
             "ShouldProcess": lambda *_: False,
-            ASSIGN_BUFFERS: lambda _, result, *__: set_words(result, CANCELLED),
+            ASSIGN_BUFFERS: cancel,
         }
         if isinstance(self._wait_at, str):
             handlers[self._wait_at] = self._wait_in_call

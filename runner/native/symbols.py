@@ -119,6 +119,16 @@ PATTERNS = {
     "BufferAssignment::ToVerboseString": (
         f"_ZNK3xla16BufferAssignment15ToVerboseString{_TAG}EPKNS_9AliasInfoEm"
     ),
+    "BufferAssignment::ToProto": "_ZNK3xla16BufferAssignment7ToProtoEv",
+    # The cost model.
+    "HloCostAnalysis()": r"_ZN3xla15HloCostAnalysisC2E\w+8functionI\w+Properties\w+",
+    "GpuHloCostAnalysis::Nested": "_ZN3xla3gpu18GpuHloCostAnalysis24CreateNestedCostAnalysisEv",
+    "CpuCompiler::ShapeSize": "_ZNK3xla3cpu11CpuCompiler22ShapeSizeBytesFunctionEv",
+    "GpuCompiler::ShapeSize": "_ZNK3xla3gpu11GpuCompiler22ShapeSizeBytesFunctionEv",
+    "HloComputation::Accept": r"_ZNK3xla14HloComputation6AcceptIPKNS_14HloInstructionEEE\w+",
+    "flop_count": "_ZNK3xla15HloCostAnalysis10flop_countERKNS_14HloInstructionE",
+    "bytes_accessed": "_ZNK3xla15HloCostAnalysis14bytes_accessedERKNS_14HloInstructionE",
+    "SubProcess::Communicate": r"_ZN3tsl10SubProcess11CommunicateEPK\w+",
     # The graph viewer.
     "MakeComputationPostOrder": r"_ZNK3xla9HloModule24MakeComputationPostOrderERKN4absl\w+b",
     "MakeInstructionPostOrder": "_ZNK3xla14HloComputation24MakeInstructionPostOrderEv",

@@ -1,5 +1,16 @@
 """The lit configuration of a suite of HLO tests. A suite's lit.cfg.py calls `configure`."""
 
-from ._configure import configure
+from typing import Any
 
 __all__ = ["configure"]
+
+
+def configure(config: Any, lit_config: Any, cfg_file: str) -> None:
+    """Make the folder of `cfg_file` (pass `__file__`) a suite of .hlo tests.
+
+    Anything on `config` may be changed afterwards.
+    """
+    # Imported here, so that the small commands of this package do not load lit.
+    from ._configure import fill_in
+
+    fill_in(config, lit_config, cfg_file)

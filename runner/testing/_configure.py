@@ -16,11 +16,7 @@ DEFAULT_TIMEOUT = 120
 _PASSED_ON = ("XLA_FLAGS", "PYTHONPATH", "PYTHONUSERBASE", "LANG", "LC_ALL")
 
 
-def configure(config: Any, lit_config: Any, cfg_file: str) -> None:
-    """Make the folder of `cfg_file` (pass `__file__`) a suite of .hlo tests.
-
-    Anything on `config` may be changed afterwards.
-    """
+def fill_in(config: Any, lit_config: Any, cfg_file: str) -> None:
     root = Path(cfg_file).absolute().parent
     config.name = root.name
     config.suffixes = {".hlo"}
@@ -36,12 +32,14 @@ def configure(config: Any, lit_config: Any, cfg_file: str) -> None:
     try:
         versions, missing, notes = _survey_platforms()
         filecheck = _tools.find_filecheck()
-        tools = _tools.install(root / "Output", filecheck)
+        tools = _tools.install(root / "Output", _tools.commands(filecheck))
+        by_section = {"FileCheck": _tools.python("testing._sections", "main")}
+        section_tools = _tools.install(root / "Output", by_section)
     except Error as error:
         lit_config.fatal(str(error))
     config.environment["PATH"] = os.pathsep.join([str(tools), config.environment["PATH"]])
     config.available_features |= _features.fixed(versions, llvm_filecheck=filecheck.is_llvm)
-    config.test_format = HloTest(versions, missing)
+    config.test_format = HloTest(versions, missing, filecheck.command, section_tools)
 
     installed = ", ".join(f"{name} {version}" for name, version in versions.items())
     config.hlo_lit_header = [

@@ -1,11 +1,14 @@
-"""lit's shell test, with version features, fresh temporary files and a way to reproduce."""
+"""lit's shell test, with matrices, sections kept apart, version features and reasons for XFAIL."""
 
 import copy
 import glob
+import json
 import os
+import re
 import shlex
 import shutil
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,37 +16,47 @@ import lit.formats
 import lit.Test
 import lit.TestRunner
 
-from . import _features
+from . import _features, _matrix, _sections
+
+XFAIL_REASON = re.compile(r"(?m)XFAIL-REASON:[ \t]*(.*?)[ \t]*$")
 
 
 class HloTest(lit.formats.ShTest):  # type: ignore[misc]
-    def __init__(self, versions: dict[str, str], missing: dict[str, str]) -> None:
+    def __init__(
+        self,
+        versions: dict[str, str],
+        missing: dict[str, str],
+        filecheck: list[str],
+        section_tools: Path,
+    ) -> None:
         super().__init__()
         self._versions = versions
         self._missing = missing  # Why each absent platform is absent.
+        self._filecheck = filecheck
+        self._section_tools = section_tools
+
+    def getTestsForPath(
+        self, suite: Any, path_in_suite: tuple[str, ...], lit_config: Any, config: Any
+    ) -> Iterator[Any]:
+        for test in super().getTestsForPath(suite, path_in_suite, lit_config, config):
+            try:
+                rows = _matrix.rows(_matrix.read(test.getSourcePath()))
+            except (OSError, ValueError):
+                rows = []  # Running the test reports it.
+            yield from [_matrix.RowTest(suite, path_in_suite, config, row) for row in rows] or [
+                test
+            ]
 
     def execute(self, test: Any, lit_config: Any) -> Any:
         try:
-            misspelled = _features.misspelled(test.getUsedFeatures())
-        except ValueError as error:
+            text = self.prepare(test)
+        except (OSError, ValueError) as error:
             return lit.Test.Result(lit.Test.UNRESOLVED, f"{test.getSourcePath()}: {error}")
-        if misspelled:
-            return lit.Test.Result(
-                lit.Test.UNRESOLVED,
-                f"{test.getSourcePath()}: there is no feature '{misspelled[0]}'; write cpu, cuda, "
-                "or a range such as jaxlib-ge-0.11.1 or cuda-plugin-lt-0.12",
-            )
-
-        # lit applies XFAIL after we return, from the features of test.config.
-        test.config = config = copy.copy(test.config)
-        text = Path(test.getSourcePath()).read_text(encoding="utf-8", errors="replace")
-        ranges = _features.version_ranges(text, self._versions)
-        config.available_features = config.available_features | ranges
 
         _remove_earlier_output(test)
         # A timeout kills hlo-opt outright, so its scratch folder is ours to remove.
         with tempfile.TemporaryDirectory(prefix="hlo-lit-", ignore_cleanup_errors=True) as scratch:
-            config.environment = {**config.environment, "TMPDIR": scratch}
+            test.config.environment["TMPDIR"] = scratch
             result = super().execute(test, lit_config)
 
         if result.code is lit.Test.UNSUPPORTED:
@@ -51,8 +64,60 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
             reasons = (why for name, why in self._missing.items() if name in required)
             result.output = "\n".join([result.output, *reasons])
         else:
-            result.output = f"{test.getSourcePath()}\n{result.output}\n{_reproduction(test)}\n"
+            note = _hold_to_its_reason(test, text, result)
+            result.output = (
+                f"{test.getSourcePath()}\n{note}{result.output}\n{_reproduction(test)}\n"
+            )
         return result
+
+    def prepare(self, test: Any) -> str:
+        """Give the test a configuration of its own, and return its text."""
+        text = _matrix.read(test.getSourcePath())
+        rows = [f"row-{row.name}" for row in _matrix.rows(text)]
+        used = test.getUsedFeatures()
+        unknown_rows = [each for each in used if each.startswith("row-") and each not in rows]
+        for misspelled in (*_features.misspelled(used), *unknown_rows):
+            raise ValueError(
+                f"there is no feature '{misspelled}'; write cpu, cuda, row-NAME for a MATRIX row, "
+                "or a range such as jaxlib-ge-0.11.1 or cuda-plugin-lt-0.12"
+            )
+
+        # lit applies XFAIL after we return, from the features of test.config.
+        test.config = config = copy.copy(test.config)
+        config.environment = dict(config.environment)
+        config.available_features = config.available_features | _features.version_ranges(
+            text, self._versions
+        )
+        if isinstance(test, _matrix.RowTest):
+            config.available_features.add(f"row-{test.row.name}")
+            config.substitutions = [*test.row.substitutions(text), *config.substitutions]
+        config.environment["HLO_LIT_SECTIONS"] = json.dumps([self._filecheck, test.getSourcePath()])
+        if _sections.SEPARATOR.search(text):
+            config.environment["HLO_OPT_SEPARATORS"] = "1"
+            # A tool that stands in for our commands puts its folder here, and stays first.
+            first = config.environment.get("HLO_LIT_FIRST_ON_PATH", "")
+            folders = [first, str(self._section_tools), config.environment["PATH"]]
+            config.environment["PATH"] = os.pathsep.join(filter(None, folders))
+        return text
+
+
+def _hold_to_its_reason(test: Any, text: str, result: Any) -> str:
+    """Withdraw an XFAIL whose failure is not the stated one. Returns a note saying so."""
+    reasons = XFAIL_REASON.findall(text)
+    if not reasons or result.code is not lit.Test.FAIL:
+        return ""
+    try:
+        if not test.isExpectedToFail():
+            return ""
+    except ValueError:
+        return ""  # lit reports a malformed XFAIL itself.
+    # Only what the commands wrote counts; lit also echoes the commands themselves.
+    written = "\n".join(re.findall(r"(?m)^# \| (?!.*XFAIL-REASON)(.*)", result.output))
+    absent = [reason for reason in reasons if not reason or reason not in written]
+    if not absent:
+        return ""
+    test.xfail_not = True
+    return f"Expected to fail with '{absent[0]}', but failed in another way.\n"
 
 
 def _remove_earlier_output(test: Any) -> None:
@@ -68,4 +133,5 @@ def _remove_earlier_output(test: Any) -> None:
 def _reproduction(test: Any) -> str:
     flags = test.config.environment.get("XLA_FLAGS")
     prefix = f"XLA_FLAGS={shlex.quote(flags)} " if flags else ""
-    return f"To reproduce: {prefix}lit -v {shlex.quote(test.getSourcePath())}"
+    only = f" --filter='@{test.row.name}$'" if isinstance(test, _matrix.RowTest) else ""
+    return f"To reproduce: {prefix}lit -v {shlex.quote(test.getSourcePath())}{only}"

@@ -41,17 +41,20 @@ def find_filecheck() -> FileCheck:
             "HLO_LIT_FILECHECK=llvm, but LLVM's FileCheck does not run here; put one on PATH"
         )
     version = importlib.metadata.version("filecheck")
-    return FileCheck(_python("testing._fallback", "main"), f"filecheck {version}", is_llvm=False)
+    return FileCheck(python("testing._fallback", "main"), f"filecheck {version}", is_llvm=False)
 
 
-def install(output: Path, filecheck: FileCheck) -> Path:
-    """A folder of launchers under `output`. They tie a run to this Python, activated or not."""
-    commands = {
-        "hlo-opt": _python("hlo_opt", "run"),
+def commands(filecheck: FileCheck) -> dict[str, list[str]]:
+    return {
+        "hlo-opt": python("hlo_opt", "run"),
         "FileCheck": filecheck.command,
         # lit has `not` built in, but leaves `not --crash` to a program.
-        "not": _python("testing._not", "main"),
+        "not": python("testing._not", "main"),
     }
+
+
+def install(output: Path, commands: dict[str, list[str]]) -> Path:
+    """A folder of launchers under `output`. They tie a run to this Python, activated or not."""
     # Runs from different environments can share one suite.
     folder = output / f"bin-{hashlib.sha256(repr(commands).encode()).hexdigest()[:12]}"
     try:
@@ -69,7 +72,7 @@ def install(output: Path, filecheck: FileCheck) -> Path:
     return folder
 
 
-def _python(module: str, function: str) -> list[str]:
+def python(module: str, function: str) -> list[str]:
     # -P keeps the test's folder off sys.path.
     return [sys.executable, "-P", "-c", f"from hlo_lit.{module} import {function}; {function}()"]
 

@@ -1,0 +1,101 @@
+"""The keys of --stage=stats, and the limits that --expect puts on them."""
+
+import operator
+import re
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from ._errors import BudgetExceeded, UsageError, did_you_mean
+
+if TYPE_CHECKING:
+    from ._setup import Request
+
+COLLECTIVES = (
+    "all-gather",
+    "all-reduce",
+    "all-to-all",
+    "collective-broadcast",
+    "collective-permute",
+    "ragged-all-to-all",
+    "reduce-scatter",
+)
+
+# By how far a compile must go to know them.
+MODULE_KEYS = (
+    "instructions",
+    "fusions",
+    "copies",
+    *(f"{name.replace('-', '_')}_{what}" for name in COLLECTIVES for what in ("count", "bytes")),
+)
+BUFFER_KEYS = (
+    "temp_bytes",
+    "argument_bytes",
+    "output_bytes",
+    "alias_bytes",
+    "flops",
+    "bytes_accessed",
+)
+KERNEL_KEYS = ("kernels",)
+CUDA_KEYS = ("registers", "spill_bytes", "shared_bytes")
+
+_OPERATORS = {
+    "<=": operator.le,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    ">": operator.gt,
+}
+_UNITS = {"": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
+_FORM = re.compile(
+    rf"\s*(\w+)\s*({'|'.join(_OPERATORS)})\s*([0-9]{{1,30}})\s*(KiB|MiB|GiB|)\s*", re.ASCII
+)
+
+
+class Expectation(NamedTuple):
+    key: str
+    comparison: str
+    limit: int
+
+    def __str__(self) -> str:
+        return f"{self.key}{self.comparison}{self.limit}"
+
+
+def keys(platform: str) -> tuple[str, ...]:
+    if platform == "transforms":
+        return MODULE_KEYS
+    return (*BUFFER_KEYS, *KERNEL_KEYS, *(CUDA_KEYS if platform == "cuda" else ()), *MODULE_KEYS)
+
+
+def parse(text: str) -> Expectation:
+    found = _FORM.fullmatch(text)
+    if not found:
+        # An unquoted < or > is a redirection, and leaves us only the key.
+        raise UsageError(f"--expect={text}: write a comparison in quotes, as in 'temp_bytes<=4096'")
+    key, comparison, number, unit = found.groups()
+    if key not in keys("cuda"):
+        hint = did_you_mean(key, keys("cuda"))
+        raise UsageError(f"--expect={text}: there is no key '{key}'{hint}; see --stage=stats")
+    return Expectation(key, comparison, int(number) * _UNITS[unit])
+
+
+def check_request(request: "Request", platform: str) -> None:
+    if request.json and request.stage != "stats":
+        raise UsageError("--json is a form of --stage=stats; add that, or drop --json")
+    if request.expect and request.stop_after:
+        raise UsageError("--expect measures a whole compile or --passes; drop it or --stop-after")
+    known = MODULE_KEYS if request.passes is not None else keys(platform)
+    for each in request.expect:
+        if each.key not in known:
+            needs = "--platform=gpu" if each.key in CUDA_KEYS else "--platform=cpu or gpu"
+            raise UsageError(f"--expect={each}: {each.key} needs {needs}, without --passes")
+
+
+def enforce(expectations: Iterable[Expectation], stats: Mapping[str, int], where: str) -> None:
+    misses = [
+        f"{where}: expected {each}, but {each.key} is {stats[each.key]}"
+        for each in expectations
+        if not _OPERATORS[each.comparison](stats[each.key], each.limit)
+    ]
+    if misses:
+        raise BudgetExceeded("\n".join(misses))

@@ -1,0 +1,140 @@
+"""Measures a compiled module: what it holds, the memory that it needs, and its kernels."""
+
+import io
+import math
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from . import _budget, _executable
+from ._protos import element_type
+from ._session import Session
+from .native import cost
+from .native.cuda import CudaCompiler
+from .native.module import Module
+
+_RESERVED_SHARED = 1024
+_REGISTER_COUNT = b"\x04\x2f\x08\x00"  # In a cubin's .nv.info: EIATTR_REGCOUNT, of 8 bytes.
+
+
+def of_module(session: Session, module: Module) -> dict[str, int]:
+    """The figures that the HLO itself shows."""
+    proto = session.schemas.parse("xla.HloModuleProto", module.serialize())
+    everything = [each for computation in proto.computations for each in computation.instructions]
+    fusions = [each for each in everything if each.opcode == "fusion"]
+    fused = {called for each in fusions for called in each.called_computation_ids}
+    stats = {
+        "instructions": sum(len(c.instructions) for c in proto.computations if c.id not in fused),
+        "fusions": sum(
+            each.opcode == "fusion"
+            for computation in proto.computations
+            if computation.id not in fused
+            for each in computation.instructions
+        ),
+        "copies": sum(each.opcode in ("copy", "copy-start") for each in everything),
+    }
+    for name in _budget.COLLECTIVES:
+        # One that async-start wraps is an ordinary instruction in a computation of its own.
+        found = [each for each in everything if each.opcode in (name, f"{name}-start")]
+        stats[f"{name.replace('-', '_')}_count"] = len(found)
+        stats[f"{name.replace('-', '_')}_bytes"] = sum(_bytes(_result(each)) for each in found)
+    return stats
+
+
+def of_compile(session: Session, module: Module, wanted: Collection[str]) -> dict[str, int]:
+    """Run the backend on an optimized module, as far as the wanted figures need."""
+    compiler = session.compiler_of(session.platform)
+    stats: dict[str, int] = {}
+
+    def measure(assignment: bytes) -> None:
+        stats.update(of_module(session, module))
+        stats.update(_memory(session.schemas.parse("xla.BufferAssignmentProto", assignment)))
+        if {"flops", "bytes_accessed"} & set(wanted):
+            stats["flops"], stats["bytes_accessed"] = cost.flops_and_bytes(compiler, module)
+
+    if not {*_budget.KERNEL_KEYS, *_budget.CUDA_KEYS} & set(wanted):
+        compiler.visit_buffers(module, measure)
+        return stats
+    with compiler.watching_buffers(module, measure):
+        if isinstance(compiler, CudaCompiler):
+            with compiler.recording_ptxas() as messages:
+                serialized = compiler.executable(module)
+        else:
+            serialized = compiler.executable(module)
+    name = _executable.PROTOS[session.platform.name]
+    parts = list(_fields(session.schemas.parse(name, compiler.executable_proto(serialized))))
+    launches = ("kernel_thunk", "custom_kernel_thunk")
+    stats["kernels"] = sum(field in launches for field, _ in parts)
+    if isinstance(compiler, CudaCompiler):
+        stats.update(_resources([value for field, value in parts if field in launches]))
+        spills = re.findall(rb"(\d+) bytes spill stores", b"\n".join(messages))
+        stats["spill_bytes"] = max(map(int, spills), default=0)
+    return stats
+
+
+def _memory(assignment: Any) -> dict[str, int]:
+    """As in JAX's memory_analysis(): a donated argument counts in three of the four."""
+    stats = dict.fromkeys(("temp_bytes", "argument_bytes", "output_bytes", "alias_bytes"), 0)
+    for each in assignment.buffer_allocations:
+        argument, output = each.is_entry_computation_parameter, each.maybe_live_out
+        stats["argument_bytes"] += each.size * argument
+        stats["output_bytes"] += each.size * output
+        stats["alias_bytes"] += each.size * (argument and output)
+        if not (argument or output or each.is_constant or each.is_thread_local):
+            stats["temp_bytes"] += each.size
+    return stats
+
+
+def _resources(launches: list[Any]) -> dict[str, int]:
+    """The most registers and shared memory of any kernel."""
+    from elftools.elf.elffile import ELFFile
+
+    registers, shared = [0], [0]
+    for launch in launches:
+        parts = list(_fields(launch))
+        dynamic = [
+            value for field, value in parts if field in ("shmem_bytes", "shared_memory_bytes")
+        ]
+        static = [0]
+        for _, cubin in parts:
+            if isinstance(cubin, bytes) and cubin.startswith(b"\x7fELF"):
+                elf = ELFFile(io.BytesIO(cubin))
+                # From Hopper on, a kernel's section starts with memory that the system reserves.
+                reserved = _RESERVED_SHARED * elf.has_section(".nv.shared.reserved.0")
+                for section in elf.iter_sections():
+                    if re.match(r"\.nv\.shared\.(?!reserved)", section.name):
+                        static.append(section["sh_size"] - reserved)
+                    elif section.name == ".nv.info":
+                        found = re.findall(rb"(?s)%s....(....)" % _REGISTER_COUNT, section.data())
+                        registers += (int.from_bytes(each, "little") for each in found)
+        shared.append(max(static) + max(dynamic, default=0))
+    return {"registers": max(registers), "shared_bytes": max(shared)}
+
+
+def _fields(message: Any) -> Iterator[tuple[str, Any]]:
+    """The name and value of every field that is set, at any depth below the thunks."""
+    for field, value in message.ListFields():
+        is_map = field.message_type and field.message_type.GetOptions().map_entry
+        if is_map or field.name.startswith(("hlo_module", "buffer_a")):
+            continue
+        several = hasattr(value, "extend")
+        for each in value if several else [value]:
+            yield field.name, each
+            if field.message_type:
+                yield from _fields(each)
+
+
+def _result(collective: Any) -> Any:
+    """These two starts return their operands first, and then the result."""
+    if collective.opcode in ("all-gather-start", "collective-permute-start"):
+        return collective.shape.tuple_shapes[1]
+    return collective.shape
+
+
+def _bytes(shape: Any) -> int:
+    kind = element_type(shape)
+    if kind == "tuple":
+        return sum(map(_bytes, shape.tuple_shapes))
+    width = re.search(r"\d+", kind)
+    bits = int(width[0]) if width else 8 * (kind == "pred")
+    return -(-bits * int(math.prod(shape.dimensions)) // 8)

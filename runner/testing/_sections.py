@@ -1,0 +1,103 @@
+"""FileCheck for split files: each section's checks see that section's output alone."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+SEPARATOR = re.compile(r"(?m)// -----[ \t\r]*$")
+_OUTPUT_SEPARATOR = re.compile(rb"(?m)^// -----\n")
+
+
+class Verdict(NamedTuple):
+    section: int  # From 1, or 0 for the file as a whole.
+    status: int
+    explanation: bytes
+
+
+def directives(text: str, prefixes: Sequence[str]) -> Iterator[tuple[int, str, str]]:
+    """The line, prefix and kind (such as "NOT" or "") of each check."""
+    names = "|".join(map(re.escape, sorted([*prefixes, "COM", "RUN"], key=len, reverse=True)))
+    kinds = r"NEXT|SAME|NOT|DAG|LABEL|EMPTY|COUNT-\d+"
+    pattern = re.compile(rf"(?<![-\w])({names})(?:-({kinds}))?(?:\{{LITERAL\}})?:")
+    for number, line in enumerate(text.split("\n"), start=1):
+        if (found := pattern.search(line)) and found[1] in prefixes:
+            yield number, found[1], found[2] or ""
+
+
+def prefixes_in(arguments: Sequence[str]) -> list[str]:
+    """The prefixes that a FileCheck command line selects."""
+    found = re.findall(r"(?:^|\0)--?check-prefix(?:es)?[=\0]([^\0]*)", "\0".join(arguments))
+    return [prefix for each in found for prefix in each.split(",")] or ["CHECK"]
+
+
+def check(command: Sequence[str], arguments: Sequence[str], test_file: str) -> list[Verdict]:
+    """Run FileCheck on stdin, once for each section where the input has as many parts."""
+
+    def run(section: int, given: Sequence[str], data: bytes) -> Verdict:
+        done = subprocess.run([*command, *given], input=data, capture_output=True)
+        return Verdict(section, done.returncode, done.stdout + done.stderr)
+
+    prefixes = prefixes_in(arguments)
+    arguments, data = _input(arguments)
+    text = Path(test_file).read_text(encoding="utf-8-sig", errors="surrogateescape")
+    parts, outputs = SEPARATOR.split(text), _OUTPUT_SEPARATOR.split(data)
+    unused = set(prefixes) - {prefix for _, prefix, _ in directives(text, prefixes)}
+    excused = unused != set(prefixes) and any("allow-unused-prefixes" in each for each in arguments)
+    # An error message, or output that went through a filter, has no parts to keep apart.
+    if (
+        test_file not in arguments
+        or len(outputs) != len(parts)
+        or len(parts) == 1
+        or (unused and not excused)
+    ):
+        return [run(0, arguments, data)]
+
+    verdicts, lines_before = [], 0
+    with tempfile.TemporaryDirectory() as folder:
+        alone = Path(folder, "checks")
+        given = [str(alone) if each == test_file else each for each in arguments]
+        given = [each for each in given if "allow-unused-prefixes" not in each]
+        for number, (part, output) in enumerate(zip(parts, outputs, strict=True), start=1):
+            # Blank lines stand for the earlier sections, so that line numbers stay the file's.
+            checks = "\n" * lines_before + part
+            if any(directives(part, prefixes)):
+                alone.write_text(checks, encoding="utf-8", errors="surrogateescape")
+                verdict = run(number, [*given, "--allow-unused-prefixes"], output)
+                heading = f"{test_file}:{lines_before + 1 + (number > 1)}: in section {number}:\n"
+                explanation = verdict.explanation.replace(
+                    os.fsencode(alone), os.fsencode(test_file)
+                )
+                verdicts.append(verdict._replace(explanation=os.fsencode(heading) + explanation))
+            lines_before += part.count("\n")
+    # A pattern that must appear nowhere applies to the sections without checks as well.
+    if any("implicit-check-not" in each for each in arguments):
+        verdicts.append(run(0, arguments, data))
+    return verdicts
+
+
+def main() -> NoReturn:
+    command, test_file = json.loads(os.environ["HLO_LIT_SECTIONS"])
+    failures = [each for each in check(command, sys.argv[1:], test_file) if each.status]
+    sys.stderr.buffer.write(b"".join(each.explanation for each in failures))
+    sys.stderr.flush()
+    if any(each.status < 0 for each in failures):
+        signal.raise_signal(signal.SIGKILL)
+    sys.exit(max((each.status for each in failures), default=0))
+
+
+def _input(arguments: Sequence[str]) -> tuple[list[str], bytes]:
+    """The text to check, and the arguments without the one that names it."""
+    for index, argument in enumerate(arguments):
+        if found := re.fullmatch(r"--?input-file(?:=(.*))?", argument):
+            end = index + (1 if found[1] is not None else 2)
+            path = found[1] if found[1] is not None else "".join(arguments[index + 1 : end])
+            if os.path.isfile(path):
+                return [*arguments[:index], *arguments[end:]], Path(path).read_bytes()
+    return list(arguments), sys.stdin.buffer.read()
