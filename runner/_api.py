@@ -190,6 +190,10 @@ class Compiler:
             )
         return self._run(functools.partial(_jobs.compile_sections, self._setup, sections, request))
 
+    def _own_passes(self) -> list[str]:
+        """The passes of the platform's pipeline under these flags, for one device."""
+        return self._run(functools.partial(_jobs.own_passes, self._setup))
+
     def _pipelines(self, sections: list[Section]) -> list[Pipeline]:
         return self._run(functools.partial(_jobs.own_pipelines, self._setup, sections))
 

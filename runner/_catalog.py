@@ -43,6 +43,11 @@ class Catalog:
         self._session, self._platform, self._module = session, platform, module
         self._units: dict[tuple[Variant, Phase], list[Node]] = {}
 
+    def own_names(self) -> list[str]:
+        """The name of each occurrence under the user's settings, the backend's included."""
+        own = _variants.OWN
+        return [site.name for phase in own.phases for site in self._sites(own, phase)]
+
     def pipeline(self) -> Pipeline:
         """The HLO passes as the compiler would run them."""
         own = [

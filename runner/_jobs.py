@@ -128,6 +128,13 @@ def list_passes(setup: Setup, worker: Worker) -> list[str]:
     return sorted(names)
 
 
+def own_passes(setup: Setup, worker: Worker) -> list[str]:
+    session = Session(setup, worker)
+    session.start_compiler()
+    module = session.load(Section("the pipeline", "hlo", _catalog.TRIVIAL))
+    return sorted(set(Catalog(session, session.platform, module).own_names()))
+
+
 def own_pipelines(setup: Setup, sections: Sequence[Section], worker: Worker) -> list[Pipeline]:
     session = Session(setup, worker)
     session.start_compiler()

@@ -94,30 +94,9 @@ class _Suites:
 
     @functools.cached_property
     def lit_config(self) -> Any:
-        import lit.LitConfig
+        from .testing import _lit
 
-        class Config(lit.LitConfig.LitConfig):  # type: ignore[misc]
-            def note(self, message: str) -> None:
-                """Ours are in the header, and each xdist worker would repeat them."""
-
-            def fatal(self, message: str) -> None:
-                # lit would wrap any other exception from a lit.cfg.py in a traceback.
-                raise SystemExit(message)
-
-        return Config(
-            progname="lit",
-            path=[],
-            diagnostic_level=lit.LitConfig.DiagnosticLevel.NOTE,
-            useValgrind=False,
-            valgrindLeakCheck=False,
-            valgrindArgs=[],
-            noExecute=False,
-            debug=False,
-            isWindows=False,
-            order="lexical",
-            params={},
-            maxIndividualTestTime=self._timeout,
-        )
+        return _lit.settings(self._timeout)
 
     def header(self, paths: list[Path]) -> list[str]:
         suites = (self._suite(path) for path in paths)

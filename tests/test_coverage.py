@@ -1,0 +1,49 @@
+"""hlo-lit coverage tells a catch by a check from a broken compile, a miss and an idle pass."""
+
+import json
+
+import pytest
+from helpers import DOUBLE_NEGATION, write_suite
+
+RUN = "// RUN: hlo-opt %s --platform=cpu"
+
+FILES = {
+    "negations.hlo": f"{RUN} --xla_gpu_ftz | FileCheck %s\n"
+    "// CHECK-NOT: negate(\n// CHECK: sine(\n" + DOUBLE_NEGATION,
+    "budget.hlo": f"{RUN} --expect='fusions==1' --xla_disable_hlo_passes=algsimp "
+    "--expect='flops>=8'\n" + DOUBLE_NEGATION,
+    # The backend has no code for a Cholesky decomposition that was not expanded.
+    "cholesky.hlo": f"{RUN} --stage=llvm-before-optimizations\n"
+    "ENTRY main { a = f32[2,2] parameter(0)\n ROOT c = f32[2,2] cholesky(a), lower=true }\n",
+    # Not the whole pipeline, so it must not count.
+    "single_pass.hlo": f"{RUN} --passes=logistic-expander | FileCheck %s\n// CHECK: exponential(\n"
+    "ENTRY main { a = f32[2] parameter(0)\n ROOT c = f32[2] logistic(a) }\n",
+    "failing.hlo": f"{RUN} | FileCheck %s\n// CHECK: absent\n" + DOUBLE_NEGATION,
+}
+
+
+@pytest.fixture(scope="module")
+def suite(tmp_path_factory):
+    return write_suite(tmp_path_factory.mktemp("suite"), FILES)
+
+
+def test_outcome_of_each_pass_and_flag(run, suite):
+    result = run("hlo-lit", "coverage", "--json", cwd=suite)
+    assert result.stderr == "hlo-lit: warning: failing.hlo fails as it is, so it is left out\n"
+    report = json.loads(result.stdout)
+    assert list(report) == ["cpu", "flags"]
+    outcomes = {e["name"]: (e["outcome"], e["test"]) for each in report.values() for e in each}
+    assert outcomes["algsimp"] == ("check", "negations.hlo")
+    assert outcomes["cholesky_expander"] == ("break", "cholesky.hlo")
+    assert outcomes["while-loop-trip-count-annotator"] == ("missed", None)
+    assert outcomes["logistic-expander"] == ("idle", None)
+    assert outcomes["xla_disable_hlo_passes"] == ("check", "budget.hlo")
+    assert outcomes["xla_gpu_ftz"] == ("missed", None)
+    assert outcomes["xla_cpu_enable_fast_math"] == ("idle", None)
+
+
+def test_report_for_people(run, suite):
+    lines = run("hlo-lit", "coverage", "--only=cpu", "negations.hlo", cwd=suite).stdout.splitlines()
+    assert lines[0].startswith("cpu passes: 1 of ")
+    assert lines[1] == "  1 caught by a CHECK or a budget"
+    assert lines[2].split() == ["algsimp", "negations.hlo"]

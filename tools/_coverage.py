@@ -1,0 +1,137 @@
+"""hlo-lit coverage: which disabled passes and removed flags the tests notice."""
+
+import argparse
+import collections
+import json
+import re
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import hlo_lit
+
+from . import _trials
+from ._trials import Suite, Trial
+
+OUTCOMES = {
+    "check": "caught by a CHECK or a budget",
+    "break": "caught because the compile breaks",
+    "missed": "missed by every test tried",
+    "idle": "never at work in a test",
+}
+
+# A compile that merely breaks is the weaker catch, so a few more tests get their chance.
+_TRIES_AFTER_A_BREAK = 2
+
+_BUDGET = re.compile(r"hlo-opt: error: .*: expected \S+, but ")
+
+
+class Entry(NamedTuple):
+    name: str
+    outcome: str
+    test: str | None  # The one that caught it.
+    tried: int
+
+
+def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    summary = "disable each pass and drop each flag in turn, and report whether a test notices"
+    parser = commands.add_parser("coverage", help=summary, description=summary)
+    _trials.add_arguments(parser)
+    parser.add_argument(
+        "--only", choices=("cpu", "cuda", "flags"), action="append", help="measure just this"
+    )
+    parser.add_argument(
+        "--max-tests", type=_trials.positive, metavar="N", help="try at most N tests for each"
+    )
+    parser.set_defaults(run=_run)
+
+
+def _run(options: argparse.Namespace) -> int:
+    from hlo_lit.testing import _matrix
+
+    suite = Suite(options.paths, options.jobs)
+    baseline = suite.each("Running the tests", suite.tests, lambda t: suite.run(t, record=True))
+    passing = [
+        pair for pair in zip(suite.tests, baseline, strict=True) if pair[1].verdict == "PASS"
+    ]
+    for test, trial in zip(suite.tests, baseline, strict=True):
+        if trial.verdict not in ("PASS", "XFAIL", "UNSUPPORTED"):
+            print(
+                f"hlo-lit: warning: {_trials.name_of(test)} fails as it is, so it is left out",
+                file=sys.stderr,
+            )
+    if not passing:
+        raise hlo_lit.UsageError("no test passes as it is, so none can catch anything; run lit -v")
+    passing.sort(key=lambda pair: pair[1].seconds)
+
+    # For each platform's passes, and for flags: the tests that could notice, quickest first.
+    candidates: dict[str, dict[str, list[Any]]] = collections.defaultdict(dict)
+    for test, trial in passing:
+        for platform in {event["platform"] for event in trial.events}:
+            changed = {n for e in trial.events if e["platform"] == platform for n in e["changed"]}
+            by_pass = candidates[platform]
+            for name in changed:
+                by_pass.setdefault(name, []).append(test)
+        for flag in _trials.flags_of(test, _matrix.read(test.getSourcePath())):
+            candidates["flags"].setdefault(flag, []).append(test)
+
+    report = {
+        group: _measure(suite, group, candidates[group], options.max_tests)
+        for group in options.only or ("cpu", "cuda", "flags")
+        if group in candidates or group == "flags"
+    }
+    if options.json:
+        print(json.dumps({k: [e._asdict() for e in v] for k, v in report.items()}, indent=2))
+    else:
+        print("\n\n".join(_describe(group, entries) for group, entries in report.items()))
+    return 0
+
+
+def _measure(
+    suite: Suite, group: str, candidates: dict[str, list[Any]], most: int | None
+) -> list[Entry]:
+    if group == "flags":
+        names = {flag.name for flag in hlo_lit.Compiler("cpu").flags()}
+    else:
+        names = set(hlo_lit.Compiler(group)._own_passes())
+
+    def attempt(name: str) -> Entry:
+        change: dict[str, Any] = (
+            {"drop_flag": name} if group == "flags" else {"disable": [group, name]}
+        )
+        return _first_catch(name, candidates.get(name, [])[:most], lambda t: suite.run(t, **change))
+
+    title = "Dropping flags" if group == "flags" else f"Disabling {group} passes"
+    return suite.each(title, sorted(names | set(candidates)), attempt)
+
+
+def _first_catch(name: str, tests: Sequence[Any], run: Callable[[Any], Trial]) -> Entry:
+    broken: Entry | None = None
+    tried = 0
+    for tried, test in enumerate(tests, start=1):
+        trial = run(test)
+        if trial.verdict != "PASS":
+            merely_broke = trial.verdict != "FAIL" or (
+                "hlo-opt: error: " in trial.output and not _BUDGET.search(trial.output)
+            )
+            if not merely_broke:
+                return Entry(name, "check", _trials.name_of(test), tried)
+            broken = broken or Entry(name, "break", _trials.name_of(test), tried)
+        if broken and tried == broken.tried + _TRIES_AFTER_A_BREAK:
+            break
+    if broken:
+        return broken._replace(tried=tried)
+    return Entry(name, "missed" if tests else "idle", None, tried)
+
+
+def _describe(group: str, entries: list[Entry]) -> str:
+    counts = collections.Counter(each.outcome for each in entries)
+    subject = "flags" if group == "flags" else f"{group} passes"
+    lines = [f"{subject}: {counts['check'] + counts['break']} of {len(entries)} caught"]
+    for outcome, meaning in OUTCOMES.items():
+        unset = (group, outcome) == ("flags", "idle")
+        lines.append(f"  {counts[outcome]} {'set by no test' if unset else meaning}")
+        # Hundreds of flags are set by no test; --json has their names.
+        listed = [each for each in entries if each.outcome == outcome and not unset]
+        lines += (f"    {each.name:<52} {each.test or ''}".rstrip() for each in listed)
+    return "\n".join(lines)

@@ -1,0 +1,133 @@
+"""Finds a suite's tests, and runs them with hlo-opt or FileCheck altered. See _stand_ins."""
+
+import argparse
+import copy
+import json
+import os
+import re
+import tempfile
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from hlo_lit import UsageError
+from hlo_lit.testing import _tools
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Trial(NamedTuple):
+    verdict: str  # lit's: PASS, FAIL, XFAIL, UNSUPPORTED and so on.
+    output: str
+    seconds: float
+    events: list[dict[str, Any]]  # What the stand-ins logged.
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="*", default=["."], metavar="PATH", help="tests or folders")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.add_argument(
+        "-j", "--jobs", type=positive, help="tests at a time; one per core by default"
+    )
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a count from 1")
+    return int(text)
+
+
+class Suite:
+    def __init__(self, paths: Sequence[str], jobs: int | None) -> None:
+        import lit.discovery
+
+        from hlo_lit.testing import _lit
+        from hlo_lit.testing._format import HloTest
+
+        self._settings = _lit.settings()
+        self._jobs = jobs or len(os.sched_getaffinity(0))
+        suites: dict[Any, Any] = {}
+        local: dict[Any, Any] = {}
+        tests = {}
+        for path in paths:
+            try:
+                in_suite = lit.discovery.getTestSuite(path, self._settings, suites)[0]
+                found = (
+                    lit.discovery.getTests(path, self._settings, suites, local)[1]
+                    if in_suite
+                    else ()
+                )
+                ours = [each for each in found if isinstance(each.config.test_format, HloTest)]
+            except SystemExit as error:
+                raise UsageError(f"{path}: {error}") from None
+            if not ours:
+                raise UsageError(
+                    f"{path} holds no tests; give .hlo files or a folder below a lit.cfg.py "
+                    "that calls hlo_lit.testing.configure"
+                )
+            tests.update({each.getExecPath(): each for each in ours})
+        self.tests: list[Any] = [tests[key] for key in sorted(tests)]
+
+    def run(self, test: Any, **alteration: Any) -> Trial:
+        import lit.worker
+
+        stand_ins = {"hlo-opt": _tools.python("tools._stand_ins", "hlo_opt")}
+        if alteration.get("unoptimized"):
+            stand_ins["FileCheck"] = _tools.python("tools._stand_ins", "filecheck")
+        with tempfile.TemporaryDirectory(prefix="hlo-lit-") as folder:
+            log = Path(folder, "log")
+            log.touch()
+            first = str(_tools.install(Path(folder), stand_ins))
+            # Running a test fills these in, and trials of one test may run side by side.
+            test = copy.copy(test)
+            test.xfails, test.requires, test.unsupported = [], [], []
+            exec_path = os.path.join(folder, test.path_in_suite[-1])
+            test.getExecPath = lambda: exec_path
+            test.config = copy.copy(test.config)
+            test.config.environment = {
+                **test.config.environment,
+                "PATH": os.pathsep.join([first, test.config.environment["PATH"]]),
+                "HLO_LIT_FIRST_ON_PATH": first,
+                "HLO_LIT_TRIAL": json.dumps({**alteration, "log": str(log)}),
+            }
+            test.setResult(lit.worker._execute(test, self._settings))
+            events = [json.loads(line) for line in log.read_text().splitlines()]
+        return Trial(test.result.code.name, test.result.output, test.result.elapsed, events)
+
+    def each(self, title: str, items: Sequence[T], work: Callable[[T], R]) -> list[R]:
+        """`work` on every item in parallel, with a progress bar if stderr is a terminal."""
+        from rich.console import Console
+        from rich.progress import track
+
+        console = Console(stderr=True)
+        pool = ThreadPoolExecutor(self._jobs)
+        try:
+            futures = [pool.submit(work, item) for item in items]
+            done = as_completed(futures)
+            hidden = not console.is_terminal
+            for _ in track(
+                done, title, len(items), console=console, transient=True, disable=hidden
+            ):
+                pass
+            return [future.result() for future in futures]
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def name_of(test: Any) -> str:
+    row = f"@{test.row.name}" if hasattr(test, "row") else ""
+    return f"{os.path.relpath(test.getSourcePath())}{row}"
+
+
+def commands_of(text: str) -> str:
+    """The RUN lines of a test, and what they can substitute, with continued lines joined."""
+    lines = re.findall(r"\b(?:RUN|DEFINE|REDEFINE):(.*)", text)
+    return re.sub(r"\\\s*\n", " ", "\n".join(lines))
+
+
+def flags_of(test: Any, text: str) -> list[str]:
+    """The debug flags that a test sets."""
+    options = test.row.options if hasattr(test, "row") else ""
+    return sorted(set(re.findall(r"(?<![\w=])--(xla_\w+)", f"{commands_of(text)}\n{options}")))
