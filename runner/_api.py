@@ -1,10 +1,12 @@
 """The Compiler class, through which programs and our own commands reach XLA."""
 
 import functools
+import itertools
 import json
 import os
 import re
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, TypeVar, overload
@@ -244,7 +246,10 @@ def _as_argument(name: str, value: FlagValue) -> str:
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=2)
+    """Warn from the line that called into this package."""
+    modules = (f.f_globals.get("__name__", "") for f, _ in traceback.walk_stack(sys._getframe()))
+    ours = itertools.takewhile(lambda name: name.startswith(("hlo_lit.", "functools")), modules)
+    warnings.warn(message, stacklevel=len(list(ours)) + 1)
 
 
 def _log(line: str) -> None:

@@ -96,6 +96,9 @@ def configure(session: "Session", module: "Module", section: Section, infer: boo
         )
     config.use_spmd_partitioning = config.num_partitions > 1
     config.use_shardy_partitioner = shardy
+    if b"xla.sdy.meshes" in header and hasattr(config.debug_options, "xla_enable_hlo_sharding_v3"):
+        # XLA would do the same, with a warning that calls every module from JAX stale.
+        config.debug_options.xla_enable_hlo_sharding_v3 = False
     if counts and (shardy or not stated) and b"allow_spmd_" not in header:
         _allow_propagation(config, entry, shardy)
     if devices.assignment:

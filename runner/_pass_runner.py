@@ -31,6 +31,9 @@ _NEED_A_SCHEDULE = {
     "scheduling-instruction-annotator",
 }
 
+# The first of these rewrites only FP8 matmuls, so as the bare name it would seem to do nothing.
+_USUAL_OCCURRENCE = {"cublas-gemm-rewriter": 2}
+
 # With no platform, these get the options of XLA's own hlo-opt instead of the CPU pipeline's.
 _AS_IN_XLAS_TOOL = {
     "operand_upcaster": borrowed.without_filter,
@@ -54,6 +57,7 @@ class PassRunner:
             platform.name: Catalog(session, platform, module) for platform in session.lenders()
         }
         self._made = {_SCHEDULER, *made.names(session.library)}
+        self._may_be_scheduled = module.is_scheduled()
         self._loans = contextlib.ExitStack()
         self._rehearsals: dict[tuple[object, ...], tuple[Rehearsal, set[int]]] = {}
 
@@ -83,6 +87,7 @@ class PassRunner:
         name, number = _pipeline.split_reference(reference)
         if name in self._made and number in (None, 1):
             return None
+        number = number or _USUAL_OCCURRENCE.get(name)
         elsewhere: Platform | None = None
         for catalog in self._catalogs.values():
             if site := catalog.find(name, number):
@@ -106,11 +111,22 @@ class PassRunner:
 
         def run() -> bool:
             try:
-                return observer.observe(name, number or 0, self._module, action())
+                return observer.observe(name, number or 0, self._module, self._mending(action()))
             except StatusError as error:
                 raise StatusError(f"{step}: {error}") from None
 
         return name, run
+
+    def _mending(self, action: Action) -> Action:
+        """Most passes ignore a schedule, and XLA aborts when it meets a stale one."""
+
+        def run() -> bool:
+            changed = action()
+            if changed and self._may_be_scheduled:
+                self._module.update_schedule()
+            return changed
+
+        return run
 
     def _repeat(self, group: Pipeline, steps: list[pipeline.Step]) -> bool:
         def round_() -> bool:
@@ -131,6 +147,7 @@ class PassRunner:
 
     def _borrow(self, name: str, site: Site | None) -> Action:
         module = self._module
+        self._may_be_scheduled |= name in (_SCHEDULER, _LATENCY_HIDING)
         if name == _SCHEDULER:
             return self._schedule
         if site is None:

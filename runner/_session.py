@@ -25,6 +25,8 @@ from .native.module import Module
 if TYPE_CHECKING:
     from ._protos import Schemas
 
+_FAST_MIN_MAX = "xla_cpu_enable_fast_min_max"
+
 
 class Session:
     """XLA's flags are global and cannot be unset, so a process holds one session per library."""
@@ -117,6 +119,7 @@ class Session:
     def load_unverified(self, section: Section, infer_devices: bool) -> Module:
         with self.working_on(section, "parsing"):
             module = self._parse(section)
+            self._apply_jax_defaults(module)
             _devices.configure(self, module, section, infer_devices)
         return module
 
@@ -124,6 +127,14 @@ class Session:
         with self.working_on(section, complaint):
             self.worker.announce(f"{section.locate()}: verifying")
             module.verify()
+
+    def _apply_jax_defaults(self, module: Module) -> None:
+        """JAX names its modules after jit or pmap, and compiles them with a default of its own."""
+        if self.platform is _platforms.CPU and re.match(r"HloModule (jit|pmap)_", module.header()):
+            named = map(_flags.name_of, (*self.setup.environment_flags, *self.setup.flags))
+            if _FAST_MIN_MAX not in named and not self.was_set(_FAST_MIN_MAX):
+                with self.options.changed([f"--{_FAST_MIN_MAX}=false"]):
+                    module.set_options(self.options)
 
     def _parse(self, section: Section) -> Module:
         if section.format == "executable":

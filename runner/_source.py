@@ -168,7 +168,7 @@ def _clean(data: bytes, file: str) -> str:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise CompileError(
             f"{file}:{line}: this is not UTF-8 text; save it as UTF-8, "
-            "or pass --format=pb for a binary proto"
+            "or pass --format=pb for a binary proto; if it is an executable, it is not whole"
         ) from None
     if "\0" in text:
         raise CompileError(

@@ -130,6 +130,8 @@ def register_custom_calls(session: Session, module: Module) -> None:
     """Nothing is executed, so any target that the module names can have a handler."""
     platform = session.compiler_of(session.platform).ffi_platform
     for target, rest in _CUSTOM_CALL.findall(module.to_text()):
+        if b"num_batch_dims=" in rest:
+            custom_calls.register_batch_partitioner(session.library, target)
         if b"api_version=API_VERSION_TYPED_FFI" in rest:
             custom_calls.register_ffi(session.library, target, platform)
         elif not _MARKER.match(target):

@@ -36,6 +36,10 @@ PROGRAMS = {
     "shard_map_scatter": " reduce-scatter",
 }
 
+# as_text() gives qr's result the column-major layout of the LAPACK call. We keep a layout that is
+# given; JAX's own compile replaces it.
+OPTIONS = {"qr": ["--entry_computation_layout=(f32[32,32])->(f32[32,32], f32[32,32])"]}
+
 COLLECTIVES = "all-reduce|all-gather|all-to-all|reduce-scatter|collective-permute"
 
 
@@ -92,7 +96,7 @@ def test_fusions_collectives_and_buffers_are_those_of_jax(hlo_opt, folder, name)
     assert re.search(PROGRAMS[name], theirs["hlo"]), "the program no longer shows its point"
     assert fusions(theirs["hlo"]) or collectives(theirs["hlo"])
 
-    command = (folder / f"{name}.hlo", "--platform=cpu", "--target=host")
+    command = (folder / f"{name}.hlo", "--platform=cpu", "--target=host", *OPTIONS.get(name, ()))
     ours = compiled(hlo_opt(*command))
     assert collectives(ours) == collectives(theirs["hlo"])
     assert fusions(ours) == fusions(theirs["hlo"])

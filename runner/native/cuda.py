@@ -13,6 +13,8 @@ from .flags import NO_DUMPS, DebugOptions
 from .library import OK, UNAVAILABLE, WORD, Library, allocate, set_words, word, words
 from .module import Module
 
+GPUS_PER_HOST = 8
+
 _EXTERNAL_FUNCTION = re.compile(
     rb'(?m)^define (?!internal|private|linkonce|weak|available_externally)[^@]*@"?([^"(]+)'
 )
@@ -37,6 +39,9 @@ class CudaCompiler(Compiler):
     def __init__(self, library: Library, options: DebugOptions) -> None:
         # With no driver, cuDNN or nvJitLink to load, a host's GPU and CUDA cannot shape the result.
         replace(library, "GetDsoHandle", lambda result, *_: set_words(result, UNAVAILABLE))
+        # XLA counts the GPUs here to describe the hosts, and some passes divide by the count.
+        replace(library, "VisibleDeviceCount", lambda *_: GPUS_PER_HOST)
+        replace(library, "FindExisting", lambda result, *_: set_words(result, OK, 0))
         platform = word(library.address("kCudaPlatformId"))
         compiler = word(library.call_status_or("Compiler::GetForPlatform", platform))
         super().__init__(library, options, "GpuCompiler", compiler)

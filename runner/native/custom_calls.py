@@ -1,9 +1,10 @@
 """Handlers that let a custom call compile. They are never asked to run."""
 
 import ctypes
+import functools
 from typing import Any
 
-from .library import OK, WORD, Library, read, word, write
+from .library import OK, WORD, Library, read, word, words, write
 
 _API_VERSION = slice(2 * WORD, 5 * WORD)  # In XLA_FFI_Api (xla/ffi/api/c_api.h).
 _HANDLER = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_uint64)
@@ -30,6 +31,13 @@ def register_ffi(library: Library, target: bytes, platform: str) -> None:
     # The bundle goes on the stack: three stages before execute, one after it in newer releases,
     # and then the traits.
     library.call_status_or("ffi::RegisterHandler", api, *names, 0, 0, 0, execute, 0, 0)
+
+
+@functools.cache
+def register_batch_partitioner(library: Library, target: bytes) -> None:
+    """Let the partitioner split the target's batch dimensions, as jaxlib does for LAPACK's."""
+    partitioner = words(library.vtable("CustomCallBatchPartitioner"))
+    library.call("RegisterCustomCallPartitioner", *library.view(target), words(partitioner))
 
 
 def register_legacy(library: Library, target: bytes, platform: str) -> None:

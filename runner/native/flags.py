@@ -58,10 +58,13 @@ class DebugOptions:
         return "accepted" if word(count) == 1 else "unknown"
 
     def values(self) -> dict[str, str]:
-        """The value of each scalar option that is set, as text."""
+        """The value of each option that is set, as text; commas join the items of a list."""
         if self._values is None:
             fields = re.findall(r"^(\w+): (.*)$", self.as_text(), re.MULTILINE)
-            self._values = {name: _unquote(value) for name, value in fields}
+            lists: dict[str, list[str]] = {}
+            for name, value in fields:
+                lists.setdefault(name, []).append(_unquote(value))
+            self._values = {name: ",".join(each) for name, each in lists.items()}
         return self._values
 
     def as_text(self) -> str:

@@ -1,11 +1,14 @@
 """An xla::HloModule: parsing, verifying and printing."""
 
+import contextlib
 import functools
 import re
 import struct
+from collections.abc import Callable
 
 from .._errors import SetupError
 from . import messages
+from .detour import intercept
 from .flags import DebugOptions
 from .library import WORD, Library, StatusError, allocate, copy_of, pointers, set_words, word, words
 
@@ -109,6 +112,20 @@ class Module:
 
     def verify(self) -> None:
         self.run_pass(verifier(self.library), all_threads())
+
+    def update_schedule(self) -> None:
+        """Fit the schedule, if there is one, to the instructions that the module now has."""
+
+        # The accessor is inlined, but the verifier hands us the schedule if there is one.
+        def update(original: Callable[..., int], *arguments: int) -> int:
+            self.library.construct("HloSchedule::Update", arguments[1], all_threads())
+            return original(*arguments)
+
+        with (
+            intercept(self.library, "HloSchedule::Verify", update),
+            contextlib.suppress(StatusError),
+        ):
+            self.verify()
 
     def run_pass(self, hlo_pass: int, threads: int) -> bool:
         """Run an HloPassInterface over the given execution threads. Did it change the module?"""

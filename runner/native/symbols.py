@@ -86,6 +86,8 @@ PATTERNS = {
     "ConvertAsyncCollectivesToSync::vtable": "_ZTVN3xla29ConvertAsyncCollectivesToSyncE",
     "ReorderConvertReduceAdd::vtable": "_ZTVN3xla23ReorderConvertReduceAddE",
     "ReorderReduceTranspose::vtable": "_ZTVN3xla22ReorderReduceTransposeE",
+    "HloSchedule::Verify": "_ZNK3xla11HloSchedule6VerifyEv",
+    "HloSchedule::Update": r"_ZN3xla11HloSchedule6UpdateERKN4absl\w+",
     "ShouldProcess": "_ZN3xla17MultiModuleDriver13ShouldProcessERKNS_9HloModuleE",
     "ScheduleModule": r"_ZN3xla14ScheduleModuleE(PK|P)NS_9HloModuleERKNS_24ModuleScheduler\w+",
     "ScheduleGpuModule": r"_ZN3xla3gpu17ScheduleGpuModuleEPNS_9HloModuleEl\w+",
@@ -96,6 +98,8 @@ PATTERNS = {
     "TargetRegistry::Global": "_ZN3xla24CustomCallTargetRegistry6GlobalEv",
     "TargetRegistry::Lookup": r"_ZNK3xla24CustomCallTargetRegistry6LookupERK\w+",
     "TargetRegistry::Register": r"_ZN3xla24CustomCallTargetRegistry8RegisterERK\w+Pv\w+",
+    "RegisterCustomCallPartitioner": rf"_ZN3xla29RegisterCustomCallPartitionerE{_VIEW}\w+",
+    "CustomCallBatchPartitioner::vtable": "_ZTVN3xla26CustomCallBatchPartitionerE",
     # Executables.
     "~CompileOptions": "_ZN3xla8Compiler14CompileOptionsD2Ev",
     "CpuCompiler::Export": "_ZN3xla3cpu11CpuCompiler6ExportEPNS_10ExecutableE",
@@ -168,6 +172,8 @@ PATTERNS = {
         r"_ZN3xla3gpu13NVPTXCompiler19CompileTargetBinaryERKNS_15HloModuleConfigEPN4llvm6Module\w+"
     ),
     "CompileToPtx": rf"_ZN3xla3gpu5nvptx12CompileToPtx{_TAG}EPN4llvm6ModuleE\w+",
+    "VisibleDeviceCount": "_ZNK15stream_executor3gpu12CudaPlatform18VisibleDeviceCountEv",
+    "FindExisting": "_ZN15stream_executor3gpu12CudaPlatform12FindExistingEi",
     "GetDsoHandle": r"_ZN3tsl8internal12_GLOBAL__N_112GetDsoHandleE\w+",
 }
 
