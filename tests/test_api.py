@@ -22,6 +22,7 @@ def ran(compiler, pipeline):
 
 def test_public_names():
     assert sorted(hlo_lit.__all__) == [
+        "BudgetExceeded",
         "CheckFailed",
         "CompileError",
         "Compiler",

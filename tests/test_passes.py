@@ -219,15 +219,14 @@ def test_invalid_input_is_a_warning_with_no_platform(hlo_opt):
 
 
 def test_pass_that_leaves_invalid_hlo_is_refused(hlo_opt):
-    # The pass adds conversions, and does not add them to the schedule.
+    # The verifier takes a state of any length, but the expansion always returns two words.
     module = """
-        HloModule m, is_scheduled=true
         ENTRY main {
-          a = s8[2,2] parameter(0)
-          ROOT product = s32[2,2] dot(a, a), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+          state = u64[5] parameter(0)
+          ROOT bits = (u64[5], u32[8]) rng-bit-generator(state), algorithm=rng_three_fry
         }
     """
-    message = error_of(hlo_opt(CPU, "--passes=operand_upcaster", stdin=module))
+    message = error_of(hlo_opt(CPU, "--passes=rng-bit-generator-expander", stdin=module))
     assert "the passes left invalid HLO" in message
 
 

@@ -78,8 +78,10 @@ class _Detour:
             return self._chain(tuple(self.handlers))(*arguments)
         except BaseException:
             # ctypes would swallow the exception, and XLA would go on with a result never written.
-            traceback.print_exc()
-            os.abort()
+            try:
+                traceback.print_exc()
+            finally:
+                os.abort()
 
     def _chain(self, handlers: tuple[Handler, ...]) -> Callable[..., int]:
         if handlers:

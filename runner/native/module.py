@@ -116,9 +116,14 @@ class Module:
     def update_schedule(self) -> None:
         """Fit the schedule, if there is one, to the instructions that the module now has."""
 
+        updating = False
+
         # The accessor is inlined, but the verifier hands us the schedule if there is one.
         def update(original: Callable[..., int], *arguments: int) -> int:
-            self.library.construct("HloSchedule::Update", arguments[1], all_threads())
+            nonlocal updating
+            if not updating:  # Update ends by calling Verify.
+                updating = True
+                self.library.construct("HloSchedule::Update", arguments[1], all_threads())
             return original(*arguments)
 
         with (
