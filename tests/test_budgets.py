@@ -1,0 +1,476 @@
+"""--stage=stats and --expect, against arithmetic, JAX's memory_analysis() and ptxas -v."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import ADD, DOUBLE_NEGATION, error_of, output_of
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import hlo_lit
+from hlo_lit import Compiler, UsageError, _budget
+
+COLLECTIVES = (
+    "all_gather",
+    "all_reduce",
+    "all_to_all",
+    "collective_broadcast",
+    "collective_permute",
+    "ragged_all_to_all",
+    "reduce_scatter",
+)
+NO_COLLECTIVES = {f"{name}_{what}": 0 for name in COLLECTIVES for what in ("count", "bytes")}
+
+PLUS = """
+plus {
+  l = f32[] parameter(0)
+  r = f32[] parameter(1)
+  ROOT s = f32[] add(l, r)
+}
+"""
+
+
+def module(*lines, header="", before=""):
+    return f"HloModule m{header}\n{before}\nENTRY main {{\n  " + "\n  ".join(lines) + "\n}\n"
+
+
+def split(*modules):
+    return "// -----\n".join(modules)
+
+
+def part(stats, keys):
+    return {key: stats[key] for key in keys}
+
+
+def from_text(text):
+    return {key: int(value) for key, value in (line.split(": ") for line in text.splitlines())}
+
+
+@pytest.fixture(scope="module")
+def measure(hlo_opt):
+    """The figures of each module, from one run."""
+
+    def measure(modules, *options):
+        options = ("--split-input-file", "--stage=stats", "--json", *options)
+        result = hlo_opt(*options, stdin=split(*modules))
+        # XLA warns of spills, and of some shardings.
+        assert result.returncode == 0, result.stderr
+        return [json.loads(line) for line in result.stdout.splitlines()]
+
+    return measure
+
+
+DONATED = ADD.replace("HloModule m", "HloModule m, input_output_alias={ {}: (0, {}, may-alias) }")
+DOT = module(
+    "a = f32[8,16] parameter(0)",
+    "b = f32[16,4] parameter(1)",
+    "c = f32[8,4] dot(a, b), lhs_contracting_dims={1}, rhs_contracting_dims={0}",
+)
+
+
+def test_every_figure_of_a_sum(hlo_opt, platform):
+    stats = from_text(
+        output_of(hlo_opt(f"--platform={platform}", "--stage=stats", stdin=ADD)).strip()
+    )
+    if platform == "cuda":
+        assert stats.pop("registers") > 0
+        assert (stats.pop("spill_bytes"), stats.pop("shared_bytes")) == (0, 0)
+    assert stats == {
+        "temp_bytes": 0,
+        "argument_bytes": 32,
+        "output_bytes": 16,
+        "alias_bytes": 0,
+        "flops": 12 if platform == "cuda" else 4,
+        "bytes_accessed": 48,
+        "kernels": 1,
+        "instructions": 3,
+        "fusions": 1,
+        "copies": 0,
+        **NO_COLLECTIVES,
+    }
+
+
+def test_figures_of_small_modules(measure, platform):
+    cases = {
+        DONATED: {"argument_bytes": 32, "output_bytes": 16, "alias_bytes": 16, "temp_bytes": 0},
+        module("x = f32[4] parameter(0)"): {"copies": 1, "kernels": 0, "output_bytes": 16},
+        module(
+            "x = f32[8,4]{1,0} parameter(0)",
+            "y = f32[8,4]{0,1} copy(x)",
+        ): {"kernels": 1, "flops": 0, "bytes_accessed": 256},
+        module(
+            "x = f32[1024] parameter(0)",
+            "y = f32[1024] sort(x), dimensions={0}, to_apply=less",
+            "front = f32[4] slice(y), slice={[100:104]}",
+            before=PLUS.replace("plus", "less").replace(
+                "f32[] add(l, r)", "pred[] compare(l, r), direction=LT"
+            ),
+        ): {"temp_bytes": 4096, "argument_bytes": 4096, "output_bytes": 16},
+    }
+    found = measure(cases, f"--platform={platform}")
+    assert [part(*each) for each in zip(found, cases.values(), strict=True)] == [*cases.values()]
+
+
+def test_library_call_has_flops_but_is_no_kernel(measure, platform):
+    product = DOT.replace("[8,16]", "[64,128]").replace("[16,4]", "[128,32]")
+    product = product.replace("[8,4]", "[64,32]")
+    [stats] = measure([product], f"--platform={platform}", "--xla_gpu_enable_triton_gemm=false")
+    assert part(stats, ["flops", "kernels"]) == {"flops": 2 * 64 * 128 * 32, "kernels": 0}
+
+
+def test_fused_instructions_count_only_as_copies(measure):
+    fused = """
+    inner {
+      p = f32[4] parameter(0)
+      ROOT c = f32[4] copy(p)
+    }
+    outer {
+      p = f32[4] parameter(0)
+      ROOT f = f32[4] fusion(p), kind=kLoop, calls=inner
+    }
+    """
+    text = module(
+        "x = f32[4] parameter(0)",
+        "f = f32[4] fusion(x), kind=kLoop, calls=outer",
+        "start = (f32[4], f32[4], u32[]) copy-start(f)",
+        "done = f32[4] copy-done(start)",
+        "c = f32[4] copy(done)",
+        before=fused,
+    )
+    expected = {"instructions": 5, "fusions": 1, "copies": 3, **NO_COLLECTIVES}
+    assert measure([text], "--platform=transforms") == [expected]
+
+
+JAX_SCRIPT = """
+import json, jax, jax.numpy as jnp
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 2)
+x = jax.ShapeDtypeStruct((32, 32), "float32")
+rows = jax.NamedSharding(jax.make_mesh((2,), ("x",), (jax.sharding.AxisType.Auto,)), jax.P("x"))
+programs = [
+    jax.jit(lambda x: jnp.tanh(x @ x) @ x).lower(x),
+    jax.jit(lambda x, y: (x @ y + x, y.sum()), donate_argnums=0).lower(x, x),
+    jax.jit(lambda x: jax.lax.scan(lambda h, r: (h * r + 1, h), x[0], x)).lower(x),
+    jax.jit(lambda x: jnp.sin(x).sum(0), in_shardings=rows).lower(x),
+]
+for lowered in programs:
+    memory = lowered.compile().memory_analysis()
+    kinds = ("temp", "argument", "output", "alias")
+    sizes = {f"{kind}_bytes": getattr(memory, f"{kind}_size_in_bytes") for kind in kinds}
+    print(json.dumps([lowered.as_text("hlo"), sizes]))
+"""
+
+
+def test_memory_is_what_jax_reports(run, measure):
+    result = run("python", "-c", JAX_SCRIPT)
+    assert result.returncode == 0, result.stderr
+    modules, theirs = zip(*map(json.loads, result.stdout.splitlines()), strict=True)
+    assert all(any(each[key] for each in theirs) for key in theirs[0])
+    ours = measure(modules, "--platform=cpu", "--target=host")
+    assert [part(each, theirs[0]) for each in ours] == list(theirs)
+
+
+# The result's shape and size, the attributes, and the shape of the -start where there is one.
+PAIR = "replica_groups={{0,1}}"
+FORMS = {
+    "all-gather": ("f32[16]", 64, f"dimensions={{0}}, {PAIR}", "(f32[8], f32[16])"),
+    "all-reduce": ("f32[8]", 32, f"to_apply=plus, {PAIR}", "f32[8]"),
+    "all-to-all": ("f32[8]", 32, f"dimensions={{0}}, {PAIR}", None),
+    "collective-broadcast": ("f32[8]", 32, PAIR, None),
+    "collective-permute": ("f32[8]", 32, "source_target_pairs={{0,1},{1,0}}", "(f32[8], f32[8])"),
+    "ragged-all-to-all": ("f32[8]", 32, PAIR, None),
+    "reduce-scatter": ("f32[4]", 16, f"dimensions={{0}}, to_apply=plus, {PAIR}", None),
+}
+
+
+def forms_of(opcode):
+    """The same collective: synchronous, as -start and -done, and wrapped in async-start."""
+    result, _, attributes, start = FORMS[opcode]
+    shapes = ["f32[8]"] * 2 + ["s32[2]"] * 4 if opcode == "ragged-all-to-all" else ["f32[8]"]
+    parameters = [f"p{i} = {shape} parameter({i})" for i, shape in enumerate(shapes)]
+    operands = ", ".join(f"p{i}" for i in range(len(shapes)))
+    state = f"(({', '.join(shapes)}), {result})"
+    plain = f"c = {result} {opcode}({operands}), {attributes}"
+    wrapped = "wrapped {\n" + "\n".join([*parameters, plain]) + "\n}\n"
+
+    def form(*lines, before=""):
+        return module(*parameters, *lines, header=", replica_count=2", before=PLUS + before)
+
+    return [
+        form(plain),
+        form(
+            f"s = {start or state} {opcode}-start({operands}), {attributes}",
+            f"d = {result} {opcode}-done(s)",
+        ),
+        form(
+            f"s = {state} async-start({operands}), calls=wrapped",
+            f"d = {result} async-done(s)",
+            before=wrapped,
+        ),
+    ]
+
+
+def only(opcode, size, count=1):
+    key = opcode.replace("-", "_")
+    return {**NO_COLLECTIVES, f"{key}_count": count, f"{key}_bytes": size}
+
+
+def test_collectives_count_alike_in_every_form(measure):
+    found = measure([each for name in FORMS for each in forms_of(name)], "--platform=transforms")
+    expected = [only(name, size) for name, (_, size, *_) in FORMS.items() for _ in range(3)]
+    assert [part(each, NO_COLLECTIVES) for each in found] == expected
+
+
+def test_compiled_collectives_count_as_written(measure, platform):
+    """The CUDA compiler makes them asynchronous, and the CPU compiler does not."""
+    names = ("all-gather", "all-reduce", "all-to-all", "collective-permute", "reduce-scatter")
+    found = measure([forms_of(name)[0] for name in names], f"--platform={platform}")
+    expected = [only(name, FORMS[name][1]) for name in names]
+    assert [part(each, NO_COLLECTIVES) for each in found] == expected
+
+
+def test_collective_bytes_follow_the_type_and_add_up(measure):
+    sizes = {"pred": 16, "s4": 8, "f8e4m3fn": 16, "bf16": 32, "f64": 128, "c64": 128}
+    modules = [forms_of("all-gather")[0].replace("f32", name) for name in sizes]
+    modules.append(
+        module(
+            "x = f32[8] parameter(0)",
+            "y = s8[8] parameter(1)",
+            f"both = (f32[16], s8[16]) all-gather(x, y), dimensions={{0}}, {PAIR}",
+            f"again = f32[16] all-gather(x), dimensions={{0}}, {PAIR}",
+            "all = ((f32[16], s8[16]), f32[16]) tuple(both, again)",
+            header=", replica_count=2",
+        )
+    )
+    modules = [re.sub(r"(?s)plus \{.*?\n\}", "", each) for each in modules]
+    expected = [*(only("all-gather", size) for size in sizes.values()), only("all-gather", 144, 2)]
+    found = measure(modules, "--platform=transforms")
+    assert [part(each, NO_COLLECTIVES) for each in found] == expected
+
+
+def spilling(values=150):
+    """A kernel that makes more doubles than 255 registers hold, and then uses them backwards."""
+    lines = ["v0 = f64[1024] parameter(0)"]
+    lines += [f"v{i + 1} = f64[1024] multiply(v{i}, v{i})" for i in range(values)]
+    lines += [f"w{values} = f64[1024] negate(v{values})"]
+    lines += [f"w{i} = f64[1024] add(w{i + 1}, v{i})" for i in reversed(range(values))]
+    return module(
+        "x = f64[1024] parameter(0)",
+        "f = f64[1024] fusion(x), kind=kLoop, calls=chain",
+        before="chain {\n" + "\n".join(lines) + "\n}\n",
+    )
+
+
+TRANSPOSE_AND_SINE = module(
+    "x = f32[256,256] parameter(0)",
+    "y = f64[64] parameter(1)",
+    "t = f32[256,256] transpose(x), dimensions={1,0}",
+    "s = f64[64] sine(y)",
+    "both = (f32[256,256], f64[64]) tuple(t, s)",
+)
+
+
+@pytest.fixture
+def ptxas(run, tmp_path):
+    """The most that `ptxas -v` reports of any kernel in this text, and the number of kernels."""
+    program = next(path for each in sys.path for path in Path(each).glob("nvidia/*/bin/ptxas"))
+
+    def ptxas(ptx):
+        report = ""
+        # Where XLA compiles its kernels apart, each has a header of its own.
+        for unit in re.split(r"(?m)^(?=\.version )", ptx)[1:]:
+            (tmp_path / "in.ptx").write_text(unit)
+            architecture = re.search(r"\.target (\w+)", unit)[1]
+            result = run(program, "-v", f"-arch={architecture}", "in.ptx", cwd=tmp_path)
+            assert result.returncode == 0, result.stderr
+            report += result.stdout + result.stderr
+
+        def most(what):
+            return max(map(int, re.findall(rf"(\d+) {what}", report)), default=0)
+
+        return {
+            "kernels": report.count("Compiling entry function"),
+            "registers": most("registers"),
+            "spill_bytes": most("bytes spill stores"),
+            "shared_bytes": most("bytes smem"),
+        }
+
+    return ptxas
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("target", ["a100_pcie_80", "h100_sxm"])
+def test_registers_and_shared_memory_are_those_of_ptxas(hlo_opt, measure, ptxas, target):
+    theirs = ptxas(
+        output_of(hlo_opt(f"--target={target}", "--stage=ptx", stdin=TRANSPOSE_AND_SINE))
+    )
+    assert theirs["kernels"] == 2
+    assert theirs["shared_bytes"] > 0
+    [ours] = measure([TRANSPOSE_AND_SINE], f"--target={target}")
+    assert part(ours, theirs) == theirs
+
+
+@pytest.mark.cuda
+def test_spills_are_those_of_ptxas_and_stay_with_their_module(hlo_opt, measure, ptxas):
+    theirs = ptxas(hlo_opt("--target=h100_sxm", "--stage=ptx", stdin=spilling()).stdout)
+    assert theirs["spill_bytes"] > 0
+    first, again, other = measure([spilling(), spilling(), ADD], "--target=h100_sxm")
+    assert part(first, theirs) == part(again, theirs) == theirs
+    assert other["spill_bytes"] == 0
+
+
+@pytest.mark.cuda
+def test_dynamic_shared_memory_counts(hlo_opt, measure):
+    product = module(
+        "a = bf16[64,64] parameter(0)",
+        "b = s8[64,64] parameter(1)",
+        "c = bf16[64,64] convert(b)",
+        "d = bf16[64,64] dot(a, c), lhs_contracting_dims={1}, rhs_contracting_dims={0}",
+    )
+    thunks = output_of(hlo_opt("--target=h100_sxm", "--stage=thunks", stdin=product))
+    dynamic = max(map(int, re.findall(r"(?:shmem_bytes|shared_memory)\W+(\d+)", thunks)))
+    assert measure([product], "--target=h100_sxm")[0]["shared_bytes"] == dynamic > 0
+
+
+def test_json_has_the_figures_of_the_text(hlo_opt, measure):
+    text = output_of(hlo_opt("--platform=cpu", "--stage=stats", stdin=DOT))
+    [stats] = measure([DOT], "--platform=cpu")
+    assert list(stats.items()) == list(from_text(text.strip()).items())
+
+
+@pytest.mark.parametrize(
+    ("platform", "stage"),
+    [
+        *(("cpu", stage) for stage in ("hlo", "buffer-assignment", "llvm", "stats")),
+        pytest.param("cuda", "ptx", marks=pytest.mark.cuda),
+    ],
+)
+def test_expect_judges_any_stage_and_leaves_its_output_alone(hlo_opt, platform, stage):
+    def run(*options):
+        return hlo_opt(f"--platform={platform}", f"--stage={stage}", *options, stdin=ADD)
+
+    met = run("--expect=output_bytes==16", "--expect=kernels==1")
+    assert output_of(met) == output_of(run())
+    missed = error_of(run("--expect=output_bytes<16"))
+    assert missed.endswith("expected output_bytes<16, but output_bytes is 16")
+
+
+def test_every_miss_is_reported_and_nothing_else(hlo_opt):
+    holds = ["<4", "<=3", "<=4", "==3", "!=2", "!=4", ">=3", ">=2", ">2"]
+    misses = ["<3", "<2", "<=2", "==2", "==4", "!=3", ">=4", ">3", ">4"]
+    options = [f"--expect=instructions{each}" for each in (*holds, *misses)]
+    message = error_of(hlo_opt("--platform=transforms", *options, stdin=ADD))
+    assert re.findall(r"expected instructions(\S+), but instructions is 3", message) == misses
+
+
+def test_expect_with_passes_measures_the_module_as_printed(hlo_opt, measure):
+    def run(passes):
+        return hlo_opt(f"--passes={passes}", "--expect=instructions==2", stdin=DOUBLE_NEGATION)
+
+    assert "sine(" in output_of(run("algsimp"))
+    assert error_of(run("dce")).endswith("but instructions is 4")
+    expected = {"instructions": 2, "fusions": 0, "copies": 0, **NO_COLLECTIVES}
+    assert measure([DOUBLE_NEGATION], "--platform=cpu", "--passes=algsimp") == [expected]
+
+
+def test_expect_applies_to_each_section_and_locates_the_miss(hlo_opt, tmp_path):
+    (tmp_path / "in.hlo").write_text(split(ADD, DOT, ADD))
+
+    def run(limit):
+        options = ("--platform=cpu", "--split-input-file", f"--expect=output_bytes<={limit}")
+        return hlo_opt("in.hlo", *options, cwd=tmp_path)
+
+    assert output_of(run(128)).count("HloModule") == 3
+    message = error_of(run(16))
+    assert message.startswith(f"in.hlo:{len(ADD.splitlines()) + 2}")
+    assert message.endswith("expected output_bytes<=16, but output_bytes is 128")
+
+
+def test_miss_writes_no_output_file(hlo_opt, tmp_path):
+    error_of(hlo_opt("--platform=cpu", "--expect=copies>0", f"--o={tmp_path}/out", stdin=ADD))
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--expect=temp_bytes", "write a comparison in quotes"),
+        ("--expect=", "write a comparison in quotes"),
+        ("--expect=temp_bytes=4", "write a comparison in quotes"),
+        ("--expect=temp_bytes<=-1", "write a comparison in quotes"),
+        ("--expect=temp_bytes<=1.5KiB", "write a comparison in quotes"),
+        ("--expect=temp_bytes<=4KB", "write a comparison in quotes"),
+        ("--expect", "--expect"),
+        ("--expect=temp_byte<=4", "no key 'temp_byte'.*'?temp_bytes'?.*see --stage=stats"),
+        ("--expect=registers<=32", "registers needs --platform=gpu"),
+        ("--expect=kernels==1 --passes=dce", "kernels needs .*without --passes"),
+        ("--expect=flops>0 --platform=transforms", "flops needs --platform=cpu or gpu"),
+        ("--expect=copies==0 --stop-after=dce", "drop it or --stop-after"),
+        ("--expect=copies==0 --emit-proto", "--emit-proto runs no pass; drop it or --expect"),
+        ("--expect=copies==0 --print-pipeline", "runs no pass; drop it or --expect"),
+        ("--json", "--json is a form of --stage=stats"),
+    ],
+)
+def test_refusal(hlo_opt, options, message):
+    default = [] if "--platform" in options else ["--platform=cpu"]
+    assert re.search(message, error_of(hlo_opt(*default, *options.split(), stdin=ADD)))
+
+
+def test_saved_executable_cannot_pass_a_budget_that_it_misses(hlo_opt, tmp_path):
+    saved = tmp_path / "add.bin"
+    output_of(hlo_opt("--platform=cpu", "--stage=executable", f"--o={saved}", stdin=ADD))
+    assert "HloModule" in output_of(hlo_opt(saved, "--format=executable"))
+    assert error_of(hlo_opt(saved, "--format=executable", "--expect=output_bytes==0"))
+
+
+def test_compiler_stats_gives_the_figures_of_the_command(measure):
+    assert [Compiler("cpu").stats(DONATED, "copies==0")] == measure([DONATED], "--platform=cpu")
+
+
+def test_compiler_stats_raises_for_a_miss_and_for_a_wrong_key():
+    cpu = Compiler("cpu")
+    with pytest.raises(hlo_lit.Error, match="but output_bytes is 16") as miss:
+        cpu.stats(ADD, "copies==0", "output_bytes>=1KiB")
+    assert not isinstance(miss.value, UsageError)
+    with pytest.raises(UsageError, match="no key 'copy'"):
+        cpu.stats(ADD, "copy==0")
+    with pytest.raises(UsageError, match="registers needs"):
+        cpu.stats(ADD, "registers<=32")
+
+
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
+UNITS = {"": 1, "KiB": 1024, "MiB": 1024**2, "GiB": 1024**3}
+COMPARISONS = ("<", "<=", "==", "!=", ">=", ">")
+
+
+@seeded
+@given(
+    st.sampled_from(_budget.keys("cuda")),
+    st.sampled_from(COMPARISONS),
+    st.integers(0, 2**64),
+    st.sampled_from(list(UNITS)),
+    st.sampled_from(["", " ", " \t"]),
+)
+def test_parse_reads_what_was_written(key, comparison, number, unit, space):
+    parsed = _budget.parse(space.join(["", key, comparison, str(number), unit, ""]))
+    assert parsed == (key, comparison, number * UNITS[unit])
+    assert _budget.parse(str(parsed)) == parsed
+
+
+@seeded
+@given(
+    st.sampled_from(["copies", "copy", "Copies", ""]),
+    st.sampled_from([*COMPARISONS, "=", "=<", "<>", ""]),
+    st.lists(st.sampled_from(["1", "0", "-", ".", "_", "KiB", "kb", "²", "٣"]), max_size=3),
+)
+def test_parse_refuses_everything_else(key, comparison, pieces):
+    digits = pieces[:-1] if pieces[-1:] == ["KiB"] else pieces
+    text = key + comparison + "".join(pieces)
+    if key == "copies" and comparison in COMPARISONS and digits and set(digits) <= {"0", "1"}:
+        assert _budget.parse(text)[:2] == (key, comparison)
+    else:
+        with pytest.raises(UsageError, match=re.escape(f"--expect={text}: ")):
+            _budget.parse(text)
