@@ -17,7 +17,7 @@ class Row(NamedTuple):
     options: str
 
     def substitutions(self, text: str) -> list[tuple[str, str]]:
-        """For lit, which reads each as a regular expression and its replacement."""
+        """For lit, which reads each key as a regular expression."""
         # FileCheck refuses a prefix that has no check, and so a row that would check nothing.
         used = [each for each in ("CHECK", self.name) if any(directives(text, [each]))] or [
             self.name
@@ -27,7 +27,7 @@ class Row(NamedTuple):
             "%{prefix}": self.name,
             "%{prefixes}": f"--check-prefixes={','.join(used)}",
         }
-        return [(re.escape(key), value.replace("\\", r"\\")) for key, value in values.items()]
+        return [(re.escape(key), value) for key, value in values.items()]
 
 
 class RowTest(lit.Test.Test):  # type: ignore[misc]
