@@ -76,7 +76,7 @@ def configure(session: "Session", module: "Module", section: Section, infer: boo
     lost_layouts = (
         section.format == "hlo"
         and _DROPS_LAYOUTS.search(header)
-        and not re.search(rb"(?m)^[^/]*entry_computation_layout\s*=", section.data)
+        and not re.search(rb"(?m)^[^/\n]*entry_computation_layout\s*=", section.data)
     )
     if devices == Devices() and not (counts or shardy or lost_layouts):
         return

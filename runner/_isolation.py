@@ -23,8 +23,8 @@ T = TypeVar("T")
 
 _INTERRUPTS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
-# What XLA says of a machine with no GPU, which is how we always show it the machine, and of a
-# borrowed pass that has nowhere to record its statistics.
+# What XLA says of the missing CUDA driver, which we always hide from it, and of a borrowed pass
+# that has nowhere to record its statistics.
 _HARMLESS = re.compile(
     r"cuInit|cuda_platform\.cc|cuda_diagnostics\.cc|cudart_stub\.cc|Failed to set stat"
 )
