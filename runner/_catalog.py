@@ -109,10 +109,9 @@ class Catalog:
         flags = [NO_DUMPS, *variant.flags]
         if variant.target:
             flags.append(session.flag_for_gpu(variant.target))
-        with session.options.changed(flags):
+        with donor.editing_options(session.options, flags):
             if not variant.own:
                 session.enable_every_pass()
-            donor.set_options(session.options)
         return Rehearsal(compiler, phase, donor, wait_at)
 
     @functools.cached_property

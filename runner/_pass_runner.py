@@ -200,8 +200,6 @@ class PassRunner:
             return False
         catalog = self._catalogs[_platforms.CUDA.name]
         with catalog.rehearse(_variants.OWN, "RunBackend", borrowed.SCHEDULE_FOR_GPU) as rehearsal:
-            with session.options.changed(["--xla_gpu_enable_latency_hiding_scheduler=true"]):
-                module.set_options(session.options)
+            module.set_flags(session.options, "--xla_gpu_enable_latency_hiding_scheduler=true")
             borrowed.schedule_for_gpu(rehearsal, module)
-            module.set_options(session.options)
         return True

@@ -133,8 +133,7 @@ class Session:
         if self.platform is _platforms.CPU and re.match(r"HloModule (jit|pmap)_", module.header()):
             named = map(_flags.name_of, (*self.setup.environment_flags, *self.setup.flags))
             if _FAST_MIN_MAX not in named and not self.was_set(_FAST_MIN_MAX):
-                with self.options.changed([f"--{_FAST_MIN_MAX}=false"]):
-                    module.set_options(self.options)
+                module.set_flags(self.options, f"--{_FAST_MIN_MAX}=false")
 
     def _parse(self, section: Section) -> Module:
         if section.format == "executable":

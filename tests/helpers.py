@@ -20,6 +20,7 @@ STAGES = (
     "llvm-after-optimizations",
     "llvm",
     "html",
+    "stats",
     "thunks",
     "executable",
 )

@@ -61,7 +61,7 @@ def test_transforms_platform_runs_no_pass(hlo_opt):
         (["--platform=Gpu"], {*STAGES, "ptx"}),
         (["--platform=CUDA"], {*STAGES, "ptx"}),
         ([CPU], set(STAGES)),
-        (["--platform=transforms"], {"hlo"}),
+        (["--platform=transforms"], {"hlo", "stats"}),
     ],
 )
 def test_list_stages(hlo_opt, arguments, stages):

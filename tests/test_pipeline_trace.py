@@ -1,5 +1,6 @@
 """--print-pipeline, and the options that show a module part-way through the pipeline."""
 
+import importlib.metadata
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -7,17 +8,25 @@ from pathlib import Path
 import pytest
 from helpers import ADD, DOUBLE_NEGATION, error_of, output_of
 
+from hlo_lit.testing import _features
+
 CPU = "--platform=cpu"
 SPLIT = "--split-input-file"
 SEPARATOR = "\n// -----\n"
 SUITE = Path(__file__).parent.parent / "testsuite"
 
 
+def runs_here(text):
+    version = importlib.metadata.version("jaxlib")
+    holding = _features.version_ranges(text, {"jaxlib": version, "cuda-plugin": version})
+    return set(re.findall(r"REQUIRES:.*?((?:jaxlib|cuda-plugin)-[-.\w]+)", text)) <= holding
+
+
 def suite_modules(folder):
-    """Each valid module in one folder of the suite, without its comments."""
+    """Each module in one folder of the suite that this release can take, without its comments."""
     for path in sorted((SUITE / folder).rglob("*.hlo")):
         text = path.read_text()
-        if not re.search(r"\bnot (--crash )?hlo-opt", text):
+        if not re.search(r"\bnot (--crash )?hlo-opt", text) and runs_here(text):
             for section in text.split(SEPARATOR):
                 module = re.sub(r"(?m)^\s*//.*\n", "", section)
                 if module.strip():
@@ -34,14 +43,14 @@ def succeeded(result):
     return result.stdout
 
 
-@pytest.mark.parametrize("folder", ["cpu", "gpu"])
-def test_printed_pipeline_fed_back_gives_the_compiled_module(hlo_opt, platform, folder, tmp_path):
+def test_printed_pipeline_fed_back_gives_the_compiled_module(hlo_opt, platform, tmp_path):
     def on(modules, *arguments):
         text = SEPARATOR.join(modules)
         return succeeded(hlo_opt(f"--platform={platform}", SPLIT, *arguments, stdin=text))
 
-    modules = list(suite_modules(folder))
-    assert len(modules) >= 30
+    # Some modules of one platform's folder do not compile on the other.
+    modules = [*suite_modules("cpu" if platform == "cpu" else "gpu"), *suite_modules("programs")]
+    assert len(modules) >= 150
     pipelines = on(modules, "--print-pipeline").removesuffix("\n").split(SEPARATOR)
     groups = defaultdict(list)
     for pipeline, module in zip(pipelines, modules, strict=True):
@@ -52,7 +61,9 @@ def test_printed_pipeline_fed_back_gives_the_compiled_module(hlo_opt, platform, 
         file.write_text(pipeline)
         fed_back = on(group, f"--passes-file={file}").split("HloModule ")
         assert len(fed_back) == 1 + len(group)
-        assert fed_back == on(group, "--stage=hlo").split("HloModule ")
+        compiled = on(group, "--stage=hlo").split("HloModule ")
+        pairs = zip(fed_back, compiled, strict=True)
+        assert [theirs.partition(",")[0] for ours, theirs in pairs if ours != theirs] == []
 
 
 def test_printed_pipeline_can_be_edited(hlo_opt):

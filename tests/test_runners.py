@@ -135,7 +135,8 @@ def test_failure_shows_file_line_command_and_explanation(mixed):
 
 
 def test_failure_shows_a_command_that_reproduces_it(run, mixed, tmp_path):
-    [command] = re.findall(r"To reproduce: (.*/wrong_check\.hlo.*)", mixed.console)
+    # With CI set, pytest repeats the whole message in its summary.
+    [command] = set(re.findall(r"To reproduce: (.*/wrong_check\.hlo.*)", mixed.console))
     assert shlex.split(command)[0] == f"XLA_FLAGS={XLA_FLAGS}"
     again = run("/bin/sh", "-c", command, cwd=tmp_path, env={"PATH": f"{BIN}:{os.defpath}"})
     assert again.returncode == 1

@@ -24,6 +24,7 @@ EXPECTED = {
     "llvm": r"(?ms)^define .* fadd ",
     # From 0.11, XLA's viewer is a Python zip application that serves the page.
     "html": r"\A\s*<!DOCTYPE html>(?s:.*)</html>\s*\Z|\A#!/usr/bin/env python3\nPK(?s:.*)viewer",
+    "stats": r"(?m)^argument_bytes: 32$",
     "thunks": r"(?i)\A\d+: \w*kernel .*wrapped_add",
     "executable": r'(?s)wrapped_add.*"hlo-lit-executable":1,',
     "ptx": r"(?s)\.target sm_80.*\.entry .*add(\.rn)?\.f32",

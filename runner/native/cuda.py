@@ -106,8 +106,7 @@ class CudaCompiler(Compiler):
 
     def executable(self, module: Module) -> bytes:
         # Releases that have this flag write an older format without it.
-        with self.options.changed(["--xla_gpu_experimental_aot_compiled_thunks=true"]):
-            module.set_options(self.options)
+        module.set_flags(self.options, "--xla_gpu_experimental_aot_compiled_thunks=true")
         return super().executable(module)
 
     def executable_proto(self, serialized: bytes) -> bytes:

@@ -86,10 +86,14 @@ class DebugOptions:
         messages.parse_into(self._library, self.address, serialized)
 
     @contextlib.contextmanager
-    def changed(self, arguments: Iterable[str]) -> Iterator[None]:
+    def changed(
+        self, arguments: Iterable[str], starting_from: bytes | None = None
+    ) -> Iterator[None]:
         """Apply flags for the length of the block. Those that this release lacks are left out."""
         saved = self.serialize()
         try:
+            if starting_from is not None:
+                self.restore(starting_from)
             for argument in arguments:
                 self.set(os.fsencode(argument))
             yield

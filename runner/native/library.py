@@ -122,8 +122,8 @@ class Library:
     def reset_hash_seed(self) -> None:
         """Make this thread's next absl hash tables iterate in the same order on every run.
 
-        absl starts their seeds from an address, and some emitters of XLA 0.10.2 order a kernel's
-        arguments by iterating over one.
+        absl starts their seeds from an address, and XLA orders a few things by iterating over one,
+        such as a collective-permute's pairs and, in 0.10.2, some kernels' arguments.
         """
         block = ctypes.c_uint64()
         _libc.dlinfo(ctypes.c_void_p(self._handle), _RTLD_DI_TLS_DATA, ctypes.byref(block))

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import re
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 from .._errors import SetupError
 from . import messages
@@ -99,6 +99,18 @@ class Module:
     def set_options(self, options: DebugOptions) -> None:
         target = _options_in(self.library, self.config_address())
         self.library.call("DebugOptions::CopyFrom", target, options.address)
+
+    @contextlib.contextmanager
+    def editing_options(self, options: DebugOptions, arguments: Iterable[str]) -> Iterator[None]:
+        """Change the module's own flags: these, and whatever the block does to `options`."""
+        own = _options_in(self.library, self.config_address())
+        with options.changed(arguments, starting_from=messages.serialize(self.library, own)):
+            yield
+            self.set_options(options)
+
+    def set_flags(self, options: DebugOptions, *arguments: str) -> None:
+        with self.editing_options(options, arguments):
+            pass
 
     def config_address(self) -> int:
         return self.library.call("HloModule::mutable_config", self.address)

@@ -68,6 +68,8 @@ def on_each_pass(
     """While in the block, `notify` gets the name of each pass as it starts."""
 
     def run(original: Callable[..., int], *arguments: int) -> int:
+        # What a pass makes of a hash table's order must not depend on what ran before it.
+        library.reset_hash_seed()
         # The verifier runs between passes, and would hide the one at fault.
         if not is_verifier(library, arguments[1]):
             notify(name_of(library, arguments[1]))
