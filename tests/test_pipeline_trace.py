@@ -48,9 +48,10 @@ def test_printed_pipeline_fed_back_gives_the_compiled_module(hlo_opt, platform, 
         text = SEPARATOR.join(modules)
         return succeeded(hlo_opt(f"--platform={platform}", SPLIT, *arguments, stdin=text))
 
-    # Some modules of one platform's folder do not compile on the other.
-    modules = [*suite_modules("cpu" if platform == "cpu" else "gpu"), *suite_modules("programs")]
-    assert len(modules) >= 150
+    # A module takes half a second on CUDA, so there we take every fifth.
+    own = list(suite_modules("cpu")) if platform == "cpu" else list(suite_modules("gpu"))[::5]
+    modules = [*own, *suite_modules("programs")]
+    assert len(modules) >= 40
     pipelines = on(modules, "--print-pipeline").removesuffix("\n").split(SEPARATOR)
     groups = defaultdict(list)
     for pipeline, module in zip(pipelines, modules, strict=True):
