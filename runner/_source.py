@@ -25,7 +25,7 @@ _FORMATS: dict[str, Format] = {
     "executable": "executable",
 }
 
-_SEPARATOR = re.compile(r"(?m)// -----[ \t]*$")
+SECTION_END = re.compile(r"(?m)// -----[ \t]*$")
 _NEAR_SEPARATOR = re.compile(r"(?m)^[ \t]*//[ \t]*-{3,10}[ \t]*$")
 _LOG_PREFIX = re.compile(
     r"""(?mx) ^(?:
@@ -90,7 +90,7 @@ def sections(data: bytes, file: str, format: Format, split: bool) -> list[Sectio
         return [Section(file, format, data)]
     text = _clean(data, file)
     if not split:
-        if found := _SEPARATOR.search(text):
+        if found := SECTION_END.search(text):
             raise CompileError(
                 f"{file}:{_line_at(text, found.start())}: '{SEPARATOR}' separates modules; "
                 "pass --split-input-file to compile each of them"
@@ -104,7 +104,7 @@ def sections(data: bytes, file: str, format: Format, split: bool) -> list[Sectio
                 f"separator; write exactly '{SEPARATOR}'"
             )
     parts, line = [], 1
-    for number, part in enumerate(_SEPARATOR.split(text), start=1):
+    for number, part in enumerate(SECTION_END.split(text), start=1):
         skipped = int(number > 1)  # The end of the separator's own line.
         parts.append(Section(file, format, part[skipped:].encode(), line + skipped, number))
         line += part.count("\n")

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from hlo_lit._source import SECTION_END
 from hlo_lit.testing import _matrix, _sections
 
 from ._trials import commands_of
@@ -37,7 +38,7 @@ class Part(NamedTuple):
 
 def parts_of(text: str) -> list[Part]:
     parts, line = [], 1
-    for part in _sections.SEPARATOR.split(text):
+    for part in SECTION_END.split(text):
         parts.append(Part(line, part))
         line += part.count("\n")
     return parts

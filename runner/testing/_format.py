@@ -16,7 +16,8 @@ import lit.formats
 import lit.Test
 import lit.TestRunner
 
-from . import _features, _matrix, _sections
+from .._source import SECTION_END
+from . import _features, _matrix
 
 XFAIL_REASON = re.compile(r"(?m)XFAIL-REASON:[ \t]*(.*?)[ \t]*$")
 
@@ -92,7 +93,7 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
             config.available_features.add(f"row-{test.row.name}")
             config.substitutions = [*test.row.substitutions(text), *config.substitutions]
         config.environment["HLO_LIT_SECTIONS"] = json.dumps([self._filecheck, test.getSourcePath()])
-        if _sections.SEPARATOR.search(text):
+        if SECTION_END.search(text):
             config.environment["HLO_OPT_SEPARATORS"] = "1"
             # A tool that stands in for our commands puts its folder here, and stays first.
             first = config.environment.get("HLO_LIT_FIRST_ON_PATH", "")

@@ -11,7 +11,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-SEPARATOR = re.compile(r"(?m)// -----[ \t\r]*$")
+from .._source import SECTION_END
+
 _OUTPUT_SEPARATOR = re.compile(rb"(?m)^// -----\n")
 
 
@@ -47,7 +48,7 @@ def check(command: Sequence[str], arguments: Sequence[str], test_file: str) -> l
     prefixes = prefixes_in(arguments)
     arguments, data = _input(arguments)
     text = Path(test_file).read_text(encoding="utf-8-sig", errors="surrogateescape")
-    parts, outputs = SEPARATOR.split(text), _OUTPUT_SEPARATOR.split(data)
+    parts, outputs = SECTION_END.split(text), _OUTPUT_SEPARATOR.split(data)
     unused = set(prefixes) - {prefix for _, prefix, _ in directives(text, prefixes)}
     excused = unused != set(prefixes) and any("allow-unused-prefixes" in each for each in arguments)
     # An error message, or output that went through a filter, has no parts to keep apart.
