@@ -1,23 +1,23 @@
 """The hlo-lit command. Each subcommand is a module here."""
 
 import argparse
+import importlib
 import sys
 from collections.abc import Sequence
 
 import hlo_lit
 
-from . import _audit, _coverage, _doctor
-
 __all__: list[str] = []
+
+_COMMANDS = (
+    "audit",
+    "coverage",
+    "doctor",
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="hlo-lit", description="Tools around HLO tests.")
-    parser.add_argument("--version", action="version", version=f"hlo-lit {hlo_lit.__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (_audit, _coverage, _doctor):
-        command.add_command(commands)
-    options = parser.parse_args(arguments)
+    options = _parse(list(sys.argv[1:] if arguments is None else arguments))
     try:
         status: int = options.run(options)
     except hlo_lit.Error as error:
@@ -27,3 +27,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("hlo-lit: interrupted", file=sys.stderr)
         return 130
     return status
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    """A command that sets the default `rest` gets there the words after "--", untouched."""
+    parser = argparse.ArgumentParser(prog="hlo-lit", description="Tools around HLO tests.")
+    parser.add_argument("--version", action="version", version=f"hlo-lit {hlo_lit.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    named = [name for name in _COMMANDS if [name] == arguments[:1]]
+    for name in named or _COMMANDS:
+        importlib.import_module(f"._{name}", __name__).add_command(commands)
+    if named and "--" in arguments and commands.choices[named[0]].get_default("rest") is not None:
+        cut = arguments.index("--")
+        options = parser.parse_args(arguments[:cut])
+        options.rest = arguments[cut + 1 :]
+        return options
+    return parser.parse_args(arguments)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import hlo_lit
 
-from . import _trials
+from . import _parallel, _trials
 from ._trials import Suite, Trial
 
 OUTCOMES = {
@@ -41,7 +41,7 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
         "--only", choices=("cpu", "cuda", "flags"), action="append", help="measure just this"
     )
     parser.add_argument(
-        "--max-tests", type=_trials.positive, metavar="N", help="try at most N tests for each"
+        "--max-tests", type=_parallel.positive, metavar="N", help="try at most N tests for each"
     )
     parser.set_defaults(run=_run)
 

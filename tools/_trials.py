@@ -7,12 +7,13 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from hlo_lit import UsageError
 from hlo_lit.testing import _tools
+
+from . import _parallel
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -27,27 +28,18 @@ class Trial(NamedTuple):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="*", default=["."], metavar="PATH", help="tests or folders")
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
-    parser.add_argument(
-        "-j", "--jobs", type=positive, help="tests at a time; one per core by default"
-    )
-
-
-def positive(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError(f"'{text}' is not a count from 1")
-    return int(text)
+    _parallel.add_arguments(parser)
 
 
 class Suite:
-    def __init__(self, paths: Sequence[str], jobs: int | None) -> None:
+    def __init__(self, paths: Sequence[str], jobs: int) -> None:
         import lit.discovery
 
         from hlo_lit.testing import _lit
         from hlo_lit.testing._format import HloTest
 
         self._settings = _lit.settings()
-        self._jobs = jobs or len(os.sched_getaffinity(0))
+        self._jobs = jobs
         suites: dict[Any, Any] = {}
         local: dict[Any, Any] = {}
         tests = {}
@@ -97,23 +89,7 @@ class Suite:
         return Trial(test.result.code.name, test.result.output, test.result.elapsed, events)
 
     def each(self, title: str, items: Sequence[T], work: Callable[[T], R]) -> list[R]:
-        """`work` on every item in parallel, with a progress bar if stderr is a terminal."""
-        from rich.console import Console
-        from rich.progress import track
-
-        console = Console(stderr=True)
-        pool = ThreadPoolExecutor(self._jobs)
-        try:
-            futures = [pool.submit(work, item) for item in items]
-            done = as_completed(futures)
-            hidden = not console.is_terminal
-            for _ in track(
-                done, title, len(items), console=console, transient=True, disable=hidden
-            ):
-                pass
-            return [future.result() for future in futures]
-        finally:
-            pool.shutdown(cancel_futures=True)
+        return _parallel.each(title, items, work, self._jobs)
 
 
 def name_of(test: Any) -> str:

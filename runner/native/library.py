@@ -12,6 +12,7 @@ from pathlib import Path
 
 from .._errors import SetupError
 from . import symbols
+from .patterns import PATTERNS
 
 WORD = 8
 
@@ -100,7 +101,7 @@ class Library:
         self._base = 0
         anchor = "anchor.plugin" if "anchor.plugin" in self._symbols else "anchor.jaxlib"
         linked_at = self.address(anchor)
-        loaded_at = ctypes.cast(handle[symbols.PATTERNS[anchor]], ctypes.c_void_p).value or 0
+        loaded_at = ctypes.cast(handle[PATTERNS[anchor]], ctypes.c_void_p).value or 0
         self._base = loaded_at - linked_at
         self._libstdcxx = "libstdc++" in self._symbols
 

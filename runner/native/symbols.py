@@ -1,8 +1,4 @@
-"""Every private symbol that we use, and how to find them in a library's symbol table.
-
-A pattern must match a whole mangled name. It spells out the leading parameters, so that a
-release which changes them is refused instead of being called wrongly.
-"""
+"""Finds our symbols in a library's symbol table."""
 
 import mmap
 import re
@@ -11,174 +7,7 @@ from pathlib import Path
 
 from .. import _cache
 from .._errors import SetupError
-
-_TAG = "(B5cxx11)?"  # libstdc++ marks functions that return a std::string.
-_VIEW = r"(NSt3__\w+|St)17basic_string_view"
-_MODULE_PTR = r"(NSt3__\w+|St)10unique_ptrINS_9HloModuleE"
-
-PATTERNS = {
-    # An exported function, whose address tells where the library was loaded.
-    "anchor.jaxlib": "Wrapped_PyInit__jax",
-    "anchor.plugin": "GetPjrtApi",
-    "libstdc++": "_ZNK3xla9HloModule8ToStringB5cxx11Ev",
-    # Thread-local, so their addresses are offsets.
-    "hash seed": r"_ZZN4absl\w+(8NextSeed|17NextHashTableSeed)EvE4seed",
-    "hash seed guard": r"_ZGVZN4absl\w+(8NextSeed|17NextHashTableSeed)EvE4seed",
-    # Logging and flags.
-    "InitializeLog": r"_ZN4absl\w+13InitializeLogEv",
-    "SetMinLogLevel": r"_ZN4absl\w+14SetMinLogLevelENS\w+",
-    "SetStderrThreshold": r"_ZN4absl\w+18SetStderrThresholdENS\w+",
-    "UpdateGlobalVLogLevel": r"_ZN4absl\w+21UpdateGlobalVLogLevelEi",
-    "PrependVModule": rf"_ZN4absl\w+14PrependVModuleE{_VIEW}\w+i",
-    "Flags::Parse": r"_ZN3tsl5Flags5ParseEPiPPcN4absl\w+",
-    "Flags::Usage": rf"_ZN3tsl5Flags5Usage{_TAG}E{_VIEW}\w+",
-    "flag_values": "_ZN3xlaL11flag_valuesE",
-    "GetDebugOptionsFromFlags": "_ZN3xla24GetDebugOptionsFromFlagsEv",
-    "DebugOptions::vtable": "_ZTVN3xla12DebugOptionsE",
-    "DebugOptions::CopyFrom": "_ZN3xla12DebugOptions8CopyFromERKS0_",
-    # Protocol buffers.
-    "ParseFromArray": "_ZN6google8protobuf11MessageLite14ParseFromArrayEPKvi",
-    "SerializeAsString": f"_ZNK6google8protobuf11MessageLite17SerializeAsString{_TAG}Ev",
-    "PrintToString": r"_ZN6google8protobuf10TextFormat13PrintToStringERKNS0_7MessageEP\w+",
-    "generated_pool": "_ZN6google8protobuf14DescriptorPool14generated_poolEv",
-    "FindFileByName": rf"_ZNK6google8protobuf14DescriptorPool14FindFileByNameE{_VIEW}\w+",
-    "FileDescriptor::CopyTo": r"_ZNK6google8protobuf14FileDescriptor6CopyToEP\w+",
-    "FileDescriptorProto()": "_ZN6google8protobuf19FileDescriptorProtoC2EPNS0_5ArenaE",
-    "HloModuleProto()": "_ZN3xla14HloModuleProtoC2EPN6google8protobuf5ArenaE",
-    "HloModuleConfigProto()": "_ZN3xla20HloModuleConfigProtoC2EPN6google8protobuf5ArenaE",
-    "BufferAssignmentProto()": "_ZN3xla21BufferAssignmentProtoC2EPN6google8protobuf5ArenaE",
-    # Modules.
-    "HloModuleConfig(copy)": "_ZN3xla15HloModuleConfigC2ERKS0_",
-    "HloModuleConfig::ToProto": "_ZNK3xla15HloModuleConfig7ToProtoEv",
-    "HloModuleConfig::CreateFromProto": r"_ZN3xla15HloModuleConfig15CreateFromProtoERK\w+",
-    "HloModule::mutable_config": "_ZN3xla9HloModule14mutable_configEv",
-    "HloModule::Clone": r"_ZNK3xla9HloModule5CloneERK(?!\w+CloneContext)\w+optional\w+",
-    "HloModule::set_schedule": "_ZN3xla9HloModule12set_scheduleENS_11HloScheduleE",
-    "HloModuleConfig()": "_ZN3xla15HloModuleConfigC2Ev",
-    "ParseAndReturnUnverifiedModule": (
-        rf"_ZN3xla30ParseAndReturnUnverifiedModuleE{_VIEW}\w+HloModuleConfig\w+HloParserOptionsE"
-    ),
-    "CreateModuleConfigFromProto": (
-        r"_ZN3xla9HloModule27CreateModuleConfigFromProtoERKNS_14HloModuleProtoE"
-        r"RKNS_12DebugOptionsEPKNS_16ExecutionOptionsE"
-    ),
-    "HloModule::CreateFromProto": (
-        r"_ZN3xla9HloModule15CreateFromProtoERKNS_14HloModuleProtoERKNS_15HloModuleConfigEb"
-        r"\w+CompilationEnvironments\w+bPNS_21BufferAssignmentProtoE"
-    ),
-    "HloModule::ToString": f"_ZNK3xla9HloModule8ToString{_TAG}Ev",
-    "HloModule::ToProto": "_ZNK3xla9HloModule7ToProtoEPNS_14HloModuleProtoENS_15HloProtoOptionsE",
-    "DumpHloModuleIfEnabled": (
-        rf"_ZN3xla22DumpHloModuleIfEnabled{_TAG}ERKNS_9HloModuleE{_VIEW}\w+DebugOptionsE"
-    ),
-    "DumpingEnabledForHloModule": rf"_ZN3xla26DumpingEnabledForHloModuleE{_VIEW}\w+DebugOptionsE",
-    # Passes.
-    "HloPassInterface::Run": r"_ZN3xla16HloPassInterface3RunEPNS_9HloModuleERKN4absl\w+",
-    "HloVerifier::vtable": "_ZTVN3xla11HloVerifierE",
-    "HloVerifier::name": "_ZNK3xla11HloVerifier4nameEv",
-    "TargetVerifierMetadata()": "_ZN3xla22TargetVerifierMetadataC2EONS_15HloVerifierOptsE",
-    "DefaultVerifierMetadata::vtable": "_ZTVN3xla23DefaultVerifierMetadataE",
-    "HloPassPipeline::name": "_ZNK3xla15HloPassPipeline4nameEv",
-    "HloPassPipeline(string)": r"_ZN3xla15HloPassPipelineC2ERK\w+basic_stringI\w+CompilationStatsE",
-    "HloPassPipeline(view)": rf"_ZN3xla15HloPassPipelineC2E{_VIEW}\w+CompilationStatsE",
-    "AllGatherCombiner()": "_ZN3xla17AllGatherCombinerC2Ellbbb",
-    "AllReduceCombiner()": "_ZN3xla17AllReduceCombinerC2Ell",
-    "ConvertAsyncCollectivesToSync::vtable": "_ZTVN3xla29ConvertAsyncCollectivesToSyncE",
-    "ReorderConvertReduceAdd::vtable": "_ZTVN3xla23ReorderConvertReduceAddE",
-    "ReorderReduceTranspose::vtable": "_ZTVN3xla22ReorderReduceTransposeE",
-    "HloSchedule::Verify": "_ZNK3xla11HloSchedule6VerifyEv",
-    "HloSchedule::Update": r"_ZN3xla11HloSchedule6UpdateERKN4absl\w+",
-    "ShouldProcess": "_ZN3xla17MultiModuleDriver13ShouldProcessERKNS_9HloModuleE",
-    "ScheduleModule": r"_ZN3xla14ScheduleModuleE(PK|P)NS_9HloModuleERKNS_24ModuleScheduler\w+",
-    "ScheduleGpuModule": r"_ZN3xla3gpu17ScheduleGpuModuleEPNS_9HloModuleEl\w+",
-    # Custom calls.
-    "GetXlaFfiApi": "_ZN3xla3ffi12GetXlaFfiApiEv",
-    "ffi::FindHandler": rf"_ZN3xla3ffi11FindHandlerE{_VIEW}\w+",
-    "ffi::RegisterHandler": rf"_ZN3xla3ffi15RegisterHandlerEPK11XLA_FFI_Api{_VIEW}\w+_Bundlej",
-    "TargetRegistry::Global": "_ZN3xla24CustomCallTargetRegistry6GlobalEv",
-    "TargetRegistry::Lookup": r"_ZNK3xla24CustomCallTargetRegistry6LookupERK\w+",
-    "TargetRegistry::Register": r"_ZN3xla24CustomCallTargetRegistry8RegisterERK\w+Pv\w+",
-    "RegisterCustomCallPartitioner": rf"_ZN3xla29RegisterCustomCallPartitionerE{_VIEW}\w+",
-    "CustomCallBatchPartitioner::vtable": "_ZTVN3xla26CustomCallBatchPartitionerE",
-    # Executables.
-    "~CompileOptions": "_ZN3xla8Compiler14CompileOptionsD2Ev",
-    "CpuCompiler::Export": "_ZN3xla3cpu11CpuCompiler6ExportEPNS_10ExecutableE",
-    "CpuCompiler::Serialize": f"_ZNK3xla3cpu23CpuAotCompilationResult17SerializeAsString{_TAG}Ev",
-    "GpuCompiler::Export": "_ZN3xla3gpu11GpuCompiler6ExportEPNS_10ExecutableE",
-    "GpuCompiler::Serialize": f"_ZNK3xla3gpu23GpuAotCompilationResult17SerializeAsString{_TAG}Ev",
-    "GpuCompiler::Load": r"_ZN3xla3gpu11GpuCompiler24LoadAotCompilationResultERK\w+",
-    "ReadSplitProto": r"_ZN3xla14ReadSplitProtoE\w+Reader\w+Message\w*",
-    "GpuExecutable::Create": "_ZN3xla3gpu13GpuExecutable6CreateENS1_6ParamsE",
-    "ThunkExecutor()": "_ZN3xla3gpu13ThunkExecutorC2ENS0_13ThunkSequenceE",
-    "ThunkSequence::ToString": f"_ZNK3xla3gpu13ThunkSequence8ToString{_TAG}Ei",
-    # Buffer assignment.
-    "BufferAssignment::FromProto": (
-        r"_ZN3xla16BufferAssignment9FromProtoERKNS_21BufferAssignmentProtoEPKNS_9HloModuleE"
-        r"\w+BufferValue\w+9AliasInfoE"
-    ),
-    "BufferAssigner::Run": (
-        r"_ZN3xla14BufferAssigner3RunEPKNS_9HloModuleE\w+HloOrdering\w+BufferValue\w+9AliasInfo\w+"
-    ),
-    "BufferAssignment::ToString": f"_ZNK3xla16BufferAssignment8ToString{_TAG}Ev",
-    "BufferAssignment::ToVerboseString": (
-        f"_ZNK3xla16BufferAssignment15ToVerboseString{_TAG}EPKNS_9AliasInfoEm"
-    ),
-    "BufferAssignment::ToProto": "_ZNK3xla16BufferAssignment7ToProtoEv",
-    # The cost model.
-    "HloCostAnalysis()": r"_ZN3xla15HloCostAnalysisC2E\w+8functionI\w+Properties\w+",
-    "GpuHloCostAnalysis::Nested": "_ZN3xla3gpu18GpuHloCostAnalysis24CreateNestedCostAnalysisEv",
-    "CpuCompiler::ShapeSize": "_ZNK3xla3cpu11CpuCompiler22ShapeSizeBytesFunctionEv",
-    "GpuCompiler::ShapeSize": "_ZNK3xla3gpu11GpuCompiler22ShapeSizeBytesFunctionEv",
-    "HloComputation::Accept": r"_ZNK3xla14HloComputation6AcceptIPKNS_14HloInstructionEEE\w+",
-    "flop_count": "_ZNK3xla15HloCostAnalysis10flop_countERKNS_14HloInstructionE",
-    "bytes_accessed": "_ZNK3xla15HloCostAnalysis14bytes_accessedERKNS_14HloInstructionE",
-    "SubProcess::Communicate": r"_ZN3tsl10SubProcess11CommunicateEPK\w+",
-    # The graph viewer.
-    "MakeComputationPostOrder": r"_ZNK3xla9HloModule24MakeComputationPostOrderERKN4absl\w+b",
-    "MakeInstructionPostOrder": "_ZNK3xla14HloComputation24MakeInstructionPostOrderEv",
-    "HloComputation::ToString": f"_ZNK3xla14HloComputation8ToString{_TAG}Ev",
-    "HloInstruction::ToString": f"_ZNK3xla14HloInstruction8ToString{_TAG}Ev",
-    "HloDotDumper::Dump": f"_ZN3xla12_GLOBAL__N_112HloDotDumper4Dump{_TAG}Ev",
-    "RegisterFusionState": rf"_ZN3xla19RegisterFusionStateERKNS_14HloComputationE{_VIEW}\w+",
-    "WrapFusionExplorer": f"_ZN3xla18WrapFusionExplorer{_TAG}ERKNS_14HloComputationE",
-    # LLVM.
-    "raw_string_ostream()": r"_ZN4llvm18raw_string_ostreamC2ER\w+",
-    "Module::print": ("_ZNK4llvm6Module5printERNS_11raw_ostreamEPNS_24AssemblyAnnotationWriterEbb"),
-    "LLVMContext()": "_ZN4llvm11LLVMContextC2Ev",
-    "parseIR": (
-        r"_ZN4llvm7parseIRENS_15MemoryBufferRefERNS_12SMDiagnosticERNS_11LLVMContextE"
-        r"NS_15ParserCallbacksE\w*"
-    ),
-    "Linker()": "_ZN4llvm6LinkerC2ERNS_6ModuleE",
-    "Linker::linkInModule": r"_ZN4llvm6Linker12linkInModuleE\w+",
-    # The CPU compiler.
-    "CpuCompiler()": "_ZN3xla3cpu11CpuCompilerC2Ev",
-    "CpuCompiler::RunHloPasses": rf"_ZN3xla3cpu11CpuCompiler12RunHloPassesE{_MODULE_PTR}\w+",
-    "CpuCompiler::RunBackend": rf"_ZN3xla3cpu11CpuCompiler10RunBackendE{_MODULE_PTR}\w+",
-    "TargetMachineOptions(flags)": "_ZN3xla3cpu20TargetMachineOptionsC2ERKNS_12DebugOptionsE",
-    "TargetMachineOptions(names)": rf"_ZN3xla3cpu20TargetMachineOptionsC2E{_VIEW}\w+",
-    "NumSchedulableCPUs": "_ZN3tsl4port18NumSchedulableCPUsEv",
-    "JitCompiler::AddModule": "_ZN3xla3cpu11JitCompiler9AddModuleEN4llvm3orc16ThreadSafeModuleEm",
-    "JitCompiler::Compile": r"_ZNO3xla3cpu11JitCompiler7CompileEN4absl\w+",
-    "IrCompiler::EmitMachineCode": (
-        r"_ZNK3xla3cpu10IrCompiler15EmitMachineCodeERN4llvm6ModuleEP\w+TargetMachineE"
-    ),
-    # The CUDA compiler.
-    "kCudaPlatformId": "_ZN15stream_executor4cuda15kCudaPlatformIdE",
-    "Compiler::GetForPlatform": r"_ZN3xla8Compiler14GetForPlatformEP\w+",
-    "GpuCompiler::RunHloPasses": rf"_ZN3xla3gpu11GpuCompiler12RunHloPassesE{_MODULE_PTR}\w+",
-    "GpuCompiler::RunBackend": rf"_ZN3xla3gpu11GpuCompiler10RunBackendE{_MODULE_PTR}\w+",
-    "CompileTargetBinary": (
-        r"_ZN3xla3gpu13NVPTXCompiler19CompileTargetBinaryERKNS_15HloModuleConfigEPN4llvm6Module\w+"
-    ),
-    "CompileToPtx": rf"_ZN3xla3gpu5nvptx12CompileToPtx{_TAG}EPN4llvm6ModuleE\w+",
-    "VisibleDeviceCount": "_ZNK15stream_executor3gpu12CudaPlatform18VisibleDeviceCountEv",
-    "FindExisting": "_ZN15stream_executor3gpu12CudaPlatform12FindExistingEi",
-    "GetDsoHandle": r"_ZN3tsl8internal12_GLOBAL__N_112GetDsoHandleE\w+",
-}
-
-# Data that is looked up under its own name: XLA's GPU specifications.
-_FAMILIES = (r"_ZN12_GLOBAL__N_1\w+_specs_\w+_txtpbE",)
+from .patterns import FAMILIES, PATTERNS
 
 _HEAD = 8  # Every pattern starts with at least this many literal characters.
 _ELF64_SYMBOL = struct.Struct("<I2xHQQ")  # Name offset, section, address, size.
@@ -188,11 +17,11 @@ Table = dict[str, tuple[int, int]]
 
 def table(library: Path) -> Table:
     """The address and size of each symbol that `library` has, by our name for it."""
-    return _cache.remember(library, f"symbols {PATTERNS} {_FAMILIES}", lambda: _scan(library))
+    return _cache.remember(library, f"symbols {PATTERNS} {FAMILIES}", lambda: _scan(library))
 
 
 def _scan(library: Path) -> Table:
-    patterns: list[tuple[str | None, str]] = [*PATTERNS.items(), *((None, f) for f in _FAMILIES)]
+    patterns: list[tuple[str | None, str]] = [*PATTERNS.items(), *((None, f) for f in FAMILIES)]
     prefixes = tuple(re.split(r"\W", pattern)[0].encode() for _, pattern in patterns)
     heads = {prefix[:_HEAD] for prefix in prefixes}
     entries, names = _symbol_sections(library)
