@@ -4,6 +4,7 @@ import argparse
 import importlib
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 import hlo_lit
 
@@ -14,6 +15,10 @@ _COMMANDS = (
     "coverage",
     "doctor",
 )
+
+
+def run() -> NoReturn:
+    sys.exit(main())
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,4 +1,4 @@
-"""The commands that RUN lines find first on PATH: hlo-opt, FileCheck and not."""
+"""The commands that RUN lines find first on PATH: hlo-opt, hlo-lit, FileCheck and not."""
 
 import hashlib
 import importlib.metadata
@@ -47,6 +47,7 @@ def find_filecheck() -> FileCheck:
 def commands(filecheck: FileCheck) -> dict[str, list[str]]:
     return {
         "hlo-opt": python("hlo_opt", "run"),
+        "hlo-lit": python("tools", "run"),
         "FileCheck": filecheck.command,
         # lit has `not` built in, but leaves `not --crash` to a program.
         "not": python("testing._not", "main"),
