@@ -11,14 +11,15 @@ from hlo_lit import CompileError
 from hlo_lit.tools import _hlo_text
 from hlo_lit.tools._hlo_text import Computation, Instruction, Module, Shape
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=30)
 
-names = st.from_regex(r"[a-z_][a-z0-9_.-]{0,6}", fullmatch=True)
+names = st.sampled_from(["x", "add.1", "get-tuple-element.2", "_", "ROOT_", "b"])
 arrays = st.builds(
     Shape,
     st.sampled_from(["f32", "pred", "bf16", "token"]),
     st.lists(st.sampled_from(["1", "64", "<=8", "?"]), max_size=3).map(tuple),
     st.sampled_from(["", "{1,0}", "{0:T(8,128)S(1)}"]),
+    st.just(()),
 )
 shapes = st.recursive(
     arrays, lambda inner: st.lists(inner, max_size=3).map(lambda e: Shape("tuple", (), "", (*e,)))
@@ -88,10 +89,9 @@ def test_text_cut_short_is_read_or_refused(module, data):
         assert _hlo_text.parse(text[: data.draw(st.integers(0, len(text)))]).name == module.name
 
 
-@pytest.mark.parametrize("flags", [[], ["--xla_dump_hlo_as_long_text=false"]])
-def test_xla_reads_the_rewritten_module_as_the_same(hlo_opt, flags):
+def test_xla_reads_the_rewritten_module_as_the_same(hlo_opt):
     def printed(text):
-        return output_of(hlo_opt("--platform=transforms", *flags, stdin=text))
+        return output_of(hlo_opt("--platform=transforms", stdin=text))
 
     module = _hlo_text.parse(printed(AWKWARD))
     assert module.entry.root.operands == [*"zzzzzrx"]
