@@ -63,30 +63,37 @@ class Suite:
         self.tests: list[Any] = [tests[key] for key in sorted(tests)]
 
     def run(self, test: Any, **alteration: Any) -> Trial:
-        import lit.worker
-
         stand_ins = {"hlo-opt": _tools.python("tools._stand_ins", "hlo_opt")}
         if alteration.get("unoptimized"):
             stand_ins["FileCheck"] = _tools.python("tools._stand_ins", "filecheck")
         with tempfile.TemporaryDirectory(prefix="hlo-lit-") as folder:
             log = Path(folder, "log")
             log.touch()
-            first = str(_tools.install(Path(folder), stand_ins))
-            # Running a test fills these in, and trials of one test may run side by side.
-            test = copy.copy(test)
-            test.xfails, test.requires, test.unsupported = [], [], []
-            exec_path = os.path.join(folder, test.path_in_suite[-1])
-            test.getExecPath = lambda: exec_path
-            test.config = copy.copy(test.config)
-            test.config.environment = {
-                **test.config.environment,
-                "PATH": os.pathsep.join([first, test.config.environment["PATH"]]),
-                "HLO_LIT_FIRST_ON_PATH": first,
-                "HLO_LIT_TRIAL": json.dumps({**alteration, "log": str(log)}),
-            }
-            test.setResult(lit.worker._execute(test, self._settings))
-            events = [json.loads(line) for line in log.read_text().splitlines()]
-        return Trial(test.result.code.name, test.result.output, test.result.elapsed, events)
+            variables = {"HLO_LIT_TRIAL": json.dumps({**alteration, "log": str(log)})}
+            trial = self.run_with(test, Path(folder), stand_ins, variables)
+            return trial._replace(events=list(map(json.loads, log.read_text().splitlines())))
+
+    def run_with(
+        self, test: Any, scratch: Path, stand_ins: dict[str, list[str]], variables: dict[str, str]
+    ) -> Trial:
+        """Run a test in `scratch`, with these commands in place of the real ones."""
+        import lit.worker
+
+        first = str(_tools.install(scratch, stand_ins))
+        # Running a test fills these in, and trials of one test may run side by side.
+        test = copy.copy(test)
+        test.xfails, test.requires, test.unsupported = [], [], []
+        exec_path = os.path.join(scratch, test.path_in_suite[-1])
+        test.getExecPath = lambda: exec_path
+        test.config = copy.copy(test.config)
+        test.config.environment = {
+            **test.config.environment,
+            "PATH": os.pathsep.join([first, test.config.environment["PATH"]]),
+            "HLO_LIT_FIRST_ON_PATH": first,
+            **variables,
+        }
+        test.setResult(lit.worker._execute(test, self._settings))
+        return Trial(test.result.code.name, test.result.output, test.result.elapsed, [])
 
     def each(self, title: str, items: Sequence[T], work: Callable[[T], R]) -> list[R]:
         return _parallel.each(title, items, work, self._jobs)

@@ -1,0 +1,138 @@
+"""The judgement that releases, blame and reduce share."""
+
+import argparse
+import sys
+
+import pytest
+from helpers import ADD, CRASH_FLAGS, DOUBLE_NEGATION, write_suite
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from hlo_lit import UsageError, _flags
+from hlo_lit.tools import _conditions, _outcomes, _subjects
+from hlo_lit.tools._environments import Environment
+
+CPU = "--platform=cpu"
+NO_ALGSIMP = ["--xla_disable_hlo_passes=algsimp"]
+KEEPS_NEGATE = "// RUN: hlo-opt %s --platform=cpu | FileCheck %s\n// CHECK: negate(\n"
+UNSUPPORTED = """
+ENTRY main {{
+  {name} = f32[{size}] parameter(0)
+  ROOT r = f32[{size}] custom-call({name}), custom_call_target="__unknown"
+}}
+"""
+
+
+@pytest.fixture(autouse=True)
+def _files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "m é.hlo").write_text(DOUBLE_NEGATION)
+    (tmp_path / "checks").write_text("# A: negate(%x)\n")
+
+
+def subjects(*arguments, flags=(), path="m é.hlo"):
+    parser = argparse.ArgumentParser()
+    _conditions.add_arguments(parser)
+    options = parser.parse_args([str(path), *arguments])
+    options.rest = list(flags)
+    return _conditions.subjects(options)
+
+
+def as_test(subject, tmp_path):
+    (tmp_path / "made.hlo").write_text(subject.as_test(DOUBLE_NEGATION))
+    return subjects(path=tmp_path / "made.hlo")[0].attempt()
+
+
+def test_expect_gives_figures_and_a_refusal_is_untested(tmp_path):
+    [subject] = subjects("--expect=instructions>2", flags=["--passes=algsimp,dce"])
+    missed = subject.attempt()
+    assert (missed.verdict, missed.figures) == ("bad", {"instructions": 2})
+    assert subject.attempt(ADD).figures == {"instructions": 3}
+    assert subject.attempt(flags=NO_ALGSIMP).verdict == "good"
+    assert subject.attempt("ENTRY e { nonsense").verdict == "untested"
+    assert "not a flag" in subject.attempt(flags=["--xla_nonsense"]).detail
+    assert as_test(subject, tmp_path).is_like(missed)
+
+
+def test_matches_is_the_opposite_of_check(tmp_path):
+    [check] = subjects("--check=checks", "--check-prefixes=A", flags=["--passes=algsimp"])
+    [matches] = subjects("--matches=checks", "--check-prefixes=A", flags=["--passes=algsimp"])
+    assert check.attempt().signature == "unmet # A: negate(%x)"
+    assert check.attempt(flags=NO_ALGSIMP).verdict == "good"
+    assert matches.attempt().verdict == "good"
+    assert matches.attempt(flags=NO_ALGSIMP).verdict == "bad"
+    assert as_test(check, tmp_path).signature == "unmet A: negate(%x)"
+    with pytest.raises(UsageError, match="no check strings"):
+        subjects("--check=checks")
+
+
+def test_each_kind_of_failure_is_bad_for_its_own_condition_alone(tmp_path):
+    [crash], [error] = subjects("--crash", flags=[CPU]), subjects("--error", flags=[CPU])
+    crashed = crash.attempt(flags=CRASH_FLAGS)
+    assert crashed.verdict == "bad"
+    assert "hlo_pass_pipeline.cc" in crashed.signature
+    assert error.attempt(flags=CRASH_FLAGS).verdict == "untested"
+    one, other = (UNSUPPORTED.format(name=name, size=len(name)) for name in ("x.1", "y.22"))
+    assert error.attempt(one).verdict == "bad"
+    assert error.attempt(one).is_like(error.attempt(other))
+    assert crash.attempt(one).verdict == "untested"
+    assert subjects("--error=other words", flags=[CPU])[0].attempt(one).verdict == "untested"
+    assert subjects("--time-limit=0.001", flags=[CPU])[0].attempt().signature == "time limit"
+    assert as_test(subjects("--crash", flags=[CPU, *CRASH_FLAGS])[0], tmp_path).is_like(crashed)
+
+
+def test_a_script_gets_the_module_and_the_flags(tmp_path):
+    [subject] = subjects('--script=hlo-opt "$1" --passes=algsimp | grep -q %twice')
+    assert subject.attempt().signature == "status 1"
+    assert subject.attempt(flags=NO_ALGSIMP).verdict == "good"
+    assert subject.attempt(flags=["--xla_nonsense"]).verdict == "untested"
+    assert as_test(subject, tmp_path).verdict == "bad"
+    [subject] = subjects('--script=test "$XLA_FLAGS" = --xla_a=1 -a -f', flags=[CPU, "--xla_a=1"])
+    assert subject.attempt().verdict == "good"
+    for script in ("exit 125 #", "no-such-command", "sleep 60 #"):
+        [subject] = subjects(f"--script={script}")
+        subject.patience = 0.5
+        assert subject.attempt().verdict == "untested"
+
+
+def test_xfail_does_not_hide_a_failure(tmp_path):
+    write_suite(tmp_path, {"t.hlo": f"{KEEPS_NEGATE}// XFAIL: *\n{DOUBLE_NEGATION}"})
+    [subject] = subjects(path=tmp_path / "t.hlo")
+    start = subject.attempt()
+    assert (start.verdict, start.signature) == ("bad", "unmet CHECK: negate(")
+    assert subject.attempt(flags=NO_ALGSIMP).verdict == "good"
+    assert subject.attempt(ADD.replace("add(a, b)", "negate(a)")).verdict == "good"
+    assert subject.attempt(flags=["--xla_nonsense"]).verdict == "untested"
+    assert subject.attempt(environment=Environment(sys.executable, {})).is_like(start)
+    assert subject.attempt(environment=Environment("/bin/false", {})).verdict == "untested"
+
+
+def test_confirm_picks_the_row_that_fails(tmp_path):
+    rows = "// MATRIX: A --passes=dce\n// MATRIX: B --passes=algsimp\n"
+    test = tmp_path / "t.hlo"
+    test.write_text(rows + KEEPS_NEGATE.replace(CPU, "%{options}") + DOUBLE_NEGATION)
+    subject, _ = _conditions.confirm(subjects(path=test), 1)
+    assert subject.name == f"{test}@B"
+    with pytest.raises(UsageError, match="is good as it stands"):
+        _conditions.confirm(subjects(path=f"{test}@A"), 1)
+    with pytest.raises(UsageError, match="no MATRIX row C"):
+        subjects(path=f"{test}@C")
+
+
+def test_confirm_notices_a_flaky_condition():
+    with pytest.raises(UsageError, match="flaky"):
+        _conditions.confirm(subjects("--script=! mkdir seen #"), 1)
+
+
+@settings(derandomize=True, max_examples=50, database=None)
+@given(st.from_regex(r"%[a-z_.]+|[a-z_]+\.[0-9]+", fullmatch=True), st.lists(st.integers(0)))
+def test_gist_drops_names_and_numbers(name, sizes):
+    message = f"No layout for {name} of f32{sizes} at {len(sizes)}: {name} = f32[] add()"
+    assert _outcomes.gist(message) == "No layout for of at"
+
+
+@settings(derandomize=True, max_examples=100, database=None)
+@given(st.lists(st.text("ab '\"\\\n,=")))
+def test_xla_flags_reads_back(values):
+    flags = [f"--xla_a={value}" for value in values]
+    assert _flags.split_environment(_subjects.xla_flags([CPU, *flags])) == flags

@@ -1,0 +1,141 @@
+"""The judgement that the searching commands share: is this bad, and in the same way as before?"""
+
+import argparse
+import math
+import os
+from collections.abc import Sequence
+
+from hlo_lit import UsageError, _command_line
+
+from . import _module_subjects as modules
+from . import _parallel, _subjects
+from ._outcomes import Outcome
+from ._subjects import Subject
+
+REPEATS = 3
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "input", metavar="INPUT", help="a lit test (FILE or FILE@ROW), or a module with a condition"
+    )
+    group = parser.add_argument_group(
+        "conditions", "What is bad about a module. Its flags for hlo-opt follow '--'."
+    )
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--expect", action="append", metavar="'KEY<=N'", help="a figure misses this limit")
+    add("--check", metavar="FILE", help="the output does not satisfy these CHECK lines")
+    add("--matches", metavar="FILE", help="the output does satisfy these CHECK lines")
+    add("--crash", action="store_true", help="the compiler crashes")
+    add("--error", nargs="?", const="", metavar="TEXT", help="the compile fails, saying TEXT")
+    add("--time-limit", type=_seconds, metavar="SECONDS", help="the compile takes longer")
+    add("--wrong-result", action="store_true", help="hlo-lit run finds a wrong result")
+    add("--script", metavar="COMMAND", help="given the module, it exits with neither 0 nor 125")
+    group.add_argument(
+        "--check-prefixes", metavar="A,B", help="for --check and --matches; CHECK by default"
+    )
+    parser.set_defaults(rest=[])
+
+
+def subjects(options: argparse.Namespace) -> list[Subject]:
+    """What the options describe. There are several only for a test with MATRIX rows."""
+    path, row = options.input, None
+    if not os.path.exists(path) and os.path.isfile(path.rpartition("@")[0]):
+        path, _, row = path.rpartition("@")
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise UsageError(f"{path} is not a plain file; give one test or module")
+        open(path, "rb").close()
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}; give a test or a module") from None
+    if options.check_prefixes and options.check is None and options.matches is None:
+        raise UsageError("--check-prefixes goes with --check or --matches; add one, or drop it")
+    _subjects.inherited_flags()
+    if module := _module_subject(options, path):
+        if row:
+            raise UsageError(f"@{row} picks a row of a test; drop it, or the condition")
+        return [module]
+    from ._test_subjects import rows_of
+
+    rows = rows_of(path, row)
+    if options.rest:
+        raise UsageError(
+            f"{path} is a test, whose flags are in its RUN lines; "
+            "drop those after '--', set XLA_FLAGS, or add a condition"
+        )
+    return rows
+
+
+def confirm(candidates: Sequence[Subject], jobs: int) -> tuple[Subject, Outcome]:
+    """The first subject that is bad, once it has been so in the same way several times."""
+    outcomes = _parallel.each("Confirming", candidates, lambda each: each.attempt(), jobs)
+    for subject, outcome in zip(candidates, outcomes, strict=True):
+        if outcome.verdict == "bad":
+            subject.patience = max(30.0, 10 * outcome.seconds)
+            require_steady(subject, outcome, jobs)
+            return subject, outcome
+    for subject, outcome in zip(candidates, outcomes, strict=True):
+        if outcome.verdict == "untested":
+            raise UsageError(f"{subject.name}: the condition cannot be judged: {outcome.detail}")
+    raise UsageError(
+        f"{candidates[0].path} is good as it stands, so there is no fault to follow; "
+        f"check the condition with:\n  {candidates[0].command()}"
+    )
+
+
+def require_steady(
+    subject: Subject,
+    outcome: Outcome,
+    jobs: int,
+    module: str | None = None,
+    flags: Sequence[str] = (),
+) -> None:
+    """Repeat the attempt that gave `outcome`. A search that rests on chance finds nonsense."""
+    rounds = range(REPEATS - 1)
+    for again in _parallel.each(
+        "Repeating", rounds, lambda _: subject.attempt(module, flags), jobs
+    ):
+        if not again.is_like(outcome):
+            raise UsageError(
+                f"{subject.name}: the condition is flaky: the same attempt was {outcome}, "
+                f"then {again}; make it steady, as with a wider limit or -j 1"
+            )
+
+
+def _module_subject(options: argparse.Namespace, path: str) -> Subject | None:
+    flags = options.rest
+    line = _command_line.parse(flags)
+    if line.inputs:
+        raise UsageError(f"'{line.inputs[0]}' after '--' is no flag; write --name=value")
+    for name, advice in (("o", "drop it"), ("expect", "put it before '--'")):
+        if name in line.values:
+            raise UsageError(f"--{name} cannot be among the flags for hlo-opt; {advice}")
+    if options.expect:
+        return modules.Expect(path, flags, options.expect)
+    if options.check is not None or options.matches is not None:
+        prefixes = (options.check_prefixes or "CHECK").split(",")
+        sought = options.check is None
+        file = options.matches if sought else options.check
+        return modules.Check(path, flags, file, prefixes, sought)
+    if options.crash:
+        return modules.Fails(path, flags, "crash")
+    if options.error is not None:
+        return modules.Fails(path, flags, "error", options.error)
+    if options.time_limit:
+        return modules.Fails(path, [*flags, f"--timeout={options.time_limit:g}"], "timeout")
+    if options.wrong_result:
+        return modules.WrongResult(path, flags)
+    if options.script is not None:
+        if not options.script.strip():
+            raise UsageError("--script is empty; give a command")
+        return modules.Script(path, flags, options.script)
+    return None
+
+
+def _seconds(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"'{text}' is not a number of seconds above 0")

@@ -1,0 +1,45 @@
+"""Runs a function of ours in another Python, which has another release of the wheels."""
+
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar, cast
+
+from hlo_lit import Error, SetupError
+from hlo_lit.testing import _tools
+
+T = TypeVar("T")
+
+
+class Environment(NamedTuple):
+    python: str
+    variables: dict[str, str]  # Those that let it import this hlo-lit.
+
+    def call(self, job: Callable[[], T]) -> T:
+        """The job and its result travel as pickles, and so does an Error that it raises."""
+        done = subprocess.run(
+            [self.python, *_tools.python("tools._environments", "serve")[1:]],
+            input=pickle.dumps(job),
+            capture_output=True,
+            env={**os.environ, **self.variables},
+        )
+        if done.returncode:
+            last = os.fsdecode(done.stderr).strip().rpartition("\n")[2]
+            raise SetupError(f"{self.python} ended with status {done.returncode}: {last}")
+        result = pickle.loads(done.stdout)
+        if isinstance(result, Error):
+            raise result
+        return cast(T, result)
+
+
+def serve() -> None:
+    # What the job prints, as a lit.cfg.py may, must stay out of the answer.
+    with open(os.dup(1), "wb") as answer:
+        os.dup2(2, 1)
+        try:
+            result = pickle.load(sys.stdin.buffer)()
+        except Error as error:
+            result = error
+        pickle.dump(result, answer)

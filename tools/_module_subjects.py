@@ -1,0 +1,266 @@
+"""Subjects that are a module, flags for hlo-opt and one condition."""
+
+import abc
+import contextlib
+import dataclasses
+import json
+import os
+import re
+import shlex
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from hlo_lit import BudgetExceeded, CheckFailed, _budget, _check, _command_line, _files, _platforms
+from hlo_lit.testing import _sections, _tools
+
+from . import _opt, _subjects
+from ._outcomes import Call, Outcome, bad, failure_of, gist, mismatch_of, untested
+from ._subjects import Recording, Subject
+
+_CHOOSES_OUTPUT = re.compile(r"--(stage|passes|passes-file|stop-after|print-[\w-]+|emit-proto)\b")
+_NAMES_A_FILE = re.compile(r"(--(?:passes-file|debug_options_file|xla_\w+_(?:filename|from))=)(.+)")
+
+
+class ModuleSubject(Subject):
+    def _attempt(self, module: str | None, flags: list[str], scratch: Path) -> Outcome:
+        if module is None:
+            return self._judge(self.path, self.flags, flags, scratch)
+        path = scratch / "module.hlo"
+        path.write_text(module, encoding="utf-8", errors="surrogateescape")
+        return self._judge(str(path), _for_text(self.flags), flags, scratch)
+
+    @abc.abstractmethod
+    def _judge(self, path: str, own: list[str], extra: list[str], scratch: Path) -> Outcome: ...
+
+    @abc.abstractmethod
+    def _command(self, path: str, flags: list[str]) -> str: ...
+
+    def command(self, path: str | None = None, flags: Sequence[str] = ()) -> str:
+        own = _for_text(self.flags) if path else self.flags
+        return self._command(shlex.quote(path or self.path), [*own, *flags])
+
+    def as_test(self, module: str) -> str:
+        # A test runs in a folder of its own, and without today's XLA_FLAGS.
+        flags = [
+            _NAMES_A_FILE.sub(lambda found: found[1] + os.path.abspath(found[2]), flag)
+            for flag in (*_subjects.inherited_flags(), *_for_text(self.flags))
+        ]
+        run = self._run_line("\0", flags).replace("%", "%%").replace("\n", " ")
+        lines = ["RUN: " + run.replace("\0", '"%s"'), *self._requirements(), *self._checks()]
+        return "".join(f"// {line}\n" for line in lines) + "\n" + module
+
+    def _run_line(self, path: str, flags: list[str]) -> str:
+        return self._command(path, flags)
+
+    def _requirements(self) -> list[str]:
+        line = _command_line.parse(self.flags)
+        default = "transforms" if line.request().passes is not None else "gpu"
+        cuda = _platforms.named(line.get("platform") or default) is _platforms.CUDA
+        return ["REQUIRES: cuda"] * cuda
+
+    def _checks(self) -> list[str]:
+        return []
+
+
+class _Compiled(ModuleSubject):
+    """A condition on one run of hlo-opt."""
+
+    def _arguments(self, flags: list[str]) -> list[str]:
+        return flags
+
+    def _judge(self, path: str, own: list[str], extra: list[str], scratch: Path) -> Outcome:
+        arguments = [path, *self._arguments(own)]
+        done = _opt.hlo_opt([f"--timeout={self.patience:g}", *self._asking(arguments), *extra])
+        call = Call(arguments, failure_of(done.returncode, os.fsdecode(done.stderr)))
+        outcome = self._verdict(call, done.stdout.decode(errors="replace"))
+        return dataclasses.replace(outcome, calls=(call,))
+
+    def _asking(self, arguments: list[str]) -> list[str]:
+        return arguments
+
+    @abc.abstractmethod
+    def _verdict(self, call: Call, output: str) -> Outcome: ...
+
+    def _command(self, path: str, flags: list[str]) -> str:
+        return f"hlo-opt {path} {shlex.join(self._arguments(flags))}".rstrip()
+
+
+class Expect(_Compiled):
+    def __init__(self, path: str, flags: Sequence[str], limits: Sequence[str]) -> None:
+        super().__init__(path, flags)
+        self.limits = [_budget.parse(each) for each in limits]
+
+    def _arguments(self, flags: list[str]) -> list[str]:
+        others = [each for each in flags if not each.startswith("--stage=")]
+        return [*others, "--stage=stats", *(f"--expect={each}" for each in self.limits)]
+
+    def _asking(self, arguments: list[str]) -> list[str]:
+        # On a miss hlo-opt would print no figures.
+        return [*arguments[: -len(self.limits)], "--json"]
+
+    def _verdict(self, call: Call, output: str) -> Outcome:
+        if call.failure:
+            return untested(call.failure.message)
+        figures = {}
+        for stats in map(json.loads, output.strip().splitlines()):
+            if unknown := [each.key for each in self.limits if each.key not in stats]:
+                return untested(f"this compile has no figure {unknown[0]}; see --stage=stats")
+            figures = {each.key: stats[each.key] for each in self.limits}
+            for limit in self.limits:
+                try:
+                    _budget.enforce([limit], stats, "")
+                except BudgetExceeded as miss:
+                    return Outcome("bad", f"missed {limit.key}", str(miss).lstrip(": "), figures)
+        return Outcome("good", figures=figures)
+
+
+class Check(_Compiled):
+    """Bad when the output does not satisfy the checks or, if `sought`, when it does."""
+
+    def __init__(
+        self, path: str, flags: Sequence[str], file: str, prefixes: Sequence[str], sought: bool
+    ) -> None:
+        super().__init__(path, flags)
+        self._file, self._prefixes, self._sought = file, list(prefixes), sought
+        self._text = _files.read_text(file, "--matches" if sought else "--check")
+        # Checks that FileCheck cannot use are refused now, not at each attempt.
+        with contextlib.suppress(CheckFailed):
+            _check.check("", self._text, prefixes)
+
+    def _verdict(self, call: Call, output: str) -> Outcome:
+        if call.failure:
+            return untested(call.failure.message)
+        try:
+            _check.check(output, self._text, self._prefixes)
+        except CheckFailed as error:
+            unmet = mismatch_of(str(error)) or Outcome("bad", "unmet checks", str(error))
+            return Outcome("good") if self._sought else unmet
+        matched = Outcome("bad", "matches", f"the output matches {self._file}")
+        return matched if self._sought else Outcome("good")
+
+    def _command(self, path: str, flags: list[str]) -> str:
+        return self._piped(path, flags, shlex.quote(self._file))
+
+    def _run_line(self, path: str, flags: list[str]) -> str:
+        return self._piped(path, flags, path)
+
+    def _piped(self, path: str, flags: list[str], checks: str) -> str:
+        chosen = shlex.quote(f"--check-prefixes={','.join(self._prefixes)}")
+        words = [super()._command(path, flags), "| FileCheck", checks]
+        return " ".join(words + [chosen] * (self._prefixes != ["CHECK"]))
+
+    def _checks(self) -> list[str]:
+        lines = self._text.split("\n")
+        return [
+            lines[number - 1][lines[number - 1].index(prefix) :]
+            for number, prefix, _ in _sections.directives(self._text, self._prefixes)
+        ]
+
+
+class Fails(_Compiled):
+    """Bad when the compile ends in a failure of one kind, with `text` in its message."""
+
+    def __init__(self, path: str, flags: Sequence[str], kind: str, text: str = "") -> None:
+        super().__init__(path, flags)
+        self._kind, self._text = kind, text
+
+    def _arguments(self, flags: list[str]) -> list[str]:
+        # hlo-opt's default stage would leave out the backend, where the fault may lie.
+        return flags if any(map(_CHOOSES_OUTPUT.match, flags)) else [*flags, "--stage=stats"]
+
+    def _verdict(self, call: Call, output: str) -> Outcome:
+        failure = call.failure
+        if not failure:
+            return Outcome("good")
+        if self._text and failure.kind in ("error", "refusal") and self._text in failure.message:
+            return Outcome("bad", f"error: {gist(self._text)}", failure.message)
+        if failure.kind == self._kind and not self._text:
+            return bad(failure)
+        return untested(failure.message)
+
+
+class WrongResult(ModuleSubject):
+    def _judge(self, path: str, own: list[str], extra: list[str], scratch: Path) -> Outcome:
+        command = [*_subjects.hlo_lit(), "run", path, "--", f"--timeout={self.patience:g}"]
+        done = subprocess.run([*command, *own, *extra], input=b"", capture_output=True)
+        failure = failure_of(done.returncode, os.fsdecode(done.stderr or done.stdout))
+        outcome = Outcome("good")
+        if failure:
+            outcome = bad(failure) if failure.kind == "result" else untested(failure.message)
+        call = Call([path, "--platform=cpu", "--stage=executable", *own], failure)
+        return dataclasses.replace(outcome, calls=(call,))
+
+    def _command(self, path: str, flags: list[str]) -> str:
+        return f"hlo-lit run {path}" + f" -- {shlex.join(flags)}" * bool(flags)
+
+    def _requirements(self) -> list[str]:
+        return []
+
+
+class Script(ModuleSubject):
+    """A shell command that answers as for `git bisect run`."""
+
+    def __init__(self, path: str, flags: Sequence[str], script: str) -> None:
+        super().__init__(path, flags)
+        self._script = script if re.search(r"\$\{?[1@*]", script) else f'{script} "$1"'
+
+    def _judge(self, path: str, own: list[str], extra: list[str], scratch: Path) -> Outcome:
+        recording = Recording(scratch, extra)
+        commands = {**_tools.commands(_tools.find_filecheck()), **recording.stand_ins}
+        variables = {
+            **os.environ,
+            "PATH": os.pathsep.join([str(_tools.install(scratch, commands)), *os.get_exec_path()]),
+            "XLA_FLAGS": _subjects.xla_flags([*_subjects.inherited_flags(), *own, *extra]),
+        }
+        status = self._run(os.path.abspath(path), variables, scratch / "output")
+        calls = recording.calls()
+        said = os.fsdecode((scratch / "output").read_bytes()[-2000:]).strip()
+        ending = f"the script ended with status {status}\n{said}".strip()
+        failures = [each.failure for each in calls if each.failure]
+        if refusal := next((each for each in failures if each.kind == "refusal"), None):
+            outcome = untested(refusal.message)
+        elif status is None:
+            outcome = untested(f"the script was stopped after {self.patience:g} s")
+        elif status in (125, 126, 127):  # The last two are the shell's, for no such command.
+            outcome = untested(ending)
+        elif status:
+            how = ", ".join([f"status {status}", *(each.signature for each in failures[:1])])
+            outcome = Outcome("bad", how, ending)
+        else:
+            outcome = Outcome("good")
+        return dataclasses.replace(outcome, calls=calls or (Call([path, *own], None),))
+
+    def _run(self, path: str, variables: dict[str, str], output: Path) -> int | None:
+        with output.open("wb") as file:
+            script = subprocess.Popen(
+                ["/bin/sh", "-c", self._script, "sh", path],
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=file,
+                env=variables,
+            )
+        try:
+            return script.wait(self.patience)
+        except subprocess.TimeoutExpired:
+            import lit.util
+
+            lit.util.killProcessAndChildren(script.pid)
+            script.wait()
+            return None
+
+    def _command(self, path: str, flags: list[str]) -> str:
+        return _subjects.with_flags(flags, f"sh -c {shlex.quote(self._script)} sh {path}")
+
+    def _run_line(self, path: str, flags: list[str]) -> str:
+        script = shlex.quote(f"cd {shlex.quote(os.getcwd())} || exit; {self._script}")
+        setting = shlex.quote(f"XLA_FLAGS={_subjects.xla_flags(flags)}")
+        return f"env {setting} sh -c {script} sh {path}"
+
+    def _requirements(self) -> list[str]:
+        return []
+
+
+def _for_text(flags: Sequence[str]) -> list[str]:
+    """The flags for a module that stands in for the user's, which may have been a proto."""
+    return [each for each in flags if not each.startswith("--format=")]

@@ -1,0 +1,99 @@
+"""What every subject of a search can do. See _conditions for how one is chosen."""
+
+import abc
+import dataclasses
+import functools
+import json
+import os
+import re
+import shlex
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from hlo_lit import Error, _flags
+from hlo_lit.testing import _tools
+
+from ._environments import Environment
+from ._outcomes import Call, Outcome, failure_of, untested
+
+
+class Subject(abc.ABC):
+    """A file, and a way to tell whether the compiler treats it well. Attempts may run at once."""
+
+    def __init__(self, path: str, flags: Sequence[str] = ()) -> None:
+        self.path = self.name = path
+        self.flags = list(flags)  # The user's, for hlo-opt. A lit test has them in its RUN lines.
+        self.patience = 600.0  # Seconds after which a compile that hangs is given up as untested.
+
+    def attempt(
+        self,
+        module: str | None = None,
+        flags: Sequence[str] = (),
+        environment: Environment | None = None,
+    ) -> Outcome:
+        """Judge the subject, with other HLO text, more flags for hlo-opt or another release."""
+        if environment:
+            try:
+                return environment.call(functools.partial(self.attempt, module, flags))
+            except Error as error:
+                return untested(str(error))
+        start = time.monotonic()
+        with tempfile.TemporaryDirectory(prefix="hlo-lit-", ignore_cleanup_errors=True) as folder:
+            outcome = self._attempt(module, list(flags), Path(folder))
+        return dataclasses.replace(outcome, seconds=time.monotonic() - start)
+
+    @abc.abstractmethod
+    def _attempt(self, module: str | None, flags: list[str], scratch: Path) -> Outcome: ...
+
+    @abc.abstractmethod
+    def command(self, path: str | None = None, flags: Sequence[str] = ()) -> str:
+        """A shell command that repeats an attempt, on the subject or on a test from `as_test`."""
+
+    @abc.abstractmethod
+    def as_test(self, module: str) -> str:
+        """A lit test of the module. It fails while the outcome is bad, but for --matches."""
+
+
+class Recording:
+    """A folder with an hlo-opt and an hlo-lit that add flags, and whose calls are kept."""
+
+    def __init__(self, scratch: Path, flags: Sequence[str]) -> None:
+        self._log = scratch / "calls"
+        self._log.touch()
+        script = [sys.executable, "-I", "-S", str(Path(__file__).with_name("_recorder.py"))]
+        self.stand_ins = {}
+        for name, command in (("hlo-opt", _tools.python("hlo_opt", "run")), ("hlo-lit", hlo_lit())):
+            plan = {"name": name, "command": command, "flags": flags, "log": str(self._log)}
+            self.stand_ins[name] = [*script, json.dumps(plan)]
+
+    def calls(self) -> tuple[Call, ...]:
+        rows = map(json.loads, self._log.read_text().splitlines())
+        return tuple(Call(arguments, failure_of(*ending)) for arguments, *ending in rows)
+
+
+def hlo_lit() -> list[str]:
+    return [sys.executable, "-P", "-c", "from hlo_lit.tools import main; raise SystemExit(main())"]
+
+
+def xla_flags(flags: Sequence[str]) -> str:
+    """A value for XLA_FLAGS with the debug flags among `flags`, in XLA's own quoting."""
+    words = []
+    for flag in flags:
+        name, _, value = flag.partition("=")
+        if name.startswith("--xla_"):
+            escaped = re.sub(r'(["\\])', r"\\\1", value)
+            words.append(f'{name}="{escaped}"' if re.search(r"""[\s"']""", value) else flag)
+    return " ".join(words)
+
+
+def inherited_flags() -> list[str]:
+    return _flags.split_environment(os.environ.get("XLA_FLAGS", ""))
+
+
+def with_flags(flags: Sequence[str], command: str) -> str:
+    """A shell command, run with these debug flags after those of the environment."""
+    value = xla_flags([*inherited_flags(), *flags])
+    return f"XLA_FLAGS={shlex.quote(value)} {command}" if value else command
