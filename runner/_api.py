@@ -212,12 +212,17 @@ class Compiler:
         return self._run(job)[0]
 
     def _run(self, job: Callable[[Worker], T]) -> T:
-        _selftest.require_sound(self._platform)
+        build = _selftest.require_sound(self._platform)
         # Logs that nobody asked for wait for success: an error's message has what matters of them.
         held: list[str] = []
         log = self._log if self._setup.logging.min_severity == 0 else held.append
         value, printed = _isolation.run(
-            job, timeout=self._timeout, warn=self._warn, log=log, fork=self._fork
+            job,
+            timeout=self._timeout,
+            warn=self._warn,
+            log=log,
+            fork=self._fork,
+            library=build.library,
         )
         for line in held:
             if _LOGGED_WARNING.match(line):

@@ -3,10 +3,11 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from . import _budget, _devices, _flags
-from ._errors import UsageError, did_you_mean
+from ._errors import Error, UsageError, did_you_mean
 from ._files import read_text
 from ._pipeline import Pipeline
 from ._setup import Devices, Logging, Request, Setup
@@ -72,6 +73,14 @@ class CommandLine(NamedTuple):
                 f"--timeout={self.values['timeout']}: give a number of seconds above 0"
             )
         return seconds
+
+    def default_platform(self, environment: Mapping[str, str]) -> str:
+        if self.values.keys() & {"emit-proto", "list-passes", "passes", "passes-file"}:
+            return "transforms"
+        if self.get("list-flags") and not self.get("target"):
+            # Every library has the same flags, and this one is always there.
+            return "cpu"
+        return environment.get("HLO_OPT_PLATFORM") or "gpu"
 
     def setup(self, default_platform: str, environment: Mapping[str, str]) -> Setup:
         return Setup(
@@ -143,6 +152,21 @@ def parse(arguments: Sequence[str]) -> CommandLine:
             if argument.startswith("--expect="):
                 line.expectations.append(line.values["expect"])
     return line
+
+
+def library_for(arguments: Sequence[str], environment: Mapping[str, str]) -> Path | None:
+    """The library that a command will most likely load. A wrong answer costs only time."""
+    from . import _platforms
+
+    try:
+        line = parse(arguments)
+        return (
+            _platforms.named(line.get("platform") or line.default_platform(environment))
+            .build()
+            .library
+        )
+    except Error:
+        return None
 
 
 def usage() -> str:

@@ -13,11 +13,14 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from . import _worker
 from ._errors import CompilerCrash, CompilerTimeout, SetupError, UsageError
 from ._worker import Outcome, Progress, Worker
+
+if TYPE_CHECKING:
+    from ._warm import Process
 
 T = TypeVar("T")
 
@@ -45,14 +48,16 @@ def run(
     warn: Callable[[str], None],
     log: Callable[[str], None],
     fork: bool = False,
+    library: Path | None = None,
 ) -> Result[T]:
     """Run `job`. `warn` gets our warnings, and `log` each line that XLA logs.
 
-    A fork starts sooner, but is safe only in a process that has no threads and no XLA loaded.
+    A fork starts sooner, but is safe only in a process that has no threads and no XLA at work.
+    `library` is the one that the job will load, which a warm parent can load ahead of it.
     """
     with _scratch_folder() as scratch:
         tail: collections.deque[str] = collections.deque(maxlen=500)
-        with _Child(job, scratch, fork) as child:
+        with _Child(job, scratch, fork, library) as child:
             for line in _without_noise(child.stderr_lines(timeout)):
                 tail.append(line)
                 log(line)
@@ -71,18 +76,30 @@ def run(
         return Result(outcome.value, (scratch / _worker.STDOUT).read_bytes())
 
 
+class _OwnFork(NamedTuple):
+    pid: int
+
+    def send_signal(self, number: int) -> None:
+        os.kill(self.pid, number)
+
+    def wait(self) -> int:
+        return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+
+
 class _Child:
     """The worker and whatever it starts (ptxas), as one process group."""
 
-    def __init__(self, job: Callable[[Worker], object], scratch: Path, fork: bool) -> None:
-        self._job, self._scratch, self._fork = job, scratch, fork
+    def __init__(
+        self, job: Callable[[Worker], object], scratch: Path, fork: bool, library: Path | None
+    ) -> None:
+        self._job, self._scratch, self._fork, self._library = job, scratch, fork, library
         self.timed_out = False
         self.status = 0
 
     def __enter__(self) -> "_Child":
         self._stderr, write_end = os.pipe()
         try:
-            self._pid = self._start_fork(write_end) if self._fork else self._spawn(write_end)
+            self._process = self._start_fork(write_end) if self._fork else self._spawn(write_end)
         except OSError as error:
             os.close(self._stderr)
             raise SetupError(f"cannot start the compiler's process: {error}") from None
@@ -90,32 +107,37 @@ class _Child:
             os.close(write_end)
         return self
 
-    def _start_fork(self, stderr: int) -> int:
+    def _start_fork(self, stderr: int) -> "_OwnFork":
         parent = os.getpid()
         sys.stderr.flush()
         pid = os.fork()
         if pid == 0:
-            os.setpgid(0, 0)
             os.dup2(stderr, 2)
-            _worker.serve(self._job, self._scratch, parent)
-        return pid
+            _worker.serve(self._job, self._scratch, {parent})
+        return _OwnFork(pid)
 
-    def _spawn(self, stderr: int) -> int:
+    def _spawn(self, stderr: int) -> "Process":
+        from . import _warm
+
         (self._scratch / _worker.JOB).write_bytes(pickle.dumps(self._job))
-        code = "from hlo_lit._worker import main; main()"
-        command = [sys.executable, "-P", "-c", code, str(self._scratch), str(os.getpid())]
         # The worker must find the same wheels as we do.
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-        redirect = [(os.POSIX_SPAWN_DUP2, stderr, 2)]
-        return os.posix_spawn(command[0], command, environment, file_actions=redirect, setpgroup=0)
+        with open(os.devnull, "r+b") as null:
+            return _warm.start(
+                _warm.Entry("_worker", "main"),
+                [str(self._scratch), str(os.getpid())],
+                (null.fileno(), null.fileno(), stderr),
+                environment,
+                library=self._library,
+            )
 
     def __exit__(self, *_: object) -> None:
         with _uninterrupted():
             # The group may not exist yet. A process that has begun to exit keeps its own status.
-            for kill in (os.kill, os.killpg):
-                with contextlib.suppress(ProcessLookupError):
-                    kill(self._pid, signal.SIGKILL)
-            self.status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+            self._process.send_signal(signal.SIGKILL)
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self.status = self._process.wait()
             os.close(self._stderr)
 
     def stderr_lines(self, timeout: float | None) -> Iterator[str]:

@@ -17,6 +17,8 @@ from ._errors import Error
 
 JOB, OUTCOME, PROGRESS, STDOUT = "job", "outcome", "progress", "stdout"
 
+_LOADED_BY = os.getpid()  # In a fork, this is the warm parent.
+
 _FIRST_FILE = 200  # Above the descriptors in use, and below any system's limit.
 
 
@@ -77,21 +79,21 @@ class Worker:
 
 
 def main() -> NoReturn:
-    """The entry point of a worker that is a new Python process."""
+    """The entry point of a worker that is a new Python process, or a warm parent's fork."""
     scratch = Path(sys.argv[1])
-    serve(
-        lambda worker: pickle.loads((scratch / JOB).read_bytes())(worker), scratch, int(sys.argv[2])
-    )
+    parents = {int(sys.argv[2]), _LOADED_BY}
+    serve(lambda worker: pickle.loads((scratch / JOB).read_bytes())(worker), scratch, parents)
 
 
-def serve(job: Callable[[Worker], object], scratch: Path, parent: int) -> NoReturn:
+def serve(job: Callable[[Worker], object], scratch: Path, parents: set[int]) -> NoReturn:
     """Run the job and end the process. Its stderr must already lead to the parent."""
     status = 1
     try:
+        os.setpgid(0, 0)
         from .native import process
 
         process.die_with_parent()
-        if os.getppid() == parent:
+        if os.getppid() in parents:
             _detach(scratch)
             worker = Worker(scratch)
             try:

@@ -80,7 +80,7 @@ def _answer(line: CommandLine) -> bytes:
     request = line.request()
     listing = next((name for name in _LISTINGS if line.get(name)), None)
     sections = [] if listing else _read_sections(line)
-    setup = line.setup(_default_platform(line, request, sections), os.environ)
+    setup = line.setup(_default_platform(line, sections), os.environ)
     compiler = Compiler._for_command(setup, line.timeout(), _warn, _say, _print)
     if listing:
         return _LISTINGS[listing](compiler).encode()
@@ -106,15 +106,10 @@ def _answer(line: CommandLine) -> bytes:
     return between.join(output + b"\n" for output in outputs)
 
 
-def _default_platform(line: CommandLine, request: Request, sections: list[Section]) -> str:
+def _default_platform(line: CommandLine, sections: list[Section]) -> str:
     if sections and sections[0].format == "executable":
         return _executable.read(sections[0].data, sections[0].file).platform
-    if line.get("emit-proto") or line.get("list-passes") or request.passes is not None:
-        return "transforms"
-    if line.get("list-flags") and not line.get("target"):
-        # Both libraries have the same flags, and this one is always there.
-        return "cpu"
-    return os.environ.get("HLO_OPT_PLATFORM") or "gpu"
+    return line.default_platform(os.environ)
 
 
 def _read_sections(line: CommandLine) -> list[Section]:

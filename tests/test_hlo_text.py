@@ -2,7 +2,6 @@
 
 import contextlib
 
-import pytest
 from helpers import output_of
 from hypothesis import given, settings
 from hypothesis import strategies as st

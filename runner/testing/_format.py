@@ -1,5 +1,6 @@
 """lit's shell test, with matrices, sections kept apart, version features and reasons for XFAIL."""
 
+import atexit
 import copy
 import glob
 import json
@@ -17,7 +18,7 @@ import lit.Test
 import lit.TestRunner
 
 from .._source import SECTION_END
-from . import _features, _matrix
+from . import _features, _matrix, _processes
 
 XFAIL_REASON = re.compile(r"(?m)XFAIL-REASON:[ \t]*(.*?)[ \t]*$")
 
@@ -35,6 +36,9 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
         self._missing = missing  # Why each absent platform is absent.
         self._filecheck = filecheck
         self._section_tools = section_tools
+        # On Ctrl-C lit kills its workers, and only this process lives to clean up.
+        self._scratch = tempfile.mkdtemp(prefix="hlo-lit-")
+        atexit.register(shutil.rmtree, self._scratch, ignore_errors=True)
 
     def getTestsForPath(
         self, suite: Any, path_in_suite: tuple[str, ...], lit_config: Any, config: Any
@@ -55,8 +59,9 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
             return lit.Test.Result(lit.Test.UNRESOLVED, f"{test.getSourcePath()}: {error}")
 
         _remove_earlier_output(test)
+        _processes.install()
         # A timeout kills hlo-opt outright, so its scratch folder is ours to remove.
-        with tempfile.TemporaryDirectory(prefix="hlo-lit-", ignore_cleanup_errors=True) as scratch:
+        with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as scratch:
             test.config.environment["TMPDIR"] = scratch
             result = super().execute(test, lit_config)
 

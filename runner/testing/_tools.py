@@ -8,12 +8,12 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 from typing import NamedTuple
 
 from .._errors import SetupError
 from .._files import write_whole
+from .._warm import Entry
 
 WEAKER_VERDICTS = (
     "LLVM's FileCheck was not found, so the filecheck package stands in. Its verdicts are weaker: "
@@ -74,8 +74,16 @@ def install(output: Path, commands: dict[str, list[str]]) -> Path:
 
 
 def python(module: str, function: str) -> list[str]:
-    # -P keeps the test's folder off sys.path.
-    return [sys.executable, "-P", "-c", f"from hlo_lit.{module} import {function}; {function}()"]
+    return Entry(module, function).command()
+
+
+def launched_by(program: str | None) -> Entry | list[str] | None:
+    """What a launcher from `install` runs. None for any other program."""
+    if not (program and re.fullmatch(r"bin-[0-9a-f]{12}", Path(program).parent.name)):
+        return None
+    command = shlex.split(os.fsdecode(Path(program).read_bytes()), comments=True)[1:-1]
+    found = re.fullmatch(r"from hlo_lit\.(\S+) import (\w+); .*", command[-1])
+    return Entry(found[1], found[2]) if found and command == python(*found.groups()) else command
 
 
 def _llvm_candidates() -> list[str]:

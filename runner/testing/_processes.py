@@ -1,0 +1,87 @@
+"""Makes lit's shell start our commands from a warm parent.
+
+lit has no hook for this, so its TestRunner module gets a `subprocess` of ours. The launchers on
+PATH do the same more slowly, and are what any other program, such as `not --crash`, still finds.
+"""
+
+import contextlib
+import os
+import selectors
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import lit.TestRunner
+
+from .. import _command_line, _warm
+from . import _tools
+
+
+class _Subprocess:
+    def __getattr__(self, name: str) -> Any:
+        return getattr(subprocess, name)
+
+    @staticmethod
+    def Popen(arguments: list[str], **options: Any) -> Any:
+        command = _tools.launched_by(options.get("executable"))
+        if isinstance(command, _warm.Entry):
+            return _Ours(command, arguments, options)
+        if command:
+            arguments, options["executable"] = [*command, *arguments[1:]], None
+        return subprocess.Popen(arguments, **options)
+
+
+class _Ours:
+    """The part of Popen that lit's shell uses. It closes a piped stdin without writing to it."""
+
+    def __init__(self, entry: _warm.Entry, arguments: list[str], options: dict[str, Any]) -> None:
+        environment = options["env"]
+        compiles = Path(arguments[0]).name == "hlo-opt"
+        library = _command_line.library_for(arguments[1:], environment) if compiles else None
+        with contextlib.ExitStack() as far_ends:
+            stdin, self.stdin = far_ends.enter_context(_stream(options["stdin"], "wb"))
+            stdout, self.stdout = far_ends.enter_context(_stream(options["stdout"], "rb"))
+            stderr, self.stderr = (
+                (stdout, None)
+                if options["stderr"] == subprocess.STDOUT
+                else far_ends.enter_context(_stream(options["stderr"], "rb"))
+            )
+            streams = (stdin, stdout, stderr)
+            process = _warm.start(
+                entry, arguments[1:], streams, environment, options["cwd"], library
+            )
+        self.pid, self.wait = process.pid, process.wait
+
+    def communicate(self) -> tuple[bytes, bytes]:
+        read = {each: bytearray() for each in (self.stdout, self.stderr)}
+        with selectors.DefaultSelector() as selector:
+            for each in filter(None, read):
+                selector.register(each, selectors.EVENT_READ, each)
+            while selector.get_map():
+                for key, _ in selector.select():
+                    chunk = os.read(key.fd, 1 << 16)
+                    read[key.data] += chunk
+                    if not chunk:
+                        selector.unregister(key.data)
+                        key.data.close()
+        self.wait()
+        return bytes(read[self.stdout]), bytes(read[self.stderr])
+
+
+@contextlib.contextmanager
+def _stream(given: Any, mode: str) -> Iterator[tuple[int, IO[bytes] | None]]:
+    """The child's descriptor and, for a pipe, our end of it."""
+    if given != subprocess.PIPE:
+        yield given.fileno(), None
+        return
+    near, far = os.pipe() if mode == "rb" else os.pipe()[::-1]
+    try:
+        yield far, os.fdopen(near, mode)
+    finally:
+        os.close(far)
+
+
+def install() -> None:
+    _warm.want()
+    lit.TestRunner.subprocess = _Subprocess()
