@@ -1,0 +1,112 @@
+"""Compiles a module for the CPU, lays out its memory and runs it."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from typing import Any
+
+import numpy
+
+from . import _arrays
+from ._arrays import Array, Index
+from ._graph import Graph
+from ._session import Session
+from .native.execution import Program
+from .native.module import Module
+
+# The arrays of the arguments. An index starts with the parameter's number.
+Arguments = Mapping[Index, Array]
+
+_ALIGNMENT = 64
+# As a float of any width this byte makes a huge value, so what was never written stands out.
+_UNWRITTEN = 0x7B
+_RUNTIME_STACK = 64 << 20
+
+
+class Machine:
+    def __init__(self, session: Session, module: Module, threads: int) -> None:
+        def allocations(assignment: bytes) -> Any:
+            return session.schemas.parse("xla.BufferAssignmentProto", assignment).buffer_allocations
+
+        compiler = session.compiler_of(session.platform)
+        module.dump("before_optimizations")
+        if not module.is_scheduled():
+            module = compiler.run_hlo_passes(module)
+        program = Program(compiler, module, lambda at: sum(a.is_constant for a in allocations(at)))
+        self.graph = Graph(session.schemas.parse("xla.HloModuleProto", program.module))
+        self._assignment = session.schemas.parse("xla.BufferAssignmentProto", program.assignment)
+        self._program, self._threads = program, threads
+        self._memory: dict[int, Array] = {}
+        self._execute: Callable[[], object] | None = None
+
+    def size(self) -> int:
+        """The bytes that a run needs."""
+        return sum(each.size for each in self._assignment.buffer_allocations)
+
+    def run(self, arguments: Arguments, patience: float | None) -> float | None:
+        """The seconds that one run takes, or None if it is still going after `patience`."""
+        execute = self._execute = self._execute or self._bind()
+        self._load(arguments)
+        seconds: Future[float] = Future()
+
+        def timed() -> None:
+            try:
+                start = time.perf_counter()
+                execute()
+                seconds.set_result(time.perf_counter() - start)
+            except Exception as error:
+                seconds.set_exception(error)
+
+        threading.stack_size(_RUNTIME_STACK)
+        threading.Thread(target=timed, daemon=True).start()
+        try:
+            return seconds.result(patience)
+        except TimeoutError:
+            return None
+
+    def results(self) -> dict[Index, Array]:
+        """Of the last run."""
+        places = {
+            assigned.logical_buffer_id: (allocation.index, assigned.offset)
+            for allocation in self._assignment.buffer_allocations
+            for assigned in allocation.assigned
+        }
+        defined = {
+            (each.defined_at.instruction_id, tuple(each.defined_at.shape_index)): places[each.id]
+            for each in self._assignment.logical_buffers
+        }
+        results = {}
+        for index, shape in _arrays.leaves(self.graph.root.shape):
+            allocation, offset = defined[self.graph.definition(index, defined)]
+            results[index] = _arrays.from_memory(self._memory[allocation][offset:], shape)
+        return results
+
+    def _bind(self) -> Callable[[], object]:
+        constants, buffers = iter(self._program.constants), []
+        for allocation in self._assignment.buffer_allocations:
+            if allocation.is_constant:
+                buffers.append(next(constants))
+            elif allocation.is_thread_local:
+                buffers.append((0, 0))
+            else:
+                # Like XLA's own allocator, leave room for a vector load at the very end.
+                block = numpy.empty(allocation.size + 2 * _ALIGNMENT, numpy.uint8)
+                memory = self._memory[allocation.index] = block[-block.ctypes.data % _ALIGNMENT :]
+                buffers.append((memory.ctypes.data, allocation.size))
+        return self._program.bind(buffers, self._threads)
+
+    def _load(self, arguments: Arguments) -> None:
+        """Every run starts afresh, since a program overwrites the arguments that are donated."""
+        shapes = {
+            leaf.index_: leaf.shape
+            for number, parameter in enumerate(self.graph.parameters)
+            for leaf in _arrays.leaves(parameter.shape, (number,))
+        }
+        for number, memory in self._memory.items():
+            memory.fill(_UNWRITTEN)
+            allocation = self._assignment.buffer_allocations[number]
+            index = (allocation.parameter_number, *allocation.parameter_shape_index)
+            if allocation.is_entry_computation_parameter and index in shapes:
+                data = _arrays.to_memory(arguments[index], shapes[index])
+                memory[: len(data)] = data

@@ -1,0 +1,237 @@
+"""Executes a module and holds its results against XLA's evaluator. Runs in a worker process."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy
+
+from . import _arguments, _arrays, _comparison, _targets
+from ._arrays import Array, Index, Leaf
+from ._errors import CompileError, UsageError
+from ._graph import Graph
+from ._machine import Arguments, Machine
+from ._protos import element_type
+from ._run_request import EVALUATING, RANGES, RunRequest
+from ._session import Session
+from ._setup import Setup
+from ._source import MAX_BYTES, Section
+from ._worker import Worker
+from .native.execution import Evaluator
+from .native.module import Module
+
+Results = dict[Index, Array]
+
+# Instructions that wait for a host or another device, or ask which device this is.
+_NEEDS_OTHERS = re.compile(
+    r"(ragged-)?all-|collective-|reduce-scatter|(partition|replica)-id|infeed|outfeed|send|recv"
+)
+_PROBES = 4
+
+
+def run(setup: Setup, section: Section, request: RunRequest, worker: Worker) -> dict[str, Any]:
+    """The findings, as hlo-lit run prints them with --json."""
+    session = Session(setup, worker)
+    session.start_compiler()
+    module = session.load(section)
+    graph = _graph(session, module)
+    _require_runnable(session, section, module, graph)
+    # The compiler goes first, so that its errors and crashes show whatever the evaluator can do.
+    machine = None if request.transformed else _compile(session, section)
+    report: dict[str, Any] = {"results": [], "seconds": None, "stopped_after": None}
+    with numpy.errstate(all="ignore"):
+        if request.compare:
+            reference = _Reference(session, section, module)
+            report["values"], arguments, expected = _telling_arguments(reference, request)
+        else:
+            report["values"] = request.values or "signed"
+            arguments = _arguments.draw(graph, request.seed, report["values"], request.given)
+        if machine:
+            with session.working_on(section, "running"):
+                report |= _time(machine, arguments, request)
+        if request.compare and not report["stopped_after"]:
+            if request.transformed:
+                changed = session.load(request.transformed)
+                got = _Reference(session, request.transformed, changed).evaluate(arguments)
+            else:
+                assert machine
+                got = machine.results()
+            report["results"] = _compare(reference, arguments, got, expected, request)
+    return report
+
+
+class _Reference:
+    def __init__(self, session: Session, section: Section, module: Module) -> None:
+        self._session, self._section = session, section
+        self.graph, self._evaluator = _graph(session, module), Evaluator(module)
+        self.leaves = list(_arrays.leaves(self.graph.root.shape))
+        needed = 0
+        for each in self.graph.behind():
+            shapes = list(_arrays.leaves(each.shape))
+            if each.opcode == "rng":
+                self._refuse(f"{each.name} is an rng, whose values are each backend's own choice")
+            if any(True in leaf.shape.is_dynamic_dimension for leaf in shapes):
+                self._refuse(f"{each.name} has a dynamic shape, which the evaluator gets wrong")
+            needed += sum(map(_bytes, shapes))
+        # The evaluator frees nothing until a computation ends.
+        _require_memory(section, needed)
+        for each in (*self.graph.parameters, self.graph.root):
+            if sum(map(_bytes, _arrays.leaves(each.shape))) > MAX_BYTES // 2:
+                self._refuse(f"{each.name} is over the limit of 1 GiB")
+
+    def evaluate(self, arguments: Arguments) -> Results:
+        literal_proto, literals = type(self.graph.root.literal), []
+        for number, parameter in enumerate(self.graph.parameters):
+            literal = literal_proto()
+            arrays = {index[1:]: each for index, each in arguments.items() if index[0] == number}
+            _arrays.fill_literal(literal, parameter.shape, arrays)
+            literals.append(literal.SerializeToString())
+        try:
+            with self._session.working_on(self._section, EVALUATING):
+                result = literal_proto.FromString(self._evaluator.evaluate(literals))
+        except CompileError as error:
+            raise CompileError(
+                f"{error}\n  Nothing was compared; --no-compare only runs."
+            ) from None
+        return {leaf.index_: _arrays.from_literal(result, leaf.index_) for leaf in self.leaves}
+
+    def coarsest(self, leaf: Leaf) -> float:
+        """The largest epsilon among the types that this result is computed in."""
+        types = {element_type(each.shape) for each in self.graph.behind(leaf.index_)}
+        return max(map(_arrays.epsilon, {leaf.type, *types}))
+
+    def _refuse(self, reason: str) -> None:
+        raise CompileError(
+            f"{self._section.locate()}: there is no reference: {reason}; --no-compare only runs"
+        )
+
+
+def _graph(session: Session, module: Module) -> Graph:
+    return Graph(session.schemas.parse("xla.HloModuleProto", module.serialize()))
+
+
+def _bytes(leaf: Leaf) -> int:
+    return leaf.size * _arrays.dtype(leaf.type).itemsize
+
+
+def _require_runnable(session: Session, section: Section, module: Module, graph: Graph) -> None:
+    config = session.schemas.parse("xla.HloModuleConfigProto", module.config())
+    if (devices := config.num_partitions * config.replica_count) > 1:
+        raise UsageError(
+            f"{section.locate()} is for {devices} devices, and only one can run; "
+            "try -- --num_partitions=1"
+        )
+    for each in graph.instructions.values():
+        if _NEEDS_OTHERS.match(each.opcode):
+            raise UsageError(
+                f"{section.locate()}: {each.name} ({each.opcode}) needs a host or other devices, "
+                "so it cannot run here; put a parameter in its place"
+            )
+    for each in (*graph.parameters, graph.root):
+        if any(True in leaf.shape.is_dynamic_dimension for leaf in _arrays.leaves(each.shape)):
+            raise UsageError(
+                f"{section.locate()}: {each.name} has a dynamic shape, which cannot be passed; "
+                "give arguments and results static shapes"
+            )
+
+
+def _require_memory(section: Section, needed: int) -> None:
+    if needed > (total := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
+        raise UsageError(
+            f"{section.locate()} needs {needed / 2**30:.1f} GiB, and this machine has "
+            f"{total / 2**30:.1f}; lower it with smaller shapes"
+        )
+
+
+def _compile(session: Session, section: Section) -> Machine:
+    target = session.setup.target or _targets.DEFAULT_CPU
+    level = _targets.capped_cpu(target, session.options.get("xla_cpu_max_isa"))
+    if level and (missing := _missing_features(level)):
+        raise UsageError(
+            f"this machine cannot run code for --target={target}, since it lacks "
+            f"{', '.join(missing)}; pass -- --target=host"
+        )
+    module = session.load(section)
+    with session.working_on(section, "stage executable"):
+        machine = Machine(session, module, _targets.CPU_CORES if level else os.cpu_count() or 1)
+    _require_memory(section, machine.size())
+    return machine
+
+
+def _missing_features(target: _targets.CpuTarget) -> list[str]:
+    """Vector extensions tell the levels apart. Linux spells them as LLVM does, but for marks."""
+    if not (needed := re.findall(r"\+((?:sse4|avx|amx|sve)[^,]*)", target.features)):
+        return []
+    listing = Path("/proc/cpuinfo")
+    present = listing.read_text().replace("_", "").split() if listing.exists() else []
+    return [each for each in needed if re.sub(r"[.-]", "", each) not in present]
+
+
+def _telling_arguments(
+    reference: _Reference, request: RunRequest
+) -> tuple[str, Arguments, Results]:
+    """Of the ranges of values, the first that gives the most finite results."""
+    best, most = None, -1
+    for name in [request.values] if request.values else RANGES:
+        arguments = _arguments.draw(reference.graph, request.seed, name, request.given)
+        results = reference.evaluate(arguments)
+        if (finite := sum(map(_comparison.finite, results.values()))) > most:
+            best, most = (name, arguments, results), finite
+        if finite == sum(leaf.size for leaf in reference.leaves):
+            break
+    assert best
+    return best
+
+
+def _time(machine: Machine, arguments: Arguments, request: RunRequest) -> dict[str, float]:
+    """The best of several runs. One that is far over the limit is not waited for."""
+    patience = request.limit and max(3 * request.limit, request.limit + 2)
+    times = []
+    for _ in range(request.repeat):
+        if (seconds := machine.run(arguments, patience)) is None:
+            assert patience
+            return {"stopped_after": patience}
+        times.append(seconds)
+    return {"seconds": min(times)}
+
+
+def _compare(
+    reference: _Reference,
+    arguments: Arguments,
+    got: Results,
+    expected: Results,
+    request: RunRequest,
+) -> list[dict[str, Any]]:
+    if {i: (a.shape, a.dtype) for i, a in got.items()} != {
+        i: (a.shape, a.dtype) for i, a in expected.items()
+    }:
+        raise CompileError("the passes changed the result's shape, so nothing can be compared")
+    explicit = request.rtol is not None or request.atol is not None
+    probes: dict[tuple[float, int], Results] = {}
+    findings = []
+    for leaf in reference.leaves:
+        index, coarsest = leaf.index_, reference.coarsest(leaf)
+        tolerance = _comparison.default_tolerance(leaf.type, coarsest)
+        if explicit and _arrays.is_float(leaf.type):
+            tolerance = _comparison.Tolerance(request.rtol or 0.0, request.atol or 0.0)
+        compared = _comparison.compare(got[index], expected[index], tolerance, [])
+        moved = []
+        for probe in range(_PROBES if coarsest and not explicit else 0):
+            if not compared.wrong:
+                break
+            if (coarsest, probe) not in probes:
+                # Probes come in opposite pairs, so that one of each crosses a nearby step.
+                step = _comparison.rounding_step(coarsest) * (-1) ** probe
+                probes[coarsest, probe] = reference.evaluate(
+                    {
+                        at: _arguments.nudged(each, step, [request.seed, probe // 2, 1, *at])
+                        for at, each in arguments.items()
+                    }
+                )
+            moved.append(probes[coarsest, probe][index])
+            compared = _comparison.compare(got[index], expected[index], tolerance, moved)
+        about = {"index": list(index), "shape": str(leaf), "elements": leaf.size}
+        examples = [each._asdict() for each in compared.examples]
+        findings.append({**about, **compared._asdict(), "examples": examples})
+    return findings

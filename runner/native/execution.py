@@ -1,0 +1,104 @@
+"""The two ways to get a module's results: XLA's evaluator, and its CPU runtime."""
+
+from collections.abc import Callable, Sequence
+
+from .._errors import SetupError
+from . import messages
+from .compiler import Compiler
+from .library import OK, WORD, Library, allocate, set_words, word, words
+from .module import Module
+
+_NO_LOOP_LIMIT = 2**64 - 1
+
+# xla::MaybeOwningDeviceAddress (maybe_owning_device_address.h) is a variant of six words. Its
+# first alternative starts with an address and a size, and has the index 0.
+_BUFFER_WORDS = 6
+
+Buffer = tuple[int, int]  # An address and a size.
+
+
+class Evaluator:
+    """xla::HloEvaluator, which interprets one instruction at a time and generates no code."""
+
+    def __init__(self, module: Module) -> None:
+        self._library = module.library
+        self._entry = module.entry_computation()
+
+    def evaluate(self, arguments: Sequence[bytes]) -> bytes:
+        """The result on these arguments. Each is a serialized LiteralProto."""
+        library = self._library
+        literals = [self._literal(each) for each in arguments]
+        # Newer releases also take a cache of compiled loops, which stays off and empty.
+        evaluator = library.construct("HloEvaluator()", _NO_LOOP_LIMIT, False, words(0, 0))
+        result = library.call_status_or(
+            "HloEvaluator::Evaluate", evaluator, self._entry, words(*literals, 0), len(literals)
+        )
+        result = _literal_in(library, result)
+        serialized = messages.serialize(library, library.construct("Literal::ToProto", result))
+        for literal in (*literals, result):
+            library.call("~Literal", literal)
+        return serialized
+
+    def _literal(self, serialized: bytes) -> int:
+        library = self._library
+        proto = messages.parse_into(library, library.construct("LiteralProto()", 0), serialized)
+        return _literal_in(library, library.call_status_or("Literal::FromProto", proto, False))
+
+
+class Program:
+    """A module compiled for the CPU, which runs on memory that its caller lays out.
+
+    jaxlib's Python runtime would not do: it takes no tuple, token or unusual layout.
+    """
+
+    def __init__(
+        self, compiler: Compiler, module: Module, count_constants: Callable[[bytes], int]
+    ) -> None:
+        """Compiles, and uses up, a module whose HLO passes have run."""
+        self._library = library = compiler.library
+        self.module = self.assignment = b""  # An HloModuleProto and a BufferAssignmentProto.
+        self.constants: list[Buffer] = []  # In the order of their allocations.
+
+        def assigned(assignment: bytes) -> None:
+            self.module, self.assignment = module.serialize(), assignment
+
+        def create_constants(original: Callable[..., int], result: int, *rest: int) -> int:
+            original(result, *rest)
+            if word(result) == OK and (count := count_constants(self.assignment)):
+                start, end = word(result + WORD), word(result + 2 * WORD)
+                for at in range(start, end, (end - start) // count):
+                    memory = library.construct("ConstantAllocation::AsDeviceAddress", at)
+                    self.constants.append((word(memory), word(memory + WORD)))
+            return result
+
+        with compiler.watching_buffers(module, assigned):
+            self._address = compiler._run_backend(
+                module, {"CreateConstantAllocations": create_constants}
+            )
+
+    def bind(self, buffers: Sequence[Buffer], threads: int) -> Callable[[], object]:
+        """A function that runs the program once, with a buffer for each of its allocations."""
+        library = self._library
+        table = allocate(WORD * _BUFFER_WORDS * (len(buffers) + 1))
+        for index, buffer in enumerate(buffers):
+            set_words(table + WORD * _BUFFER_WORDS * index, *buffer)
+        options = allocate()  # Zeroed ExecutableRunOptions are those of device 0.
+        library.call("set_intra_op_thread_pool", options, _thread_pool(library, threads))
+        return lambda: library.call_status_or(
+            "CpuExecutable::ExecuteThunks", self._address, options, table, len(buffers)
+        )
+
+
+def _literal_in(library: Library, value: int) -> int:
+    """The Literal in a StatusOr. Its alignment may set it further back, so we look for it."""
+    for at in range(value, value + 16 * WORD, WORD):
+        if word(at) == library.vtable("Literal"):
+            return at
+    raise SetupError(f"Literal in {library.path} has an unknown layout")
+
+
+def _thread_pool(library: Library, threads: int) -> int:
+    name = library.new_string(b"hlo-lit")
+    pool = library.construct("ThreadPool()", library.call("Env::Default"), name, threads)
+    # Eigen::ThreadPoolDevice (TensorDeviceThreadPool.h): the pool, its size, and no allocator.
+    return words(library.call("AsEigenThreadPool", pool), threads, 0)
