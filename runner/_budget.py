@@ -36,7 +36,7 @@ BUFFER_KEYS = (
     "bytes_accessed",
 )
 KERNEL_KEYS = ("kernels",)
-CUDA_KEYS = ("registers", "spill_bytes", "shared_bytes")
+GPU_KEYS = ("registers", "spill_bytes", "shared_bytes")
 
 _OPERATORS = {
     "<=": operator.le,
@@ -64,7 +64,7 @@ class Expectation(NamedTuple):
 def keys(platform: str) -> tuple[str, ...]:
     if platform == "transforms":
         return MODULE_KEYS
-    return (*BUFFER_KEYS, *KERNEL_KEYS, *(CUDA_KEYS if platform == "cuda" else ()), *MODULE_KEYS)
+    return (*BUFFER_KEYS, *KERNEL_KEYS, *(GPU_KEYS if platform != "cpu" else ()), *MODULE_KEYS)
 
 
 def parse(text: str) -> Expectation:
@@ -87,7 +87,7 @@ def check_request(request: "Request", platform: str) -> None:
     known = MODULE_KEYS if request.passes is not None else keys(platform)
     for each in request.expect:
         if each.key not in known:
-            needs = "--platform=gpu" if each.key in CUDA_KEYS else "--platform=cpu or gpu"
+            needs = "--platform=gpu" if each.key in GPU_KEYS else "--platform=cpu or gpu"
             raise UsageError(f"--expect={each}: {each.key} needs {needs}, without --passes")
 
 

@@ -1,6 +1,7 @@
 """Finds the compiler libraries and CUDA tools among the installed wheels, without loading them."""
 
 import os
+import re
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -8,7 +9,8 @@ from typing import NamedTuple
 from . import _cache
 from ._errors import SetupError
 
-INSTALL_CUDA = 'pip install ".[cuda]" in your clone of hlo-lit'
+# AMD publishes its plugin later than jaxlib, and skips releases. This is the newest that we know.
+_NEWEST_ROCM = (0, 12, 0)
 
 
 class Build(NamedTuple):
@@ -31,25 +33,41 @@ def jaxlib() -> Build:
 
 def cuda_plugin() -> Build:
     """The installed CUDA PJRT plugin. Of several, jaxlib's own release wins, then CUDA 13."""
-    builds = [
-        _build(f"jax-cuda{major}-pjrt", library, library.parents[2])
-        for major in (13, 12)
-        for library in _installed(f"jax_plugins/xla_cuda{major}/xla_cuda_plugin.so")
-    ]
     release = jaxlib().version
+    builds = [*_plugins("cuda", 13), *_plugins("cuda", 12)]
     if not builds:
-        raise SetupError(
-            f"the CUDA compiler is not installed; run {INSTALL_CUDA}, or:\n"
-            f"  pip install jax-cuda13-pjrt=={release} nvidia-cuda-nvcc nvidia-nvvm"
-        )
+        wheels = f"jax-cuda13-pjrt=={release} nvidia-cuda-nvcc nvidia-nvvm"
+        raise SetupError(f"the CUDA compiler is not installed; {_advice('cuda', wheels)}")
     return min(builds, key=lambda build: build.version != release)
 
 
+def cuda12_plugin() -> Build:
+    for build in _plugins("cuda", 12):
+        return build
+    raise SetupError(f"the CUDA 12 compiler is not installed; {cuda12_advice()}")
+
+
+def cuda12_advice() -> str:
+    return _advice("cuda12", f"jax-cuda12-pjrt=={jaxlib().version} nvidia-cuda-nvcc-cu12")
+
+
+def rocm_plugin() -> Build:
+    release = jaxlib().version
+    for build in _plugins("rocm", 7):
+        return build
+    wheels = f"'jax-rocm7-pjrt<={release}'"
+    raise SetupError(f"the ROCm compiler is not installed; {_advice('rocm', wheels)}")
+
+
 def mismatch(plugin: Build) -> str | None:
-    """A warning if the plugin is not from jaxlib's release."""
+    """A warning if the plugin is not from jaxlib's release, and one that is can be had."""
     release = jaxlib().version
     if plugin.version == release:
         return None
+    if plugin.distribution == "jax-rocm7-pjrt":
+        have, wanted = _numbers(plugin.version), _numbers(release)
+        if have == wanted or _NEWEST_ROCM <= have < wanted:
+            return None
     return (
         f"{plugin} differs from jaxlib {release}, so GPU results are those of {plugin.version}; "
         f"to match them, run: pip install {plugin.distribution}=={release}"
@@ -71,6 +89,14 @@ def cuda_toolkit(plugin: Build) -> Path:
     )
 
 
+def nvdisasm() -> Path:
+    for path in _installed("nvidia/cu13/bin/nvdisasm"):
+        return path
+    raise SetupError(
+        "--stage=sass needs nvdisasm, which is not installed; run: pip install nvidia-cuda-nvdisasm"
+    )
+
+
 def is_cuda_toolkit(root: Path) -> bool:
     return (root / "bin/ptxas").is_file() and (root / "nvvm/libdevice/libdevice.10.bc").is_file()
 
@@ -81,6 +107,20 @@ def _require_supported_host() -> None:
         raise SetupError(
             f"hlo-lit runs on x86-64 Linux, and this is {host}; use a container or WSL"
         )
+
+
+def _advice(extra: str, wheels: str) -> str:
+    return f'run pip install ".[{extra}]" in your clone of hlo-lit, or:\n  pip install {wheels}'
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    """0.11.0.post1 is a rebuild of 0.11.0."""
+    return tuple(map(int, re.findall(r"\d+", version)[:3]))
+
+
+def _plugins(vendor: str, major: int) -> list[Build]:
+    libraries = _installed(f"jax_plugins/xla_{vendor}{major}/xla_{vendor}_plugin.so")
+    return [_build(f"jax-{vendor}{major}-pjrt", each, each.parents[2]) for each in libraries]
 
 
 def _installed(relative: str) -> list[Path]:

@@ -76,7 +76,7 @@ def run_passes(
         prepared = _prepare(session, sections, request.passes)
     except UnknownPass as unknown:
         # The plugin holds the CPU compiler too, so one library can lend the passes of both.
-        if _platforms.named(setup.platform) is _platforms.CUDA:
+        if session.platform.maker:
             raise
         try:
             plugin = _lending_plugin()
@@ -114,7 +114,7 @@ def run_passes(
 
 def list_passes(setup: Setup, worker: Worker) -> list[str]:
     builds: list[Build | None] = [None]
-    if _platforms.named(setup.platform) is not _platforms.CUDA:
+    if not _platforms.named(setup.platform).maker:
         with contextlib.suppress(SetupError):
             builds.append(_lending_plugin())
     names = set()
@@ -158,8 +158,8 @@ def settings(setup: Setup, worker: Worker) -> Settings:
     session = Session(setup, worker)
     flags, values = _flags.parse_usage(session.options.usage()), session.options.values()
     capability = None
-    if session.platform is _platforms.CUDA:
-        capability = _platforms.compute_capability(session, _platforms.gpu_specification(session))
+    if session.platform.name == "cuda":
+        capability = _platforms.compute_capability(session)
     return Settings(flags, values, capability)
 
 

@@ -198,7 +198,7 @@ class PassRunner:
         if module.is_scheduled():
             session.worker.warn(f"{_LATENCY_HIDING} leaves a module that has a schedule as it is")
             return False
-        catalog = self._catalogs[_platforms.CUDA.name]
+        catalog = self._catalogs[session.gpu.name]
         with catalog.rehearse(_variants.OWN, "RunBackend", borrowed.SCHEDULE_FOR_GPU) as rehearsal:
             module.set_flags(session.options, "--xla_gpu_enable_latency_hiding_scheduler=true")
             borrowed.schedule_for_gpu(rehearsal, module)

@@ -3,7 +3,7 @@
 import functools
 import re
 
-from . import _cache, _installation, _isolation, _platforms
+from . import _cache, _isolation, _platforms
 from ._errors import CompileError, Error, SetupError
 from ._installation import Build
 from ._pass_runner import PassRunner
@@ -25,6 +25,12 @@ _KNOWN = {
     ("0.11.1", 404005296),
     ("0.12.1", 307484312),
     ("0.12.1", 368559304),
+    # CUDA 12.
+    ("0.10.2", 479849968),
+    ("0.12.1", 462738800),
+    # ROCm.
+    ("0.10.2", 503453288),
+    ("0.12.0", 459001112),
 }
 
 _MODULE = b"""
@@ -39,14 +45,14 @@ ENTRY main {
 """
 _INVALID = _MODULE.replace(b"s32[1024] multiply", b"s32[7] multiply")
 _PASSES = ("algsimp", "layout-assignment", "hlo-memory-scheduler")
-_TARGETS = {"cpu": "sse4_2", "cuda": "h100_sxm"}
+_TARGETS = {"cpu": "sse4_2", "cuda": "h100_sxm", "rocm": "mi300"}
 _EXPECTED = {
     "hlo": rb"(?s)\A(?!.*negate\().* multiply\(",
     "hlo-backend": rb"is_scheduled=true",
     "buffer-assignment": rb"allocation 0: size 4096|parameter allocation: +4\.0KiB",
     "llvm-before-optimizations": rb" mul ",
     # Four lanes show that the CPU target reached the compiler: with AVX2 there are eight.
-    "llvm": rb"(?s)\A(?!.*<8 x i32>).* mul <4 x i32>|define ptx_kernel",
+    "llvm": rb"(?s)\A(?!.*<8 x i32>).* mul <4 x i32>|define (ptx|amdgpu)_kernel",
     "ptx": rb"(?s)\.target sm_90.*mul\.",
 }
 
@@ -64,10 +70,10 @@ def run(platform: _platforms.Platform) -> bool:
     if platform.start is None:
         platform = _platforms.CPU
     build = platform.build()
-    if platform is _platforms.CUDA:
-        # A missing ptxas is not the build's fault, and has a message of its own.
-        _installation.cuda_toolkit(build)
-    job = functools.partial(_exercise, Setup(platform.name, _TARGETS[platform.name]), _EXPECTED)
+    # A missing ptxas is not the build's fault, and has a message of its own.
+    platform.require_tools(build)
+    setup = Setup(platform.name, _TARGETS[platform.name])
+    job = functools.partial(_exercise, setup, build, _EXPECTED)
     try:
         _isolation.run(job, timeout=120, warn=lambda _: None, log=lambda _: None)
     except Error as error:
@@ -78,8 +84,8 @@ def run(platform: _platforms.Platform) -> bool:
     return True
 
 
-def _exercise(setup: Setup, expected: dict[str, bytes], worker: Worker) -> None:
-    session = Session(setup, worker)
+def _exercise(setup: Setup, build: Build, expected: dict[str, bytes], worker: Worker) -> None:
+    session = Session(setup, worker, build)
     session.start_compiler()
     section = Section("self-test", "hlo", _MODULE)
     for stage, pattern in expected.items():

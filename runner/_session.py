@@ -34,7 +34,9 @@ class Session:
     def __init__(self, setup: Setup, worker: Worker, build: Build | None = None) -> None:
         self.setup = setup
         self.worker = worker
-        self.platform = _platforms.named(setup.platform)
+        self.platform = _platforms.of(setup)
+        # With no GPU platform, a plugin is loaded only to lend the CUDA compiler's passes.
+        self.gpu = self.platform if self.platform.maker else _platforms.CUDA
         self.build = build or self.platform.build()
         self._compilers: dict[str, Compiler] = {}
         if mismatch := _installation.mismatch(self.build):
@@ -55,7 +57,7 @@ class Session:
 
     def start_compiler(self) -> None:
         """Call this before loading modules: starting a compiler completes the flags."""
-        self.compiler_of(_platforms.CPU if self.build.distribution == "jaxlib" else _platforms.CUDA)
+        self.compiler_of(_platforms.CPU if self.build.distribution == "jaxlib" else self.gpu)
 
     def compiler_of(self, platform: Platform) -> Compiler:
         if platform.start is None:
@@ -68,8 +70,8 @@ class Session:
         """The platforms whose compilers this library holds, in the order that passes are sought."""
         if self.build.distribution == "jaxlib":
             return [_platforms.CPU]
-        both = [_platforms.CPU, _platforms.CUDA]
-        return both[::-1] if self.platform is _platforms.CUDA else both
+        both = [_platforms.CPU, self.gpu]
+        return both[::-1] if self.platform.maker else both
 
     def target_of(self, platform: Platform) -> str | None:
         return self.setup.target if platform is self.platform else None
@@ -173,7 +175,7 @@ def _tidy(error: StatusError) -> str:
 def _hide_environment() -> None:
     """Take away what would let XLA find its own flags, or tools on the host."""
     for name in list(os.environ):
-        if re.match(r"XLA_FLAGS$|TF_CPP_|CUDA_HOME$", name):
+        if re.match(r"XLA_FLAGS$|TF_CPP_|CUDA_HOME$|TF_XLA_HSACO_", name):
             del os.environ[name]
     # With llvm-symbolizer at hand, each MLIR diagnostic costs seconds.
     os.environ.update(PATH="", LLVM_DISABLE_SYMBOLIZATION="1")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, cast
 
-from . import _budget, _executable, _platforms, _variants
+from . import _budget, _executable, _installation, _platforms, _variants
 from ._catalog import Catalog
 from ._errors import UsageError
 from ._session import Session
@@ -13,9 +13,12 @@ from ._source import Section
 from ._trace import Trace
 from .native import custom_calls, graph, passes
 from .native.compiler import ASSIGN_BUFFERS
+from .native.cpu import CpuCompiler
 from .native.cuda import CudaCompiler
+from .native.gpu import GpuCompiler
 from .native.library import StatusError
 from .native.module import Module
+from .native.rocm import RocmCompiler
 
 _CUSTOM_CALL = re.compile(rb'custom_call_target="([^"\\]+)"(.*)')
 # Markers that a pass should have consumed. One that reaches the backend must stay an error.
@@ -111,7 +114,11 @@ def to_stage(session: Session, module: Module, stage: str) -> bytes:
             return compiler.buffer_assignment(module, finish=dumps)
         case "ptx":
             return cast(CudaCompiler, compiler).ptx(module)
-        case "thunks" if isinstance(compiler, CudaCompiler):
+        case "sass":
+            return _sass(session, cast(CudaCompiler, compiler), module)
+        case "asm":
+            return cast(CpuCompiler | RocmCompiler, compiler).assembly(module)
+        case "thunks" if isinstance(compiler, GpuCompiler):
             return compiler.thunks(module) or b"// Nothing to launch.\n"
         case "thunks":
             proto = session.schemas.parse(_executable.PROTOS["cpu"], compiler.executable(module))
@@ -166,6 +173,14 @@ def read_executable(session: Session, section: Section, stage: str) -> bytes:
     with catalog.rehearse(_variants.OWN, "RunBackend", ASSIGN_BUFFERS) as rehearsal:
         assignment = proto.buffer_assignment.SerializeToString()
         return compiler.describe_saved_buffers(module, assignment, rehearsal.arguments)
+
+
+def _sass(session: Session, compiler: CudaCompiler, module: Module) -> bytes:
+    from . import _machine_code
+
+    nvdisasm = _installation.nvdisasm()
+    listings = b"".join(_machine_code.sass(nvdisasm, each) for each in compiler.cubins(module))
+    return listings or b"// This module needs no generated code.\n"
 
 
 def _in_steady_order(session: Session, serialized: bytes) -> bytes:

@@ -1,20 +1,17 @@
 """Measures a compiled module: what it holds, the memory that it needs, and its kernels."""
 
-import io
+import contextlib
 import math
 import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from . import _budget, _executable
+from . import _budget, _executable, _machine_code
 from ._protos import element_type
 from ._session import Session
 from .native import cost
 from .native.cuda import CudaCompiler
 from .native.module import Module
-
-_RESERVED_SHARED = 1024
-_REGISTER_COUNT = b"\x04\x2f\x08\x00"  # In a cubin's .nv.info: EIATTR_REGCOUNT, of 8 bytes.
 
 
 def of_module(session: Session, module: Module) -> dict[str, int]:
@@ -52,23 +49,21 @@ def of_compile(session: Session, module: Module, wanted: Collection[str]) -> dic
         if {"flops", "bytes_accessed"} & set(wanted):
             stats["flops"], stats["bytes_accessed"] = cost.flops_and_bytes(compiler, module)
 
-    if not {*_budget.KERNEL_KEYS, *_budget.CUDA_KEYS} & set(wanted):
+    if not {*_budget.KERNEL_KEYS, *_budget.GPU_KEYS} & set(wanted):
         compiler.visit_buffers(module, measure)
         return stats
-    with compiler.watching_buffers(module, measure):
-        if isinstance(compiler, CudaCompiler):
-            with compiler.recording_ptxas() as messages:
-                serialized = compiler.executable(module)
-        else:
-            serialized = compiler.executable(module)
+    no_ptxas = contextlib.nullcontext(list[bytes]())
+    ptxas = compiler.recording_ptxas() if isinstance(compiler, CudaCompiler) else no_ptxas
+    with compiler.watching_buffers(module, measure), ptxas as messages:
+        serialized = compiler.executable(module)
     name = _executable.PROTOS[session.platform.name]
     parts = list(_fields(session.schemas.parse(name, compiler.executable_proto(serialized))))
     launches = ("kernel_thunk", "custom_kernel_thunk")
     stats["kernels"] = sum(field in launches for field, _ in parts)
-    if isinstance(compiler, CudaCompiler):
+    if session.platform.maker:
         stats.update(_resources([value for field, value in parts if field in launches]))
         spills = re.findall(rb"(\d+) bytes spill stores", b"\n".join(messages))
-        stats["spill_bytes"] = max(map(int, spills), default=0)
+        stats["spill_bytes"] = max([stats["spill_bytes"], *map(int, spills)])
     return stats
 
 
@@ -86,29 +81,18 @@ def _memory(assignment: Any) -> dict[str, int]:
 
 
 def _resources(launches: list[Any]) -> dict[str, int]:
-    """The most registers and shared memory of any kernel."""
-    from elftools.elf.elffile import ELFFile
-
-    registers, shared = [0], [0]
+    """The most registers, shared memory and spills of any kernel."""
+    used = [_machine_code.Resources(0, 0)]
     for launch in launches:
         parts = list(_fields(launch))
-        dynamic = [
-            value for field, value in parts if field in ("shmem_bytes", "shared_memory_bytes")
-        ]
-        static = [0]
-        for _, cubin in parts:
-            if isinstance(cubin, bytes) and cubin.startswith(b"\x7fELF"):
-                elf = ELFFile(io.BytesIO(cubin))
-                # From Hopper on, a kernel's section starts with memory that the system reserves.
-                reserved = _RESERVED_SHARED * elf.has_section(".nv.shared.reserved.0")
-                for section in elf.iter_sections():
-                    if re.match(r"\.nv\.shared\.(?!reserved)", section.name):
-                        static.append(section["sh_size"] - reserved)
-                    elif section.name == ".nv.info":
-                        found = re.findall(rb"(?s)%s....(....)" % _REGISTER_COUNT, section.data())
-                        registers += (int.from_bytes(each, "little") for each in found)
-        shared.append(max(static) + max(dynamic, default=0))
-    return {"registers": max(registers), "shared_bytes": max(shared)}
+        sizes = (value for field, value in parts if field in ("shmem_bytes", "shared_memory_bytes"))
+        dynamic = max(sizes, default=0)
+        used.append(_machine_code.Resources(0, dynamic))
+        for _, binary in parts:
+            if isinstance(binary, bytes) and binary.startswith(b"\x7fELF"):
+                static = _machine_code.resources(binary)
+                used.append(static._replace(shared_bytes=static.shared_bytes + dynamic))
+    return {key: max(getattr(each, key) for each in used) for key in _budget.GPU_KEYS}
 
 
 def _fields(message: Any) -> Iterator[tuple[str, Any]]:

@@ -10,6 +10,7 @@ from ._errors import UsageError
 HOST = "host"
 DEFAULT_CPU = "avx2"
 DEFAULT_GPU = "a100_pcie_80"
+DEFAULT_AMD_GPU = "mi300"
 
 CPU_TRIPLE = "x86_64-unknown-linux-gnu"
 CPU_CORES = 8
@@ -68,10 +69,24 @@ def gpu_figures() -> dict[str, dict[str, Any]]:
     )
 
 
-def gpu_descriptions() -> dict[str, str]:
-    def describe(figures: dict[str, Any]) -> str:
-        capability = figures["gpu_device_info"]["cuda_compute_capability"]
-        architecture = f"sm_{capability['major']}{capability.get('minor', 0)}"
-        return f"{figures['device_description_str']}, {architecture}"
+def compute_capability(target: str) -> tuple[int, int] | None:
+    """None unless this names an NVIDIA GPU."""
+    device = gpu_figures().get(target, {}).get("gpu_device_info", {})
+    capability = device.get("cuda_compute_capability")
+    return (capability["major"], capability.get("minor", 0)) if capability else None
 
-    return {name: describe(figures) for name, figures in gpu_figures().items()}
+
+def nvidia_descriptions() -> dict[str, str]:
+    return {
+        name: f"{figures['device_description_str']}, sm_{capability[0]}{capability[1]}"
+        for name, figures in gpu_figures().items()
+        if (capability := compute_capability(name))
+    }
+
+
+def amd_descriptions() -> dict[str, str]:
+    return {
+        name: f"{figures['device_description_str']}, {chip['gcn_arch_name'].partition(':')[0]}"
+        for name, figures in gpu_figures().items()
+        if (chip := figures["gpu_device_info"].get("rocm_compute_capability"))
+    }

@@ -29,6 +29,34 @@ _PARTITIONED = [
     Variant(partitioned=True, shardy=True),
 ]
 
+_ON_GPUS = [
+    Variant(phases=_BOTH),
+    *_PARTITIONED,
+    Variant(
+        (
+            "--xla_gpu_all_reduce_blueconnect_num_devices_per_host=2",
+            "--xla_gpu_async_dot=true",
+            "--xla_gpu_enable_cudnn_layer_norm=true",
+            "--xla_gpu_enable_dynamic_slice_fusion=true",
+            "--xla_gpu_enable_latency_hiding_scheduler=true",
+            "--xla_gpu_enable_pipelined_all_gather=true",
+            "--xla_gpu_enable_pipelined_p2p=true",
+            "--xla_gpu_enable_scatter_determinism_expander=true",
+            "--xla_gpu_enable_while_loop_double_buffering=true",
+            "--xla_gpu_experimental_collective_cse_distance_threshold=100",
+            "--xla_gpu_experimental_enable_conv_fusion=true",
+            "--xla_gpu_experimental_enable_heuristic_collective_combining=true",
+            "--xla_gpu_experimental_enable_horizontal_fusion=true",
+            "--xla_gpu_experimental_scaled_dot_with_triton=false",
+            "--xla_gpu_experimental_use_ragged_dot_fusion=true",
+            "--xla_gpu_unsupported_enable_all_reduce_decomposer=true",
+            "--xla_gpu_unsupported_enable_ragged_all_to_all_decomposer=true",
+            "--xla_gpu_unsupported_override_fast_interconnect_slice_size=2",
+        ),
+        phases=_BOTH,
+    ),
+]
+
 # Found by trying each value of each flag, and each target, on the oldest and newest releases.
 BY_PLATFORM = {
     "cpu": [
@@ -37,31 +65,8 @@ BY_PLATFORM = {
         Variant(("--xla_cpu_experimental_onednn_custom_call=true",)),
     ],
     "cuda": [
-        Variant(phases=_BOTH),
-        *_PARTITIONED,
-        Variant(
-            (
-                "--xla_gpu_all_reduce_blueconnect_num_devices_per_host=2",
-                "--xla_gpu_async_dot=true",
-                "--xla_gpu_enable_cudnn_layer_norm=true",
-                "--xla_gpu_enable_dynamic_slice_fusion=true",
-                "--xla_gpu_enable_latency_hiding_scheduler=true",
-                "--xla_gpu_enable_pipelined_all_gather=true",
-                "--xla_gpu_enable_pipelined_p2p=true",
-                "--xla_gpu_enable_scatter_determinism_expander=true",
-                "--xla_gpu_enable_while_loop_double_buffering=true",
-                "--xla_gpu_experimental_collective_cse_distance_threshold=100",
-                "--xla_gpu_experimental_enable_conv_fusion=true",
-                "--xla_gpu_experimental_enable_heuristic_collective_combining=true",
-                "--xla_gpu_experimental_enable_horizontal_fusion=true",
-                "--xla_gpu_experimental_scaled_dot_with_triton=false",
-                "--xla_gpu_experimental_use_ragged_dot_fusion=true",
-                "--xla_gpu_unsupported_enable_all_reduce_decomposer=true",
-                "--xla_gpu_unsupported_enable_ragged_all_to_all_decomposer=true",
-                "--xla_gpu_unsupported_override_fast_interconnect_slice_size=2",
-            ),
-            phases=_BOTH,
-        ),
+        *_ON_GPUS,
         Variant(("--xla_gpu_collect_cost_model_stats=true",), target="h100_sxm", phases=_BOTH),
     ],
+    "rocm": _ON_GPUS,
 }

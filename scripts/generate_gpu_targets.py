@@ -1,6 +1,7 @@
 """Write runner/data/gpu_targets.json from the installed CUDA plugin, which should be the newest."""
 
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -9,39 +10,43 @@ from google.protobuf import json_format, text_format
 
 from hlo_lit import _installation
 from hlo_lit._protos import Schemas
-from hlo_lit.native.cuda import embedded_specifications
+from hlo_lit.native.gpu import embedded_specifications
 from hlo_lit.native.library import Library
 
 OUTPUT = Path(__file__).parents[1] / "runner/data/gpu_targets.json"
 
-# What CUDA 13's ptxas and every supported release of XLA can compile for.
-CAPABILITIES = {(8, 0), (8, 6), (9, 0), (10, 0), (10, 3), (12, 0)}
+# What every supported release of XLA can compile for, with the ptxas of CUDA 12 or 13.
+CHIPS = ("gfx90a", "gfx942", "gfx950")
+CAPABILITIES = {(6, 0), (7, 0), (8, 0), (8, 6), (9, 0), (10, 0), (10, 3), (12, 0)}
 
 # Without a runtime version XLA silently drops rewrites, FP8 matmuls among them. This is the
 # version that most of its other specifications give.
 FALLBACK_RUNTIME = "12.8.0"
+FALLBACK_ROCM_RUNTIME = "7.0.0"  # The oldest that the ROCm 7 plugin runs on.
 
 
 def figures(schemas: Schemas, text: str) -> dict[str, Any] | None:
-    if "cuda_compute_capability" not in text:
+    if not re.search("(cuda|rocm)_compute_capability", text):
         return None
     proto = schemas.new("stream_executor.GpuTargetConfigProto")
     # A few specifications keep fields that the plugin's own schema has dropped.
     text_format.Parse(text, proto, allow_unknown_field=True)
     device = proto.gpu_device_info
     capability = device.cuda_compute_capability
-    if (capability.major, capability.minor) not in CAPABILITIES:
+    if (capability.major, capability.minor) in CAPABILITIES:
+        device.runtime_version = device.runtime_version or FALLBACK_RUNTIME
+    elif device.rocm_compute_capability.gcn_arch_name.startswith(CHIPS):
+        device.runtime_version = device.runtime_version or FALLBACK_ROCM_RUNTIME
+    else:
         return None
-    device.runtime_version = device.runtime_version or FALLBACK_RUNTIME
     result: dict[str, Any] = json_format.MessageToDict(proto, preserving_proto_field_name=True)
     # Older releases read both versions from fields at the top level, which newer ones lack.
     for field, version in (
         ("runtime_version", device.runtime_version),
         ("dnn_version_info", device.dnn_version),
     ):
-        result[field] = dict(
-            zip(("major", "minor", "patch"), map(int, version.split(".")), strict=True)
-        )
+        numbers = map(int, (version or "0.0.0").split("."))
+        result[field] = dict(zip(("major", "minor", "patch"), numbers, strict=True))
     return result
 
 

@@ -9,9 +9,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import hlo_lit
+from hlo_lit import _platforms
 
 from . import _parallel, _trials
 from ._trials import Suite, Trial
+
+_GROUPS = (*(each.name for each in _platforms.COMPILERS), "flags")
 
 OUTCOMES = {
     "check": "caught by a CHECK or a budget",
@@ -37,9 +40,7 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
     summary = "disable each pass and drop each flag in turn, and report whether a test notices"
     parser = commands.add_parser("coverage", help=summary, description=summary)
     _trials.add_arguments(parser)
-    parser.add_argument(
-        "--only", choices=("cpu", "cuda", "flags"), action="append", help="measure just this"
-    )
+    parser.add_argument("--only", choices=_GROUPS, action="append", help="measure just this")
     parser.add_argument(
         "--max-tests", type=_parallel.positive, metavar="N", help="try at most N tests for each"
     )
@@ -77,7 +78,7 @@ def _run(options: argparse.Namespace) -> int:
 
     report = {
         group: _measure(suite, group, candidates[group], options.max_tests)
-        for group in options.only or ("cpu", "cuda", "flags")
+        for group in options.only or _GROUPS
         if group in candidates or group == "flags"
     }
     if options.json:

@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 import hlo_lit
 from hlo_lit import _cache, _installation, _platforms, _selftest
@@ -27,8 +28,11 @@ def _run(_options: argparse.Namespace) -> int:
     print(f"hlo-lit {hlo_lit.__version__}, Python {platform.python_version()} ({sys.executable})")
     checks: dict[str, Callable[[], str]] = {
         "cpu": lambda: _compiler(_platforms.CPU),
-        "cuda": _cuda,
+        "cuda": lambda: _gpu(_platforms.CUDA),
         "ptxas": _ptxas,
+        "nvdisasm": _nvdisasm,
+        "cuda12": lambda: _gpu(_platforms.CUDA_12, "only P100 and V100 need this: "),
+        "rocm": lambda: _gpu(_platforms.ROCM),
         "FileCheck": _filecheck,
         "cache": _cache_folder,
     }
@@ -53,33 +57,45 @@ def _compiler(which: _platforms.Platform) -> str:
     return f"{build} passed the self-test\n  {build.library}"
 
 
-def _plugin() -> _installation.Build:
+def _gpu(which: _platforms.Platform, if_missing: str = "") -> str:
     try:
-        return _installation.cuda_plugin()
+        mismatch = _installation.mismatch(which.build())
     except SetupError as error:
-        raise _Note(error) from None
-
-
-def _cuda() -> str:
-    mismatch = _installation.mismatch(_plugin())
-    finding = _compiler(_platforms.CUDA)
+        raise _Note(f"{if_missing}{error}") from None
+    finding = _compiler(which)
     if mismatch:
         raise _Note(f"{finding}\n  {mismatch}")
     return finding
 
 
-def _ptxas() -> str:
+def _cuda_plugin() -> _installation.Build:
     try:
-        plugin = _plugin()
-    except _Note:
+        return _installation.cuda_plugin()
+    except SetupError:
         raise _Note("not needed without the CUDA compiler") from None
-    ptxas = _installation.cuda_toolkit(plugin) / "bin/ptxas"
+
+
+def _ptxas() -> str:
+    ptxas = _installation.cuda_toolkit(_cuda_plugin()) / "bin/ptxas"
+    return f"{_version_of(ptxas)}, with libdevice\n  {ptxas}"
+
+
+def _nvdisasm() -> str:
+    _cuda_plugin()
     try:
-        output = subprocess.run([ptxas, "--version"], capture_output=True, check=True, text=True)
+        nvdisasm = _installation.nvdisasm()
+    except SetupError as error:
+        raise _Note(error) from None
+    return f"{_version_of(nvdisasm)}\n  {nvdisasm}"
+
+
+def _version_of(tool: Path) -> str:
+    try:
+        output = subprocess.run([tool, "--version"], capture_output=True, check=True, text=True)
     except (OSError, subprocess.CalledProcessError) as error:
-        raise SetupError(f"{ptxas} does not run ({error}); reinstall its wheel") from None
+        raise SetupError(f"{tool} does not run ({error}); reinstall its wheel") from None
     version = re.search(r"V([\d.]+)", output.stdout)
-    return f"{version[1] if version else 'unknown version'}, with libdevice\n  {ptxas}"
+    return version[1] if version else "unknown version"
 
 
 def _filecheck() -> str:

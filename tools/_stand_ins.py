@@ -48,7 +48,7 @@ def filecheck() -> None:
 def _whole_pipeline_of(arguments: list[str]) -> str | None:
     try:
         line = _command_line.parse(arguments)
-        platform = _platforms.named(line.get("platform") or "gpu")
+        platform = _platforms.of(line.setup("gpu", os.environ))
     except Error:
         return None
     whole = not any(map(_NOT_THE_WHOLE_PIPELINE.fullmatch, line.values))

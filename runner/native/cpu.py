@@ -10,6 +10,8 @@ from .flags import DebugOptions
 from .library import Library, word
 from .module import Module
 
+_DEFINITION = re.compile(rb"(?m)^(define |@)")
+
 
 class CpuCompiler(Compiler):
     ffi_platform = "Host"
@@ -55,8 +57,21 @@ class CpuCompiler(Compiler):
                 handlers["JitCompiler::Compile"] = cancel
         self._run_backend(module, handlers)
         # Threads finish in any order. A module's first line has its name.
-        kernels = sorted(kernel for kernel in kernels if re.search(rb"(?m)^(define |@)", kernel))
+        kernels = sorted(filter(_DEFINITION.search, kernels))
         return b"\n".join(kernels) or b"; This module needs no generated code.\n"
+
+    def assembly(self, module: Module) -> bytes:
+        kernels: list[tuple[bytes, bytes]] = []
+
+        def emit_machine_code(original: Callable[..., int], *arguments: int) -> int:
+            kernel, target_machine = arguments[2:4]
+            if _DEFINITION.search(text := llvm.to_text(self.library, kernel)):
+                kernels.append((text, llvm.assembly(self.library, kernel, target_machine)))
+            return original(*arguments)
+
+        self._run_backend(module, {"IrCompiler::EmitMachineCode": emit_machine_code})
+        listings = b"\n".join(listing for _, listing in sorted(kernels))
+        return listings or b"# This module needs no generated code.\n"
 
     def _describe_buffers(self, assignment: int, alias_info: int) -> bytes:
         return self.library.call_string("BufferAssignment::ToString", assignment)

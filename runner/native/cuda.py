@@ -1,135 +1,36 @@
-"""The CUDA compiler in the PJRT plugin."""
+"""The CUDA compiler in its PJRT plugin."""
 
 import contextlib
-import re
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 from .._errors import SetupError
-from . import llvm, messages
-from .compiler import Compiler, cancel
 from .detour import Handler, intercept, replace
-from .flags import NO_DUMPS, DebugOptions
-from .library import OK, UNAVAILABLE, WORD, Library, allocate, set_words, word, words
+from .flags import DebugOptions
+from .gpu import GpuCompiler
+from .library import OK, UNAVAILABLE, WORD, Library, StatusError, read, set_words, word
 from .module import Module
 
-GPUS_PER_HOST = 8
 
-_EXTERNAL_FUNCTION = re.compile(
-    rb'(?m)^define (?!internal|private|linkonce|weak|available_externally)[^@]*@"?([^"(]+)'
-)
-
-
-class _Kernel(NamedTuple):
-    name: bytes
-    text: bytes
-
-
-def embedded_specifications(library: Library) -> dict[str, str]:
-    """XLA's GPU specifications by name, as text protos. Plugins before 0.12 give none."""
-    names = (re.search(r"_specs_(\w+)_txtpb", name) for name in library.names())
-    return {
-        found[1]: library.contents(found.string).rstrip(b"\0").decode() for found in names if found
-    }
-
-
-class CudaCompiler(Compiler):
+class CudaCompiler(GpuCompiler):
     ffi_platform = "CUDA"
 
-    def __init__(self, library: Library, options: DebugOptions) -> None:
+    def __init__(self, library: Library, options: DebugOptions, ptxas_limit: str | None) -> None:
+        """`ptxas_limit` is the error to give if a stage needs a ptxas that lacks the target."""
         # With no driver, cuDNN or nvJitLink to load, a host's GPU and CUDA cannot shape the result.
         replace(library, "GetDsoHandle", lambda result, *_: set_words(result, UNAVAILABLE))
-        # XLA counts the GPUs here to describe the hosts, and some passes divide by the count.
-        replace(library, "VisibleDeviceCount", lambda *_: GPUS_PER_HOST)
-        replace(library, "FindExisting", lambda result, *_: set_words(result, OK, 0))
-        platform = word(library.address("kCudaPlatformId"))
-        compiler = word(library.call_status_or("Compiler::GetForPlatform", platform))
-        super().__init__(library, options, "GpuCompiler", compiler)
-
-    def llvm_ir(self, module: Module, finish: bool, optimized: bool) -> bytes:
-        kernels: list[_Kernel] = []
-
-        def compile_binary(original: Callable[..., int], *arguments: int) -> int:
-            before = llvm.to_text(self.library, arguments[3])
-            result = original(*arguments)
-            text = llvm.to_text(self.library, arguments[3]) if optimized else before
-            kernels.append(_Kernel(_first_function(before), text))
-            return result
-
-        # Given empty PTX, XLA does not start ptxas.
-        def discard_ptx(original: Callable[..., int], *arguments: int) -> int:
-            result = arguments[0]
-            if optimized:
-                original(*arguments)
-            else:
-                self.library.put_string(set_words(result, OK) + WORD, b"")
-            if word(result) == OK:
-                self.library.take_string(result + WORD)
-            return result
-
-        handlers: dict[str, Handler] = {"CompileTargetBinary": compile_binary}
-        if not finish:
-            handlers["CompileToPtx"] = discard_ptx
-        self._run_backend(module, handlers)
-        if not kernels:
-            return b"; This module needs no generated code.\n"
-        return llvm.link(self.library, _in_order(kernels), b"split_module")
+        super().__init__(library, options, "Cuda")
+        self._ptxas_limit = ptxas_limit
 
     def ptx(self, module: Module) -> bytes:
         """The PTX of every kernel, once ptxas has accepted it."""
-        kernels: list[_Kernel] = []
+        return b"// GPU Executable\n" + b"".join(self._compiled(module, self.library.string))
 
-        def compile_binary(original: Callable[..., int], *arguments: int) -> int:
-            name = _first_function(llvm.to_text(self.library, arguments[3]))
-            result = original(*arguments)
-            if word(result) == OK:
-                # GpuCompiler::BackendCompileResult starts with the assembly text.
-                kernels.append(_Kernel(name, self.library.string(result + WORD)))
-            return result
+    def cubins(self, module: Module) -> list[bytes]:
+        def binary(result: int) -> bytes:
+            vector = result + self.library.string_size
+            return read(word(vector), word(vector + WORD) - word(vector))
 
-        self._run_backend(module, {"CompileTargetBinary": compile_binary})
-        return b"// GPU Executable\n" + b"".join(_in_order(kernels))
-
-    def thunks(self, module: Module) -> bytes:
-        """The launch sequence, as XLA dumps it to thunk_sequence.txt."""
-        sequences: list[bytes] = []
-
-        # Loop bodies get their executors first, and the whole program gets the last one.
-        def executor(original: Callable[..., int], *arguments: int) -> int:
-            sequences.append(self.library.call_string("ThunkSequence::ToString", arguments[1], 0))
-            return original(*arguments)
-
-        self._run_backend(module, {"ThunkExecutor()": executor, "GpuExecutable::Create": cancel})
-        if not sequences:
-            raise SetupError(f"the backend in {self.library.path} made no thunks")
-        return sequences[-1]
-
-    def executable(self, module: Module) -> bytes:
-        # Releases that have this flag write an older format without it.
-        module.set_flags(self.options, "--xla_gpu_experimental_aot_compiled_thunks=true")
-        return super().executable(module)
-
-    def executable_proto(self, serialized: bytes) -> bytes:
-        protos: list[bytes] = []
-
-        # The file is a riegeli container, which only XLA's loader unpacks.
-        def read(original: Callable[..., int], *arguments: int) -> int:
-            status = original(*arguments)
-            if word(status) == OK:
-                protos.append(messages.serialize(self.library, arguments[2]))
-            return status
-
-        with intercept(self.library, "ReadSplitProto", read):
-            data = self.library.new_string(serialized)
-            self.library.call_status_or("GpuCompiler::Load", self._address, data)
-        if not protos:
-            raise SetupError(f"{self.library.path} loaded the executable in an unknown way")
-        return protos[0]
-
-    def cost_analysis(self, generic: int) -> int:
-        # The GPU's model, which knows cuBLAS and cuDNN calls, has an inlined constructor. This
-        # method builds one from the options of another.
-        return word(self.library.construct("GpuHloCostAnalysis::Nested", generic))
+        return list(filter(None, self._compiled(module, binary)))
 
     @contextlib.contextmanager
     def recording_ptxas(self) -> Iterator[list[bytes]]:
@@ -145,33 +46,24 @@ class CudaCompiler(Compiler):
         with intercept(self.library, "SubProcess::Communicate", communicate):
             yield written
 
-    def _options_that_keep_the_module(self) -> int:
-        # embed_hlo_module comes soon after the key-value store (compiler.h), whose shared_ptr is
-        # the first thing that the destructor loads. A tiny compile shows which word it is.
-        destructor = self.library.contents("~CompileOptions")
-        load = re.search(rb"(?s)[\x48\x4c]\x8b[\x87\x9f\xb7\xbf](..)\0\0", destructor)
-        store = [int.from_bytes(load[1], "little")] if load else []
-        for offset in (at + distance * WORD for at in store for distance in (2, 3)):
-            options = allocate()
-            set_words(options + offset, True)
-            with self.options.changed([NO_DUMPS]):
-                text = b"ENTRY e { p = f32[] parameter(0) }"
-                owner = words(Module.parse(self.library, self.options, text).address)
-            self.library.value_of(self._run("RunBackend", owner, options))
-            if not word(owner):
-                return options
-        raise SetupError(f"CompileOptions in {self.library.path} has an unknown layout")
+    def _skipping_machine_code(self, optimized: bool) -> dict[str, Handler]:
+        # Given empty PTX, XLA does not start ptxas.
+        def discard_ptx(original: Callable[..., int], *arguments: int) -> int:
+            result = arguments[0]
+            if optimized:
+                original(*arguments)
+            else:
+                self.library.put_string(set_words(result, OK) + WORD, b"")
+            if word(result) == OK:
+                self.library.take_string(result + WORD)
+            return result
 
-    def _describe_buffers(self, assignment: int, alias_info: int) -> bytes:
-        most = int(self.options.get("xla_debug_buffer_assignment_show_max") or 0) % 2**64
-        name = "BufferAssignment::ToVerboseString"
-        return self.library.call_string(name, assignment, alias_info, most)
+        return {"CompileToPtx": discard_ptx}
 
-
-def _first_function(llvm_ir: bytes) -> bytes:
-    return min(_EXTERNAL_FUNCTION.findall(llvm_ir), default=b"")
-
-
-def _in_order(kernels: list[_Kernel]) -> list[bytes]:
-    """Threads finish in any order. XLA's hlo-opt sorts by falling name; its tests rely on it."""
-    return [kernel.text for kernel in sorted(kernels, reverse=True)]
+    def _run_backend(self, module: Module, handlers: dict[str, Handler], options: int = 0) -> int:
+        try:
+            return super()._run_backend(module, handlers, options)
+        except StatusError as error:
+            if self._ptxas_limit and "ptxas" in str(error):
+                raise SetupError(self._ptxas_limit) from None
+            raise

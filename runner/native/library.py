@@ -94,7 +94,7 @@ class Library:
         self.path = path
         self._symbols = symbols.table(path)
         try:
-            handle = ctypes.CDLL(str(path))
+            handle = self._open()
         except OSError as error:
             raise SetupError(f"cannot load {path}: {error}; reinstall its wheel") from None
         self._handle = handle._handle
@@ -104,6 +104,17 @@ class Library:
         loaded_at = ctypes.cast(handle[PATTERNS[anchor]], ctypes.c_void_p).value or 0
         self._base = loaded_at - linked_at
         self._libstdcxx = "libstdc++" in self._symbols
+
+    def _open(self) -> ctypes.CDLL:
+        try:
+            return ctypes.CDLL(str(self.path))
+        except OSError:
+            if not self.has("Rocm::PlatformId"):
+                raise
+        from . import stand_ins
+
+        stand_ins.load_for(self.path)
+        return ctypes.CDLL(str(self.path))
 
     def has(self, name: str) -> bool:
         return name in self._symbols

@@ -1,21 +1,40 @@
-"""Printing and linking LLVM modules with the LLVM inside the library."""
+"""Printing, linking and compiling LLVM modules with the LLVM inside the library."""
 
 import ctypes
 from collections.abc import Sequence
 
-from .library import Library, StatusError, allocate, copy_of, word
+from .library import WORD, Library, StatusError, allocate, copy_of, read, set_words, word
 
 _OVERRIDE_FROM_SOURCE = 1  # llvm::Linker::Flags
+_ASSEMBLY_FILE = 0  # llvm::CodeGenFileType
 
 
 class _MemoryBufferRef(ctypes.Structure):
     _fields_ = tuple((name, ctypes.c_uint64) for name in ("data", "size", "name", "name_size"))
 
 
-def to_text(library: Library, module: int) -> bytes:
+def to_text(library: Library, module: int, with_use_order: bool = False) -> bytes:
     text = library.new_string()
-    library.call("Module::print", module, library.construct("raw_string_ostream()", text), 0, 0, 0)
+    stream = library.construct("raw_string_ostream()", text)
+    library.call("Module::print", module, stream, 0, with_use_order, 0)
     return library.take_string(text)
+
+
+def assembly(library: Library, module: int, target_machine: int) -> bytes:
+    """The assembly that a TargetMachine makes of an optimized module."""
+    # Generating code changes a module, and XLA has yet to. The order of uses shapes the code.
+    text = to_text(library, module, with_use_order=True)
+    copy = word(_parse(library, library.construct("LLVMContext()"), text, b"kernel"))
+    # A SmallVector<char, 0>: where the characters are, their count, and the room for them.
+    output = allocate()
+    stream = library.construct("raw_svector_ostream()", set_words(output, output + 3 * WORD))
+    passes = library.construct("PassManager()")
+    arguments = (passes, stream, 0, _ASSEMBLY_FILE, True, 0)
+    if library.call_bool("addPassesToEmitFile", target_machine, *arguments):
+        raise StatusError("LLVM cannot print assembly for this target")
+    library.call("PassManager::run", passes, copy)
+    library.call("~PassManager", passes)
+    return read(word(output), word(output + WORD))
 
 
 def link(library: Library, modules: Sequence[bytes], name: bytes) -> bytes:

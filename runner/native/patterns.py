@@ -7,6 +7,7 @@ release which changes them is refused instead of being called wrongly.
 _TAG = "(B5cxx11)?"  # libstdc++ marks functions that return a std::string.
 _VIEW = r"(NSt3__\w+|St)17basic_string_view"
 _MODULE_PTR = r"(NSt3__\w+|St)10unique_ptrINS_9HloModuleE"
+_COMPILE_BINARY = r"19CompileTargetBinaryERKNS_15HloModuleConfigEPN4llvm6Module\w+"
 
 PATTERNS = {
     # An exported function, whose address tells where the library was loaded.
@@ -143,6 +144,14 @@ PATTERNS = {
     ),
     "Linker()": "_ZN4llvm6LinkerC2ERNS_6ModuleE",
     "Linker::linkInModule": r"_ZN4llvm6Linker12linkInModuleE\w+",
+    "raw_svector_ostream()": "_ZN4llvm19raw_svector_ostreamC2ERNS_15SmallVectorImplIcEE",
+    "PassManager()": "_ZN4llvm6legacy11PassManagerC2Ev",
+    "~PassManager": "_ZN4llvm6legacy11PassManagerD2Ev",
+    "PassManager::run": "_ZN4llvm6legacy11PassManager3runERNS_6ModuleE",
+    "addPassesToEmitFile": (
+        "_ZN4llvm24CodeGenTargetMachineImpl19addPassesToEmitFileERNS_6legacy15PassManagerBaseE"
+        "RNS_17raw_pwrite_streamEPS4_NS_15CodeGenFileTypeEbPNS_28MachineModuleInfoWrapperPassE"
+    ),
     # The CPU compiler.
     "CpuCompiler()": "_ZN3xla3cpu11CpuCompilerC2Ev",
     "CpuCompiler::RunHloPasses": rf"_ZN3xla3cpu11CpuCompiler12RunHloPassesE{_MODULE_PTR}\w+",
@@ -155,18 +164,23 @@ PATTERNS = {
     "IrCompiler::EmitMachineCode": (
         r"_ZNK3xla3cpu10IrCompiler15EmitMachineCodeERN4llvm6ModuleEP\w+TargetMachineE"
     ),
-    # The CUDA compiler.
-    "kCudaPlatformId": "_ZN15stream_executor4cuda15kCudaPlatformIdE",
+    # The GPU compilers.
     "Compiler::GetForPlatform": r"_ZN3xla8Compiler14GetForPlatformEP\w+",
     "GpuCompiler::RunHloPasses": rf"_ZN3xla3gpu11GpuCompiler12RunHloPassesE{_MODULE_PTR}\w+",
     "GpuCompiler::RunBackend": rf"_ZN3xla3gpu11GpuCompiler10RunBackendE{_MODULE_PTR}\w+",
-    "CompileTargetBinary": (
-        r"_ZN3xla3gpu13NVPTXCompiler19CompileTargetBinaryERKNS_15HloModuleConfigEPN4llvm6Module\w+"
-    ),
+    # The CUDA compiler.
+    "Cuda::PlatformId": "_ZN15stream_executor4cuda15kCudaPlatformIdE",
+    "Cuda::CompileTargetBinary": f"_ZN3xla3gpu13NVPTXCompiler{_COMPILE_BINARY}",
+    "Cuda::VisibleDeviceCount": "_ZNK15stream_executor3gpu12CudaPlatform18VisibleDeviceCountEv",
+    "Cuda::FindExisting": "_ZN15stream_executor3gpu12CudaPlatform12FindExistingEi",
     "CompileToPtx": rf"_ZN3xla3gpu5nvptx12CompileToPtx{_TAG}EPN4llvm6ModuleE\w+",
-    "VisibleDeviceCount": "_ZNK15stream_executor3gpu12CudaPlatform18VisibleDeviceCountEv",
-    "FindExisting": "_ZN15stream_executor3gpu12CudaPlatform12FindExistingEi",
     "GetDsoHandle": r"_ZN3tsl8internal12_GLOBAL__N_112GetDsoHandleE\w+",
+    # The ROCm compiler.
+    "Rocm::PlatformId": "_ZN15stream_executor4rocm15kROCmPlatformIdE",
+    "Rocm::CompileTargetBinary": f"_ZN3xla3gpu14AMDGPUCompiler{_COMPILE_BINARY}",
+    "Rocm::VisibleDeviceCount": "_ZNK15stream_executor3gpu12ROCmPlatform18VisibleDeviceCountEv",
+    "Rocm::FindExisting": "_ZN15stream_executor3gpu12ROCmPlatform12FindExistingEi",
+    "Rocm::hash": "_ZN3xla3gpu12_GLOBAL__N_114sha256_ostream10write_implEPKcm",
 }
 
 # Data that is looked up under its own name: XLA's GPU specifications.

@@ -1,0 +1,150 @@
+"""What XLA's GPU compilers have in common."""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from .._errors import SetupError
+from . import llvm, messages
+from .compiler import Compiler, cancel
+from .detour import Handler, intercept, replace
+from .flags import NO_DUMPS, DebugOptions
+from .library import OK, WORD, Library, allocate, set_words, word, words
+from .module import Module
+
+GPUS_PER_HOST = 8
+
+_EXTERNAL_FUNCTION = re.compile(
+    rb'(?m)^define (?!internal|private|linkonce|weak|available_externally)[^@]*@"?([^"(]+)'
+)
+
+
+class Kernel(NamedTuple):
+    name: bytes
+    text: bytes
+
+
+def embedded_specifications(library: Library) -> dict[str, str]:
+    """XLA's GPU specifications by name, as text protos. Plugins before 0.12 give none."""
+    names = (re.search(r"_specs_(\w+)_txtpb", name) for name in library.names())
+    return {
+        found[1]: library.contents(found.string).rstrip(b"\0").decode() for found in names if found
+    }
+
+
+class GpuCompiler(Compiler):
+    def __init__(self, library: Library, options: DebugOptions, vendor: str) -> None:
+        """`vendor` starts the names of the platform's own symbols in patterns.py."""
+        # XLA counts the GPUs here to describe the hosts, and some passes divide by the count.
+        replace(library, f"{vendor}::VisibleDeviceCount", lambda *_: GPUS_PER_HOST)
+        replace(library, f"{vendor}::FindExisting", lambda result, *_: set_words(result, OK, 0))
+        platform = word(library.address(f"{vendor}::PlatformId"))
+        compiler = word(library.call_status_or("Compiler::GetForPlatform", platform))
+        super().__init__(library, options, "GpuCompiler", compiler)
+        self._compile_binary = f"{vendor}::CompileTargetBinary"
+
+    def llvm_ir(self, module: Module, finish: bool, optimized: bool) -> bytes:
+        kernels: list[Kernel] = []
+
+        def compile_binary(original: Callable[..., int], *arguments: int) -> int:
+            before = llvm.to_text(self.library, arguments[3])
+            result = original(*arguments)
+            text = llvm.to_text(self.library, arguments[3]) if optimized else before
+            kernels.append(Kernel(first_function(before), text))
+            return result
+
+        shortcuts = {} if finish else self._skipping_machine_code(optimized)
+        self._run_backend(module, {self._compile_binary: compile_binary, **shortcuts})
+        if not kernels:
+            return b"; This module needs no generated code.\n"
+        return llvm.link(self.library, in_order(kernels), b"split_module")
+
+    def thunks(self, module: Module) -> bytes:
+        """The launch sequence, as XLA dumps it to thunk_sequence.txt."""
+        sequences: list[bytes] = []
+
+        # Loop bodies get their executors first, and the whole program gets the last one.
+        def executor(original: Callable[..., int], *arguments: int) -> int:
+            sequences.append(self.library.call_string("ThunkSequence::ToString", arguments[1], 0))
+            return original(*arguments)
+
+        self._run_backend(module, {"ThunkExecutor()": executor, "GpuExecutable::Create": cancel})
+        if not sequences:
+            raise SetupError(f"the backend in {self.library.path} made no thunks")
+        return sequences[-1]
+
+    def executable(self, module: Module) -> bytes:
+        # Releases that have this flag write an older format without it.
+        module.set_flags(self.options, "--xla_gpu_experimental_aot_compiled_thunks=true")
+        return super().executable(module)
+
+    def executable_proto(self, serialized: bytes) -> bytes:
+        protos: list[bytes] = []
+
+        # The file is a riegeli container, which only XLA's loader unpacks.
+        def read(original: Callable[..., int], *arguments: int) -> int:
+            status = original(*arguments)
+            if word(status) == OK:
+                protos.append(messages.serialize(self.library, arguments[2]))
+            return status
+
+        with intercept(self.library, "ReadSplitProto", read):
+            data = self.library.new_string(serialized)
+            self.library.call_status_or("GpuCompiler::Load", self._address, data)
+        if not protos:
+            raise SetupError(f"{self.library.path} loaded the executable in an unknown way")
+        return protos[0]
+
+    def cost_analysis(self, generic: int) -> int:
+        # The GPU's model, which knows cuBLAS and cuDNN calls, has an inlined constructor. This
+        # method builds one from the options of another.
+        return word(self.library.construct("GpuHloCostAnalysis::Nested", generic))
+
+    def _compiled(self, module: Module, take: Callable[[int], bytes]) -> list[bytes]:
+        """A part of each kernel's BackendCompileResult, which has assembly text, then a binary."""
+        kernels: list[Kernel] = []
+
+        def compile_binary(original: Callable[..., int], *arguments: int) -> int:
+            name = first_function(llvm.to_text(self.library, arguments[3]))
+            result = original(*arguments)
+            if word(result) == OK:
+                kernels.append(Kernel(name, take(result + WORD)))
+            return result
+
+        self._run_backend(module, {self._compile_binary: compile_binary})
+        return in_order(kernels)
+
+    def _skipping_machine_code(self, optimized: bool) -> dict[str, Handler]:
+        """Handlers that spare a compile for LLVM IR the steps after it."""
+        return {}
+
+    def _options_that_keep_the_module(self) -> int:
+        # embed_hlo_module comes soon after the key-value store (compiler.h), whose shared_ptr is
+        # the first thing that the destructor loads. A tiny compile shows which word it is.
+        destructor = self.library.contents("~CompileOptions")
+        load = re.search(rb"(?s)[\x48\x4c]\x8b[\x87\x9f\xb7\xbf](..)\0\0", destructor)
+        store = [int.from_bytes(load[1], "little")] if load else []
+        for offset in (at + distance * WORD for at in store for distance in (2, 3)):
+            options = allocate()
+            set_words(options + offset, True)
+            with self.options.changed([NO_DUMPS]):
+                text = b"ENTRY e { p = f32[] parameter(0) }"
+                owner = words(Module.parse(self.library, self.options, text).address)
+            self.library.value_of(self._run("RunBackend", owner, options))
+            if not word(owner):
+                return options
+        raise SetupError(f"CompileOptions in {self.library.path} has an unknown layout")
+
+    def _describe_buffers(self, assignment: int, alias_info: int) -> bytes:
+        most = int(self.options.get("xla_debug_buffer_assignment_show_max") or 0) % 2**64
+        name = "BufferAssignment::ToVerboseString"
+        return self.library.call_string(name, assignment, alias_info, most)
+
+
+def first_function(llvm_ir: bytes) -> bytes:
+    return min(_EXTERNAL_FUNCTION.findall(llvm_ir), default=b"")
+
+
+def in_order(kernels: list[Kernel]) -> list[bytes]:
+    """Threads finish in any order. XLA's hlo-opt sorts by falling name; its tests rely on it."""
+    return [kernel.text for kernel in sorted(kernels, reverse=True)]

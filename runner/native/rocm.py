@@ -1,0 +1,51 @@
+"""The ROCm compiler in its PJRT plugin, which embeds AMD's device library and lld."""
+
+import itertools
+import threading
+from collections.abc import Callable
+
+from . import llvm
+from .detour import Handler
+from .flags import DebugOptions
+from .gpu import GpuCompiler, Kernel, first_function, in_order
+from .library import Library, words
+from .module import Module
+
+
+class RocmCompiler(GpuCompiler):
+    ffi_platform = "ROCM"
+
+    def __init__(self, library: Library, options: DebugOptions) -> None:
+        super().__init__(library, options, "Rocm")
+        self._serial_numbers = itertools.count()
+
+    def assembly(self, module: Module) -> bytes:
+        compiling: dict[int, int] = {}  # Each thread's LLVM module.
+        kernels: list[Kernel] = []
+
+        def compile_binary(original: Callable[..., int], *arguments: int) -> int:
+            compiling[threading.get_ident()] = arguments[3]
+            return original(*arguments)
+
+        def add_passes(original: Callable[..., int], machine: int, *arguments: int) -> int:
+            # Printing the assembly comes through here too, and by then the entry is gone.
+            if kernel := compiling.pop(threading.get_ident(), None):
+                name = first_function(llvm.to_text(self.library, kernel))
+                kernels.append(Kernel(name, llvm.assembly(self.library, kernel, machine)))
+            return original(machine, *arguments)
+
+        handlers: dict[str, Handler] = {
+            self._compile_binary: compile_binary,
+            "addPassesToEmitFile": add_passes,
+        }
+        self._run_backend(module, handlers)
+        return b"\n".join(in_order(kernels)) or b"; This module needs no generated code.\n"
+
+    def _run_backend(self, module: Module, handlers: dict[str, Handler], options: int = 0) -> int:
+        # XLA keeps each kernel's binary under a hash of its bitcode. On a hit it would not optimize
+        # the kernel, and we would print it as it came, so every hash gets a number of its own.
+        def hash_bitcode(original: Callable[..., int], stream: int, *arguments: int) -> int:
+            original(stream, words(next(self._serial_numbers)), 8, *arguments[2:])
+            return original(stream, *arguments)
+
+        return super()._run_backend(module, {**handlers, "Rocm::hash": hash_bitcode}, options)
