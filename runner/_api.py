@@ -64,12 +64,12 @@ class Compiler:
 
     @property
     def platform(self) -> str:
-        """The platform's own name: "cpu", "cuda" or "transforms"."""
+        """The platform's own name: "cpu", "cuda", "rocm" or "transforms"."""
         return self._platform.name
 
     @property
     def compute_capability(self) -> tuple[int, int] | None:
-        """The GPU's, such as (9, 0). None on other platforms."""
+        """An NVIDIA GPU's, such as (9, 0). None on other platforms."""
         return self._settings.compute_capability
 
     def stages(self) -> list[str]:
@@ -172,7 +172,7 @@ class Compiler:
     ) -> None:
         self._setup, self._timeout, self._fork = setup, timeout, fork
         self._warn, self._log, self._print = warn, log, print_
-        self._platform = _platforms.named(setup.platform)
+        self._platform = _platforms.of(setup)
         self._platform.check_target(setup.target)
 
     @functools.cached_property

@@ -17,7 +17,7 @@ OPTIONS: dict[str, tuple[str | None, str]] = {
     "o": ("FILE", "write the result here instead of to stdout"),
     "format": ("hlo|pb|pbtxt", "the input's format; by default its extension decides"),
     "split-input-file": (None, "compile each part between '// -----' lines on its own"),
-    "platform": ("NAME", "cpu, gpu (the default), cuda or transforms"),
+    "platform": ("NAME", "cpu, gpu (the default), cuda, rocm or transforms"),
     "target": ("NAME", "the CPU or GPU to compile for"),
     "stage": ("NAME", "what to print; hlo by default"),
     "expect": ("'KEY<=N'", "fail unless a figure of --stage=stats is so; may be repeated"),

@@ -27,9 +27,10 @@ T = TypeVar("T")
 _INTERRUPTS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
 # What XLA says of the missing CUDA driver, which we always hide from it, and of a borrowed pass
-# that has nowhere to record its statistics.
+# that has nowhere to record its statistics; and what LLVM says of XLA's name for AMD's GPUs.
 _HARMLESS = re.compile(
     r"cuInit|cuda_platform\.cc|cuda_diagnostics\.cc|cudart_stub\.cc|Failed to set stat"
+    r"|no subarch in the target triple"
 )
 _STATUS_TRACE = re.compile(r"=== Source Location Trace|external/\S+:\d+$|\s*$")
 _LOG_PREFIX = re.compile(r"^[IWEF]\d{4} [\d:.]+ +\d+ (\S+)\] ")

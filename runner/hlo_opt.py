@@ -148,21 +148,23 @@ def _write(output: bytes, path: str | None) -> None:
 
 def _versions() -> str:
     lines = [f"hlo-opt (hlo-lit) {VERSION}"]
-    for platform in (_platforms.CPU, _platforms.CUDA):
+    for name, platform in {"cpu": _platforms.CPU, **_platforms.EXTRAS}.items():
         try:
-            lines.append(f"{platform.name}: {platform.build()}")
+            lines.append(f"{name}: {platform.build()}")
         except SetupError:
-            lines.append(f"{platform.name}: not installed; see hlo-lit doctor")
+            lines.append(f"{name}: not installed; see hlo-lit doctor")
     return "\n".join(lines)
 
 
 def _target_table(compiler: Compiler) -> str:
     if not compiler.targets():
         raise UsageError(f"--platform={compiler.platform} has no targets; pass cpu or gpu")
-    default = _platforms.named(compiler.platform).default_target
+    own = _platforms.named(compiler.platform)
+    shown = _platforms.GPUS if compiler._setup.platform.lower() == "gpu" else [own]
     return "\n".join(
-        f"{name:<14}{description}{' (default)' * (name == default)}"
-        for name, description in compiler.targets().items()
+        f"{name:<14}{description}{' (default)' * (name == own.default_target)}"
+        for platform in shown
+        for name, description in platform.targets().items()
     )
 
 

@@ -1,4 +1,4 @@
-"""Fixtures that run the installed commands, and the `cuda` mark."""
+"""Fixtures that run the installed commands, and a mark for each extra."""
 
 import fnmatch
 import functools
@@ -26,22 +26,27 @@ _CLEARED = (
 )
 
 
+# Not asked of hlo_lit, or a fault in its search would skip the tests that could show it.
+_PLUGINS = {"cuda": "xla_cuda*", "cuda12": "xla_cuda12", "rocm": "xla_rocm*"}
+
+
 def pytest_configure(config):
-    config.addinivalue_line("markers", "cuda: needs the CUDA compiler")
+    for extra in _PLUGINS:
+        config.addinivalue_line("markers", f"{extra}: needs the compiler of that extra")
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda") and not _has_cuda_plugin():
-        reason = 'the CUDA compiler is not installed; run pip install ".[cuda]"'
-        if "cuda" in os.environ.get("HLO_LIT_REQUIRE", ""):
-            pytest.fail(f"HLO_LIT_REQUIRE names cuda, but {reason}", pytrace=False)
-        pytest.skip(reason)
+    for extra in _PLUGINS:
+        if item.get_closest_marker(extra) and not _has_plugin(extra):
+            reason = f'the {extra} compiler is not installed; run pip install ".[{extra}]"'
+            if extra in os.environ.get("HLO_LIT_REQUIRE", "").replace(",", " ").split():
+                pytest.fail(f"HLO_LIT_REQUIRE names {extra}, but {reason}", pytrace=False)
+            pytest.skip(reason)
 
 
 @functools.cache
-def _has_cuda_plugin():
-    # Not asked of hlo_lit, or a fault in its search would skip the tests that could show it.
-    return any(any(Path(each).glob("jax_plugins/xla_cuda*/*.so")) for each in sys.path)
+def _has_plugin(extra):
+    return any(any(Path(each).glob(f"jax_plugins/{_PLUGINS[extra]}/*.so")) for each in sys.path)
 
 
 @pytest.fixture(scope="session")

@@ -28,8 +28,8 @@ STAGES = (
 every_stage = pytest.mark.parametrize(
     ("platform", "stage"),
     [
-        *(("cpu", stage) for stage in STAGES),
-        *(pytest.param("cuda", stage, marks=pytest.mark.cuda) for stage in (*STAGES, "ptx")),
+        *(("cpu", stage) for stage in (*STAGES, "asm")),
+        *(pytest.param("cuda", each, marks=pytest.mark.cuda) for each in (*STAGES, "ptx", "sass")),
     ],
 )
 

@@ -44,13 +44,16 @@ def test_importing_loads_no_compiler(run):
 
 
 @pytest.mark.cuda
+@pytest.mark.cuda12
+@pytest.mark.rocm
 def test_doctor_finds_everything(run):
     doctor = run("hlo-lit", "doctor")
     assert f"jaxlib {JAXLIB} passed the self-test" in output_of(doctor)
-    parts = ("cpu", "cuda", "ptxas", "FileCheck", "cache")
+    parts = ("cpu", "cuda", "ptxas", "nvdisasm", "cuda12", "rocm", "FileCheck", "cache")
     assert findings(doctor) == dict.fromkeys(parts, "ok")
     paths = [Path(each) for each in re.findall(r"(?m)^ +(/.*)$", doctor.stdout)]
-    names = ["libjax_common.so", "xla_cuda_plugin.so", "ptxas", "FileCheck"]
+    cuda, rocm = "xla_cuda_plugin.so", "xla_rocm_plugin.so"
+    names = ["libjax_common.so", cuda, "ptxas", "nvdisasm", cuda, rocm, "FileCheck"]
     assert [path.name for path in paths if path.is_file()] == names
 
 
@@ -83,7 +86,8 @@ def test_missing_jaxlib_names_the_install_command(install_without):
 @pytest.mark.cuda
 def test_plugin_of_another_release_is_used_with_a_warning(hlo_opt, install_without):
     site_packages, run = install_without()
-    set_version(site_packages, "jax_cuda1?_pjrt", "98.0")
+    for each in list(site_packages.glob("jax_cuda1?_pjrt-*")):
+        set_version(site_packages, each.name.partition("-")[0], "98.0")
     assert re.search(r"(?m)^cuda: jax-cuda1.-pjrt 98\.0$", output_of(run("hlo-opt", "--version")))
     result = run("hlo-opt", stdin=ADD)
     assert (result.returncode, result.stdout) == (0, output_of(hlo_opt(stdin=ADD)))

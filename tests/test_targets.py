@@ -21,6 +21,7 @@ GPUS = {
     "h200": "sm_90",
     "rtx6000pro": "sm_120",
 }
+NVIDIA = sorted([*GPUS, "p100", "v100"])
 
 # The lanes of a vector of s32. LLVM prefers 256 bits even where there are 512.
 CPUS = {
@@ -78,7 +79,12 @@ def lanes(llvm_ir):
 
 @pytest.mark.parametrize(
     ("platform", "names", "default"),
-    [("gpu", [*GPUS], "a100_pcie_80"), ("cpu", [*CPUS, "host"], "avx2")],
+    [
+        ("gpu", [*NVIDIA, "mi200", "mi300", "mi350"], "a100_pcie_80"),
+        ("cuda", NVIDIA, "a100_pcie_80"),
+        ("rocm", ["mi200", "mi300", "mi350"], "mi300"),
+        ("cpu", [*CPUS, "host"], "avx2"),
+    ],
 )
 def test_list_targets(hlo_opt, platform, names, default):
     lines = output_of(hlo_opt(f"--platform={platform}", "--list-targets")).splitlines()
@@ -164,7 +170,8 @@ AMD = 'gpu_device_info { rocm_compute_capability { gcn_arch_name: "gfx90a" } }\n
 def test_unusable_specification_is_refused(hlo_opt, tmp_path, content, message):
     if content:
         (tmp_path / "gpu.txtpb").write_text(content)
-    assert message in error_of(hlo_opt(f"{SPECIFICATION}=gpu.txtpb", stdin=ADD, cwd=tmp_path))
+    result = hlo_opt("--platform=cuda", f"{SPECIFICATION}=gpu.txtpb", stdin=ADD, cwd=tmp_path)
+    assert message in error_of(result)
 
 
 @pytest.mark.cuda

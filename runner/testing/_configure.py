@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from .. import _cache, _installation, _platforms, _selftest
-from .._errors import Error, SetupError
+from .. import _cache
+from .._errors import Error
 from .._version import VERSION
 from . import _features, _tools
 from ._format import HloTest
@@ -30,7 +30,7 @@ def fill_in(config: Any, lit_config: Any, cfg_file: str) -> None:
     config.environment["HLO_LIT_CACHE_DIR"] = str(_cache.directory().absolute())
 
     try:
-        versions, missing, notes = _survey_platforms()
+        versions, present, missing, notes = _features.survey()
         filecheck = _tools.find_filecheck()
         tools = _tools.install(root / "Output", _tools.commands(filecheck))
         by_section = {"FileCheck": _tools.python("testing._sections", "main")}
@@ -38,7 +38,7 @@ def fill_in(config: Any, lit_config: Any, cfg_file: str) -> None:
     except Error as error:
         lit_config.fatal(str(error))
     config.environment["PATH"] = os.pathsep.join([str(tools), config.environment["PATH"]])
-    config.available_features |= _features.fixed(versions, llvm_filecheck=filecheck.is_llvm)
+    config.available_features |= _features.fixed(present, llvm_filecheck=filecheck.is_llvm)
     config.test_format = HloTest(versions, missing, filecheck.command, section_tools)
 
     installed = ", ".join(f"{name} {version}" for name, version in versions.items())
@@ -50,20 +50,3 @@ def fill_in(config: Any, lit_config: Any, cfg_file: str) -> None:
     ]
     for line in config.hlo_lit_header:
         lit_config.note(line)
-
-
-def _survey_platforms() -> tuple[dict[str, str], dict[str, str], list[str]]:
-    """The compilers' versions, why a platform is missing, and notes for the header."""
-    required = set(os.environ.get("HLO_LIT_REQUIRE", "").replace(",", " ").split())
-    required = {_platforms.named(name).name for name in required}
-    # Doing this now also fills the cache once, before the workers would race to.
-    versions = {"jaxlib": _selftest.require_sound(_platforms.CPU).version}
-    try:
-        plugin = _selftest.require_sound(_platforms.CUDA)
-        _installation.cuda_toolkit(plugin)
-    except SetupError as error:
-        if "cuda" in required:
-            raise SetupError(f"HLO_LIT_REQUIRE names cuda, but {error}") from None
-        return versions, {"cuda": str(error)}, [f"tests that require cuda are skipped: {error}"]
-    mismatch = _installation.mismatch(plugin)
-    return {**versions, "cuda-plugin": plugin.version}, {}, [mismatch] if mismatch else []

@@ -1,10 +1,15 @@
 """The features that REQUIRES, UNSUPPORTED, XFAIL and %if can name."""
 
 import operator
+import os
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from packaging.version import InvalidVersion, Version
+
+from .. import _installation, _platforms, _selftest
+from .._errors import SetupError
 
 _COMPARISONS = {
     "lt": operator.lt,
@@ -13,13 +18,59 @@ _COMPARISONS = {
     "ge": operator.ge,
     "gt": operator.gt,
 }
-_RANGE = re.compile(r"\b(jaxlib|cuda-plugin)-(lt|le|eq|ge|gt)-(\d+(?:\.\d+)*)(?![-+=.\w])")
+_COMPONENTS = "|".join(["jaxlib", *(f"{extra}-plugin" for extra in _platforms.EXTRAS)])
+_RANGE = re.compile(rf"\b({_COMPONENTS})-(lt|le|eq|ge|gt)-(\d+(?:\.\d+)*)(?![-+=.\w])")
+_NVDISASM = "nvdisasm"
+# `gpu` is the platform that --platform=gpu means when no target is named.
+_PLAIN = ("cpu", "gpu", *_platforms.EXTRAS, _NVDISASM)
+ADVICE = (
+    f"write {', '.join(_PLAIN)}, row-NAME for a MATRIX row, "
+    "or a range such as jaxlib-ge-0.11.1 or cuda-plugin-lt-0.12"
+)
 
 
-def fixed(versions: dict[str, str], llvm_filecheck: bool) -> set[str]:
-    features = {"cpu"}
-    if "cuda-plugin" in versions:
-        features |= {"cuda", "gpu"}
+class Survey(NamedTuple):
+    versions: dict[str, str]  # Of jaxlib and of each plugin.
+    present: set[str]
+    missing: dict[str, str]  # Why each absent feature is absent.
+    notes: list[str]  # For the header.
+
+
+def survey() -> Survey:
+    """What is installed. Raises SetupError if HLO_LIT_REQUIRE names something that is not."""
+    names = os.environ.get("HLO_LIT_REQUIRE", "").lower().replace(",", " ").split()
+    required = {each if each in _PLAIN[2:] else _platforms.named(each).name for each in names}
+    # Doing this now also fills the cache once, before the workers would race to.
+    found = Survey({"jaxlib": _selftest.require_sound(_platforms.CPU).version}, {"cpu"}, {}, [])
+    for feature in _PLAIN[2:]:
+        try:
+            if platform := _platforms.EXTRAS.get(feature):
+                plugin = _selftest.require_sound(platform)
+                platform.require_tools(plugin)
+                found.versions[f"{feature}-plugin"] = plugin.version
+                mismatch = _installation.mismatch(plugin)
+                found.notes.extend([mismatch] if mismatch and mismatch not in found.notes else [])
+            else:
+                _installation.nvdisasm()
+            found.present.add(feature)
+        except SetupError as error:
+            if feature in required:
+                raise SetupError(f"HLO_LIT_REQUIRE names {feature}, but {error}") from None
+            found.missing[feature] = str(error)
+            # Most suites never need the others, and each skip gives the whole reason.
+            why = error if feature == "cuda" else "see hlo-lit doctor"
+            found.notes.append(f"tests that require {feature} are skipped: {why}")
+    return found
+
+
+def reasons_to_skip(requirements: Iterable[str], missing: dict[str, str]) -> list[str]:
+    """Why the features in these unmet REQUIRES are absent."""
+    named = {re.sub("^gpu$", "cuda", each) for each in re.findall(r"\w+", " ".join(requirements))}
+    return [why for feature, why in missing.items() if feature in named]
+
+
+def fixed(present: set[str], llvm_filecheck: bool) -> set[str]:
+    features = {*present, *(["gpu"] if "cuda" in present else [])}
     if llvm_filecheck:
         features.add("llvm-filecheck")
     return features
@@ -44,12 +95,11 @@ def version_ranges(text: str, versions: dict[str, str]) -> set[str]:
 
 def misspelled(features: Iterable[str]) -> list[str]:
     """Near misses of ours. To lit they are just false, and would skip a test for ever."""
-    ours = re.compile(r"(?i)jaxlib|cuda-plugin|(cpu|cuda|gpu)$")
-    exact = {"cpu", "cuda", "gpu"}
+    ours = re.compile(rf"(?i){_COMPONENTS}|({'|'.join(_PLAIN)})$")
     return [
         each
         for each in features
-        if ours.match(each) and each not in exact and not _RANGE.fullmatch(each)
+        if ours.match(each) and each not in _PLAIN and not _RANGE.fullmatch(each)
     ]
 
 

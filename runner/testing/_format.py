@@ -66,8 +66,7 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
             result = super().execute(test, lit_config)
 
         if result.code is lit.Test.UNSUPPORTED:
-            required = " ".join(test.getMissingRequiredFeatures()).replace("gpu", "cuda")
-            reasons = (why for name, why in self._missing.items() if name in required)
+            reasons = _features.reasons_to_skip(test.getMissingRequiredFeatures(), self._missing)
             result.output = "\n".join([result.output, *reasons])
         else:
             note = _hold_to_its_reason(test, text, result)
@@ -83,10 +82,7 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
         used = test.getUsedFeatures()
         unknown_rows = [each for each in used if each.startswith("row-") and each not in rows]
         for misspelled in (*_features.misspelled(used), *unknown_rows):
-            raise ValueError(
-                f"there is no feature '{misspelled}'; write cpu, cuda, row-NAME for a MATRIX row, "
-                "or a range such as jaxlib-ge-0.11.1 or cuda-plugin-lt-0.12"
-            )
+            raise ValueError(f"there is no feature '{misspelled}'; {_features.ADVICE}")
 
         # lit applies XFAIL after we return, from the features of test.config.
         test.config = config = copy.copy(test.config)
