@@ -160,11 +160,8 @@ def library_for(arguments: Sequence[str], environment: Mapping[str, str]) -> Pat
 
     try:
         line = parse(arguments)
-        return (
-            _platforms.named(line.get("platform") or line.default_platform(environment))
-            .build()
-            .library
-        )
+        setup = line.setup(line.default_platform(environment), environment)
+        return _platforms.of(setup).build().library
     except Error:
         return None
 

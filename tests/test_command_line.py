@@ -57,10 +57,12 @@ def test_transforms_platform_runs_no_pass(hlo_opt):
 @pytest.mark.parametrize(
     ("arguments", "stages"),
     [
-        ([], {*STAGES, "ptx"}),
-        (["--platform=Gpu"], {*STAGES, "ptx"}),
-        (["--platform=CUDA"], {*STAGES, "ptx"}),
-        ([CPU], set(STAGES)),
+        ([], {*STAGES, "ptx", "sass"}),
+        (["--platform=Gpu"], {*STAGES, "ptx", "sass"}),
+        (["--platform=CUDA"], {*STAGES, "ptx", "sass"}),
+        ([CPU], {*STAGES, "asm"}),
+        (["--platform=rocm"], {*STAGES, "asm"}),
+        (["--target=mi200"], {*STAGES, "asm"}),
         (["--platform=transforms"], {"hlo", "stats"}),
     ],
 )

@@ -28,6 +28,8 @@ EXPECTED = {
     "thunks": r"(?i)\A\d+: \w*kernel .*wrapped_add",
     "executable": r'(?s)wrapped_add.*"hlo-lit-executable":1,',
     "ptx": r"(?s)\.target sm_80.*\.entry .*add(\.rn)?\.f32",
+    "sass": r"(?ms)\.target\ssm_80.*^wrapped_add:.* FADD ",
+    "asm": r"(?ms)^wrapped_add:.*^\t(vaddps|fadd)\t",
 }
 
 
