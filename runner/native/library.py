@@ -18,6 +18,7 @@ WORD = 8
 
 # A mangled name says nothing of an object's size, so each gets far more room than any needs.
 _OBJECT_SIZE = 16384
+_ALIGNMENT = 64  # That of xla::Literal.
 
 # absl::Status is one word: (code << 2) | 1 when it has no message, else a pointer.
 OK = 1
@@ -27,8 +28,8 @@ UNAVAILABLE = 14 << 2 | 1
 _RTLD_DI_TLS_DATA = 10
 
 _libc = ctypes.CDLL(None)
-_libc.calloc.argtypes = [ctypes.c_size_t, ctypes.c_size_t]
-_libc.calloc.restype = ctypes.c_void_p
+_libc.aligned_alloc.argtypes = [ctypes.c_size_t, ctypes.c_size_t]
+_libc.aligned_alloc.restype = ctypes.c_void_p
 _libc.free.argtypes = [ctypes.c_void_p]
 _libc.free.restype = None
 
@@ -43,9 +44,10 @@ class _TwoWords(ctypes.Structure):
 
 def allocate(size: int = _OBJECT_SIZE) -> int:
     """Zeroed memory that C++ may also free."""
-    address: int | None = _libc.calloc(1, size)
+    address: int | None = _libc.aligned_alloc(_ALIGNMENT, size - size % -_ALIGNMENT or _ALIGNMENT)
     if not address:
         raise MemoryError
+    ctypes.memset(address, 0, size)
     return address
 
 
