@@ -3,7 +3,7 @@
 import contextlib
 import json
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from . import _budget, _catalog, _flags, _installation, _platforms, _selftest, _stages
@@ -68,7 +68,12 @@ def compile_sections(
 
 
 def run_passes(
-    setup: Setup, sections: Sequence[Section], request: Request, with_diffs: bool, worker: Worker
+    setup: Setup,
+    sections: Sequence[Section],
+    request: Request,
+    with_diffs: bool,
+    worker: Worker,
+    trace_of: Callable[[Session, Module], Trace] | None = None,
 ) -> list[tuple[bytes, list[PassReport]]]:
     assert request.passes is not None
     session = Session(setup, worker)
@@ -90,7 +95,7 @@ def run_passes(
 
     results = []
     for section, (module, valid, runner) in zip(sections, prepared, strict=True):
-        trace = Trace(request, with_diffs)
+        trace = trace_of(session, module) if trace_of else Trace(request, with_diffs)
         with session.working_on(section, "--passes"):
             if session.platform.start:
                 _stages.register_custom_calls(session, module)

@@ -83,12 +83,12 @@ def measure(session: Session, module: Module, request: Request, where: str) -> d
     )
     trace = Trace(Request(start_from=request.start_from))
     with passes.observed(session.library, trace):
-        stats = _stats.of_compile(session, _optimized(session, module), wanted)
+        stats = _stats.of_compile(session, optimized(session, module), wanted)
     trace.check_reached(where)
     return {key: stats[key] for key in wanted}
 
 
-def _optimized(session: Session, module: Module) -> Module:
+def optimized(session: Session, module: Module) -> Module:
     register_custom_calls(session, module)
     module.dump("before_optimizations")
     if module.is_scheduled():
@@ -101,7 +101,7 @@ def to_stage(session: Session, module: Module, stage: str) -> bytes:
         return module.to_text()
     compiler = session.compiler_of(session.platform)
     dumps = session.options.dumps(re.split(r"[ ,]", module.header())[1])
-    module = _optimized(session, module)
+    module = optimized(session, module)
 
     match stage:
         case "hlo" | "html":
@@ -129,8 +129,8 @@ def to_stage(session: Session, module: Module, stage: str) -> bytes:
                 serialized = _in_steady_order(session, serialized)
             return _executable.stamp(serialized, session.platform.name, session.build)
         case _:
-            optimized = stage != "llvm-before-optimizations"
-            return compiler.llvm_ir(module, finish=dumps, optimized=optimized)
+            after = stage != "llvm-before-optimizations"
+            return compiler.llvm_ir(module, finish=dumps, optimized=after)
 
 
 def register_custom_calls(session: Session, module: Module) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from . import _budget, _executable, _machine_code
@@ -38,8 +38,16 @@ def of_module(session: Session, module: Module) -> dict[str, int]:
     return stats
 
 
-def of_compile(session: Session, module: Module, wanted: Collection[str]) -> dict[str, int]:
-    """Run the backend on an optimized module, as far as the wanted figures need."""
+def of_compile(
+    session: Session,
+    module: Module,
+    wanted: Collection[str],
+    visit: Callable[[Any], None] = lambda _: None,
+) -> dict[str, int]:
+    """Run the backend on an optimized module, as far as the wanted figures need.
+
+    If that is to the end, `visit` sees the executable's proto.
+    """
     compiler = session.compiler_of(session.platform)
     stats: dict[str, int] = {}
 
@@ -57,7 +65,9 @@ def of_compile(session: Session, module: Module, wanted: Collection[str]) -> dic
     with compiler.watching_buffers(module, measure), ptxas as messages:
         serialized = compiler.executable(module)
     name = _executable.PROTOS[session.platform.name]
-    parts = list(_fields(session.schemas.parse(name, compiler.executable_proto(serialized))))
+    executable = session.schemas.parse(name, compiler.executable_proto(serialized))
+    visit(executable)
+    parts = list(fields(executable))
     launches = ("kernel_thunk", "custom_kernel_thunk")
     stats["kernels"] = sum(field in launches for field, _ in parts)
     if session.platform.maker:
@@ -84,7 +94,7 @@ def _resources(launches: list[Any]) -> dict[str, int]:
     """The most registers, shared memory and spills of any kernel."""
     used = [_machine_code.Resources(0, 0)]
     for launch in launches:
-        parts = list(_fields(launch))
+        parts = list(fields(launch))
         sizes = (value for field, value in parts if field in ("shmem_bytes", "shared_memory_bytes"))
         dynamic = max(sizes, default=0)
         used.append(_machine_code.Resources(0, dynamic))
@@ -95,7 +105,7 @@ def _resources(launches: list[Any]) -> dict[str, int]:
     return {key: max(getattr(each, key) for each in used) for key in _budget.GPU_KEYS}
 
 
-def _fields(message: Any) -> Iterator[tuple[str, Any]]:
+def fields(message: Any) -> Iterator[tuple[str, Any]]:
     """The name and value of every field that is set, at any depth below the thunks."""
     for field, value in message.ListFields():
         is_map = field.message_type and field.message_type.GetOptions().map_entry
@@ -105,7 +115,7 @@ def _fields(message: Any) -> Iterator[tuple[str, Any]]:
         for each in value if several else [value]:
             yield field.name, each
             if field.message_type:
-                yield from _fields(each)
+                yield from fields(each)
 
 
 def _result(collective: Any) -> Any:

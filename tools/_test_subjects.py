@@ -35,7 +35,7 @@ class LitTest(Subject):
 
     def _attempt(self, module: str | None, flags: list[str], scratch: Path) -> Outcome:
         try:
-            suite = _suite_of(self.path)
+            suite = suite_of(self.path)
         except Error as error:
             return untested(str(error))
         test = next(each for each in suite.tests if not self.row or each.row.name == self.row)
@@ -113,7 +113,7 @@ def outcome_of(trial: Trial, calls: Sequence[Call]) -> Outcome:
     )
 
 
-def _suite_of(path: str) -> Suite:
+def suite_of(path: str) -> Suite:
     with _finding:
         if path not in _found:
             _found[path] = _find(path)

@@ -34,6 +34,8 @@ class Compiler(abc.ABC):
         self.options = options
         self._cxx_class = cxx_class
         self._address = address
+        self._saving_options = 0
+        self._sharers: list[Callable[[], None]] = []
 
     def run_hlo_passes(self, module: Module) -> Module:
         result = self._run("RunHloPasses", words(module.address), allocate())
@@ -47,10 +49,27 @@ class Compiler(abc.ABC):
         if word(result) != CANCELLED:
             self.library.value_of(result)
 
+    def in_one_backend_run(self, calls: Sequence[Callable[[], None]]) -> None:
+        """Make calls that would each run the backend to its end, on one module, share one run.
+
+        Each sets its handlers and then, where it would start the backend, makes the next call.
+        Only the last gets the executable.
+        """
+        self._sharers = list(calls)
+        try:
+            self._sharers.pop(0)()
+        finally:
+            self._sharers = []
+
+    def prepare_to_save(self) -> None:
+        """Do now the trial compile that the first `executable` may need."""
+        self._saving_options = self._saving_options or self._options_that_keep_the_module()
+
     def executable(self, module: Module) -> bytes:
         """XLA's serialized form of the compiled module."""
         library, name = self.library, self._cxx_class
-        executable = self._run_backend(module, {}, self._options_that_keep_the_module())
+        self.prepare_to_save()
+        executable = self._run_backend(module, {}, self._saving_options)
         exported = word(library.call_status_or(f"{name}::Export", self._address, executable))
         return library.take_string(library.call_status_or(f"{name}::Serialize", exported))
 
@@ -139,6 +158,9 @@ class Compiler(abc.ABC):
     def _run_backend(self, module: Module, handlers: dict[str, Handler], options: int = 0) -> int:
         """The address of the Executable, or 0 if a handler stopped the compile."""
         with self._intercepting(handlers):
+            if self._sharers:
+                self._sharers.pop(0)()
+                return 0
             result = self._run("RunBackend", words(module.address), options or allocate())
         # XLA's own errors carry a message, so a bare CANCELLED is one of our early stops.
         return 0 if word(result) == CANCELLED else word(self.library.value_of(result))
