@@ -72,7 +72,8 @@ def configure(session: "Session", module: "Module", section: Section, infer: boo
     scheduled = b", is_scheduled=true" in header
     infer = infer and not scheduled
     counts = _sharded_over(text) if infer else set()
-    shardy = infer and b"xla.sdy." in text
+    # From 0.12, JAX's compile writes Shardy's shardings as HLO's own, with named axes.
+    shardy = infer and (b"xla.sdy." in text or bool(_MESH.search(text)))
     lost_layouts = (
         section.format == "hlo"
         and _DROPS_LAYOUTS.search(header)

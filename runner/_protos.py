@@ -19,6 +19,8 @@ from .native.library import Library
 _FILES = {
     "xla.BufferAssignmentProto": "xla/service/hlo.proto",
     "xla.DebugOptions": "xla/xla.proto",
+    "xla.CompileOptionsProto": "xla/pjrt/proto/compile_options.proto",
+    "xla.ExecutableBuildOptionsProto": "xla/pjrt/proto/compile_options.proto",
     "xla.HloModuleConfigProto": "xla/xla.proto",
     "xla.cpu.CompilationResultProto": "xla/service/cpu/executable.proto",
     "xla.gpu.GpuExecutableProto": "xla/service/gpu/gpu_executable.proto",

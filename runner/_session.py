@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from . import _devices, _flags, _installation, _platforms, _source
+from . import _devices, _flags, _installation, _platforms, _syntax
 from ._errors import CompileError, SetupError, UsageError
 from ._files import read_text
 from ._installation import Build
@@ -114,6 +114,8 @@ class Session:
             raise CompileError(f"{section.locate()}: {step}: {_tidy(error)}") from None
 
     def load(self, section: Section) -> Module:
+        if self.platform.start:
+            section = _syntax.without_tpu_layouts(section, self.worker.warn)
         module = self.load_unverified(section, infer_devices=bool(self.platform.start))
         self.verify(section, module, "invalid HLO")
         return module
@@ -140,17 +142,21 @@ class Session:
     def _parse(self, section: Section) -> Module:
         if section.format == "executable":
             raise UsageError(f"{section.file} is an executable; give the module it was made from")
+        if section.format in ("stablehlo", "export"):
+            from . import _stablehlo
+
+            return _stablehlo.load(self, section, self.platform.name)
         if section.format != "hlo":
             from ._protos import module_proto
 
             serialized = module_proto(self.schemas, section)
             return Module.from_proto(self.library, self.options, serialized)
-        for warning in _source.review(section):
-            self.worker.warn(warning)
+        text = _syntax.review(section, self.worker.warn)
         try:
-            return Module.parse(self.library, self.options, section.data)
+            return Module.parse(self.library, self.options, text)
         except StatusError as error:
-            raise CompileError(_source.explain_parse_error(section, str(error))) from None
+            message = _syntax.explain_parse_error(section, str(error), str(self.build))
+            raise CompileError(message) from None
 
     def _apply_flags(self) -> None:
         if path := self.setup.debug_options_file:

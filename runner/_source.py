@@ -7,10 +7,12 @@ from typing import Literal, NamedTuple
 
 from ._errors import CompileError, UsageError
 from ._executable import is_stamped
+from ._exported import is_export
 
-Format = Literal["hlo", "pb", "pbtxt", "executable"]
+Format = Literal["hlo", "pb", "pbtxt", "stablehlo", "export", "executable"]
 
 SEPARATOR = "// -----"
+MLIR_MAGIC = b"ML\xefR"
 
 # protobuf counts the bytes of a message in 32 bits.
 MAX_BYTES = 2**31 - 1
@@ -22,6 +24,9 @@ _FORMATS: dict[str, Format] = {
     "pbtxt": "pbtxt",
     "textproto": "pbtxt",
     "txtpb": "pbtxt",
+    "stablehlo": "stablehlo",
+    "mhlo": "stablehlo",
+    "mlir": "stablehlo",
     "executable": "executable",
 }
 
@@ -33,8 +38,15 @@ _LOG_PREFIX = re.compile(
       | \d{4}-\d\d-\d\d\ \d\d:\d\d:\d\d\.\d+:\ [IWEF] (?:[ ]+ \d+)?  # TensorFlow
     ) [ ]+ [^\s:]+:\d+\] [ ]?"""
 )
-_FENCE = re.compile(r"(?m)^[ \t]*```\w*[ \t]*$")
-_COMMENT_OR_STRING = re.compile(r'//.*|/\*[\s\S]*?(?:\*/|\Z)|"(?:\\.|[^"\\])*+"?')
+_FENCE = re.compile(r"(?m)^[ \t]*(?:`{3,}|~{3,})[ \t]*[-+\w]*[ \t]*$")
+_BLANK = r"(?:\s|//[^\n]*+)*+"
+_HLO = re.compile(rf"{_BLANK}(HloModule|ENTRY)\s")
+_MLIR = re.compile(
+    rf"""(?x) {_BLANK} (?: module \s* \{{ {_BLANK} )? (?:
+        [#!][\w.]+ \s* = | module \s+ (?: @ | attributes \s* \{{ )
+      | (?: func\.func | sdy\.mesh ) \s | "(?: builtin\.module | func\.func )"
+    )"""
+)
 
 
 class Section(NamedTuple):
@@ -59,13 +71,19 @@ def choose_format(requested: str | None, file: str) -> Format:
     if not requested:
         return _FORMATS.get(PurePath(file).suffix.lstrip(".").lower(), "hlo")
     if requested not in _FORMATS:
-        raise UsageError(f"--format={requested} is not known; use hlo, pb or pbtxt")
+        raise UsageError(
+            f"--format={requested} is not known; use hlo, stablehlo, mhlo, pb or pbtxt"
+        )
     return _FORMATS[requested]
 
 
 def read_file(path: str) -> bytes:
     """The bytes of a file, or of stdin for "-"."""
     name = "<stdin>" if path == "-" else path
+    if path != "-" and os.path.isdir(path):
+        raise UsageError(
+            f"{path} is a folder; give one module, such as a dump's *.before_optimizations.txt"
+        )
     try:
         with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
             data = bytearray()
@@ -82,82 +100,51 @@ def read_file(path: str) -> bytes:
 
 
 def sections(data: bytes, file: str, format: Format, split: bool) -> list[Section]:
-    if is_stamped(data):
-        format = "executable"
-    if format in ("pb", "executable"):
+    """Where the content says what it is, that overrides `format`."""
+    if binary := _binary_format(data, format):
         if split:
             raise UsageError(f"{file}: a binary file cannot be split; drop --split-input-file")
-        return [Section(file, format, data)]
+        return [Section(file, binary, data)]
     text = _clean(data, file)
     if not split:
         if found := SECTION_END.search(text):
             raise CompileError(
-                f"{file}:{_line_at(text, found.start())}: '{SEPARATOR}' separates modules; "
+                f"{file}:{line_at(text, found.start())}: '{SEPARATOR}' separates modules; "
                 "pass --split-input-file to compile each of them"
             )
-        return [Section(file, format, text.encode())]
+        return [Section(file, _text_format(text, format), text.encode())]
 
     for found in _NEAR_SEPARATOR.finditer(text):
         if found[0].strip() != SEPARATOR:
             raise CompileError(
-                f"{file}:{_line_at(text, found.start())}: '{found[0].strip()}' is almost a "
+                f"{file}:{line_at(text, found.start())}: '{found[0].strip()}' is almost a "
                 f"separator; write exactly '{SEPARATOR}'"
             )
     parts, line = [], 1
     for number, part in enumerate(SECTION_END.split(text), start=1):
         skipped = int(number > 1)  # The end of the separator's own line.
-        parts.append(Section(file, format, part[skipped:].encode(), line + skipped, number))
+        own = _text_format(part, format)
+        parts.append(Section(file, own, part[skipped:].encode(), line + skipped, number))
         line += part.count("\n")
     return parts
 
 
-def review(section: Section) -> list[str]:
-    """Refuse HLO text that XLA would misread or misreport. Returns warnings."""
-    code = _COMMENT_OR_STRING.sub(lambda found: "\n" * found[0].count("\n"), section.data.decode())
-    if not code.strip():
-        raise CompileError(f"{section.locate()}: there is no HLO here; add a module")
-    headers = list(re.finditer(r"(?m)^[ \t]*HloModule\s", code))
-    if len(headers) > 1:
-        raise CompileError(
-            f"{section.locate(_line_at(code, headers[1].start()))}: a second module starts here; "
-            f"separate modules with '{SEPARATOR}' and pass --split-input-file"
-        )
-    if (space := code.find("\N{NO-BREAK SPACE}")) >= 0:
-        raise CompileError(
-            f"{section.locate(_line_at(code, space))}: this line has a no-break space (U+00A0), "
-            "as text copied from a web page may; replace it with a plain space"
-        )
-    if "\\n" in code:
-        raise CompileError(
-            f"{section.locate()}: line ends are written as \\n, as in a quoted string; "
-            "print the string and save that"
-        )
-    if re.match(r"\s*(#loc|module\s+(@|attributes)|(module\s*\{\s*)?func\.func)", code):
-        raise CompileError(
-            f"{section.locate()}: this is StableHLO, not HLO; from JAX, save lowered.as_text('hlo')"
-        )
-    # XLA reads such text as one instruction and marks it scheduled, so no pass would run.
-    if not re.match(r"\s*(HloModule\s|ENTRY\s|%?[\w.-]+\s*\{)", code):
-        raise CompileError(
-            f"{section.locate(_line_at(code, len(code) - len(code.lstrip())))}: an HLO module "
-            "starts with 'HloModule' or a computation; put bare instructions in 'ENTRY main { }'"
-        )
-    if elided := re.search(r"constant\(\s*\{\s*\.\.\.\s*\}\s*\)", code):
-        return [
-            f"{section.locate(_line_at(code, elided.start()))}: this constant's values were left "
-            "out, so XLA invents some; dump with --xla_dump_large_constants to keep them"
-        ]
-    return []
+def _binary_format(data: bytes, format: Format) -> Format | None:
+    if is_stamped(data):
+        return "executable"
+    if data.startswith(MLIR_MAGIC):
+        return "stablehlo"
+    if is_export(data):
+        return "export"
+    if format == "pb" and _MLIR.match(data[: 1 << 16].decode("utf-8-sig", errors="replace")):
+        return None
+    return format if format in ("pb", "executable") else None
 
 
-def explain_parse_error(section: Section, message: str) -> str:
-    """XLA's syntax errors, with their places counted in the whole file."""
-    place = re.compile(r"(?m)^was parsing (\d+):(\d+): error: ")
-    if not (first := place.search(message)):
-        return f"{section.locate()}: {message}"
-    return place.sub(
-        lambda found: f"{section.locate(int(found[1]), int(found[2]))}: ", message[first.start() :]
-    )
+def _text_format(text: str, format: Format) -> Format:
+    if _MLIR.match(text):
+        return "stablehlo"
+    return "hlo" if format == "stablehlo" and _HLO.match(text) else format
 
 
 def _clean(data: bytes, file: str) -> str:
@@ -175,8 +162,20 @@ def _clean(data: bytes, file: str) -> str:
             f"{file}: this holds NUL bytes; save it as UTF-8, or pass --format=pb for a proto"
         )
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return _FENCE.sub("", _LOG_PREFIX.sub("", text))
+    return _unfenced(_LOG_PREFIX.sub("", text))
 
 
-def _line_at(text: str, position: int) -> int:
+def _unfenced(text: str) -> str:
+    """Of Markdown with a module in a fenced block, only such blocks."""
+    parts = _FENCE.split(text)
+    is_module = [bool(_HLO.match(each) or _MLIR.match(each)) for each in parts]
+    if any(is_module[::2]) or not any(is_module[1::2]):
+        return "".join(parts)
+    return "".join(
+        part if keep else re.sub(rf"(?m)^(?!{SEPARATOR}$).+", "", part)
+        for part, keep in zip(parts, is_module, strict=True)
+    )
+
+
+def line_at(text: str, position: int) -> int:
     return text.count("\n", 0, position) + 1

@@ -9,7 +9,7 @@ from helpers import ADD
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from hlo_lit import _command_line, _flags, _source
+from hlo_lit import _command_line, _flags, _source, _syntax
 from hlo_lit._errors import CompileError, UsageError
 from hlo_lit.testing import _features
 
@@ -68,12 +68,10 @@ def test_every_line_of_a_section_is_located_in_the_whole_file(parts, end, prefix
     st.booleans(),
 )
 def test_any_bytes_are_accepted_or_refused_at_a_place_in_the_file(data, split):
+    messages = []
     try:
-        messages = [
-            warning
-            for section in _source.sections(data, "in.hlo", "hlo", split)
-            for warning in _source.review(section)
-        ]
+        for section in _source.sections(data, "in.hlo", "hlo", split):
+            _syntax.review(section, messages.append)
     except CompileError as error:
         messages = [str(error)]
     for message in messages:
@@ -87,7 +85,7 @@ def test_review_looks_past_comments_and_strings(text):
     quoted = text.replace("\\", "\\\\").replace('"', '\\"')
     module = ADD.replace("(a, b)", f'(a, b), metadata={{op_name="{quoted}"}}')
     [section] = sections(f"// {text}\n/*\n{text} */\n{module}", split=False)
-    assert _source.review(section) == []
+    assert _syntax.review(section, pytest.fail) == section.data
 
 
 flag_names = st.sampled_from(["--xla_dump_to", "--xla_gpu_ftz", "--xla_cpu_use_xnn2"])

@@ -29,6 +29,7 @@ def test_pasted_module_gives_the_clean_result(hlo_opt, clean, name):
     [
         pytest.param("\N{BYTE ORDER MARK}" + ADD, id="bom"),
         pytest.param(ADD.replace("\n", "\r\n"), id="crlf"),
+        pytest.param(f"It's slow:\n```python\nf(x)\n```\n```hlo\n{ADD}```\nWhy?", id="report"),
         pytest.param(f"// HloModule n\\n\N{NO-BREAK SPACE}\n/*\nHloModule o */{ADD}", id="comment"),
     ],
 )
@@ -36,7 +37,9 @@ def test_edited_module_gives_the_clean_result(hlo_opt, clean, text):
     assert output_of(hlo_opt(CPU, stdin=text)) == clean
 
 
-@pytest.mark.parametrize("name", ["no-header", "no-entry", "old-metadata", "old-config-string"])
+@pytest.mark.parametrize(
+    "name", ["no-header", "no-entry", "old-metadata", "old-config-string", "dangling-frame-id"]
+)
 def test_other_spelling_gives_the_clean_program(hlo_opt, clean, name):
     def program(output):
         """Without the module's name and the annotations that the input carried."""
@@ -48,10 +51,64 @@ def test_other_spelling_gives_the_clean_program(hlo_opt, clean, name):
 
 @pytest.mark.parametrize(
     ("name", "operation"),
-    [("lowered-hlo", " sine("), ("mesh-groups", " all-gather("), ("tpu-layout", " add(")],
+    [("lowered-hlo", " sine("), ("mesh-groups", " all-gather(")],
 )
 def test_module_from_jax_compiles(hlo_opt, name, operation):
     assert operation in output_of(hlo_opt(CPU, INPUTS / f"{name}.txt"))
+
+
+def test_tpu_layouts_are_dropped_with_a_warning_unless_passes_are_named(hlo_opt, clean):
+    result = hlo_opt(CPU, "tpu-layout.txt", cwd=INPUTS)
+    assert result.stdout == clean
+    assert result.stderr.startswith(
+        "hlo-opt: warning: tpu-layout.txt:6: ':T(128)S(3)' is part of a"
+    )
+    assert "{0:T(128)S(3)}" in output_of(hlo_opt(CPU, "--passes=dce", INPUTS / "tpu-layout.txt"))
+
+
+@pytest.mark.parametrize(
+    ("text", "lines"),
+    [
+        pytest.param(
+            BAD_SYNTAX.replace("  ROOT", "\t/*é*/ ROOT"),
+            [
+                "<stdin>:6:31: instruction does not exist: nobody",
+                "\t/*é*/ ROOT c = f32[4] add(a, nobody)",
+                "\t" + " " * 29 + "^",
+            ],
+            id="one-error-of-four",
+        ),
+        pytest.param(
+            "ENTRY e { a = f32[] parameter(x) }",
+            ["<stdin>:1:31: expects integer", "ENTRY e { a = f32[] parameter(x) }", " " * 30 + "^"],
+            id="first-line",
+        ),
+        pytest.param(
+            ADD.replace("}", "\n"),
+            [
+                "<stdin>:6:28: the text ends before the module does (expects name); "
+                "is it cut short?",
+                "  ROOT c = f32[4] add(a, b)",
+                " " * 27 + "^",
+            ],
+            id="cut-short",
+        ),
+    ],
+)
+def test_parse_error_is_a_place_a_line_and_a_caret(hlo_opt, text, lines):
+    assert error_of(hlo_opt(CPU, stdin=text)).split("\n") == lines
+
+
+def test_parse_error_quotes_only_the_near_part_of_a_long_line(hlo_opt):
+    text = f"ENTRY e {{\n c = s32[9001] constant({{{'1, ' * 4500}?{', 1' * 4500}}})\n}}"
+    first, line, caret = error_of(hlo_opt(CPU, stdin=text)).split("\n")
+    assert first.startswith("<stdin>:2:13526: ")
+    assert len(line) < 130
+    assert line[caret.index("^")] == "?"
+
+
+def test_folder_is_refused(hlo_opt, tmp_path):
+    assert error_of(hlo_opt(CPU, tmp_path)).startswith(f"{tmp_path} is a folder; give one module")
 
 
 @pytest.mark.parametrize(
@@ -75,8 +132,8 @@ def test_elided_constant_compiles_with_a_warning(hlo_opt, name, line):
         ("nbsp", ":4:", "no-break space"),
         ("escaped-newlines", ":", "line ends are written as \\n"),
         ("bare-instructions", ":1:", "put bare instructions in 'ENTRY main { }'"),
-        ("old-opcode", ":6:20:", "Unknown opcode: less-than"),
-        ("old-typed-literal", ":6:28:", "literal"),
+        ("old-opcode", ":6:20:", "old XLA releases; write compare(...), direction=LT"),
+        ("old-typed-literal", ":6:28:", "old XLA releases repeat a literal's shape"),
     ],
 )
 def test_unusable_file_is_refused_with_its_cause(hlo_opt, name, place, cause):

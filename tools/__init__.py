@@ -12,6 +12,7 @@ __all__: list[str] = []
 
 _COMMANDS = (
     "audit",
+    "capture",
     "coverage",
     "doctor",
 )

@@ -65,6 +65,23 @@ PATTERNS = {
         rf"_ZN3xla22DumpHloModuleIfEnabled{_TAG}ERKNS_9HloModuleE{_VIEW}\w+DebugOptionsE"
     ),
     "DumpingEnabledForHloModule": rf"_ZN3xla26DumpingEnabledForHloModuleE{_VIEW}\w+DebugOptionsE",
+    # StableHLO.
+    "MLIRContext()": "_ZN4mlir11MLIRContextC2ENS0_9ThreadingE",
+    "ParseMlirModuleString": rf"_ZN3xla21ParseMlirModuleStringE{_VIEW}\w+MLIRContextE",
+    "OpPrintingFlags()": "_ZN4mlir15OpPrintingFlagsC2Ev",
+    "OpPrintingFlags::enableDebugInfo": "_ZN4mlir15OpPrintingFlags15enableDebugInfoEbb",
+    "OpPrintingFlags::elideLargeElementsAttrs": (
+        "_ZN4mlir15OpPrintingFlags23elideLargeElementsAttrsE[lx]"
+    ),
+    "Operation::print": "_ZN4mlir9Operation5printERN4llvm11raw_ostreamERKNS_15OpPrintingFlagsE",
+    "ExecutableBuildOptionsProto()": (
+        "_ZN3xla27ExecutableBuildOptionsProtoC2EPN6google8protobuf5ArenaE"
+    ),
+    "ExecutableBuildOptionsFromProto": r"_ZN3xla31ExecutableBuildOptionsFromProtoERK\w+ProtoE",
+    "MlirToXlaComputation": (
+        r"_ZN3xla20MlirToXlaComputationEN4mlir8ModuleOpERNS_14XlaComputationEbb"
+        r"PNS_22ExecutableBuildOptionsE(RK\w+HighLevelMhloPassOptionsE)?"
+    ),
     # Passes.
     "HloPassInterface::Run": r"_ZN3xla16HloPassInterface3RunEPNS_9HloModuleERKN4absl\w+",
     "HloVerifier::vtable": "_ZTVN3xla11HloVerifierE",

@@ -18,7 +18,7 @@ import lit.Test
 import lit.TestRunner
 
 from .._source import SECTION_END
-from . import _features, _matrix, _processes
+from . import _features, _matrix, _paths, _processes
 
 XFAIL_REASON = re.compile(r"(?m)XFAIL-REASON:[ \t]*(.*?)[ \t]*$")
 
@@ -93,6 +93,7 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
         if isinstance(test, _matrix.RowTest):
             config.available_features.add(f"row-{test.row.name}")
             config.substitutions = [*test.row.substitutions(text), *config.substitutions]
+        config.substitutions = [*config.substitutions, *_paths.quoted(test)]
         config.environment["HLO_LIT_SECTIONS"] = json.dumps([self._filecheck, test.getSourcePath()])
         if SECTION_END.search(text):
             config.environment["HLO_OPT_SEPARATORS"] = "1"

@@ -1,0 +1,37 @@
+"""The `hlo` fixture. Every pytest run in the environment imports this, so it holds nothing more."""
+
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from ._functions import Functions
+
+MARKER = "hlo_fixture"
+SKIPPED = "hlo-lit cannot compile for "
+
+
+@pytest.fixture(scope="session")
+def hlo() -> "Functions":
+    """Compiles JAX functions with no device: hlo.check, hlo.expect and hlo.compile."""
+    from ._functions import Functions
+
+    return Functions()
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", f"{MARKER}: uses the hlo fixture; added by hlo-lit")
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    if "hlo" in getattr(item, "fixturenames", ()):
+        item.add_marker(MARKER)
+
+
+def pytest_terminal_summary(terminalreporter: Any) -> None:
+    """pytest would show no more than an 's' for a check that never ran."""
+    places = (each.longrepr for each in terminalreporter.stats.get("skipped", ()))
+    reasons = [each[2] for each in places if isinstance(each, tuple) and SKIPPED in each[2]]
+    for reason in dict.fromkeys(reasons):
+        count, why = reasons.count(reason), reason.removeprefix("Skipped: ")
+        terminalreporter.write_line(f"{count} skipped because {why}", yellow=True)

@@ -1,0 +1,143 @@
+"""hlo-lit capture: run a JAX program, and save each module that it compiles."""
+
+import argparse
+import itertools
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hlo_lit._errors import UsageError
+from hlo_lit._files import write_whole
+
+from . import _capture_hook
+
+if TYPE_CHECKING:
+    from ._captured import Captured
+
+
+def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    summary = "run a JAX program and save each module that it compiles"
+    parser = commands.add_parser(
+        "capture",
+        help=summary,
+        description=f"{summary}; the exit status is the program's",
+        usage="%(prog)s -o DIR [--name REGEX] -- COMMAND...",
+    )
+    parser.add_argument("-o", required=True, type=Path, metavar="DIR", help="the folder to save in")
+    parser.add_argument(
+        "--name", default="", metavar="REGEX", help="save only modules with this in their name"
+    )
+    parser.set_defaults(run=_run, rest=[])
+
+
+def _run(options: argparse.Namespace) -> int:
+    from ._captured import Record, convert
+
+    if not options.rest:
+        raise UsageError("give the program after '--', as in: capture -o DIR -- python train.py")
+    try:
+        re.compile(options.name)
+    except re.error as error:
+        raise UsageError(f"--name={options.name} is not a regex: {error.msg}; mend it") from None
+    _prepare(options.o)
+
+    with tempfile.TemporaryDirectory(prefix="hlo-lit-", ignore_cleanup_errors=True) as hook:
+        shutil.copyfile(_capture_hook.__file__, Path(hook, "sitecustomize.py"))
+        status = _run_program(options.rest, hook, options.name)
+        names = {path: Record.read(path).name for path in sorted(Path(hook).glob("*.record"))}
+        wanted = [path for path, name in names.items() if re.search(options.name, name)]
+        saved = {_save(each, options.o): each for each in convert(wanted)} if wanted else {}
+
+    if status:
+        _say(f"hlo-lit: {shlex.join(options.rest)} ended with status {status}")
+    if not saved:
+        _say(f"hlo-lit: error: {_why_nothing(list(names.values()), options.name)}")
+        return status or 1
+    _say(f"hlo-lit: saved {len(saved)} module{'s' * (len(saved) > 1)}. Compile with:")
+    for path, captured in saved.items():
+        _say(f"  {shlex.join(['hlo-opt', str(path), *captured.flags])}")
+        for warning in captured.warnings:
+            _say(f"    warning: {warning}")
+    return status
+
+
+def _prepare(folder: Path) -> None:
+    """Find out before a long run, not after it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UsageError(
+            f"cannot write in {folder}: {error.strerror}; name another folder"
+        ) from None
+
+
+def _run_program(command: Sequence[str], hook: str, name: str) -> int:
+    """Its status, as a shell gives it."""
+    path = os.pathsep.join(filter(None, [hook, os.environ.get("PYTHONPATH")]))
+    environment = {**os.environ, "PYTHONPATH": path, _capture_hook.FILTER: name}
+    try:
+        program = subprocess.Popen(command, env=environment, close_fds=False)
+    except OSError as error:
+        raise UsageError(
+            f"cannot run {command[0]}: {error.strerror}; give a command, as in -- python train.py"
+        ) from None
+    # Stopping a long run is the usual way to end a capture. Ctrl-C reaches the program by itself.
+    handlers = {
+        signal.SIGINT: signal.signal(signal.SIGINT, signal.SIG_IGN),
+        signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: program.terminate()),
+    }
+    try:
+        status = program.wait()
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    return 128 - status if status < 0 else status
+
+
+def _save(captured: "Captured", folder: Path) -> Path:
+    """Under the first of NAME, NAME.2 and so on that is free or already holds just this."""
+    contents = captured.contents
+    if captured.suffix == ".hlo":
+        flags = " ".join(shlex.join(captured.flags).splitlines())
+        contents = os.fsencode(f"// Compile with: {flags}\n") + contents
+    stem = re.sub(r"[^\w-]", "_", captured.name, flags=re.ASCII)[:100]
+    names = itertools.chain([stem], (f"{stem}.{number}" for number in itertools.count(2)))
+    paths = (folder / f"{name}{captured.suffix}" for name in names)
+    try:
+        path = next(each for each in paths if _is_free(each, contents))
+        write_whole(path, contents)
+    except OSError as error:
+        raise UsageError(
+            f"cannot write in {folder}: {error.strerror}; name another folder"
+        ) from None
+    return path
+
+
+def _is_free(path: Path, contents: bytes) -> bool:
+    if not path.exists():
+        return True
+    return path.stat().st_size == len(contents) and path.read_bytes() == contents
+
+
+def _why_nothing(names: list[str], pattern: str) -> str:
+    if names:
+        known = ", ".join(sorted(set(names))[:50])
+        return f"no module's name matches --name={pattern}; the program compiled {known}"
+    return (
+        "the program compiled nothing with JAX, or its Python ignored PYTHONPATH; "
+        "run it without -E, -I and -S, and outside any container"
+    )
+
+
+def _say(line: str) -> None:
+    """stdout is the program's."""
+    print(line, file=sys.stderr)

@@ -1,0 +1,168 @@
+"""Turns what the capture hook recorded into HLO text and the hlo-opt flags that compile it so."""
+
+import functools
+import pickle
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hlo_lit import _flags, _isolation, _platforms, _selftest, _stablehlo, _targets
+from hlo_lit._errors import CompileError, CompilerCrash, UsageError
+from hlo_lit._session import Session
+from hlo_lit._setup import Setup
+from hlo_lit._source import Section
+from hlo_lit._worker import Worker
+
+# Flags that say where files are or what is logged, and leave the result alone.
+_INCIDENTAL = re.compile(
+    r"xla_dump_|xla_(enable_dumping|detailed_logging|force_host_platform_device_count)$"
+    r"|xla_gpu_(dump_|cuda_data_dir|kernel_cache_file|\w*autotune_cache_(dir|mode))"
+)
+# Fields of ExecutableBuildOptionsProto that JAX can set and no flag of hlo-opt can.
+_BEYOND_FLAGS = (
+    "exec_time_optimization_effort",
+    "fdo_profile",
+    "memory_fitting_effort",
+    "optimization_level",
+    "use_auto_spmd_partitioning",
+)
+_JAX_DEFAULT = "--xla_cpu_enable_fast_min_max=false"
+
+
+class Record(NamedTuple):
+    """What _capture_hook writes. Of a module that is filtered out, only the name."""
+
+    name: str
+    bytecode: bytes = b""
+    options: bytes = b""
+    platform: str = ""
+    device: str = ""
+    release: str = ""
+    xla_flags: str = ""
+
+    @classmethod
+    def read(cls, path: Path) -> "Record":
+        return cls(**pickle.loads(path.read_bytes()))
+
+
+class Captured(NamedTuple):
+    name: str
+    suffix: str
+    contents: bytes
+    flags: list[str]
+    warnings: list[str]
+
+
+def convert(paths: Sequence[Path]) -> Iterator[Captured]:
+    _selftest.require_sound(_platforms.CPU)
+    job = functools.partial(_convert_all, paths)
+    try:
+        yield from _isolation.run(job, timeout=None, warn=lambda _: None, log=lambda _: None).value
+    except CompilerCrash as crash:
+        if len(paths) == 1:
+            yield _as_it_is(Record.read(paths[0]), [], crash)
+        else:
+            yield from convert(paths[: len(paths) // 2])
+            yield from convert(paths[len(paths) // 2 :])
+
+
+def _convert_all(paths: Sequence[Path], worker: Worker) -> list[Captured]:
+    session = Session(Setup("transforms"), worker)
+    return [_convert(session, Record.read(path)) for path in paths]
+
+
+def _convert(session: Session, record: Record) -> Captured:
+    options = session.schemas.parse("xla.CompileOptionsProto", record.options)
+    build = options.executable_build_options
+    flags, warnings = _debug_flags(session, record, build.debug_options)
+    for name, override in sorted(options.env_option_overrides.items()):
+        value = getattr(override, override.WhichOneof("value"))
+        flags.append(f"--{name}={str(value).lower() if isinstance(value, bool) else value}")
+    flags = [*_device_flags(record, build, warnings), *flags]
+    warnings += (
+        f"hlo-opt has no flag for the compile option {name}, so its result may differ"
+        for name in _BEYOND_FLAGS
+        if getattr(build, name, None)
+    )
+    if record.release != session.build.version:
+        warnings.append(f"the program ran jaxlib {record.release}, and hlo-opt has {session.build}")
+
+    section = Section(record.name, "stablehlo", record.bytecode)
+    try:
+        with (
+            session.working_on(section, "converting"),
+            session.options.changed([*flags, "--xla_dump_large_constants"]),
+        ):
+            module = _stablehlo.load(session, section, record.platform)
+            text = module.to_text()
+    except CompileError as error:
+        return _as_it_is(record, flags, error)
+    if _stablehlo.leaves_layouts_open(session, module):
+        return _as_it_is(record, flags, "HLO text cannot leave a layout to the compiler")
+    return Captured(record.name, ".hlo", text.rstrip() + b"\n", flags, warnings)
+
+
+def _as_it_is(record: Record, flags: list[str], why: object) -> Captured:
+    warning = f"saved as StableHLO bytecode: {why}"
+    return Captured(record.name, ".mlirbc", record.bytecode, flags, [warning])
+
+
+def _device_flags(record: Record, build: Any, warnings: list[str]) -> list[str]:
+    flags = [f"--platform={record.platform}"]
+    if record.platform == "cpu":
+        flags.append(f"--target={_targets.HOST}")
+    elif target := _gpu_named(record.device):
+        flags.append(f"--target={target}")
+    else:
+        warnings.append(f"hlo-opt has no target for the {record.device}; see --list-targets")
+    columns = (each.replica_device_ids for each in build.device_assignment.computation_devices)
+    rows = list(zip(*columns, strict=True))
+    ordinals = [ordinal for row in rows for ordinal in row]
+    if len(ordinals) > 1 and ordinals != list(range(len(ordinals))):
+        flags.append(f"--device_assignment={';'.join(','.join(map(str, row)) for row in rows)}")
+    return flags
+
+
+def _gpu_named(device: str) -> str | None:
+    """Drivers and XLA's specifications differ in how much they say after the model."""
+    kinds = {name: each["device_description_str"] for name, each in _targets.gpu_figures().items()}
+    alike = (
+        name
+        for name, kind in kinds.items()
+        if kind.startswith(f"{device} ") or device.startswith(kind)
+    )
+    return min(alike, key=lambda name: abs(len(kinds[name]) - len(device)), default=None)
+
+
+def _debug_flags(session: Session, record: Record, wanted: Any) -> tuple[list[str], list[str]]:
+    """The flags that give these DebugOptions, and warnings.
+
+    XLA_FLAGS alone would mislead: XLA reads it once, and JAX sets options of its own.
+    """
+
+    @functools.cache
+    def under(*flags: str) -> Any:
+        with session.options.changed(flags):
+            return session.schemas.parse("xla.DebugOptions", session.options.serialize())
+
+    with session.options.changed([], starting_from=wanted.SerializeToString()):
+        values = session.options.values()
+    try:
+        words = _flags.split_environment(record.xla_flags)
+    except UsageError:
+        words = []
+    default = under(_JAX_DEFAULT) if re.match(r"(jit|pmap)_", record.name) else under()
+    flags, warnings = [], []
+    for field in wanted.DESCRIPTOR.fields:
+        name, value = field.name, getattr(wanted, field.name)
+        unknown_there = field.has_presence and not wanted.HasField(name)
+        if unknown_there or _INCIDENTAL.match(name) or value == getattr(default, name):
+            continue
+        # The user's spelling comes first, since a few flags are not written as their fields are.
+        candidates = [*words, f"--{name}={values.get(name, '')}"]
+        if flag := next((each for each in candidates if getattr(under(each), name) == value), None):
+            flags.append(flag)
+        else:
+            warnings.append(f"no flag gives {name} the value that it had, so results may differ")
+    return list(dict.fromkeys(flags)), warnings
