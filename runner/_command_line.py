@@ -15,7 +15,7 @@ from ._setup import Devices, Logging, Request, Setup
 # Name: (the form of its value, or None for a boolean; help).
 OPTIONS: dict[str, tuple[str | None, str]] = {
     "o": ("FILE", "write the result here instead of to stdout"),
-    "format": ("hlo|pb|pbtxt", "the input's format; by default its extension decides"),
+    "format": ("NAME", "hlo, stablehlo, mhlo, pb or pbtxt; by default the file decides"),
     "split-input-file": (None, "compile each part between '// -----' lines on its own"),
     "platform": ("NAME", "cpu, gpu (the default), cuda, rocm or transforms"),
     "target": ("NAME", "the CPU or GPU to compile for"),

@@ -88,7 +88,7 @@ REFUSALS = [
     ("--stage=lvm", "has no stage 'lvm' (did you mean llvm?)"),
     ("--platform=cpu --stage=ptx", "--platform=cpu has no stage 'ptx'"),
     ("--emit-proto --stage=llvm", "drop it or --stage=llvm"),
-    ("--format=json", "--format=json is not known; use hlo, pb or pbtxt"),
+    ("--format=json", "--format=json is not known; use hlo, stablehlo, mhlo, pb or pbtxt"),
     ("--format=pb --split-input-file", "a binary file cannot be split"),
     ("--target=h100_sxn", "has no target 'h100_sxn' (did you mean h100_sxm?)"),
     ("--target=avx2", "pass --platform=cpu"),
@@ -101,7 +101,7 @@ REFUSALS = [
     ("--minloglevel=4", "--minloglevel=4: give 0, 1, 2 or 3"),
     ("one.hlo two.hlo", "give one input file, not one.hlo, two.hlo"),
     ("absent.hlo", "cannot read absent.hlo: No such file or directory"),
-    (".", "cannot read .: Is a directory"),
+    (".", ". is a folder; give one module"),
     ("--platform=cpu --o=absent/out.txt", "cannot write absent/out.txt: No such file"),
 ]
 
