@@ -3,6 +3,7 @@
 import argparse
 import math
 import os
+import shlex
 from collections.abc import Sequence
 
 from hlo_lit import UsageError, _command_line
@@ -100,6 +101,17 @@ def require_steady(
                 f"{subject.name}: the condition is flaky: the same attempt was {outcome}, "
                 f"then {again}; make it steady, as with a wider limit or -j 1"
             )
+
+
+def command_line(name: str, path: str, own: Sequence[str], options: argparse.Namespace) -> str:
+    """An hlo-lit command with the condition of `options`, and with options of its own."""
+    words = [f"--expect={each}" for each in options.expect or []]
+    for option in ("check", "matches", "check-prefixes", "error", "time-limit", "script"):
+        if (value := getattr(options, option.replace("-", "_"))) is not None:
+            words.append(f"--{option}={value}")
+    words += ["--crash"] * options.crash + ["--wrong-result"] * options.wrong_result
+    rest = ["--", *options.rest] if options.rest else []
+    return _subjects.with_flags([], shlex.join(["hlo-lit", name, path, *own, *words, *rest]))
 
 
 def _module_subject(options: argparse.Namespace, path: str) -> Subject | None:

@@ -3,6 +3,7 @@
 import abc
 import contextlib
 import dataclasses
+import itertools
 import json
 import os
 import re
@@ -11,7 +12,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from hlo_lit import BudgetExceeded, CheckFailed, _budget, _check, _command_line, _files, _platforms
+from hlo_lit import BudgetExceeded, CheckFailed, _budget, _check, _command_line, _files
 from hlo_lit.testing import _sections, _tools
 
 from . import _opt, _subjects
@@ -47,17 +48,15 @@ class ModuleSubject(Subject):
             for flag in (*_subjects.inherited_flags(), *_for_text(self.flags))
         ]
         run = self._run_line("\0", flags).replace("%", "%%").replace("\n", " ")
-        lines = ["RUN: " + run.replace("\0", '"%s"'), *self._requirements(), *self._checks()]
+        requires = ["REQUIRES: cuda"] * self.needs_cuda()
+        lines = ["RUN: " + run.replace("\0", '"%s"'), *requires, *self._checks()]
         return "".join(f"// {line}\n" for line in lines) + "\n" + module
 
     def _run_line(self, path: str, flags: list[str]) -> str:
         return self._command(path, flags)
 
-    def _requirements(self) -> list[str]:
-        line = _command_line.parse(self.flags)
-        default = "transforms" if line.request().passes is not None else "gpu"
-        cuda = _platforms.named(line.get("platform") or default) is _platforms.CUDA
-        return ["REQUIRES: cuda"] * cuda
+    def needs_cuda(self) -> bool:
+        return _subjects.compiles_for_cuda(self.flags)
 
     def _checks(self) -> list[str]:
         return []
@@ -102,17 +101,37 @@ class Expect(_Compiled):
     def _verdict(self, call: Call, output: str) -> Outcome:
         if call.failure:
             return untested(call.failure.message)
-        figures = {}
-        for stats in map(json.loads, output.strip().splitlines()):
-            if unknown := [each.key for each in self.limits if each.key not in stats]:
-                return untested(f"this compile has no figure {unknown[0]}; see --stage=stats")
-            figures = {each.key: stats[each.key] for each in self.limits}
-            for limit in self.limits:
-                try:
-                    _budget.enforce([limit], stats, "")
-                except BudgetExceeded as miss:
-                    return Outcome("bad", f"missed {limit.key}", str(miss).lstrip(": "), figures)
+        sections = [json.loads(line) for line in output.strip().splitlines()]
+        if unknown := [each.key for each in self.limits if each.key not in sections[0]]:
+            return untested(f"this compile has no figure {unknown[0]}; see --stage=stats")
+        figures = {
+            each.key + f" in section {number}" * (len(sections) > 1): stats[each.key]
+            for number, stats in enumerate(sections, start=1)
+            for each in self.limits
+        }
+        for stats, limit in itertools.product(sections, self.limits):
+            try:
+                _budget.enforce([limit], stats, "")
+            except BudgetExceeded as miss:
+                return Outcome("bad", f"missed {limit.key}", str(miss).lstrip(": "), figures)
         return Outcome("good", figures=figures)
+
+
+def budgeted_figures(calls: Sequence[Call]) -> dict[str, int]:
+    """The figures that these calls put limits on, which hlo-opt does not print while they hold."""
+    figures = {}
+    budgeted = [
+        (arguments, _command_line.parse(arguments))
+        for arguments, failure in calls
+        if any(each.startswith("--expect=") for each in arguments)
+        and (not failure or failure.kind == "budget")
+    ]
+    for number, (arguments, line) in enumerate(budgeted, start=1):
+        flags = [each for each in arguments if re.match(r"--(?!o=|expect=|xla_dump_)", each)]
+        for path in filter(os.path.isfile, line.inputs):
+            for key, value in Expect(path, flags, line.expectations).attempt().figures.items():
+                figures[key + f" in compile {number}" * (number > 1)] = value
+    return figures
 
 
 class Check(_Compiled):
@@ -194,8 +213,8 @@ class WrongResult(ModuleSubject):
     def _command(self, path: str, flags: list[str]) -> str:
         return f"hlo-lit run {path}" + f" -- {shlex.join(flags)}" * bool(flags)
 
-    def _requirements(self) -> list[str]:
-        return []
+    def needs_cuda(self) -> bool:
+        return False
 
 
 class Script(ModuleSubject):
@@ -257,8 +276,9 @@ class Script(ModuleSubject):
         setting = shlex.quote(f"XLA_FLAGS={_subjects.xla_flags(flags)}")
         return f"env {setting} sh -c {script} sh {path}"
 
-    def _requirements(self) -> list[str]:
-        return []
+    def needs_cuda(self) -> bool:
+        words = " ".join([self._script, *self.flags])
+        return bool(re.search(r"(?i)--platform=(gpu|cuda)|--stage=ptx", words))
 
 
 def _for_text(flags: Sequence[str]) -> list[str]:

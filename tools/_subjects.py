@@ -27,6 +27,7 @@ class Subject(abc.ABC):
         self.path = self.name = path
         self.flags = list(flags)  # The user's, for hlo-opt. A lit test has them in its RUN lines.
         self.patience = 600.0  # Seconds after which a compile that hangs is given up as untested.
+        self.measuring = False  # Whether figures are worth a compile of their own.
 
     def attempt(
         self,
@@ -47,6 +48,9 @@ class Subject(abc.ABC):
 
     @abc.abstractmethod
     def _attempt(self, module: str | None, flags: list[str], scratch: Path) -> Outcome: ...
+
+    @abc.abstractmethod
+    def needs_cuda(self) -> bool: ...
 
     @abc.abstractmethod
     def command(self, path: str | None = None, flags: Sequence[str] = ()) -> str:
@@ -72,6 +76,13 @@ class Recording:
     def calls(self) -> tuple[Call, ...]:
         rows = map(json.loads, self._log.read_text().splitlines())
         return tuple(Call(arguments, failure_of(*ending)) for arguments, *ending in rows)
+
+
+def compiles_for_cuda(arguments: Sequence[str]) -> bool:
+    """Whether hlo-opt, given these arguments, uses the CUDA compiler."""
+    values = dict(each.partition("=")[::2] for each in arguments)
+    default = "transforms" if {"--passes", "--passes-file"} & set(values) else "gpu"
+    return values.get("--platform", default).lower() in ("gpu", "cuda")
 
 
 def hlo_lit() -> list[str]:

@@ -15,9 +15,10 @@ from hlo_lit import Error, UsageError
 from hlo_lit.testing import _matrix
 
 from . import _subjects
+from ._module_subjects import budgeted_figures
 from ._outcomes import Call, Outcome, bad, mismatch_of, untested
 from ._subjects import Recording, Subject
-from ._trials import Suite, Trial
+from ._trials import Suite, Trial, commands_of
 
 _CONFIG = "from hlo_lit.testing import configure\nconfigure(config, lit_config, __file__)\n"
 _CONFIG_NAMES = ("lit.cfg.py", "lit.cfg", "lit.site.cfg.py", "lit.site.cfg")
@@ -52,7 +53,17 @@ class LitTest(Subject):
         variables = {"XLA_FLAGS": _subjects.xla_flags([*_subjects.inherited_flags(), *flags])}
         trial = suite.run_with(test, scratch, recording.stand_ins, variables)
         calls = recording.calls()
-        return dataclasses.replace(outcome_of(trial, calls), calls=calls)
+        outcome = outcome_of(trial, calls)
+        figures = budgeted_figures(calls) if self.measuring else {}
+        return dataclasses.replace(outcome, calls=calls, figures=figures or outcome.figures)
+
+    def needs_cuda(self) -> bool:
+        text = _matrix.read(self.path)
+        rows = [each.options for each in _matrix.rows(text) if each.name == self.row]
+        lines = re.findall(r"hlo-opt ([^|\n]*)", commands_of(text).replace("%{options}", "".join(rows)))
+        # A single pass may be the CUDA compiler's, with no platform to show it.
+        required = re.search(r"REQUIRES:.*\b(cuda|gpu)\b", text)
+        return bool(required) or any(_subjects.compiles_for_cuda(each.split()) for each in lines)
 
     def command(self, path: str | None = None, flags: Sequence[str] = ()) -> str:
         only = f" --filter='@{self.row}$'" if self.row else ""

@@ -1,0 +1,175 @@
+"""Asks the user's package index, through uv, which releases there are and what they weigh."""
+
+import configparser
+import contextlib
+import functools
+import importlib.metadata
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import platformdirs
+from packaging.version import Version
+
+from hlo_lit import SetupError, _cache
+
+_OLDEST_PYTHON = (3, 11)
+_COMPILE = ("pip", "compile", "-", "--only-binary=:all:", "--no-header", "--no-annotate")
+_PIP_SETTINGS = {
+    "index-url": "UV_INDEX_URL",
+    "extra-index-url": "UV_EXTRA_INDEX_URL",
+    "find-links": "UV_FIND_LINKS",
+}
+
+
+class Resolution(NamedTuple):
+    python: str  # A path, or a version for uv to download.
+    pins: str  # As in a requirements file.
+    sizes: dict[str, int | None]  # Bytes of each wheel, where the index tells.
+
+
+def folder() -> Path:
+    return _cache.directory().absolute() / "releases"
+
+
+def uv(*arguments: str, stdin: str = "") -> str:
+    from uv import find_uv_bin
+
+    # With uv's downloads in our folder, clearing that gives the disk back.
+    variables = {"UV_CACHE_DIR": str(folder() / "uv"), **_pip_settings(), **os.environ}
+    done = subprocess.run(
+        [find_uv_bin(), "--color=never", *arguments],
+        input=stdin,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        env=variables,
+    )
+    if done.returncode:
+        # Warnings come before the error.
+        message = re.split(r"(?m)^\s*(?:error:|\N{MULTIPLICATION SIGN})", done.stderr)[-1]
+        raise SetupError("uv: " + " ".join(re.sub(r"[^ -~]", " ", message).split()))
+    return done.stdout
+
+
+def releases(first: Version, last: Version | None) -> list[str]:
+    """jaxlib's releases in a range, oldest first. uv has no listing, so each names the next."""
+    found: list[str] = []
+    bound = f",<={last}" if last else ""
+    # A universal resolution has the newest release for each Python.
+    options = ("--no-deps", "--universal", "--python-version={}.{}".format(*_OLDEST_PYTHON))
+    while not found or Version(found[0]) > first:
+        try:
+            wanted = f"jaxlib>={first}{bound}"
+            pins = uv(*_COMPILE, *options, "--python", sys.executable, stdin=wanted)
+        except SetupError as error:
+            if "No solution found" not in str(error):
+                raise
+            break
+        newest = max(re.findall(r"(?m)^jaxlib==(\S+)", pins), key=Version)
+        if newest in found:
+            raise SetupError(f"uv's settings hold jaxlib at {newest}; set UV_NO_CONFIG=1")
+        found.insert(0, newest)
+        bound = f",<{newest}"
+    return found
+
+
+def resolve(requirements: Sequence[str]) -> Resolution:
+    """With this Python if the wheels suit it, else with one on this machine, else with uv's."""
+    try:
+        return _resolve(requirements, sys.executable, sys.version_info[:2])
+    except SetupError as error:
+        if re.search(r"Python (version|ABI|implementation)|requires? Python", str(error)):
+            for version, python in _other_pythons().items():
+                with contextlib.suppress(SetupError):
+                    return _resolve(requirements, python, version)
+        raise
+
+
+def _resolve(requirements: Sequence[str], python: str, version: tuple[int, ...]) -> Resolution:
+    command = (*_COMPILE, "--python", sys.executable, "--python-version={}.{}".format(*version))
+    with tempfile.TemporaryDirectory(prefix="hlo-lit-") as scratch:
+        # uv keeps the versions that its output file already has, as an upgrade would.
+        output = Path(scratch, "requirements.txt")
+        output.write_text(_installed())
+        pins = uv(*command, f"--output-file={output}", stdin="\n".join(requirements))
+    lock = tomllib.loads(uv(*command, "--no-deps", "--format=pylock.toml", stdin=pins))
+    wheels = [package["wheels"][0] for package in lock["packages"]]
+    return Resolution(python, pins, {each["url"]: each.get("size") for each in wheels if "url" in each})
+
+
+@functools.cache
+def _installed() -> str:
+    found = {each.name: each.version for each in importlib.metadata.distributions()}
+    plain = re.compile(r"[\w.-]+==[\d.]+")
+    return "\n".join(filter(plain.fullmatch, map("{0[0]}=={0[1]}".format, found.items())))
+
+
+@functools.cache
+def _other_pythons() -> dict[tuple[int, ...], str]:
+    here, elsewhere = {}, {}
+    for each in json.loads(uv("python", "list", "--output-format=json")):
+        version = Version(each["version"])
+        if (each["implementation"], each["variant"]) == ("cpython", "default"):
+            if each["path"]:
+                here[version.release[:2]] = each["path"]
+            elif not version.is_prerelease:
+                elsewhere[version.release[:2]] = f"{version.major}.{version.minor}"
+    # uv sees only the version that pyenv has selected.
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    for python in sorted(pyenv.glob("versions/*/bin/python")):
+        if found := re.fullmatch(r"(\d+)\.(\d+)\.\d+", python.parents[1].name):
+            here[int(found[1]), int(found[2])] = str(python)
+    order = [*sorted(here), *sorted(elsewhere)]
+    usable = (each for each in order if each >= _OLDEST_PYTHON and each != sys.version_info[:2])
+    return {each: here.get(each) or elsewhere[each] for each in usable}
+
+
+def _pip_settings() -> dict[str, str]:
+    """pip's indexes as uv's variables, since uv reads nothing of pip's."""
+    if {"UV_DEFAULT_INDEX", "UV_INDEX", *_PIP_SETTINGS.values()} & set(os.environ):
+        return {}
+    chosen = os.environ.get("PIP_CONFIG_FILE", "")
+    files = [
+        platformdirs.site_config_path("pip") / "pip.conf",
+        "/etc/pip.conf",
+        Path.home() / ".pip/pip.conf",
+        Path.home() / ".config/pip/pip.conf",
+        platformdirs.user_config_path("pip") / "pip.conf",
+        Path(sys.prefix, "pip.conf"),
+        chosen,
+    ]
+    config = configparser.RawConfigParser(strict=False)
+    try:
+        config.read([] if chosen == os.devnull else files, encoding="utf-8")
+    except (configparser.Error, UnicodeDecodeError) as error:
+        raise SetupError(f"pip's settings cannot be read; mend them: {error}") from None
+    values = {
+        name.replace("_", "-"): value
+        for section in ("global", "install")
+        if section in config
+        for name, value in config[section].items()
+    }
+    settings = {}
+    for name, variable in _PIP_SETTINGS.items():
+        value = os.environ.get(f"PIP_{name.upper().replace('-', '_')}") or values.get(name, "")
+        # pip passes over a folder that is not there, where uv would stop.
+        places = [
+            each
+            for each in value.split()
+            if name == "index-url"
+            or re.match(r"https?:", each)
+            or os.path.exists(each.removeprefix("file://"))
+        ]
+        if places:
+            settings[variable] = ("," if name == "find-links" else " ").join(places)
+    if "UV_EXTRA_INDEX_URL" in settings:
+        settings["UV_INDEX_STRATEGY"] = "unsafe-best-match"  # As pip searches them.
+    return settings

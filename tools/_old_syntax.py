@@ -1,0 +1,18 @@
+"""Removes from HLO text what old releases cannot parse and no pass looks at: source locations."""
+
+import re
+
+_KEPT = r'//.*|"(?:\\.|[^"\\\n])*"'
+_TABLE = r"^(?:FileNames|FunctionNames|FileLocations|StackFrames)[ \t]*$(?:\n\d+ .*)*"
+_FIELD = r"[ \t]?\b(?:stack_frame_id|source_end_line|source_column|source_end_column)=\d+"
+
+
+def without_locations(text: str) -> str:
+    """Every line keeps its number. The text is unchanged if its checks speak of locations."""
+    if re.search(r"//.*:.*(stack_frame_id|source_|FileNames|FileLocations|StackFrames)", text):
+        return text
+    return re.sub(
+        rf"(?m)({_KEPT})|{_TABLE}|{_FIELD}",
+        lambda found: found[1] or "\n" * found[0].count("\n"),
+        text,
+    )

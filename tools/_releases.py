@@ -1,0 +1,179 @@
+"""hlo-lit releases: judges a test on each published release, and names every change of verdict."""
+
+import argparse
+import itertools
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from packaging.version import Version
+
+from hlo_lit import SetupError, UsageError
+
+from . import _conditions, _index, _old_syntax, _parallel, _release_cache
+from ._environments import Environment
+from ._outcomes import Outcome, untested
+from ._subjects import Subject
+
+OLDEST = Version("0.7.1")
+
+
+class Row(NamedTuple):
+    release: str
+    outcome: Outcome
+    module: str | None = None  # What the release was given, if it could not parse the original.
+
+
+class _ClearCache(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        try:
+            print(f"Removed {_release_cache.clear() / 1e6:,.0f} MB from {_index.folder()}")
+        except SetupError as error:
+            parser.exit(1, f"hlo-lit: error: {error}\n")
+        parser.exit()
+
+
+def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    summary = "find the releases of jaxlib on which a test fails"
+    parser = commands.add_parser("releases", help=summary, description=summary)
+    add, version = parser.add_argument, _release_cache.version
+    add("--from", dest="first", type=version, metavar="V", help=f"{OLDEST} by default")
+    add("--to", dest="last", type=version, metavar="V", help="the newest by default")
+    add("--cuda", action="store_true", help="install the CUDA plugins, as a script may need")
+    add("--dry-run", action="store_true", help="only say how much would be downloaded")
+    add("--clear-cache", action=_ClearCache, nargs=0, help="remove the installed releases")
+    _parallel.add_arguments(parser)
+    _conditions.add_arguments(parser)
+    parser.set_defaults(run=_run)
+
+
+def _run(options: argparse.Namespace) -> int:
+    subjects = _conditions.subjects(options)
+    if not (options.first or options.last or options.dry_run):
+        _require_judgeable(subjects, options.jobs)
+    versions = _versions(options.first or min(OLDEST, options.last or OLDEST), options.last)
+    cuda = options.cuda or any(each.needs_cuda() for each in subjects)
+    environments = _release_cache.prepare(versions, cuda, options.jobs, dry_run=options.dry_run)
+    if options.dry_run:
+        print(json.dumps({"releases": versions}) if options.json else " ".join(versions))
+        return 0
+    tables = {each.name: survey(each, environments, options.jobs) for each in subjects}
+    reports = [_report(name, rows, options) for name, rows in tables.items()]
+    if options.json:
+        print(json.dumps({"subjects": reports}, indent=2))
+    else:
+        print("\n\n".join(map(_text, reports)))
+    if all(row.outcome.verdict == "untested" for rows in tables.values() for row in rows):
+        raise UsageError(f"{options.input}: no release could be tested; see the reasons above")
+    return 0
+
+
+def _require_judgeable(subjects: Sequence[Subject], jobs: int) -> None:
+    """A mistyped flag should not cost the download of every release."""
+    outcomes = _parallel.each("Confirming", subjects, lambda each: each.attempt(), jobs)
+    if all(each.verdict == "untested" for each in outcomes):
+        raise UsageError(
+            f"{subjects[0].name} cannot be judged on the installed release: {outcomes[0].detail}\n"
+            "  Mend that, or give --from or --to to try other releases all the same."
+        )
+
+
+def _versions(first: Version, last: Version | None) -> list[str]:
+    if last and last < first:
+        raise UsageError(f"--from {first} is later than --to {last}; swap them")
+    if versions := _index.releases(first, last):
+        return versions
+    raise UsageError(
+        f"the package index has no jaxlib from {first}{f' to {last}' if last else ''}; "
+        "check the range, and the index settings of pip and uv"
+    )
+
+
+def survey(subject: Subject, environments: dict[str, Environment | str], jobs: int) -> list[Row]:
+    subject.measuring = True
+    text = Path(subject.path).read_text(encoding="utf-8-sig", errors="surrogateescape")
+    plainer = _old_syntax.without_locations(text)
+
+    def attempt(release: str, module: str | None = None) -> Row:
+        environment = environments[release]
+        if isinstance(environment, str):
+            return Row(release, untested(environment))
+        return Row(release, subject.attempt(module, environment=environment), module)
+
+    def judge(release: str) -> Row:
+        row = attempt(release)
+        if row.outcome.verdict == "untested" and plainer != text:
+            return attempt(release, plainer)
+        return row
+
+    def repeat(row: Row) -> Row:
+        for _ in range(_conditions.REPEATS - 1):
+            again = attempt(row.release, row.module).outcome
+            if not again.is_like(row.outcome):
+                return row._replace(outcome=untested(f"flaky: {row.outcome}, then {again}"))
+        return row
+
+    rows = {row.release: row for row in _parallel.each("Testing", [*environments], judge, jobs)}
+    # The findings are the changes, so the releases beside them must be steady.
+    repeated: set[str] = set()
+    while doubtful := {each.release for pair in changes([*rows.values()]) for each in pair} - repeated:
+        repeated |= doubtful
+        again = _parallel.each("Repeating", [rows[each] for each in doubtful], repeat, jobs)
+        rows.update({row.release: row for row in again})
+    return list(rows.values())
+
+
+def changes(rows: Sequence[Row]) -> list[tuple[Row, Row]]:
+    tested = [row for row in rows if row.outcome.verdict != "untested"]
+    return [(a, b) for a, b in itertools.pairwise(tested) if a.outcome.verdict != b.outcome.verdict]
+
+
+def _report(name: str, rows: list[Row], options: argparse.Namespace) -> dict[str, Any]:
+    order = [row.release for row in rows]
+    found = [
+        {
+            "after": before.release,
+            "release": after.release,
+            "verdict": after.outcome.verdict,
+            "untested_between": order[order.index(before.release) + 1 : order.index(after.release)],
+        }
+        for before, after in changes(rows)
+    ]
+    tested = [row for row in rows if row.outcome.verdict != "untested"]
+    runs = [[*run] for _, run in itertools.groupby(tested, lambda row: row.outcome.verdict)]
+    first, last = (found[0]["after"], found[-1]["release"]) if found else (order[0], order[-1])
+    own = ["--from", str(first), "--to", str(last), *["--cuda"] * options.cuda]
+    return {
+        "name": name,
+        "releases": [
+            {"release": release, **outcome.to_json(), "locations_removed": module is not None}
+            for release, outcome, module in rows
+        ],
+        "changes": found,
+        "bad": [[run[0].release, run[-1].release] for run in runs if run[0].outcome.verdict == "bad"],
+        "reproduce": _conditions.command_line("releases", name, own, options),
+    }
+
+
+def _text(report: dict[str, Any]) -> str:
+    lines = [report["name"]]
+    for row in report["releases"]:
+        figures = ", ".join(f"{key} {value:,}" for key, value in row["figures"].items())
+        notes = [figures] * bool(figures)
+        if row["detail"] and not (figures and row["signature"].startswith("missed ")):
+            notes.append(row["detail"].partition("\n")[0][:300])
+        notes += ["source locations removed"] * row["locations_removed"]
+        time = f"{row['seconds']:.1f} s" if row["seconds"] else ""
+        lines.append(f"  {row['release']:<10}{row['verdict']:<9}{time:>8}  {'; '.join(notes)}".rstrip())
+    for change in report["changes"]:
+        word = "Breaks" if change["verdict"] == "bad" else "Mended"
+        doubt = "".join(f" or {each} (untested)" for each in change["untested_between"])
+        lines.append(f"{word} in {change['release']}{doubt}, after {change['after']}.")
+    if report["bad"]:
+        spans = (first if first == last else f"{first} to {last}" for first, last in report["bad"])
+        lines.append(f"Bad on {', '.join(spans)}.")
+    elif any(row["verdict"] == "good" for row in report["releases"]):
+        lines.append("Good on every release that was tested.")
+    return "\n".join([*lines, f"To reproduce: {report['reproduce']}"])
