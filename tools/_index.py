@@ -102,7 +102,8 @@ def _resolve(requirements: Sequence[str], python: str, version: tuple[int, ...])
         pins = uv(*command, f"--output-file={output}", stdin="\n".join(requirements))
     lock = tomllib.loads(uv(*command, "--no-deps", "--format=pylock.toml", stdin=pins))
     wheels = [package["wheels"][0] for package in lock["packages"]]
-    return Resolution(python, pins, {each["url"]: each.get("size") for each in wheels if "url" in each})
+    remote = [each for each in wheels if each.get("url", "").startswith("http")]
+    return Resolution(python, pins, {each["url"]: each.get("size") for each in remote})
 
 
 @functools.cache
@@ -137,7 +138,7 @@ def _pip_settings() -> dict[str, str]:
     if {"UV_DEFAULT_INDEX", "UV_INDEX", *_PIP_SETTINGS.values()} & set(os.environ):
         return {}
     chosen = os.environ.get("PIP_CONFIG_FILE", "")
-    files = [
+    files: list[Path | str] = [
         platformdirs.site_config_path("pip") / "pip.conf",
         "/etc/pip.conf",
         Path.home() / ".pip/pip.conf",

@@ -100,7 +100,9 @@ class _Release:
             return f"cannot be installed: {error}"
         try:
             path = os.pathsep.join(filter(None, [str(_code()), os.environ.get("PYTHONPATH")]))
-            environment = Environment(str(self.python), {} if self._is_own else {"PYTHONPATH": path})
+            environment = Environment(
+                str(self.python), {} if self._is_own else {"PYTHONPATH": path}
+            )
             environment.call(functools.partial(_require_release, self.version, self._cuda))
         except Error as error:
             return f"cannot be driven: {error}"

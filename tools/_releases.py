@@ -3,7 +3,6 @@
 import argparse
 import itertools
 import json
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -118,7 +117,9 @@ def survey(subject: Subject, environments: dict[str, Environment | str], jobs: i
     rows = {row.release: row for row in _parallel.each("Testing", [*environments], judge, jobs)}
     # The findings are the changes, so the releases beside them must be steady.
     repeated: set[str] = set()
-    while doubtful := {each.release for pair in changes([*rows.values()]) for each in pair} - repeated:
+    while (
+        doubtful := {each.release for pair in changes([*rows.values()]) for each in pair} - repeated
+    ):
         repeated |= doubtful
         again = _parallel.each("Repeating", [rows[each] for each in doubtful], repeat, jobs)
         rows.update({row.release: row for row in again})
@@ -152,7 +153,9 @@ def _report(name: str, rows: list[Row], options: argparse.Namespace) -> dict[str
             for release, outcome, module in rows
         ],
         "changes": found,
-        "bad": [[run[0].release, run[-1].release] for run in runs if run[0].outcome.verdict == "bad"],
+        "bad": [
+            [run[0].release, run[-1].release] for run in runs if run[0].outcome.verdict == "bad"
+        ],
         "reproduce": _conditions.command_line("releases", name, own, options),
     }
 
@@ -166,7 +169,9 @@ def _text(report: dict[str, Any]) -> str:
             notes.append(row["detail"].partition("\n")[0][:300])
         notes += ["source locations removed"] * row["locations_removed"]
         time = f"{row['seconds']:.1f} s" if row["seconds"] else ""
-        lines.append(f"  {row['release']:<10}{row['verdict']:<9}{time:>8}  {'; '.join(notes)}".rstrip())
+        lines.append(
+            f"  {row['release']:<10}{row['verdict']:<9}{time:>8}  {'; '.join(notes)}".rstrip()
+        )
     for change in report["changes"]:
         word = "Breaks" if change["verdict"] == "bad" else "Mended"
         doubt = "".join(f" or {each} (untested)" for each in change["untested_between"])

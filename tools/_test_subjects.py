@@ -60,7 +60,9 @@ class LitTest(Subject):
     def needs_cuda(self) -> bool:
         text = _matrix.read(self.path)
         rows = [each.options for each in _matrix.rows(text) if each.name == self.row]
-        lines = re.findall(r"hlo-opt ([^|\n]*)", commands_of(text).replace("%{options}", "".join(rows)))
+        lines = re.findall(
+            r"hlo-opt ([^|\n]*)", commands_of(text).replace("%{options}", "".join(rows))
+        )
         # A single pass may be the CUDA compiler's, with no platform to show it.
         required = re.search(r"REQUIRES:.*\b(cuda|gpu)\b", text)
         return bool(required) or any(_subjects.compiles_for_cuda(each.split()) for each in lines)
