@@ -15,6 +15,7 @@ _COMMANDS = (
     "capture",
     "coverage",
     "doctor",
+    "releases",
 )
 
 
