@@ -3,7 +3,7 @@
 import functools
 import re
 
-from . import _cache, _isolation, _platforms
+from . import _budget, _cache, _isolation, _platforms
 from ._errors import CompileError, Error, SetupError
 from ._installation import Build
 from ._pass_runner import PassRunner
@@ -11,7 +11,7 @@ from ._pipeline import Pipeline
 from ._session import Session
 from ._setup import Request, Setup
 from ._source import Section
-from ._stages import to_stage
+from ._stages import compile_module, measure
 from ._trace import Trace
 from ._worker import Worker
 
@@ -55,6 +55,9 @@ _EXPECTED = {
     "llvm": rb"(?s)\A(?!.*<8 x i32>).* mul <4 x i32>|define (ptx|amdgpu)_kernel",
     "ptx": rb"(?s)\.target sm_90.*mul\.",
 }
+# The plugins of older releases lack these, and say so when asked.
+_EXPECTED_ON_CPU = {"thunks": rb"\A000: kernel \[\w+\]\n\Z", "html": rb"<!DOCTYPE html>|PK\x03\x04"}
+_FIGURES = {"argument_bytes": 4096, "output_bytes": 4096, "temp_bytes": 0, "fusions": 1}
 
 
 def require_sound(platform: _platforms.Platform) -> Build:
@@ -73,7 +76,8 @@ def run(platform: _platforms.Platform) -> bool:
     # A missing ptxas is not the build's fault, and has a message of its own.
     platform.require_tools(build)
     setup = Setup(platform.name, _TARGETS[platform.name])
-    job = functools.partial(_exercise, setup, build, _EXPECTED)
+    expected = _EXPECTED | (_EXPECTED_ON_CPU if platform is _platforms.CPU else {})
+    job = functools.partial(_exercise, setup, build, expected)
     try:
         _isolation.run(job, timeout=120, warn=lambda _: None, log=lambda _: None)
     except Error as error:
@@ -88,13 +92,27 @@ def _exercise(setup: Setup, build: Build, expected: dict[str, bytes], worker: Wo
     session = Session(setup, worker, build)
     session.start_compiler()
     section = Section("self-test", "hlo", _MODULE)
+
+    def require(what: str, request: Request, pattern: bytes) -> None:
+        module = session.load(section)
+        with session.working_on(section, what):
+            output = compile_module(session, module, request, section.file)
+        if not re.search(pattern, output):
+            raise SetupError(f"{what} gave the wrong output")
+
     for stage, pattern in expected.items():
         if stage in session.platform.stages:
-            module = session.load(section)
-            with session.working_on(section, f"stage {stage}"):
-                output = to_stage(session, module, stage)
-            if not re.search(pattern, output):
-                raise SetupError(f"stage {stage} gave the wrong output")
+            require(f"stage {stage}", Request(stage), pattern)
+    require(
+        "--print-changed",
+        Request(print_changed=True),
+        rb"(?m)^(algsimp|gpu-algebraic-simplifier)@\d+ ",
+    )
+    module = session.load(section)
+    budget = tuple(_budget.Expectation(key, "==", value) for key, value in _FIGURES.items())
+    with session.working_on(section, "stage stats"):
+        if measure(session, module, Request(expect=budget), section.file) != _FIGURES:
+            raise SetupError("stage stats gave the wrong output")
     module = session.load(section)
     with session.working_on(section, "--passes"):
         PassRunner(session, module).run(Pipeline(*_PASSES), Trace(Request()))

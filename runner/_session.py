@@ -16,7 +16,7 @@ from ._platforms import Platform
 from ._setup import Setup
 from ._source import Section
 from ._worker import Worker
-from .native import passes
+from .native import older, passes
 from .native.compiler import Compiler
 from .native.flags import DebugOptions, set_logging
 from .native.library import Library, StatusError
@@ -44,6 +44,7 @@ class Session:
         worker.announce(f"loading {self.build}")
         _hide_environment()
         self.library = Library(self.build.library)
+        older.adapt(self.library)
         set_logging(self.library, *setup.logging)
         self.options = DebugOptions(self.library)
         self._defaults = self.options.values()

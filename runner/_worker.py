@@ -8,6 +8,7 @@ import pickle
 import resource
 import signal
 import sys
+import threading
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -87,7 +88,6 @@ def main() -> NoReturn:
 
 def serve(job: Callable[[Worker], object], scratch: Path, parents: set[int]) -> NoReturn:
     """Run the job and end the process. Its stderr must already lead to the parent."""
-    status = 1
     try:
         os.setpgid(0, 0)
         from .native import process
@@ -96,20 +96,27 @@ def serve(job: Callable[[Worker], object], scratch: Path, parents: set[int]) -> 
         if os.getppid() in parents:
             _detach(scratch)
             worker = Worker(scratch)
+            # Never released: of several threads that fail at once, the first ends the process.
+            finishing = threading.Lock()
+
+            def finish(value: object, error: Error | None) -> NoReturn:
+                finishing.acquire()
+                process.flush_c_streams()
+                with (scratch / OUTCOME).open("wb") as file:
+                    pickle.dump(Outcome(value, error, worker.warnings), file)
+                os._exit(0)
+
+            process.give_up = lambda error: finish(None, error)
             try:
-                outcome = Outcome(job(worker), None, worker.warnings)
+                finish(job(worker), None)
             except Error as error:
-                outcome = Outcome(None, error, worker.warnings)
-            process.flush_c_streams()
-            with (scratch / OUTCOME).open("wb") as file:
-                pickle.dump(outcome, file)
-            status = 0
+                finish(None, error)
     except BaseException:
         traceback.print_exc()
         sys.stderr.flush()
     finally:
         # XLA's threads do not survive the exit handlers, and a fork must not run its parent's.
-        os._exit(status)
+        os._exit(1)
 
 
 def _detach(scratch: Path) -> None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from . import llvm
+from . import llvm, older
 from .compiler import Compiler, cancel
 from .detour import Handler, replace
 from .flags import DebugOptions
@@ -26,15 +26,16 @@ class CpuCompiler(Compiler):
         model of the task assigner, and --xla_cpu_max_isa can only lower the host's level.
         """
         library = self.library
-        views = [library.view(name.encode()) for name in (triple, cpu, features)]
-        # The third string_view no longer fits the argument registers, and moves whole to the stack.
-        names = (*views[0], *views[1], 0, *views[2])
+        replace(library, "NumSchedulableCPUs", lambda *_: cores)
+        if not library.has("TargetMachineOptions(flags)"):
+            older.pretend_cpu(library, cpu, features)
+            return
+        names = [each for name in (triple, cpu, features) for each in library.view(name.encode())]
         replace(
             library,
             "TargetMachineOptions(flags)",
             lambda this, *_: library.call("TargetMachineOptions(names)", this, *names),
         )
-        replace(library, "NumSchedulableCPUs", lambda *_: cores)
 
     def llvm_ir(self, module: Module, finish: bool, optimized: bool) -> bytes:
         kernels: list[bytes] = []

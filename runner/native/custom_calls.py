@@ -2,13 +2,12 @@
 
 import ctypes
 import functools
-from typing import Any
 
-from .library import OK, WORD, Library, read, word, words, write
+from .._errors import SetupError
+from .arguments import c_callback
+from .library import OK, WORD, Library, allocate, copy_of, read, set_words, word, words, write
 
 _API_VERSION = slice(2 * WORD, 5 * WORD)  # In XLA_FFI_Api (xla/ffi/api/c_api.h).
-_HANDLER = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_uint64)
-_alive: list[Any] = []
 
 
 def register_ffi(library: Library, target: bytes, platform: str) -> None:
@@ -26,11 +25,12 @@ def register_ffi(library: Library, target: bytes, platform: str) -> None:
         write(word(extension + 3 * WORD) + WORD, version)
         return 0
 
-    _alive.append(_HANDLER(describe))
-    execute = ctypes.cast(_alive[-1], ctypes.c_void_p).value or 0
-    # The bundle goes on the stack: three stages before execute, one after it in newer releases,
-    # and then the traits.
-    library.call_status_or("ffi::RegisterHandler", api, *names, 0, 0, 0, execute, 0, 0)
+    # XLA_FFI_Handler_Register_Args: its size, no extension, the two names, and a bundle with three
+    # stages before execute. What follows that differs between releases, and stays zero.
+    spans = [each for name in (target, platform.encode()) for each in (copy_of(name), len(name))]
+    arguments = set_words(allocate(), 16 * WORD, 0, *spans, 0, 0, 0, c_callback(describe, 1))
+    if library.call("XLA_FFI_Handler_Register", arguments):
+        raise SetupError(f"{library.path} took no handler for {target.decode(errors='replace')}")
 
 
 @functools.cache

@@ -1,18 +1,22 @@
 """A loaded compiler library: calls into it, and the C++ types that cross the boundary.
 
-Calls follow the Itanium C++ ABI on x86-64. A result that is not trivially copyable comes back
-through a hidden first argument, such a parameter is passed by address, and the caller owns both.
+Callers and handlers see one form of call on every machine: a list of words. A result that is not
+trivially copyable comes back through an address that stands first, such a parameter is passed by
+address, and the caller owns both. `machine` puts the words where this machine expects them.
 """
 
 import ctypes
-import functools
+import os
 import struct
 from collections.abc import Callable
 from pathlib import Path
 
 from .._errors import SetupError
-from . import symbols
-from .patterns import PATTERNS
+from . import aarch64, symbols, x86_64
+from .arguments import FirstOfTwo, Machine
+from .patterns import PATTERNS, RETURN_OBJECTS
+
+machine: Machine = aarch64 if os.uname().machine in ("aarch64", "arm64") else x86_64
 
 WORD = 8
 
@@ -86,14 +90,10 @@ def pointers(vector: int) -> list[int]:
     return [word(at) for at in range(word(vector), word(vector + WORD), WORD)]
 
 
-@functools.cache
-def function_at(address: int, arity: int) -> Callable[..., int]:
-    return ctypes.CFUNCTYPE(ctypes.c_uint64, *[ctypes.c_uint64] * arity)(address)
-
-
 class Library:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.stand_ins: dict[str, Callable[..., int]] = {}
         self._symbols = symbols.table(path)
         try:
             handle = self._open()
@@ -130,7 +130,10 @@ class Library:
 
     def address(self, name: str) -> int:
         if name not in self._symbols:
-            raise SetupError(f"{self.path} has no {name} of the form that hlo-lit knows")
+            raise SetupError(
+                f"this release cannot do that: {self.path} has no {name} of the form that hlo-lit "
+                "knows; install a supported release"
+            )
         return self._base + self._symbols[name][0]
 
     def reset_hash_seed(self) -> None:
@@ -155,7 +158,9 @@ class Library:
         return self.address(f"{class_name}::vtable") + 2 * WORD
 
     def call(self, name: str, *arguments: int) -> int:
-        return function_at(self.address(name), len(arguments))(*arguments)
+        if name in self.stand_ins:
+            return self.stand_ins[name](*arguments)
+        return machine.call(self.address(name), arguments, name in RETURN_OBJECTS)
 
     def call_bool(self, name: str, *arguments: int) -> bool:
         return bool(self.call(name, *arguments) & 0xFF)
@@ -193,7 +198,9 @@ class Library:
 
     def view(self, data: bytes) -> tuple[int, int]:
         """The two words of a std::string_view, whose order differs between the C++ libraries."""
-        return (len(data), copy_of(data)) if self._libstdcxx else (copy_of(data), len(data))
+        if self._libstdcxx:
+            return FirstOfTwo(len(data)), copy_of(data)
+        return FirstOfTwo(copy_of(data)), len(data)
 
     def view_contents(self, first: int, second: int) -> bytes:
         data, size = (second, first) if self._libstdcxx else (first, second)

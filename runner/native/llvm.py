@@ -1,16 +1,12 @@
 """Printing, linking and compiling LLVM modules with the LLVM inside the library."""
 
-import ctypes
 from collections.abc import Sequence
 
+from .arguments import Large
 from .library import WORD, Library, StatusError, allocate, copy_of, read, set_words, word
 
 _OVERRIDE_FROM_SOURCE = 1  # llvm::Linker::Flags
 _ASSEMBLY_FILE = 0  # llvm::CodeGenFileType
-
-
-class _MemoryBufferRef(ctypes.Structure):
-    _fields_ = tuple((name, ctypes.c_uint64) for name in ("data", "size", "name", "name_size"))
 
 
 def to_text(library: Library, module: int, with_use_order: bool = False) -> bytes:
@@ -53,11 +49,9 @@ def link(library: Library, modules: Sequence[bytes], name: bytes) -> bytes:
 
 def _parse(library: Library, context: int, text: bytes, name: bytes) -> int:
     """The address of a std::unique_ptr<llvm::Module>."""
-    pointer = ctypes.c_uint64
-    parse = ctypes.CFUNCTYPE(None, pointer, _MemoryBufferRef, *[pointer] * 4)
     result, diagnostic, no_callbacks = allocate(8), allocate(1024), allocate(1024)
-    buffer = _MemoryBufferRef(copy_of(text), len(text), copy_of(name), len(name))
-    parse(library.address("parseIR"))(result, buffer, diagnostic, context, no_callbacks, 0)
+    buffer = Large.of(copy_of(text), len(text), copy_of(name), len(name))
+    library.call("parseIR", result, buffer, diagnostic, context, no_callbacks, 0)
     if not word(result):
         raise StatusError("LLVM could not read back a kernel that XLA emitted")
     return result

@@ -10,7 +10,18 @@ from .._errors import SetupError
 from . import messages
 from .detour import intercept
 from .flags import DebugOptions
-from .library import WORD, Library, StatusError, allocate, copy_of, pointers, set_words, word, words
+from .library import (
+    WORD,
+    Library,
+    StatusError,
+    allocate,
+    copy_of,
+    machine,
+    pointers,
+    set_words,
+    word,
+    words,
+)
 
 MAX_NESTING = 1000
 
@@ -117,9 +128,8 @@ class Module:
 
     def _proto(self) -> int:
         proto = self.library.construct("HloModuleProto()", 0)
-        # HloProtoOptions is passed by value: in registers, or on the stack in releases where it
-        # has grown. Zeros in both places turn off every kind of deduplication.
-        self.library.call("HloModule::ToProto", self.address, proto, *[0] * 20)
+        # HloProtoOptions is passed by value, and has grown. Zeros turn off all deduplication.
+        self.library.call("HloModule::ToProto", self.address, proto, *machine.zeroed_struct())
         return proto
 
     def verify(self) -> None:

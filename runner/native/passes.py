@@ -127,13 +127,13 @@ def observed(library: Library, observer: Observer) -> Iterator[None]:
         yield
 
 
-def _name_method(library: Library, hlo_pass: int) -> int:
-    return word(word(hlo_pass) + _name_slot(library))
-
-
 @functools.cache
-def _name_slot(library: Library) -> int:
-    """Where name() is in the vtable of every pass."""
-    vtable = library.vtable("HloVerifier")
-    methods = pointers(words(vtable, vtable + 8 * WORD))
-    return methods.index(library.address("HloVerifier::name")) * WORD
+def slot_of(library: Library, cxx_class: str, method: str) -> int:
+    """Where every pass's vtable has the virtual function that this class overrides by `method`."""
+    vtable = library.vtable(cxx_class)
+    methods = pointers(words(vtable, vtable + 12 * WORD))
+    return methods.index(library.address(method)) * WORD
+
+
+def _name_method(library: Library, hlo_pass: int) -> int:
+    return word(word(hlo_pass) + slot_of(library, "HloVerifier", "HloVerifier::name"))

@@ -104,7 +104,7 @@ PATTERNS = {
     # Custom calls.
     "GetXlaFfiApi": "_ZN3xla3ffi12GetXlaFfiApiEv",
     "ffi::FindHandler": rf"_ZN3xla3ffi11FindHandlerE{_VIEW}\w+",
-    "ffi::RegisterHandler": rf"_ZN3xla3ffi15RegisterHandlerEPK11XLA_FFI_Api{_VIEW}\w+_Bundlej",
+    "XLA_FFI_Handler_Register": r"_ZN3xla3ffiL24XLA_FFI_Handler_RegisterEP\w+_Args",
     "TargetRegistry::Global": "_ZN3xla24CustomCallTargetRegistry6GlobalEv",
     "TargetRegistry::Lookup": r"_ZNK3xla24CustomCallTargetRegistry6LookupERK\w+",
     "TargetRegistry::Register": r"_ZN3xla24CustomCallTargetRegistry8RegisterERK\w+Pv\w+",
@@ -198,6 +198,98 @@ PATTERNS = {
     "Rocm::VisibleDeviceCount": "_ZNK15stream_executor3gpu12ROCmPlatform18VisibleDeviceCountEv",
     "Rocm::FindExisting": "_ZN15stream_executor3gpu12ROCmPlatform12FindExistingEi",
     "Rocm::hash": "_ZN3xla3gpu12_GLOBAL__N_114sha256_ostream10write_implEPKcm",
+    # What older.py builds its stand-ins from.
+    "stderr threshold": r"_ZN4absl\w+_GLOBAL__N_115stderrthresholdE\.0",
+    "Flags::Usage(string)": r"_ZN3tsl5Flags5UsageERKNSt7__cxx11\w+St6vector\w+",
+    "HloModule::ToProto()": "_ZNK3xla9HloModule7ToProtoEv",
+    "HloPassPipeline::vtable": "_ZTVN3xla15HloPassPipelineE",
+    "HloPassPipeline::Run": r"_ZN3xla15HloPassPipeline3RunEPNS_9HloModuleERKN4absl\w+",
+    "EngineBuilder::selectTarget": (
+        r"_ZN4llvm13EngineBuilder12selectTargetERKNS_6TripleENS_9StringRefES4_RKNS_15Small\w+"
+    ),
+}
+
+# Earlier forms, used where a library lacks the one above. Each can be called in the same way,
+# since a function ignores the arguments past its own.
+OLDER = {
+    "Flags::Parse": r"_ZN3tsl5Flags5ParseEPiPPcRKSt6vector\w+",
+    "HloModule::CreateFromProto": (
+        r"_ZN3xla9HloModule15CreateFromProtoERKNS_14HloModuleProtoERKNS_15HloModuleConfigEb"
+        r"St10unique_ptrINS_23CompilationEnvironmentsESt14default_deleteIS8_EE"
+    ),
+    "HloModule::ToProto": "_ZNK3xla9HloModule7ToProtoEPNS_14HloModuleProtoE",
+    "DumpHloModuleIfEnabled": (
+        rf"_ZN3xla22DumpHloModuleIfEnabled{_TAG}ERKNS_9HloModuleE{_VIEW}IcSt11char_traitsIcEE"
+    ),
+    "CpuCompiler::Export": "_ZNK3xla3cpu11CpuCompiler6ExportEPNS_10ExecutableE",
+}
+
+# The functions whose result comes back through an address: a Status, a string, a unique_ptr or any
+# other object, but not a constructor's. On x86-64 that is a first argument like any other, but on
+# AArch64 it has a register of its own. tests/test_hosts.py holds this list to the machine code.
+RETURN_OBJECTS = {
+    "BufferAssigner::Run",
+    "BufferAssignment::FromProto",
+    "BufferAssignment::ToProto",
+    "BufferAssignment::ToString",
+    "BufferAssignment::ToVerboseString",
+    "CompileToPtx",
+    "Compiler::GetForPlatform",
+    "CpuCompiler::Export",
+    "CpuCompiler::RunBackend",
+    "CpuCompiler::RunHloPasses",
+    "CpuCompiler::Serialize",
+    "CpuCompiler::ShapeSize",
+    "CreateModuleConfigFromProto",
+    "Cuda::CompileTargetBinary",
+    "Cuda::FindExisting",
+    "DumpHloModuleIfEnabled",
+    "ExecutableBuildOptionsFromProto",
+    "Flags::Usage",
+    "Flags::Usage(string)",
+    "GetDebugOptionsFromFlags",
+    "GetDsoHandle",
+    "GpuCompiler::Export",
+    "GpuCompiler::Load",
+    "GpuCompiler::RunBackend",
+    "GpuCompiler::RunHloPasses",
+    "GpuCompiler::Serialize",
+    "GpuCompiler::ShapeSize",
+    "GpuExecutable::Create",
+    "GpuHloCostAnalysis::Nested",
+    "HloComputation::Accept",
+    "HloComputation::ToString",
+    "HloDotDumper::Dump",
+    "HloInstruction::ToString",
+    "HloModule::Clone",
+    "HloModule::CreateFromProto",
+    "HloModule::ToProto()",
+    "HloModule::ToString",
+    "HloModule::set_schedule",
+    "HloModuleConfig::CreateFromProto",
+    "HloModuleConfig::ToProto",
+    "HloPassInterface::Run",
+    "HloPassPipeline::Run",
+    "HloSchedule::Update",
+    "HloSchedule::Verify",
+    "IrCompiler::EmitMachineCode",
+    "JitCompiler::AddModule",
+    "JitCompiler::Compile",
+    "MakeComputationPostOrder",
+    "MakeInstructionPostOrder",
+    "MlirToXlaComputation",
+    "ParseAndReturnUnverifiedModule",
+    "ParseMlirModuleString",
+    "ReadSplitProto",
+    "Rocm::CompileTargetBinary",
+    "Rocm::FindExisting",
+    "ScheduleGpuModule",
+    "ScheduleModule",
+    "SerializeAsString",
+    "ThunkSequence::ToString",
+    "WrapFusionExplorer",
+    "ffi::FindHandler",
+    "parseIR",
 }
 
 # Data that is looked up under its own name: XLA's GPU specifications.

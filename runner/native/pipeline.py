@@ -4,6 +4,7 @@ XLA's own code then honours the dump flags and --xla_disable_hlo_passes, as in i
 """
 
 import functools
+import re
 import threading
 from collections.abc import Callable, Sequence
 
@@ -46,6 +47,9 @@ def run_steps(module: Module, name: str, steps: Sequence[Step]) -> bool:
 
 def iteration_limit(library: Library, hlo_pass: int) -> int:
     """The most rounds of an HloPassFix<HloPassPipeline>: the int that follows its base class."""
+    # Up to 0.7.2 it is an argument of the template.
+    if fixed := re.search(r"HloPassPipelineELi(\d+)E", passes.class_of(hlo_pass)):
+        return int(fixed[1])
     return int.from_bytes(read(hlo_pass + _pipeline_size(library), 4), "little")
 
 

@@ -2,8 +2,15 @@
 
 import ctypes
 import signal
+from collections.abc import Callable
+from typing import NoReturn
+
+from .._errors import Error
 
 _PR_SET_PDEATHSIG = 1
+
+# Ends the worker with an error that cannot be raised, because XLA's frames are in its way.
+give_up: Callable[[Error], NoReturn] | None = None
 
 
 def die_with_parent() -> None:

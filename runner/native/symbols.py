@@ -7,8 +7,9 @@ from pathlib import Path
 
 from .. import _cache
 from .._errors import SetupError
-from .patterns import FAMILIES, PATTERNS
+from .patterns import FAMILIES, OLDER, PATTERNS
 
+_OLDER = "older "
 _HEAD = 8  # Every pattern starts with at least this many literal characters.
 _ELF64_SYMBOL = struct.Struct("<I2xHQQ")  # Name offset, section, address, size.
 
@@ -17,11 +18,16 @@ Table = dict[str, tuple[int, int]]
 
 def table(library: Path) -> Table:
     """The address and size of each symbol that `library` has, by our name for it."""
-    return _cache.remember(library, f"symbols {PATTERNS} {FAMILIES}", lambda: _scan(library))
+    question = f"symbols {PATTERNS} {OLDER} {FAMILIES}"
+    return _cache.remember(library, question, lambda: _scan(library))
 
 
 def _scan(library: Path) -> Table:
-    patterns: list[tuple[str | None, str]] = [*PATTERNS.items(), *((None, f) for f in FAMILIES)]
+    patterns: list[tuple[str | None, str]] = [
+        *PATTERNS.items(),
+        *((_OLDER + key, pattern) for key, pattern in OLDER.items()),
+        *((None, each) for each in FAMILIES),
+    ]
     prefixes = tuple(re.split(r"\W", pattern)[0].encode() for _, pattern in patterns)
     heads = {prefix[:_HEAD] for prefix in prefixes}
     entries, names = _symbol_sections(library)
@@ -38,7 +44,11 @@ def _scan(library: Path) -> Table:
                     if found.setdefault(key, (address, size))[0] != address:
                         ambiguous.add(key)
     # Between two overloads we cannot know which to call.
-    return {key: place for key, place in found.items() if key not in ambiguous}
+    table = {key: place for key, place in found.items() if key not in ambiguous}
+    for key in OLDER:
+        if (place := table.pop(_OLDER + key, None)) and key not in found:
+            table[key] = place
+    return table
 
 
 def _symbol_sections(library: Path) -> tuple[bytes, bytes]:

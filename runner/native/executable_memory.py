@@ -1,0 +1,60 @@
+"""Writes to memory that the loader has protected, in this process alone."""
+
+import ctypes
+import mmap
+import os
+import sys
+
+from .._errors import SetupError
+
+_READ, _WRITE, _EXECUTE = mmap.PROT_READ, mmap.PROT_WRITE, mmap.PROT_EXEC
+_VM_PROT_COPY = 0x10
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_pages: list[mmap.mmap] = []
+
+
+def place(code: bytes) -> int:
+    """The address of a new function."""
+    _pages.append(mmap.mmap(-1, mmap.PAGESIZE, flags=mmap.MAP_PRIVATE))
+    address = ctypes.addressof(ctypes.c_char.from_buffer(_pages[-1]))
+    write_code(address, code)
+    return address
+
+
+def write_code(address: int, code: bytes) -> None:
+    # With the next byte, where a detour resumes: AArch64 must not ask for a landing pad there.
+    size = len(code) + 1
+    # Other threads may be running the page's other functions, but macOS allows only one of the two.
+    _protect(address, size, _READ | _WRITE | _EXECUTE * (sys.platform != "darwin"))
+    ctypes.memmove(address, code, len(code))
+    _protect(address, size, _READ | _EXECUTE)
+    start, end = ctypes.c_void_p(address), ctypes.c_void_p(address + len(code))
+    if sys.platform == "darwin":
+        _libc.sys_icache_invalidate(start, ctypes.c_size_t(len(code)))
+    elif os.uname().machine == "aarch64":
+        ctypes.CDLL("libgcc_s.so.1")["__clear_cache"](start, end)
+
+
+def write_constant(address: int, value: int) -> None:
+    """Change a word of read-only data. Its page stays writable, as variables may share it."""
+    _protect(address, 8, _READ | _WRITE)
+    ctypes.c_uint64.from_address(address).value = value
+
+
+def _protect(address: int, size: int, access: int) -> None:
+    first = address & -mmap.PAGESIZE
+    span = ctypes.c_void_p(first), ctypes.c_size_t(address + size - first)
+    if sys.platform == "darwin":
+        # A library's code may never be written, but a private copy of its page may.
+        task = ctypes.c_uint.in_dll(_libc, "mach_task_self_")
+        copy = _VM_PROT_COPY * bool(access & _WRITE)
+        status = _libc.mach_vm_protect(task, *span, False, access | copy)
+        reason = status and f"Mach error {status}"
+    else:
+        reason = _libc.mprotect(*span, access) and os.strerror(ctypes.get_errno())
+    if reason:
+        raise SetupError(
+            f"this system forbids changing loaded code ({reason}), "
+            "which hlo-lit needs; run it outside the sandbox or security policy"
+        )

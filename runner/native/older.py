@@ -1,0 +1,100 @@
+"""Stand-ins for what releases before 0.10.2 lack, so that the rest of this layer need not know.
+
+Where an old function can be called just like the new one, patterns.OLDER is enough.
+"""
+
+import threading
+from collections.abc import Callable
+
+from .._errors import SetupError
+from . import detour, executable_memory
+from .library import WORD, Library, allocate, copy_of, machine, pointers, word, words, write
+from .passes import RUN, slot_of
+
+
+def adapt(library: Library) -> None:
+    def to_proto(module: int, proto: int, *_options: int) -> int:
+        return library.call("HloModule::ToProto()", proto, module)
+
+    def usage(result: int, *arguments: int) -> int:
+        name = library.new_string(library.view_contents(*arguments[:2]))
+        return library.call("Flags::Usage(string)", result, name, arguments[2])
+
+    def set_threshold(severity: int) -> int:
+        write(library.address("stderr threshold"), severity.to_bytes(4, "little"))
+        return 0
+
+    def set_verbosity(level: int) -> int:
+        if level:
+            raise SetupError(f"{library.path} cannot take --v; use --vmodule, or a newer release")
+        return 0
+
+    functions: dict[str, Callable[..., int]] = {
+        "HloModule::ToProto": to_proto,
+        "Flags::Usage": usage,
+        "SetStderrThreshold": set_threshold,
+        "UpdateGlobalVLogLevel": set_verbosity,
+    }
+    for name, function in functions.items():
+        if not library.has(name):
+            library.stand_ins[name] = function
+    if not library.has("ShouldProcess"):
+        detour.stand_in(library, "ShouldProcess", lambda *_: False)
+    if not library.has(RUN):
+        _VirtualRun(library)
+
+
+def pretend_cpu(library: Library, cpu: str, features: str) -> None:
+    """Up to 0.8.1 there is no TargetMachineOptions: XLA describes the host straight to LLVM."""
+    # XLA adds these two wherever it detects AVX-512.
+    preferences = ["+prefer-no-scatter", "+prefer-no-gather"] * ("avx512" in features)
+    names = [*features.split(","), *preferences]
+    strings = allocate(library.string_size * len(names))
+    for index, name in enumerate(names):
+        library.put_string(strings + index * library.string_size, name.encode())
+    # An llvm::SmallVector: its items, then its size and capacity in one word.
+    attributes = words(strings, len(names) << 32 | len(names))
+    cpu_name = copy_of(cpu.encode()), len(cpu)
+
+    def select(original: Callable[..., int], *arguments: int) -> int:
+        return original(*arguments[:4], *cpu_name, attributes)
+
+    detour.keep(library, "EngineBuilder::selectTarget", select)
+
+
+class _VirtualRun:
+    """Up to 0.8.0 Run is virtual, so no one function starts every pass.
+
+    We intercept the pipeline's Run, and there redirect the vtable entry of each pass it holds.
+    """
+
+    def __init__(self, library: Library) -> None:
+        self._library = library
+        self._slot = slot_of(library, "HloPassPipeline", "HloPassPipeline::Run")
+        self._methods = {library.vtable("HloPassPipeline"): library.address("HloPassPipeline::Run")}
+        self._running: set[tuple[int, int]] = set()
+        self._enter = detour.stand_in(library, RUN, self._run)
+        self._callback = machine.callback(self._enter, returns_object=True)
+        detour.keep(library, "HloPassPipeline::Run", self._run_pipeline)
+
+    def _run(self, *arguments: int) -> int:
+        hlo_pass = arguments[1]
+        vtable, running = word(hlo_pass), (threading.get_ident(), hlo_pass)
+        method = self._methods.get(vtable) or word(vtable + self._slot)
+        self._running.add(running)
+        try:
+            return machine.call(method, arguments[:4], returns_object=True)
+        finally:
+            self._running.discard(running)
+
+    def _run_pipeline(self, original: Callable[..., int], *arguments: int) -> int:
+        pipeline = arguments[1]
+        if (threading.get_ident(), pipeline) not in self._running:
+            return self._enter(*arguments)
+        # hlo_pass_pipeline.h: the vtable, the name, the passes, then the verifiers.
+        passes = pipeline + WORD + self._library.string_size
+        for vtable in map(word, [*pointers(passes), *pointers(passes + 3 * WORD)]):
+            if vtable not in self._methods:
+                self._methods[vtable] = word(vtable + self._slot)
+                executable_memory.write_constant(vtable + self._slot, self._callback)
+        return original(*arguments)
