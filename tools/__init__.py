@@ -14,6 +14,7 @@ _COMMANDS = (
     "audit",
     "capture",
     "coverage",
+    "diff",
     "doctor",
     "releases",
 )

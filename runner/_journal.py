@@ -1,0 +1,100 @@
+"""The record of one compile, as a file that is written while it runs and so outlives a crash.
+
+Each line is a JSON array: the kind of event, then its fields. A pass changes few lines of a
+module, so each distinct line is stored once, and a state of the module is runs of line numbers.
+"""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+
+class State(NamedTuple):
+    runs: list[int]  # A first line and a count, then the next, and so on.
+    stats: dict[str, int]
+
+
+class Step(NamedTuple):
+    name: str  # As --stop-after takes it. Empty for what XLA does between passes.
+    seconds: float
+    state: int  # The state that it left; the input is state 0.
+    backend: bool
+
+
+class Writer:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._numbers: dict[str, int] = {}
+
+    def add(self, kind: str, *fields: object) -> None:
+        with self.path.open("a", encoding="ascii") as file:
+            # After a crash, the line before may have no end.
+            file.write("\n" + json.dumps([kind, *fields]))
+
+    def add_state(self, text: bytes, stats: dict[str, int]) -> None:
+        fresh: list[str] = []
+        runs: list[int] = []
+        for line in text.decode(errors="replace").rstrip("\n").split("\n"):
+            number = self._numbers.get(line)
+            if number is None:
+                number = self._numbers[line] = len(self._numbers)
+                fresh.append(line)
+            if runs and runs[-2] + runs[-1] == number:
+                runs[-1] += 1
+            else:
+                runs += number, 1
+        self.add("state", fresh, runs, stats)
+
+
+@dataclasses.dataclass
+class Recording:
+    lines: list[str] = dataclasses.field(default_factory=list)
+    states: list[State] = dataclasses.field(default_factory=list)
+    steps: list[Step] = dataclasses.field(default_factory=list)
+    warnings: list[str] = dataclasses.field(default_factory=list)
+    outputs: dict[str, str] = dataclasses.field(default_factory=dict)  # By stage.
+    reached: dict[str, int] = dataclasses.field(default_factory=dict)  # HLO stages: their state.
+    compiler: dict[str, str] = dataclasses.field(default_factory=dict)
+    # At each HLO stage the figures of the module, and at "stats" those of the whole compile.
+    stats: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
+    buffers: dict[str, Any] | None = None
+    kernels: dict[str, str] = dataclasses.field(default_factory=dict)  # By instruction.
+    running: str = ""  # The pass that started and did not end.
+    error: str = ""
+
+    def lines_of(self, state: int) -> list[str]:
+        runs = self.states[state].runs
+        spans = zip(runs[::2], runs[1::2], strict=True)
+        return [line for first, count in spans for line in self.lines[first : first + count]]
+
+    def text(self, state: int) -> str:
+        return "\n".join(self.lines_of(state)) + "\n"
+
+
+def read(path: Path) -> Recording:
+    recording = Recording()
+    with path.open(encoding="ascii") as file:
+        for line in file:
+            try:
+                event = json.loads(line)
+            except ValueError:
+                continue  # The worker was stopped while it wrote this.
+            match event:
+                case ["state", fresh, runs, stats]:
+                    recording.lines += fresh
+                    recording.states.append(State(runs, stats))
+                case ["step", name, seconds, backend]:
+                    recording.steps.append(Step(name, seconds, len(recording.states) - 1, backend))
+                    recording.running = ""
+                case ["reached", stage]:
+                    recording.reached[stage] = len(recording.states) - 1
+                case ["output", stage, text]:
+                    recording.outputs[stage] = text
+                case ["stats", stage, stats]:
+                    recording.stats[stage] = stats
+                case ["warning", message]:
+                    recording.warnings.append(message)
+                case [field, value]:
+                    setattr(recording, field, value)
+    return recording

@@ -1,0 +1,219 @@
+"""The job that writes a journal: every state of a module in one compile, and what it becomes."""
+
+import contextlib
+import functools
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from . import _budget, _jobs, _journal, _platforms, _stages, _stats
+from ._session import Session
+from ._setup import Request, Setup
+from ._source import Section
+from ._trace import Trace
+from ._worker import Worker
+from .native import passes, watching
+from .native.compiler import Compiler
+from .native.cpu import CpuCompiler
+from .native.cuda import CudaCompiler
+from .native.flags import NO_DUMPS
+from .native.library import StatusError
+from .native.module import Module
+from .native.rocm import RocmCompiler
+
+# A compact get-tuple-element has no line of its own, and only some releases print them so.
+_PRINTING = (NO_DUMPS, "--xla_dump_compact_gte=false")
+
+
+class _Recorder(Trace):
+    """It compares texts, because a pass's own word on whether it changed anything can be wrong."""
+
+    def __init__(
+        self,
+        journal: _journal.Writer,
+        request: Request,
+        detailed: bool,
+        session: Session,
+        module: Module,
+    ) -> None:
+        super().__init__(request)
+        self.journal, self.detailed, self.session = journal, detailed, session
+        self.module = module
+        self.in_backend = self._in_pass = False
+        self._text = b""
+        module.set_flags(session.options, *_PRINTING)
+        journal.add("compiler", _describe(session))
+        self._look()
+
+    def observe(self, name: str, number: int, module: Module, run: Callable[[], bool]) -> bool:
+        label = f"{name}@{number}" if number else name
+
+        def recorded() -> bool:
+            self.journal.add("running", label)
+            self._in_pass, start = True, time.perf_counter()
+            changed = run()
+            self._in_pass, seconds = False, time.perf_counter() - start
+            self._look()
+            self.journal.add("step", label, seconds, self.in_backend)
+            return changed
+
+        # XLA compiles some computations apart, as modules of their own.
+        ours = module.address == self.module.address
+        try:
+            return super().observe(name, number, module, recorded if ours else run)
+        except passes.Stop:
+            self.module = module
+            self.reach("hlo")
+            raise
+
+    def between_passes(self, module: Module) -> None:
+        """Scheduling, for one, is no pass."""
+        if module.address == self.module.address and not self._in_pass and self._look():
+            self.journal.add("step", "", 0, self.in_backend)
+
+    def reach(self, stage: str) -> None:
+        self.between_passes(self.module)
+        self.journal.add("reached", stage)
+        self.journal.add("stats", stage, _stats.of_module(self.session, self.module))
+
+    def _look(self) -> bool:
+        before, self._text = self._text, self.module.to_text()
+        if self._text != before:
+            stats = _stats.of_module(self.session, self.module) if self.detailed else {}
+            self.journal.add_state(self._text, stats)
+        return self._text != before
+
+
+def record(
+    setup: Setup, section: Section, request: Request, detailed: bool, path: Path, worker: Worker
+) -> None:
+    """`detailed` adds the figures of each state, buffer lifetimes and the generated code."""
+    recorders: list[_Recorder] = []
+
+    def start(session: Session, module: Module) -> _Recorder:
+        recorders.append(_Recorder(_journal.Writer(path), request, detailed, session, module))
+        return recorders[-1]
+
+    if request.passes is not None:
+        _jobs.run_passes(setup, [section], request, False, worker, start)
+        recorders[-1].reach("hlo")
+        return
+    session = Session(setup, worker)
+    session.start_compiler()
+    recorder = start(session, session.load(section))
+    with session.working_on(section, "compiling"):
+        try:
+            if session.platform.start:
+                _compile(recorder, session.compiler_of(session.platform))
+            else:
+                recorder.reach("hlo")
+        except StatusError:
+            if recorder.stopped_at is None and not recorder.skipping():
+                raise
+        recorder.check_reached(section.locate())
+
+
+def _compile(recorder: _Recorder, compiler: Compiler) -> None:
+    session, journal = recorder.session, recorder.journal
+    # This runs a trial compile, whose passes must not be counted among the module's.
+    compiler.prepare_to_save()
+    with (
+        passes.observed(session.library, recorder),
+        watching.pipeline_starts(session.library, recorder.between_passes),
+    ):
+        recorder.module = module = _stages.optimized(session, recorder.module)
+        recorder.reach("hlo")
+        recorder.in_backend = True
+
+        def measure() -> None:
+            keys = _budget.keys(session.platform.name)
+            stats = _stats.of_compile(
+                session, module, keys, lambda proto: journal.add("kernels", _kernels(proto))
+            )
+            journal.add("stats", "stats", {key: stats[key] for key in keys})
+
+        def keep(stage: str, output: Callable[[], bytes]) -> None:
+            journal.add("output", stage, output().decode(errors="replace"))
+
+        def assigned(assignment: bytes) -> None:
+            recorder.reach("hlo-backend")
+            if ranges:
+                journal.add("buffers", _buffers(session, module, assignment, ranges[0]))
+
+        code = _code_stages(compiler, module) if recorder.detailed else {}
+        unwatched = contextlib.nullcontext(list[bytes]())
+        live = watching.live_ranges(module) if recorder.detailed else unwatched
+        with live as ranges, compiler.watching_buffers(module, assigned):
+            compiler.in_one_backend_run(
+                [*(functools.partial(keep, *e) for e in code.items()), measure]
+            )
+
+
+def _code_stages(compiler: Compiler, module: Module) -> dict[str, Callable[[], bytes]]:
+    stages = {"llvm": lambda: compiler.llvm_ir(module, finish=True, optimized=True)}
+    if isinstance(compiler, CudaCompiler):
+        stages["ptx"] = lambda: compiler.ptx(module)
+    elif isinstance(compiler, CpuCompiler | RocmCompiler):
+        stages["asm"] = lambda: compiler.assembly(module)
+    return stages
+
+
+def _describe(session: Session) -> dict[str, str]:
+    facts = {"platform": session.platform.name, "release": str(session.build)}
+    given = session.platform.maker and _platforms.SPECIFICATION_FLAG in " ".join(
+        (*session.setup.environment_flags, *session.setup.flags)
+    )
+    target = session.setup.target or (None if given else session.platform.default_target)
+    return facts | ({"target": target} if target else {})
+
+
+def _kernels(executable: Any) -> dict[str, str]:
+    """The kernel that each instruction launches. Equal fusions share one."""
+    kernels = {}
+    for _, thunk in _stats.fields(executable):
+        if hasattr(thunk, "DESCRIPTOR") and thunk.DESCRIPTOR.name == "ThunkProto":
+            on_cpu = hasattr(thunk, "info")
+            instruction = thunk.info.op_name if on_cpu else thunk.thunk_info.profile_annotation
+            for field, launch in thunk.ListFields():
+                if field.name == "kernel_thunk":
+                    kernels[instruction] = launch.kernel_name
+                elif field.name == "custom_kernel_thunk":
+                    kernels[instruction] = launch.custom_kernel.name
+    return kernels
+
+
+def _buffers(session: Session, module: Module, assignment: bytes, ranges: bytes) -> dict[str, Any]:
+    """The flattened schedule, and each value's place in memory and its first and last step."""
+    sequence, _, rest = ranges.decode(errors="replace").partition("  BufferLiveRange:\n")
+    spans = re.findall(r"(?m)^    (\S+\}):(\d+)-(\d+)$", rest)
+    live = {value: (int(first), int(last)) for value, first, last in spans}
+    computations = session.schemas.parse("xla.HloModuleProto", module.serialize()).computations
+    names = {
+        each.id: each.name for computation in computations for each in computation.instructions
+    }
+    proto = session.schemas.parse("xla.BufferAssignmentProto", assignment)
+    places = {each.id: each.defined_at for each in proto.logical_buffers}
+
+    allocations = []
+    for allocation in proto.buffer_allocations:
+        values = []
+        for each in allocation.assigned:
+            place = places[each.logical_buffer_id]
+            name = names[place.instruction_id]
+            index = "{" + ",".join(map(str, place.shape_index)) + "}"
+            if name + index in live:
+                values.append([name, index, each.offset, each.size, *live[name + index]])
+        if values and not allocation.is_thread_local:
+            facts = {"index": allocation.index, "size": allocation.size, "kind": _kind(allocation)}
+            allocations.append({**facts, "values": values})
+    return {"schedule": re.findall(r"(?m)^    \d+:(.*)", sequence), "allocations": allocations}
+
+
+def _kind(allocation: Any) -> str:
+    if allocation.is_entry_computation_parameter:
+        return "argument"
+    if allocation.maybe_live_out:
+        return "output"
+    return "constant" if allocation.is_constant else "temporary"

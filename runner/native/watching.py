@@ -1,0 +1,47 @@
+"""Sights of a compile that only a recording needs."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from . import passes
+from .compiler import ASSIGN_BUFFERS
+from .detour import intercept
+from .library import OK, WORD, Library, word
+from .module import Module
+
+
+def pipeline_starts(
+    library: Library, notify: Callable[[Module], None]
+) -> contextlib.AbstractContextManager[None]:
+    """While in the block, `notify` gets the module before each pipeline, at any depth."""
+
+    def run(original: Callable[..., int], *arguments: int) -> int:
+        if passes.is_pipeline(library, arguments[1]):
+            notify(Module(library, arguments[2]))
+        return original(*arguments)
+
+    return intercept(library, passes.RUN, run)
+
+
+@contextlib.contextmanager
+def live_ranges(module: Module) -> Iterator[list[bytes]]:
+    """The printed HloLiveRange on which the module's buffers are assigned during the block."""
+    library = module.library
+    printed: list[bytes] = []
+
+    def analyze(original: Callable[..., int], *arguments: int) -> int:
+        result = original(*arguments)
+        # The first is of the whole module. The heap simulator makes more, of parts.
+        if not printed and word(result) == OK:
+            printed.append(library.call_string("HloLiveRange::ToString", word(result + WORD)))
+        return result
+
+    def assign(original: Callable[..., int], *arguments: int) -> int:
+        if arguments[1] != module.address or not library.has("HloLiveRange::Run"):
+            return original(*arguments)
+        printed.clear()
+        with intercept(library, "HloLiveRange::Run", analyze):
+            return original(*arguments)
+
+    with intercept(library, ASSIGN_BUFFERS, assign):
+        yield printed

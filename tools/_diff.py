@@ -1,0 +1,248 @@
+"""hlo-lit diff: one module under two flag sets, targets or releases."""
+
+import argparse
+import json
+import os
+import shlex
+import sys
+from typing import Any, NamedTuple
+
+from hlo_lit import Error, SetupError, UsageError, _command_line, _platforms
+from hlo_lit._journal import Recording
+
+from . import _code, _compare, _diff_text, _listings, _parallel, _parting, _record, _run_lines
+from ._environments import Environment
+from ._run_lines import Compile
+
+_USAGE = "%(prog)s INPUT [NEW_INPUT] [options] [-- FLAGS] [--old FLAGS] [--new FLAGS]"
+_EPILOG = (
+    "After '--' come hlo-opt's flags, --stage among them: first those of both sides, then after "
+    "--old and --new those of one. The status is 0 for the same, 1 for different, 2 for trouble."
+)
+_SIDES = ("old", "new")
+
+
+class _Side(NamedTuple):
+    name: str
+    compile: Compile
+    release: str | None
+
+
+def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    summary = "compare a module under two flag sets, targets or releases"
+    parser = commands.add_parser(
+        "diff", help=summary, description=summary, usage=_USAGE, epilog=_EPILOG, allow_abbrev=False
+    )
+    parser.add_argument("input", metavar="INPUT", help="a module, or a lit test (FILE or FILE@ROW)")
+    parser.add_argument("other", nargs="?", metavar="NEW_INPUT", help="another for the new side")
+    for side in _SIDES:
+        help_ = f"compile the {side} side with this jaxlib instead of the installed one"
+        parser.add_argument(f"--{side}-release", type=_version, metavar="VERSION", help=help_)
+        # With no flags for both sides, the "--" may be left out.
+        parser.add_argument(f"--{side}", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    parser.add_argument(
+        "--brief", action="store_true", help="print the stats and the pass, but no lines"
+    )
+    _run_lines.add_arguments(parser)
+    parser.set_defaults(run=_run)
+
+
+def _version(text: str) -> str:
+    from . import _release_cache
+
+    return str(_release_cache.version(text))
+
+
+def _run(options: argparse.Namespace) -> int:
+    try:
+        sides, stage = _sides(options)
+        report = _report(sides, stage, _recordings(sides))
+        report["command"] = _command(options)
+    except Error as error:
+        print(f"hlo-lit: error: {error}", file=sys.stderr)
+        return 2
+    if options.json:
+        print(json.dumps(report, indent=2))
+    else:
+        _diff_text.show(report, options.brief)
+    for name in _SIDES:
+        for warning in report[name]["warnings"]:
+            print(f"hlo-lit: warning: {name}: {warning}", file=sys.stderr)
+        if report[name]["error"]:
+            print(f"hlo-lit: error: {name}: {report[name]['error']}", file=sys.stderr)
+    return {True: 0, False: 1, None: 2}[report["same"]]
+
+
+def _flag_words(options: argparse.Namespace) -> list[str]:
+    words = list(options.rest)
+    for name in _SIDES:
+        if (given := getattr(options, name)) is not None:
+            words += f"--{name}", *given
+    return words
+
+
+def _sides(options: argparse.Namespace) -> tuple[list[_Side], str]:
+    flags: dict[str, list[str]] = {"both": [], "old": [], "new": []}
+    group = "both"
+    for word in _flag_words(options):
+        if word in ("--old", "--new"):
+            group = word[2:]
+        else:
+            flags[group].append(word)
+    _run_lines.check_flags([flag for each in flags.values() for flag in each])
+
+    found = _run_lines.compiles(options.input, options)
+    releases = options.old_release, options.new_release
+    if options.other:
+        pair = [found[0], _run_lines.compiles(options.other, options)[0]]
+    elif flags["old"] or flags["new"] or any(releases):
+        pair = [found[0]] * 2
+    elif len(found) == 2:
+        pair = found
+    else:
+        raise UsageError(
+            f"{options.input}: nothing tells the two sides apart; give flags after --old or --new, "
+            "a release with --old-release or --new-release, or a second input such as FILE@ROW"
+        )
+    sides = [
+        _Side(name, each.adding(flags["both"]).adding(flags[name]), release)
+        for name, each, release in zip(_SIDES, pair, releases, strict=True)
+    ]
+    old, new = (_command_line.parse(each.compile.flags).get("stage") or "hlo" for each in sides)
+    if old != new:
+        raise UsageError(
+            f"the old side has --stage={old} and the new --stage={new}; give one --stage for both"
+        )
+    if old in ("html", "executable"):
+        raise UsageError(f"--stage={old} is no listing to compare; use --stage=hlo or thunks")
+    return sides, old
+
+
+def _recordings(sides: list[_Side]) -> list[Recording]:
+    environments = _environments(sides)
+
+    def record(side: _Side) -> Recording:
+        try:
+            return _record.record(side.compile, False, environments.get(side.release or ""))
+        except Error as error:
+            raise UsageError(f"{side.name}: {error}") from None
+
+    return _parallel.each("Compiling", sides, record, jobs=2)
+
+
+def _environments(sides: list[_Side]) -> dict[str, Environment]:
+    versions, platforms = [], set()
+    for side in filter(lambda each: each.release, sides):
+        line = _command_line.parse(side.compile.flags)
+        platforms.add(_platforms.of(line.setup(line.default_platform(os.environ), os.environ)).name)
+        versions.append(str(side.release))
+    if not versions:
+        return {}
+    if "rocm" in platforms:
+        raise UsageError("only CPU and CUDA releases can be installed; compare on one of those")
+    from . import _release_cache
+
+    environments = {}
+    for version, each in _release_cache.prepare(
+        sorted(set(versions)), "cuda" in platforms, 2
+    ).items():
+        if isinstance(each, str):
+            raise SetupError(f"release {version} {each}")
+        environments[version] = each
+    return environments
+
+
+def _report(sides: list[_Side], stage: str, recordings: list[Recording]) -> dict[str, Any]:
+    old, new = recordings
+    across = old.compiler["release"] != new.compiler["release"]
+    # Every stage but hlo is made from the last state that the backend's passes leave.
+    last = [len(each.states) - 1 for each in recordings]
+    if stage == "hlo":
+        last = [each.reached.get("hlo", end) for each, end in zip(recordings, last, strict=True)]
+    complete = all(_has(each, stage) for each in recordings)
+    changes = _changes(stage, recordings, last, across) if complete else []
+
+    # Figures can be compared only if they were taken at the same point.
+    points = [
+        each for each in ("stats", "hlo-backend", "hlo") if each in old.stats.keys() & new.stats
+    ]
+    before, after = (each.stats[points[0]] if points else {} for each in recordings)
+    stats = {key: [before.get(key), after.get(key)] for key in before | after}
+    stats = {key: pair for key, pair in stats.items() if pair[0] != pair[1]}
+
+    partings = _parting.Pipelines(old, new, (last[0], last[1]), across).partings()
+    report: dict[str, Any] = {
+        "stage": stage,
+        "same": not (stats if stage == "stats" else changes) if complete else None,
+        "stats": stats if points else None,
+        "partings": [_describe(each, sides) for each in partings],
+        "changes": [
+            {"old": each.old, "new": each.new, "hunks": _diff_text.hunks(each.rows)}
+            for each in changes
+        ],
+    }
+    for side, recording in zip(sides, recordings, strict=True):
+        warnings, error = recording.warnings, recording.error
+        if error and _has(recording, stage):
+            warnings, error = [*warnings, f"the compile fails after this stage: {error}"], ""
+        command = side.compile.command()
+        report[side.name] = {
+            **recording.compiler,
+            "command": command,
+            "warnings": warnings,
+            "error": error,
+        }
+    return report
+
+
+def _describe(parting: _parting.Parting, sides: list[_Side]) -> dict[str, Any]:
+    step, side = parting.step, sides[parting.side != "old"]
+    command = None
+    if step and step.name and not side.release:
+        stage = "--stage=hlo-backend" if step.backend else "--stage=hlo"
+        command = side.compile.command(stage, f"--print-after=^{step.name}$")
+    return {
+        "pass": step.name if step else None,
+        "side": parting.side,
+        "reason": parting.reason,
+        "command": command,
+    }
+
+
+def _has(recording: Recording, stage: str) -> bool:
+    if stage == "stats":
+        return not recording.error
+    # --stop-after ends a compile before its stage, and hlo-opt prints the module as it is then.
+    stopped = stage == "hlo-backend" and not recording.error
+    return stopped or stage in recording.reached or stage in recording.outputs
+
+
+def _changes(
+    stage: str, recordings: list[Recording], last: list[int], across: bool
+) -> list[_compare.Change]:
+    if stage == "stats":
+        return []
+    outputs = [each.outputs.get(stage, "") for each in recordings]
+    read = {"thunks": _listings.thunks, "buffer-assignment": _listings.buffers}.get(stage)
+    if stage not in _record.RECORDED and not read:
+        old, new = (_code.blocks(stage, each) for each in outputs)
+        return _compare.compare(old, new).changes
+    old, new = (_listings.hlo(e.text(at), across) for e, at in zip(recordings, last, strict=True))
+    modules = _compare.compare(old, new)
+    if not read:
+        return modules.changes
+    renaming = {before: after for (scope, before), (_, after) in modules.renaming.items() if scope}
+    return _compare.compare(read(outputs[0], renaming), read(outputs[1], {})).changes
+
+
+def _command(options: argparse.Namespace) -> str:
+    named = {
+        "old-release": options.old_release,
+        "new-release": options.new_release,
+        "run": options.call,
+        "section": options.section,
+    }
+    words = ["hlo-lit", "diff", *filter(None, (options.input, options.other))]
+    words += (f"--{name}={value}" for name, value in named.items() if value)
+    flags = _flag_words(options)
+    return _run_lines.in_environment(shlex.join([*words, *["--"] * bool(flags), *flags]))

@@ -1,0 +1,103 @@
+"""What hlo-lit diff prints."""
+
+import itertools
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ._compare import Row
+
+_CONTEXT = 3
+_COLORS = {"-": "31", "+": "32", "@": "36", "heading": "1"}
+
+Styled = tuple[str, str]  # A key of _COLORS or none, and a line.
+
+
+def hunks(rows: Sequence[Row]) -> list[list[str]]:
+    """The changed rows, each with a few around it."""
+    changed = (at for at, (mark, _) in enumerate(rows) if mark != " ")
+    shown = {near for at in changed for near in range(at - _CONTEXT, at + _CONTEXT + 1)}
+    groups = itertools.groupby(enumerate(rows), lambda each: each[0] in shown)
+    return [["".join(row) for _, row in group] for kept, group in groups if kept]
+
+
+def show(report: dict[str, Any], brief: bool) -> None:
+    colored = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    for style, line in _lines(report, brief):
+        print(f"\033[{_COLORS[style]}m{line}\033[0m" if colored and style in _COLORS else line)
+
+
+def _lines(report: dict[str, Any], brief: bool) -> Iterator[Styled]:
+    for marks, side in (("---", report["old"]), ("+++", report["new"])):
+        compiler = ", ".join(side[key] for key in ("platform", "target", "release") if key in side)
+        yield "heading", f"{marks} {side['command']}  # {compiler}"
+    paragraphs = (
+        _stats(report["stats"]),
+        _partings(report),
+        () if brief else _changes(report["changes"]),
+        [("heading", _verdict(report)), ("", f"To reproduce: {report['command']}")],
+    )
+    for paragraph in filter(None, map(list, paragraphs)):
+        yield "", ""
+        yield from paragraph
+
+
+def _stats(stats: dict[str, list[int | None]] | None) -> Iterator[Styled]:
+    if stats == {}:
+        yield "", "The stats are the same."
+    if not stats:
+        return
+    table = [("stats", "old", "new", "change")]
+    for key, (old, new) in stats.items():
+        cells = ("none" if each is None else f"{each:,}" for each in (old, new))
+        change = "" if old is None or new is None else f"{new - old:+,}"
+        share = f" ({(new - old) / old:+.1%})" if old and new is not None else ""
+        table.append((key, next(cells), next(cells), change + share))
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for number, (key, old_, new_, change) in enumerate(table):
+        line = f"{key:<{widths[0]}}  {old_:>{widths[1]}}  {new_:>{widths[2]}}  {change}"
+        yield "" if number else "heading", line.rstrip()
+
+
+def _partings(report: dict[str, Any]) -> Iterator[Styled]:
+    if not report["partings"] and report["same"] is False:
+        yield (
+            "",
+            "No pass sets them apart: the HLO is the same, and only what is made of it differs.",
+        )
+    leads = ("They first part", "They meet again, and part for good")
+    for lead, each in zip(leads, report["partings"], strict=False):
+        if each["pass"] is None:
+            yield "", "They differ before any pass."
+        elif each["pass"]:
+            yield "", f"{lead} at {each['pass']}, which {each['reason']}."
+        else:
+            yield (
+                "",
+                f"{lead} in a step that is no pass, such as scheduling, which {each['reason']}.",
+            )
+        if each["command"]:
+            yield "", f"  {each['command']}"
+
+
+def _changes(changes: list[dict[str, Any]]) -> Iterator[Styled]:
+    for each in changes:
+        old, new = each["old"], each["new"]
+        note = "added" if not old else "removed" if not new else f"was {old}" * (old != new)
+        for hunk in each["hunks"]:
+            yield "@", f"@@ {new or old}{f' ({note})' * bool(note)} @@"
+            yield from ((line[0], line) for line in hunk)
+
+
+def _verdict(report: dict[str, Any]) -> str:
+    stage = report["stage"]
+    if report["same"] is None:
+        return f"A compile fails before --stage={stage}."
+    if report["same"]:
+        return f"At --stage={stage} the two are the same{', up to names' * (stage != 'stats')}."
+    if stage == "stats":
+        return "At --stage=stats the two differ."
+    marks = [line[0] for each in report["changes"] for hunk in each["hunks"] for line in hunk]
+    counts = f"lines removed: {marks.count('-'):,}, added: {marks.count('+'):,}"
+    return f"At --stage={stage} the two differ; {counts}."

@@ -1,0 +1,169 @@
+"""Reads the output of each stage as blocks for _compare: what is a name, and what is only noise."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from . import _hlo_text
+from ._compare import Block, Line, Name
+from ._hlo_text import Computation, Instruction
+
+_STRING = r'"(?:\\.|[^"\\])*+"'
+_HLO_TOKEN = re.compile(rf"{_STRING}|%([\w.-]+)")
+# A hash of the module's text, names included.
+_FINGERPRINT = re.compile(r',?fingerprint_before_lhs="\w*"')
+
+
+def line_of(
+    text: str,
+    tokens: re.Pattern[str],
+    resolve: Callable[[re.Match[str]], Name | None],
+    kind: str = "",
+) -> Line:
+    """A hole stands for the last group of each token that `resolve` takes for a name."""
+    parts, names, end = [], [], 0
+    for token in tokens.finditer(text):
+        if token.lastindex and (name := resolve(token)):
+            parts.append(text[end : token.start(token.lastindex)])
+            names.append(name)
+            end = token.end(token.lastindex)
+    parts.append(text[end:])
+    # With no better kind: the first word that is not a name, which in code is the operation.
+    word = re.search(r"[a-zA-Z][\w-]*", " ".join(parts))
+    return Line(tuple(parts), tuple(names), kind or (word[0] if word else ""))
+
+
+def hlo(text: str, across_releases: bool = False) -> list[Block]:
+    module = _hlo_text.parse(text)
+    header = dict(module.attributes)
+    rest = _FINGERPRINT.sub("", header.pop("frontend_attributes", "{}")).replace("{,", "{")
+    header |= {"frontend_attributes": rest} if rest != "{}" else {}
+    settings = [Line((f"{key}={value}",), (), key) for key, value in header.items()]
+    blocks = [Block(None, "HloModule", [Line(("HloModule",), (), ""), *settings])]
+
+    fusions = (each for each in module.instructions() if each.opcode == "fusion")
+    fused = {name for each in fusions for name in each.callees()}
+    for computation in module.computations:
+        ordered = header.get("is_scheduled") == "true" and computation.name not in fused
+        lines = list(_computation(computation, ordered, across_releases))
+        title = "ENTRY" if computation.is_entry else f"%{computation.name}"
+        blocks.append(Block(("", computation.name), title, lines, ordered))
+    # The entry leads, and callers come before what they call.
+    return [blocks[0], *blocks[:0:-1]]
+
+
+def _computation(computation: Computation, ordered: bool, across_releases: bool) -> Iterator[Line]:
+    yield Line(("ENTRY %" if computation.is_entry else "%", " {"), (("", computation.name),), "{")
+    scope = f"%{computation.name}"
+    for each in computation.instructions if ordered else _from_the_root(computation):
+        each.attributes.pop("metadata", None)
+        if across_releases:
+            _drop_defaults(each)
+        calls = {key: each.attributes.pop(key) for key in _hlo_text.CALLS if key in each.attributes}
+        # An instruction and a computation may share a name, so the two are read apart.
+        config = each.attributes.pop("backend_config", None)
+        head = line_of(f"  {each}", _HLO_TOKEN, lambda token: (scope, token[1]))
+        called = "".join(f", {key}={value}" for key, value in calls.items())
+        tail = line_of(called, _HLO_TOKEN, lambda token: ("", token[1]))
+        parts = [*head.parts[:-1], head.parts[-1] + tail.parts[0], *tail.parts[1:]]
+        parts[-1] += "" if config is None else f", backend_config={config}"
+        yield Line(tuple(parts), head.names + tail.names, each.opcode)
+    yield Line(("}" + computation.trailer,), (), "}")
+
+
+def _from_the_root(computation: Computation) -> list[Instruction]:
+    """Operands before their users, in an order that the graph alone decides."""
+    named = {each.name: each for each in computation.instructions}
+    parameters = [each for each in computation.instructions if each.opcode == "parameter"]
+    parameters.sort(key=lambda each: int(each.literal))
+    order: dict[str, Instruction] = {}
+    entered = set()
+    pending = [*parameters, computation.root, *computation.instructions][::-1]
+    while pending:
+        each = pending.pop()
+        if each.name in entered:
+            order.setdefault(each.name, each)
+        else:
+            entered.add(each.name)
+            before = [*each.operands, *each.names_in("control-predecessors")]
+            pending += each, *(named[name] for name in reversed(before) if name not in entered)
+    return list(order.values())
+
+
+def _drop_defaults(instruction: Instruction) -> None:
+    """XLA prints every field of its own configurations, and each release has new ones."""
+
+    def prune(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(prune, value))
+        if not isinstance(value, dict):
+            return value
+        unset: tuple[object, ...] = (False, "0", "", [])
+        return {
+            key: prune(each)
+            for key, each in sorted(value.items())
+            if each not in unset and not (isinstance(each, str) and each.endswith("_INVALID"))
+        }
+
+    target = instruction.attributes.get("custom_call_target", '"__cu')
+    if target.startswith('"__cu') and "backend_config" in instruction.attributes:
+        try:
+            config = prune(json.loads(instruction.attributes["backend_config"]))
+        except (ValueError, RecursionError):
+            return
+        instruction.attributes["backend_config"] = json.dumps(config, separators=(",", ":"))
+        if config == {}:
+            del instruction.attributes["backend_config"]
+
+
+def thunks(text: str, renaming: Mapping[str, str]) -> list[Block]:
+    """Thunks say little of an instruction but its name, so that is no hole here. `renaming` has
+    the other side's name for each instruction that is the same there."""
+    rename = _renamer(renaming)
+    # A GPU kernel has the name of its instruction, or of an equal one, with fewer signs.
+    kernel = _renamer({_plain(before): _plain(after) for before, after in renaming.items()})
+    edits: dict[str, str | Callable[[re.Match[str]], str]] = {
+        # A CPU thunk's number is its place in its sequence, and "(3)" is a distance.
+        r"^( *)\d+: (?=[a-z_-]+ \[[\w.-]+\]$)": r"\1",
+        r"\b((?:prev|next)=\d+) \(\d+\)": r"\1",
+        r"(?<=\[)[\w.-]+(?=\]$)|(?<=profile_annotation=)[\w.-]+": rename,
+        r"(?<=kernel=)[\w.-]+": kernel,
+        r"(?<=\S) +(?= )|\s+$": "",
+    }
+    numbers = re.compile(r"^ *(\d+):|(?:prev|next)=(\d+)|async_id=(\d+)")
+
+    def resolve(token: re.Match[str]) -> Name:
+        return "async" if token[3] else "thunk", token[token.lastindex or 0]
+
+    lines = []
+    for each in filter(str.strip, text.split("\n")):
+        for pattern, replacement in edits.items():
+            each = re.sub(pattern, replacement, each)
+        lines.append(line_of(each, numbers, resolve))
+    return [Block(None, "thunks", lines)]
+
+
+def buffers(text: str, renaming: Mapping[str, str]) -> list[Block]:
+    """Allocations and values come in the order of their numbers, which mean nothing."""
+    numbers = re.compile(r"^allocation (\d+):|^\tBuffer (\d+):")
+    text = re.sub(r"(?m)(?<=value: <)\d+ |^\t\t(Operator: .*|=+)$", "", text)
+    text = re.sub(r"(?<=value: <)[\w.-]+", _renamer(renaming), text)
+    blocks = []
+    for part in re.split(r"(?m)^(?=allocation \d+:)", text):
+        if texts := list(filter(str.strip, part.split("\n"))):
+            title = "summary"
+            if part.startswith("allocation"):
+                title, texts[1:] = part.partition(":")[0], sorted(texts[1:])
+            lines = [line_of(each, numbers, lambda at: ("", at[1] or at[2])) for each in texts]
+            blocks.append(Block(None, title, lines))
+    return blocks
+
+
+def _renamer(renaming: Mapping[str, str]) -> Callable[[re.Match[str]], str]:
+    taken = set(renaming.values())
+    return lambda name: renaming.get(name[0], name[0] + "'" * (name[0] in taken))
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"\W", "_", name)

@@ -1,0 +1,117 @@
+"""Finds the pass at which two compiles of a module part."""
+
+import functools
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hlo_lit._journal import Recording, Step
+
+from . import _align, _compare, _listings
+
+# All that a comparison may pass over in an instruction's line.
+_NOT_TELLING = re.compile(r"%[\w.-]+|, (?:metadata|backend_config)=.*")
+
+
+class Parting(NamedTuple):
+    side: str  # Whose pass it is: "old", "new" or "both"; "neither" if the inputs differ.
+    step: Step | None
+    reason: str
+    states: tuple[int, int]  # The last that are the same.
+
+
+class _Side:
+    def __init__(self, recording: Recording, last: int) -> None:
+        self.recording, self.last = recording, last
+        self._sketches: dict[str, int] = {}
+
+    def sketch(self, state: int) -> int:
+        """Equal for states that are the same, and far cheaper than comparing them."""
+        total = 0
+        for line in self.recording.lines_of(state):
+            if line not in self._sketches:
+                is_instruction = re.match(r"  (ROOT )?%\S+ = ", line)
+                self._sketches[line] = hash(_NOT_TELLING.sub("", line)) if is_instruction else 0
+            total += self._sketches[line]
+        return total
+
+    def steps_from(self, state: int) -> list[Step]:
+        """Those after the step that made this state."""
+        steps = [each for each in self.recording.steps if each.state >= state]
+        return steps[bool(state) :]
+
+
+class Pipelines:
+    """Two recordings, each up to a state."""
+
+    def __init__(self, old: Recording, new: Recording, last: tuple[int, int], across: bool) -> None:
+        self._old, self._new = _Side(old, last[0]), _Side(new, last[1])
+        self._read = functools.lru_cache(4)(lambda text: _listings.hlo(text, across))
+
+    def partings(self) -> Iterator[Parting]:
+        """The first, and then the last if they meet again and do not end the same."""
+        old, new = self._old, self._new
+        if self._same(old, 0, new, 0):
+            first = self._from(0, 0)
+        else:
+            first = Parting("neither", None, "the modules differ before any pass", (-1, -1))
+        if not first:
+            return
+        yield first
+        by_sketch: dict[int, list[int]] = {}
+        for state in range(new.last, first.states[1], -1):
+            by_sketch.setdefault(new.sketch(state), []).append(state)
+        for a in range(old.last, first.states[0], -1):
+            for b in by_sketch.get(old.sketch(a), ()):
+                if self._same(old, a, new, b):
+                    if last := self._from(a, b):
+                        yield last
+                    return
+
+    def _from(self, a: int, b: int) -> Parting | None:
+        """Follow two states that are the same until the next ones are not."""
+        old, new = self._old, self._new
+        while True:
+            if a < old.last and b < new.last and self._same(old, a + 1, new, b + 1):
+                a, b = a + 1, b + 1
+            # A pass that only renames, or only changes metadata.
+            elif a < old.last and self._same(old, a, old, a + 1):
+                a += 1
+            elif b < new.last and self._same(new, b, new, b + 1):
+                b += 1
+            else:
+                return None if (a, b) == (old.last, new.last) else self._explain(a, b)
+
+    def _explain(self, a: int, b: int) -> Parting:
+        """Line up the passes that the two ran. The first to change a module is the one."""
+        old, new = self._old.steps_from(a), self._new.steps_from(b)
+        names = [_bare(each.name) for each in old], [_bare(each.name) for each in new]
+        left = right = 0
+        for at, there in (*_align.align([[names]]), (len(old), len(new))):
+            alone = [("old", each) for each in old[left:at] if each.state > a]
+            alone += [("new", each) for each in new[right:there] if each.state > b]
+            if alone:
+                side, step = alone[0]
+                reason = f"only the {side} side runs there"
+                return Parting(side, step, reason, (a, b))
+            match old[at].state > a, new[there].state > b:
+                case True, True:
+                    return Parting("both", new[there], "changes both, in different ways", (a, b))
+                case True, False:
+                    return Parting("old", old[at], "changes only the old module", (a, b))
+                case False, True:
+                    return Parting("new", new[there], "changes only the new module", (a, b))
+            left, right = at + 1, there + 1
+        raise AssertionError("one side has a later state, so one of its steps changes it")
+
+    def _same(self, left: _Side, a: int, right: _Side, b: int) -> bool:
+        texts = left.recording.text(a), right.recording.text(b)
+        if texts[0] == texts[1]:
+            return True
+        if left.sketch(a) != right.sketch(b):
+            return False
+        return not _compare.compare(self._read(texts[0]), self._read(texts[1])).changes
+
+
+def _bare(name: str) -> str:
+    return name.partition("@")[0]
