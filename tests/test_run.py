@@ -1,0 +1,160 @@
+"""hlo-lit run: what it calls right, wrong and unknown."""
+
+import json
+import signal
+
+import ml_dtypes
+import numpy
+import pytest
+from helpers import ADD, CRASH_FLAGS, DOUBLE_NEGATION
+
+from hlo_lit import _comparison
+
+# Tuples, a token, layouts, donation, a constant, a loop, and types narrower than a byte.
+SIGNATURE = """
+HloModule m, input_output_alias={ {0}: (1, {}, may-alias) }
+more { s = (s32[], f32[3,5]) parameter(0)
+  i = s32[] get-tuple-element(s), index=0
+  n = s32[] constant(3)
+  ROOT c = pred[] compare(i, n), direction=LT }
+step { s = (s32[], f32[3,5]) parameter(0)
+  i = s32[] get-tuple-element(s), index=0
+  x = f32[3,5] get-tuple-element(s), index=1
+  one = s32[] constant(1)
+  j = s32[] add(i, one)
+  y = f32[3,5] cosine(x)
+  ROOT t = (s32[], f32[3,5]) tuple(j, y) }
+ENTRY main {
+  pair = (f32[3,5]{0,1}, (s4[7], c64[2]), token[]) parameter(0)
+  donated = f32[3,5] parameter(1)
+  small = f8e4m3fn[6] parameter(2)
+  flags = pred[6] parameter(3)
+  columns = f32[3,5]{0,1} get-tuple-element(pair), index=0
+  inner = (s4[7], c64[2]) get-tuple-element(pair), index=1
+  order = token[] get-tuple-element(pair), index=2
+  nibbles = s4[7] get-tuple-element(inner), index=0
+  z = c64[2] get-tuple-element(inner), index=1
+  sum = f32[3,5] add(columns, donated)
+  zero = s32[] constant(0)
+  start = (s32[], f32[3,5]) tuple(zero, sum)
+  loop = (s32[], f32[3,5]) while(start), condition=more, body=step
+  flipped = s4[7] reverse(nibbles), dimensions={0}
+  wide = s32[7] convert(nibbles)
+  square = c64[2] multiply(z, z)
+  table = f8e4m3fn[6] constant({1, 2, 3, 4, 5, 6})
+  chosen = f8e4m3fn[6] select(flags, small, table)
+  turned = f32[3,5]{0,1} negate(donated)
+  ROOT all = (f32[3,5], (s32[], f32[3,5]), s4[7], s32[7], c64[2], f8e4m3fn[6], f32[3,5]{0,1}, token[])
+    tuple(sum, loop, flipped, wide, square, chosen, turned, order)
+}
+""".replace("token[])\n    tuple", "token[]) tuple")
+
+# With fast math the sum is cancelled against its large term, and rounding never happens.
+ABSORBED = """
+HloModule m
+ENTRY main {
+  x = f32[64] parameter(0)
+  c = f32[] constant(1e9)
+  large = f32[64] broadcast(c), dimensions={}
+  up = f32[64] add(x, large)
+  ROOT down = f32[64] subtract(up, large)
+}
+"""
+
+
+def unary(opcode, shape="f32[64]"):
+    return f"HloModule m\nENTRY e {{\n x = {shape} parameter(0)\n ROOT y = {shape} {opcode}\n}}"
+
+
+@pytest.fixture
+def hlo_run(run):
+    return lambda module, *arguments: run("hlo-lit", "run", "-", *arguments, stdin=module)
+
+
+def test_every_kind_of_argument_and_result_is_passed(hlo_run):
+    done = hlo_run(SIGNATURE, "--json", "--repeat=2")
+    assert (done.returncode, done.stderr) == (0, "")
+    report = json.loads(done.stdout)
+    assert report["verdict"] == "agrees" and report["seconds"] > 0
+    assert [each["index"] for each in report["results"]] == [
+        *([0], [1, 0], [1, 1], [2], [3], [4], [5], [6])
+    ]
+
+
+def test_a_changed_result_is_shown_and_a_tolerance_can_allow_it(hlo_run):
+    done = hlo_run(ABSORBED, "--argument=0=0.5")
+    assert done.returncode == 3
+    assert "64 of 64 elements differ" in done.stderr
+    assert "at [0]: 0.5, but the reference has 0.0" in done.stdout
+    assert hlo_run(ABSORBED, "--argument=0=0.5", "--atol=0.6").returncode == 0
+
+
+def test_single_passes_are_checked_by_evaluating_their_output(hlo_run):
+    assert hlo_run(DOUBLE_NEGATION, "--", "--passes=algsimp").returncode == 0
+    assert hlo_run(ABSORBED, "--", "--stop-after=fusion").returncode == 3
+
+
+def test_arguments_turn_positive_where_that_avoids_nan(hlo_run):
+    assert "--values=positive" in hlo_run(unary("log(x)")).stdout
+
+
+def test_agreeing_on_nan_is_no_pass(hlo_run):
+    done = hlo_run(unary("log(x)"), "--argument=0=-1")
+    assert done.returncode == 1
+    assert "64 of 64 elements are NaN" in done.stderr and "nothing was compared" in done.stderr
+
+
+def test_what_the_evaluator_lacks_is_no_pass(hlo_run):
+    module = unary("cholesky(x)", "f32[4,4]")
+    done = hlo_run(module)
+    assert done.returncode == 1 and "cholesky" in done.stderr and "--no-compare" in done.stderr
+    assert hlo_run(module, "--no-compare").stdout.startswith("ran: ")
+
+
+def test_a_run_that_never_ends_is_too_slow(hlo_run):
+    endless = SIGNATURE.replace("add(i, one)", "multiply(i, one)")
+    done = hlo_run(endless, "--no-compare", "--max-seconds=0.01")
+    assert done.returncode == 3 and "still running" in done.stderr
+
+
+def test_a_crash_ends_in_a_signal(hlo_run):
+    done = hlo_run(ADD, "--", *CRASH_FLAGS)
+    assert done.returncode == -signal.SIGABRT and "XLA crashed" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--", "--platform=gpu"], "cannot run here"),
+        (["--", "--stage=llvm"], "a run has no use for it"),
+        (["--", "--num_replicas=2"], "only one can run"),
+        (["--argument=2=1"], "has 2 parameters"),
+        (["--argument=0=absent.npy"], "No such file"),
+    ],
+)
+def test_refusals(hlo_run, arguments, message):
+    done = hlo_run(ADD, *arguments)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert message in done.stderr and "Traceback" not in done.stderr
+
+
+def compare(got, expected, hlo_type="f32", probes=(), dtype="float32"):
+    tolerance = _comparison.default_tolerance(hlo_type, 2.0**-23)
+    got, expected, *probes = (numpy.array(each, dtype) for each in (got, expected, *probes))
+    with numpy.errstate(all="ignore"):
+        compared = _comparison.compare(got, expected, tolerance, probes)
+    return compared.wrong, compared.unstable
+
+
+def test_tolerances():
+    nan, inf = numpy.nan, numpy.inf
+    assert compare([1.00001, nan, inf], [1, nan, inf]) == (0, 0)
+    assert compare([1.001, nan, 1, -inf, 1], [1, 1, nan, inf, inf]) == (5, 0)
+    assert compare([2e-9, 1e-9], [1e-9, 1e-9]) == (1, 0)  # Small results get no free pass.
+    assert compare([2, 1, -1e30], [1, 1, -1e30]) == (1, 0)  # Nor do those beside a mask.
+    assert compare([2**62 + 1], [2**62], "s64", dtype="int64") == (1, 0)
+    assert compare([1.125, 1.25], [1, 1], "f8e4m3fn", dtype=ml_dtypes.float8_e4m3fn) == (1, 0)
+
+
+def test_only_an_element_whose_reference_moves_is_excused():
+    assert compare([2, 2], [1, 1], probes=[[2, 1]]) == (1, 1)
