@@ -44,12 +44,12 @@ ENTRY main {
   table = f8e4m3fn[6] constant({1, 2, 3, 4, 5, 6})
   chosen = f8e4m3fn[6] select(flags, small, table)
   turned = f32[3,5]{0,1} negate(donated)
-  ROOT all = (f32[3,5], (s32[], f32[3,5]), s4[7], s32[7], c64[2], f8e4m3fn[6], f32[3,5]{0,1}, token[])
-    tuple(sum, loop, flipped, wide, square, chosen, turned, order)
+  ROOT all = (f32[3,5], (s32[], f32[3,5]), s4[7], s32[7], c64[2], f8e4m3fn[6], f32[3,5]{0,1},
+    token[]) tuple(sum, loop, flipped, wide, square, chosen, turned, order)
 }
-""".replace("token[])\n    tuple", "token[]) tuple")
+"""
 
-# With fast math the sum is cancelled against its large term, and rounding never happens.
+# XLA cancels the two constants, so the rounding that absorbs x never happens.
 ABSORBED = """
 HloModule m
 ENTRY main {
@@ -57,7 +57,9 @@ ENTRY main {
   c = f32[] constant(1e9)
   large = f32[64] broadcast(c), dimensions={}
   up = f32[64] add(x, large)
-  ROOT down = f32[64] subtract(up, large)
+  minus = f32[] constant(-1e9)
+  back = f32[64] broadcast(minus), dimensions={}
+  ROOT down = f32[64] add(up, back)
 }
 """
 
@@ -76,9 +78,8 @@ def test_every_kind_of_argument_and_result_is_passed(hlo_run):
     assert (done.returncode, done.stderr) == (0, "")
     report = json.loads(done.stdout)
     assert report["verdict"] == "agrees" and report["seconds"] > 0
-    assert [each["index"] for each in report["results"]] == [
-        *([0], [1, 0], [1, 1], [2], [3], [4], [5], [6])
-    ]
+    indices = [each["index"] for each in report["results"]]
+    assert indices == [[0], [1, 0], [1, 1], [2], [3], [4], [5], [6]]
 
 
 def test_a_changed_result_is_shown_and_a_tolerance_can_allow_it(hlo_run):
