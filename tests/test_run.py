@@ -49,7 +49,7 @@ ENTRY main {
 }
 """
 
-# XLA cancels the two, so the rounding in which a tiny x is lost never happens.
+# With fast math XLA cancels the two, so the rounding in which a tiny x is lost never happens.
 CANCELLED = """
 HloModule m
 ENTRY main {
@@ -58,7 +58,7 @@ ENTRY main {
   ROOT down = f32[64] log(up)
 }
 """
-TINY = "--argument=0=1e-9"
+FAST = ("--argument=0=1e-9", "--", "--xla_cpu_enable_fast_math")
 
 
 def unary(opcode, shape="f32[64]"):
@@ -80,16 +80,16 @@ def test_every_kind_of_argument_and_result_is_passed(hlo_run):
 
 
 def test_a_changed_result_is_shown_and_a_tolerance_can_allow_it(hlo_run):
-    done = hlo_run(CANCELLED, TINY)
+    done = hlo_run(CANCELLED, *FAST)
     assert done.returncode == 3
     assert "64 of 64 elements differ" in done.stderr
     assert "at [0]: 1e-09, but the reference has 0.0" in done.stdout
-    assert hlo_run(CANCELLED, TINY, "--atol=1e-8").returncode == 0
+    assert hlo_run(CANCELLED, "--atol=1e-8", *FAST).returncode == 0
 
 
 def test_single_passes_are_checked_by_evaluating_their_output(hlo_run):
     assert hlo_run(DOUBLE_NEGATION, "--", "--passes=algsimp").returncode == 0
-    assert hlo_run(CANCELLED, TINY, "--", "--stop-after=fusion").returncode == 3
+    assert hlo_run(CANCELLED, *FAST, "--platform=cpu", "--passes=algsimp").returncode == 3
 
 
 def test_arguments_turn_positive_where_that_avoids_nan(hlo_run):

@@ -77,16 +77,21 @@ class Program:
             )
 
     def bind(self, buffers: Sequence[Buffer], threads: int) -> Callable[[], object]:
-        """A function that runs the program once, with a buffer for each of its allocations."""
+        """A function for a new thread, which runs the program with a buffer for each allocation."""
         library = self._library
         table = allocate(WORD * _BUFFER_WORDS * (len(buffers) + 1))
         for index, buffer in enumerate(buffers):
             set_words(table + WORD * _BUFFER_WORDS * index, *buffer)
         options = allocate()  # Zeroed ExecutableRunOptions are those of device 0.
         library.call("set_intra_op_thread_pool", options, _thread_pool(library, threads))
-        return lambda: library.call_status_or(
-            "CpuExecutable::ExecuteThunks", self._address, options, table, len(buffers)
-        )
+
+        def execute() -> None:
+            # As under JAX, and as the pool's threads do. The setting lasts as long as the thread.
+            library.construct("ScopedFlushDenormal()")
+            arguments = (self._address, options, table, len(buffers))
+            library.call_status_or("CpuExecutable::ExecuteThunks", *arguments)
+
+        return execute
 
 
 def _literal_in(library: Library, value: int) -> int:
