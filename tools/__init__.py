@@ -17,6 +17,7 @@ _COMMANDS = (
     "diff",
     "doctor",
     "releases",
+    "run",
 )
 
 

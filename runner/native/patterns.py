@@ -181,6 +181,29 @@ PATTERNS = {
     "IrCompiler::EmitMachineCode": (
         r"_ZNK3xla3cpu10IrCompiler15EmitMachineCodeERN4llvm6ModuleEP\w+TargetMachineE"
     ),
+    # Running a module.
+    "HloEvaluator()": r"_ZN3xla12HloEvaluatorC2El(b\w+10shared_ptrINS0_19SpecializationCacheEEE)?",
+    "HloEvaluator::Evaluate": (
+        r"_ZN3xla12HloEvaluator8EvaluateERKNS_14HloComputationEN4absl\w+SpanIKPKNS_7LiteralEEE"
+    ),
+    "LiteralProto()": "_ZN3xla12LiteralProtoC2EPN6google8protobuf5ArenaE",
+    "Literal::FromProto": "_ZN3xla18MutableLiteralBase15CreateFromProtoERKNS_12LiteralProtoEb",
+    "Literal::ToProto": "_ZNK3xla11LiteralBase7ToProtoEv",
+    "Literal::vtable": "_ZTVN3xla7LiteralE",
+    "~Literal": "_ZN3xla7LiteralD2Ev",
+    "CreateConstantAllocations": "_ZN3xla3cpu25CreateConstantAllocationsERKNS_16BufferAssignmentE",
+    "ConstantAllocation::AsDeviceAddress": (
+        "_ZNK3xla3cpu18ConstantAllocation(15AsDeviceAddress|18AsDeviceMemoryBase)Ev"
+    ),
+    "CpuExecutable::ExecuteThunks": (
+        r"_ZN3xla3cpu13CpuExecutable13ExecuteThunksEPKNS_20ExecutableRunOptionsEN4absl"
+        r"\w+SpanIKNS_\d+MaybeOwningDevice(Address|Memory)EEE"
+    ),
+    "set_intra_op_thread_pool": r"_ZN3xla20ExecutableRunOptions24set_intra_op_thread_poolEPK\w+",
+    "Env::Default": "_ZN3tsl3Env7DefaultEv",
+    "ThreadPool()": r"_ZN3tsl6thread10ThreadPoolC2EPNS_3EnvERKNSt\w+basic_string\w+EEEi",
+    "AsEigenThreadPool": "_ZNK3tsl6thread10ThreadPool17AsEigenThreadPoolEv",
+    "ScopedFlushDenormal()": "_ZN3tsl4port19ScopedFlushDenormalC2Ev",
     # The GPU compilers.
     "Compiler::GetForPlatform": r"_ZN3xla8Compiler14GetForPlatformEP\w+",
     "GpuCompiler::RunHloPasses": rf"_ZN3xla3gpu11GpuCompiler12RunHloPassesE{_MODULE_PTR}\w+",
