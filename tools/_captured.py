@@ -27,6 +27,8 @@ _BEYOND_FLAGS = (
     "optimization_level",
     "use_auto_spmd_partitioning",
 )
+# A get-tuple-element that is printed as part of its user loses its attributes.
+_PRINT_ALL = ("--xla_dump_large_constants", "--xla_dump_compact_gte=false")
 _JAX_DEFAULT = "--xla_cpu_enable_fast_min_max=false"
 
 
@@ -92,7 +94,7 @@ def _convert(session: Session, record: Record) -> Captured:
     try:
         with (
             session.working_on(section, "converting"),
-            session.options.changed([*flags, "--xla_dump_large_constants"]),
+            session.options.changed([*flags, *_PRINT_ALL]),
         ):
             module = _stablehlo.load(session, section, record.platform)
             text = module.to_text()

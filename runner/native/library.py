@@ -182,10 +182,14 @@ class Library:
 
     def call_view(self, function: int, *arguments: int) -> bytes:
         """Call the function at an address, which returns a std::string_view."""
-        view = ctypes.CFUNCTYPE(_TwoWords, *[ctypes.c_uint64] * len(arguments))(function)(
+        return self.view_contents(*self.call_pair(function, *arguments))
+
+    def call_pair(self, function: int, *arguments: int) -> tuple[int, int]:
+        """Call the function at an address, which returns a plain struct of up to two words."""
+        pair = ctypes.CFUNCTYPE(_TwoWords, *[ctypes.c_uint64] * len(arguments))(function)(
             *arguments
         )
-        return self.view_contents(view.first, view.second)
+        return pair.first, pair.second
 
     def value_of(self, status_or: int) -> int:
         status = word(status_or)

@@ -1,11 +1,10 @@
 """An MLIR module of StableHLO or MHLO, and the conversion to HLO that starts PJRT's compile."""
 
+from .._errors import SetupError
 from . import messages
-from .library import WORD, Library, allocate, copy_of, word
+from .library import WORD, Library, allocate, copy_of, word, words
 
-# ChloLegalizeToHighLevelMhloPassOptions is a row of bools: keep acos, sinh and the like as single
-# instructions. The GPU's client sets them all, and the CPU's none.
-_OPTIONS_SIZE = 64
+_ORDINAL = 0x5D
 
 
 class MlirModule:
@@ -32,15 +31,35 @@ class MlirModule:
 
     def convert(self, build_options: bytes, for_gpu: bool) -> bytes:
         """The serialized HloModuleProto, given an ExecutableBuildOptionsProto. It uses us up."""
-        library, proto, computation = self._library, allocate(), allocate()
-        library.call("ExecutableBuildOptionsProto()", proto, 0)
-        messages.parse_into(library, proto, build_options)
-        options = library.call_status_or("ExecutableBuildOptionsFromProto", proto)
+        library, computation, no_tuples = self._library, allocate(), (False, False)
         # xla_computation.h: an id, then the HloModuleProto.
         library.call("HloModuleProto()", computation + WORD, 0)
-        no_tuples = (False, False)
-        kept = copy_of(bytes([for_gpu]) * _OPTIONS_SIZE)
+        options = (_build_options(library, build_options), _chlo_options(library, for_gpu))
         library.call_status_or(
-            "MlirToXlaComputation", self._operation, computation, *no_tuples, options, kept
+            "MlirToXlaComputation", self._operation, computation, *no_tuples, *options
         )
         return messages.serialize(library, computation + WORD)
+
+
+def _build_options(library: Library, serialized: bytes) -> int:
+    """An ExecutableBuildOptions, whose place in a StatusOr depends on the C++ library.
+
+    Its first member, which is also the proto's first field, is a device ordinal that we can spot.
+    """
+    proto = allocate()
+    library.call("ExecutableBuildOptionsProto()", proto, 0)
+    messages.parse_into(library, proto, serialized + bytes([1 << 3, _ORDINAL]))
+    start = library.call_status_or("ExecutableBuildOptionsFromProto", proto)
+    for at in range(start, start + 8 * WORD, WORD):
+        if word(at) & 0xFFFFFFFF == _ORDINAL:
+            return at
+    raise SetupError(f"ExecutableBuildOptions in {library.path} has an unknown layout")
+
+
+def _chlo_options(library: Library, for_gpu: bool) -> int:
+    """A row of bools that say which of acos, sinh and the like stay single instructions."""
+    names = ["chlo options: GPU"] if for_gpu else ["chlo options: CPU", "chlo options: default"]
+    for name in filter(library.has, names):
+        return words(*library.call_pair(library.address(name)))
+    # jaxlib lacks the GPU's, which keep them all.
+    return copy_of(bytes([for_gpu]) * 2 * WORD)

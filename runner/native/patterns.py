@@ -78,6 +78,9 @@ PATTERNS = {
         "_ZN3xla27ExecutableBuildOptionsProtoC2EPN6google8protobuf5ArenaE"
     ),
     "ExecutableBuildOptionsFromProto": r"_ZN3xla31ExecutableBuildOptionsFromProtoERK\w+ProtoE",
+    "chlo options: CPU": "_ZN4mlir4mhlo32getCpuChloToHighLevelMhloOptionsEv",
+    "chlo options: GPU": "_ZN4mlir4mhlo32getGpuChloToHighLevelMhloOptionsEv",
+    "chlo options: default": "_ZN4mlir4mhlo36getDefaultChloToHighLevelMhloOptionsEv",
     "MlirToXlaComputation": (
         r"_ZN3xla20MlirToXlaComputationEN4mlir8ModuleOpERNS_14XlaComputationEbb"
         r"PNS_22ExecutableBuildOptionsE(RK\w+HighLevelMhloPassOptionsE)?"
