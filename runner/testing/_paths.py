@@ -6,7 +6,7 @@ from typing import Any
 
 import lit.TestRunner
 
-# The rest of the line closes no quote. A path that the test has quoted itself is left to lit.
+# The rest of the line closes no quote, so the test has not quoted this path itself.
 _UNQUOTED = r"""(?=(?:[^'"\\]|\\.|'[^']*'|"(?:\\.|[^"\\])*")*+$)"""
 
 
@@ -17,7 +17,8 @@ def quoted(test: Any) -> list[tuple[str, str]]:
     temporary = lit.TestRunner.getTempPaths(test)[1] + ".tmp"
     paths = {"%s": source, "%S": folder, "%p": folder, "%t": temporary}
     return [
-        (name + _UNQUOTED, shlex.quote(path).replace("%", "%%"))
+        (pattern, text.replace("%", "%%"))
         for name, path in paths.items()
         if shlex.quote(path) != path or "%" in path
+        for pattern, text in ((name + _UNQUOTED, shlex.quote(path)), (name, path))
     ]
