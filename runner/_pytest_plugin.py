@@ -11,12 +11,19 @@ from typing import Any
 import pytest
 
 _MARKER = "hlo_lit"
+_UPDATE = "hlo-lit update"
 _SUITES = pytest.StashKey["_Suites"]()
 _HEADER_SHOWN = pytest.StashKey[bool]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("hlo-lit").addoption(
+    group = parser.getgroup("hlo-lit")
+    group.addoption(
+        "--hlo-update",
+        action="store_true",
+        help="rewrite the generated checks of .hlo tests that fail, as lit's --update-tests",
+    )
+    group.addoption(
         "--hlo-timeout",
         type=int,
         metavar="SECONDS",
@@ -26,7 +33,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", f"{_MARKER}: an .hlo test, run by lit")
-    config.stash[_SUITES] = _Suites(config.getoption("hlo_timeout"))
+    config.stash[_SUITES] = _Suites(config.getoption("hlo_timeout"), config.getoption("hlo_update"))
 
 
 def pytest_report_header(config: pytest.Config) -> list[str]:
@@ -37,7 +44,11 @@ def pytest_report_header(config: pytest.Config) -> list[str]:
 
 
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
-    """With -q, or a suite below the given folder, there was no header to show XLA_FLAGS in."""
+    for report in terminalreporter.stats.get("passed", []):
+        for _, text in report.get_sections(f"Captured {_UPDATE}"):
+            terminalreporter.section(f"updated {report.nodeid}")
+            terminalreporter.write(text)
+    # With -q, or a suite below the given folder, there was no header to show XLA_FLAGS in.
     if not config.stash.get(_HEADER_SHOWN, False):
         reports = (report for each in terminalreporter.stats.values() for report in each)
         ours = {report.fspath for report in reports if _MARKER in getattr(report, "keywords", ())}
@@ -73,6 +84,8 @@ class HloItem(pytest.Item):
         # setResult is where lit applies XFAIL.
         test.setResult(lit.worker._execute(test, suites.lit_config))
         code, output = test.result.code, test.result.output
+        for report in filter(None, test.result.test_updater_outputs):
+            self.add_report_section("call", _UPDATE, report)
         if code is lit.Test.UNSUPPORTED:
             pytest.skip(" ".join(output.split()))
         if code is lit.Test.XFAIL:
@@ -87,8 +100,8 @@ class HloItem(pytest.Item):
 class _Suites:
     """lit's view of the files that pytest comes across."""
 
-    def __init__(self, timeout: int | None) -> None:
-        self._timeout = timeout
+    def __init__(self, timeout: int | None, update: bool) -> None:
+        self._timeout, self._update = timeout, update
         self._suite_cache: dict[Any, Any] = {}
         self._local_cache: dict[Any, Any] = {}
 
@@ -96,7 +109,7 @@ class _Suites:
     def lit_config(self) -> Any:
         from .testing import _lit
 
-        return _lit.settings(self._timeout)
+        return _lit.settings(self._timeout, self._update)
 
     def header(self, paths: list[Path]) -> list[str]:
         suites = (self._suite(path) for path in paths)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import hlo_lit
+from hlo_lit import _warm
 
 __all__: list[str] = []
 
@@ -16,8 +17,11 @@ _COMMANDS = (
     "coverage",
     "diff",
     "doctor",
+    "init",
+    "new",
     "releases",
     "run",
+    "update",
 )
 
 
@@ -27,6 +31,7 @@ def run() -> NoReturn:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parse(list(sys.argv[1:] if arguments is None else arguments))
+    _warm.want()
     try:
         status: int = options.run(options)
     except hlo_lit.Error as error:

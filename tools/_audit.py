@@ -23,7 +23,7 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
 def _run(options: argparse.Namespace) -> int:
     suite = Suite(options.paths, options.jobs)
     files = [list(rows) for _, rows in itertools.groupby(suite.tests, lambda t: t.getSourcePath())]
-    results = suite.each("Auditing", files, lambda rows: list(_audit(suite, rows)))
+    results = suite.each("Auditing", files, lambda rows: list(findings_in(suite, rows)))
     findings = [finding for each in results for finding in each]
     if options.json:
         print(json.dumps({"files": len(files), "findings": findings}, indent=2))
@@ -39,7 +39,7 @@ def _run(options: argparse.Namespace) -> int:
     return 1 if findings else 0
 
 
-def _audit(suite: Suite, rows: list[Any]) -> Iterator[dict[str, Any]]:
+def findings_in(suite: Suite, rows: list[Any]) -> Iterator[dict[str, Any]]:
     from hlo_lit.testing import _matrix
 
     from . import _lint

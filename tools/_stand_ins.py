@@ -22,18 +22,18 @@ _NOT_THE_WHOLE_PIPELINE = re.compile(r"passes|passes-file|st(op|art)-.*|(print|l
 def hlo_opt() -> NoReturn:
     from hlo_lit.hlo_opt import run
 
-    trial, arguments = _trial(), sys.argv[1:]
+    plan, arguments = trial(), sys.argv[1:]
     platform = _whole_pipeline_of(arguments)
-    if flag := trial.get("drop_flag"):
+    if flag := plan.get("drop_flag"):
         arguments = [each for each in arguments if each.partition("=")[0] != f"--{flag}"]
-    if trial.get("unoptimized"):
+    if plan.get("unoptimized"):
         kept = re.compile(r"[^-]|-$|--(o=|format=|split-input-file)")
         arguments = ["--platform=transforms", *filter(kept.match, arguments)]
-    if platform and trial.get("disable", [None])[0] == platform:
+    if platform and plan.get("disable", [None])[0] == platform:
         # XLA adds this to the passes that the test itself disables.
-        arguments.append(f"--xla_disable_hlo_passes={trial['disable'][1]}")
-    if platform and trial.get("record"):
-        _log(platform=platform, changed=_changed_by(arguments))
+        arguments.append(f"--xla_disable_hlo_passes={plan['disable'][1]}")
+    if platform and plan.get("record"):
+        log(platform=platform, changed=_changed_by(arguments))
     sys.argv[1:] = arguments
     run()
 
@@ -42,7 +42,7 @@ def filecheck() -> None:
     """Never fails, so that the test's later RUN lines are tried too."""
     command, test_file = json.loads(os.environ["HLO_LIT_SECTIONS"])
     for verdict in _sections.check(command, sys.argv[1:], test_file):
-        _log(section=verdict.section, passed=not verdict.status)
+        log(section=verdict.section, passed=not verdict.status)
 
 
 def _whole_pipeline_of(arguments: list[str]) -> str | None:
@@ -71,10 +71,10 @@ def _changed_by(arguments: list[str]) -> list[str]:
     return sorted(set(re.findall(r"(?m)^(\S+)@\d+ ", output)))
 
 
-def _trial() -> dict[str, Any]:
+def trial() -> dict[str, Any]:
     return dict(json.loads(os.environ["HLO_LIT_TRIAL"]))
 
 
-def _log(**event: object) -> None:
-    with open(_trial()["log"], "a", encoding="utf-8") as log:
-        print(json.dumps(event), file=log)
+def log(**event: object) -> None:
+    with open(trial()["log"], "a", encoding="utf-8") as file:
+        print(json.dumps(event), file=file)

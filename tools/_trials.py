@@ -18,6 +18,9 @@ from . import _parallel
 T = TypeVar("T")
 R = TypeVar("R")
 
+# The suffix of a test that is being written, and which no run of a suite should find.
+DRAFT = ".draft"
+
 
 class Trial(NamedTuple):
     verdict: str  # lit's: PASS, FAIL, XFAIL, UNSUPPORTED and so on.
@@ -40,17 +43,19 @@ class Suite:
 
         self._settings = _lit.settings()
         self._jobs = jobs
+        self._plain: Any = None
         suites: dict[Any, Any] = {}
         local: dict[Any, Any] = {}
         tests = {}
         for path in paths:
             try:
-                in_suite = lit.discovery.getTestSuite(path, self._settings, suites)[0]
-                found = (
-                    lit.discovery.getTests(path, self._settings, suites, local)[1]
-                    if in_suite
-                    else ()
-                )
+                if (
+                    not path.endswith(DRAFT)
+                    and (lit.discovery.getTestSuite(path, self._settings, suites)[0])
+                ):
+                    found = lit.discovery.getTests(path, self._settings, suites, local)[1]
+                else:
+                    found = self._outside_any_suite(Path(path).absolute())
                 ours = [each for each in found if isinstance(each.config.test_format, HloTest)]
             except SystemExit as error:
                 raise UsageError(f"{path}: {error}") from None
@@ -61,6 +66,26 @@ class Suite:
                 )
             tests.update({each.getExecPath(): each for each in ours})
         self.tests: list[Any] = [tests[key] for key in sorted(tests)]
+
+    def _outside_any_suite(self, path: Path) -> list[Any]:
+        """A file's tests under a plain configuration, whose launchers last as long as we do."""
+        import lit.Test
+        import lit.TestingConfig
+
+        from hlo_lit.testing import configure
+
+        if not path.is_file():
+            return []
+        if not self._plain:
+            self._folder = tempfile.TemporaryDirectory(prefix="hlo-lit-")
+            self._plain = lit.TestingConfig.TestingConfig.fromdefaults(self._settings)
+            self._plain.maxIndividualTestTime = None
+            configure(self._plain, self._settings, os.path.join(self._folder.name, "lit.cfg.py"))
+        config = copy.copy(self._plain)
+        config.suffixes = {path.suffix}
+        output = config.test_exec_root + str(path.parent)
+        suite = lit.Test.TestSuite(config.name, str(path.parent), output, config, self._settings)
+        return list(config.test_format.getTestsForPath(suite, (path.name,), self._settings, config))
 
     def run(self, test: Any, **alteration: Any) -> Trial:
         stand_ins = {"hlo-opt": _tools.python("tools._stand_ins", "hlo_opt")}

@@ -1,6 +1,5 @@
 """lit's shell test, with matrices, sections kept apart, version features and reasons for XFAIL."""
 
-import atexit
 import copy
 import glob
 import json
@@ -8,6 +7,7 @@ import os
 import re
 import shlex
 import shutil
+import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,7 +18,7 @@ import lit.Test
 import lit.TestRunner
 
 from .._source import SECTION_END
-from . import _features, _matrix, _paths, _processes
+from . import _features, _matrix, _paths, _processes, _tools
 
 XFAIL_REASON = re.compile(r"(?m)XFAIL-REASON:[ \t]*(.*?)[ \t]*$")
 
@@ -36,9 +36,6 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
         self._missing = missing  # Why each absent platform is absent.
         self._filecheck = filecheck
         self._section_tools = section_tools
-        # On Ctrl-C lit kills its workers, and only this process lives to clean up.
-        self._scratch = tempfile.mkdtemp(prefix="hlo-lit-")
-        atexit.register(shutil.rmtree, self._scratch, ignore_errors=True)
 
     def getTestsForPath(
         self, suite: Any, path_in_suite: tuple[str, ...], lit_config: Any, config: Any
@@ -53,6 +50,19 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
             ]
 
     def execute(self, test: Any, lit_config: Any) -> Any:
+        untouched = copy.copy(test)
+        result = self._execute(test, lit_config)
+        # lit's own updaters are shown FileCheck's arguments, but not its input.
+        if lit_config.update_tests and result.code is lit.Test.FAIL and not _is_xfail(test):
+            report = _update(test)
+            untouched.xfails, untouched.requires, untouched.unsupported = [], [], []
+            result = self._execute(untouched, lit_config) if report else result
+            if result.code is lit.Test.PASS:
+                result.code = lit.Test.FIXED
+            result.test_updater_outputs = [*result.test_updater_outputs, report]
+        return result
+
+    def _execute(self, test: Any, lit_config: Any) -> Any:
         try:
             text = self.prepare(test)
         except (OSError, ValueError) as error:
@@ -61,7 +71,9 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
         _remove_earlier_output(test)
         _processes.install()
         # A timeout kills hlo-opt outright, so its scratch folder is ours to remove.
-        with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as scratch:
+        # On Ctrl-C lit kills this process too, and then removes the folder that it gave us.
+        parent = test.config.environment.get("TMPDIR")
+        with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as scratch:
             test.config.environment["TMPDIR"] = scratch
             result = super().execute(test, lit_config)
 
@@ -104,16 +116,30 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
         return text
 
 
+def _is_xfail(test: Any) -> bool:
+    try:
+        return bool(test.isExpectedToFail())
+    except ValueError:
+        return False  # lit reports a malformed XFAIL itself.
+
+
+def _update(test: Any) -> str:
+    """What `hlo-lit update` says of the test. Nothing, if none of its checks is generated."""
+    done = subprocess.run(
+        [*_tools.python("tools", "run"), "update", "--jobs=1", test.getSourcePath()],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    )
+    return "" if done.stdout.endswith("1 written by hand\n") else done.stdout
+
+
 def _hold_to_its_reason(test: Any, text: str, result: Any) -> str:
     """Withdraw an XFAIL whose failure is not the stated one. Returns a note saying so."""
     reasons = XFAIL_REASON.findall(text)
-    if not reasons or result.code is not lit.Test.FAIL:
+    if not reasons or result.code is not lit.Test.FAIL or not _is_xfail(test):
         return ""
-    try:
-        if not test.isExpectedToFail():
-            return ""
-    except ValueError:
-        return ""  # lit reports a malformed XFAIL itself.
     # Only what the commands wrote counts; lit also echoes the commands themselves.
     written = "\n".join(re.findall(r"(?m)^# \| (?!.*XFAIL-REASON)(.*)", result.output))
     absent = [reason for reason in reasons if not reason or reason not in written]

@@ -14,7 +14,7 @@ class _Quiet(lit.LitConfig.LitConfig):  # type: ignore[misc]
         raise SystemExit(message)
 
 
-def settings(timeout: int | None = None) -> Any:
+def settings(timeout: int | None = None, update: bool = False) -> Any:
     """A LitConfig whose fatal errors are a SystemExit that holds the message."""
     return _Quiet(
         progname="lit",
@@ -29,4 +29,5 @@ def settings(timeout: int | None = None) -> Any:
         order="lexical",
         params={},
         maxIndividualTestTime=timeout,
+        update_tests=update,
     )

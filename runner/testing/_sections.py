@@ -38,23 +38,31 @@ def prefixes_in(arguments: Sequence[str]) -> list[str]:
     return [prefix for each in found for prefix in each.split(",")] or ["CHECK"]
 
 
-def check(command: Sequence[str], arguments: Sequence[str], test_file: str) -> list[Verdict]:
-    """Run FileCheck on stdin, once for each section where the input has as many parts."""
+def outputs(data: bytes) -> list[bytes]:
+    """Each section's part of what hlo-opt printed."""
+    return _OUTPUT_SEPARATOR.split(data)
+
+
+def check(
+    command: Sequence[str], arguments: Sequence[str], test_file: str, data: bytes | None = None
+) -> list[Verdict]:
+    """Run FileCheck on `data` or its input, once for each section where that has as many parts."""
 
     def run(section: int, given: Sequence[str], data: bytes) -> Verdict:
         done = subprocess.run([*command, *given], input=data, capture_output=True)
         return Verdict(section, done.returncode, done.stdout + done.stderr)
 
     prefixes = prefixes_in(arguments)
-    arguments, data = _input(arguments)
+    if data is None:
+        arguments, data = input_of(arguments)
     text = Path(test_file).read_text(encoding="utf-8-sig", errors="surrogateescape")
-    parts, outputs = SECTION_END.split(text), _OUTPUT_SEPARATOR.split(data)
+    parts, printed = SECTION_END.split(text), outputs(data)
     unused = set(prefixes) - {prefix for _, prefix, _ in directives(text, prefixes)}
     excused = unused != set(prefixes) and any("allow-unused-prefixes" in each for each in arguments)
     # An error message, or output that went through a filter, has no parts to keep apart.
     if (
         test_file not in arguments
-        or len(outputs) != len(parts)
+        or len(printed) != len(parts)
         or len(parts) == 1
         or (unused and not excused)
     ):
@@ -65,7 +73,7 @@ def check(command: Sequence[str], arguments: Sequence[str], test_file: str) -> l
         alone = Path(folder, "checks")
         given = [str(alone) if each == test_file else each for each in arguments]
         given = [each for each in given if "allow-unused-prefixes" not in each]
-        for number, (part, output) in enumerate(zip(parts, outputs, strict=True), start=1):
+        for number, (part, output) in enumerate(zip(parts, printed, strict=True), start=1):
             # Blank lines stand for the earlier sections, so that line numbers stay the file's.
             checks = "\n" * lines_before + part
             if any(directives(part, prefixes)):
@@ -93,7 +101,7 @@ def main() -> NoReturn:
     sys.exit(max((each.status for each in failures), default=0))
 
 
-def _input(arguments: Sequence[str]) -> tuple[list[str], bytes]:
+def input_of(arguments: Sequence[str]) -> tuple[list[str], bytes]:
     """The text to check, and the arguments without the one that names it."""
     for index, argument in enumerate(arguments):
         if found := re.fullmatch(r"--?input-file(?:=(.*))?", argument):

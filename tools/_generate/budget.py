@@ -1,0 +1,49 @@
+"""Limits for --expect, with headroom."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+_LIMIT = re.compile(r"--expect='(\w+)[<>]=(\d+)'")
+_PER_LINE = 2
+
+_SIZES = ("temp_bytes", "bytes_accessed", "flops", "spill_bytes", "shared_bytes")
+_COUNTS = ("kernels", "registers")
+
+
+def options(
+    measured: Sequence[Mapping[str, int]], earlier: str, several_devices: bool
+) -> list[str]:
+    """Lines of options that all the measurements meet. A limit in `earlier` stays while it fits."""
+    kept = {key: int(limit) for key, limit in _LIMIT.findall(earlier)}
+    words = list(_limits(measured, kept, several_devices))
+    return [" ".join(words[at : at + _PER_LINE]) for at in range(0, len(words), _PER_LINE)]
+
+
+def _limits(
+    measured: Sequence[Mapping[str, int]], kept: dict[str, int], several_devices: bool
+) -> Iterator[str]:
+    for key in [key for key in measured[0] if all(key in each for each in measured)]:
+        most = max(each[key] for each in measured)
+        if key == "alias_bytes":
+            # Less of this is a donation lost.
+            if least := min(each[key] for each in measured):
+                yield f"--expect='{key}>={least}'"
+        elif (
+            key in (*_SIZES, *_COUNTS, "copies")
+            or (key == "instructions" and "kernels" not in measured[0])
+            or (key.endswith("_count") and (most or several_devices))
+            or (key.endswith("_bytes") and most and key.replace("_bytes", "_count") in measured[0])
+        ):
+            limit = _with_headroom(key, most)
+            if most <= kept.get(key, -1) <= _with_headroom(key, limit):
+                limit = kept[key]
+            yield f"--expect='{key}<={limit}'"
+
+
+def _with_headroom(key: str, value: int) -> int:
+    """A tenth more. For copies and collectives that is rounded down, since each one is news."""
+    if key == "copies" or key.endswith("_count"):
+        return value + value // 10
+    limit = value + -(-value // 10)
+    step: int = 10 ** max(0, len(str(limit)) - 3)
+    return -(-limit // step) * step

@@ -1,0 +1,145 @@
+"""The RUN lines of a new test, from hlo-opt's options."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from hlo_lit import UsageError, _command_line, _flags, _platforms
+from hlo_lit._platforms import Platform
+
+_CHOSEN_HERE = ("platform", "target", "stage", "format")
+_REFUSED = re.compile(r"o|help|version|list-.*|print-changed|xla_dump_to")
+_NAMES_A_FILE = re.compile(r".*(file|filename|path|_from|_dir)")
+_UNREADABLE_STAGES = ("executable", "html")
+
+
+class Machine(NamedTuple):
+    platform: Platform
+    target: str | None
+    options: list[str]
+
+    @property
+    def name(self) -> str:
+        return (self.target or self.platform.name).upper()
+
+
+class Plan(NamedTuple):
+    machines: list[Machine]
+    stages: list[str]
+    shared: list[str]  # The other options, quoted for a RUN line.
+
+    def header(self, level: str) -> Iterator[str]:
+        features = set()
+        for stage in self.stages:
+            machines = [each for each in self.machines if stage in each.platform.stages]
+            for machine in machines:
+                features |= _features(machine, stage)
+                words = [*machine.options, *[f"--stage={stage}"] * (stage != "hlo"), *self.shared]
+                command = " ".join(["// RUN: hlo-opt %s", *words])
+                if level == "budget":
+                    # A limit for update to replace.
+                    yield from (f"{command} \\", "/// RUN:   --expect='instructions>=0'")
+                else:
+                    check = " ".join(["| FileCheck %s", *self._prefixes(stage, machine, machines)])
+                    long = len(command + check) >= 100
+                    yield from (
+                        [f"{command} \\", f"// RUN:   {check}"] if long else [f"{command} {check}"]
+                    )
+        if features:
+            yield f"// REQUIRES: {', '.join(sorted(features))}"
+
+    def _prefixes(self, stage: str, machine: Machine, machines: list[Machine]) -> list[str]:
+        common = stage.upper() if len(self.stages) > 1 else "CHECK"
+        if len(machines) == 1:
+            return [f"--check-prefix={common}"] * (common != "CHECK")
+        kin = [each for each in machines if each.platform.name == machine.platform.name]
+        own = [*[machine.platform.name.upper()] * (1 < len(kin) < len(machines)), machine.name]
+        own = own if common == "CHECK" else [f"{common}-{each}" for each in own]
+        return [f"--check-prefixes={','.join([common, *own])}", "--allow-unused-prefixes"]
+
+
+def plan(arguments: Sequence[str], level: str, folder: Path) -> Plan:
+    """--platform, --target and --stage may be repeated, or hold lists. `folder` is the test's."""
+    line = _command_line.parse(arguments)
+    if line.inputs:
+        raise UsageError(f"{line.inputs[0]} is no option; give the input before '--'")
+    lists: dict[str, list[str]] = {name: [] for name in _CHOSEN_HERE}
+    shared = []
+    for argument in arguments:
+        name, value = _flags.name_of(argument), argument.partition("=")[2]
+        if _REFUSED.fullmatch(name):
+            raise UsageError(f"{argument} has no place in a generated test; drop it")
+        if name in lists:
+            lists[name] += (each for each in value.lower().split(",") if each)
+        elif _NAMES_A_FILE.fullmatch(name) and value and os.path.exists(value):
+            shared.append(f"--{name}=%S/{quoted(os.path.relpath(value, folder))}")
+        else:
+            shared.append(quoted(argument))
+
+    machines = list(_machines(line, lists["platform"], list(dict.fromkeys(lists["target"]))))
+    stages = list(dict.fromkeys(lists["stage"])) or ["stats" if level == "budget" else "hlo"]
+    if level == "budget" and stages != ["stats"]:
+        raise UsageError("--level=budget measures the whole compile; drop --stage")
+    if level == "budget" and line.get("split-input-file"):
+        raise UsageError("a limit would hold for every section; make a test of each module")
+    for stage in stages:
+        if stage in _UNREADABLE_STAGES:
+            raise UsageError(f"--stage={stage} is not text that checks can pin; choose another")
+        if not any(stage in each.platform.stages for each in machines):
+            machines[0].platform.check_stage(stage)
+    for machine in machines:
+        if not set(stages) & set(machine.platform.stages):
+            machine.platform.check_stage(stages[0])
+    return Plan(machines, stages, shared)
+
+
+def quoted(argument: str) -> str:
+    """One word of a RUN line."""
+    if re.search(r"[\0-\x08\n-\x1f]", argument):
+        raise UsageError(f"{argument!r} has a line end or control character; put it on one line")
+    name, equals, value = argument.partition("=")
+    plain = equals and shlex.quote(name) == name
+    word = f"{name}={shlex.quote(value)}" if plain else shlex.quote(argument)
+    return word.replace("%", "%%")
+
+
+def _machines(
+    line: _command_line.CommandLine, platforms: list[str], targets: list[str]
+) -> Iterator[Machine]:
+    """Each target on its platform, and each platform that has none on its default."""
+    default = line.default_platform({})
+    own_gpu = _platforms.SPECIFICATION_FLAG in map(_flags.name_of, line.xla_flags)
+    served = set()
+    for target in targets:
+        owner = next((each for each in _platforms.COMPILERS if target in each.targets()), None)
+        fitting = [
+            name
+            for name in platforms
+            if _platforms.named(name) is owner or (name == "gpu" and owner in _platforms.GPUS)
+        ]
+        if not owner or (len(platforms) == 1 and len(targets) == 1 and not fitting):
+            _platforms.named((platforms or ["gpu"])[0]).check_target(target)
+        assert owner
+        served |= set(fitting)
+        yield _machine(line, owner.name, target)
+    for name in dict.fromkeys(platforms or [default] * (not targets)):
+        if name not in served:
+            platform = _platforms.named(name)
+            own = own_gpu and platform in _platforms.GPUS
+            yield _machine(
+                line, name if own else platform.name, None if own else platform.default_target
+            )
+
+
+def _machine(line: _command_line.CommandLine, platform: str, target: str | None) -> Machine:
+    setup = line.setup(platform, {})._replace(platform=platform, target=target)
+    options = [f"--platform={platform}", *[f"--target={target}"] * bool(target)]
+    return Machine(_platforms.of(setup), target, options)
+
+
+def _features(machine: Machine, stage: str) -> set[str]:
+    extras = {name for name, platform in _platforms.EXTRAS.items() if platform is machine.platform}
+    return extras | ({"nvdisasm"} if stage == "sass" else set())

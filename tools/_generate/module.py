@@ -1,0 +1,55 @@
+"""The module of a new test: the user's, as XLA reads it, without source paths or other noise."""
+
+import re
+import sys
+from collections.abc import Sequence
+
+from hlo_lit import CompileError, _source
+
+from .. import _hlo_text, _opt
+from .pattern import DIRECTIVE
+
+_NOISE = ("metadata", "origin", "origin_recovery_table", "statistics", "debug_attributes")
+_ELIDED = re.compile(rb"([\w.-]+) = [^=\n]*constant\(\s*\{\s*\.\.\.\s*\}\s*\)")
+# What lit, FileCheck or hlo-opt would act on, even inside a string.
+_ACTIVE = re.compile(rf"{DIRECTIVE}|// -----")
+
+
+def sections(path: str, arguments: Sequence[str]) -> list[str]:
+    data = _source.read_file(path)
+    reading = [each for each in arguments if re.match(r"--(format=|split-input-file)", each)]
+    done = _opt.hlo_opt(
+        ["--platform=transforms", "--xla_dump_large_constants", *reading, "--", path],
+        stdin=data if path == "-" else b"",
+        environment={"HLO_OPT_SEPARATORS": "1", "XLA_FLAGS": ""},
+    )
+    said = done.stderr.decode(errors="replace")
+    if done.returncode:
+        raise CompileError(said.removeprefix("hlo-opt: error: ").rstrip())
+    sys.stderr.write(said.replace("hlo-opt: warning: ", "hlo-lit: warning: "))
+    # XLA invents these constants' values, which may be gigabytes of them.
+    elided = {name.decode() for name in _ELIDED.findall(data)}
+    outputs = re.split(rf"(?m)^{_source.SEPARATOR}\n", done.stdout.decode(errors="replace"))
+    return [_tidied(_hlo_text.parse(each), elided) for each in outputs]
+
+
+def _tidied(module: _hlo_text.Module, elided: set[str]) -> str:
+    module.source_tables = ""
+    for holder in (module, *module.instructions()):
+        assert isinstance(holder, _hlo_text.Module | _hlo_text.Instruction)
+        holder.attributes = {
+            key: _inert(key, value) for key, value in holder.attributes.items() if key not in _NOISE
+        }
+    for each in module.instructions():
+        if each.opcode == "constant" and each.name in elided:
+            each.literal = "{...}"
+    return str(module)
+
+
+def _inert(key: str, value: str) -> str:
+    """The same value to XLA, with the last character of each active word written as an escape."""
+    if not _ACTIVE.search(value):
+        return value
+    if key == "backend_config" and value.startswith("{"):
+        value = '"' + re.sub(r'["\\]', r"\\\g<0>", value).replace("\n", r"\n") + '"'
+    return _ACTIVE.sub(lambda found: f"{found[0][:-1]}\\{ord(found[0][-1]):03o}", value)

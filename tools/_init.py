@@ -1,0 +1,58 @@
+"""hlo-lit init: makes a suite."""
+
+import argparse
+import shlex
+from pathlib import Path
+
+from hlo_lit import UsageError
+from hlo_lit._files import write_whole
+
+_FILES = {
+    "lit.cfg.py": """\
+from hlo_lit.testing import configure
+
+# lit defines these two names before it runs this file.
+configure(config, lit_config, __file__)  # noqa: F821
+""",
+    "double_negation_cancels.hlo": """\
+// RUN: hlo-opt %s --platform=cpu --passes=algsimp | FileCheck %s
+// Two negations in a row cancel, so their user reads the original value.
+
+// CHECK-LABEL: ENTRY
+// CHECK-NEXT:  %[[X:[^ ]+]] = {{.*}} parameter(0)
+// CHECK-NEXT:  ROOT {{.*}} sine(%[[X]])
+
+ENTRY main {
+  x = f32[4] parameter(0)
+  once = f32[4] negate(x)
+  twice = f32[4] negate(once)
+  ROOT result = f32[4] sine(twice)
+}
+""",
+}
+
+
+def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    summary = "make a suite with one passing test"
+    parser = commands.add_parser("init", help=summary, description=summary)
+    parser.add_argument("folder", type=Path, metavar="DIR", help="made if it does not exist")
+    parser.set_defaults(run=_run)
+
+
+def _run(options: argparse.Namespace) -> int:
+    folder: Path = options.folder
+    try:
+        for name in (*_FILES, "lit.cfg"):
+            if (folder / name).exists():
+                raise UsageError(
+                    f"{folder / name} exists already; add tests with hlo-lit new, "
+                    "or name another folder"
+                )
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, text in _FILES.items():
+            write_whole(folder / name, text.encode())
+    except OSError as error:
+        raise UsageError(f"cannot make {folder}: {error.strerror}; name another folder") from None
+    quoted = shlex.quote(str(folder))
+    print(f"Made a suite in {folder}. Run it with: lit {quoted}  or: pytest {quoted}")
+    return 0

@@ -1,0 +1,91 @@
+"""hlo-lit new: writes a complete test from a module."""
+
+import argparse
+import os
+import shlex
+import sys
+import tempfile
+from pathlib import Path
+
+from hlo_lit import CompileError, Error, UsageError, _source
+from hlo_lit._files import write_whole
+
+from . import _audit, _update
+from ._generate import commands as run_lines
+from ._generate import layout, module, refresh
+from ._trials import DRAFT, Suite
+
+_WAIVER = "// AUDIT-OK: unoptimized, the claim is that the compiler leaves this as it is."
+
+
+def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    summary = "write a complete test from a module"
+    parser = commands.add_parser(
+        "new",
+        help=summary,
+        description=summary,
+        usage="%(prog)s INPUT -o TEST [--level LEVEL] [--force] [-- hlo-opt's options]",
+        epilog="After '--', --platform, --target and --stage may be repeated or hold lists.",
+    )
+    parser.add_argument("input", metavar="INPUT", help="anything that hlo-opt reads, or -")
+    parser.add_argument("-o", dest="test", type=Path, required=True, metavar="TEST")
+    parser.add_argument(
+        "--level",
+        choices=layout.LEVELS,
+        default=layout.LEVELS[0],
+        help="pin the structure (the default), every line, or figures with headroom",
+    )
+    parser.add_argument("--force", action="store_true", help="replace TEST if it exists")
+    parser.set_defaults(run=_run, rest=[])
+
+
+def _run(options: argparse.Namespace) -> int:
+    test: Path = options.test
+    if os.path.isdir(test) or test.suffix != ".hlo":
+        raise UsageError(f"lit and pytest would not find {test}; name a file that ends in .hlo")
+    if os.path.lexists(test) and not options.force:
+        raise UsageError(f"{test} exists; pass --force to replace it, or use hlo-lit update")
+    plan = run_lines.plan(options.rest, options.level, test.parent)
+    _update.warn_of_environment()
+    header = "\n".join([*plan.header(options.level), layout.note(options.level)])
+    modules = module.sections(options.input, options.rest)
+    skeleton = f"{header}\n\n" + f"\n{_source.SEPARATOR}\n\n".join(modules)
+    try:
+        test.parent.mkdir(parents=True, exist_ok=True)
+        text, warnings = _completed(skeleton, test, options.level, options.input)
+        write_whole(test, text.encode(errors="surrogateescape"))
+    except OSError as error:
+        raise UsageError(f"cannot write {test}: {error.strerror}; name another place") from None
+    for warning in warnings:
+        print(f"hlo-lit: warning: {test}: {warning}", file=sys.stderr)
+    if not any((folder / "lit.cfg.py").exists() for folder in test.absolute().parents):
+        print(f"It is in no suite yet; make one with: hlo-lit init {shlex.quote(str(test.parent))}")
+    print(f"Wrote {test}. Read its checks, then run it with: lit -v {shlex.quote(str(test))}")
+    return 0
+
+
+def _completed(skeleton: str, test: Path, level: str, input_: str) -> tuple[str, list[str]]:
+    """The test with its checks, and what the audit makes of it."""
+    # The draft stands where the test will, so that %S is the same.
+    with tempfile.NamedTemporaryFile(dir=test.parent, suffix=DRAFT) as file:
+        draft = Path(file.name).absolute()
+        draft.write_bytes(skeleton.encode(errors="surrogateescape"))
+        suite = Suite([str(draft)], jobs=1)
+        try:
+            text, complaint = refresh.refreshed(suite, suite.tests, skeleton, level)
+        except Error as error:
+            raise type(error)(str(error).replace(str(draft), input_)) from None
+        if complaint:
+            raise CompileError(
+                f"{input_}: FileCheck fails the checks for it; try another --level:\n{complaint.replace(str(draft), str(test))}"
+            )
+        draft.write_bytes(text.encode(errors="surrogateescape"))
+        findings = list(_audit.findings_in(suite, suite.tests))
+    lines = text.split("\n")
+    warnings = [each["message"] for each in findings if each["kind"] != "unoptimized"]
+    for each in reversed([each for each in findings if each["kind"] == "unoptimized"]):
+        lines.insert(each["line"] - 1, _WAIVER)
+        warnings.append(
+            "the compiler changes nothing that these checks pin, so that is their claim"
+        )
+    return "\n".join(lines), list(dict.fromkeys(warnings))

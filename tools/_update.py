@@ -1,0 +1,115 @@
+"""hlo-lit update: rewrites the generated checks of tests."""
+
+import argparse
+import difflib
+import itertools
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hlo_lit import Error, UsageError
+from hlo_lit._files import write_whole
+from hlo_lit.testing import _sections
+
+from . import _lint, _parallel
+from ._generate import layout, refresh
+from ._trials import Suite
+
+
+class _Result(NamedTuple):
+    state: str
+    diff: str = ""
+    warning: str = ""
+    error: str = ""
+
+
+def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    summary = "rerun tests' RUN lines, and rewrite their generated checks"
+    parser = commands.add_parser("update", help=summary, description=summary)
+    parser.add_argument("paths", nargs="+", metavar="TEST", help="tests or folders")
+    parser.add_argument(
+        "--check", action="store_true", help="change nothing, and fail if anything would change"
+    )
+    parser.add_argument("--level", choices=layout.LEVELS[:2], help="change the level of detail")
+    _parallel.add_jobs(parser)
+    parser.set_defaults(run=_run)
+
+
+def warn_of_environment() -> None:
+    if flags := os.environ.get("XLA_FLAGS"):
+        _say(f"warning: XLA_FLAGS is set, so the checks may hold only under it: {flags}")
+
+
+def _run(options: argparse.Namespace) -> int:
+    warn_of_environment()
+    suite = Suite(options.paths, options.jobs)
+    files = [list(rows) for _, rows in itertools.groupby(suite.tests, lambda t: t.getSourcePath())]
+    results = suite.each("Updating", files, lambda rows: _update(suite, rows, options))
+    for rows, result in zip(files, results, strict=True):
+        sys.stdout.buffer.write(result.diff.encode(errors="surrogateescape"))
+        sys.stdout.flush()
+        for kind, message in (("warning", result.warning), ("error", result.error)):
+            if message:
+                _say(f"{kind}: {os.path.relpath(rows[0].getSourcePath())}: {message}")
+    states = sorted(each.state for each in results)
+    print(", ".join(f"{len(list(same))} {state}" for state, same in itertools.groupby(states)))
+    if "out of date" in states:
+        _say("error: generated checks are out of date; run hlo-lit update without --check")
+    if "skipped" in states and not {"updated", "up to date", "out of date"} & {*states}:
+        _say("error: no generated test can run here; see hlo-lit doctor")
+        return 1
+    return int("out of date" in states or any(each.error for each in results))
+
+
+def _update(suite: Suite, rows: list[Any], options: argparse.Namespace) -> _Result:
+    path = Path(rows[0].getSourcePath())
+    try:
+        data = path.read_bytes()
+        text = data.decode(errors="surrogateescape")
+        if not (level := _level(text, options.level)):
+            return _Result("written by hand")
+        if re.search(r"\bXFAIL:", text) and _is_expected_to_fail(suite, rows):
+            return _Result(
+                "expected to fail", warning="its output is known to be wrong; left as it is"
+            )
+        new, complaint = refresh.refreshed(suite, rows, text, level)
+        error = complaint and f"it fails even with new generated checks; mend these:\n{complaint}"
+        if new == text:
+            return _Result("up to date", error=error)
+        if not options.check:
+            # lit may update two rows of one file at once, to the same text.
+            if path.read_bytes() not in (data, encoded := new.encode(errors="surrogateescape")):
+                raise UsageError("it was edited while it ran; run hlo-lit update again")
+            write_whole(path, encoded)
+        name = os.path.relpath(path)
+        before, after = (re.findall(r".*\n", each + "\n") for each in (text, new))
+        diff = "".join(difflib.unified_diff(before, after, name, name))
+        return _Result("out of date" if options.check else "updated", diff, error=error)
+    except refresh.CannotRun as reason:
+        return _Result("skipped", warning=f"left as it is: {reason}")
+    except OSError as error_:
+        return _Result("failed", error=f"{error_.strerror}; check its permissions and the disk")
+    except (Error, ValueError) as error_:
+        return _Result("failed", error=f"left as it was: {error_}")
+
+
+def _level(text: str, wanted: str | None) -> str | None:
+    """None for a test that has nothing to generate."""
+    level = layout.level_of(text)
+    if level is None:
+        prefixes = _lint.selected_prefixes(text)
+        unchecked = prefixes and not any(_sections.directives(text, prefixes))
+        return (wanted or layout.LEVELS[0]) if unchecked else None
+    if level not in layout.LEVELS:
+        raise UsageError(f"there is no level '{level}'; write one of {', '.join(layout.LEVELS)}")
+    return level if level == "budget" else wanted or level
+
+
+def _is_expected_to_fail(suite: Suite, rows: list[Any]) -> bool:
+    return any(suite.run(row).verdict in ("XFAIL", "XPASS") for row in rows)
+
+
+def _say(message: str) -> None:
+    print(f"hlo-lit: {message}", file=sys.stderr)
