@@ -15,7 +15,7 @@ class Module(NamedTuple):
 
 
 def modules() -> list[Module]:
-    """Each section once, for its file's first machine. A whole program is there for CPU and CUDA."""
+    """Each section once, for its file's first machine. A whole program is for CPU and CUDA."""
     found = []
     for path in sorted(SUITE.rglob("*.hlo")):
         if {"Output", "Inputs"} & set(path.parts):

@@ -77,7 +77,8 @@ def _completed(skeleton: str, test: Path, level: str, input_: str) -> tuple[str,
             raise type(error)(str(error).replace(str(draft), input_)) from None
         if complaint:
             raise CompileError(
-                f"{input_}: FileCheck fails the checks for it; try another --level:\n{complaint.replace(str(draft), str(test))}"
+                f"{input_}: FileCheck fails the checks for it; try another --level:\n"
+                + complaint.replace(str(draft), str(test))
             )
         draft.write_bytes(text.encode(errors="surrogateescape"))
         findings = list(_audit.findings_in(suite, suite.tests))

@@ -23,7 +23,8 @@ _CONVERSIONS = re.compile(r"fp(ext|trunc|to[su]i)|[su]itofp|[sz]ext|trunc")
 _BOOKKEEPING = re.compile(r"llvm\.(assume|lifetime|dbg|experimental\.noalias|nvvm\.read)|\.id\.")
 
 _PTX_FUNCTION = re.compile(
-    r"(?ms)^(?:\.\w+ +)*\.(entry|func) +(?:\([^)]*\) *)?([\w$]+)([^{;]*)^\{\n(.*?)^\}$"
+    r"(?ms)^(?:\.\w+ +)*\.(entry|func) +(?:\([^)]*\) *)?([\w$]+)([^{;]*)^\{\n"
+    r"(.*?)(?=^(?:\.\w+ +)*\.(?:entry|func) |\Z)"
 )
 _PTX_REGISTER = re.compile(r"%\w+")
 _PTX_INSTRUCTION = re.compile(r"(?m)^\s*(?:@!?%?\w+ +)?([a-z][\w.:]*)\s+([^;\n]*)")
@@ -69,8 +70,8 @@ def _llvm(output: str) -> Iterator[Check]:
             _llvm_kind(opcode, rest, name in data) for name, opcode, rest in instructions
         )
         yield check("", regex("^[}]"))
-        # Any function that the labels do not name returns here.
-        yield check("-NOT", " ret " + regex("void|ptr"))
+        # A function that no label names would stand here.
+        yield check("-NOT", f"define {ANYTHING}@")
 
 
 def _flat(parameters: str) -> str:
@@ -144,11 +145,12 @@ def _ptx(output: str) -> Iterator[Check]:
             or (data & {*results} and not re.match(r"mov|cvta|ld\.param", opcode))
             or re.match(r"(?!mov|\w+\.param).*\.b?f(16|32|64)", opcode)
         )
-        yield check("", regex("^[}]"))
-        yield check("-NOT", ".reg")
+        yield check("-NOT", ".entry")
 
 
 def _results_and_operands(rest: str) -> tuple[list[str], list[str]]:
+    if rest.startswith("["):
+        return [], []
     result, _, operands = rest.partition("}" if rest.startswith("{") else ",")
     return _PTX_REGISTER.findall(result), _PTX_REGISTER.findall(operands)
 

@@ -19,16 +19,17 @@ class Conflict(Exception):
     """Runs whose inputs differ have no prefix to tell them apart. Holds their prefixes."""
 
 
-def merged(runs: Sequence[Run]) -> Iterator[tuple[str, Check] | None]:
-    """Each check with its prefix. None stands between runs that share no prefix."""
+def merged(runs: Sequence[Run]) -> list[list[tuple[str, Check]]]:
+    """Each check with its prefix, in a list for each family of runs that share a prefix."""
     users: dict[str, frozenset[int]] = {}
     for index, run in enumerate(runs):
         users.update({each: users.get(each, frozenset()) | {index} for each in run.prefixes})
     # Of prefixes with the same users, the first that was named serves.
     groups = {group: prefix for prefix, group in reversed(users.items())}
-    for number, group in enumerate(_parts(frozenset(range(len(runs))), groups, whole=True)):
-        yield from [None] * bool(number)
-        yield from _merged({index: runs[index].checks for index in sorted(group)}, groups)
+    return [
+        list(_merged({index: runs[index].checks for index in sorted(family)}, groups))
+        for family in _parts(frozenset(range(len(runs))), groups, whole=True)
+    ]
 
 
 def _parts(

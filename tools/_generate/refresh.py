@@ -133,21 +133,18 @@ def _runs(
 
 def _lines(runs: list[merge.Run]) -> list[str]:
     try:
-        found = list(merge.merged(runs))
+        families = merge.merged(runs)
     except merge.Conflict as conflict:
         raise UsageError(
             f"RUN lines or rows with the prefixes {', '.join(conflict.args[0])} print different "
             "things; give each a prefix of its own as well, as in --check-prefixes=CHECK,OWN"
         ) from None
     written = []
-    for each in found:
-        if each is None:
-            written.append("///")
-        else:
-            prefix, (kind, pattern) = each
-            # Patterns line up under a prefix, whatever their kinds.
-            directive = f"{prefix}{kind}:".ljust(len(prefix) + len("-LABEL:"))
-            written.append(f"/// {directive} {pattern}".rstrip())
+    for family in families:
+        width = max((len(prefix + each.kind) for prefix, each in family), default=0)
+        written += ["///"] * bool(written)
+        for prefix, (kind, pattern) in family:
+            written.append(f"/// {prefix + kind + ':':<{width + 1}} {pattern}".rstrip())
     return written
 
 
