@@ -20,6 +20,7 @@ OPTIONS: dict[str, tuple[str | None, str]] = {
     "platform": ("NAME", "cpu, gpu (the default), cuda, rocm or transforms"),
     "target": ("NAME", "the CPU or GPU to compile for"),
     "stage": ("NAME", "what to print; hlo by default"),
+    "stable-syntax": (None, "print HLO in the form that every release reads and writes"),
     "expect": ("'KEY<=N'", "fail unless a figure of --stage=stats is so; may be repeated"),
     "json": (None, "print --stage=stats as JSON, a line for each module"),
     "passes": ("PIPELINE", "run only these passes, as in a,b or 'a,(b,c)*'"),
@@ -91,6 +92,7 @@ class CommandLine(NamedTuple):
             flags=tuple(self.xla_flags),
             logging=self._logging(),
             devices=self._devices(),
+            stable_syntax="stable-syntax" in self.values,
         )
 
     def request(self) -> Request:

@@ -166,6 +166,9 @@ class Session:
             text = read_text(path, "--debug_options_file")
             current = self.options.serialize()
             self.options.restore(override_debug_options(self.schemas, current, text, path))
+        if self.setup.stable_syntax:
+            # From 0.12.1, a get-tuple-element is printed inside its user. Others lack the flag.
+            self.options.set(b"--xla_dump_compact_gte=false")
         announce = self.worker.announce_flag
         _flags.apply(self.options, self.setup.environment_flags, "XLA_FLAGS: ", announce)
         _flags.apply(self.options, self.setup.flags, "", announce)

@@ -32,6 +32,7 @@ class Setup(NamedTuple):
     flags: tuple[str, ...] = ()
     logging: Logging = Logging()
     devices: Devices = Devices()
+    stable_syntax: bool = False
 
 
 class Request(NamedTuple):

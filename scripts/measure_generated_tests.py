@@ -139,7 +139,7 @@ def written(folder: Path, chosen: list[Module]) -> list[Module]:
 
 
 def compiled(module: Module, *options: str) -> str | None:
-    arguments = [f"--platform={module.platform}", *module.options, "--timeout=60", *options]
+    arguments = [f"--platform={module.platform}", *module.options, "--stable-syntax", *options]
     done = _opt.hlo_opt(arguments, module.text.encode())
     return None if done.returncode else done.stdout.decode()
 

@@ -45,10 +45,12 @@ def _run(options: argparse.Namespace) -> int:
         raise UsageError(f"lit and pytest would not find {test}; name a file that ends in .hlo")
     if os.path.lexists(test) and not options.force:
         raise UsageError(f"{test} exists; pass --force to replace it, or use hlo-lit update")
-    plan = run_lines.plan(options.rest, options.level, test.parent)
+    data = _source.read_file(options.input)
+    arguments = run_lines.with_captured(options.rest, data)
+    plan = run_lines.plan(arguments, options.level, test.parent)
     _update.warn_of_environment()
     header = "\n".join([*plan.header(options.level), layout.note(options.level)])
-    modules = module.sections(options.input, options.rest)
+    modules = module.sections(options.input, data, arguments, plan)
     skeleton = f"{header}\n\n" + f"\n{_source.SEPARATOR}\n\n".join(modules)
     try:
         test.parent.mkdir(parents=True, exist_ok=True)

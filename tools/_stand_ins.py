@@ -27,7 +27,7 @@ def hlo_opt() -> NoReturn:
     if flag := plan.get("drop_flag"):
         arguments = [each for each in arguments if each.partition("=")[0] != f"--{flag}"]
     if plan.get("unoptimized"):
-        kept = re.compile(r"[^-]|-$|--(o=|format=|split-input-file)")
+        kept = re.compile(r"[^-]|-$|--(o=|format=|split-input-file|stable-syntax)")
         arguments = ["--platform=transforms", *filter(kept.match, arguments)]
     if platform and plan.get("disable", [None])[0] == platform:
         # XLA adds this to the passes that the test itself disables.

@@ -38,6 +38,9 @@ class Plan(NamedTuple):
             for machine in machines:
                 features |= _features(machine, stage)
                 words = [*machine.options, *[f"--stage={stage}"] * (stage != "hlo"), *self.shared]
+                words += ["--stable-syntax"] * (
+                    stage.startswith("hlo") and "--stable-syntax" not in words
+                )
                 command = " ".join(["// RUN: hlo-opt %s", *words])
                 if level == "budget":
                     # A limit for update to replace.
@@ -94,6 +97,18 @@ def plan(arguments: Sequence[str], level: str, folder: Path) -> Plan:
         if not set(stages) & set(machine.platform.stages):
             machine.platform.check_stage(stages[0])
     return Plan(machines, stages, shared)
+
+
+def with_captured(arguments: list[str], data: bytes) -> list[str]:
+    """Add the options that `hlo-lit capture` noted in a module's first line, below the user's."""
+    noted = re.match(rb"(?:\xef\xbb\xbf)?// Compile with: (.*)", data)
+    try:
+        words = shlex.split(os.fsdecode(noted[1])) if noted else []
+    except ValueError as error:
+        raise UsageError(f"the line '// Compile with:' has {str(error).lower()}; mend it") from None
+    named = set(map(_flags.name_of, arguments))
+    named |= {"platform", "target"} if named & {"platform", "target"} else set()
+    return [*(each for each in words if _flags.name_of(each) not in named), *arguments]
 
 
 def quoted(argument: str) -> str:

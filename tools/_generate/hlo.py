@@ -104,7 +104,7 @@ class _Writer:
             yield check("", f"{LINE_START}{self._sign}{name} {'(' if self._sign else '{'}")
         values = Variables()
         used = {
-            name
+            name.partition("#")[0]
             for each in computation.instructions
             for name in (*each.operands, *each.names_in("control-predecessors"))
         }
@@ -125,7 +125,9 @@ class _Writer:
             for operand in instruction.operands:
                 found = re.search(rf"(?<![\w.=-]){re.escape(operand)}(?=[,)])", rest)
                 assert found
-                pieces += [rest[: found.start()], self._named(operand, values)]
+                # Without --stable-syntax, a tuple's element may be written as name#0.
+                source, *index = operand.partition("#")
+                pieces += [rest[: found.start()], self._named(source, values), *index]
                 rest = rest[found.end() :]
             inside = "".join(pieces)
         else:

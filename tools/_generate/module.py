@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from hlo_lit import CompileError, _source
 
 from .. import _hlo_text, _opt
+from .commands import Plan
 from .pattern import DIRECTIVE
 
 _NOISE = ("metadata", "origin", "origin_recovery_table", "statistics", "debug_attributes")
@@ -15,11 +16,13 @@ _ELIDED = re.compile(rb"([\w.-]+) = [^=\n]*constant\(\s*\{\s*\.\.\.\s*\}\s*\)")
 _ACTIVE = re.compile(rf"{DIRECTIVE}|// -----")
 
 
-def sections(path: str, arguments: Sequence[str]) -> list[str]:
-    data = _source.read_file(path)
-    reading = [each for each in arguments if re.match(r"--(format=|split-input-file)", each)]
+def sections(path: str, data: bytes, arguments: Sequence[str], plan: Plan) -> list[str]:
+    # StableHLO is converted for a platform, and the CPU's conversion suits the others too.
+    machine = min(plan.machines, key=lambda each: each.platform.name != "cpu")
+    reading = [each for each in arguments if re.match(r"--(format=|split-input|num_)", each)]
+    printing = ["--passes=", "--stable-syntax", "--xla_dump_large_constants"]
     done = _opt.hlo_opt(
-        ["--platform=transforms", "--xla_dump_large_constants", *reading, "--", path],
+        [*machine.options, *reading, *printing, "--", path],
         stdin=data if path == "-" else b"",
         environment={"HLO_OPT_SEPARATORS": "1", "XLA_FLAGS": ""},
     )

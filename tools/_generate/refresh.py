@@ -139,7 +139,7 @@ def _lines(runs: list[merge.Run]) -> list[str]:
             f"RUN lines or rows with the prefixes {', '.join(conflict.args[0])} print different "
             "things; give each a prefix of its own as well, as in --check-prefixes=CHECK,OWN"
         ) from None
-    written = []
+    written: list[str] = []
     for family in families:
         width = max((len(prefix + each.kind) for prefix, each in family), default=0)
         written += ["///"] * bool(written)
