@@ -38,9 +38,11 @@ _LOG_PREFIX = re.compile(
       | \d{4}-\d\d-\d\d\ \d\d:\d\d:\d\d\.\d+:\ [IWEF] (?:[ ]+ \d+)?  # TensorFlow
     ) [ ]+ [^\s:]+:\d+\] [ ]?"""
 )
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 _FENCE = re.compile(r"(?m)^[ \t]*(?:`{3,}|~{3,})[ \t]*[-+\w]*[ \t]*$")
 _BLANK = r"(?:\s|//[^\n]*+)*+"
 _HLO = re.compile(rf"{_BLANK}(HloModule|ENTRY)\s")
+_NOTHING = re.compile(_BLANK)
 _MLIR = re.compile(
     rf"""(?x) {_BLANK} (?: module \s* \{{ {_BLANK} )? (?:
         [#!][\w.]+ \s* = | module \s+ (?: @ | attributes \s* \{{ )
@@ -144,11 +146,12 @@ def _binary_format(data: bytes, format: Format) -> Format | None:
 def _text_format(text: str, format: Format) -> Format:
     if _MLIR.match(text):
         return "stablehlo"
-    return "hlo" if format == "stablehlo" and _HLO.match(text) else format
+    is_hlo = format == "stablehlo" and (_HLO.match(text) or _NOTHING.fullmatch(text))
+    return "hlo" if is_hlo else format
 
 
 def _clean(data: bytes, file: str) -> str:
-    """The text without what editors, logs and bug reports add. Every line keeps its number."""
+    """The text without what editors, terminals, logs and reports add. Lines keep their numbers."""
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -157,12 +160,13 @@ def _clean(data: bytes, file: str) -> str:
             f"{file}:{line}: this is not UTF-8 text; save it as UTF-8, "
             "or pass --format=pb for a binary proto; if it is an executable, it is not whole"
         ) from None
-    if "\0" in text:
+    if (nul := text.find("\0")) >= 0:
         raise CompileError(
-            f"{file}: this holds NUL bytes; save it as UTF-8, or pass --format=pb for a proto"
+            f"{file}:{line_at(text, nul)}: this holds NUL bytes; remove them and save it as UTF-8, "
+            "or pass --format=pb for a proto"
         )
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return _unfenced(_LOG_PREFIX.sub("", text))
+    return _unfenced(_LOG_PREFIX.sub("", _COLOUR.sub("", text)))
 
 
 def _unfenced(text: str) -> str:

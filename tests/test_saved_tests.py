@@ -22,3 +22,12 @@ def test_byte_order_mark_crlf_spaces_and_accents(run, tmp_path, runner):
     found = {(line[:4], "bon é" in line) for line in verdicts}
     assert found == {("PASS", True), ("FAIL", False)}, result.stdout
     assert "faux é.hlo:6:16: error: CHECK-NEXT: expected string not found" in result.stdout
+
+
+def test_a_file_that_lit_would_misread_is_refused_with_the_cause(run, tmp_path):
+    write_suite(tmp_path, {"mac.hlo": TEST.replace("\n", "\r")})
+    (tmp_path / "windows.hlo").write_text(TEST, encoding="utf-16")
+    output = run("lit", "-v", tmp_path).stdout
+    assert "Unresolved: 2" in output
+    assert "mac.hlo: its lines end in a bare CR" in output
+    assert "windows.hlo: this is UTF-16 text" in output

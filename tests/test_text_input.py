@@ -29,6 +29,7 @@ def test_pasted_module_gives_the_clean_result(hlo_opt, clean, name):
     [
         pytest.param("\N{BYTE ORDER MARK}" + ADD, id="bom"),
         pytest.param(ADD.replace("\n", "\r\n"), id="crlf"),
+        pytest.param(ADD.replace("ENTRY", "\x1b[1;31mENTRY\x1b[0m"), id="colours"),
         pytest.param(f"It's slow:\n```python\nf(x)\n```\n```hlo\n{ADD}```\nWhy?", id="report"),
         pytest.param(f"// HloModule n\\n\N{NO-BREAK SPACE}\n/*\nHloModule o */{ADD}", id="comment"),
     ],
@@ -151,7 +152,7 @@ def test_unusable_file_is_refused_with_its_cause(hlo_opt, name, place, cause):
         pytest.param(b"\n\n// caf\xe9\n", "in.hlo:3: this is not UTF-8 text", id="latin-1"),
         pytest.param(b"\xef\xbb\xbf\n\n\xe9", "in.hlo:3: this is not UTF-8", id="bom-latin-1"),
         pytest.param(ADD.encode("utf-16"), "save it as UTF-8", id="utf-16"),
-        pytest.param(ADD.encode() + b"\0junk", "in.hlo: this holds NUL bytes", id="nul"),
+        pytest.param(ADD.encode() + b"\0junk", "in.hlo:8: this holds NUL bytes", id="nul"),
         pytest.param(ADD.encode()[:-10], "in.hlo:6:", id="cut-short"),
         pytest.param(f"```\r\n{BAD_SYNTAX}```".encode(), "in.hlo:7:", id="fenced-error"),
     ],

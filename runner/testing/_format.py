@@ -89,6 +89,7 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
 
     def prepare(self, test: Any) -> str:
         """Give the test a configuration of its own, and return its text."""
+        _refuse_what_lit_would_misread(Path(test.getSourcePath()).read_bytes())
         text = _matrix.read(test.getSourcePath())
         rows = [f"row-{row.name}" for row in _matrix.rows(text)]
         used = test.getUsedFeatures()
@@ -133,6 +134,14 @@ def _update(test: Any) -> str:
         errors="replace",
     )
     return "" if done.stdout.endswith("1 written by hand\n") else done.stdout
+
+
+def _refuse_what_lit_would_misread(data: bytes) -> None:
+    # lit would take the rest of the file for part of the command.
+    if re.search(rb"RUN:[^\n]*\r[^\r\n]", data):
+        raise ValueError("its lines end in a bare CR; save it with LF or CRLF line ends")
+    if b"R\0U\0N\0:" in data:
+        raise ValueError("this is UTF-16 text; save it as UTF-8")
 
 
 def _hold_to_its_reason(test: Any, text: str, result: Any) -> str:
