@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from . import _host
 from ._errors import (
     BudgetExceeded,
     CheckFailed,
@@ -58,6 +59,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        _host.require_supported()
         return getattr(importlib.import_module(_LAZY[name], __name__), name)
 
     def __dir__() -> list[str]:

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from . import _cache
+from . import _cache, _host
 from ._errors import SetupError
 
 # AMD publishes its plugin later than jaxlib, and skips releases. This is the newest that we know.
@@ -25,8 +25,8 @@ class Build(NamedTuple):
 
 
 def jaxlib() -> Build:
-    _require_supported_host()
-    for library in _installed("jaxlib/libjax_common.so"):
+    suffix = "dylib" if sys.platform == "darwin" else "so"
+    for library in _installed(f"jaxlib/libjax_common.{suffix}"):
         return _build("jaxlib", library, library.parents[1])
     raise SetupError("jaxlib's compiler library was not found; run: pip install 'jaxlib>=0.10.2'")
 
@@ -101,15 +101,10 @@ def is_cuda_toolkit(root: Path) -> bool:
     return (root / "bin/ptxas").is_file() and (root / "nvvm/libdevice/libdevice.10.bc").is_file()
 
 
-def _require_supported_host() -> None:
-    host = f"{sys.platform} {os.uname().machine}" if hasattr(os, "uname") else sys.platform
-    if host != "linux x86_64":
-        raise SetupError(
-            f"hlo-lit runs on x86-64 Linux, and this is {host}; use a container or WSL"
-        )
-
-
 def _advice(extra: str, wheels: str) -> str:
+    if sys.platform != "linux" or (extra == "rocm" and _host.MACHINE != "x86_64"):
+        where = "x86-64 Linux" if extra == "rocm" else "Linux"
+        return f"it is published for {where} alone, so use a container, or pass --platform=cpu"
     return f'run pip install ".[{extra}]" in your clone of hlo-lit, or:\n  pip install {wheels}'
 
 

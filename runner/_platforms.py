@@ -57,6 +57,7 @@ class Platform(NamedTuple):
     def check_target(self, target: str | None) -> None:
         if target is None or target in self.targets():
             return
+        _targets.refuse_foreign_cpu(target)
         for other in COMPILERS:
             if target in other.targets():
                 raise UsageError(

@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from . import _host
+
 if TYPE_CHECKING:
     from ._functions import Functions
 
@@ -14,6 +16,7 @@ SKIPPED = "hlo-lit cannot compile for "
 @pytest.fixture(scope="session")
 def hlo() -> "Functions":
     """Compiles JAX functions with no device: hlo.check, hlo.expect and hlo.compile."""
+    _host.require_supported()
     from ._functions import Functions
 
     return Functions()

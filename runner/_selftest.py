@@ -3,7 +3,7 @@
 import functools
 import re
 
-from . import _budget, _cache, _isolation, _platforms
+from . import _budget, _cache, _host, _isolation, _platforms
 from ._errors import CompileError, Error, SetupError
 from ._installation import Build
 from ._pass_runner import PassRunner
@@ -45,14 +45,18 @@ ENTRY main {
 """
 _INVALID = _MODULE.replace(b"s32[1024] multiply", b"s32[7] multiply")
 _PASSES = ("algsimp", "layout-assignment", "hlo-memory-scheduler")
-_TARGETS = {"cpu": "sse4_2", "cuda": "h100_sxm", "rocm": "mi300"}
+_TARGETS = {
+    "cpu": "neon" if _host.MACHINE == "aarch64" else "sse4_2",
+    "cuda": "h100_sxm",
+    "rocm": "mi300",
+}
 _EXPECTED = {
     "hlo": rb"(?s)\A(?!.*negate\().* multiply\(",
     "hlo-backend": rb"is_scheduled=true",
     "buffer-assignment": rb"allocation 0: size 4096|parameter allocation: +4\.0KiB",
     "llvm-before-optimizations": rb" mul ",
-    # Four lanes show that the CPU target reached the compiler: with AVX2 there are eight.
-    "llvm": rb"(?s)\A(?!.*<8 x i32>).* mul <4 x i32>|define (ptx|amdgpu)_kernel",
+    # Four lanes show that the CPU target reached the compiler: AVX2 has eight, and SVE any number.
+    "llvm": rb"(?s)\A(?!.*<(8 x i32>|vscale)).* mul <4 x i32>|define (ptx|amdgpu)_kernel",
     "ptx": rb"(?s)\.target sm_90.*mul\.",
 }
 # The plugins of older releases lack these, and say so when asked.

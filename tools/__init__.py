@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import hlo_lit
+from hlo_lit import _host
 from hlo_lit import _warm
 
 __all__: list[str] = []

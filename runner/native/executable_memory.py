@@ -5,6 +5,7 @@ import mmap
 import os
 import sys
 
+from .. import _host
 from .._errors import SetupError
 
 _READ, _WRITE, _EXECUTE = mmap.PROT_READ, mmap.PROT_WRITE, mmap.PROT_EXEC
@@ -32,7 +33,7 @@ def write_code(address: int, code: bytes) -> None:
     start, end = ctypes.c_void_p(address), ctypes.c_void_p(address + len(code))
     if sys.platform == "darwin":
         _libc.sys_icache_invalidate(start, ctypes.c_size_t(len(code)))
-    elif os.uname().machine == "aarch64":
+    elif _host.MACHINE == "aarch64":
         ctypes.CDLL("libgcc_s.so.1")["__clear_cache"](start, end)
 
 

@@ -6,17 +6,18 @@ address, and the caller owns both. `machine` puts the words where this machine e
 """
 
 import ctypes
-import os
 import struct
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from .. import _host
 from .._errors import SetupError
 from . import aarch64, symbols, x86_64
 from .arguments import FirstOfTwo, Machine
 from .patterns import PATTERNS, RETURN_OBJECTS
 
-machine: Machine = aarch64 if os.uname().machine in ("aarch64", "arm64") else x86_64
+machine: Machine = aarch64 if _host.MACHINE == "aarch64" else x86_64
 
 WORD = 8
 
@@ -142,12 +143,21 @@ class Library:
         absl starts their seeds from an address, and XLA orders a few things by iterating over one,
         such as a collective-permute's pairs and, in 0.10.2, some kernels' arguments.
         """
+        if not (self.has("hash seed") and self.has("hash seed guard")):
+            return
+        if seed := self._thread_local("hash seed"):
+            # A uint16_t. Mach-O does not record its size.
+            write(seed, bytes(2 if sys.platform == "darwin" else self._symbols["hash seed"][1]))
+            write(self._thread_local("hash seed guard"), b"\1")
+
+    def _thread_local(self, name: str) -> int:
+        """The address of this thread's variable, or 0 if the thread has none yet."""
+        if sys.platform == "darwin":
+            # The symbol is a descriptor, which starts with a function that takes it.
+            return machine.call(word(self.address(name)), [self.address(name)], False)
         block = ctypes.c_uint64()
         _libc.dlinfo(ctypes.c_void_p(self._handle), _RTLD_DI_TLS_DATA, ctypes.byref(block))
-        if block.value and self.has("hash seed") and self.has("hash seed guard"):
-            offset, size = self._symbols["hash seed"]
-            write(block.value + offset, bytes(size))
-            write(block.value + self._symbols["hash seed guard"][0], b"\1")
+        return block.value and block.value + self._symbols[name][0]
 
     def contents(self, name: str) -> bytes:
         """The bytes of a function or of a piece of data."""
@@ -233,6 +243,9 @@ class Library:
             return set_words(address, 0, 0, 0)
         # libc++ keeps an even capacity that counts the NUL, with the low bit set for "on the heap".
         capacity = (len(data) + 2) & ~1
+        if sys.platform == "darwin":
+            # Apple's has the words in reverse, and marks the top bit.
+            return set_words(address, copy_of(data + b"\0"), len(data), capacity | 1 << 63)
         return set_words(address, capacity | 1, len(data), copy_of(data + b"\0"))
 
     def new_string(self, data: bytes = b"") -> int:
@@ -242,6 +255,9 @@ class Library:
         first, second = word(address), word(address + WORD)
         if self._libstdcxx:
             return first, second
+        if sys.platform == "darwin":
+            last = word(address + 2 * WORD)
+            return (first, second) if last >> 63 else (address, last >> 56)
         if first & 1:
             return word(address + 2 * WORD), second
         return address + 1, (first & 0xFF) >> 1

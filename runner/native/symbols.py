@@ -1,19 +1,23 @@
-"""Finds our symbols in a library's symbol table."""
+"""Finds our symbols in a library's symbol table, whether it is ELF or Mach-O."""
 
+import bisect
 import mmap
 import re
 import struct
+from collections.abc import Iterator
 from pathlib import Path
 
 from .. import _cache
 from .._errors import SetupError
 from .patterns import FAMILIES, OLDER, PATTERNS
 
-_OLDER = "older "
 _HEAD = 8  # Every pattern starts with at least this many literal characters.
 _ELF64_SYMBOL = struct.Struct("<I2xHQQ")  # Name offset, section, address, size.
+_MACH_O_SYMBOL = struct.Struct("<IB3xQ")  # Name offset, type, address.
+_N_STAB, _N_TYPE, _N_SECT = 0xE0, 0x0E, 0x0E
 
 Table = dict[str, tuple[int, int]]
+_Symbol = tuple[bytes, int, int]  # Name, address, size.
 
 
 def table(library: Path) -> Table:
@@ -23,46 +27,81 @@ def table(library: Path) -> Table:
 
 
 def _scan(library: Path) -> Table:
-    patterns: list[tuple[str | None, str]] = [
-        *PATTERNS.items(),
-        *((_OLDER + key, pattern) for key, pattern in OLDER.items()),
-        *((None, each) for each in FAMILIES),
+    # ELF gives a constructor or destructor both of its names. Mach-O may have only the other one.
+    twins = {
+        key: twin
+        for key, pattern in PATTERNS.items()
+        if (twin := re.sub(r"([CD])2E", r"\g<1>1E", pattern, count=1)) != pattern
+    }
+    # A lower rank wins.
+    patterns: list[tuple[int, str | None, str]] = [
+        *(
+            (rank, *each)
+            for rank, form in enumerate((PATTERNS, twins, OLDER))
+            for each in form.items()
+        ),
+        *((0, None, each) for each in FAMILIES),
     ]
-    prefixes = tuple(re.split(r"\W", pattern)[0].encode() for _, pattern in patterns)
-    heads = {prefix[:_HEAD] for prefix in prefixes}
-    entries, names = _symbol_sections(library)
+    prefixes = tuple(re.split(r"\W", pattern)[0].encode() for *_, pattern in patterns)
+    read = _mach_o_symbols if library.suffix == ".dylib" else _elf_symbols
 
-    found: Table = {}
-    ambiguous = set()
-    # pyelftools needs half a minute for 700,000 symbols, so the two sections are read directly.
-    for start, section, address, size in _ELF64_SYMBOL.iter_unpack(entries):
-        if section and names[start : start + _HEAD] in heads and names.startswith(prefixes, start):
-            name = names[start : names.index(b"\0", start)]
-            for (key, pattern), prefix in zip(patterns, prefixes, strict=True):
-                if name.startswith(prefix) and re.fullmatch(pattern, name.decode()):
-                    key = key or name.decode()
-                    if found.setdefault(key, (address, size))[0] != address:
-                        ambiguous.add(key)
+    found: dict[str, dict[int, dict[int, int]]] = {}
+    for name, address, size in read(library, prefixes):
+        for (rank, key, pattern), prefix in zip(patterns, prefixes, strict=True):
+            if name.startswith(prefix) and re.fullmatch(pattern, name.decode()):
+                found.setdefault(key or name.decode(), {}).setdefault(rank, {})[address] = size
+    best = {key: ranks[min(ranks)] for key, ranks in found.items()}
     # Between two overloads we cannot know which to call.
-    table = {key: place for key, place in found.items() if key not in ambiguous}
-    for key in OLDER:
-        if (place := table.pop(_OLDER + key, None)) and key not in found:
-            table[key] = place
-    return table
+    return {key: places.popitem() for key, places in best.items() if len(places) == 1}
 
 
-def _symbol_sections(library: Path) -> tuple[bytes, bytes]:
+def _elf_symbols(library: Path, prefixes: tuple[bytes, ...]) -> Iterator[_Symbol]:
     from elftools.common.exceptions import ELFError
     from elftools.elf.elffile import ELFFile
 
     try:
-        with library.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image:
+        with library.open("rb") as file:
             elf = ELFFile(file)
             sections = [elf.get_section_by_name(name) for name in (".symtab", ".strtab")]
-            spans = [(each["sh_offset"], each["sh_size"]) for each in sections if each is not None]
-            entries, names = (image[start : start + size] for start, size in spans)
+        spans = [(each["sh_offset"], each["sh_size"]) for each in sections if each is not None]
+        entries, names = _parts(library, spans)
     except (OSError, ValueError, ELFError) as error:
-        raise SetupError(
-            f"{library} is damaged or has no symbol table ({error}); reinstall its wheel"
-        ) from None
-    return entries, names
+        raise _damaged(library, error) from None
+    heads = {prefix[:_HEAD] for prefix in prefixes}
+    # pyelftools needs half a minute for 700,000 symbols, so the two sections are read directly.
+    for start, section, address, size in _ELF64_SYMBOL.iter_unpack(entries):
+        if section and names[start : start + _HEAD] in heads and names.startswith(prefixes, start):
+            yield names[start : names.index(b"\0", start)], address, size
+
+
+def _mach_o_symbols(library: Path, prefixes: tuple[bytes, ...]) -> Iterator[_Symbol]:
+    from macholib.MachO import MachO
+
+    try:
+        (header,) = MachO(str(library)).headers
+        where = header.getSymbolTableCommand()
+        spans = [(where.symoff, where.nsyms * _MACH_O_SYMBOL.size), (where.stroff, where.strsize)]
+        entries, names = _parts(library, spans)
+        defined = [
+            (start + 1, address)  # Past the underscore that starts every name.
+            for start, kind, address in _MACH_O_SYMBOL.iter_unpack(entries)
+            if kind & (_N_STAB | _N_TYPE) == _N_SECT
+        ]
+    except (OSError, ValueError, AttributeError, struct.error) as error:
+        raise _damaged(library, error) from None
+    heads = {prefix[:_HEAD] for prefix in prefixes}
+    # Mach-O records no sizes, so a symbol reaches to the next.
+    addresses = sorted(address for _, address in defined)
+    for start, address in defined:
+        if names[start : start + _HEAD] in heads and names.startswith(prefixes, start):
+            end = addresses[min(bisect.bisect(addresses, address), len(addresses) - 1)]
+            yield names[start : names.index(b"\0", start)], address, end - address
+
+
+def _parts(library: Path, spans: list[tuple[int, int]]) -> list[bytes]:
+    with library.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image:
+        return [image[start : start + size] for start, size in spans]
+
+
+def _damaged(library: Path, error: Exception) -> SetupError:
+    return SetupError(f"{library} is damaged or has no symbol table ({error}); reinstall its wheel")

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from .. import _host
+from .._errors import SetupError
+
 __all__ = ["configure"]
 
 
@@ -10,6 +13,10 @@ def configure(config: Any, lit_config: Any, cfg_file: str) -> None:
 
     Anything on `config` may be changed afterwards.
     """
+    try:
+        _host.require_supported()
+    except SetupError as error:
+        lit_config.fatal(str(error))
     # Imported here, so that the small commands of this package do not load lit.
     from ._configure import fill_in
 

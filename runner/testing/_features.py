@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
-from .. import _installation, _platforms, _selftest
+from .. import _host, _installation, _platforms, _selftest
 from .._errors import SetupError
 
 _COMPARISONS = {
@@ -24,7 +24,7 @@ _NVDISASM = "nvdisasm"
 # `gpu` is the platform that --platform=gpu means when no target is named.
 _PLAIN = ("cpu", "gpu", *_platforms.EXTRAS, _NVDISASM)
 ADVICE = (
-    f"write {', '.join(_PLAIN)}, row-NAME for a MATRIX row, "
+    f"write {', '.join((*_PLAIN, *_host.MACHINES))}, row-NAME for a MATRIX row, "
     "or a range such as jaxlib-ge-0.11.1 or cuda-plugin-lt-0.12"
 )
 
@@ -70,7 +70,7 @@ def reasons_to_skip(requirements: Iterable[str], missing: dict[str, str]) -> lis
 
 
 def fixed(present: set[str], llvm_filecheck: bool) -> set[str]:
-    features = {*present, *(["gpu"] if "cuda" in present else [])}
+    features = {*present, _host.MACHINE, *(["gpu"] if "cuda" in present else [])}
     if llvm_filecheck:
         features.add("llvm-filecheck")
     return features
@@ -95,11 +95,13 @@ def version_ranges(text: str, versions: dict[str, str]) -> set[str]:
 
 def misspelled(features: Iterable[str]) -> list[str]:
     """Near misses of ours. To lit they are just false, and would skip a test for ever."""
-    ours = re.compile(rf"(?i){_COMPONENTS}|({'|'.join(_PLAIN)})$")
+    ours = re.compile(rf"(?i){_COMPONENTS}|({'|'.join(_PLAIN)}|x86(.64)?|amd64|arm(64)?|aarch64)$")
     return [
         each
         for each in features
-        if ours.match(each) and each not in _PLAIN and not _RANGE.fullmatch(each)
+        if ours.match(each)
+        and each not in (*_PLAIN, *_host.MACHINES)
+        and not _RANGE.fullmatch(each)
     ]
 
 
