@@ -8,7 +8,6 @@ from typing import NoReturn
 
 import hlo_lit
 from hlo_lit import _host
-from hlo_lit import _warm
 
 __all__: list[str] = []
 
@@ -31,9 +30,12 @@ def run() -> NoReturn:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parse(list(sys.argv[1:] if arguments is None else arguments))
-    _warm.want()
     try:
+        _host.require_supported()
+        from hlo_lit import _warm
+
+        options = _parse(list(sys.argv[1:] if arguments is None else arguments))
+        _warm.want()
         status: int = options.run(options)
     except hlo_lit.Error as error:
         print(f"hlo-lit: error: {error}", file=sys.stderr)
