@@ -17,6 +17,7 @@ _COMMANDS = (
     "coverage",
     "diff",
     "doctor",
+    "explore",
     "init",
     "new",
     "releases",

@@ -137,6 +137,11 @@ PATTERNS = {
         f"_ZNK3xla16BufferAssignment15ToVerboseString{_TAG}EPKNS_9AliasInfoEm"
     ),
     "BufferAssignment::ToProto": "_ZNK3xla16BufferAssignment7ToProtoEv",
+    "HloLiveRange::Run": (
+        r"_ZN3xla12HloLiveRange3RunERKNS_11HloScheduleERKNS_16HloAliasAnalysisE"
+        r"PKNS_14HloComputationEb\w*"
+    ),
+    "HloLiveRange::ToString": f"_ZNK3xla12HloLiveRange8ToString{_TAG}Ev",
     # The cost model.
     "HloCostAnalysis()": r"_ZN3xla15HloCostAnalysisC2E\w+8functionI\w+Properties\w+",
     "GpuHloCostAnalysis::Nested": "_ZN3xla3gpu18GpuHloCostAnalysis24CreateNestedCostAnalysisEv",
@@ -287,6 +292,8 @@ RETURN_OBJECTS = {
     "HloComputation::ToString",
     "HloDotDumper::Dump",
     "HloInstruction::ToString",
+    "HloLiveRange::Run",
+    "HloLiveRange::ToString",
     "HloModule::Clone",
     "HloModule::CreateFromProto",
     "HloModule::ToProto()",

@@ -37,7 +37,7 @@ def live_ranges(module: Module) -> Iterator[list[bytes]]:
         return result
 
     def assign(original: Callable[..., int], *arguments: int) -> int:
-        if arguments[1] != module.address or not library.has("HloLiveRange::Run"):
+        if arguments[1] != module.address:
             return original(*arguments)
         printed.clear()
         with intercept(library, "HloLiveRange::Run", analyze):

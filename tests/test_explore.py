@@ -1,0 +1,271 @@
+"""hlo-lit explore, and its page in a real browser."""
+
+import json
+import os
+import re
+import shutil
+
+import pytest
+from helpers import CRASH_FLAGS, DOUBLE_NEGATION, output_of
+
+from hlo_lit.tools import _code, _record
+from hlo_lit.tools._run_lines import Compile
+
+HOSTILE = "</script><img src=x onerror=document.title='broken'><!-- $script ${script}"
+
+# Fusions around a sort, which nothing fuses with. Some names are those of JavaScript's own.
+MODULE = f"""\
+HloModule constructor
+
+less {{
+  a = f32[] parameter(0)
+  b = f32[] parameter(1)
+  ROOT hasOwnProperty = pred[] compare(a, b), direction=LT
+}}
+
+ENTRY main {{
+  toString = f32[256] parameter(0)
+  y = f32[256] parameter(1)
+  once = f32[256] negate(toString)
+  twice = f32[256] negate(once)
+  first = f32[256] subtract(twice, y), metadata={{op_name="{HOSTILE}"}}
+  sorted = f32[256] sort(first), dimensions={{0}}, to_apply=less
+  product = f32[256] multiply(sorted, first)
+  ROOT all = f32[512] concatenate(product, sorted), dimensions={{0}}
+}}
+"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
+        reason = "chromium is not on PATH, so the page is not tested; install it"
+        if os.environ.get("CI_REQUIRE_BROWSER"):
+            pytest.fail(f"CI_REQUIRE_BROWSER is set, but {reason}", pytrace=False)
+        pytest.skip(reason)
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+        yield playwright.chromium.launch(executable_path=chromium, args=quiet)
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a page. The test fails if the page throws, logs or asks for anything but itself."""
+    page, trouble, files = browser.new_page(), [], []
+    page.on("pageerror", trouble.append)
+    page.on("console", trouble.append)
+    page.on("request", lambda request: trouble.append(request.url))
+
+    def visit(file, address=""):
+        files.append(file.as_uri())
+        page.goto(file.as_uri() + address)
+        page.locator("#view *").first.wait_for()
+        return page
+
+    yield visit
+    page.close()
+    assert trouble == files
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+        page.evaluate("pending")
+
+
+def search(page, text):
+    press(page, "/")
+    page.keyboard.insert_text(text)
+    page.locator(".found, .match, .note").first.wait_for(state="attached")
+    press(page, "Enter")
+
+
+def texts(page, selector):
+    return page.locator(selector).all_text_contents()
+
+
+@pytest.fixture(scope="module")
+def explored(run, tmp_path_factory):
+    """The module, its page and the command's report."""
+    folder = tmp_path_factory.mktemp("explore")
+    module, page = folder / "a <b> é.hlo", folder / "the page.html"
+    module.write_text(MODULE)
+    result = run("hlo-lit", "explore", module, "-o", page, "--json", "--", "--platform=cpu")
+    return module, page, json.loads(output_of(result))
+
+
+def test_a_recording_holds_what_hlo_opt_prints(hlo_opt, tmp_path, platform):
+    module = tmp_path / "m.hlo"
+    module.write_text(MODULE)
+    recording = _record.record(Compile(str(module), (f"--platform={platform}",)), detailed=True)
+
+    def printed(*flags):
+        return output_of(hlo_opt(module, f"--platform={platform}", *flags))
+
+    assert recording.error == ""
+    assert recording.text(recording.reached["hlo"]).strip() == printed().strip()
+    assert recording.stats["stats"] == json.loads(printed("--stage=stats", "--json"))
+    # The numbers after "@" are those that --stop-after takes, in the backend too.
+    ran = re.findall(r"(?m)^// After (\S+)", printed("--stage=hlo-backend", "--print-after=."))
+    assert [each.name for each in recording.steps if each.name] == ran
+    assert set(recording.outputs) == {"llvm", "asm" if platform == "cpu" else "ptx"}
+    for stage, text in recording.outputs.items():
+        functions = _code.by_function(stage, text)
+        assert functions == _code.by_function(stage, printed(f"--stage={stage}"))
+        assert set(recording.kernels.values()) <= functions.keys()
+    assert len(recording.kernels) == recording.stats["stats"]["kernels"] > 0
+
+    # Each value is live from the step that makes it.
+    [temporary] = [each for each in recording.buffers["allocations"] if each["kind"] == "temporary"]
+    assert temporary["size"] == recording.stats["stats"]["temp_bytes"]
+    for name, _, offset, size, first, last in temporary["values"]:
+        assert recording.buffers["schedule"][first] == name
+        assert offset + size <= temporary["size"]
+        assert first < last
+
+
+def test_passes_show_their_diffs(explored, visit):
+    _, file, report = explored
+    page = visit(file)
+    listed = texts(page, ".item .grow")
+    assert [each for each in listed if "@" in each] == [each["pass"] for each in report["passes"]]
+    assert texts(page, "section h2") == ["algsimp@1"]
+    removed = "".join(texts(page, '.row[data-mark="-"]'))
+    assert "%twice = f32[256]{0} negate(%once)" in removed
+    assert texts(page, '.row[data-mark="+"] .changed') == ["%toString"]
+    press(page, "j")
+    assert texts(page, "section h2") == [listed[2]]
+    press(page, "u")
+    assert page.locator(".item").count() > len(listed)
+
+
+def test_every_diff_leads_from_one_state_to_the_next(explored, visit):
+    changes = visit(explored[1]).evaluate(
+        """page.data.states.slice(1).map((_, at) => {
+          const text = (lines) => lines.map((line) => page.data.lines[line]).filter(Boolean);
+          const rows = diffTo(at + 1, () => true);
+          const marked = (mark) => rows.filter((row) => row.mark === mark).map((row) => row.line);
+          return [linesOf(at), marked("-"), marked("+"), linesOf(at + 1)].map(text);
+        })"""
+    )
+    assert len(changes) > 3
+    for before, removed, added, after in changes:
+        assert sorted(before + added) == sorted(after + removed)
+
+
+def test_a_search_finds_the_passes_that_touched_a_name(explored, visit):
+    page = visit(explored[1])
+    search(page, "%TWICE")
+    assert texts(page, ".item .grow") == ["(the input)", "algsimp@1"]
+    assert set(texts(page, ".found")) == {"%twice"}
+    press(page, "Escape")
+    assert page.locator(".item").count() > 2
+
+
+def test_the_graph_follows_the_keys(explored, visit):
+    page = visit(explored[1], "#graph/0")
+    assert page.locator(".node").count() == 8
+    assert page.locator(".edge").count() == 9
+    page.locator(".node", has_text="sorted").click()
+    press(page, "ArrowUp")
+    assert page.url.endswith("#graph/0/first")
+    page.locator(".node", has_text="sorted").click()
+    press(page, "Enter")
+    assert texts(page, "section h2") == ["less"]
+    press(page, "Backspace")
+    assert page.url.endswith("#graph/0/sorted")
+
+
+def test_stats_buffers_and_code(explored, visit):
+    _, file, report = explored
+    page = visit(file, "#stats")
+    assert f"kernels{report['stats']['kernels']}" in texts(page, ".tile")
+    assert page.locator(".chart").count() == 3
+    press(page, "4")
+    assert page.locator(".map rect").count() > 0
+    kibibytes = report["stats"]["temp_bytes"] // 1024
+    assert f"Temporaries: {kibibytes} KiB" in texts(page, "section h2")
+    press(page, "5")
+    search(page, "fmul")
+    [hlo, llvm, assembly] = texts(page, ".columns .code")
+    assert ("multiply(" in hlo, "fmul" in llvm, "mulps" in assembly) == (True, True, True)
+
+
+def test_names_stay_text(explored, visit):
+    module, file, _ = explored
+    page = visit(file, "#passes/0")
+    press(page, "a")
+    assert HOSTILE.replace("'", "\\'") in page.inner_text("section")
+    assert module.name in page.inner_text("footer")
+    for view in "2345":
+        press(page, view, "j", "?", "Escape")
+        assert page.locator("img, footer b").count() == 0
+    assert page.title() == "constructor · hlo-lit"
+
+
+def test_the_theme_can_be_switched(explored, visit):
+    page = visit(explored[1])
+    background = "getComputedStyle(document.body).backgroundColor"
+    light = page.evaluate(background)
+    page.emulate_media(color_scheme="dark")
+    assert page.evaluate(background) != light
+    press(page, "t")
+    assert page.evaluate(background) == light
+
+
+def test_a_long_module_is_drawn_only_where_it_is_seen(run, tmp_path, visit):
+    chain = "".join(f"  v{n + 1} = f32[4] sine(v{n})\n" for n in range(7000))
+    module, file = tmp_path / "long.hlo", tmp_path / "long.html"
+    module.write_text(f"HloModule m\nENTRY e {{\n  v0 = f32[4] parameter(0)\n{chain}}}\n")
+    output_of(run("hlo-lit", "explore", module, "-o", file, "--", "--platform=transforms"))
+    page = visit(file)
+    assert page.locator(".row").count() < 500
+    search(page, "%v6789 =")
+    assert page.locator(".found").first.is_visible()
+    press(page, "3")
+    assert texts(page, "section .bar .dim") == ["60 of 7,001 instructions"]
+
+
+def test_a_crash_leaves_a_page_of_what_ran(run, tmp_path, visit):
+    module, file = tmp_path / "m.hlo", tmp_path / "page.html"
+    module.write_text(DOUBLE_NEGATION)
+    result = run("hlo-lit", "explore", module, "-o", file, "--", "--platform=cpu", *CRASH_FLAGS)
+    assert result.returncode == 1
+    assert "XLA crashed" in result.stderr
+    page = visit(file)
+    assert "XLA crashed" in page.inner_text("[role=alert]")
+    assert "negate(%once)" in page.inner_text("section")
+    press(page, "2", "3", "4", "5")
+
+
+def test_a_test_gives_its_flags(run, tmp_path):
+    test, file = tmp_path / "a test.hlo", tmp_path / "page.html"
+    lines = (
+        "// MATRIX: ONE --passes=dce\n// MATRIX: TWO --passes=dce,algsimp\n"
+        "// RUN: hlo-opt %s --platform=cpu \\\n// RUN:   %{options} --o=%t | FileCheck %s\n"
+    )
+    test.write_text(lines + DOUBLE_NEGATION)
+    report = json.loads(output_of(run("hlo-lit", "explore", f"{test}@TWO", "-o", file, "--json")))
+    assert [each["pass"] for each in report["passes"]] == ["algsimp"]
+    assert report["command"] == f"hlo-opt '{test}' --platform=cpu --passes=dce,algsimp"
+
+
+@pytest.mark.parametrize(
+    ("text", "arguments", "message"),
+    [
+        ("ENTRY {", ["-o", "page.html", "--", "--platform=cpu"], "m.hlo:1"),
+        (DOUBLE_NEGATION, ["-o", "m.hlo"], "is the input"),
+        (DOUBLE_NEGATION, ["-o", "absent/page.html"], "there is no folder absent"),
+        (DOUBLE_NEGATION, ["-o", "page.html", "--", "cpu"], "'cpu' after '--' is no flag"),
+        (DOUBLE_NEGATION, ["-o", "page.html", "--section=2"], "holds 1 module; pick one"),
+    ],
+)
+def test_a_refusal_writes_nothing(run, tmp_path, text, arguments, message):
+    (tmp_path / "m.hlo").write_text(text)
+    result = run("hlo-lit", "explore", "m.hlo", *arguments, cwd=tmp_path)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert message in result.stderr
+    assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("m.hlo", text)]

@@ -1,0 +1,79 @@
+"""hlo-lit explore: a whole compile as one page."""
+
+import argparse
+import itertools
+import json
+import os
+import sys
+from pathlib import Path
+
+from hlo_lit import UsageError
+from hlo_lit._files import write_whole
+from hlo_lit._journal import Recording, Step
+
+from . import _page, _parallel, _record, _run_lines
+
+
+def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    summary = "write a page with a compile's passes, stats, graph, buffers and generated code"
+    usage = "%(prog)s INPUT -o PAGE [options] [-- hlo-opt flags]"
+    parser = commands.add_parser("explore", help=summary, description=summary, usage=usage)
+    parser.add_argument("input", metavar="INPUT", help="a module, or a lit test (FILE or FILE@ROW)")
+    parser.add_argument("-o", "--output", required=True, metavar="PAGE", help="the file to write")
+    _run_lines.add_arguments(parser)
+    parser.set_defaults(run=_run)
+
+
+def _run(options: argparse.Namespace) -> int:
+    _run_lines.check_flags(options.rest)
+    first, *others = _run_lines.compiles(options.input, options)
+    compile_ = first.adding(options.rest).without("stage")
+    output = Path(options.output)
+    _check_output(output, compile_.path)
+    [recording] = _parallel.each(
+        "Compiling", [compile_], lambda each: _record.record(each, True), 1
+    )
+    command = compile_.command()
+    try:
+        write_whole(output, _page.html(recording, command))
+    except OSError as error:
+        raise UsageError(
+            f"cannot write {output}: {error.strerror}; choose another place with -o"
+        ) from None
+
+    changes = _changes(recording)
+    if options.json:
+        passes = [
+            {"pass": e.name, "seconds": e.seconds, "stats": recording.states[e.state].stats}
+            for e in changes
+        ]
+        facts = {"passes": passes, "stats": _page.final_stats(recording), "error": recording.error}
+        report = {"page": options.output, **recording.compiler, **facts, "command": command}
+        print(json.dumps(report, indent=2))
+    else:
+        runs = sum(bool(each.name) for each in recording.steps)
+        print(f"Wrote {output}: {len(changes)} of {runs} pass runs changed the module.")
+        if others:
+            print(f"The test has {len(others) + 1} compiles; pick another with FILE@ROW or --run.")
+        print(f"To reproduce the compile: {command}")
+    for warning in recording.warnings:
+        print(f"hlo-lit: warning: {warning}", file=sys.stderr)
+    if recording.error:
+        print(
+            f"hlo-lit: error: {recording.error}\n  The page shows what ran before.", file=sys.stderr
+        )
+    return 1 if recording.error else 0
+
+
+def _check_output(output: Path, input_: str) -> None:
+    """Refuse now what would otherwise cost a compile, or the input."""
+    if output.exists() and output.samefile(input_):
+        raise UsageError(f"-o {output} is the input; name another file, such as page.html")
+    if output.is_dir() or not os.path.isdir(output.parent):
+        cause = "it is a folder" if output.is_dir() else f"there is no folder {output.parent}"
+        raise UsageError(f"cannot write {output}: {cause}; choose another place with -o")
+
+
+def _changes(recording: Recording) -> list[Step]:
+    steps = itertools.pairwise([Step("", 0, 0, False), *recording.steps])
+    return [step for before, step in steps if step.name and step.state != before.state]

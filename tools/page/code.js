@@ -1,0 +1,116 @@
+// Colours lines of HLO, LLVM IR and assembly, and marks what changed or was searched for.
+
+const LONG_LINE = 3000;
+const STRING = String.raw`"(?:\\.|[^"\\])*"`;
+const NUMBER = String.raw`-?\b\d[\w.+-]*`;
+const syntax = (kinds) => ({
+  kinds: Object.keys(kinds),
+  pattern: new RegExp(Object.values(kinds).map((each) => `(${each})`).join("|") + "|\\w+", "g"),
+});
+const SYNTAX = {
+  hlo: syntax({
+    literal: `${STRING}|(?<= (?:constant|parameter)\\()[^)]+`,
+    name: String.raw`%[\w.-]+`,
+    fold: ", (?:metadata|backend_config)=",
+    comment: String.raw`/\*.*?\*/|(?<=\])\{[^}]*\}`,
+    type: String.raw`\b[a-z]\w*\[[\d,<=?]*\]`,
+    operation: String.raw`(?<= )[a-z][\w-]*(?=\()`,
+    keyword: String.raw`\b(?:ROOT|ENTRY|HloModule)\b`,
+  }),
+  llvm: syntax({
+    comment: String.raw`;.*|, ![\w.]+ !\d+`,
+    name: String.raw`[%@](?:${STRING}|[-\w.$]+)`,
+    keyword: String.raw`^define\b|^[-\w.$]+:`,
+    operation: String.raw`(?<== |^  )(?:tail )?[a-z]+`,
+    type: String.raw`\b(?:i\d+|ptr|float|double|half|bfloat|void|label)\b`,
+    literal: `${STRING}|${NUMBER}`,
+  }),
+  assembly: syntax({
+    comment: String.raw`//.*|[;#] .*`,
+    name: String.raw`%[\w.]+`,
+    keyword: String.raw`^\S+:|(?<=^\s{0,9})\.\w+`,
+    operation: String.raw`(?<=^\s{1,9}(?:@\S{1,12} )?)[a-z][\w.:]*`,
+    literal: `${STRING}|${NUMBER}`,
+  }),
+};
+
+// [start, end, class] for each occurrence of the search text.
+function occurrences(text, query) {
+  const found = [];
+  const lower = text.toLowerCase();
+  for (let at = query ? lower.indexOf(query) : -1; at >= 0; ) {
+    found.push([at, at + query.length, "found"]);
+    at = lower.indexOf(query, at + query.length);
+  }
+  return found;
+}
+
+// The words of `text` between what it shares with `other` at both ends, less those that moved.
+function differences(text, other) {
+  const [own, theirs] = [text, other].map((each) => each.match(/[%\w.-]+|[^]/g) ?? []);
+  const most = Math.min(own.length, theirs.length);
+  let head = 0;
+  let tail = 0;
+  while (head < most && own[head] === theirs[head]) head++;
+  while (head + tail < most && own.at(-1 - tail) === theirs.at(-1 - tail)) tail++;
+  const middle = own.slice(head, own.length - tail);
+  const shared = new Set(theirs.slice(head, theirs.length - tail));
+  const reordered = middle.every((word) => shared.has(word));
+  let at = own.slice(0, head).join("").length;
+  return middle.flatMap((word) => {
+    at += word.length;
+    return reordered || !shared.has(word) ? [[at - word.length, at, "changed"]] : [];
+  });
+}
+
+// Options: `other`, the line to compare with; `link`, called with a name that is clicked;
+// `whole`, to fold nothing; `mark`, the sign in the margin.
+function codeRow(line, language, options = {}) {
+  const { other, link, whole, mark } = options;
+  const text = whole ? line : line.slice(0, LONG_LINE);
+  const marks = new Map();
+  const changes = other ? differences(text, whole ? other : other.slice(0, LONG_LINE)) : [];
+  for (const [start, end, kind] of [...changes, ...occurrences(text, page.query)]) {
+    for (let at = start; at < end; at++) marks.set(at, kind);
+  }
+  const row = el("div.row", { "data-mark": mark });
+  const unfold = () => row.replaceWith(codeRow(line, language, { ...options, whole: true }));
+  const folded = (label) => el("span.folded", { onclick: unfold, title: "Show (a)" }, label);
+
+  const put = (start, end, kind) => {
+    const name = text.slice(start + 1, end);
+    const linked = link && kind === "name";
+    const parent = linked ? row.appendChild(el("a.name", { onclick: () => link(name) })) : row;
+    for (let at = start; at < end; start = at) {
+      while (at < end && marks.get(at) === marks.get(start)) at++;
+      const classes = [!linked && kind, marks.get(start)].filter(Boolean).join(".");
+      const piece = text.slice(start, at);
+      parent.append(classes ? el(`span.${classes}`, piece) : piece);
+    }
+  };
+
+  const { kinds, pattern } = SYNTAX[language];
+  const tokens = [...text.matchAll(pattern)].map((match) => ({
+    start: match.index,
+    end: match.index + match[0].length,
+    kind: kinds[match.slice(1).findIndex(Boolean)],
+  }));
+  let done = 0;
+  for (const { start, end, kind } of tokens) {
+    if (start < done || !kind) continue;
+    put(done, start);
+    if (kind !== "fold") put(start, (done = end), kind);
+    else {
+      const stop = tokens.find((each) => each.kind === "fold" && each.start > start)?.start ?? text.length;
+      const isMarked = [...marks.keys()].some((at) => start <= at && at < stop);
+      if (whole || page.unfolded || isMarked) put(start, (done = end));
+      else {
+        row.append(folded(`${text.slice(start, end)}…`));
+        done = stop;
+      }
+    }
+  }
+  put(done, text.length);
+  if (text !== line) row.append(folded(` … ${count(line.length - text.length)} more characters`));
+  return row;
+}
