@@ -1,0 +1,232 @@
+"""hlo-lit reduce: shrinks a module for as long as it fails in the same way."""
+
+import argparse
+import json
+import math
+import os
+import re
+import shlex
+import sys
+import time
+from pathlib import Path
+
+from hlo_lit import UsageError, _installation
+from hlo_lit._files import write_whole
+
+from .. import _conditions, _parallel
+from .._hlo_text import Module
+from .._outcomes import Outcome
+from .._subjects import Subject
+from . import names, start, steps
+from .search import OutOfTime, Search
+
+_INTERRUPTED = 130
+# A failure in the HLO passes shows at this stage, which spares good candidates the backend.
+_PASSES_ONLY = ["--stage=hlo"]
+
+
+def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    summary = "shrink a module for as long as it fails in the same way"
+    parser = commands.add_parser(
+        "reduce",
+        help=summary,
+        description=summary,
+        usage="hlo-lit reduce INPUT -o OUT [condition] [options] [-- hlo-opt flags]",
+    )
+    add = parser.add_argument
+    add("-o", "--output", required=True, metavar="OUT", help="the best so far, as a lit test")
+    add("--anonymize", action="store_true", help="leave no name, path or metadata of the input")
+    add(
+        "--good-with",
+        type=shlex.split,
+        default=[],
+        metavar="FLAGS",
+        help="keep only modules that are good with these flags; write --good-with=--xla_...",
+    )
+    add(
+        "--stop-after-seconds",
+        type=_parallel.positive,
+        metavar="N",
+        help="settle for the best by then",
+    )
+    _conditions.add_arguments(parser)
+    _parallel.add_arguments(parser)
+    parser.set_defaults(run=_run)
+
+
+class _Reduction:
+    """The subject's failure, and the smallest module that is known to show it."""
+
+    def __init__(self, options: argparse.Namespace, subject: Subject, failure: Outcome) -> None:
+        self._options, self._subject, self._failure = options, subject, failure
+        self._began = self._shown_at = time.monotonic()
+        self.attempts = 0
+        self._start, self._shortcut = self._reproduce()
+        self.best = self._start.module
+        self.first_count = self._shown_count = _count(self.best)
+
+    def _reproduce(self) -> tuple[start.Start, list[str]]:
+        """The input as we will write it, once that is known to fail as the input does."""
+        options, seen = self._options, []
+        asked = self._failure.calls[-1].arguments if self._failure.calls else []
+        early = (options.crash or options.error is not None) and "--stage=stats" in asked
+        for each in start.starts(self._subject, self._failure, options.anonymize):
+            text = each.comments + str(each.module)
+            for shortcut in [_PASSES_ONLY] * early + [[]]:
+                seen.append(self._subject.attempt(text, shortcut))
+                if seen[-1].is_like(self._failure):
+                    if not self._has_contrast(text):
+                        raise UsageError(
+                            f"{options.input} is not good with {shlex.join(options.good_with)} "
+                            "either; give --good-with flags that avoid the fault"
+                        )
+                    return each, shortcut
+        if options.anonymize:
+            raise UsageError(
+                f"{options.input} does not fail in the same way once it is anonymous: it is then "
+                f"{seen[-1]}; use a condition that names nothing in it, or drop --anonymize"
+            )
+        raise UsageError(
+            f"{options.input} does not fail in the same way once XLA has printed it as text: it "
+            f"is then {seen[-1]}; reduce the output of hlo-opt --platform=transforms instead"
+        )
+
+    def _has_contrast(self, text: str) -> bool:
+        flags = self._options.good_with
+        return not flags or self._subject.attempt(text, flags).verdict == "good"
+
+    def _holds(self, module: str) -> bool:
+        if self._start.valid and start.complaint(module):
+            return False
+        self.attempts += 1
+        text = self._start.comments + module
+        outcome = self._subject.attempt(text, self._shortcut)
+        return outcome.is_like(self._failure) and self._has_contrast(text)
+
+    def search(self) -> None:
+        """Raises OutOfTime. Whenever it ends, `best` is on disk."""
+        options = self._options
+        self._save()
+        chosen = steps.all_steps(
+            start.complaint, executes=self._failure.signature == "wrong result"
+        )
+        chosen += [names.REPLACE_STRINGS] * options.anonymize
+        search = Search(self.best, self._start.valid, self._holds, options.jobs)
+        for step in search.gains(chosen, self._began + (options.stop_after_seconds or math.inf)):
+            self._gain(step, search.best)
+
+    def _gain(self, step: steps.Step, module: Module) -> None:
+        self.best, count, now = module, _count(module), time.monotonic()
+        self._save()
+        if count < 0.8 * self._shown_count or now > self._shown_at + 5:
+            self._shown_count, self._shown_at = count, now
+            _say(f"{now - self._began:5.0f} s {count:7,} instructions  {step.name}")
+
+    def confirm(self) -> None:
+        """Judge the result afresh, as its user will."""
+        renumbered = [names.anonymized(self.best)] * self._options.anonymize
+        for module in (*renumbered, self.best):
+            text = self._start.comments + str(module)
+            if (outcome := self._subject.attempt(text)).is_like(self._failure):
+                self.best = module
+                self._save()
+                _conditions.require_steady(self._subject, outcome, self._options.jobs, text)
+                return
+        raise UsageError(
+            f"{self._options.output}: the condition is flaky: this module failed as the input "
+            f"does, and then was {outcome}; make it steady, as with a wider limit or -j 1"
+        )
+
+    def test(self) -> str:
+        module = str(self.best)
+        test = self._subject.as_test(self._start.comments + module)
+        verdict = "passes" if self._options.matches else "fails"
+        # lit and FileCheck must find no directive in the words of a message.
+        fault = re.sub(
+            r":(?!\d)|(?<=END)\.|(?<=[A-Z]):", "", " ".join(self._failure.signature.split())
+        )
+        counts = f"from {self.first_count} to {_count(self.best)} instructions"
+        notes = (
+            f"{counts}, on {_installation.jaxlib()}.",
+            f"The test {verdict} for as long as this is so ({fault}).",
+        )
+        head = test.removesuffix(module).rstrip("\n")
+        return "\n".join([head, *(start.NOTE + each for each in notes), "", module])
+
+    def _save(self) -> None:
+        try:
+            write_whole(Path(self._options.output), self.test().encode(errors="surrogateescape"))
+        except OSError as error:
+            raise UsageError(
+                f"cannot write {self._options.output}: {error.strerror}; choose another -o"
+            ) from None
+
+    def leftovers(self) -> list[str]:
+        """What an anonymous test could not do without."""
+        head = self.test().removesuffix(str(self.best))
+        paths = re.findall(r"(?<![\w%}])/[\w.-]+/[^\s'\"]+", head)
+        return [*names.free_text(self.best), *(each for each in paths if each != "/dev/null")]
+
+
+def _run(options: argparse.Namespace) -> int:
+    began = time.monotonic()
+    subjects = _conditions.subjects(options)
+    _check_output(options.output, subjects[0].path)
+    subject, failure = _conditions.confirm(subjects, options.jobs)
+    _say(f"Holding on to: {failure.signature}")
+    if re.match(r"unmet (?!.*-NOT:)", failure.signature) and not options.good_with:
+        _say(
+            "hlo-lit: warning: any module that lacks this text fails the check too, so the result "
+            "may show nothing; add --good-with, or look for the wrong output with --matches"
+        )
+    reduction = _Reduction(options, subject, failure)
+    ending = "finished"
+    try:
+        try:
+            reduction.search()
+        except OutOfTime:
+            ending = "out of time"
+        reduction.confirm()
+    except KeyboardInterrupt:
+        ending = "interrupted"
+    leftovers = reduction.leftovers() if options.anonymize else []
+    if leftovers:
+        _say(f"hlo-lit: warning: {options.output} still holds {', '.join(leftovers)}; review it")
+    report = {
+        "ending": ending,
+        "output": options.output,
+        "failure": failure.signature,
+        "instructions_before": reduction.first_count,
+        "instructions": _count(reduction.best),
+        "attempts": reduction.attempts,
+        "seconds": round(time.monotonic() - began, 1),
+        "leftovers": leftovers,
+        "command": subject.command(options.output),
+    }
+    if options.json:
+        print(json.dumps(report, indent=2))
+    else:
+        print(
+            "{output}: {instructions:,} of {instructions_before:,} instructions are left, after "
+            "{attempts} attempts in {seconds:.0f} s ({ending}). To see the fault:\n"
+            "  {command}".format_map(report)
+        )
+    return _INTERRUPTED if ending == "interrupted" else 0
+
+
+def _check_output(output: str, input_: str) -> None:
+    if os.path.exists(output) and os.path.samefile(output, input_):
+        raise UsageError(f"-o {output} is the input, which would be lost; choose another file")
+    folder = os.path.dirname(output) or "."
+    if output in ("", "-") or (os.path.exists(output) and not os.path.isfile(output)):
+        raise UsageError(f"-o {output} is no plain file; name one, as it is written many times")
+    if not os.path.isdir(folder) or not os.access(folder, os.W_OK):
+        raise UsageError(f"-o {output}: there is no folder {folder} to write in; choose another")
+
+
+def _count(module: Module) -> int:
+    return sum(len(each.instructions) for each in module.computations)
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)

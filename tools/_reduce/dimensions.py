@@ -1,0 +1,247 @@
+"""Shrinks dimensions. Those that must be equal shrink together, and the rest are made to fit."""
+
+import collections
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from .._hlo_text import Instruction, Shape, parse_shape
+from .draft import CONTROL_FLOW, Draft, Groups
+
+# An instruction, the path to an array in its shape, and a dimension of that.
+Slot = tuple[str, tuple[int, ...], int]
+# What XLA's verifier says against a module, if anything.
+Complaint = Callable[[str], str | None]
+
+# Halving rounds up first: a size just past a power of two is often the point.
+RULES: tuple[Callable[[int], int], ...] = (
+    lambda size: 1,
+    lambda size: 2,
+    lambda size: (size + 1) // 2,
+    lambda size: size - 1 if size <= 16 else 1 << (size - 1).bit_length() - 1,
+)
+
+_MOST_REPAIRS = 10
+_MISFIT = re.compile(r"(?s)shape equal to (.+?), actual shape is.*?%([\w.-]+) = ")
+# Operands of the same shape as the result do not line up with it.
+_REARRANGING = ("convolution", "gather", "scatter", "ragged-dot", "scaled-dot", "triangular-solve")
+
+
+def smaller(rule: Callable[[int], int], draft: Draft) -> list[tuple[Slot, int]]:
+    """A slot of each group that the rule shrinks, with its new size."""
+    sizes = _Sizes(draft).old
+    return [(slot, rule(size)) for slot, size in sizes.items() if 0 < rule(size) < size]
+
+
+def shrink(complaint: Complaint, draft: Draft, wanted: Sequence[tuple[Slot, int]]) -> None:
+    sizes = _Sizes(draft)
+    sizes.new.update(wanted)
+    for _ in range(_MOST_REPAIRS):
+        sizes.write()
+        # The verifier knows every shape rule, and says what a result's shape should have been.
+        misfit = _MISFIT.search(complaint(str(draft.fitted())) or "")
+        if not misfit or misfit[2] not in draft.named:
+            return
+        expected = dict(_slots(misfit[2], parse_shape(misfit[1])))
+        if not sizes.adopt(expected):
+            return
+
+
+class _Sizes:
+    def __init__(self, draft: Draft) -> None:
+        self._draft, self._groups = draft, Groups[Slot]()
+        self._before = Draft(draft.module).named
+        self._slots = {name: dict(_slots(name, each.shape)) for name, each in draft.named.items()}
+        for each in draft.named.values():
+            self._tie(each)
+        find = self._groups.find
+        self.old = {find(at): size for own in self._slots.values() for at, size in own.items()}
+        self.new: dict[Slot, int] = {}
+
+    def adopt(self, sizes: dict[Slot, int]) -> bool:
+        """Take these sizes. False if that changes nothing."""
+        groups = {self._groups.find(slot): size for slot, size in sizes.items()}
+        changes = {g: size for g, size in groups.items() if g in self.old and self._size(g) != size}
+        self.new |= changes
+        return bool(changes)
+
+    def write(self) -> None:
+        """Give the draft's instructions the new sizes."""
+        reshapes = [each for each in self._before.values() if each.opcode == "reshape"]
+        for each in (*reshapes, *reversed(reshapes)):
+            for sides in self._factors(each):
+                self._balance(*sides)
+        for name, each in self._draft.named.items():
+            each.shape = self._resized(name, self._before[name].shape, ())
+        for name, each in self._draft.named.items():
+            old = self._before[name]
+            source = self._draft.named[each.operands[0]].shape if each.operands else each.shape
+            if each.opcode == "constant" and each.shape != old.shape:
+                each.literal = _truncated(old.literal, _numbers(each.shape.dimensions))
+            elif each.opcode == "slice":
+                each.attributes["slice"] = _slice(old.attributes["slice"], source, each.shape)
+            elif each.opcode == "dynamic-slice":
+                each.attributes["dynamic_slice_sizes"] = _listed(_numbers(each.shape.dimensions))
+            elif each.opcode == "gather":
+                taken = _numbers([old.attributes["slice_sizes"]])
+                each.attributes["slice_sizes"] = _listed(
+                    map(min, taken, _numbers(source.dimensions))
+                )
+
+    def _size(self, slot: Slot) -> int:
+        group = self._groups.find(slot)
+        return self.new.get(group, self.old[group])
+
+    def _resized(self, name: str, shape: Shape, path: tuple[int, ...]) -> Shape:
+        dimensions = [
+            re.sub(r"\d+", str(self._size(slot)), text) if slot in self._slots[name] else text
+            for slot, text in (((name, path, at), text) for at, text in enumerate(shape.dimensions))
+        ]
+        elements = (self._resized(name, e, (*path, at)) for at, e in enumerate(shape.elements))
+        return shape._replace(dimensions=tuple(dimensions), elements=tuple(elements))
+
+    def _join(self, *slots: Slot) -> None:
+        """Tie those of them that have the same size."""
+        by_size = collections.defaultdict(list)
+        for slot in slots:
+            by_size[self._slots[slot[0]].get(slot)].append(slot)
+        for size, group in by_size.items():
+            if size is not None:
+                self._groups.join(*group)
+
+    def _line_up(self, whole: str, path: tuple[int, ...], part: str) -> None:
+        for _, inner, at in self._slots[part]:
+            self._join((whole, (*path, *inner), at), (part, inner, at))
+
+    def _tie(self, at: Instruction) -> None:
+        name, operands = at.name, at.operands
+        listed = _numbers([at.attributes.get("dimensions", "")])
+        ranks = [len(self._draft.named[each].shape.dimensions) for each in operands]
+        for first, *others in self._draft.same_values(at):
+            for other in others:
+                self._line_up(first.name, (), other.name)
+        if at.opcode == "tuple":
+            for index, operand in enumerate(operands):
+                self._line_up(name, (index,), operand)
+        elif at.opcode == "get-tuple-element":
+            self._line_up(operands[0], (int(at.attributes["index"]),), name)
+        elif at.opcode in ("broadcast", "transpose"):
+            first_name, second = (
+                (operands[0], name) if at.opcode == "broadcast" else (name, operands[0])
+            )
+            for position, other_position in enumerate(listed):
+                self._join((first_name, (), position), (second, (), other_position))
+        elif at.opcode == "reshape":
+            for left, right in self._factors(at):
+                if len(left) == len(right) == 1:
+                    self._join(*left, *right)
+        elif at.opcode == "dot":
+            self._tie_dot(at, ranks)
+        elif at.opcode == "reduce" and len(operands) == 2:
+            remaining = (each for each in range(ranks[0]) if each not in listed)
+            for position, source in enumerate(remaining):
+                self._join((name, (), position), (operands[0], (), source))
+        elif at.opcode in (*CONTROL_FLOW, "custom-call", "parameter", "constant", "iota"):
+            pass
+        elif (
+            at.opcode in _REARRANGING
+            or at.shape.elements
+            or set(ranks) - {0, len(at.shape.dimensions)}
+        ):
+            self._join(*(slot for each in (name, *operands) for slot in self._slots[each]))
+        else:
+            for position in range(len(at.shape.dimensions)):
+                if at.opcode != "concatenate" or position not in listed:
+                    self._join(*((each, (), position) for each in (name, *operands)))
+
+    def _tie_dot(self, at: Instruction, ranks: list[int]) -> None:
+        batch, contracting = (
+            [
+                [
+                    (operand, (), each)
+                    for each in _numbers([at.attributes.get(f"{side}_{role}_dims", "")])
+                ]
+                for side, operand in zip(("lhs", "rhs"), at.operands, strict=False)
+            ]
+            for role in ("batch", "contracting")
+        )
+        bound = {slot for side in (*batch, *contracting) for slot in side}
+        every = [
+            (o, (), each)
+            for o, rank in zip(at.operands, ranks, strict=True)
+            for each in range(rank)
+        ]
+        free = [slot for slot in every if slot not in bound]
+        for pair in (*zip(*batch, strict=False), *zip(*contracting, strict=False)):
+            self._join(*pair)
+        for position, slot in enumerate((*batch[0], *free)):
+            self._join((at.name, (), position), slot)
+
+    def _factors(self, reshape: Instruction) -> Iterator[tuple[list[Slot], list[Slot]]]:
+        """The shortest runs of the operand's and the result's dimensions with equal products."""
+        sides = [
+            [(slot, size) for slot, size in self._slots[name].items() if size != 1]
+            for name in (reshape.operands[0], reshape.name)
+        ]
+        runs: tuple[list[Slot], list[Slot]] = ([], [])
+        products = [1, 1]
+        while sides[side := int(products[1] < products[0])]:
+            slot, size = sides[side].pop(0)
+            runs[side].append(slot)
+            products[side] *= size
+            if products[0] == products[1]:
+                yield runs
+                runs, products = ([], []), [1, 1]
+
+    def _balance(self, *runs: list[Slot]) -> None:
+        """Shrink the run with the greater product to that of the other."""
+        less, more = sorted(runs, key=lambda run: math.prod(map(self._size, run)))
+        left = math.prod(map(self._size, less))
+        if left and left != math.prod(map(self._size, more)):
+            sizes = {}
+            for slot in more[:0:-1]:
+                sizes[slot] = math.gcd(left, self._size(slot))
+                left //= sizes[slot]
+            self.adopt({**sizes, more[0]: left})
+
+
+def _slots(name: str, shape: Shape, path: tuple[int, ...] = ()) -> Iterator[tuple[Slot, int]]:
+    for position, text in enumerate(shape.dimensions):
+        for size in _numbers([text]):
+            yield (name, path, position), size
+    for position, element in enumerate(shape.elements):
+        yield from _slots(name, element, (*path, position))
+
+
+def _numbers(texts: Sequence[str]) -> list[int]:
+    return [int(each) for text in texts for each in re.findall(r"\d+", text)]
+
+
+def _listed(numbers: Iterable[int]) -> str:
+    return f"{{{','.join(map(str, numbers))}}}"
+
+
+def _slice(text: str, source: Shape, result: Shape) -> str:
+    """The ranges that give this result, each starting as near as it can to where it did."""
+    ranges = []
+    olds = (_numbers([each]) for each in re.findall(r"\[(.*?)\]", text))
+    sizes = (_numbers(source.dimensions), _numbers(result.dimensions))
+    for (start, _, *stride), available, wanted in zip(olds, *sizes, strict=False):
+        span = max(0, (wanted - 1) * math.prod(stride) + 1)
+        start = max(0, min(start, available - span))
+        ranges.append(":".join(map(str, (start, min(available, start + span), *stride))))
+    return f"{{{', '.join(f'[{each}]' for each in ranges)}}}"
+
+
+def _truncated(literal: str, sizes: list[int]) -> str:
+    """The leading corner of an array constant."""
+    stack: list[list[str]] = [[]]
+    for token in re.findall(r"[{}]|\([^()]*\)|[^\s{},]+", re.sub(r"/\*.*?\*/", "", literal)):
+        if token == "{":
+            stack.append([])
+        elif token == "}" and 1 < len(stack) <= len(sizes) + 1:
+            items = stack.pop()
+            stack[-1].append(f"{{{', '.join(items[: sizes[len(stack) - 1]])}}}")
+        else:
+            stack[-1].append(token)
+    return "".join(stack[0])

@@ -1,0 +1,132 @@
+"""The one loop that serves every step. It knows nothing of what makes a module interesting."""
+
+import collections
+import contextlib
+import hashlib
+import itertools
+import math
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+from .._hlo_text import Module, Shape
+from .draft import Draft, is_operation
+from .steps import Step
+
+
+class Size(NamedTuple):
+    """Only a candidate that is smaller in this order is tried, so the search ends."""
+
+    operations: int
+    computed: int  # The instructions that are not parameters.
+    instructions: int
+    extent: int  # The sum of all dimensions.
+    characters: int
+
+    @classmethod
+    def of(cls, module: Module, text: str) -> "Size":
+        named = {each.name: each for each in module.instructions()}
+        return cls(
+            sum(is_operation(each, named) for each in named.values()),
+            sum(each.opcode != "parameter" for each in named.values()),
+            len(named),
+            sum(_extent(each.shape) for each in named.values()),
+            len(text),
+        )
+
+
+class OutOfTime(Exception):
+    pass
+
+
+class Search:
+    """Candidates are judged several at once, but taken in order: `jobs` never changes the result."""
+
+    def __init__(self, start: Module, valid: bool, holds: Callable[[str], bool], jobs: int) -> None:
+        self.best, self.size = start, Size.of(start, str(start))
+        self._holds, self._jobs = holds, jobs
+        # The steps count on the attributes and operands that a valid instruction has.
+        self._misfits = () if valid else (LookupError, ValueError)
+        self._deadline = math.inf
+        self._verdicts: dict[bytes, bool] = {}
+
+    def gains(self, steps: Sequence[Step], deadline: float = math.inf) -> Iterator[Step]:
+        """Go round the steps until none of them gains. Yields whenever `best` has changed."""
+        self._deadline = deadline
+        pool = ThreadPoolExecutor(self._jobs)
+        try:
+            idle = 0
+            for step in itertools.cycle(steps):
+                before = self.size
+                yield from self._exhaust(pool, step)
+                idle = 0 if self.size < before else idle + 1
+                if idle == len(steps):
+                    return
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _exhaust(self, pool: ThreadPoolExecutor, step: Step) -> Iterator[Step]:
+        """Try the step on all its places, then on halves, and so on down to single ones."""
+        places = self._places(step)
+        width = len(places) if step.together else 1
+        while places and width:
+            start: int | None = 0
+            while start is not None:
+                chunks = [(at, places[at : at + width]) for at in range(start, len(places), width)]
+                if (start := self._take_first(pool, step, chunks)) is not None:
+                    yield step
+                    places = self._places(step)
+            width = min(width, len(places))
+            width = (width + 1) // 2 if width > 1 else 0
+
+    def _places(self, step: Step) -> Sequence[Any]:
+        with contextlib.suppress(*self._misfits):
+            return step.places(Draft(self.best))
+        return []
+
+    def _take_first(
+        self, pool: ThreadPoolExecutor, step: Step, chunks: Iterable[tuple[int, Sequence[Any]]]
+    ) -> int | None:
+        """Adopt the first candidate that holds, and give the position of its chunk."""
+        waiting = iter(chunks)
+        running: collections.deque[tuple[int, Future[tuple[Module, Size] | None]]]
+        running = collections.deque()
+        while True:
+            if time.monotonic() > self._deadline:
+                raise OutOfTime
+            for position, places in itertools.islice(waiting, self._jobs - len(running)):
+                running.append(
+                    (position, pool.submit(self._try, self.best, self.size, step, places))
+                )
+            if not running:
+                return None
+            position, future = running.popleft()
+            if found := future.result():
+                self.best, self.size = found
+                for _, stale in running:
+                    stale.cancel()
+                return position
+
+    def _try(
+        self, base: Module, limit: Size, step: Step, places: Sequence[Any]
+    ) -> tuple[Module, Size] | None:
+        try:
+            draft = Draft(base)
+            step.apply(draft, places)
+            module = draft.finish()
+            text = str(module)
+            if (size := Size.of(module, text)) >= limit:
+                return None
+        except self._misfits:
+            return None
+        key = hashlib.sha256(text.encode(errors="surrogateescape")).digest()
+        if key not in self._verdicts:
+            self._verdicts[key] = self._holds(text)
+        return (module, size) if self._verdicts[key] else None
+
+
+def _extent(shape: Shape) -> int:
+    own = sum(map(int, re.findall(r"\d+", " ".join(shape.dimensions))))
+    return own + sum(map(_extent, shape.elements))

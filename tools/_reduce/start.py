@@ -1,0 +1,106 @@
+"""Turns the input into a module that can be edited, and a module back into a test."""
+
+import re
+import subprocess
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hlo_lit import Error, UsageError, _command_line, _source, _syntax
+from hlo_lit._source import Section
+from hlo_lit.testing import _sections
+
+from .. import _hlo_text, _lint, _opt
+from .._hlo_text import Module
+from .._outcomes import Outcome
+from .._subjects import Subject
+from .._test_subjects import LitTest
+from . import names
+
+NOTE = "// COM: hlo-lit reduce: "
+
+_LIT_LINE = re.compile(r"//\s*(RUN|MATRIX|REQUIRES|UNSUPPORTED|XFAIL(-REASON)?|(RE)?DEFINE):")
+
+
+class Start(NamedTuple):
+    module: Module
+    valid: bool  # If not, its being invalid is the fault, and candidates need not be valid either.
+    comments: str  # Those that make a module the lit test that it came from, or nothing.
+
+
+def starts(subject: Subject, outcome: Outcome, anonymous: bool) -> Iterator[Start]:
+    """One for each section of the input."""
+    line = _command_line.parse(outcome.calls[-1].arguments if outcome.calls else subject.flags)
+    if "entry_computation_layout" in line.values:
+        raise UsageError(
+            "--entry_computation_layout would not fit a module with other parameters; "
+            "put it in the module's first line"
+        )
+    format_ = _source.choose_format(line.get("format"), subject.path)
+    data = _source.read_file(subject.path)
+    sections = _source.sections(data, subject.path, format_, "split-input-file" in line.values)
+    for section in sections:
+        module, valid = _read(section)
+        names.make_unique(module)
+        comments = _comments(sections, section, anonymous) if isinstance(subject, LitTest) else ""
+        yield Start(names.anonymized(module) if anonymous else module, valid, comments)
+
+
+def complaint(text: str) -> str | None:
+    """What XLA's parser or verifier has against a module."""
+    done = _transforms(text.encode(errors="surrogateescape"), "--o=/dev/null")
+    return done.stderr.decode(errors="replace") if done.returncode else None
+
+
+def _transforms(data: bytes, *flags: str) -> "subprocess.CompletedProcess[bytes]":
+    return _opt.hlo_opt(["-", "--platform=transforms", *flags], data, {"XLA_FLAGS": ""})
+
+
+def _read(section: Section) -> tuple[Module, bool]:
+    flags = ["--xla_dump_large_constants", "--stable-syntax"]
+    flags += [f"--format={section.format}"] * (section.format in ("pb", "pbtxt", "stablehlo"))
+    done = _transforms(section.data, *flags)
+    if not done.returncode:
+        return _hlo_text.parse(done.stdout.decode(errors="surrogateescape")), True
+    # The parser itself may be what crashes, so XLA cannot print the module for us.
+    try:
+        text = _syntax._COMMENT_OR_STRING.sub(
+            lambda found: found[0] * found[0].startswith('"'), section.data.decode(errors="replace")
+        )
+        module = _hlo_text.parse(re.sub(r"(?m)^[ \t]+|[ \t]+$", "", text) + "\n")
+        _require_definitions(module)
+    except Error as error:
+        said = done.stderr.decode(errors="replace").strip().removeprefix("hlo-opt: error: ")
+        raise UsageError(
+            f"{section.locate()} cannot be taken apart: XLA does not read it ({said}), and as "
+            f"text, {str(error).partition('; ')[0]}; write it as XLA prints modules"
+        ) from None
+    return module, False
+
+
+def _require_definitions(module: Module) -> None:
+    computations: set[str] = set()
+    for computation in module.computations:
+        defined: set[str] = set()
+        for each in computation.instructions:
+            for name in sorted({*each.operands} - defined | {*each.callees()} - computations):
+                raise UsageError(f"{each.name} uses {name} before that is defined")
+            if each.opcode == "parameter" and not each.literal.isdecimal():
+                raise UsageError(f"{each.name} has no number")
+            defined.add(each.name)
+        if not defined:
+            raise UsageError(f"{computation.name} is empty")
+        computations.add(computation.name)
+
+
+def _comments(sections: list[Section], own: Section, anonymous: bool) -> str:
+    """The file's lines for lit, with this section's checks and, unless anonymous, its prose."""
+    texts = [each.data.decode(errors="replace") for each in sections]
+    prefixes = _lint.selected_prefixes("\n".join(texts))
+    kept = []
+    for section, text in zip(sections, texts, strict=True):
+        for comment in _syntax._COMMENT_OR_STRING.findall(text):
+            is_check = any(_sections.directives(comment, prefixes))
+            is_own = section is own and comment.startswith("//") and not comment.startswith(NOTE)
+            if _LIT_LINE.match(comment) or (is_own and (is_check or not anonymous)):
+                kept.append(comment + "\n")
+    return "".join(kept) + "\n"
