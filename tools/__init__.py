@@ -20,6 +20,7 @@ _COMMANDS = (
     "explore",
     "init",
     "new",
+    "reduce",
     "releases",
     "run",
     "update",
