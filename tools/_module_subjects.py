@@ -56,7 +56,7 @@ class ModuleSubject(Subject):
         return self._command(path, flags)
 
     def needs_cuda(self) -> bool:
-        return _subjects.compiles_for_cuda(self.flags)
+        return _subjects.platform_of(self.flags).name == "cuda"
 
     def _checks(self) -> list[str]:
         return []
@@ -201,7 +201,13 @@ class Fails(_Compiled):
 
 class WrongResult(ModuleSubject):
     def _judge(self, path: str, own: list[str], extra: list[str], scratch: Path) -> Outcome:
-        command = [*_subjects.hlo_lit(), "run", path, "--", f"--timeout={self.patience:g}"]
+        command = [
+            *_tools.python("tools", "run"),
+            "run",
+            path,
+            "--",
+            f"--timeout={self.patience:g}",
+        ]
         done = subprocess.run([*command, *own, *extra], input=b"", capture_output=True)
         failure = failure_of(done.returncode, os.fsdecode(done.stderr or done.stdout))
         outcome = Outcome("good")
@@ -229,6 +235,7 @@ class Script(ModuleSubject):
         commands = {**_tools.commands(_tools.find_filecheck()), **recording.stand_ins}
         variables = {
             **os.environ,
+            **recording.variables,
             "PATH": os.pathsep.join([str(_tools.install(scratch, commands)), *os.get_exec_path()]),
             "XLA_FLAGS": _subjects.xla_flags([*_subjects.inherited_flags(), *own, *extra]),
         }

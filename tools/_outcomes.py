@@ -20,6 +20,11 @@ class Failure(NamedTuple):
     message: str
     last_pass: str = ""
 
+    @property
+    def site(self) -> str:
+        """The signature without the last pass, which for a crash in the backend is any pass."""
+        return re.sub(r"^crash in .*?: ", "", self.signature)
+
 
 class Call(NamedTuple):
     """One run of hlo-opt, or the like of it in `hlo-lit run`, without the attempt's flags."""

@@ -1,35 +1,49 @@
-"""Stands in for hlo-opt or hlo-lit in a test or a script: adds flags, and logs how the call went.
+"""Stands in for hlo-opt and hlo-lit in a test or a script: adds flags, and logs how calls went.
 
-It runs as a plain script, which imports little, since a search starts it very often.
+HLO_LIT_RECORDING holds the flags and the log's path, as JSON.
 """
 
 import json
 import os
 import signal
-import subprocess
 import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from hlo_lit import hlo_opt as _hlo_opt
+from hlo_lit import tools
 
 
-def main() -> None:
-    plan, arguments = json.loads(sys.argv[1]), sys.argv[2:]
-    flags, compiled = plan["flags"], arguments
-    if plan["name"] == "hlo-lit":
-        if arguments[:1] != ["run"]:
-            os.execv(plan["command"][0], [*plan["command"], *arguments])
-        cut = arguments.index("--") if "--" in arguments else len(arguments)
-        modules = [each for each in arguments[1:cut] if os.path.isfile(each)]
-        compiled = [*modules[:1], "--platform=cpu", "--stage=executable", *arguments[cut + 1 :]]
-        flags = flags if cut < len(arguments) else ["--", *flags]
-    done = subprocess.run([*plan["command"], *arguments, *flags], stderr=subprocess.PIPE)
-    with open(plan["log"], "a", encoding="utf-8") as log:
-        log.write(json.dumps([compiled, done.returncode, os.fsdecode(done.stderr)]) + "\n")
-    sys.stderr.buffer.write(done.stderr)
+def hlo_opt() -> NoReturn:
+    _record(_hlo_opt.run, sys.argv[1:])
+
+
+def hlo_lit() -> NoReturn:
+    if sys.argv[1:2] != ["run"]:
+        tools.run()
+    sys.argv += ["--"] * ("--" not in sys.argv)
+    cut = sys.argv.index("--")
+    modules = list(filter(os.path.isfile, sys.argv[2:cut]))
+    _record(tools.run, [*modules[:1], "--platform=cpu", "--stage=executable", *sys.argv[cut + 1 :]])
+
+
+def _record(command: Callable[[], NoReturn], compile_arguments: list[str]) -> NoReturn:
+    flags, log = json.loads(os.environ["HLO_LIT_RECORDING"])
+    read_end, write_end = os.pipe()
+    # The command ends in a signal if XLA crashes, so another process must take note.
+    if not (child := os.fork()):
+        os.dup2(write_end, 2)
+        sys.argv += flags
+        command()
+    os.close(write_end)
+    with open(read_end, "rb") as pipe:
+        said = pipe.read()
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    with open(log, "a", encoding="utf-8") as file:
+        file.write(json.dumps([compile_arguments, status, os.fsdecode(said)]) + "\n")
+    sys.stderr.buffer.write(said)
     sys.stderr.flush()
-    if done.returncode < 0:
+    if status < 0:
         # Any signal tells `not --crash` the same, and this one leaves no core file.
         signal.raise_signal(signal.SIGKILL)
-    sys.exit(done.returncode)
-
-
-if __name__ == "__main__":
-    main()
+    sys.exit(status)

@@ -7,13 +7,14 @@ import json
 import os
 import re
 import shlex
-import sys
 import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from hlo_lit import Error, _flags
+from hlo_lit import Error, _flags, _platforms
+from hlo_lit._platforms import Platform
+from hlo_lit._setup import Setup
 from hlo_lit.testing import _tools
 
 from ._environments import Environment
@@ -67,26 +68,25 @@ class Recording:
     def __init__(self, scratch: Path, flags: Sequence[str]) -> None:
         self._log = scratch / "calls"
         self._log.touch()
-        script = [sys.executable, "-I", "-S", str(Path(__file__).with_name("_recorder.py"))]
-        self.stand_ins = {}
-        for name, command in (("hlo-opt", _tools.python("hlo_opt", "run")), ("hlo-lit", hlo_lit())):
-            plan = {"name": name, "command": command, "flags": flags, "log": str(self._log)}
-            self.stand_ins[name] = [*script, json.dumps(plan)]
+        self.stand_ins = {
+            "hlo-opt": _tools.python("tools._recorder", "hlo_opt"),
+            "hlo-lit": _tools.python("tools._recorder", "hlo_lit"),
+        }
+        self.variables = {"HLO_LIT_RECORDING": json.dumps([flags, str(self._log)])}
 
     def calls(self) -> tuple[Call, ...]:
         rows = map(json.loads, self._log.read_text().splitlines())
         return tuple(Call(arguments, failure_of(*ending)) for arguments, *ending in rows)
 
 
-def compiles_for_cuda(arguments: Sequence[str]) -> bool:
-    """Whether hlo-opt, given these arguments, uses the CUDA compiler."""
+def platform_of(arguments: Sequence[str]) -> Platform:
+    """The platform that hlo-opt uses for these arguments, of which some may be nonsense."""
     values = dict(each.partition("=")[::2] for each in arguments)
     default = "transforms" if {"--passes", "--passes-file"} & set(values) else "gpu"
-    return values.get("--platform", default).lower() in ("gpu", "cuda")
-
-
-def hlo_lit() -> list[str]:
-    return [sys.executable, "-P", "-c", "from hlo_lit.tools import main; raise SystemExit(main())"]
+    try:
+        return _platforms.of(Setup(values.get("--platform", default), values.get("--target")))
+    except Error:
+        return _platforms.TRANSFORMS
 
 
 def xla_flags(flags: Sequence[str]) -> str:

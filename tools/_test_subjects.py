@@ -50,8 +50,9 @@ class LitTest(Subject):
             source.write_text(self.as_test(module), encoding="utf-8", errors="surrogateescape")
         test.getSourcePath = lambda: str(source)
         recording = Recording(scratch, flags)
-        variables = {"XLA_FLAGS": _subjects.xla_flags([*_subjects.inherited_flags(), *flags])}
-        trial = suite.run_with(test, scratch, recording.stand_ins, variables)
+        # Other programs in the RUN lines, such as a JAX script, get the flags this way.
+        setting = {"XLA_FLAGS": _subjects.xla_flags([*_subjects.inherited_flags(), *flags])}
+        trial = suite.run_with(test, scratch, recording.stand_ins, recording.variables | setting)
         calls = recording.calls()
         outcome = outcome_of(trial, calls)
         figures = budgeted_figures(calls) if self.measuring else {}
@@ -65,7 +66,8 @@ class LitTest(Subject):
         )
         # A single pass may be the CUDA compiler's, with no platform to show it.
         required = re.search(r"REQUIRES:.*\b(cuda|gpu)\b", text)
-        return bool(required) or any(_subjects.compiles_for_cuda(each.split()) for each in lines)
+        used = (_subjects.platform_of(each.split()).name for each in lines)
+        return bool(required) or "cuda" in used
 
     def command(self, path: str | None = None, flags: Sequence[str] = ()) -> str:
         only = f" --filter='@{self.row}$'" if self.row else ""

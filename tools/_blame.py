@@ -1,0 +1,218 @@
+"""hlo-lit blame: finds the pass that brings a fault in, and the fewest flags that avoid it."""
+
+import argparse
+import difflib
+import json
+import shlex
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hlo_lit import UsageError, _flags
+
+from . import _conditions, _history, _parallel, _remedies, _subjects
+from ._history import Change, History
+from ._outcomes import Outcome
+from ._remedies import Trials, disabling
+from ._subjects import Subject
+
+_DIFF_LINES = 24
+
+
+class Culprit(NamedTuple):
+    name: str | None
+    evidence: str
+    diff: str = ""
+
+
+def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    summary = "find the pass that brings a fault in, and the fewest flags that avoid it"
+    parser = commands.add_parser("blame", help=summary, description=summary)
+    parser.add_argument(
+        "--all-flags", action="store_true", help="try every flag, even once a remedy is known"
+    )
+    _parallel.add_arguments(parser)
+    _conditions.add_arguments(parser)
+    parser.set_defaults(run=_run)
+
+
+def _run(options: argparse.Namespace) -> int:
+    subject, start = _conditions.confirm(_conditions.subjects(options), options.jobs)
+    with tempfile.TemporaryDirectory(prefix="hlo-lit-") as folder:
+        report = _Inquiry(subject, start, options.jobs, Path(folder)).report(options.all_flags)
+    print(json.dumps(report, indent=2) if options.json else _text(report))
+    if not (report["pass"] or report["fails_in"] or report["remedies"]):
+        raise UsageError(
+            f"{subject.name}: no pass or flag is to blame; "
+            "'hlo-lit releases' may find a release without the fault"
+        )
+    return 0
+
+
+class _Inquiry:
+    def __init__(self, subject: Subject, start: Outcome, jobs: int, scratch: Path) -> None:
+        self._subject, self._start, self._jobs, self._scratch = subject, start, jobs, scratch
+        self._trials = Trials(subject, start, jobs)
+        self._failure = self._trials.call.failure
+        # The report of an error names no pass, so there the last dump must.
+        self._is_error = bool(self._failure and self._failure.kind == "error")
+        self._history = self._record([])
+
+    def report(self, all_flags: bool) -> dict[str, Any]:
+        passes = self._suspects(self._history)
+        outcomes = self._trials.each("Disabling passes", [disabling([each]) for each in passes])
+        needed = [
+            name for name, each in zip(passes, outcomes, strict=True) if each.verdict == "good"
+        ]
+        singles = [disabling([each]) for each in needed[::-1] if _remedies.may_disable(each)]
+        undoing, others = _remedies.flag_changes(self._trials.call)
+        remedies = [*self._working(undoing), *singles]
+        if all_flags or not remedies:
+            remedies += self._working(others)
+        if not needed:
+            needed = _remedies.set_of_passes(self._trials, self._changing)
+            remedies += [disabling(needed)] * bool(needed)
+        if remedies:
+            good = Outcome("good")
+            _conditions.require_steady(self._subject, good, self._jobs, flags=remedies[0])
+        culprit = self._by_snapshots() or self._by_absence(needed, joint=not singles)
+        return {
+            "name": self._subject.name,
+            "start": self._start.to_json(),
+            "pass": culprit.name,
+            "evidence": culprit.evidence,
+            "diff": culprit.diff,
+            "fails_in": self._failing_pass(),
+            "remedies": [self._describe(each) for each in remedies],
+            "attempts": len(self._trials.made),
+            "reproduce": self._subject.command(),
+            "avoid": self._subject.command(flags=remedies[0]) if remedies else None,
+        }
+
+    def _record(self, disabled: list[str]) -> History:
+        folder = Path(tempfile.mkdtemp(dir=self._scratch))
+        return _history.record(self._subject, disabling(disabled), folder, self._is_error)
+
+    def _changing(self, disabled: list[str]) -> list[str]:
+        return self._suspects(self._record(disabled) if disabled else self._history)
+
+    def _suspects(self, history: History) -> list[str]:
+        last = self._last_started(history)
+        return [each for each in history.passes if each != last] + [last] * bool(last)
+
+    def _last_started(self, history: History) -> str:
+        if self._is_error:
+            return history.unfinished
+        # A pipeline's name may have spaces, and no pass's has.
+        last = self._failure.last_pass if self._failure else ""
+        return last if " " not in last else ""
+
+    def _failing_pass(self) -> str | None:
+        """The last pass to start, unless the failure is the same without it."""
+        last = self._last_started(self._history)
+        flags = disabling([last])
+        if last and (self._trials.of(flags).verdict == "good" or self._trials.breaks(flags)):
+            return last
+        return None
+
+    def _working(self, flags: list[str]) -> list[list[str]]:
+        outcomes = self._trials.each("Changing flags", [[each] for each in flags])
+        return [
+            [flag] for flag, each in zip(flags, outcomes, strict=True) if each.verdict == "good"
+        ]
+
+    def _by_snapshots(self) -> Culprit | None:
+        """Where the condition can judge a module as it stands, the pass after the last good one."""
+        changes, calls = self._history.changes, self._start.calls
+        if not changes or len(calls) != 1 or "--split-input-file" in calls[0].arguments:
+            return None
+        single = any(each.startswith("--passes") for each in calls[0].arguments)
+        # With these, hlo-opt prints a module as it was given.
+        flags = (
+            ["--xla_disable_all_hlo_passes"] if single else ["--platform=transforms", "--target="]
+        )
+
+        def judge(snapshot: Path) -> Outcome:
+            return self._subject.attempt(_read(snapshot), flags)
+
+        if not judge(changes[-1].after).is_like(self._start):
+            return None
+        for end in range(len(changes), 0, -self._jobs):
+            batch = changes[max(end - self._jobs, 0) : end][::-1]
+            outcomes = _parallel.each("Going back", [c.before for c in batch], judge, self._jobs)
+            for change, outcome in zip(batch, outcomes, strict=True):
+                if outcome.verdict == "untested":
+                    return None
+                if outcome.verdict == "good":
+                    evidence = "the module is good before it, and bad from then on"
+                    if not change.name:
+                        evidence = "the module turns bad in a step between XLA's pipelines"
+                    return Culprit(change.name or None, evidence, _diff(change))
+        return None
+
+    def _by_absence(self, needed: list[str], joint: bool) -> Culprit:
+        """Of the passes that the fault needs, the earlier ones only prepare the way for the last."""
+        failing = self._failing_pass()
+        if joint and len(needed) > 1:
+            # Each can do it alone, so the one that does is the first to run.
+            order = [each.name for each in self._history.changes]
+            name = min(needed, key=[*order, *needed].index)
+            evidence = "it is the first to run of several that each bring the fault in"
+        elif needed:
+            name = needed[-1]
+            evidence = "the fault goes when it is disabled"
+            evidence += ", and no later pass does that" * (len(needed) > 1)
+        elif failing:
+            return Culprit(failing, "the compile fails in it, and cannot do without it")
+        else:
+            return Culprit(
+                None,
+                "disabling passes does not help, so a pass is missing its chance "
+                "or the fault lies in code generation",
+            )
+        own = [each for each in self._history.changes if each.name == name]
+        # Of several runs of a pass, nothing shows which one matters.
+        return Culprit(name, evidence, _diff(own[0]) if len(own) == 1 and name != failing else "")
+
+    def _describe(self, flags: list[str]) -> dict[str, Any]:
+        names = set(map(_flags.name_of, flags)) - {"xla_disable_hlo_passes"}
+        return {
+            "xla_flags": _subjects.xla_flags(flags),
+            "figures": self._trials.of(flags).figures,
+            # The command line wins over XLA_FLAGS.
+            "overridden_by": [
+                each for each in self._trials.call.arguments if _flags.name_of(each) in names
+            ],
+        }
+
+
+def _read(snapshot: Path) -> str:
+    return snapshot.read_text(encoding="utf-8", errors="surrogateescape")
+
+
+def _diff(change: Change) -> str:
+    old, new = (each.read_text(errors="replace").splitlines() for each in change[1:])
+    labels = (f"{when} {change.name}" for when in ("before", "after"))
+    return "\n".join(difflib.unified_diff(old, new, *labels, n=0, lineterm=""))
+
+
+def _text(report: dict[str, Any]) -> str:
+    headline = report["start"]["detail"].partition("\n")[0]
+    lines = [f"{report['name']} is bad: {headline}", ""]
+    lines.append(f"Pass: {report['pass'] or 'none'} ({report['evidence']})")
+    if report["fails_in"] not in (None, report["pass"]):
+        lines.append(f"The compile then fails in {report['fails_in']}.")
+    diff = [
+        each for each in report["diff"].splitlines()[2:] if each.strip("+- ") and each[0] != "@"
+    ]
+    lines += (f"  {each[:160]}" for each in diff[:_DIFF_LINES])
+    if len(diff) > _DIFF_LINES:
+        lines.append(f"  ({len(diff) - _DIFF_LINES} more lines with --json)")
+    lines += ["", "Each of these avoids it:" if report["remedies"] else "No flag avoids it."]
+    for remedy in report["remedies"]:
+        notes = [f"{key} {value:,}" for key, value in remedy["figures"].items()]
+        notes += (f"and drop {each}" for each in remedy["overridden_by"])
+        comment = f"  # {', '.join(notes)}" * bool(notes)
+        lines.append(f"  XLA_FLAGS={shlex.quote(remedy['xla_flags'])}{comment}")
+    lines += ["", f"To reproduce: {report['reproduce']}"]
+    return "\n".join(lines + [f"To avoid it:  {report['avoid']}"] * bool(report["avoid"]))

@@ -1,0 +1,149 @@
+"""Searches for flags under which a subject is good."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+
+from hlo_lit import Compiler, _command_line, _flags
+
+from . import _opt, _parallel, _subjects
+from ._outcomes import Call, Failure, Outcome, failure_of, untested
+from ._subjects import Subject
+
+DISABLE = "--xla_disable_hlo_passes="
+
+# Without this pass a module still compiles, but to code that overwrites values in use.
+_NEEDED_FOR_RIGHT_CODE = {"copy-insertion"}
+# Flags that change only what is logged or run, or that would dodge the compile and not the fault.
+_NO_REMEDY = re.compile(
+    r"dump|mock|early_exit|disable_all|flags_reset|crash|profil|logging|debug|nccl|unsafe|cache"
+    r"|_dir$|_re$|timeout|^xla_(test|tpu|hlo|unsupported)_"
+)
+
+
+class Trials:
+    """Attempts with more flags, each made once. A compile that merely breaks is never good."""
+
+    def __init__(self, subject: Subject, start: Outcome, jobs: int) -> None:
+        self._subject, self._jobs = subject, jobs
+        self.call = next((each for each in start.calls[::-1] if each.failure), None) or (
+            start.calls[-1] if start.calls else Call([], None)
+        )
+        failures = (*(each.failure for each in start.calls), self._finish([]))
+        self._known = {each.site for each in failures if each}
+        self.made: dict[tuple[str, ...], Outcome] = {}
+
+    def of(self, flags: Sequence[str]) -> Outcome:
+        if tuple(flags) not in self.made:
+            self.made[tuple(flags)] = self._attempt(flags)
+        return self.made[tuple(flags)]
+
+    def each(self, title: str, candidates: Sequence[Sequence[str]]) -> list[Outcome]:
+        return _parallel.each(title, candidates, self.of, self._jobs)
+
+    def breaks(self, flags: Sequence[str]) -> bool:
+        """Whether the compile now fails for a new reason, which to a lit test is just as bad."""
+        outcome = self.of(flags)
+        return outcome.verdict == "untested" or any(self._is_new(c.failure) for c in outcome.calls)
+
+    def _is_new(self, failure: Failure | None) -> bool:
+        return bool(failure and failure.kind != "budget" and failure.site not in self._known)
+
+    def _attempt(self, flags: Sequence[str]) -> Outcome:
+        outcome = self._subject.attempt(flags=flags)
+        if outcome.verdict == "good":
+            # A script can overlook a failure, and a check of HLO does not see the backend's.
+            for failure in (*(each.failure for each in outcome.calls), self._finish(flags)):
+                if failure and self._is_new(failure):
+                    return untested(f"the compile breaks: {failure.message}")
+        return outcome
+
+    def _finish(self, flags: Sequence[str]) -> Failure | None:
+        """Take the subject's compile to its end, if it is one of a whole pipeline."""
+        line = _command_line.parse(self.call.arguments)
+        partial = {"passes", "passes-file", "start-from"} & set(line.values)
+        done = line.get("stage") in ("stats", "thunks", "executable")
+        if partial or done or not any(map(os.path.isfile, line.inputs)):
+            return None
+        dropped = re.compile(r"--(o|expect|stop-after|print-after)=|--print-changed")
+        kept = [each for each in self.call.arguments if not dropped.match(each)]
+        limit = f"--timeout={self._subject.patience:g}"
+        run = _opt.hlo_opt([limit, *kept, *flags, "--stage=stats"])
+        return failure_of(run.returncode, os.fsdecode(run.stderr))
+
+
+def disabling(passes: Iterable[str]) -> list[str]:
+    names = ",".join(passes)
+    return [DISABLE + names] if names else []
+
+
+def may_disable(name: str) -> bool:
+    return name not in _NEEDED_FOR_RIGHT_CODE
+
+
+def set_of_passes(trials: Trials, changing: Callable[[list[str]], list[str]]) -> list[str]:
+    """Passes whose joint absence avoids the fault, none of them spare. Empty if none is found.
+
+    `changing` gives the passes that change the module while some are disabled, since one pass
+    often does the work of another that is missing.
+    """
+    chosen: list[str] = []
+    seen: set[str] = set()
+
+    def verdict(passes: Iterable[str]) -> str:
+        return trials.of(disabling(passes)).verdict
+
+    def works_without(passes: list[str]) -> bool:
+        return not trials.breaks(disabling(passes))
+
+    while fresh := [each for each in changing(chosen) if each not in seen and may_disable(each)]:
+        seen.update(fresh)
+        trials.each("Disabling passes", [disabling([each]) for each in fresh])
+        optional = [each for each in fresh if works_without([each])]
+        # Most often they can all go at once.
+        for group in [optional] if works_without([*chosen, *optional]) else zip(optional):
+            if works_without([*chosen, *group]):
+                chosen += group
+            if chosen and verdict(chosen) == "good":
+                return smallest(chosen, lambda passes: verdict(passes) == "good")
+    return []
+
+
+def smallest(items: list[str], suffices: Callable[[list[str]], bool]) -> list[str]:
+    """Leave out ever shorter runs of items, until no single one can go."""
+    size = max(len(items) // 2, 1)
+    while True:
+        before, start = len(items), 0
+        while start < len(items):
+            rest = items[:start] + items[start + size :]
+            if rest and suffices(rest):
+                items = rest
+            else:
+                start += size
+        if size == 1 and len(items) == before:
+            return items
+        size = max(size // 2, 1)
+
+
+def flag_changes(call: Call) -> tuple[list[str], list[str]]:
+    """Flags that undo one which the subject sets, and flags that leave a default."""
+    # jaxlib has the same flags as the plugins, and is always there.
+    known = Compiler("cpu").flags()
+    given = [*_subjects.inherited_flags(), *_command_line.parse(call.arguments).xla_flags]
+    own = {_flags.name_of(each): each for each in given}
+    on_gpu = _subjects.platform_of(call.arguments).maker
+    foreign = "xla_cpu_" if on_gpu else "xla_gpu_"
+    undoing, others = [], ["--xla_backend_optimization_level=0"]
+    for flag in known:
+        default = flag.default.strip('"').replace(", ", ",")
+        if flag.name in own:
+            # A list of passes only grows, and the others name the machine or the output.
+            if not re.search(r"hlo_passes|dump|_dir$|target_config", flag.name):
+                undoing.append(f"--{flag.name}={default}")
+        elif flag.name.startswith(foreign) or _NO_REMEDY.search(flag.name):
+            continue
+        elif flag.type == "bool":
+            others.append(f"--{flag.name}={'false' if default == 'true' else 'true'}")
+        elif flag.type == "string" and ("," in default or flag.name.endswith("_fusion_type")):
+            others.append(f"--{flag.name}=")
+    return undoing, others
