@@ -165,11 +165,7 @@ class _Inquiry:
         elif failing:
             return Culprit(failing, "the compile fails in it, and cannot do without it")
         else:
-            return Culprit(
-                None,
-                "disabling passes does not help, so a pass is missing its chance "
-                "or the fault lies in code generation",
-            )
+            return Culprit(None, "perhaps a pass misses its chance, or it lies in the backend")
         own = [each for each in self._history.changes if each.name == name]
         # Of several runs of a pass, nothing shows which one matters.
         return Culprit(name, evidence, _diff(own[0]) if len(own) == 1 and name != failing else "")
@@ -192,8 +188,7 @@ def _read(snapshot: Path) -> str:
 
 def _diff(change: Change) -> str:
     old, new = (each.read_text(errors="replace").splitlines() for each in change[1:])
-    labels = (f"{when} {change.name}" for when in ("before", "after"))
-    return "\n".join(difflib.unified_diff(old, new, *labels, n=0, lineterm=""))
+    return "\n".join(difflib.unified_diff(old, new, "before", "after", n=0, lineterm=""))
 
 
 def _text(report: dict[str, Any]) -> str:

@@ -6,7 +6,7 @@ import os
 import shlex
 from collections.abc import Sequence
 
-from hlo_lit import UsageError, _command_line
+from hlo_lit import UsageError, _command_line, _warm
 
 from . import _module_subjects as modules
 from . import _parallel, _subjects
@@ -40,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def subjects(options: argparse.Namespace) -> list[Subject]:
     """What the options describe. There are several only for a test with MATRIX rows."""
+    _warm.want()
     path, row = options.input, None
     if not os.path.exists(path) and os.path.isfile(path.rpartition("@")[0]):
         path, _, row = path.rpartition("@")

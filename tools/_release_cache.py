@@ -27,6 +27,14 @@ _TOOLKITS = {
 }
 
 
+# Python runs this as it starts, and so do the workers and programs that tests start.
+_SITECUSTOMIZE = """\
+import os, site
+for folder in filter(None, os.environ.get("HLO_LIT_USER_SITES", "").split(os.pathsep)):
+    site.addsitedir(folder)
+"""
+
+
 def version(text: str) -> Version:
     """For argparse."""
     try:
@@ -48,6 +56,19 @@ def prepare(
         return {each.version: each.problem or "dry run" for each in releases}
     ready = _parallel.each("Installing", releases, _Release.environment, jobs)
     return dict(zip(versions, ready, strict=True))
+
+
+def with_users_packages(environment: Environment) -> Environment:
+    """The same environment, in which what it lacks is imported from the user's."""
+    if environment.python == sys.executable:
+        return environment
+    sites = [each for each in sys.path if each.endswith("-packages")]
+    own = {
+        "HLO_LIT_USER_SITES": os.pathsep.join(sites),
+        # It may be another Python, whose bytecode does not belong among the user's files.
+        "PYTHONPYCACHEPREFIX": str(_index.folder() / "bytecode"),
+    }
+    return environment._replace(variables=environment.variables | own)
 
 
 def clear() -> int:
@@ -72,6 +93,8 @@ class _Release:
         self.resolution: _index.Resolution | None = None
         self.problem = ""
         common = [f"jaxlib=={version}", *[f"jax=={version}"] * jax, *_own_requirements()]
+        if cuda and _installed("nvidia-cuda-nvdisasm"):
+            common.append("nvidia-cuda-nvdisasm")
         # The user's own kind of plugin comes first. The oldest releases have only CUDA 12's.
         plugins = sorted(_TOOLKITS, key=lambda name: not _installed(name))
         with_plugins = [[*common, f"{name}=={version}", *_TOOLKITS[name]] for name in plugins]
@@ -147,10 +170,11 @@ def _code() -> Path:
     parts = {each.name: each for each in Path(hlo_lit.__file__).parent.iterdir()}
     parts["tools"] = Path(__file__).parent
     parts.pop("__pycache__", None)
-    home = _index.folder() / f"code-{_digest(sorted(parts.items()))}"
+    home = _index.folder() / f"code-{_digest(sorted(parts.items()), _SITECUSTOMIZE)}"
     if not home.exists():
         with _appearing_whole(home) as draft:
             (draft / "hlo_lit").mkdir(parents=True)
+            (draft / "sitecustomize.py").write_text(_SITECUSTOMIZE)
             for name, target in parts.items():
                 (draft / "hlo_lit" / name).symlink_to(target)
     return home

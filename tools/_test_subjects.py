@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hlo_lit import Error, UsageError
+from hlo_lit import Error, UsageError, _flags
 from hlo_lit.testing import _matrix
 
 from . import _subjects
@@ -49,14 +49,7 @@ class LitTest(Subject):
             source = scratch / source.name
             source.write_text(self.as_test(module), encoding="utf-8", errors="surrogateescape")
         test.getSourcePath = lambda: str(source)
-        recording = Recording(scratch, flags)
-        # Other programs in the RUN lines, such as a JAX script, get the flags this way.
-        setting = {"XLA_FLAGS": _subjects.xla_flags([*_subjects.inherited_flags(), *flags])}
-        trial = suite.run_with(test, scratch, recording.stand_ins, recording.variables | setting)
-        calls = recording.calls()
-        outcome = outcome_of(trial, calls)
-        figures = budgeted_figures(calls) if self.measuring else {}
-        return dataclasses.replace(outcome, calls=calls, figures=figures or outcome.figures)
+        return _run(suite, test, flags, scratch, self.measuring)[1]
 
     def needs_cuda(self) -> bool:
         text = _matrix.read(self.path)
@@ -81,6 +74,26 @@ class LitTest(Subject):
         return "".join(line.rstrip("\n") + "\n" for line in comments) + "\n" + module
 
 
+def run_measuring(suite: Suite, test: Any) -> tuple[str, Outcome]:
+    """lit's verdict on a test, and ours with the figures of its budgets."""
+    with tempfile.TemporaryDirectory(prefix="hlo-lit-", ignore_cleanup_errors=True) as scratch:
+        return _run(suite, test, [], Path(scratch), measuring=True)
+
+
+def _run(
+    suite: Suite, test: Any, flags: list[str], scratch: Path, measuring: bool
+) -> tuple[str, Outcome]:
+    recording = Recording(scratch, flags)
+    # Other programs in the RUN lines, such as a JAX script, get the flags this way.
+    own = test.config.environment.get("XLA_FLAGS", "")
+    setting = {"XLA_FLAGS": _subjects.xla_flags([*_flags.split_environment(own), *flags])}
+    trial = suite.run_with(test, scratch, recording.stand_ins, recording.variables | setting)
+    calls = recording.calls()
+    outcome = _outcome_of(trial, calls)
+    figures = (budgeted_figures(calls) if measuring else {}) or outcome.figures
+    return trial.verdict, dataclasses.replace(outcome, calls=calls, figures=figures)
+
+
 def has_run_lines(text: str) -> bool:
     return bool(re.search(r"(?m)^\s*//\s*RUN:", text))
 
@@ -101,7 +114,7 @@ def rows_of(path: str, row: str | None) -> list[Subject]:
     return [LitTest(path, name) for name in ([row] if row else names)] or [LitTest(path, None)]
 
 
-def outcome_of(trial: Trial, calls: Sequence[Call]) -> Outcome:
+def _outcome_of(trial: Trial, calls: Sequence[Call]) -> Outcome:
     if trial.verdict in ("PASS", "XPASS"):
         return Outcome("good")
     if trial.verdict == "TIMEOUT":

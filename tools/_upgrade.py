@@ -1,0 +1,236 @@
+"""hlo-lit upgrade: what another release would do to a suite, found without installing it here."""
+
+import argparse
+import functools
+import importlib.util
+import json
+import os
+import shlex
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from hlo_lit import Error, SetupError, UsageError, _installation
+
+from . import _conditions, _parallel, _release_cache, _subjects, _suite_results, _upgrade_report
+from ._environments import Environment
+from ._suite_results import RED, Result
+from ._test_subjects import LitTest
+from ._trials import Suite
+
+BREAKS = 3
+
+_BATCH = 12  # Test files for each process: enough to repay its start.
+_ABSENT = Result("UNSUPPORTED", "it did not run", {})
+
+Results = dict[str, Result]
+
+
+def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    summary = "show what another release of jaxlib would do to a suite"
+    epilog = f"Exits with {BREAKS} if a test would start to fail."
+    parser = commands.add_parser("upgrade", help=summary, description=summary, epilog=epilog)
+    add, version = parser.add_argument, _release_cache.version
+    add("paths", nargs="*", default=["."], metavar="SUITE", help="lit tests, Python tests, folders")
+    add("--to", dest="new", type=version, required=True, metavar="V", help="the release to try")
+    add("--from", dest="old", type=version, metavar="V", help="the installed one by default")
+    form = parser.add_mutually_exclusive_group().add_argument
+    form("--markdown", action="store_true", help="print the result for a pull request")
+    form("--json", action="store_true", help="print the result as JSON")
+    _parallel.add_jobs(parser)
+    parser.set_defaults(run=_run)
+
+
+def _run(options: argparse.Namespace) -> int:
+    versions = [str(options.old or _installation.jaxlib().version), str(options.new)]
+    if versions[0] == versions[1]:
+        raise UsageError(f"both sides are jaxlib {options.new}; give another --to, or --from")
+    plan = _Plan(options.paths, options.jobs)
+    prepared = _release_cache.prepare(versions, plan.cuda, options.jobs, jax=bool(plan.fixtures))
+    sides = []
+    for version, environment in prepared.items():
+        if isinstance(environment, str):
+            raise SetupError(f"jaxlib {version} {environment}\n  Choose another release.")
+        sides.append(environment)
+
+    before, after = (
+        plan.results(side, f"On {version}") for side, version in zip(sides, versions, strict=True)
+    )
+    flips = _flips(before, after)
+    unsteady = plan.unsteady([each["name"] for each in flips], sides, [before, after])
+    for flip in flips:
+        flip["kind"] = "flaky" if flip["name"] in unsteady else flip["kind"]
+        flip["reproduce"] = _flip_command(flip["name"], plan, versions)
+    words = ["hlo-lit", "upgrade", *options.paths, "--from", versions[0], "--to", versions[1]]
+    report = {
+        "from": versions[0],
+        "to": versions[1],
+        "tests": len(before.keys() | after.keys()),
+        "skipped": sum(
+            before[name].verdict == after.get(name, _ABSENT).verdict == "UNSUPPORTED"
+            for name in before
+        ),
+        "still_failing": [
+            name
+            for name, old in before.items()
+            if old.verdict in RED and name in after and after[name].verdict in RED
+        ],
+        "flips": flips,
+        "budgets": _moved(before, after),
+        **_compilers(sides, plan.cuda),
+        "reproduce": _subjects.with_flags([], shlex.join(words)),
+    }
+    render = _upgrade_report.markdown if options.markdown else _upgrade_report.text
+    print(json.dumps(report, indent=2) if options.json else render(report))
+    if broken := sum(each["kind"] == "breaks" for each in flips):
+        print(f"hlo-lit: error: on jaxlib {versions[1]}, {broken} more would fail", file=sys.stderr)
+        return BREAKS
+    return 0
+
+
+class _Plan:
+    """The tests below some paths, and how to run them in any environment."""
+
+    def __init__(self, paths: Sequence[str], jobs: int) -> None:
+        self._paths, self._jobs = list(paths), jobs
+        for path in paths:
+            if not os.path.exists(path):
+                raise UsageError(f"{path} does not exist; give a test or a folder of tests")
+        roots = [root for path in paths for root in _lit_roots(path)]
+        tests = Suite(roots, jobs).tests if roots else []
+        self.files = sorted({os.path.relpath(each.getSourcePath()) for each in tests})
+        self.fixtures: Results = {}
+        if importlib.util.find_spec("pytest") and any(map(_has_python_tests, paths)):
+            collect = functools.partial(_suite_results.fixture_tests, self._paths, True)
+            self.fixtures = Environment(sys.executable, {}).call(collect)
+        if not (self.files or self.fixtures):
+            raise UsageError(
+                f"{', '.join(paths)}: no tests; give a suite with a lit.cfg.py, "
+                "or Python tests of the hlo fixture that pytest can import"
+            )
+        rows = (LitTest(each.getSourcePath(), getattr(each, "row", [None])[0]) for each in tests)
+        try:
+            _installation.cuda_plugin()
+            self.cuda = bool(self.fixtures) or any(each.needs_cuda() for each in rows)
+        except SetupError:
+            self.cuda = False  # Tests that are skipped here need not be run there.
+
+    def results(self, side: Environment, title: str) -> Results:
+        return self._run(side, title, self.files, self._paths if self.fixtures else [])
+
+    def unsteady(self, names: list[str], sides: list[Environment], seen: list[Results]) -> set[str]:
+        """Those tests whose verdict on either side changes when they run again."""
+        files = sorted({file for name in names if (file := self.file_of(name))})
+        python = sorted({name.partition("::")[0] for name in names if not self.file_of(name)})
+        found = set()
+        for side, first in [*zip(sides, seen, strict=True)] * (_conditions.REPEATS - 1):
+            again = self._run(side, "Repeating", files, python)
+            found |= {n for n in names if again.get(n, _ABSENT)[0] != first.get(n, _ABSENT)[0]}
+        return found
+
+    def file_of(self, name: str) -> str | None:
+        """The file of a lit test or of its row."""
+        return next((each for each in (name, name.rpartition("@")[0]) if each in self.files), None)
+
+    def _run(self, side: Environment, title: str, files: list[str], python: list[str]) -> Results:
+        count = min(len(files), max(self._jobs, len(files) // _BATCH))
+        work: list[tuple[Environment, Callable[[], Results]]] = [
+            (side, functools.partial(_suite_results.lit_tests, files[start::count]))
+            for start in range(count)
+        ]
+        if python:
+            job = functools.partial(_suite_results.fixture_tests, python)
+            work.insert(0, (_release_cache.with_users_packages(side), job))
+        parts = _parallel.each(title, work, lambda each: each[0].call(each[1]), self._jobs)
+        return dict(sorted(item for part in parts for item in part.items()))
+
+
+def _walk(path: str) -> list[tuple[str, list[str]]]:
+    found = []
+    for folder, below, files in os.walk(path):
+        if "pyvenv.cfg" in files:
+            below.clear()
+        else:
+            below[:] = [
+                each for each in below if each[0] != "." and each not in ("Output", "build")
+            ]
+            found.append((folder, files))
+    return found
+
+
+def _has_python_tests(path: str) -> bool:
+    names = [path, *(name for _, files in _walk(path) for name in files)]
+    return any(each.endswith(".py") and "lit." not in os.path.basename(each) for each in names)
+
+
+def _lit_roots(path: str) -> list[str]:
+    """The path if it lies in a suite of ours and has tests, or else such suites below it."""
+    if not os.path.isdir(path):
+        return [] if path.endswith(".py") else [path]
+    roots = []
+    for each in [path, *(folder for folder, files in _walk(path) if "lit.cfg.py" in files)]:
+        try:
+            Suite([each], 1)
+            roots.append(each)
+        except UsageError as error:
+            if "holds no tests" not in str(error):
+                raise
+    return roots
+
+
+def _flips(before: Results, after: Results) -> list[dict[str, Any]]:
+    flips = []
+    for name in sorted(before.keys() | after.keys()):
+        old, new = before.get(name, _ABSENT), after.get(name, _ABSENT)
+        if old.verdict == new.verdict or {old.verdict, new.verdict} <= {*RED} - {"XPASS"}:
+            continue
+        if new.verdict in RED and old.verdict not in RED:
+            kind = "breaks"
+        elif new.verdict == "UNSUPPORTED":
+            kind = "untested"
+        elif new.verdict == "XFAIL":
+            kind = "known"
+        else:
+            kind = "mends" if new.verdict == "PASS" and old.verdict != "UNSUPPORTED" else "other"
+        detail = "it passes, so remove its XFAIL" if new.verdict == "XPASS" else new.detail
+        flips.append(
+            {"name": name, "kind": kind, "from": old.verdict, "to": new.verdict, "detail": detail}
+        )
+    return flips
+
+
+def _flip_command(name: str, plan: _Plan, versions: list[str]) -> str:
+    from packaging.version import Version
+
+    if plan.file_of(name):
+        first, last = sorted(versions, key=Version)
+        return shlex.join(["hlo-lit", "releases", name, "--from", first, "--to", last])
+    file = name.partition("::")[0]
+    return shlex.join(["hlo-lit", "upgrade", file, "--from", versions[0], "--to", versions[1]])
+
+
+def _moved(before: Results, after: Results) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "key": key, "from": value, "to": now}
+        for name, old in before.items()
+        for key, value in old.figures.items()
+        if (now := after.get(name, _ABSENT).figures.get(key, value)) != value
+    ]
+
+
+def _compilers(sides: list[Environment], cuda: bool) -> dict[str, Any]:
+    old, new = (side.call(_suite_results.flags) for side in sides)
+    changed = sorted(name for name in old.keys() & new.keys() if old[name] != new[name])
+    passes: dict[str, Any] = {}
+    for platform in ["cpu", "cuda"][: 1 + cuda]:
+        try:
+            job = functools.partial(_suite_results.passes, platform)
+            passes[platform] = _difference(*(set(side.call(job)) for side in sides))
+        except Error as error:
+            passes[platform] = {"unknown": str(error).partition("\n")[0]}
+    defaults = [{"name": name, "from": old[name], "to": new[name]} for name in changed]
+    return {"flags": {**_difference({*old}, {*new}), "defaults": defaults}, "passes": passes}
+
+
+def _difference(old: set[str], new: set[str]) -> dict[str, list[str]]:
+    return {"appeared": sorted(new - old), "vanished": sorted(old - new)}
