@@ -151,7 +151,7 @@ class _Inquiry:
         return None
 
     def _by_absence(self, needed: list[str], joint: bool) -> Culprit:
-        """Of the passes that the fault needs, the earlier ones only prepare the way for the last."""
+        """Of the passes that the fault needs, the earlier ones only prepare for the last."""
         failing = self._failing_pass()
         if joint and len(needed) > 1:
             # Each can do it alone, so the one that does is the first to run.

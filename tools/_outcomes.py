@@ -76,7 +76,9 @@ def failure_of(status: int, stderr: str) -> Failure | None:
     found = re.search(r"last pass started: (.+)", message)
     last_pass = found[1] if found else ""
     if status == 3:
-        return Failure("result", "wrong result", message)
+        slow = ": time: " in first
+        said = re.sub(r"^.*?: (?=result|time: )", "", message)
+        return Failure("result", "slow run" if slow else "wrong result", said)
     if found := re.search(r"XLA was stopped after \S+ s", first):
         return Failure("timeout", "time limit", found[0], last_pass)
     if "Traceback (most recent call last)" in message or re.match(r"(loading|starting)\b", first):
