@@ -22,7 +22,7 @@ CASES = {
     "scatter-add-atomic": ("gpu/atomics/f32_scatter_add_is_native", "", "0.10.2", "0.10.2"),
     "dot-square-sum-wrong": (
         "cpu/regressions/dot_then_sum_of_squares_is_right",
-        "--wrong-result",
+        "",
         "0.10.2",
         "0.10.2",
     ),

@@ -1,0 +1,84 @@
+"""hlo-lit blame. scripts/blame_planted_faults.py has more cases."""
+
+import json
+
+import pytest
+from helpers import DOUBLE_NEGATION, write_suite
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from hlo_lit.tools import _conditions, _remedies, main
+from hlo_lit.tools._module_subjects import Check
+
+CPU = "--platform=cpu"
+LOGISTIC = "ENTRY main {\n  x = f32[4] parameter(0)\n  ROOT y = f32[4] logistic(x)\n}\n"
+
+
+@pytest.fixture
+def blame(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def blame(module, checks, *arguments):
+        (tmp_path / "m.hlo").write_text(module)
+        (tmp_path / "checks").write_text(checks)
+        assert main(["blame", "m.hlo", "--json", *arguments]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    return blame
+
+
+def remedies(report):
+    return [each["xla_flags"] for each in report["remedies"]]
+
+
+def test_a_failing_test_leads_to_its_pass_and_to_flags_that_mend_it(run, tmp_path):
+    test = f"// RUN: hlo-opt %s {CPU} | FileCheck %s\n// CHECK: negate(\n{DOUBLE_NEGATION}"
+    write_suite(tmp_path, {"t.hlo": test})
+    output = run("hlo-lit", "blame", "t.hlo", cwd=tmp_path).stdout
+    assert "Pass: algsimp (the module is good before it" in output
+    assert "-  %once = f32[4]{0} negate(%x)" in output
+    flags = "--xla_disable_hlo_passes=algsimp"
+    assert output.endswith(f"To avoid it:  XLA_FLAGS={flags} lit -v t.hlo\n")
+    assert run("lit", "t.hlo", cwd=tmp_path, env={"XLA_FLAGS": flags}).returncode == 0
+
+
+def test_a_fault_in_llvm_ir_leads_to_the_pass_without_which_it_goes(blame):
+    stage = "--stage=llvm-before-optimizations"
+    report = blame(DOUBLE_NEGATION, "CHECK: fneg", "--check=checks", "--", CPU, stage)
+    assert (report["pass"], remedies(report)) == ("algsimp", ["--xla_disable_hlo_passes=algsimp"])
+
+
+def test_passes_that_stand_in_for_each_other_are_disabled_together(blame, monkeypatch):
+    monkeypatch.setattr(_remedies, "flag_changes", lambda call: ([], []))
+    dead = DOUBLE_NEGATION.replace("  ROOT", "  dead = f32[4] cosine(x)\n  ROOT")
+    passes = "--passes=algsimp,dce,cse"
+    report = blame(dead, "CHECK: cosine(", "--check=checks", "--", passes)
+    [remedy] = remedies(report)
+    assert report["pass"] == "algsimp"
+    assert {"algsimp", "dce"} <= set(remedy.partition("=")[2].split(","))
+
+
+def test_a_flag_of_the_subjects_own_is_undone(blame):
+    flag = "--xla_cpu_enable_fast_math"
+    arguments = ["--matches=checks", "--", CPU, "--stage=llvm", f"{flag}=true"]
+    report = blame(
+        DOUBLE_NEGATION.replace("sine(twice)", "add(x, x)"), "CHECK: reassoc", *arguments
+    )
+    assert report["remedies"][0]["xla_flags"] == f"{flag}=false"
+    assert report["remedies"][0]["overridden_by"] == [f"{flag}=true"]
+
+
+def test_a_compile_that_breaks_later_has_not_avoided_the_fault(tmp_path):
+    (tmp_path / "m.hlo").write_text(LOGISTIC)
+    (tmp_path / "checks").write_text("CHECK: logistic(")
+    subject = Check(str(tmp_path / "m.hlo"), [CPU], str(tmp_path / "checks"), ["CHECK"], False)
+    _, start = _conditions.confirm([subject], 1)
+    flags = _remedies.disabling(["logistic-expander"])
+    assert subject.attempt(flags=flags).verdict == "good"
+    assert _remedies.Trials(subject, start, 1).of(flags).headline.startswith("the compile breaks")
+
+
+@settings(derandomize=True, max_examples=100, database=None)
+@given(st.sets(st.sampled_from("abcdefghijk"), min_size=1))
+def test_smallest_keeps_just_what_is_needed(needed):
+    assert _remedies.smallest([*"abcdefghijk"], needed.issubset) == sorted(needed)
