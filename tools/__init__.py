@@ -13,6 +13,7 @@ __all__: list[str] = []
 
 _COMMANDS = (
     "audit",
+    "blame",
     "capture",
     "coverage",
     "diff",
@@ -24,6 +25,7 @@ _COMMANDS = (
     "releases",
     "run",
     "update",
+    "upgrade",
 )
 
 
