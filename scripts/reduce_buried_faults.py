@@ -37,7 +37,7 @@ class Case(NamedTuple):
 def _vector_index(x: Array) -> Array:
     """JAX cannot write this update, so `_module` puts it in place of the call."""
     index = jnp.argmax(x, axis=-1)[0, :3].astype("int32")
-    call = jax.ffi.ffi_call("update", jax.ShapeDtypeStruct(x.shape, x.dtype))
+    call = jax.ffi.ffi_call("update", x)
     return jnp.asarray(call(x, jnp.sin(x[:, :4]), index))
 
 

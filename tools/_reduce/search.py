@@ -42,7 +42,7 @@ class OutOfTime(Exception):
 
 
 class Search:
-    """Candidates are judged several at once, but taken in order: `jobs` never changes the result."""
+    """Candidates are judged several at once, but taken in order: `jobs` changes no result."""
 
     def __init__(self, start: Module, valid: bool, holds: Callable[[str], bool], jobs: int) -> None:
         self.best, self.size = start, Size.of(start, str(start))
