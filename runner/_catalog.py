@@ -92,6 +92,15 @@ class Catalog:
                 )
         return None
 
+    def relocate(self, site: Site) -> Site:
+        """Its place in a compile of the module itself, which may skip the scheduler's units."""
+        with self.rehearse(site.variant, site.phase, None, like_module=True) as rehearsal:
+            for number, unit in enumerate(rehearsal.units):
+                for index, leaf in enumerate(leaves(unit)):
+                    if leaf.name == site.name:
+                        return site._replace(unit=number, position=index)
+        return site
+
     def rehearse(
         self, variant: Variant, phase: Phase, wait_at: int | str | None, like_module: bool = False
     ) -> Rehearsal:

@@ -31,6 +31,8 @@ _INTERRUPTS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 _HARMLESS = re.compile(
     r"cuInit|cuda_platform\.cc|cuda_diagnostics\.cc|cudart_stub\.cc|Failed to set stat"
     r"|no subarch in the target triple"
+    # Before 0.10.2, every compile says this, with or without a sort.
+    r"|gpu_compiler\.cc\S* Using fallback sort"
 )
 _STATUS_TRACE = re.compile(r"=== Source Location Trace|external/\S+:\d+$|\s*$")
 _LOG_PREFIX = re.compile(r"^[IWEF]\d{4} [\d:.]+ +\d+ (\S+)\] ")

@@ -161,6 +161,8 @@ class PassRunner:
 
         # These two are built from the module's signature, so they need a rehearsal of their own.
         personal = name in (_LAYOUT_ASSIGNMENT, _REMATERIALIZATION)
+        if name == _REMATERIALIZATION:
+            site = self._catalogs[site.platform.name].relocate(site)
         rehearsal = self._rehearsal(site, personal)
         leaf = leaves(rehearsal.units[0])[site.position]
         if leaf.name != name:

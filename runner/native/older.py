@@ -3,12 +3,25 @@
 Where an old function can be called just like the new one, patterns.OLDER is enough.
 """
 
+import os
 import threading
 from collections.abc import Callable
 
 from .._errors import SetupError
 from . import detour, executable_memory
-from .library import WORD, Library, allocate, copy_of, machine, pointers, word, words, write
+from .library import (
+    OK,
+    WORD,
+    Library,
+    allocate,
+    copy_of,
+    machine,
+    pointers,
+    set_words,
+    word,
+    words,
+    write,
+)
 from .passes import RUN, slot_of
 
 
@@ -29,9 +42,20 @@ def adapt(library: Library) -> None:
             raise SetupError(f"{library.path} cannot take --v; use --vmodule, or a newer release")
         return 0
 
+    # Up to 0.8.3, finding a platform's compiler takes the platform's object.
+    def make_compiler(result: int, _platform: int) -> int:
+        return set_words(result, OK, library.construct("NVPTXCompiler()"))
+
+    # The plugin of 0.7.1 still has TensorFlow's logging, which reads this at its first message.
+    def set_min_level(severity: int) -> int:
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = str(severity)
+        return 0
+
     functions: dict[str, Callable[..., int]] = {
         "HloModule::ToProto": to_proto,
         "Flags::Usage": usage,
+        "Compiler::GetForPlatform": make_compiler,
+        "SetMinLogLevel": set_min_level,
         "SetStderrThreshold": set_threshold,
         "UpdateGlobalVLogLevel": set_verbosity,
     }

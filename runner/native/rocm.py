@@ -5,10 +5,10 @@ import threading
 from collections.abc import Callable
 
 from . import llvm
-from .detour import Handler
+from .detour import Handler, keep
 from .flags import DebugOptions
 from .gpu import GpuCompiler, Kernel, first_function, in_order
-from .library import Library, words
+from .library import OK, Library, set_words, words
 from .module import Module
 
 
@@ -18,6 +18,17 @@ class RocmCompiler(GpuCompiler):
     def __init__(self, library: Library, options: DebugOptions) -> None:
         super().__init__(library, options, "Rocm")
         self._serial_numbers = itertools.count()
+
+        # With no device MIOpen offers no algorithm, and 0.12.0 then takes a convolution for a
+        # fusion and aborts. It stays a call with no algorithm chosen, as in earlier releases.
+        def apply_config(original: Callable[..., int], *arguments: int) -> int:
+            result, backend, instruction = arguments[:3]
+            if library.call_bool("MIOpen::IsSupported", backend, instruction):
+                return set_words(result, OK)
+            return original(*arguments)
+
+        if library.has("MIOpen::IsSupported"):
+            keep(library, "NativeEmitter::ApplyConfig", apply_config)
 
     def assembly(self, module: Module) -> bytes:
         compiling: dict[int, int] = {}  # Each thread's LLVM module.
