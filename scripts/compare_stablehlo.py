@@ -23,6 +23,7 @@ import hlo_lit
 
 FORMS = ("text", "bytecode", "export", "capture")
 BIN = Path(sys.executable).parent
+AS_JAX_PRINTS = {"xla_dump_compact_gte": "false", "xla_syntax_sugar_async_ops": "true"}
 TARGET = "h100_sxm"
 
 
@@ -120,9 +121,8 @@ def main(platform: str, pattern: str = "") -> int:
         capture = [str(BIN / "hlo-lit"), "capture", "-o", scratch, "--", *inner]
         if (run := subprocess.run(capture, capture_output=True, text=True)).returncode:
             sys.exit(run.stderr)
-        # JAX prints every get-tuple-element, and so must we.
         known = [each.name for each in hlo_lit.Compiler("cpu").flags()]
-        printing = ["--xla_dump_compact_gte=false"] * ("xla_dump_compact_gte" in known)
+        printing = [f"--{name}={value}" for name, value in AS_JAX_PRINTS.items() if name in known]
         counts = {form: Counter[str]() for form in FORMS}
         for reference in sorted(folder.glob("*.jax")):
             captured = folder / f"jit_{reference.stem}.hlo"
