@@ -48,6 +48,13 @@ def test_programs_succeed(run, clone, name):
         assert (result.returncode, result.stderr) == (0, "")
 
 
+@pytest.mark.cuda
+def test_fixture_example_passes(run, tmp_path):
+    [tests] = blocks(ROOT / "docs/jax.md", "python")
+    (tmp_path / "test_example.py").write_text(tests)
+    assert "2 passed" in run("pytest", cwd=tmp_path).stdout
+
+
 def test_readme_test_passes_in_a_suite_made_as_the_manual_says(run, tmp_path):
     [config] = blocks(ROOT / "docs/testing.md", "python")
     [test] = blocks(ROOT / "README.md", "")

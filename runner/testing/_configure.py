@@ -19,7 +19,7 @@ _PASSED_ON = ("XLA_FLAGS", "PYTHONPATH", "PYTHONUSERBASE", "LANG", "LC_ALL")
 def fill_in(config: Any, lit_config: Any, cfg_file: str) -> None:
     root = Path(cfg_file).absolute().parent
     config.name = root.name
-    config.suffixes = {".hlo"}
+    config.suffixes = {".hlo", ".HLO"}
     config.excludes = {"Inputs", ".venv", "venv"}
     config.test_source_root = str(root)
     # lit and our pytest plugin never look for tests in a folder of this name.
