@@ -10,6 +10,9 @@ from ._errors import SetupError
 MACHINE = os.uname().machine.replace("arm64", "aarch64") if hasattr(os, "uname") else "unknown"
 MACHINES = ("x86_64", "aarch64")
 
+# jaxlib uses Apple's frameworks, which are not safe in a fork that goes on without exec.
+CAN_FORK = sys.platform == "linux"
+
 _SUPPORTED = {("linux", "x86_64"), ("linux", "aarch64"), ("darwin", "aarch64")}
 
 

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
-from . import _worker
+from . import _host, _worker
 from ._errors import CompilerCrash, CompilerTimeout, SetupError, UsageError
 from ._worker import Outcome, Progress, Worker
 
@@ -60,7 +60,7 @@ def run(
     """
     with _scratch_folder() as scratch:
         tail: collections.deque[str] = collections.deque(maxlen=500)
-        with _Child(job, scratch, fork, library) as child:
+        with _Child(job, scratch, fork and _host.CAN_FORK, library) as child:
             for line in _without_noise(child.stderr_lines(timeout)):
                 tail.append(line)
                 log(line)

@@ -4,6 +4,7 @@ Every pytest run in the environment imports this, so lit is imported only once a
 """
 
 import functools
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -38,7 +39,8 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def pytest_report_header(config: pytest.Config) -> list[str]:
     paths = [config.invocation_params.dir / each.partition("::")[0] for each in config.args]
-    lines = config.stash[_SUITES].header(paths)
+    # With ".." in it, a path's parents would include the folder that it leaves.
+    lines = config.stash[_SUITES].header([Path(os.path.normpath(each)) for each in paths])
     config.stash[_HEADER_SHOWN] = bool(lines)
     return lines
 

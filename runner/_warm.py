@@ -17,6 +17,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from . import _host
 from ._errors import SetupError
 from ._warm_parent import NUMBER, Command
 
@@ -84,7 +85,7 @@ def start(
     library: Path | None = None,
 ) -> Process:
     """Start a command on these stdin, stdout and stderr. `library` is what it will load."""
-    if _wanted and os.environ.get("HLO_LIT_WARM") != "0":
+    if _wanted and _host.CAN_FORK and os.environ.get("HLO_LIT_WARM") != "0":
         # A parent that has been killed is replaced. One that cannot start is done without.
         for _ in range(2):
             with contextlib.suppress(OSError):

@@ -80,6 +80,12 @@ def callback(function: Callable[..., int], returns_object: bool) -> int:
     return executable_memory.place(entry + struct.pack("<Q", c_callback(enter, _REGISTERS + 2)))
 
 
+def members_loaded(code: bytes) -> list[int]:
+    instructions = (each for (each,) in struct.iter_unpack("<I", code))
+    loads = (each for each in instructions if each & 0xFFC003E0 == 0xF9400000)  # ldr r, [x0, #n]
+    return [offset for each in loads if (offset := (each >> 10 & 0xFFF) * 8) >= 128]
+
+
 def jump_to(address: int) -> bytes:
     """It may overwrite a `bti`: a page that we have written to no longer checks for one."""
     return _assemble(_load(_X16, ahead=2), _BR_X16) + struct.pack("<Q", address)

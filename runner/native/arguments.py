@@ -19,6 +19,9 @@ class Machine(Protocol):
     def zeroed_struct(self) -> Sequence[int]:
         """A last argument that is a struct of zeros, of unknown size, passed by value."""
 
+    def members_loaded(self, code: bytes) -> list[int]:
+        """The offsets, from 128 on, of the words that a method loads from its object."""
+
     def jump_to(self, address: int) -> bytes: ...
 
     def resumption(self, code: bytes, address: int) -> bytes | None:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 
 from .._errors import Error, SetupError
 from . import executable_memory, process
-from .library import Library, machine
+from .library import WORD, Library, machine, word
 from .patterns import RETURN_OBJECTS
 
 # Called with the original function, then the argument words.
@@ -54,10 +54,12 @@ class _Detour(_Hook):
         super().__init__(None)
         self._library, self._name = library, name
         self._code = library.contents(name)
-        jump = machine.jump_to(machine.callback(self.enter, name in RETURN_OBJECTS))
-        if len(self._code) < len(jump):
-            raise SetupError(f"{name} in {library.path} is too short to intercept")
-        executable_memory.write_code(library.address(name), jump)
+        callback = machine.callback(self.enter, name in RETURN_OBJECTS)
+        jump = machine.jump_to(callback)
+        if len(self._code) >= len(jump):
+            executable_memory.write_code(library.address(name), jump)
+        else:
+            executable_memory.write_constant(_vtable_entry(library, name), callback)
 
     def prepare_original(self) -> None:
         """Copy the overwritten instructions to a stub that then continues in the function."""
@@ -109,6 +111,17 @@ def _hook(library: Library, name: str) -> _Hook:
     if key not in _hooks:
         _hooks[key] = _Detour(library, name)
     return _hooks[key]
+
+
+def _vtable_entry(library: Library, name: str) -> int:
+    """The way to a virtual function that is too short to hold a jump."""
+    vtable = f"{name.partition('::')[0]}::vtable"
+    if library.has(vtable):
+        start = library.address(vtable)
+        for at in range(start, start + len(library.contents(vtable)), WORD):
+            if word(at) == library.address(name):
+                return at
+    raise SetupError(f"{name} in {library.path} is too short to intercept")
 
 
 def _no_original(*_arguments: int) -> int:

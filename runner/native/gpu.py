@@ -9,7 +9,7 @@ from . import llvm, messages
 from .compiler import Compiler, cancel
 from .detour import Handler, intercept, replace
 from .flags import NO_DUMPS, DebugOptions
-from .library import OK, WORD, Library, allocate, set_words, word, words
+from .library import OK, WORD, Library, allocate, machine, set_words, word, words
 from .module import Module
 
 GPUS_PER_HOST = 8
@@ -121,9 +121,7 @@ class GpuCompiler(Compiler):
     def _options_that_keep_the_module(self) -> int:
         # embed_hlo_module comes soon after the key-value store (compiler.h), whose shared_ptr is
         # the first thing that the destructor loads. A tiny compile shows which word it is.
-        destructor = self.library.contents("~CompileOptions")
-        load = re.search(rb"(?s)[\x48\x4c]\x8b[\x87\x9f\xb7\xbf](..)\0\0", destructor)
-        store = [int.from_bytes(load[1], "little")] if load else []
+        store = machine.members_loaded(self.library.contents("~CompileOptions"))[:1]
         for offset in (at + distance * WORD for at in store for distance in (2, 3)):
             options = allocate()
             set_words(options + offset, True)

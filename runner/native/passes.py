@@ -46,7 +46,8 @@ def name_of(library: Library, hlo_pass: int) -> str:
 def class_of(hlo_pass: int) -> str:
     """The mangled name of the object's class, from its run-time type information."""
     type_info = word(word(hlo_pass) - WORD)
-    return read(word(type_info + WORD)).decode()
+    # Apple's runtime keeps a flag in the top bit of the name's address.
+    return read(word(type_info + WORD) & ~(1 << 63)).decode()
 
 
 def is_pipeline(library: Library, hlo_pass: int) -> bool:

@@ -1,7 +1,8 @@
 """Every private symbol that we use, as a pattern over its mangled name.
 
 A pattern must match a whole mangled name. It spells out the leading parameters, so that a
-release which changes them is refused instead of being called wrongly.
+release which changes them is refused instead of being called wrongly. An int64_t is `l` on Linux
+and `x` on macOS.
 """
 
 _TAG = "(B5cxx11)?"  # libstdc++ marks functions that return a std::string.
@@ -94,8 +95,8 @@ PATTERNS = {
     "HloPassPipeline::name": "_ZNK3xla15HloPassPipeline4nameEv",
     "HloPassPipeline(string)": r"_ZN3xla15HloPassPipelineC2ERK\w+basic_stringI\w+CompilationStatsE",
     "HloPassPipeline(view)": rf"_ZN3xla15HloPassPipelineC2E{_VIEW}\w+CompilationStatsE",
-    "AllGatherCombiner()": "_ZN3xla17AllGatherCombinerC2Ellbbb",
-    "AllReduceCombiner()": "_ZN3xla17AllReduceCombinerC2Ell",
+    "AllGatherCombiner()": "_ZN3xla17AllGatherCombinerC2E(ll|xx)bbb",
+    "AllReduceCombiner()": "_ZN3xla17AllReduceCombinerC2E(ll|xx)",
     "ConvertAsyncCollectivesToSync::vtable": "_ZTVN3xla29ConvertAsyncCollectivesToSyncE",
     "ReorderConvertReduceAdd::vtable": "_ZTVN3xla23ReorderConvertReduceAddE",
     "ReorderReduceTranspose::vtable": "_ZTVN3xla22ReorderReduceTransposeE",
@@ -190,7 +191,9 @@ PATTERNS = {
         r"_ZNK3xla3cpu10IrCompiler15EmitMachineCodeERN4llvm6ModuleEP\w+TargetMachineE"
     ),
     # Running a module.
-    "HloEvaluator()": r"_ZN3xla12HloEvaluatorC2El(b\w+10shared_ptrINS0_19SpecializationCacheEEE)?",
+    "HloEvaluator()": (
+        r"_ZN3xla12HloEvaluatorC2E[lx](b\w+10shared_ptrINS0_19SpecializationCacheEEE)?"
+    ),
     "HloEvaluator::Evaluate": (
         r"_ZN3xla12HloEvaluator8EvaluateERKNS_14HloComputationEN4absl\w+SpanIKPKNS_7LiteralEEE"
     ),
@@ -218,6 +221,7 @@ PATTERNS = {
     "GpuCompiler::RunBackend": rf"_ZN3xla3gpu11GpuCompiler10RunBackendE{_MODULE_PTR}\w+",
     # The CUDA compiler.
     "Cuda::PlatformId": "_ZN15stream_executor4cuda15kCudaPlatformIdE",
+    "Cuda::vtable": "_ZTVN15stream_executor3gpu12CudaPlatformE",
     "Cuda::CompileTargetBinary": f"_ZN3xla3gpu13NVPTXCompiler{_COMPILE_BINARY}",
     "Cuda::VisibleDeviceCount": "_ZNK15stream_executor3gpu12CudaPlatform18VisibleDeviceCountEv",
     "Cuda::FindExisting": "_ZN15stream_executor3gpu12CudaPlatform12FindExistingEi",

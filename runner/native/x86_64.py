@@ -56,6 +56,11 @@ def callback(function: Callable[..., int], returns_object: bool) -> int:
     return c_callback(function, _REGISTERS + _STACK_WORDS)
 
 
+def members_loaded(code: bytes) -> list[int]:
+    loads = re.findall(rb"(?s)[\x48\x4c]\x8b[\x87\x9f\xb7\xbf](..)\0\0", code)  # mov r, [rdi + n]
+    return [int.from_bytes(each, "little") for each in loads]
+
+
 def jump_to(address: int) -> bytes:
     """movabs r11, address; jmp r11. No argument travels in r11."""
     return b"\x49\xbb" + struct.pack("<Q", address) + b"\x41\xff\xe3"
