@@ -216,7 +216,7 @@ PATTERNS = {
     "AsEigenThreadPool": "_ZNK3tsl6thread10ThreadPool17AsEigenThreadPoolEv",
     "ScopedFlushDenormal()": "_ZN3tsl4port19ScopedFlushDenormalC2Ev",
     # The GPU compilers.
-    "Compiler::GetForPlatform": r"_ZN3xla8Compiler14GetForPlatformEP\w+",
+    "Compiler::GetForPlatform": r"_ZN3xla8Compiler14GetForPlatformE(Pv|PKN\w+PlatformIdInfoE)",
     "GpuCompiler::RunHloPasses": rf"_ZN3xla3gpu11GpuCompiler12RunHloPassesE{_MODULE_PTR}\w+",
     "GpuCompiler::RunBackend": rf"_ZN3xla3gpu11GpuCompiler10RunBackendE{_MODULE_PTR}\w+",
     # The CUDA compiler.
@@ -232,8 +232,13 @@ PATTERNS = {
     "Rocm::CompileTargetBinary": f"_ZN3xla3gpu14AMDGPUCompiler{_COMPILE_BINARY}",
     "Rocm::VisibleDeviceCount": "_ZNK15stream_executor3gpu12ROCmPlatform18VisibleDeviceCountEv",
     "Rocm::FindExisting": "_ZN15stream_executor3gpu12ROCmPlatform12FindExistingEi",
+    "MIOpen::IsSupported": "_ZN3xla3gpu13MIOpenBackend11IsSupportedERKNS_14HloInstructionE",
+    "NativeEmitter::ApplyConfig": (
+        r"_ZN3xla3gpu20NativeEmitterBackend11ApplyConfigERNS_14HloInstructionE\w+"
+    ),
     "Rocm::hash": "_ZN3xla3gpu12_GLOBAL__N_114sha256_ostream10write_implEPKcm",
     # What older.py builds its stand-ins from.
+    "NVPTXCompiler()": "_ZN3xla3gpu13NVPTXCompilerC2Ev",
     "stderr threshold": r"_ZN4absl\w+_GLOBAL__N_115stderrthresholdE\.0",
     "Flags::Usage(string)": r"_ZN3tsl5Flags5UsageERKNSt7__cxx11\w+St6vector\w+",
     "HloModule::ToProto()": "_ZNK3xla9HloModule7ToProtoEv",
@@ -321,6 +326,7 @@ RETURN_OBJECTS = {
     "MakeComputationPostOrder",
     "MakeInstructionPostOrder",
     "MlirToXlaComputation",
+    "NativeEmitter::ApplyConfig",
     "ParseAndReturnUnverifiedModule",
     "ParseMlirModuleString",
     "ReadSplitProto",
