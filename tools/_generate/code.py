@@ -60,7 +60,8 @@ def _llvm(output: str) -> Iterator[Check]:
         signature = f"{words}{result}{' ' * bool(result)}@{quote}{without_numbers(name)}{quote}"
         yield check("-LABEL", f"{LINE_START}define {signature}(")
         if types := re.findall(rf"(?:^\(|, )({_LLVM_TYPE})[^,]*? %", _flat(parameters)):
-            yield check("-SAME", ", ".join(each + regex("[^%]*%[^,]*") for each in types) + ")")
+            typed = ", ".join(each + regex("[^%]*%[^,]*") for each in types)
+            yield check("-SAME", f"{LINE_START}{typed})")
         instructions = _LLVM_INSTRUCTION.findall(body)
         data = _reached(
             (_LLVM_VALUE.findall(name), _LLVM_VALUE.findall(rest), _is_llvm_data(opcode, rest))

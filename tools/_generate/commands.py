@@ -106,6 +106,8 @@ def with_captured(arguments: list[str], data: bytes) -> list[str]:
         words = shlex.split(os.fsdecode(noted[1])) if noted else []
     except ValueError as error:
         raise UsageError(f"the line '// Compile with:' has {str(error).lower()}; mend it") from None
+    # A test must give the same verdict on every machine.
+    words = [each for each in words if each != "--target=host"]
     named = set(map(_flags.name_of, arguments))
     named |= {"platform", "target"} if named & {"platform", "target"} else set()
     return [*(each for each in words if _flags.name_of(each) not in named), *arguments]

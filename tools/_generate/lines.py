@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from .pattern import ANYTHING, Check, Variables, check, regex
 
 _SUFFIX = regex("[._0-9]*")
+_START = regex("^ *")
 _NUMBER = regex("[0-9]+")
 _NAME_CHARACTERS = "[-$.0-9A-Z_a-z]+"
 
-# Lines that say nothing of the program: comments, metadata, and where the code came from.
-_SKIPPED = re.compile(
-    r"\s*(;|//|![\w.]+ = |source_filename|\.(file|loc|ident|version)\b|XLA Label|Operator:)"
+# How lines start that say nothing of the program: comments, and where the code came from.
+_REMARK = re.compile(
+    r"\s*(;|//|source_filename|\.(file|loc|ident|version)\b|XLA Label|Operator:)"
 )
 _NEW_SCOPE = re.compile(r"define |(\.\w+ +)*\.entry |\s*\.type\s")
 
@@ -39,35 +40,30 @@ def without_numbers(name: str) -> str:
 def checks(output: str) -> list[Check]:
     is_llvm = bool(re.search(r"(?m)^(define|target triple) ", output))
     noise, token = (_LLVM_NOISE, _LLVM_TOKEN) if is_llvm else (_OTHER_NOISE, _OTHER_TOKEN)
-    lines = output.strip("\n").split("\n")
-    kept = [bool(line.strip()) and not _SKIPPED.match(line) for line in lines]
-    # "This module needs no generated code" is a comment, and all there is to check.
-    kept = kept if any(kept) else [bool(line.strip()) for line in lines]
-    scopes: list[list[tuple[str, str]]] = [[]]
-    for index, line in enumerate(lines):
-        if _NEW_SCOPE.match(line):
-            scopes.append([])
-        if kept[index]:
-            scopes[-1].append(("-NEXT" if index and kept[index - 1] else "", line))
-        elif not line and index and kept[index - 1] and any(kept[index + 1 : index + 2]):
-            scopes[-1].append(("-EMPTY", ""))
-            kept[index] = True
-    found = [each for scope in scopes for each in _scope(scope, noise, token)]
+    # LLVM's metadata comes last.
+    lines = output.partition("\n!")[0] if is_llvm else output
+    scopes: list[list[str]] = [[]]
+    for line in lines.strip("\n").split("\n") if lines.strip() else []:
+        scopes += [[]] * bool(_NEW_SCOPE.match(line))
+        # "This module needs no generated code" is a comment, and all there is to check.
+        remark = _REMARK.match(line) if "\n" in lines.strip() else None
+        scopes[-1].append(remark[0] + "\n" if remark else noise.sub("\n", line))
+    found = [each for scope in scopes for each in _scope(scope, token)]
+    if not found:
+        return []
     # A label fences the checks of a section, but cannot hold a variable.
-    if found and "[[" not in found[0].pattern:
-        found[0] = found[0]._replace(kind="-LABEL")
-    return found
+    found[0] = found[0]._replace(kind="" if "[[" in found[0].pattern else "-LABEL")
+    return [*found, check("-NOT", f"define {ANYTHING}@" if is_llvm else regex("[!-~]"))]
 
 
-def _scope(
-    lines: list[tuple[str, str]], noise: re.Pattern[str], token: re.Pattern[str]
-) -> Iterator[Check]:
+def _scope(lines: list[str], token: re.Pattern[str]) -> Iterator[Check]:
+    """Checks for lines whose values may refer to each other. A line end in one stands for noise."""
+
     def key_of(found: re.Match[str]) -> str:
         return (found.groupdict().get("kind") or "") + found["value"]
 
-    # The noise is fenced off, so that the tokens in it are not taken for the line's.
-    parts = [(kind, noise.sub("\n", line).split("\n")) for kind, line in lines]
-    tokens = (found for _, each in parts for part in each for found in token.finditer(part))
+    parts = [line.split("\n") for line in lines]
+    tokens = (found for each in parts for part in each for found in token.finditer(part))
     counts = collections.Counter(key_of(found) for found in tokens if found["value"])
     variables = Variables()
     defined_here: set[str] = set()
@@ -90,13 +86,13 @@ def _scope(
         defined_here.add(key)
         return before + variables.define(key, "V", form)
 
-    for kind, each in parts:
+    for each in parts:
         defined_here.clear()
         pattern = ANYTHING.join(token.sub(replace, part) for part in each).lstrip()
-        if kind == "-EMPTY":
-            yield Check(kind, "")
-        elif pattern.endswith(ANYTHING):
+        if each == [""]:
+            yield Check("-EMPTY", "")
+        elif pattern.endswith(ANYTHING) and not _REMARK.match(pattern):
             # What follows the last word must not be more of it.
-            yield check(kind, regex("^ *") + pattern.removesuffix(ANYTHING) + regex("[, ].*|$"))
+            yield check("-NEXT", _START + pattern.removesuffix(ANYTHING) + regex("[, ].*|$"))
         else:
-            yield check(kind, regex("^ *") + pattern.rstrip() + regex(" *$"))
+            yield check("-NEXT", _START + pattern.rstrip() + regex(" *$"))
