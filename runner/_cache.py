@@ -13,6 +13,8 @@ from ._version import VERSION
 
 T = TypeVar("T")
 
+_answers: dict[str, object] = {}
+
 
 def directory() -> Path:
     if chosen := os.environ.get("HLO_LIT_CACHE_DIR"):
@@ -29,16 +31,26 @@ def remember(library: Path, question: str, compute: Callable[[], T]) -> T:
     """
     stat = library.stat()
     key = repr((VERSION, str(library), stat.st_ino, stat.st_size, stat.st_mtime_ns, question))
-    entry = directory() / _digest(key.encode()).decode()
-    with contextlib.suppress(OSError):
-        checksum, _, stored = entry.read_bytes().partition(b"\n")
-        # Entries hold addresses that we jump to, so a flipped digit must not get through.
-        if checksum == _digest(stored):
-            return cast(T, json.loads(stored))
+    if key not in _answers:
+        _answers[key] = _stored(directory() / _digest(key.encode()).decode(), compute)
+    return cast(T, _answers[key])
+
+
+def _stored(entry: Path, compute: Callable[[], object]) -> object:
+    # Entries hold addresses that we jump to. So neither a flipped digit nor what another user
+    # could have written may get through.
+    with contextlib.suppress(OSError), entry.open("rb") as file:
+        status = os.fstat(file.fileno())
+        checksum, _, stored = file.read().partition(b"\n")
+        is_ours = status.st_uid == os.geteuid() and not status.st_mode & 0o022
+        if is_ours and checksum == _digest(stored):
+            return json.loads(stored)
     answer = compute()
     stored = json.dumps(answer).encode()
     with contextlib.suppress(OSError):
         entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # A new file, which does not inherit the old one's mode.
+        entry.unlink(missing_ok=True)
         write_whole(entry, _digest(stored) + b"\n" + stored, mode=0o600)
     return answer
 

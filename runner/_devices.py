@@ -67,7 +67,7 @@ def checked(
 
 def configure(session: "Session", module: "Module", section: Section, infer: bool) -> None:
     """Apply the user's overrides and, with `infer`, what JAX would tell XLA beside the module."""
-    devices, text = session.setup.devices, module.to_text()
+    devices, text = session.setup.devices, module.as_read
     header = text.partition(b"\n")[0]
     scheduled = b", is_scheduled=true" in header
     infer = infer and not scheduled

@@ -1,23 +1,24 @@
-"""What a warm parent does ahead of its compiles. None of it may start a thread or read a flag."""
+"""What a warm parent does ahead of its compiles. None of it may start a thread or set a flag."""
 
 import importlib
 from pathlib import Path
 
-from .native.library import Library
+from . import _protos, _session, _targets
+from .native import passes
 
 # What a compile imports only when it comes to need it.
-_MODULES = (
-    "._jobs",
-    "._protos",
-    "._stats",
-    ".native.cpu",
-    ".native.process",
-    "difflib",
-    "elftools.elf.elffile",
-)
+_MODULES = ("._jobs", "._stats", ".native.process", "difflib", "elftools.elf.elffile")
+_SCHEMAS = ("xla.HloModuleProto", "xla.HloModuleConfigProto")
 
 
-def preload(library: Path) -> None:
+def preload(path: Path) -> None:
     for name in _MODULES:
         importlib.import_module(name, __package__)
-    Library(library)
+    library, options = _session.load_library(path)
+    options.values()
+    for name in _SCHEMAS:
+        _protos.schemas_of(library).new(name)
+    _targets.gpu_figures()
+    # Entering the block patches the library, and the patch stays.
+    with passes.on_each_pass(library, lambda _: None):
+        pass

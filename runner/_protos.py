@@ -1,5 +1,6 @@
 """XLA's protocol buffers in Python, with the schemas of the installed compiler."""
 
+import functools
 from typing import Any
 
 from google.protobuf import (
@@ -52,6 +53,11 @@ class Schemas:
             for dependency in descriptor_pb2.FileDescriptorProto.FromString(serialized).dependency:
                 self._load(dependency)
             self._pool.AddSerializedFile(serialized)
+
+
+@functools.cache
+def schemas_of(library: Library) -> Schemas:
+    return Schemas(library)
 
 
 def element_type(shape: Any) -> str:

@@ -43,18 +43,16 @@ class Session:
             worker.warn(mismatch)
         worker.announce(f"loading {self.build}")
         _hide_environment()
-        self.library = Library(self.build.library)
-        older.adapt(self.library)
+        self.library, self.options = load_library(self.build.library)
         set_logging(self.library, *setup.logging)
-        self.options = DebugOptions(self.library)
         self._defaults = self.options.values()
         self._apply_flags()
 
-    @functools.cached_property
+    @property
     def schemas(self) -> "Schemas":
-        from ._protos import Schemas
+        from ._protos import schemas_of
 
-        return Schemas(self.library)
+        return schemas_of(self.library)
 
     def start_compiler(self) -> None:
         """Call this before loading modules: starting a compiler completes the flags."""
@@ -135,7 +133,7 @@ class Session:
 
     def _apply_jax_defaults(self, module: Module) -> None:
         """JAX names its modules after jit or pmap, and compiles them with a default of its own."""
-        if self.platform is _platforms.CPU and re.match(r"HloModule (jit|pmap)_", module.header()):
+        if self.platform is _platforms.CPU and module.name.startswith(("jit_", "pmap_")):
             named = map(_flags.name_of, (*self.setup.environment_flags, *self.setup.flags))
             if _FAST_MIN_MAX not in named and not self.was_set(_FAST_MIN_MAX):
                 module.set_flags(self.options, f"--{_FAST_MIN_MAX}=false")
@@ -174,6 +172,15 @@ class Session:
         _flags.apply(self.options, self.setup.flags, "", announce)
         _flags.check_dump_flags(self.options.values())
         self.worker.announce(f"starting {self.build}")
+
+
+@functools.cache
+def load_library(path: Path) -> tuple[Library, DebugOptions]:
+    """The library, with every flag at its default. A warm parent does this for its children."""
+    _hide_environment()
+    library = Library(path)
+    older.adapt(library)
+    return library, DebugOptions(library)
 
 
 def _tidy(error: StatusError) -> str:

@@ -39,7 +39,7 @@ _NEEDS_A_DEVICE = {
 
 
 def compile_module(session: Session, module: Module, request: Request, where: str) -> bytes:
-    targets = tuple(target for target, _ in _CUSTOM_CALL.findall(module.to_text()))
+    targets = tuple(target for target, _ in _CUSTOM_CALL.findall(module.as_read))
     try:
         return _compile_traced(session, module, request, where)
     except StatusError as error:
@@ -91,7 +91,7 @@ def measure(session: Session, module: Module, request: Request, where: str) -> d
 def optimized(session: Session, module: Module) -> Module:
     register_custom_calls(session, module)
     module.dump("before_optimizations")
-    if module.is_scheduled():
+    if module.came_scheduled():
         return module
     return session.compiler_of(session.platform).run_hlo_passes(module)
 
@@ -100,7 +100,7 @@ def to_stage(session: Session, module: Module, stage: str) -> bytes:
     if not session.platform.start:
         return module.to_text()
     compiler = session.compiler_of(session.platform)
-    dumps = session.options.dumps(re.split(r"[ ,]", module.header())[1])
+    dumps = session.options.dumps(module.name)
     module = optimized(session, module)
 
     match stage:
@@ -136,7 +136,7 @@ def to_stage(session: Session, module: Module, stage: str) -> bytes:
 def register_custom_calls(session: Session, module: Module) -> None:
     """Nothing is executed, so any target that the module names can have a handler."""
     platform = session.compiler_of(session.platform).ffi_platform
-    for target, rest in _CUSTOM_CALL.findall(module.to_text()):
+    for target, rest in _CUSTOM_CALL.findall(module.as_read):
         if b"num_batch_dims=" in rest:
             custom_calls.register_batch_partitioner(session.library, target)
         if b"api_version=API_VERSION_TYPED_FFI" in rest:

@@ -27,8 +27,8 @@ class Progress(NamedTuple):
     """What the worker was last doing."""
 
     step: str = "starting"
-    last_pass: str = ""
     setting_flag: str = ""
+    last_pass: str = ""
 
     @classmethod
     def read(cls, scratch: Path) -> "Progress":
@@ -49,8 +49,8 @@ class Worker:
         self.scratch = scratch
         self.warnings: list[str] = []
         self._files: dict[bytes, Path] = {}
-        self._progress = Progress()
         self._progress_file = os.open(scratch / PROGRESS, os.O_WRONLY)
+        self._record(Progress())
 
     def file_with(self, contents: bytes) -> Path:
         """A file whose name is the same in every run, since XLA copies it into its results."""
@@ -68,15 +68,15 @@ class Worker:
     def announce(self, step: str) -> None:
         self._record(Progress(step))
 
-    def announce_pass(self, name: str) -> None:
-        self._record(self._progress._replace(last_pass=name))
+    def announce_pass(self, name: bytes) -> None:
+        os.pwrite(self._progress_file, name + b"\0", self._pass_offset)
 
     def announce_flag(self, flag: str) -> None:
         self._record(Progress(setting_flag=flag))
 
     def _record(self, progress: Progress) -> None:
-        self._progress = progress
-        os.pwrite(self._progress_file, os.fsencode("\0".join((*progress, ""))), 0)
+        written = os.pwrite(self._progress_file, os.fsencode("\0".join((*progress, ""))), 0)
+        self._pass_offset = written - 1
 
 
 def main() -> NoReturn:

@@ -6,6 +6,7 @@ this process's memory alone, with a jump.
 """
 
 import contextlib
+import functools
 import os
 import traceback
 from collections.abc import Callable, Iterator
@@ -42,9 +43,10 @@ class _Hook:
                 os.abort()
 
     def _chain(self, handlers: tuple[Handler, ...]) -> Callable[..., int]:
-        if handlers:
-            return lambda *arguments: handlers[-1](self._chain(handlers[:-1]), *arguments)
-        return self._original or _no_original
+        chain = self._original or _no_original
+        for handler in handlers:
+            chain = functools.partial(handler, chain)
+        return chain
 
 
 class _Detour(_Hook):

@@ -6,8 +6,10 @@ address, and the caller owns both. `machine` puts the words where this machine e
 """
 
 import ctypes
+import functools
 import struct
 import sys
+import threading
 from collections.abc import Callable
 from pathlib import Path
 
@@ -45,6 +47,11 @@ class StatusError(Exception):
 
 class _TwoWords(ctypes.Structure):
     _fields_ = (("first", ctypes.c_uint64), ("second", ctypes.c_uint64))
+
+
+@functools.cache
+def _pair_function(address: int, arity: int) -> Callable[..., _TwoWords]:
+    return ctypes.CFUNCTYPE(_TwoWords, *[ctypes.c_uint64] * arity)(address)
 
 
 def allocate(size: int = _OBJECT_SIZE) -> int:
@@ -95,6 +102,7 @@ class Library:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.stand_ins: dict[str, Callable[..., int]] = {}
+        self._per_thread = threading.local()
         self._symbols = symbols.table(path)
         try:
             handle = self._open()
@@ -143,11 +151,16 @@ class Library:
         absl starts their seeds from an address, and XLA orders a few things by iterating over one,
         such as a collective-permute's pairs and, in 0.10.2, some kernels' arguments.
         """
+        if seed := getattr(self._per_thread, "seed", None):
+            seed[:] = bytes(len(seed))
+            return
         if not (self.has("hash seed") and self.has("hash seed guard")):
             return
-        if seed := self._thread_local("hash seed"):
+        if address := self._thread_local("hash seed"):
             # A uint16_t. Mach-O does not record its size.
-            write(seed, bytes(2 if sys.platform == "darwin" else self._symbols["hash seed"][1]))
+            size = 2 if sys.platform == "darwin" else self._symbols["hash seed"][1]
+            self._per_thread.seed = (ctypes.c_char * size).from_address(address)
+            write(address, bytes(size))
             write(self._thread_local("hash seed guard"), b"\1")
 
     def _thread_local(self, name: str) -> int:
@@ -196,9 +209,7 @@ class Library:
 
     def call_pair(self, function: int, *arguments: int) -> tuple[int, int]:
         """Call the function at an address, which returns a plain struct of up to two words."""
-        pair = ctypes.CFUNCTYPE(_TwoWords, *[ctypes.c_uint64] * len(arguments))(function)(
-            *arguments
-        )
+        pair = _pair_function(function, len(arguments))(*arguments)
         return pair.first, pair.second
 
     def value_of(self, status_or: int) -> int:

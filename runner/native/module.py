@@ -25,6 +25,8 @@ from .library import (
 
 MAX_NESTING = 1000
 
+_SCHEDULED = re.compile(rb"HloModule [^,]*, is_scheduled=true")
+
 # xla::HloParserOptions (hlo_parser.h): fill missing layouts, fill elided constants, do not keep
 # automatic layouts, and the limit on nesting, which older releases do not read.
 _PARSER_OPTIONS = struct.pack("???i", True, True, False, MAX_NESTING).ljust(64, b"\0")
@@ -60,12 +62,20 @@ class Module:
         result = library.call_status_or("HloModule::CreateFromProto", proto, config, *defaults)
         return cls(library, word(result))
 
-    def header(self) -> str:
-        """The first line of the text."""
-        return self.to_text().partition(b"\n")[0].decode(errors="replace")
+    @functools.cached_property
+    def as_read(self) -> bytes:
+        """The text before any pass. Printing a large module is slow, and many steps look at it."""
+        return self.to_text()
+
+    @property
+    def name(self) -> str:
+        return re.split(rb"[ ,\n]", self.as_read[:4096])[1].decode(errors="replace")
+
+    def came_scheduled(self) -> bool:
+        return bool(_SCHEDULED.match(self.as_read))
 
     def is_scheduled(self) -> bool:
-        return bool(re.match(r"HloModule [^,]*, is_scheduled=true", self.header()))
+        return bool(_SCHEDULED.match(self.to_text()))
 
     def entry_computation(self) -> int:
         """Found by name, since the accessor is inlined in some wheels."""

@@ -64,17 +64,22 @@ def answer(result: int, changed: bool) -> int:
 
 
 def on_each_pass(
-    library: Library, notify: Callable[[str], None]
+    library: Library, notify: Callable[[bytes], object]
 ) -> contextlib.AbstractContextManager[None]:
     """While in the block, `notify` gets the name of each pass as it starts."""
+    verifier, slot = (
+        library.vtable("HloVerifier"),
+        slot_of(library, "HloVerifier", "HloVerifier::name"),
+    )
 
+    # This runs hundreds of times in a compile that may take only milliseconds.
     def run(original: Callable[..., int], *arguments: int) -> int:
         # What a pass makes of a hash table's order must not depend on what ran before it.
         library.reset_hash_seed()
         # The verifier runs between passes, and would hide the one at fault.
-        if not is_verifier(library, arguments[1]):
-            notify(name_of(library, arguments[1]))
-        return original(*arguments)
+        if (vtable := word(arguments[1])) != verifier:
+            notify(library.call_view(word(vtable + slot), arguments[1]))
+        return original(*arguments[:4])
 
     return intercept(library, RUN, run)
 

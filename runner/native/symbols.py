@@ -1,6 +1,7 @@
 """Finds our symbols in a library's symbol table, whether it is ELF or Mach-O."""
 
 import bisect
+import itertools
 import mmap
 import re
 import struct
@@ -11,7 +12,6 @@ from .. import _cache
 from .._errors import SetupError
 from .patterns import FAMILIES, OLDER, PATTERNS
 
-_HEAD = 8  # Every pattern starts with at least this many literal characters.
 _ELF64_SYMBOL = struct.Struct("<I2xHQQ")  # Name offset, section, address, size.
 _MACH_O_SYMBOL = struct.Struct("<IB3xQ")  # Name offset, type, address.
 _N_STAB, _N_TYPE, _N_SECT = 0xE0, 0x0E, 0x0E
@@ -46,9 +46,15 @@ def _scan(library: Path) -> Table:
     read = _mach_o_symbols if library.suffix == ".dylib" else _elf_symbols
 
     found: dict[str, dict[int, dict[int, int]]] = {}
-    for name, address, size in read(library, prefixes):
-        for (rank, key, pattern), prefix in zip(patterns, prefixes, strict=True):
-            if name.startswith(prefix) and re.fullmatch(pattern, name.decode()):
+    candidates = sorted(read(library, prefixes))
+    for (rank, key, pattern), prefix in zip(patterns, prefixes, strict=True):
+        first, past = (bisect.bisect(candidates, (each,)) for each in (prefix, prefix + b"\xff"))
+        # Compiling a pattern takes longer than all its matches, and many are plain names.
+        fits = (
+            prefix.__eq__ if prefix == pattern.encode() else re.compile(pattern.encode()).fullmatch
+        )
+        for name, address, size in candidates[first:past]:
+            if fits(name):
                 found.setdefault(key or name.decode(), {}).setdefault(rank, {})[address] = size
     best = {key: ranks[min(ranks)] for key, ranks in found.items()}
     # Between two overloads we cannot know which to call.
@@ -67,11 +73,16 @@ def _elf_symbols(library: Path, prefixes: tuple[bytes, ...]) -> Iterator[_Symbol
         entries, names = _parts(library, spans)
     except (OSError, ValueError, ELFError) as error:
         raise _damaged(library, error) from None
-    heads = {prefix[:_HEAD] for prefix in prefixes}
     # pyelftools needs half a minute for 700,000 symbols, so the two sections are read directly.
-    for start, section, address, size in _ELF64_SYMBOL.iter_unpack(entries):
-        if section and names[start : start + _HEAD] in heads and names.startswith(prefixes, start):
-            yield names[start : names.index(b"\0", start)], address, size
+    whole = len(entries) - len(entries) % _ELF64_SYMBOL.size
+    starts = memoryview(entries)[:whole].cast("I")[:: _ELF64_SYMBOL.size // 4]
+    matches = map(_starting_with(prefixes).match, itertools.repeat(names), starts)
+    for index in itertools.compress(itertools.count(), matches):
+        start, section, address, size = _ELF64_SYMBOL.unpack_from(
+            entries, index * _ELF64_SYMBOL.size
+        )
+        if section:
+            yield names[start : names.find(b"\0", start)], address, size
 
 
 def _mach_o_symbols(library: Path, prefixes: tuple[bytes, ...]) -> Iterator[_Symbol]:
@@ -89,13 +100,26 @@ def _mach_o_symbols(library: Path, prefixes: tuple[bytes, ...]) -> Iterator[_Sym
         ]
     except (OSError, ValueError, AttributeError, struct.error) as error:
         raise _damaged(library, error) from None
-    heads = {prefix[:_HEAD] for prefix in prefixes}
+    wanted = _starting_with(prefixes)
     # Mach-O records no sizes, so a symbol reaches to the next.
     addresses = sorted(address for _, address in defined)
     for start, address in defined:
-        if names[start : start + _HEAD] in heads and names.startswith(prefixes, start):
+        if wanted.match(names, start):
             end = addresses[min(bisect.bisect(addresses, address), len(addresses) - 1)]
             yield names[start : names.index(b"\0", start)], address, end - address
+
+
+def _starting_with(prefixes: tuple[bytes, ...]) -> re.Pattern[bytes]:
+    """Written as a tree, so that a name is not compared with each prefix in turn."""
+
+    def tree(words: list[bytes]) -> bytes:
+        if not words[0]:
+            return b""
+        groups = itertools.groupby(words, lambda word: word[:1])
+        branches = [head + tree([word[1:] for word in each]) for head, each in groups]
+        return branches[0] if len(branches) == 1 else b"(?:%s)" % b"|".join(branches)
+
+    return re.compile(tree(sorted(set(prefixes))))
 
 
 def _parts(library: Path, spans: list[tuple[int, int]]) -> list[bytes]:

@@ -29,7 +29,8 @@ _MOVABLE = re.compile(
 
 def call(address: int, arguments: Sequence[int], returns_object: bool) -> int:
     """A result's address is an ordinary first argument here."""
-    words = lay_out(arguments)
+    plain = len(arguments) <= _REGISTERS and Large not in map(type, arguments)
+    words = [*arguments, *[0] * (_REGISTERS - len(arguments))] if plain else lay_out(arguments)
     return c_function(address, len(words))(*words)
 
 

@@ -12,9 +12,7 @@ _NUMBER = regex("[0-9]+")
 _NAME_CHARACTERS = "[-$.0-9A-Z_a-z]+"
 
 # How lines start that say nothing of the program: comments, and where the code came from.
-_REMARK = re.compile(
-    r"\s*(;|//|source_filename|\.(file|loc|ident|version)\b|XLA Label|Operator:)"
-)
+_REMARK = re.compile(r"\s*(;|//|source_filename|\.(file|loc|ident|version)\b|XLA Label|Operator:)")
 _NEW_SCOPE = re.compile(r"define |(\.\w+ +)*\.entry |\s*\.type\s")
 
 _LLVM_NOISE = re.compile(r"(,? ![\w.]+ !\d+)+| +;.*")
