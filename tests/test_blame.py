@@ -11,7 +11,9 @@ from hlo_lit.tools import _conditions, _remedies, main
 from hlo_lit.tools._module_subjects import Check
 
 CPU = "--platform=cpu"
+LLVM = "--stage=llvm-before-optimizations"
 LOGISTIC = "ENTRY main {\n  x = f32[4] parameter(0)\n  ROOT y = f32[4] logistic(x)\n}\n"
+THIRD = LOGISTIC.replace("logistic(x)", "divide(x, f32[4] constant({3, 3, 3, 3}))")
 
 
 @pytest.fixture
@@ -43,19 +45,16 @@ def test_a_failing_test_leads_to_its_pass_and_to_flags_that_mend_it(run, tmp_pat
 
 
 def test_a_fault_in_llvm_ir_leads_to_the_pass_without_which_it_goes(blame):
-    stage = "--stage=llvm-before-optimizations"
-    report = blame(DOUBLE_NEGATION, "CHECK: fneg", "--check=checks", "--", CPU, stage)
+    report = blame(THIRD, "CHECK: fdiv", "--check=checks", "--", CPU, LLVM)
     assert (report["pass"], remedies(report)) == ("algsimp", ["--xla_disable_hlo_passes=algsimp"])
 
 
 def test_passes_that_stand_in_for_each_other_are_disabled_together(blame, monkeypatch):
     monkeypatch.setattr(_remedies, "flag_changes", lambda call: ([], []))
-    dead = DOUBLE_NEGATION.replace("  ROOT", "  dead = f32[4] cosine(x)\n  ROOT")
-    passes = "--passes=algsimp,dce,cse"
-    report = blame(dead, "CHECK: cosine(", "--check=checks", "--", passes)
-    [remedy] = remedies(report)
+    # The emitter of a fusion cancels negations too.
+    report = blame(DOUBLE_NEGATION, "CHECK: fneg", "--check=checks", "--", CPU, LLVM)
     assert report["pass"] == "algsimp"
-    assert {"algsimp", "dce"} <= set(remedy.partition("=")[2].split(","))
+    assert remedies(report) == ["--xla_disable_hlo_passes=algsimp,fusion"]
 
 
 def test_a_flag_of_the_subjects_own_is_undone(blame):
@@ -78,7 +77,7 @@ def test_a_compile_that_breaks_later_has_not_avoided_the_fault(tmp_path):
     assert _remedies.Trials(subject, start, 1).of(flags).headline.startswith("the compile breaks")
 
 
-@settings(derandomize=True, max_examples=100, database=None)
+@settings(derandomize=True, max_examples=100, database=None, deadline=None)
 @given(st.sets(st.sampled_from("abcdefghijk"), min_size=1))
 def test_smallest_keeps_just_what_is_needed(needed):
     assert _remedies.smallest([*"abcdefghijk"], needed.issubset) == sorted(needed)

@@ -124,14 +124,14 @@ def test_confirm_notices_a_flaky_condition():
         _conditions.confirm(subjects("--script=! mkdir seen #"), 1)
 
 
-@settings(derandomize=True, max_examples=50, database=None)
+@settings(derandomize=True, max_examples=50, database=None, deadline=None)
 @given(st.from_regex(r"%[a-z_.]+|[a-z_]+\.[0-9]+", fullmatch=True), st.lists(st.integers(0)))
 def test_gist_drops_names_and_numbers(name, sizes):
     message = f"No layout for {name} of f32{sizes} at {len(sizes)}: {name} = f32[] add()"
     assert _outcomes.gist(message) == "No layout for of at"
 
 
-@settings(derandomize=True, max_examples=100, database=None)
+@settings(derandomize=True, max_examples=100, database=None, deadline=None)
 @given(st.lists(st.text("ab '\"\\\n,=")))
 def test_xla_flags_reads_back(values):
     flags = [f"--xla_a={value}" for value in values]

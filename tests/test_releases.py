@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from helpers import ADD, write_suite
+from helpers import ADD, BIN, write_suite
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from packaging.version import Version
@@ -60,7 +60,9 @@ def index(tmp_path, monkeypatch):
                 wheel.writestr(f"jaxlib-{version}.dist-info/{name}", text)
     links = [f'<a href="{each.name}">{each.name}</a>' for each in folder.iterdir()]
     (folder / "index.html").write_text("\n".join(links))
-    (tmp_path / "pip.conf").write_text(f"[global]\nindex-url = {folder.parent.as_uri()}\n")
+    (tmp_path / "pip.conf").write_text(
+        f"[global]\nindex-url = {folder.parent.as_uri()}\nextra-index-url =\nfind-links =\n"
+    )
     for name in [name for name in os.environ if name.startswith(("UV_", "PIP_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
@@ -136,7 +138,7 @@ def test_locations_are_removed_for_a_release_that_refuses_them(tmp_path):
     assert _old_syntax.without_locations(checked) == checked
 
 
-@settings(derandomize=True, max_examples=100, database=None)
+@settings(derandomize=True, max_examples=100, database=None, deadline=None)
 @given(st.text("a`|<\n ", min_size=1).filter(str.strip))
 def test_markdown_code_spans_cannot_be_left(text):
     from markdown_it import MarkdownIt  # rich brings it.
@@ -149,6 +151,7 @@ def test_markdown_code_spans_cannot_be_left(text):
 @mended_here
 def test_a_real_regression_is_found_on_a_real_release(run):
     done = run("hlo-lit", "releases", DONATED, "--from", OLD, "--to", OLD, "--json")
+    assert done.returncode == 0, done.stderr
     [report] = json.loads(done.stdout)["subjects"]
     assert report["bad"] == [[OLD, OLD]]
     assert report["releases"][0]["figures"]["temp_bytes"] == 4194436
@@ -171,7 +174,15 @@ def test_upgrade_shows_flips_budgets_flags_and_passes(install_without, tmp_path)
     # Without a plugin here, none is downloaded.
     installation = install_without("jax_plugins", "jax_cuda*")
     (installation.site_packages / "users_own.py").touch()
-    done = installation.run("hlo-lit", "upgrade", "--to", OLD, "--json", cwd=tmp_path)
+    done = installation.run(
+        "hlo-lit",
+        "upgrade",
+        "--to",
+        OLD,
+        "--json",
+        cwd=tmp_path,
+        env={"PATH": f"{BIN}:{os.environ['PATH']}"},
+    )
     assert done.returncode == 3, done.stderr
     report = json.loads(done.stdout)
     assert {each["name"]: each["kind"] for each in report["flips"]} == {

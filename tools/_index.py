@@ -7,6 +7,7 @@ import importlib.metadata
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -21,7 +22,6 @@ from packaging.version import Version
 from hlo_lit import SetupError, _cache
 
 _OLDEST_PYTHON = (3, 11)
-_COMPILE = ("pip", "compile", "-", "--only-binary=:all:", "--no-header", "--no-annotate")
 _PIP_SETTINGS = {
     "index-url": "UV_INDEX_URL",
     "extra-index-url": "UV_EXTRA_INDEX_URL",
@@ -40,12 +40,10 @@ def folder() -> Path:
 
 
 def uv(*arguments: str, stdin: str = "") -> str:
-    from uv import find_uv_bin
-
     # With uv's downloads in our folder, clearing that gives the disk back.
     variables = {"UV_CACHE_DIR": str(folder() / "uv"), **_pip_settings(), **os.environ}
     done = subprocess.run(
-        [find_uv_bin(), "--color=never", *arguments],
+        [_uv_program(), "--color=never", *arguments],
         input=stdin,
         capture_output=True,
         encoding="utf-8",
@@ -59,26 +57,46 @@ def uv(*arguments: str, stdin: str = "") -> str:
     return done.stdout
 
 
+def _uv_program() -> str:
+    try:
+        from uv import find_uv_bin
+
+        return find_uv_bin()
+    except (ImportError, FileNotFoundError):
+        if found := shutil.which("uv"):
+            return found
+        raise SetupError(
+            "uv, which installs other releases, is missing; run: pip install uv"
+        ) from None
+
+
 def releases(first: Version, last: Version | None) -> list[str]:
     """jaxlib's releases in a range, oldest first. uv has no listing, so each names the next."""
     found: list[str] = []
-    bound = f",<={last}" if last else ""
-    # A universal resolution has the newest release for each Python.
-    options = ("--no-deps", "--universal", "--python-version={}.{}".format(*_OLDEST_PYTHON))
-    while not found or Version(found[0]) > first:
-        try:
-            wanted = f"jaxlib>={first}{bound}"
-            pins = uv(*_COMPILE, *options, "--python", sys.executable, stdin=wanted)
-        except SetupError as error:
-            if "No solution found" not in str(error):
-                raise
-            break
-        newest = max(re.findall(r"(?m)^jaxlib==(\S+)", pins), key=Version)
+    newest = _newest(f"jaxlib<={last}" if last else "jaxlib")
+    while newest and Version(newest) >= first:
         if newest in found:
             raise SetupError(f"uv's settings hold jaxlib at {newest}; set UV_NO_CONFIG=1")
         found.insert(0, newest)
-        bound = f",<{newest}"
+        newest = _newest(f"jaxlib<{newest}")
     return found
+
+
+def _newest(requirement: str) -> str | None:
+    # A universal resolution has the newest release for each Python from some version on.
+    for version in sorted({_OLDEST_PYTHON, sys.version_info[:2]}):
+        try:
+            pins = uv(*_compile(version), "--no-deps", "--universal", stdin=requirement)
+            return str(max(re.findall(r"(?m)^jaxlib==(\S+)", pins), key=Version))
+        except SetupError as error:
+            if "No solution found" not in str(error):
+                raise
+    return None
+
+
+def _compile(version: tuple[int, ...]) -> list[str]:
+    python = ["--python", sys.executable, "--python-version={}.{}".format(*version)]
+    return ["pip", "compile", "-", "--only-binary=:all:", "--no-header", "--no-annotate", *python]
 
 
 def resolve(requirements: Sequence[str]) -> Resolution:
@@ -94,7 +112,7 @@ def resolve(requirements: Sequence[str]) -> Resolution:
 
 
 def _resolve(requirements: Sequence[str], python: str, version: tuple[int, ...]) -> Resolution:
-    command = (*_COMPILE, "--python", sys.executable, "--python-version={}.{}".format(*version))
+    command = _compile(version)
     with tempfile.TemporaryDirectory(prefix="hlo-lit-") as scratch:
         # uv keeps the versions that its output file already has, as an upgrade would.
         output = Path(scratch, "requirements.txt")

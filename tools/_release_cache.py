@@ -163,7 +163,6 @@ def _download_notice(planned: list[_index.Resolution]) -> str:
     )
 
 
-@functools.cache
 def _code() -> Path:
     """A folder for PYTHONPATH that holds hlo_lit and nothing else of the user's environment."""
     # In an editable install the tools lie outside the package.

@@ -12,8 +12,8 @@ from ._subjects import Subject
 
 DISABLE = "--xla_disable_hlo_passes="
 
-# Without this pass a module still compiles, but to code that overwrites values in use.
-_NEEDED_FOR_RIGHT_CODE = {"copy-insertion"}
+# Without these a module may still compile, but to code that overwrites or misreads its arrays.
+_NEEDED_FOR_RIGHT_CODE = {"copy-insertion", "layout-assignment"}
 # Flags that change only what is logged or run, or that would dodge the compile and not the fault.
 _NO_REMEDY = re.compile(
     r"dump|mock|early_exit|disable_all|flags_reset|crash|profil|logging|debug|nccl|unsafe|cache"
@@ -140,6 +140,9 @@ def flag_changes(call: Call) -> tuple[list[str], list[str]]:
             # A list of passes only grows, and the others name the machine or the output.
             if not re.search(r"hlo_passes|dump|_dir$|target_config", flag.name):
                 undoing.append(f"--{flag.name}={default}")
+                # Some flags show a default such as DETECTION_MODE_NONE, and take only "none".
+                if found := re.fullmatch(r"[A-Z_]+_([A-Z]+)", default):
+                    undoing.append(f"--{flag.name}={found[1].lower()}")
         elif flag.name.startswith(foreign) or _NO_REMEDY.search(flag.name):
             continue
         elif flag.type == "bool":

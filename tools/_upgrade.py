@@ -66,6 +66,7 @@ def _run(options: argparse.Namespace) -> int:
         "from": versions[0],
         "to": versions[1],
         "tests": len(before.keys() | after.keys()),
+        "fixture_tests": len(plan.fixtures),
         "skipped": sum(
             before[name].verdict == after.get(name, _ABSENT).verdict == "UNSUPPORTED"
             for name in before

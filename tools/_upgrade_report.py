@@ -58,7 +58,7 @@ def markdown(report: dict[str, Any]) -> str:
 def _summary(report: dict[str, Any]) -> str:
     kinds = [each["kind"] for each in report["flips"]]
     counts = [
-        f"tests: {report['tests']}",
+        f"tests: {report['tests']} ({report['fixture_tests']} of the fixture)",
         f"starting to fail: {kinds.count('breaks') + kinds.count('known')}",
         f"starting to pass: {kinds.count('mends')}",
         f"skipped on both: {report['skipped']}",
