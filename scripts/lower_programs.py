@@ -25,6 +25,22 @@ def mlp_training_step(weights: list[Array], x: Array, y: Array) -> list[Array]:
     return [w - 0.01 * g for w, g in zip(weights, jax.grad(loss)(weights), strict=True)]
 
 
+def transformer_training_step(weights: list[Array], tokens: Array, labels: Array) -> list[Array]:
+    def normalized(x: Array) -> Array:
+        return x * lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + 1e-6)
+
+    def loss(weights: list[Array]) -> Array:
+        embedding, projections, up, down = weights
+        x = embedding[tokens]
+        heads = (normalized(x) @ projections).reshape(*tokens.shape, 3, 2, -1)
+        x += attention(*jnp.unstack(heads, axis=2)).reshape(x.shape)
+        x += jax.nn.gelu(normalized(x) @ up) @ down
+        scores = jax.nn.log_softmax(normalized(x) @ embedding.T)
+        return -jnp.take_along_axis(scores, labels[..., None], -1).mean()
+
+    return [w - 0.01 * g for w, g in zip(weights, jax.grad(loss)(weights), strict=True)]
+
+
 def recurrent_scan(weights: Array, state: Array, inputs: Array) -> tuple[Array, Array]:
     def step(state: Array, x: Array) -> tuple[Array, Array]:
         state = jnp.tanh(state @ weights + x)
@@ -49,7 +65,10 @@ def f32(*shape: int) -> Array:
 def main() -> None:
     weights = [f32(64, 128), f32(128), f32(128, 16), f32(16)]
     filters = [f32(3, 3, 4, 8), f32(3, 3, 8, 16)]
+    layer = [f32(128, 32), f32(32, 96), f32(32, 64), f32(64, 32)]
+    tokens = jnp.zeros((2, 16), "int32")
     programs = [
+        jax.jit(transformer_training_step, donate_argnums=0).lower(layer, tokens, tokens),
         jax.jit(attention).lower(*[f32(2, 64, 2, 16)] * 3),
         jax.jit(mlp_training_step, donate_argnums=0).lower(weights, f32(32, 64), f32(32, 16)),
         jax.jit(recurrent_scan).lower(f32(32, 32), f32(8, 32), f32(64, 8, 32)),
