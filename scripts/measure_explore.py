@@ -12,10 +12,10 @@ import time
 from pathlib import Path
 from typing import Any
 
+from large_program import training_step_of
 from playwright.sync_api import Page, sync_playwright
 
 LINES = 7000
-WIDTH, HEADS, TOKENS = 256, 4, 128
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 
 # Ends when the page has done its work and painted the result.
@@ -29,42 +29,9 @@ TOUR = {
 }
 
 
-def training_step(layers: int) -> str:
-    """A transformer's, with Adam."""
-    import jax
-    import jax.numpy as jnp
-
-    def loss(weights: Any, x: Any) -> Any:
-        for layer in weights:
-            normal = jax.nn.standardize(x) * layer["scale"]
-            split = (
-                (normal @ layer[each]).reshape(-1, TOKENS, HEADS, WIDTH // HEADS) for each in "qkv"
-            )
-            x += jax.nn.dot_product_attention(*split, is_causal=True).reshape(x.shape) @ layer["o"]
-            x += jax.nn.gelu(jax.nn.standardize(x) @ layer["up"]) @ layer["down"]
-        return jnp.mean(x**2)
-
-    def step(weights: Any, mean: Any, variance: Any, x: Any) -> Any:
-        gradient = jax.grad(loss)(weights, x)
-        mean = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, mean, gradient)
-        variance = jax.tree.map(lambda v, g: 0.99 * v + 0.01 * g * g, variance, gradient)
-        weights = jax.tree.map(
-            lambda w, m, v: w - 1e-3 * m / (jnp.sqrt(v) + 1e-8), weights, mean, variance
-        )
-        return weights, mean, variance
-
-    shapes: dict[str, tuple[int, ...]] = dict.fromkeys("qkvo", (WIDTH, WIDTH))
-    shapes |= {"scale": (WIDTH,), "up": (WIDTH, 4 * WIDTH), "down": (4 * WIDTH, WIDTH)}
-    weights = [{name: jnp.zeros(shape) for name, shape in shapes.items()}] * layers
-    jitted = jax.jit(step, donate_argnums=(0, 1, 2))
-    lowered = jitted.lower(weights, weights, weights, jnp.zeros((4, TOKENS, WIDTH)))
-    return lowered.as_text("hlo", debug_info=True)
-
-
 def build(module: Path, page: Path, flags: list[str]) -> None:
     if not module.exists():
-        one, two = (training_step(layers).count("\n") for layers in (1, 2))
-        module.write_text(training_step(3 + (LINES - one) // (two - one)))
+        module.write_text(training_step_of(LINES))
     start = time.perf_counter()
     command = [str(Path(sys.executable).with_name("hlo-lit")), "explore", str(module)]
     subprocess.run([*command, "-o", str(page), "--", *flags], check=True)
