@@ -82,7 +82,7 @@ def main() -> None:
 
 def start() -> Iterator[Row]:
     cost([sys.executable, "-c", JAX_SCRIPT.format(lower_only=True)], CPU_JAX, output="small.hlo")
-    command = [BIN / "hlo-opt", "small.hlo", "--platform=cpu"]
+    command: list[str | Path] = [BIN / "hlo-opt", "small.hlo", "--platform=cpu"]
     cost(command)
     # In turns, so that a change in the machine's load falls on all three.
     turns = [
