@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _PLATFORM_INDEX = 'jax.global_constant = "_platform_index"'
 _MEMORY_SPACES = {"device": 0, "pinned_host": 5, "unpinned_host": 6}  # xla/layout.h
 _FUNCTION = re.compile(r'(?m)^( +func\.func (?:\w+ )?@("(?:\\.|[^"\\])*"|[^(]+))(\(.*)$')
+_LOCATION = re.compile(rb'(?m)^#loc\w* = .*| loc\((?:"(?:\\.|[^"\\])*"|[^"()]|\([^()]*\))*+\)')
 _PUNCTUATION = re.compile(r'"(?:\\.|[^"\\])*"|->|[(\[{<,>}\])]')
 
 
@@ -49,7 +50,8 @@ def load(session: "Session", section: Section, platform: str) -> Module:
     except StatusError as error:
         if is_text:
             _syntax.refuse_pasting_faults(section)
-        raise CompileError(_explain(session, section, str(error), is_text)) from None
+        message = _explain(session, section, platform, str(error), is_text)
+        raise CompileError(message) from None
     if is_text:
         proto = _without_own_lines(session, proto)
     module = Module.from_proto(session.library, session.options, proto)
@@ -210,7 +212,9 @@ def _without_own_lines(session: "Session", serialized: bytes) -> bytes:
     return bytes(proto.SerializeToString())
 
 
-def _explain(session: "Session", section: Section, message: str, is_text: bool) -> str:
+def _explain(
+    session: "Session", section: Section, platform: str, message: str, is_text: bool
+) -> str:
     """MLIR's first error. Its place is in the input, or in the source that the input cites."""
     first = re.search(r"(?m)^(?:(.*?):(\d+)(?::(\d+))?: )?error: (.*)", message)
     file, line, column, reason = first.groups() if first else (None, None, None, message.strip())
@@ -223,5 +227,13 @@ def _explain(session: "Session", section: Section, message: str, is_text: bool) 
         )
     if file in ("-", "") and column and is_text:
         return _syntax.point_at(section, int(line or 1), int(column), reason)
+    # An operation with a location is cited by that. Without them all, MLIR cites the input.
+    if is_text and _LOCATION.search(section.data):
+        bare = _LOCATION.sub(lambda found: b" " * len(found[0]), section.data)
+        try:
+            load(session, section._replace(data=bare), platform)
+        except CompileError as again:
+            if reason[:100] in str(again):
+                return str(again)
     origin = f" (from {file}:{line})" if column else ""
     return f"{section.locate()}: {reason[:1000]}{origin}"

@@ -36,7 +36,7 @@ def other(x):
 
 jax.jit(step, in_shardings=rows)(numpy.ones(32))
 jax.jit(step, compiler_options={"xla_cpu_ftz": False})(numpy.ones((2, 32)))
-jax.jit(other)(1)
+jax.jit(other, compiler_options={"optimization_level": "O1"})(1)
 print("site", getattr(sys, "customized", False))
 sys.exit(3)
 """
@@ -96,7 +96,9 @@ def test_the_printed_command_compiles_the_program(first, folder, run):
 
 def test_a_run_from_the_persistent_cache_saves_the_same_files(first, folder, capture):
     assert any((folder / "cache").glob("jit_step*"))
-    files = [each[1] for each in commands(capture("-o", "é 1"))]
+    second = capture("-o", "é 1")
+    assert "no flag for the compile option optimization_level" in second.stderr
+    files = [each[1] for each in commands(second)]
     assert files == ["é 1/jit_step.2.hlo", "é 1/jit_step.3.hlo", "é 1/jit_other.hlo"]
 
 

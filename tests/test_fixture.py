@@ -52,26 +52,21 @@ def test_without_the_fixture():
 '''
 
 
-def outcomes(run, folder, *options, env=None):
-    """Each test's outcome and report, and pytest's output."""
-    (folder / "test_user.py").write_text(TESTS)
-    command = ("pytest", "-q", "--junitxml=out.xml", *options)
-    result = run(*command, cwd=folder, env={"JAX_PLATFORMS": "cpu", **(env or {})})
-    cases = ElementTree.parse(folder / "out.xml").iter("testcase")
-    found = {
-        case.get("name"): next(((each.tag, each.text) for each in case), ("passed", ""))
-        for case in cases
-    }
-    return found, result.stdout
-
-
 def line_of(text):
     return next(number for number, line in enumerate(TESTS.split("\n"), 1) if text in line)
 
 
 @pytest.fixture(scope="module")
 def results(run, tmp_path_factory):
-    return outcomes(run, tmp_path_factory.mktemp("user"), "-m", "hlo_fixture")[0]
+    """Each test's outcome and report."""
+    folder = tmp_path_factory.mktemp("user")
+    (folder / "test_user.py").write_text(TESTS)
+    options = ("-m", "hlo_fixture", "--junitxml=out.xml", "-p", "no:hypothesispytest")
+    run("pytest", *options, cwd=folder, env={"JAX_PLATFORMS": "cpu"})
+    return {
+        case.get("name"): next(((each.tag, each.text) for each in case), ("passed", ""))
+        for case in ElementTree.parse(folder / "out.xml").iter("testcase")
+    }
 
 
 @pytest.mark.parametrize(
@@ -107,13 +102,13 @@ def test_failure_points_at_the_users_line(results, name, message, line):
 
 
 def test_missing_platform_is_a_loud_skip_or_a_failure(install_without, tmp_path):
-    run = install_without("jax_plugins").run
-    found, output = outcomes(run, tmp_path, "-k", "gpu")
-    assert found["test_gpu"][0] == "skipped"
-    assert "1 skipped because hlo-lit cannot compile for cuda: " in output
-    found, _ = outcomes(run, tmp_path, "-k", "gpu", env={"HLO_LIT_REQUIRE": "cuda"})
-    assert found["test_gpu"][0] == "failure"
-    assert "HLO_LIT_REQUIRE names cuda" in found["test_gpu"][1]
+    run = install_without("jax_plugins", "jax", "*hypothesis*").run
+    (tmp_path / "test_gpu.py").write_text("def test(hlo):\n    hlo.compile(abs)\n")
+    skipped = run("pytest", "-q", cwd=tmp_path)
+    assert "1 skipped because hlo-lit cannot compile for cuda: " in skipped.stdout
+    failed = run("pytest", "-q", cwd=tmp_path, env={"HLO_LIT_REQUIRE": "cuda"})
+    assert failed.returncode == 1
+    assert "HLO_LIT_REQUIRE names cuda" in failed.stdout
 
 
 @pytest.mark.parametrize(

@@ -65,12 +65,11 @@ def test_every_form_compiles_to_what_jax_compiles(run):
 @pytest.mark.parametrize(
     ("name", "text", "options"),
     [
-        ("m.pb", SINE, []),
-        ("m.hlo", f"\N{BYTE ORDER MARK}// A comment.\n\n{SINE}".replace("\n", "\r\n"), []),
+        ("m.pb", f"\N{BYTE ORDER MARK}// A comment.\n\n{SINE}".replace("\n", "\r\n"), []),
         ("m.md", f"See:\n```mlir\n{SINE}```\n", []),
         ("m.txt", SINE.replace("stablehlo.", "mhlo."), ["--format=mhlo"]),
     ],
-    ids=["misnamed", "edited", "pasted", "mhlo"],
+    ids=["misnamed-and-edited", "pasted", "mhlo"],
 )
 def test_text_gives_the_clean_result(hlo_opt, tmp_path, clean, name, text, options):
     (tmp_path / name).write_bytes(text.encode())
@@ -91,6 +90,12 @@ def test_sections_may_mix_languages_and_errors_count_in_the_whole_file(hlo_opt):
         "    %0 = stablehlo.sinus %x : tensor<2x4xf32>",
         "         ^",
     ]
+
+
+def test_error_in_an_operation_with_a_location_cites_the_input(hlo_opt):
+    wrong = '    %1 = stablehlo.abs %x : (tensor<2x4xf32>) -> tensor<f32> loc("f"(#loc1))\n'
+    text = '#loc1 = loc("f.py":9:9)\n' + SINE.replace("    return", f"{wrong}    return")
+    assert error_of(hlo_opt(CPU, stdin=text)).startswith("<stdin>:5:10: 'stablehlo.abs' op ")
 
 
 def test_attributes_reach_the_header(hlo_opt):

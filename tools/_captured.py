@@ -19,14 +19,15 @@ _INCIDENTAL = re.compile(
     r"xla_dump_|xla_(enable_dumping|detailed_logging|force_host_platform_device_count)$"
     r"|xla_gpu_(dump_|cuda_data_dir|kernel_cache_file|\w*autotune_cache_(dir|mode))"
 )
-# Fields of ExecutableBuildOptionsProto that JAX can set and no flag of hlo-opt can.
-_BEYOND_FLAGS = (
-    "exec_time_optimization_effort",
-    "fdo_profile",
-    "memory_fitting_effort",
-    "optimization_level",
-    "use_auto_spmd_partitioning",
-)
+# Fields of ExecutableBuildOptionsProto that no flag of hlo-opt sets, and JAX's value for each.
+_BEYOND_FLAGS = {
+    "exec_time_optimization_effort": 0,
+    "fdo_profile": b"",
+    "memory_fitting_effort": 0,
+    "memory_fitting_level": 29,  # O2
+    "optimization_level": 0,
+    "use_auto_spmd_partitioning": False,
+}
 # A get-tuple-element that is printed as part of its user loses its attributes.
 _PRINT_ALL = ("--xla_dump_large_constants", "--xla_dump_compact_gte=false")
 _JAX_DEFAULT = "--xla_cpu_enable_fast_min_max=false"
@@ -84,8 +85,8 @@ def _convert(session: Session, record: Record) -> Captured:
     flags = [*_device_flags(record, build, warnings), *flags]
     warnings += (
         f"hlo-opt has no flag for the compile option {name}, so its result may differ"
-        for name in _BEYOND_FLAGS
-        if getattr(build, name, None)
+        for name, usual in _BEYOND_FLAGS.items()
+        if getattr(build, name, usual) != usual
     )
     if record.release != session.build.version:
         warnings.append(f"the program ran jaxlib {record.release}, and hlo-opt has {session.build}")
