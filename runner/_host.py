@@ -1,5 +1,6 @@
 """The machine that we run on. This loads anywhere, so that the others can be refused in words."""
 
+import gc
 import os
 import sys
 from typing import NoReturn
@@ -36,6 +37,14 @@ def hlo_opt() -> NoReturn:
         require_supported()
     except SetupError as error:
         sys.exit(f"hlo-opt: error: {error}")
+    # Collecting during the imports, and tearing Python down, take longer than a small compile.
+    gc.disable()
     from .hlo_opt import run
 
-    run()
+    gc.freeze()
+    gc.enable()
+    try:
+        run()
+    except SystemExit as end:
+        # It has flushed all that it wrote.
+        os._exit(int(end.code or 0))
