@@ -56,7 +56,7 @@ class Recording:
     outputs: dict[str, str] = dataclasses.field(default_factory=dict)  # By stage.
     reached: dict[str, int] = dataclasses.field(default_factory=dict)  # HLO stages: their state.
     compiler: dict[str, str] = dataclasses.field(default_factory=dict)
-    # At each HLO stage the figures of the module, and at "stats" those of the whole compile.
+    # The figures that are known at each HLO stage, and at "stats" those of the whole compile.
     stats: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
     buffers: dict[str, Any] | None = None
     kernels: dict[str, str] = dataclasses.field(default_factory=dict)  # By instruction.

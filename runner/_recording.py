@@ -73,10 +73,10 @@ class _Recorder(Trace):
         if module.address == self.module.address and not self._in_pass and self._look():
             self.journal.add("step", "", 0, self.in_backend)
 
-    def reach(self, stage: str) -> None:
+    def reach(self, stage: str, **figures: int) -> None:
         self.between_passes(self.module)
         self.journal.add("reached", stage)
-        self.journal.add("stats", stage, _stats.of_module(self.session, self.module))
+        self.journal.add("stats", stage, figures | _stats.of_module(self.session, self.module))
 
     def _look(self) -> bool:
         before, self._text = self._text, self.module.to_text()
@@ -137,8 +137,9 @@ def _compile(recorder: _Recorder, compiler: Compiler) -> None:
         def keep(stage: str, output: Callable[[], bytes]) -> None:
             journal.add("output", stage, output().decode(errors="replace"))
 
-        def assigned(assignment: bytes) -> None:
-            recorder.reach("hlo-backend")
+        def assigned(serialized: bytes) -> None:
+            assignment = session.schemas.parse("xla.BufferAssignmentProto", serialized)
+            recorder.reach("hlo-backend", **_stats.of_buffers(assignment))
             if ranges:
                 journal.add("buffers", _buffers(session, module, assignment, ranges[0]))
 
@@ -184,7 +185,7 @@ def _kernels(executable: Any) -> dict[str, str]:
     return kernels
 
 
-def _buffers(session: Session, module: Module, assignment: bytes, ranges: bytes) -> dict[str, Any]:
+def _buffers(session: Session, module: Module, assignment: Any, ranges: bytes) -> dict[str, Any]:
     """The flattened schedule, and each value's place in memory and its first and last step."""
     sequence, _, rest = ranges.decode(errors="replace").partition("  BufferLiveRange:\n")
     spans = re.findall(r"(?m)^    (\S+\}):(\d+)-(\d+)$", rest)
@@ -193,11 +194,10 @@ def _buffers(session: Session, module: Module, assignment: bytes, ranges: bytes)
     names = {
         each.id: each.name for computation in computations for each in computation.instructions
     }
-    proto = session.schemas.parse("xla.BufferAssignmentProto", assignment)
-    places = {each.id: each.defined_at for each in proto.logical_buffers}
+    places = {each.id: each.defined_at for each in assignment.logical_buffers}
 
     allocations = []
-    for allocation in proto.buffer_allocations:
+    for allocation in assignment.buffer_allocations:
         values = []
         for each in allocation.assigned:
             place = places[each.logical_buffer_id]

@@ -53,7 +53,7 @@ def of_compile(
 
     def measure(assignment: bytes) -> None:
         stats.update(of_module(session, module))
-        stats.update(_memory(session.schemas.parse("xla.BufferAssignmentProto", assignment)))
+        stats.update(of_buffers(session.schemas.parse("xla.BufferAssignmentProto", assignment)))
         if {"flops", "bytes_accessed"} & set(wanted):
             stats["flops"], stats["bytes_accessed"] = cost.flops_and_bytes(compiler, module)
 
@@ -77,7 +77,7 @@ def of_compile(
     return stats
 
 
-def _memory(assignment: Any) -> dict[str, int]:
+def of_buffers(assignment: Any) -> dict[str, int]:
     """As in JAX's memory_analysis(): a donated argument counts in three of the four."""
     stats = dict.fromkeys(("temp_bytes", "argument_bytes", "output_bytes", "alias_bytes"), 0)
     for each in assignment.buffer_allocations:

@@ -1,4 +1,4 @@
-"""Times the page of a 7,000-line training step in headless Chromium: to open, and for each key.
+"""Times the page of a 7,000-line training step in Chromium: to open, and for a key or a search.
 
 usage: python scripts/measure_explore.py FOLDER [hlo-opt flags]
 
@@ -6,9 +6,11 @@ The module and its page are left in FOLDER, and a page that is there already is 
 """
 
 import shutil
+import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,12 +40,27 @@ def build(module: Path, page: Path, flags: list[str]) -> None:
     print(f"explore: {time.perf_counter() - start:.1f} s")
 
 
-def seconds(page: Page, action: Any, *arguments: str) -> float:
-    start = time.perf_counter()
+def timed(page: Page, action: Any, *arguments: str) -> tuple[float, float]:
+    """Seconds on the clock, and of CPU in the browser's processes, which a busy machine spares."""
+
+    assert page.context.browser
+    system = page.context.browser.new_browser_cdp_session()
+
+    def used() -> float:
+        return float(
+            sum(each["cpuTime"] for each in system.send("SystemInfo.getProcessInfo")["processInfo"])
+        )
+
+    cpu, start = used(), time.perf_counter()
     action(*arguments)
     page.locator("#view *").first.wait_for()
     page.evaluate(PAINTED)
-    return time.perf_counter() - start
+    return time.perf_counter() - start, used() - cpu
+
+
+def describe(times: Sequence[tuple[float, float]], pick: Callable[[Sequence[float]], float]) -> str:
+    clock, cpu = map(pick, zip(*times, strict=True))
+    return f"{clock:.2f} s ({cpu:.2f} s of CPU)"
 
 
 def main() -> None:
@@ -58,18 +75,18 @@ def main() -> None:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
         page = browser.new_page(viewport={"width": 1440, "height": 900})
-        opening = seconds(page, page.goto, file.as_uri())
-        print(f"opens in {opening:.2f} s")
+        page.wait_for_timeout(5000)  # The browser is still starting.
+        opening = timed(page, page.goto, file.as_uri())
+        print(f"opens in {describe([opening], max)}")
         for view, keys in TOUR.items():
-            times = sorted(seconds(page, page.keyboard.press, key) for key in keys)
-            search = max(seconds(page, page.evaluate, f"search('{e}')") for e in ("multiply", ""))
-            middle, most = times[len(times) // 2], times[-1]
+            times = [timed(page, page.keyboard.press, key) for key in keys]
+            times += (timed(page, page.evaluate, f"search('{each}')") for each in ("multiply", ""))
             print(
-                f"{view}: a key takes {middle:.2f} s, at most {most:.2f} s; a search {search:.2f} s"
+                f"{view}: median {describe(times, statistics.median)}, most {describe(times, max)}"
             )
         if failure := page.locator("#messages .error").all_inner_texts():
             sys.exit(f"the page shows an error: {failure}")
-    sys.exit(opening >= 3)
+    sys.exit(opening[0] >= 3)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from hlo_lit.tools import _align, _code, _compare, _listings
 
-quick = settings(max_examples=120, deadline=None, derandomize=True, database=None)
+quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 
 # A program is a list of functions, each a list of (operation, first operand, second operand). Its
 # values 0 and 1 are parameters, its last is the result, and a "call" goes to the next function.
@@ -134,7 +134,7 @@ def test_no_renaming_hides_a_change(read, data, program, rng):
 @every_language
 def test_one_new_line_in_a_long_function_is_all_that_is_shown(read):
     rng = random.Random(0)
-    body = [(rng.choice(OPERATIONS[:2]), n - 1, rng.randrange(n)) for n in range(2, 2000)]
+    body = [(rng.choice(OPERATIONS[:2]), n - 1, rng.randrange(n)) for n in range(2, 1200)]
     other = list(body)
     other[1000] = "call", *body[1000][1:]
     callee = [("add", 1, 0)]

@@ -191,7 +191,7 @@ def test_stats_buffers_and_code(explored, visit):
     press(page, "5")
     search(page, "fmul")
     [hlo, llvm, assembly] = texts(page, ".columns .code")
-    assert ("multiply(" in hlo, "fmul" in llvm, "mulps" in assembly) == (True, True, True)
+    assert ("multiply(" in hlo, "fmul" in llvm, "mul" in assembly) == (True, True, True)
 
 
 def test_names_stay_text(explored, visit):

@@ -155,12 +155,8 @@ def _environments(sides: list[_Side]) -> dict[str, Environment]:
 def _report(sides: list[_Side], stage: str, recordings: list[Recording]) -> dict[str, Any]:
     old, new = recordings
     across = old.compiler["release"] != new.compiler["release"]
-    # Every stage but hlo is made from the last state that the backend's passes leave.
-    last = [len(each.states) - 1 for each in recordings]
-    if stage == "hlo":
-        last = [each.reached.get("hlo", end) for each, end in zip(recordings, last, strict=True)]
     complete = all(_has(each, stage) for each in recordings)
-    changes = _changes(stage, recordings, last, across) if complete else []
+    changes = _changes(stage, recordings, across) if complete else []
 
     # Figures can be compared only if they were taken at the same point.
     points = [
@@ -170,11 +166,12 @@ def _report(sides: list[_Side], stage: str, recordings: list[Recording]) -> dict
     stats = {key: [before.get(key), after.get(key)] for key in before | after}
     stats = {key: pair for key, pair in stats.items() if pair[0] != pair[1]}
 
-    partings = _parting.Pipelines(old, new, (last[0], last[1]), across).partings()
+    partings = _parting.Pipelines(old, new, across).partings()
     report: dict[str, Any] = {
         "stage": stage,
         "same": not (stats if stage == "stats" else changes) if complete else None,
-        "stats": stats if points else None,
+        "stats": stats,
+        "measured_at": points[0] if points else None,
         "partings": [_describe(each, sides) for each in partings],
         "changes": [
             {"old": each.old, "new": each.new, "hunks": _diff_text.hunks(each.rows)}
@@ -217,9 +214,7 @@ def _has(recording: Recording, stage: str) -> bool:
     return stopped or stage in recording.reached or stage in recording.outputs
 
 
-def _changes(
-    stage: str, recordings: list[Recording], last: list[int], across: bool
-) -> list[_compare.Change]:
+def _changes(stage: str, recordings: list[Recording], across: bool) -> list[_compare.Change]:
     if stage == "stats":
         return []
     outputs = [each.outputs.get(stage, "") for each in recordings]
@@ -227,7 +222,9 @@ def _changes(
     if stage not in _record.RECORDED and not read:
         old, new = (_code.blocks(stage, each) for each in outputs)
         return _compare.compare(old, new).changes
-    old, new = (_listings.hlo(e.text(at), across) for e, at in zip(recordings, last, strict=True))
+    # Every stage but hlo is made from the last state that the backend's passes leave.
+    texts = (each.text(each.reached["hlo"] if stage == "hlo" else -1) for each in recordings)
+    old, new = (_listings.hlo(each, across) for each in texts)
     modules = _compare.compare(old, new)
     if not read:
         return modules.changes

@@ -10,6 +10,7 @@ from ._compare import Row
 
 _CONTEXT = 3
 _COLORS = {"-": "31", "+": "32", "@": "36", "heading": "1"}
+_MEASURED = {"stats": "stats", "hlo-backend": "HLO and memory stats", "hlo": "HLO stats"}
 
 Styled = tuple[str, str]  # A key of _COLORS or none, and a line.
 
@@ -33,7 +34,7 @@ def _lines(report: dict[str, Any], brief: bool) -> Iterator[Styled]:
         compiler = ", ".join(side[key] for key in ("platform", "target", "release") if key in side)
         yield "heading", f"{marks} {side['command']}  # {compiler}"
     paragraphs = (
-        _stats(report["stats"]),
+        _stats(report["stats"], report["measured_at"]),
         _partings(report),
         () if brief else _changes(report["changes"]),
         [("heading", _verdict(report)), ("", f"To reproduce: {report['command']}")],
@@ -43,12 +44,13 @@ def _lines(report: dict[str, Any], brief: bool) -> Iterator[Styled]:
         yield from paragraph
 
 
-def _stats(stats: dict[str, list[int | None]] | None) -> Iterator[Styled]:
-    if stats == {}:
-        yield "", "The stats are the same."
-    if not stats:
+def _stats(stats: dict[str, list[int | None]], point: str | None) -> Iterator[Styled]:
+    title = _MEASURED.get(point or "")
+    if title and not stats:
+        yield "", f"The {title} are the same."
+    if not (title and stats):
         return
-    table = [("stats", "old", "new", "change")]
+    table = [(title, "old", "new", "change")]
     for key, (old, new) in stats.items():
         cells = ("none" if each is None else f"{each:,}" for each in (old, new))
         change = "" if old is None or new is None else f"{new - old:+,}"
@@ -61,7 +63,11 @@ def _stats(stats: dict[str, list[int | None]] | None) -> Iterator[Styled]:
 
 
 def _partings(report: dict[str, Any]) -> Iterator[Styled]:
-    if not report["partings"] and report["same"] is False:
+    if (
+        not report["partings"]
+        and report["same"] is not None
+        and (report["stats"] or not report["same"])
+    ):
         yield (
             "",
             "No pass sets them apart: the HLO is the same, and only what is made of it differs.",

@@ -30,8 +30,9 @@ _SCRIPTS = (
 
 
 def final_stats(recording: Recording) -> dict[str, int]:
-    """Those of the whole compile, or else of the last module that it made."""
-    return recording.stats.get("stats") or recording.states[-1].stats
+    """Those of the whole compile, or else as far as it got."""
+    known = recording.stats
+    return known.get("stats") or known.get("hlo-backend") or recording.states[-1].stats
 
 
 def html(recording: Recording, command: str) -> bytes:
@@ -44,7 +45,6 @@ def html(recording: Recording, command: str) -> bytes:
         "error": recording.error,
         "running": recording.running,
         "warnings": recording.warnings,
-        "lines": recording.lines,
         "states": [each._asdict() for each in recording.states],
         "steps": [each._asdict() for each in recording.steps],
         "reached": recording.reached,
@@ -60,8 +60,8 @@ def html(recording: Recording, command: str) -> bytes:
         style_hash=_hash(style),
         script=script,
         script_hash=_hash(script),
-        compile=_packed(compile_),
-        code=_packed(_generated_code(recording)),
+        compile=_packed("\n".join([json.dumps(compile_), *recording.lines])),
+        code=_packed(json.dumps(_generated_code(recording))),
     )
     return page.encode()
 
@@ -78,9 +78,8 @@ def _generated_code(recording: Recording) -> dict[str, Any]:
     return {"texts": list(places), "stages": stages}
 
 
-def _packed(value: object) -> str:
+def _packed(text: str) -> str:
     """Base 64 has no character that means anything to HTML."""
-    text = json.dumps(value, separators=(",", ":"))
     return base64.b64encode(zlib.compress(text.encode())).decode()
 
 

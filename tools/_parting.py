@@ -21,8 +21,8 @@ class Parting(NamedTuple):
 
 
 class _Side:
-    def __init__(self, recording: Recording, last: int) -> None:
-        self.recording, self.last = recording, last
+    def __init__(self, recording: Recording) -> None:
+        self.recording, self.last = recording, len(recording.states) - 1
         self._sketches: dict[str, int] = {}
 
     def sketch(self, state: int) -> int:
@@ -42,11 +42,9 @@ class _Side:
 
 
 class Pipelines:
-    """Two recordings, each up to a state."""
-
-    def __init__(self, old: Recording, new: Recording, last: tuple[int, int], across: bool) -> None:
-        self._old, self._new = _Side(old, last[0]), _Side(new, last[1])
-        self._read = functools.lru_cache(4)(lambda text: _listings.hlo(text, across))
+    def __init__(self, old: Recording, new: Recording, across_releases: bool) -> None:
+        self._old, self._new = _Side(old), _Side(new)
+        self._read = functools.lru_cache(4)(lambda text: _listings.hlo(text, across_releases))
 
     def partings(self) -> Iterator[Parting]:
         """The first, and then the last if they meet again and do not end the same."""
@@ -82,18 +80,25 @@ class Pipelines:
             else:
                 return None if (a, b) == (old.last, new.last) else self._explain(a, b)
 
-    def _explain(self, a: int, b: int) -> Parting:
+    def _explain(self, a: int, b: int) -> Parting | None:
         """Line up the passes that the two ran. The first to change a module is the one."""
         old, new = self._old.steps_from(a), self._new.steps_from(b)
         names = [_bare(each.name) for each in old], [_bare(each.name) for each in new]
+        failed = [each.recording.error for each in (self._old, self._new)]
+        for own, each in zip(names, (self._old, self._new), strict=True):
+            own += [_bare(each.recording.running)] * bool(each.recording.running)
+        # What one compile does after the other has failed is no difference between them.
+        pairs = _align.align([[names]]) + [(len(old), len(new))] * (not any(failed))
         left = right = 0
-        for at, there in (*_align.align([[names]]), (len(old), len(new))):
+        for at, there in pairs:
             alone = [("old", each) for each in old[left:at] if each.state > a]
             alone += [("new", each) for each in new[right:there] if each.state > b]
             if alone:
                 side, step = alone[0]
                 reason = f"only the {side} side runs there"
                 return Parting(side, step, reason, (a, b))
+            if at == len(old) or there == len(new):
+                break
             match old[at].state > a, new[there].state > b:
                 case True, True:
                     return Parting("both", new[there], "changes both, in different ways", (a, b))
@@ -102,7 +107,7 @@ class Pipelines:
                 case False, True:
                     return Parting("new", new[there], "changes only the new module", (a, b))
             left, right = at + 1, there + 1
-        raise AssertionError("one side has a later state, so one of its steps changes it")
+        return None
 
     def _same(self, left: _Side, a: int, right: _Side, b: int) -> bool:
         texts = left.recording.text(a), right.recording.text(b)

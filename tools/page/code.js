@@ -1,6 +1,7 @@
 // Colours lines of HLO, LLVM IR and assembly, and marks what changed or was searched for.
 
-const LONG_LINE = 3000;
+const LONG_LINE = 900;
+const LEAD = 120;
 const STRING = String.raw`"(?:\\.|[^"\\])*"`;
 const NUMBER = String.raw`-?\b\d[\w.+-]*`;
 const syntax = (kinds) => ({
@@ -67,11 +68,16 @@ function differences(text, other) {
 // `whole`, to fold nothing; `mark`, the sign in the margin.
 function codeRow(line, language, options = {}) {
   const { other, link, whole, mark } = options;
-  const text = whole ? line : line.slice(0, LONG_LINE);
+  const spans = [...(other ? differences(line, other) : []), ...occurrences(line, page.query)];
+  // Of a long line we show the start, and the part where the first mark is.
+  const first = spans.reduce((least, [start]) => Math.min(least, start), Infinity);
+  const limit = whole ? Infinity : spans.length || language !== "hlo" || line[0] === " " ? LONG_LINE : 2 * LEAD;
+  const skipped = spans.length && first + LEAD > limit && line.length > limit ? first - 2 * LEAD : 0;
+  const rest = skipped ? `${line.slice(0, LEAD)}…${line.slice(LEAD + skipped + 1)}` : line;
+  const text = rest.slice(0, limit);
   const marks = new Map();
-  const changes = other ? differences(text, whole ? other : other.slice(0, LONG_LINE)) : [];
-  for (const [start, end, kind] of [...changes, ...occurrences(text, page.query)]) {
-    for (let at = start; at < end; at++) marks.set(at, kind);
+  for (const [start, end, kind] of spans) {
+    for (let at = start - skipped; at < Math.min(end - skipped, text.length); at++) marks.set(at, kind);
   }
   const row = el("div.row", { "data-mark": mark });
   const unfold = () => row.replaceWith(codeRow(line, language, { ...options, whole: true }));
@@ -110,7 +116,8 @@ function codeRow(line, language, options = {}) {
       }
     }
   }
+  const endsFolded = row.lastChild?.className === "folded" && done === text.length;
   put(done, text.length);
-  if (text !== line) row.append(folded(` … ${count(line.length - text.length)} more characters`));
+  if (text !== line && !endsFolded) row.append(folded(` … ${count(line.length - text.length)} more characters`));
   return row;
 }

@@ -16,7 +16,7 @@ const fusionsOf = remembered((module) => {
 
 // For each stage, the code of each kernel. It is unpacked when it is first wanted.
 const generatedCode = remembered(async () => {
-  const { texts, stages } = await unpack("code");
+  const { texts, stages } = JSON.parse(await unpack("code"));
   return stages.map(([stage, kernels]) => [stage, new Map(kernels.map(([name, at]) => [name, texts[at]]))]);
 });
 

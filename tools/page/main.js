@@ -20,7 +20,7 @@ async function unpack(id) {
   const text = atob(byId(id).textContent);
   const packed = new Uint8Array(text.length);
   for (let at = 0; at < text.length; at++) packed[at] = text.charCodeAt(at);
-  return new Response(new Blob([packed]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
+  return new Response(new Blob([packed]).stream().pipeThrough(new DecompressionStream("deflate"))).text();
 }
 
 // Views may wait for their data, so each change of the page waits for the one before.
@@ -109,7 +109,9 @@ function onKey(event) {
 }
 
 async function start() {
-  const data = (page.data = await unpack("compile"));
+  // The lines are most of the data, and follow the rest as plain text.
+  const [facts, ...lines] = (await unpack("compile")).split("\n");
+  const data = (page.data = { ...JSON.parse(facts), lines });
   page.kernels = new Map(data.kernels);
   data.steps.unshift({ name: "", seconds: 0, state: 0 });
   data.steps.forEach((step, number) => {

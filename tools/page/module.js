@@ -17,14 +17,14 @@ function remembered(compute, limit = Infinity) {
   };
 }
 
-function linesOf(state) {
+const linesOf = remembered((state) => {
   const { runs } = page.data.states[state];
   const numbers = [];
   for (let at = 0; at < runs.length; at += 2) {
     for (let n = 0; n < runs[at + 1]; n++) numbers.push(runs[at] + n);
   }
   return numbers;
-}
+}, 4);
 
 // What a line declares. `key` is what it is known by from one state to the next.
 const readLine = remembered((line) => {
