@@ -7,7 +7,9 @@ import os
 import re
 import shlex
 import sys
+import textwrap
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from hlo_lit import UsageError, _installation
@@ -61,11 +63,11 @@ class _Reduction:
         self._options, self._subject, self._failure = options, subject, failure
         self._began = self._shown_at = time.monotonic()
         self.attempts = 0
-        self._start, self._shortcut = self._reproduce()
+        self._start, self._shortcut, self._seen = self._reproduce()
         self.best = self._start.module
         self.first_count = self._shown_count = _count(self.best)
 
-    def _reproduce(self) -> tuple[start.Start, list[str]]:
+    def _reproduce(self) -> tuple[start.Start, list[str], Outcome]:
         """The input as we will write it, once that is known to fail as the input does."""
         options, seen = self._options, []
         asked = self._failure.calls[-1].arguments if self._failure.calls else []
@@ -80,7 +82,7 @@ class _Reduction:
                             f"{options.input} is not good with {shlex.join(options.good_with)} "
                             "either; give --good-with flags that avoid the fault"
                         )
-                    return each, shortcut
+                    return each, shortcut, seen[-1]
         if options.anonymize:
             raise UsageError(
                 f"{options.input} does not fail in the same way once it is anonymous: it is then "
@@ -128,7 +130,7 @@ class _Reduction:
         for module in (*renumbered, self.best):
             text = self._start.comments + str(module)
             if (outcome := self._subject.attempt(text)).is_like(self._failure):
-                self.best = module
+                self.best, self._seen = module, outcome
                 self._save()
                 _conditions.require_steady(self._subject, outcome, self._options.jobs, text)
                 return
@@ -140,16 +142,12 @@ class _Reduction:
     def test(self) -> str:
         module = str(self.best)
         test = self._subject.as_test(self._start.comments + module)
-        verdict = "passes" if self._options.matches else "fails"
-        # lit and FileCheck must find no directive in the words of a message.
-        fault = re.sub(
-            r":(?!\d)|(?<=END)\.|(?<=[A-Z]):", "", " ".join(self._failure.signature.split())
-        )
         counts = f"from {self.first_count} to {_count(self.best)} instructions"
-        notes = (
-            f"{counts}, on {_installation.jaxlib()}.",
-            f"The test {verdict} for as long as this is so ({fault}).",
-        )
+        notes = [f"{counts}, with {_installation.jaxlib()}."]
+        if self._options.matches:
+            notes.append("This test passes for as long as the output has what the checks describe.")
+        else:
+            notes += ["This test fails for as long as the fault is there:", *_quoted(self._seen)]
         head = test.removesuffix(module).rstrip("\n")
         return "\n".join([head, *(start.NOTE + each for each in notes), "", module])
 
@@ -173,7 +171,7 @@ def _run(options: argparse.Namespace) -> int:
     subjects = _conditions.subjects(options)
     _check_output(options.output, subjects[0].path)
     subject, failure = _conditions.confirm(subjects, options.jobs)
-    _say(f"Holding on to: {failure.signature}")
+    _say(f"Holding on to: {failure.headline}")
     if re.match(r"unmet (?!.*-NOT:)", failure.signature) and not options.good_with:
         _say(
             "hlo-lit: warning: any module that lacks this text fails the check too, so the result "
@@ -212,6 +210,13 @@ def _run(options: argparse.Namespace) -> int:
             "  {command}".format_map(report)
         )
     return _INTERRUPTED if ending == "interrupted" else 0
+
+
+def _quoted(outcome: Outcome) -> Iterator[str]:
+    """The gist of a failure, with no path in it, and no word that lit would take for its own."""
+    for line in outcome.detail.splitlines()[: 3 if outcome.signature.startswith("crash") else 1]:
+        words = re.sub(r"(?<![\w.])/\S+|(?<=[A-Z]{3})[:.]", "", line)
+        yield "  " + textwrap.shorten(words, 200, placeholder=" ...")
 
 
 def _check_output(output: str, input_: str) -> None:

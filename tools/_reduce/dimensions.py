@@ -82,6 +82,12 @@ class _Sizes:
                 each.attributes["slice"] = _slice(old.attributes["slice"], source, each.shape)
             elif each.opcode == "dynamic-slice":
                 each.attributes["dynamic_slice_sizes"] = _listed(_numbers(each.shape.dimensions))
+            elif each.opcode == "convolution" and "window" in each.attributes:
+                kernel = _numbers(self._draft.named[each.operands[1]].shape.dimensions)
+                labels = re.split("[_-]", each.attributes["dim_labels"])[1]
+                spatial = (kernel[labels.index(str(at))] for at in range(len(labels) - 2))
+                size = f"size={'x'.join(map(str, spatial))}"
+                each.attributes["window"] = re.sub(r"size=[\dx]+", size, each.attributes["window"])
             elif each.opcode == "gather":
                 taken = _numbers([old.attributes["slice_sizes"]])
                 each.attributes["slice_sizes"] = _listed(

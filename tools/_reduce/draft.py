@@ -121,6 +121,9 @@ class Draft:
         }
 
     def _takes_any_tuple(self, member: Instruction) -> bool:
+        home = self.home[member.name]
+        if any(each.opcode not in CONTROL_FLOW for each in self.callers[home.name]):
+            return False  # A reducer's signature is its caller's business.
         return member.opcode in _ANY_TUPLE and all(
             user is self.root(self.entry)
             if user.opcode == "tuple"
