@@ -27,6 +27,8 @@ Results = dict[Index, Array]
 _NEEDS_OTHERS = re.compile(
     r"(ragged-)?all-|collective-|reduce-scatter|(partition|replica)-id|infeed|outfeed|send|recv"
 )
+# The evaluator's own message does not name some of these.
+_NOT_EVALUATED = ("custom-call", "cholesky", "rng-bit-generator", "topk", "triangular-solve")
 _PROBES = 4
 
 
@@ -71,6 +73,9 @@ class _Reference:
             shapes = list(_arrays.leaves(each.shape))
             if each.opcode == "rng":
                 self._refuse(f"{each.name} is an rng, whose values are each backend's own choice")
+            if each.opcode in _NOT_EVALUATED:
+                target = each.custom_call_target and f" to {each.custom_call_target}"
+                self._refuse(f"{each.name} is a {each.opcode}{target}, which the evaluator lacks")
             if any(True in leaf.shape.is_dynamic_dimension for leaf in shapes):
                 self._refuse(f"{each.name} has a dynamic shape, which the evaluator gets wrong")
             needed += sum(map(_bytes, shapes))

@@ -31,7 +31,7 @@ Weights = list[dict[str, Array]]
 class Case(NamedTuple):
     piece: Callable[[Array], Array]  # It goes between the middle layers.
     arguments: list[str]
-    minimal: int  # The instructions of the smallest module that was found to fail so.
+    minimal: int  # The operations at fault, and a parameter for each shape that they take.
 
 
 def _vector_index(x: Array) -> Array:
@@ -56,8 +56,8 @@ def _fused_in_a_loop(x: Array) -> Array:
 
 CHECKS = "CHECK: cosine(\nCHECK-NEXT: floor(\nCHECK: atan2(\n"
 CASES = {
-    "crash": Case(_vector_index, ["--crash", "--", "--platform=gpu"], 4),
-    "error": Case(_integer_convolution, ["--error", "--", "--platform=gpu"], 3),
+    "crash": Case(_vector_index, ["--crash", "--", "--platform=gpu"], 3),
+    "error": Case(_integer_convolution, ["--error", "--", "--platform=gpu"], 2),
     "check": Case(_fused_in_a_loop, ["--matches=checks", "--", "--platform=cpu"], 4),
 }
 

@@ -140,10 +140,8 @@ def test_a_chain_is_lifted_out_of_its_loop_and_call_whatever_the_jobs():
 def test_a_loop_that_is_needed_loses_the_rest_of_its_state():
     module = reduced(r"(?s)floor\(.*while\(")
     [loop] = (each for each in module.instructions() if each.opcode == "while")
-    assert len(loop.shape.elements) <= 2
-    assert set(opcodes(module)) - {"parameter", "constant", "tuple", "get-tuple-element"} == {
-        *("while", "floor")
-    }
+    assert len(loop.shape.elements) == 1
+    assert len(opcodes(module)) <= 9
 
 
 def test_dimensions_shrink_through_reshapes_slices_and_constants():
@@ -169,7 +167,15 @@ def test_anonymous_modules_are_valid_and_say_what_is_left():
 def test_the_result_is_an_anonymous_test(run, tmp_path):
     (tmp_path / "checks").write_text("CHECK: custom-call(\n")
     write_suite(tmp_path, {})
-    arguments = ["-o", "out.hlo", "--anonymize", "--json", "--matches=checks", "--", "--platform=cpu"]
+    arguments = [
+        "-o",
+        "out.hlo",
+        "--anonymize",
+        "--json",
+        "--matches=checks",
+        "--",
+        "--platform=cpu",
+    ]
     done = run("hlo-lit", "reduce", "my modèl.hlo", *arguments)
     report = json.loads(done.stdout)
     assert (report["instructions"], report["leftovers"], report["ending"]) == (1, [], "finished")
@@ -205,7 +211,11 @@ def test_ctrl_c_leaves_the_best_so_far(environment, tmp_path):
 
 @pytest.mark.parametrize(
     ("output", "message"),
-    [("my modèl.hlo", "is the input"), ("no/out.hlo", "no folder"), ("out.hlo", "good as it stands")],
+    [
+        ("my modèl.hlo", "is the input"),
+        ("no/out.hlo", "no folder"),
+        ("out.hlo", "good as it stands"),
+    ],
 )
 def test_refusals_write_nothing(run, tmp_path, output, message):
     done = run("hlo-lit", "reduce", "my modèl.hlo", "-o", output, "--crash", "--", "--platform=cpu")

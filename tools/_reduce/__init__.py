@@ -12,10 +12,11 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from hlo_lit import UsageError, _installation
+from hlo_lit import SetupError, UsageError, _installation
 from hlo_lit._files import write_whole
 
-from .. import _conditions, _parallel
+from .. import _conditions, _old_syntax, _parallel, _release_cache
+from .._environments import Environment
 from .._hlo_text import Module
 from .._outcomes import Outcome
 from .._subjects import Subject
@@ -46,6 +47,12 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
         help="keep only modules that are good with these flags; write --good-with=--xla_...",
     )
     add(
+        "--good-on",
+        type=_release_cache.version,
+        metavar="V",
+        help="keep only modules that are good on this release of jaxlib",
+    )
+    add(
         "--stop-after-seconds",
         type=_parallel.positive,
         metavar="N",
@@ -63,6 +70,7 @@ class _Reduction:
         self._options, self._subject, self._failure = options, subject, failure
         self._began = self._shown_at = time.monotonic()
         self.attempts = 0
+        self._good_release = _environment(options, subject)
         self._start, self._shortcut, self._seen = self._reproduce()
         self.best = self._start.module
         self.first_count = self._shown_count = _count(self.best)
@@ -77,10 +85,10 @@ class _Reduction:
             for shortcut in [_PASSES_ONLY] * early + [[]]:
                 seen.append(self._subject.attempt(text, shortcut))
                 if seen[-1].is_like(self._failure):
-                    if not self._has_contrast(text):
+                    if other := self._objection(text):
                         raise UsageError(
-                            f"{options.input} is not good with {shlex.join(options.good_with)} "
-                            "either; give --good-with flags that avoid the fault"
+                            f"{options.input} is {other} under --good-with or --good-on; "
+                            "give flags or a release that avoid the fault"
                         )
                     return each, shortcut, seen[-1]
         if options.anonymize:
@@ -93,9 +101,14 @@ class _Reduction:
             f"is then {seen[-1]}; reduce the output of hlo-opt --platform=transforms instead"
         )
 
-    def _has_contrast(self, text: str) -> bool:
-        flags = self._options.good_with
-        return not flags or self._subject.attempt(text, flags).verdict == "good"
+    def _objection(self, text: str) -> Outcome | None:
+        """The outcome that the user wants to be good, if it is not."""
+        flags, release = self._options.good_with, self._good_release
+        if not flags and not release:
+            return None
+        plain = _old_syntax.without_locations(text) if release else text
+        outcome = self._subject.attempt(plain, flags, release)
+        return None if outcome.verdict == "good" else outcome
 
     def _holds(self, module: str) -> bool:
         if self._start.valid and start.complaint(module):
@@ -103,7 +116,7 @@ class _Reduction:
         self.attempts += 1
         text = self._start.comments + module
         outcome = self._subject.attempt(text, self._shortcut)
-        return outcome.is_like(self._failure) and self._has_contrast(text)
+        return outcome.is_like(self._failure) and not self._objection(text)
 
     def search(self) -> None:
         """Raises OutOfTime. Whenever it ends, `best` is on disk."""
@@ -172,10 +185,11 @@ def _run(options: argparse.Namespace) -> int:
     _check_output(options.output, subjects[0].path)
     subject, failure = _conditions.confirm(subjects, options.jobs)
     _say(f"Holding on to: {failure.headline}")
-    if re.match(r"unmet (?!.*-NOT:)", failure.signature) and not options.good_with:
+    loose = re.match(r"unmet (?!.*-NOT:)|missed ", failure.signature)
+    if loose and not options.good_with and not options.good_on:
         _say(
-            "hlo-lit: warning: any module that lacks this text fails the check too, so the result "
-            "may show nothing; add --good-with, or look for the wrong output with --matches"
+            "hlo-lit: warning: a module can miss a check or a limit for reasons of its own, so the "
+            "result may not show this fault; add --good-with or --good-on"
         )
     reduction = _Reduction(options, subject, failure)
     ending = "finished"
@@ -210,6 +224,16 @@ def _run(options: argparse.Namespace) -> int:
             "  {command}".format_map(report)
         )
     return _INTERRUPTED if ending == "interrupted" else 0
+
+
+def _environment(options: argparse.Namespace, subject: Subject) -> Environment | None:
+    if not options.good_on:
+        return None
+    version = str(options.good_on)
+    environment = _release_cache.prepare([version], subject.needs_cuda(), options.jobs)[version]
+    if isinstance(environment, str):
+        raise SetupError(f"--good-on: release {version} {environment}")
+    return environment
 
 
 def _quoted(outcome: Outcome) -> Iterator[str]:

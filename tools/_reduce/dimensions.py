@@ -21,6 +21,8 @@ RULES: tuple[Callable[[int], int], ...] = (
     lambda size: size - 1 if size <= 16 else 1 << (size - 1).bit_length() - 1,
 )
 
+OPERAND_LAYOUTS = "operand_layout_constraints"
+
 _MOST_REPAIRS = 10
 _MISFIT = re.compile(r"(?s)shape equal to (.+?), actual shape is.*?%([\w.-]+) = ")
 # Operands of the same shape as the result do not line up with it.
@@ -71,28 +73,39 @@ class _Sizes:
         for each in (*reshapes, *reversed(reshapes)):
             for sides in self._factors(each):
                 self._balance(*sides)
+        for each in self._before.values():
+            if each.opcode in ("slice", "dynamic-slice", "dynamic-update-slice"):
+                self._confine(
+                    each.operands[1] if "update" in each.opcode else each.name, each.operands[0]
+                )
         for name, each in self._draft.named.items():
             each.shape = self._resized(name, self._before[name].shape, ())
         for name, each in self._draft.named.items():
-            old = self._before[name]
-            source = self._draft.named[each.operands[0]].shape if each.operands else each.shape
-            if each.opcode == "constant" and each.shape != old.shape:
-                each.literal = _truncated(old.literal, _numbers(each.shape.dimensions))
-            elif each.opcode == "slice":
-                each.attributes["slice"] = _slice(old.attributes["slice"], source, each.shape)
-            elif each.opcode == "dynamic-slice":
-                each.attributes["dynamic_slice_sizes"] = _listed(_numbers(each.shape.dimensions))
-            elif each.opcode == "convolution" and "window" in each.attributes:
-                kernel = _numbers(self._draft.named[each.operands[1]].shape.dimensions)
-                labels = re.split("[_-]", each.attributes["dim_labels"])[1]
-                spatial = (kernel[labels.index(str(at))] for at in range(len(labels) - 2))
-                size = f"size={'x'.join(map(str, spatial))}"
-                each.attributes["window"] = re.sub(r"size=[\dx]+", size, each.attributes["window"])
-            elif each.opcode == "gather":
-                taken = _numbers([old.attributes["slice_sizes"]])
-                each.attributes["slice_sizes"] = _listed(
-                    map(min, taken, _numbers(source.dimensions))
-                )
+            self._restate(each, self._before[name])
+
+    def _restate(self, each: Instruction, old: Instruction) -> None:
+        """Mend what spells out a size."""
+        source = self._draft.named[each.operands[0]].shape if each.operands else each.shape
+        if each.opcode == "constant" and each.shape != old.shape:
+            each.literal = _truncated(old.literal, _numbers(each.shape.dimensions))
+        elif each.opcode == "slice":
+            each.attributes["slice"] = _slice(old.attributes["slice"], source, each.shape)
+        elif each.opcode == "dynamic-slice":
+            each.attributes["dynamic_slice_sizes"] = _listed(_numbers(each.shape.dimensions))
+        elif each.opcode == "convolution" and "window" in each.attributes:
+            kernel = _numbers(self._draft.named[each.operands[1]].shape.dimensions)
+            labels = re.split("[_-]", each.attributes["dim_labels"])[1]
+            spatial = (kernel[labels.index(str(at))] for at in range(len(labels) - 2))
+            size = f"size={'x'.join(map(str, spatial))}"
+            each.attributes["window"] = re.sub(r"size=[\dx]+", size, each.attributes["window"])
+        elif OPERAND_LAYOUTS in each.attributes:
+            stated = parse_shape(f"({old.attributes[OPERAND_LAYOUTS][1:-1]})").elements
+            pairs = zip(each.operands, stated, strict=False)
+            shapes = (str(self._resized(operand, shape, ())) for operand, shape in pairs)
+            each.attributes[OPERAND_LAYOUTS] = f"{{{', '.join(shapes)}}}"
+        elif each.opcode == "gather":
+            taken = _numbers([old.attributes["slice_sizes"]])
+            each.attributes["slice_sizes"] = _listed(map(min, taken, _numbers(source.dimensions)))
 
     def _size(self, slot: Slot) -> int:
         group = self._groups.find(slot)
@@ -198,6 +211,10 @@ class _Sizes:
             if products[0] == products[1]:
                 yield runs
                 runs, products = ([], []), [1, 1]
+
+    def _confine(self, part: str, whole: str) -> None:
+        pairs = zip(self._slots[part], self._slots[whole], strict=False)
+        self.adopt({inner: min(self._size(inner), self._size(outer)) for inner, outer in pairs})
 
     def _balance(self, *runs: list[Slot]) -> None:
         """Shrink the run with the greater product to that of the other."""

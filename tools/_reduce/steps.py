@@ -242,9 +242,11 @@ def _pick_root(draft: Draft, names: Sequence[str]) -> None:
 
 
 def _bypasses(draft: Draft, computation: Computation) -> Iterator[tuple[str, str]]:
-    """Each instruction, with the nearest value before it that has its shape."""
+    """Each instruction, with the nearest value behind it, or parameter before it, of its shape."""
     for each in computation.instructions:
         sources = [draft.named[name] for name in each.operands]
+        if each.opcode == "parameter" and draft.is_open(computation):
+            sources = draft.parameters[computation.name][: int(each.literal)]
         if each.opcode == "get-tuple-element" and sources[0].opcode == "tuple":
             yield each.name, sources[0].operands[int(each.attributes["index"])]
             continue
@@ -264,6 +266,7 @@ def _optional_operands(draft: Draft) -> list[tuple[str, int]]:
 def _drop_operands(draft: Draft, places: Sequence[tuple[str, int]]) -> None:
     for name, index in reversed(places):
         del draft.named[name].operands[index]
+        draft.named[name].attributes.pop(dimensions.OPERAND_LAYOUTS, None)
 
 
 def _laid_out(draft: Draft) -> list[str]:
