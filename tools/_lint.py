@@ -24,6 +24,8 @@ _KEYWORDS = (
 _REMARKS = ("ALLOW_RETRIES", "AUDIT-OK", "COM", "FIXME", "NOTE", "TODO")
 _WORD = re.compile(r"//[ \t]*([A-Za-z][-\w]*)(?:\{[^}]*\})?([ \t]*:)?")
 
+_OTHER_JUDGES = re.compile(r"--expect=|\b(not|diff|cmp|grep|test|hlo-lit run)\s")
+
 
 class Finding(NamedTuple):
     line: int
@@ -52,7 +54,7 @@ def findings(text: str) -> Iterator[Finding]:
         line = text.count("\n", 0, xfail.start()) + 1
         yield Finding(line, "xfail", "any failure satisfies this XFAIL; add an XFAIL-REASON line")
 
-    judged_otherwise = re.search(r"--expect=|\b(not|diff|cmp|grep|test)\s", commands) or any(
+    judged_otherwise = _OTHER_JUDGES.search(commands) or any(
         "--expect=" in row.options for row in _matrix.rows(text)
     )
     # The checks of an error message are for the file as a whole.
