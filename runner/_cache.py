@@ -21,7 +21,11 @@ def directory() -> Path:
         return Path(chosen)
     import platformdirs
 
-    return platformdirs.user_cache_path("hlo-lit")
+    # With no home at all, platformdirs raises an error or, in older releases, leaves a "~".
+    with contextlib.suppress(RuntimeError):
+        if (folder := platformdirs.user_cache_path("hlo-lit")).is_absolute():
+            return folder
+    return Path(os.devnull, "hlo-lit")
 
 
 def remember(library: Path, question: str, compute: Callable[[], T]) -> T:

@@ -1,10 +1,23 @@
 """Reading and writing users' files."""
 
+import errno
 import os
 import shutil
 from pathlib import Path
 
 from ._errors import UsageError
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def explain(error: OSError) -> str:
+    """The message for a failed system call that has none of its own."""
+    place = f"{error.filename}: " if error.filename else ""
+    advice = "check the path and its permissions"
+    # The second is what tempfile says when it can write nowhere.
+    if error.errno in NO_ROOM or "No usable temporary directory" in str(error):
+        advice = "free some space for the output and in TMPDIR"
+    return f"{place}{error.strerror or error}; {advice}"
 
 
 def read_text(path: str, role: str) -> str:

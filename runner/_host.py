@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 from typing import NoReturn
 
@@ -39,6 +40,9 @@ def hlo_opt() -> NoReturn:
         sys.exit(f"hlo-opt: error: {error}")
     # Collecting during the imports, and tearing Python down, take longer than a small compile.
     gc.disable()
+    # Ctrl-C during the imports would print a traceback.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     from .hlo_opt import run
 
     gc.freeze()

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from . import _host, _worker
 from ._errors import CompilerCrash, CompilerTimeout, SetupError, UsageError
+from ._files import NO_ROOM
 from ._worker import Outcome, Progress, Worker
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ _HARMLESS = re.compile(
 )
 _STATUS_TRACE = re.compile(r"=== Source Location Trace|external/\S+:\d+$|\s*$")
 _LOG_PREFIX = re.compile(r"^[IWEF]\d{4} [\d:.]+ +\d+ (\S+)\] ")
+_NO_MEMORY = re.compile(r"(?i)bad_alloc|out of memory|failed to allocate|cannot allocate memory")
 _REPORT_LINES = 20
 
 
@@ -68,6 +70,8 @@ def run(
         if child.timed_out:
             headline = f"XLA was stopped after {timeout:g} s; raise --timeout if it is merely slow"
             raise CompilerTimeout(_report(progress, headline, []))
+        if child.status == _worker.DISK_FULL:
+            raise _no_room(scratch)
         if child.status != 0 or not (scratch / _worker.OUTCOME).exists():
             raise _death(progress, child.status, list(tail))
         with (scratch / _worker.OUTCOME).open("rb") as file:
@@ -105,6 +109,8 @@ class _Child:
             self._process = self._start_fork(write_end) if self._fork else self._spawn(write_end)
         except OSError as error:
             os.close(self._stderr)
+            if error.errno in NO_ROOM:
+                raise _no_room(self._scratch) from None
             raise SetupError(f"cannot start the compiler's process: {error}") from None
         finally:
             os.close(write_end)
@@ -168,12 +174,22 @@ def _scratch_folder() -> Iterator[Path]:
     except OSError as error:
         raise SetupError(f"cannot make a temporary folder: {error}; set TMPDIR") from None
     try:
-        for name in (_worker.PROGRESS, _worker.STDOUT):
-            (scratch / name).touch()
+        try:
+            for name in (_worker.PROGRESS, _worker.STDOUT):
+                (scratch / name).touch()
+        except OSError:
+            raise _no_room(scratch) from None
         yield scratch
     finally:
         with _uninterrupted():
             shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _no_room(scratch: Path) -> SetupError:
+    return SetupError(
+        f"there is no room for the compiler's files in {scratch.parent}; "
+        "free some space, or set TMPDIR"
+    )
 
 
 @contextlib.contextmanager
@@ -200,8 +216,11 @@ def _death(progress: Progress, status: int, log: list[str]) -> CompilerCrash | U
         # Some flags check their value with a fatal assertion.
         reason = " ".join(messages)
         return UsageError(f"{progress.setting_flag}: XLA does not accept this value: {reason}")
+    advice = "run fewer jobs at once, or give it more"
     if status == -signal.SIGKILL:
-        headline = "XLA was killed (SIGKILL), perhaps for want of memory"
+        headline = f"XLA was killed (SIGKILL), perhaps for want of memory; {advice}"
+    elif status == _worker.OUT_OF_MEMORY or any(map(_NO_MEMORY.search, messages)):
+        headline = f"XLA crashed for want of memory; {advice}"
     elif status < 0:
         headline = f"XLA crashed ({signal.strsignal(-status)})"
     else:

@@ -79,12 +79,12 @@ class HloItem(pytest.Item):
 
     def runtest(self) -> None:
         import lit.Test
-        import lit.worker
+
+        from .testing import _lit
 
         suites = self.config.stash[_SUITES]
         test = suites.tests_in(self.path)[self.index]
-        # setResult is where lit applies XFAIL.
-        test.setResult(lit.worker._execute(test, suites.lit_config))
+        _lit.execute(test, suites.lit_config)
         code, output = test.result.code, test.result.output
         for report in filter(None, test.result.test_updater_outputs):
             self.add_report_section("call", _UPDATE, report)

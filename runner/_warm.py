@@ -21,8 +21,12 @@ from . import _host
 from ._errors import SetupError
 from ._warm_parent import NUMBER, Command
 
-# What a Python process reads as it starts, and so a fork cannot change.
-_READ_AT_START = ("PYTHON", "LD_", "DYLD_", "LANG", "LC_", "HOME", "XDG_", "HLO_LIT_CACHE_DIR")
+# What Python and the libraries read as they start, and so a fork cannot change.
+_READ_AT_START = (
+    *("PYTHON", "LD_", "GLIBC_", "MALLOC_", "LANG", "LC_", "TZ", "HOME", "XDG_"),
+    *("HLO_LIT_CACHE_DIR", "HLO_LIT_USER_SITES", "TF_", "TSL_"),
+)
+_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH", "HLO_LIT_CACHE_DIR")
 
 
 class Entry(NamedTuple):
@@ -85,7 +89,7 @@ def start(
     library: Path | None = None,
 ) -> Process:
     """Start a command on these stdin, stdout and stderr. `library` is what it will load."""
-    if _wanted and _host.CAN_FORK and os.environ.get("HLO_LIT_WARM") != "0":
+    if _wanted and _host.CAN_FORK and environment.get("HLO_LIT_WARM") != "0":
         # A parent that has been killed is replaced. One that cannot start is done without.
         for _ in range(2):
             with contextlib.suppress(OSError):
@@ -112,17 +116,16 @@ def _fork(
     folder: str | None,
     library: Path | None,
 ) -> Fork:
-    fixed = {name: value for name, value in environment.items() if name.startswith(_READ_AT_START)}
+    folder = folder or os.getcwd()
+    fixed = _for_parent(environment, folder)
     # A library that is replaced during the run gets a new parent.
     stat = library and library.stat()
     key = (entry, library, stat and (stat.st_ino, stat.st_mtime_ns), *sorted(fixed.items()))
     channel, far_end = socket.socketpair()
     with _lock, far_end:
         if key not in _parents:
-            _parents[key] = _start_parent(entry, library, environment)
+            _parents[key] = _start_parent(entry, library, fixed)
         parent = _parents[key]
-        umask = os.umask(0o022)
-        os.umask(umask)
         with contextlib.suppress(OSError):
             socket.send_fds(parent[0], [b"."], [*streams, far_end.fileno()])
     pid = _receive(channel)
@@ -132,11 +135,30 @@ def _fork(
             if _parents.get(key) is parent:
                 _end(*_parents.pop(key))
         raise ConnectionError
-    command = Command([*arguments], dict(environment), folder or os.getcwd(), umask)
+    command = Command([*arguments], dict(environment), folder, _umask())
     # If it has died already, its status says so.
     with contextlib.suppress(OSError):
         channel.sendall(pickle.dumps(command))
     return Fork(pid, channel)
+
+
+def _for_parent(environment: Mapping[str, str], folder: str) -> dict[str, str]:
+    """All that a parent sees of its first command. It runs in no folder of the user's."""
+    fixed = {name: value for name, value in environment.items() if name.startswith(_READ_AT_START)}
+    for name in filter(fixed.get, _PATHS):
+        # In PYTHONPATH an empty entry is the folder itself. Elsewhere it is a slip.
+        entries = (each for each in fixed[name].split(":") if each or name == "PYTHONPATH")
+        fixed[name] = ":".join(os.path.join(folder, each) for each in entries)
+    return fixed
+
+
+def _umask() -> int:
+    # os.umask would change it for a moment, under other threads.
+    for line in Path("/proc/self/status").read_bytes().splitlines():
+        if line.startswith(b"Umask:"):
+            return int(line.split()[1], 8)
+    os.umask(umask := os.umask(0o077))
+    return umask
 
 
 def _start_parent(

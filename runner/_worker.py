@@ -15,8 +15,12 @@ from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from ._errors import Error
+from ._files import NO_ROOM
 
 JOB, OUTCOME, PROGRESS, STDOUT = "job", "outcome", "progress", "stdout"
+
+# Statuses for what a worker may be unable to write down.
+DISK_FULL, OUT_OF_MEMORY = 174, 175
 
 _LOADED_BY = os.getpid()  # In a fork, this is the warm parent.
 
@@ -101,22 +105,40 @@ def serve(job: Callable[[Worker], object], scratch: Path, parents: set[int]) -> 
 
             def finish(value: object, error: Error | None) -> NoReturn:
                 finishing.acquire()
-                process.flush_c_streams()
-                with (scratch / OUTCOME).open("wb") as file:
-                    pickle.dump(Outcome(value, error, worker.warnings), file)
+                if not process.flush_c_streams():
+                    os._exit(DISK_FULL)
+                try:
+                    with (scratch / OUTCOME).open("wb") as file:
+                        pickle.dump(Outcome(value, error, worker.warnings), file)
+                except (OSError, MemoryError) as failure:
+                    _exit_if_exhausted(failure)
+                    raise
                 os._exit(0)
 
-            process.give_up = lambda error: finish(None, error)
+            def give_up(error: BaseException) -> None:
+                if isinstance(error, Error):
+                    finish(None, error)
+                _exit_if_exhausted(error)
+
+            process.give_up = give_up
             try:
                 finish(job(worker), None)
             except Error as error:
                 finish(None, error)
-    except BaseException:
+    except BaseException as error:
+        _exit_if_exhausted(error)
         traceback.print_exc()
         sys.stderr.flush()
     finally:
         # XLA's threads do not survive the exit handlers, and a fork must not run its parent's.
         os._exit(1)
+
+
+def _exit_if_exhausted(error: BaseException) -> None:
+    if isinstance(error, MemoryError):
+        os._exit(OUT_OF_MEMORY)
+    if isinstance(error, OSError) and error.errno in NO_ROOM:
+        os._exit(DISK_FULL)
 
 
 def _detach(scratch: Path) -> None:

@@ -1,5 +1,6 @@
 """The hlo-opt command: flags in, text out."""
 
+import contextlib
 import os
 import resource
 import signal
@@ -13,7 +14,7 @@ from . import _command_line, _executable, _platforms, _source
 from ._api import Compiler
 from ._command_line import CommandLine
 from ._errors import CompilerCrash, CompilerTimeout, Error, SetupError, UsageError
-from ._files import write_whole
+from ._files import NO_ROOM, write_whole
 from ._setup import Request
 from ._source import Section
 from ._version import VERSION
@@ -68,6 +69,9 @@ def _main(arguments: Sequence[str]) -> int:
     except Error as error:
         _say(f"hlo-opt: error: {error}")
         return -signal.SIGABRT if isinstance(error, CompilerCrash | CompilerTimeout) else 1
+    except MemoryError:
+        _say("hlo-opt: error: there is not enough memory for this input; give hlo-opt more")
+        return -signal.SIGABRT
     return 0
 
 
@@ -141,8 +145,9 @@ def _write(output: bytes, path: str | None) -> None:
     except BrokenPipeError:
         raise
     except OSError as error:
+        advice = "free some space, or " * (error.errno in NO_ROOM) + "choose another place with --o"
         raise UsageError(
-            f"cannot write {path or 'to stdout'}: {error.strerror}; choose another place with --o"
+            f"cannot write {path or 'to stdout'}: {error.strerror}; {advice}"
         ) from None
 
 
@@ -185,4 +190,6 @@ def _warn(message: str) -> None:
 
 
 def _say(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
+    # A full or closed stderr must not change the result.
+    with contextlib.suppress(OSError), open(2, "wb", closefd=False) as stderr:
+        stderr.write(f"{line}\n".encode(errors="backslashreplace"))

@@ -133,7 +133,7 @@ def test_crash_leaves_the_output_file_alone(hlo_opt, tmp_path):
     ("number", "headline"),
     [
         (signal.SIGSEGV, "XLA crashed (Segmentation fault)"),
-        (signal.SIGKILL, "XLA was killed (SIGKILL), perhaps for want of memory"),
+        (signal.SIGKILL, "XLA was killed (SIGKILL), perhaps for want of memory; run fewer jobs"),
     ],
 )
 def test_death_of_the_worker_is_reported(start_stuck, scratch, number, headline):
@@ -142,7 +142,9 @@ def test_death_of_the_worker_is_reported(start_stuck, scratch, number, headline)
     worker.send_signal(number)
     died_by, report = ending(process)
     assert died_by == signal.SIGABRT
-    assert f"stuck.hlo: stage llvm: {headline}\n  last pass started: " in report
+    assert re.search(
+        f"stuck.hlo: stage llvm: {re.escape(headline)}.*\n  last pass started: ", report
+    )
 
 
 def test_timeout_is_reported(start_stuck, scratch):

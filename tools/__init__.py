@@ -2,12 +2,14 @@
 
 import argparse
 import importlib
+import os
+import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 import hlo_lit
-from hlo_lit import _host
+from hlo_lit import _files, _host
 
 __all__: list[str] = []
 
@@ -38,16 +40,36 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _host.require_supported()
         from hlo_lit import _warm
 
-        options = _parse(list(sys.argv[1:] if arguments is None else arguments))
-        _warm.want()
-        status: int = options.run(options)
+        try:
+            options = _parse(list(sys.argv[1:] if arguments is None else arguments))
+            _warm.want()
+            status: int = options.run(options)
+        finally:
+            _flush()
     except hlo_lit.Error as error:
         print(f"hlo-lit: error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("hlo-lit: interrupted", file=sys.stderr)
         return 130
+    except BrokenPipeError:
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        print(f"hlo-lit: error: {_files.explain(error)}", file=sys.stderr)
+        return 1
+    except MemoryError:
+        print("hlo-lit: error: out of memory; lower -j, or give hlo-lit more", file=sys.stderr)
+        return 1
     return status
+
+
+def _flush() -> None:
+    try:
+        print(end="", flush=True)
+    except OSError:
+        # Python would try again as it exits, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        raise
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:

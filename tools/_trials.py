@@ -102,7 +102,7 @@ class Suite:
         self, test: Any, scratch: Path, stand_ins: dict[str, list[str]], variables: dict[str, str]
     ) -> Trial:
         """Run a test in `scratch`, with these commands in place of the real ones."""
-        import lit.worker
+        from hlo_lit.testing import _lit
 
         first = str(_tools.install(scratch, stand_ins))
         # Running a test fills these in, and trials of one test may run side by side.
@@ -117,7 +117,7 @@ class Suite:
             "HLO_LIT_FIRST_ON_PATH": first,
             **variables,
         }
-        test.setResult(lit.worker._execute(test, self._settings))
+        _lit.execute(test, self._settings)
         return Trial(test.result.code.name, test.result.output, test.result.elapsed, [])
 
     def each(self, title: str, items: Sequence[T], work: Callable[[T], R]) -> list[R]:

@@ -11,7 +11,7 @@ import os
 import traceback
 from collections.abc import Callable, Iterator
 
-from .._errors import Error, SetupError
+from .._errors import SetupError
 from . import executable_memory, process
 from .library import WORD, Library, machine, word
 from .patterns import RETURN_OBJECTS
@@ -36,7 +36,7 @@ class _Hook:
         except BaseException as error:
             # ctypes would swallow the exception, and XLA would go on with a result never written.
             try:
-                if isinstance(error, Error) and process.give_up:
+                if process.give_up:
                     process.give_up(error)
                 traceback.print_exc()
             finally:

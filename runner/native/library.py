@@ -107,7 +107,9 @@ class Library:
         try:
             handle = self._open()
         except OSError as error:
-            raise SetupError(f"cannot load {path}: {error}; reinstall its wheel") from None
+            no_memory = "failed to map" in str(error) or "allocate memory" in str(error)
+            advice = "raise the limit on memory" if no_memory else "reinstall its wheel"
+            raise SetupError(f"cannot load {path}: {error}; {advice}") from None
         self._handle = handle._handle
         self._base = 0
         anchor = "anchor.plugin" if "anchor.plugin" in self._symbols else "anchor.jaxlib"

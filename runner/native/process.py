@@ -7,14 +7,12 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import NoReturn
-
-from .._errors import Error
 
 _PR_SET_PDEATHSIG = 1
 
 # Ends the worker with an error that cannot be raised, because XLA's frames are in its way.
-give_up: Callable[[Error], NoReturn] | None = None
+# It returns only for a fault of our own.
+give_up: Callable[[BaseException], None] | None = None
 
 
 def die_with_parent() -> None:
@@ -33,5 +31,9 @@ def die_with_parent() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
 
 
-def flush_c_streams() -> None:
-    ctypes.CDLL(None).fflush(None)
+def flush_c_streams() -> bool:
+    """Whether all that was ever printed to C's stdout has been written."""
+    libc = ctypes.CDLL(None)
+    libc.fflush(None)
+    stdout = ctypes.c_void_p.in_dll(libc, "__stdoutp" if sys.platform == "darwin" else "stdout")
+    return not libc.ferror(stdout)

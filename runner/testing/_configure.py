@@ -7,13 +7,13 @@ from typing import Any
 from .. import _cache
 from .._errors import Error
 from .._version import VERSION
-from . import _features, _tools
+from . import _features, _shards, _tools
 from ._format import HloTest
 
 DEFAULT_TIMEOUT = 120
 
 # lit empties the environment; these must reach hlo-opt.
-_PASSED_ON = ("XLA_FLAGS", "PYTHONPATH", "PYTHONUSERBASE", "LANG", "LC_ALL")
+_PASSED_ON = ("XLA_FLAGS", "PYTHONUSERBASE", "LANG", "LC_ALL", "HLO_LIT_WARM")
 
 
 def fill_in(config: Any, lit_config: Any, cfg_file: str) -> None:
@@ -28,6 +28,11 @@ def fill_in(config: Any, lit_config: Any, cfg_file: str) -> None:
         config.maxIndividualTestTime = DEFAULT_TIMEOUT
     config.environment.update({name: os.environ[name] for name in _PASSED_ON if name in os.environ})
     config.environment["HLO_LIT_CACHE_DIR"] = str(_cache.directory().absolute())
+    if path := os.environ.get("PYTHONPATH"):
+        # Tests run in another folder, and must find the wheels that the header names.
+        folders = map(os.path.abspath, path.split(os.pathsep))
+        config.environment["PYTHONPATH"] = os.pathsep.join(folders)
+    _shards.install()
 
     try:
         versions, present, missing, notes = _features.survey()

@@ -17,6 +17,8 @@ import lit.formats
 import lit.Test
 import lit.TestRunner
 
+from .._errors import SetupError
+from .._files import explain
 from .._source import SECTION_END
 from . import _features, _matrix, _paths, _processes, _tools
 
@@ -68,14 +70,18 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
         except (OSError, ValueError) as error:
             return lit.Test.Result(lit.Test.UNRESOLVED, f"{test.getSourcePath()}: {error}")
 
-        _remove_earlier_output(test)
         _processes.install()
         # A timeout kills hlo-opt outright, so its scratch folder is ours to remove.
         # On Ctrl-C lit kills this process too, and then removes the folder that it gave us.
         parent = test.config.environment.get("TMPDIR")
-        with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as scratch:
-            test.config.environment["TMPDIR"] = scratch
-            result = super().execute(test, lit_config)
+        try:
+            _remove_earlier_output(test)
+            with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as scratch:
+                test.config.environment["TMPDIR"] = scratch
+                result = super().execute(test, lit_config)
+        except (OSError, SetupError) as error:
+            reason = explain(error) if isinstance(error, OSError) else error
+            return lit.Test.Result(lit.Test.UNRESOLVED, f"{test.getSourcePath()}: {reason}")
 
         if result.code is lit.Test.UNSUPPORTED:
             reasons = _features.reasons_to_skip(test.getMissingRequiredFeatures(), self._missing)

@@ -1,8 +1,11 @@
-"""lit's global settings, for running its tests from our own programs."""
+"""Runs lit's tests from our own programs."""
 
+import time
+import traceback
 from typing import Any
 
 import lit.LitConfig
+import lit.Test
 
 
 class _Quiet(lit.LitConfig.LitConfig):  # type: ignore[misc]
@@ -31,3 +34,15 @@ def settings(timeout: int | None = None, update: bool = False) -> Any:
         maxIndividualTestTime=timeout,
         update_tests=update,
     )
+
+
+def execute(test: Any, lit_config: Any) -> None:
+    """Give the test its result, as lit's workers do. They would also take Ctrl-C for a result."""
+    start = time.monotonic()
+    try:
+        result = test.config.test_format.execute(test, lit_config)
+    except Exception:
+        result = lit.Test.Result(lit.Test.UNRESOLVED, traceback.format_exc())
+    result.elapsed = time.monotonic() - start
+    # This is where lit applies XFAIL.
+    test.setResult(result)

@@ -15,7 +15,7 @@ from typing import IO, Any
 import lit.TestRunner
 
 from .. import _command_line, _warm
-from . import _tools
+from . import _interrupts, _tools
 
 
 class _Subprocess:
@@ -48,10 +48,14 @@ class _Ours:
                 else far_ends.enter_context(_stream(options["stderr"], "rb"))
             )
             streams = (stdin, stdout, stderr)
-            process = _warm.start(
+            self._process = _warm.start(
                 entry, arguments[1:], streams, environment, options["cwd"], library
             )
-        self.pid, self.wait = process.pid, process.wait
+        self.pid, self.wait = self._process.pid, self._process.wait
+
+    @property
+    def returncode(self) -> int | None:
+        return self._process.returncode
 
     def communicate(self) -> tuple[bytes, bytes]:
         read = {each: bytearray() for each in (self.stdout, self.stderr)}
@@ -84,4 +88,5 @@ def _stream(given: Any, mode: str) -> Iterator[tuple[int, IO[bytes] | None]]:
 
 def install() -> None:
     _warm.want()
+    _interrupts.install()
     lit.TestRunner.subprocess = _Subprocess()

@@ -1,0 +1,63 @@
+"""Ends a test's commands when its run is cut short, which lit leaves undone."""
+
+import contextlib
+import signal
+import threading
+from typing import Any
+
+import lit.TestRunner
+import lit.util
+import lit.worker
+
+_execute = lit.TestRunner.executeShCmd
+_current = threading.local()
+
+
+class _Watch(lit.TestRunner.TimeoutHelper):  # type: ignore[misc]
+    """lit makes one for each RUN line, and tells it of every process."""
+
+    def __init__(self, timeout: int) -> None:
+        super().__init__(timeout)
+        self.processes: list[Any] = []
+        _current.watch = self
+
+    def addProcess(self, process: Any) -> None:
+        self.processes.append(process)
+        super().addProcess(process)
+
+    def abandon(self) -> None:
+        # Python would wait for the timer before it exits.
+        if self._timer:
+            self.cancel()
+        for process in self.processes:
+            if process.returncode is None:
+                lit.util.killProcessAndChildren(process.pid)
+                process.wait()
+
+
+def _execute_or_abandon(*arguments: Any, **options: Any) -> Any:
+    _current.watch = None
+    try:
+        return _execute(*arguments, **options)
+    except BaseException:
+        if _current.watch:
+            _current.watch.abandon()
+        raise
+
+
+def _end_with_descendants(number: int, _frame: object) -> None:
+    import psutil
+
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+
+
+def install() -> None:
+    lit.TestRunner.TimeoutHelper = _Watch
+    lit.TestRunner.executeShCmd = _execute_or_abandon
+    # lit's own workers ignore Ctrl-C, and so do their commands. lit sends SIGTERM to the workers.
+    if lit.worker._lit_config:
+        signal.signal(signal.SIGTERM, _end_with_descendants)
