@@ -23,9 +23,12 @@ class Resources(NamedTuple):
     spill_bytes: int = 0
 
 
-def resources(binary: bytes) -> Resources:
+def resources(binary: bytes, kernel: str | None) -> Resources:
+    """With `kernel`, a cubin's shared memory is that kernel's alone."""
     from elftools.elf.elffile import ELFFile
 
+    if not binary.startswith(b"\x7fELF"):
+        raise SetupError("this release cannot do that: its executable hides the kernels' binaries")
     elf = ELFFile(io.BytesIO(binary))
     if elf["e_machine"] == "EM_AMDGPU":
         metadata = b"".join(each.data() for each in elf.iter_sections("SHT_NOTE"))
@@ -37,7 +40,8 @@ def resources(binary: bytes) -> Resources:
     reserved = _RESERVED_SHARED * elf.has_section(".nv.shared.reserved.0")
     for section in elf.iter_sections():
         if re.match(r"\.nv\.shared\.(?!reserved)", section.name):
-            shared.append(section["sh_size"] - reserved)
+            if kernel in (None, section.name.removeprefix(".nv.shared.")):
+                shared.append(section["sh_size"] - reserved)
         elif section.name == ".nv.info":
             found = re.findall(rb"(?s)%s....(....)" % _REGISTER_COUNT, section.data())
             registers += (int.from_bytes(each, "little") for each in found)

@@ -71,7 +71,8 @@ def of_compile(
     launches = ("kernel_thunk", "custom_kernel_thunk")
     stats["kernels"] = sum(field in launches for field, _ in parts)
     if session.platform.maker:
-        stats.update(_resources([value for field, value in parts if field in launches]))
+        kernels = [value for field, value in parts if field in launches]
+        stats.update(_resources(kernels, executable.binary))
         spills = re.findall(rb"(\d+) bytes spill stores", b"\n".join(messages))
         stats["spill_bytes"] = max([stats["spill_bytes"], *map(int, spills)])
     return stats
@@ -90,18 +91,19 @@ def of_buffers(assignment: Any) -> dict[str, int]:
     return stats
 
 
-def _resources(launches: list[Any]) -> dict[str, int]:
+def _resources(launches: list[Any], common_binary: bytes) -> dict[str, int]:
     """The most registers, shared memory and spills of any kernel."""
     used = [_machine_code.Resources(0, 0)]
     for launch in launches:
         parts = list(fields(launch))
         sizes = (value for field, value in parts if field in ("shmem_bytes", "shared_memory_bytes"))
         dynamic = max(sizes, default=0)
-        used.append(_machine_code.Resources(0, dynamic))
-        for _, binary in parts:
-            if isinstance(binary, bytes) and binary.startswith(b"\x7fELF"):
-                static = _machine_code.resources(binary)
-                used.append(static._replace(shared_bytes=static.shared_bytes + dynamic))
+        binaries = [each for _, each in parts if isinstance(each, bytes) and each[:4] == b"\x7fELF"]
+        # Older releases keep the kernels together, in one binary for the executable.
+        name = None if binaries else dict(parts).get("kernel_name")
+        for binary in binaries or [common_binary]:
+            static = _machine_code.resources(binary, name)
+            used.append(static._replace(shared_bytes=static.shared_bytes + dynamic))
     return {key: max(getattr(each, key) for each in used) for key in _budget.GPU_KEYS}
 
 

@@ -21,6 +21,17 @@ class CudaCompiler(GpuCompiler):
         super().__init__(library, options, "Cuda")
         self._ptxas_limit = ptxas_limit
 
+    def run_hlo_passes(self, module: Module) -> Module:
+        try:
+            return super().run_hlo_passes(module)
+        except StatusError as error:
+            if "cache hit for deviceless compilation" in str(error):
+                raise SetupError(
+                    "this release cannot do that: before 0.9.0, tiling a dot for Triton takes a "
+                    "device; pass --xla_gpu_autotune_level=0, or install a newer release"
+                ) from None
+            raise
+
     def ptx(self, module: Module) -> bytes:
         """The PTX of every kernel, once ptxas has accepted it."""
         return b"// GPU Executable\n" + b"".join(self._compiled(module, self.library.string))

@@ -3,7 +3,6 @@
 Where an old function can be called just like the new one, patterns.OLDER is enough.
 """
 
-import os
 import threading
 from collections.abc import Callable
 
@@ -46,9 +45,10 @@ def adapt(library: Library) -> None:
     def make_compiler(result: int, _platform: int) -> int:
         return set_words(result, OK, library.construct("NVPTXCompiler()"))
 
-    # The plugin of 0.7.1 still has TensorFlow's logging, which reads this at its first message.
+    # The plugin of 0.7.1 still has TensorFlow's logging, whose level is a function's static.
     def set_min_level(severity: int) -> int:
-        os.environ["TF_CPP_MIN_LOG_LEVEL"] = str(severity)
+        write(library.address("tsl log level"), severity.to_bytes(4, "little"))
+        write(library.address("tsl log level guard"), b"\1")
         return 0
 
     functions: dict[str, Callable[..., int]] = {

@@ -238,6 +238,8 @@ PATTERNS = {
     ),
     "Rocm::hash": "_ZN3xla3gpu12_GLOBAL__N_114sha256_ostream10write_implEPKcm",
     # What older.py builds its stand-ins from.
+    "tsl log level": "_ZZN3tsl8internal10LogMessageD1EvE13min_log_level",
+    "tsl log level guard": "_ZGVZN3tsl8internal10LogMessageD1EvE13min_log_level",
     "NVPTXCompiler()": "_ZN3xla3gpu13NVPTXCompilerC2Ev",
     "stderr threshold": r"_ZN4absl\w+_GLOBAL__N_115stderrthresholdE\.0",
     "Flags::Usage(string)": r"_ZN3tsl5Flags5UsageERKNSt7__cxx11\w+St6vector\w+",
