@@ -19,6 +19,7 @@ THIRD = LOGISTIC.replace("logistic(x)", "divide(x, f32[4] constant({3, 3, 3, 3})
 @pytest.fixture
 def blame(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(_conditions, "REPEATS", 1)
 
     def blame(module, checks, *arguments):
         (tmp_path / "m.hlo").write_text(module)

@@ -1,5 +1,6 @@
 """hlo-lit releases and upgrade. One old jaxlib is downloaded; the rest uses a local index."""
 
+import functools
 import json
 import os
 import shutil
@@ -7,21 +8,30 @@ import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
-from helpers import ADD, BIN, write_suite
+from helpers import write_suite
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from packaging.version import Version
 
-from hlo_lit.tools import _index, _old_syntax, _release_cache, _releases, _upgrade_report, main
+from hlo_lit import SetupError, _installation
+from hlo_lit.tools import (
+    _conditions,
+    _index,
+    _old_syntax,
+    _release_cache,
+    _releases,
+    _upgrade,
+    _upgrade_report,
+    main,
+)
 from hlo_lit.tools._environments import Environment
+from hlo_lit.tools._module_subjects import Script
 
 DONATED = Path(__file__).parents[1] / "testsuite/cpu/buffers/loop_reads_donated_array_in_place.hlo"
 OLD = "0.11.0"  # The last release on which that test fails.
-mended_here = pytest.mark.skipif(
-    Version(_release_cache._installed("jaxlib")) <= Version(OLD), reason=f"needs jaxlib after {OLD}"
-)
 
 LOCATED = """\
 HloModule m
@@ -105,6 +115,7 @@ def test_every_change_is_reported_and_a_flaky_release_is_none(add_file, monkeypa
     monkeypatch.chdir(add_file.parent)
     monkeypatch.setattr(_index, "releases", lambda *_: list(found))
     monkeypatch.setattr(_release_cache, "prepare", lambda *_, **__: found)
+    monkeypatch.setattr(_conditions, "REPEATS", 2)
     assert main(["releases", "add.hlo", "--from=0", "--script=eval exit $ANSWER #"]) == 0
     lines = capsys.readouterr().out.splitlines()
     verdicts = [line.split()[1] for line in lines[1:7]]
@@ -125,8 +136,6 @@ def test_a_mistyped_flag_is_found_before_any_download(index, add_file, capsys):
 
 
 def test_locations_are_removed_for_a_release_that_refuses_them(tmp_path):
-    from hlo_lit.tools._module_subjects import Script
-
     (tmp_path / "m.hlo").write_text(LOCATED)
     script = 'grep -q StackFrames "$1" && exit 125; hlo-opt "$1" --platform=transforms'
     subject = Script(str(tmp_path / "m.hlo"), [], script)
@@ -148,43 +157,37 @@ def test_markdown_code_spans_cannot_be_left(text):
     assert spans == [("code_inline", " ".join(text.split()))]
 
 
-@mended_here
-def test_a_real_regression_is_found_on_a_real_release(run):
-    done = run("hlo-lit", "releases", DONATED, "--from", OLD, "--to", OLD, "--json")
-    assert done.returncode == 0, done.stderr
-    [report] = json.loads(done.stdout)["subjects"]
-    assert report["bad"] == [[OLD, OLD]]
-    assert report["releases"][0]["figures"]["temp_bytes"] == 4194436
+def test_upgrade_sets_a_flaky_test_apart(tmp_path, monkeypatch, capsys):
+    write_suite(tmp_path, {"t.hlo": "// RUN: sh -c 'mkdir %S/seen'\n"})
+    sides = dict.fromkeys(["1", "2"], Environment(sys.executable, {}))
+    monkeypatch.setattr(_conditions, "REPEATS", 2)
+    monkeypatch.setattr(_release_cache, "prepare", lambda *_, **__: sides)
+    monkeypatch.setattr(_upgrade, "_compilers", lambda *_: {})
+    assert main(["upgrade", str(tmp_path), "--from=1", "--to=2", "--json"]) == 0
+    assert [each["kind"] for each in json.loads(capsys.readouterr().out)["flips"]] == ["flaky"]
 
 
-@mended_here
-def test_upgrade_shows_flips_budgets_flags_and_passes(install_without, tmp_path):
+@pytest.mark.skipif(
+    Version(_installation.jaxlib().version) <= Version(OLD), reason="not mended yet"
+)
+def test_upgrade_and_releases_find_a_real_regression(tmp_path, monkeypatch, capsys):
     fixture_test = (
-        "import jax, users_own\n"
+        "import jax, execnet  # Only the user's environment has the second.\n"
         "def test_lowering(hlo):\n"
         f"    assert jax.__version__ != '{OLD}', 'old | <jax>'\n"
         "def test_unrelated():\n"
         f"    assert jax.__version__ != '{OLD}'\n"
     )
-    passing = f"// RUN: hlo-opt %s --platform=cpu\n{ADD}"
-    write_suite(tmp_path / "hlo", {"passes.hlo": passing})
+    write_suite(tmp_path / "hlo", {})
     shutil.copy(DONATED, tmp_path / "hlo/known.hlo")
     (tmp_path / "hlo/new.hlo").write_text(DONATED.read_text().replace("XFAIL", "COM"))
     (tmp_path / "test_model.py").write_text(fixture_test)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(_conditions, "REPEATS", 1)
     # Without a plugin here, none is downloaded.
-    installation = install_without("jax_plugins", "jax_cuda*")
-    (installation.site_packages / "users_own.py").touch()
-    done = installation.run(
-        "hlo-lit",
-        "upgrade",
-        "--to",
-        OLD,
-        "--json",
-        cwd=tmp_path,
-        env={"PATH": f"{BIN}:{os.environ['PATH']}"},
-    )
-    assert done.returncode == 3, done.stderr
-    report = json.loads(done.stdout)
+    monkeypatch.setattr(_installation, "cuda_plugin", Mock(side_effect=SetupError))
+    assert main(["upgrade", "--to", OLD, "--json"]) == 3
+    report = json.loads(capsys.readouterr().out)
     assert {each["name"]: each["kind"] for each in report["flips"]} == {
         "hlo/known.hlo": "known",
         "hlo/new.hlo": "breaks",
@@ -197,3 +200,12 @@ def test_upgrade_shows_flips_budgets_flags_and_passes(install_without, tmp_path)
     assert "hlo/new.hlo temp_bytes: 196 -> 4,194,436" in _upgrade_report.text(report)
     row = r"| `test_model.py::test_lowering` | `PASS` | `FAIL` | `AssertionError: old \| <jax>` |"
     assert row in _upgrade_report.markdown(report)
+
+    # The environment that has jax too is there already.
+    prepare = functools.partial(_release_cache.prepare, jax=True)
+    monkeypatch.setattr(_release_cache, "prepare", prepare)
+    monkeypatch.setenv("HLO_LIT_REQUIRE", "cuda")
+    assert main(["releases", "hlo/known.hlo", "--from", OLD, "--to", OLD, "--json"]) == 0
+    [report] = json.loads(capsys.readouterr().out)["subjects"]
+    assert report["bad"] == [[OLD, OLD]]
+    assert report["releases"][0]["figures"]["temp_bytes"] == 4194436

@@ -62,13 +62,8 @@ def with_users_packages(environment: Environment) -> Environment:
     """The same environment, in which what it lacks is imported from the user's."""
     if environment.python == sys.executable:
         return environment
-    sites = [each for each in sys.path if each.endswith("-packages")]
-    own = {
-        "HLO_LIT_USER_SITES": os.pathsep.join(sites),
-        # It may be another Python, whose bytecode does not belong among the user's files.
-        "PYTHONPYCACHEPREFIX": str(_index.folder() / "bytecode"),
-    }
-    return environment._replace(variables=environment.variables | own)
+    sites = os.pathsep.join(each for each in sys.path if each.endswith("-packages"))
+    return environment._replace(variables={**environment.variables, "HLO_LIT_USER_SITES": sites})
 
 
 def clear() -> int:
@@ -122,14 +117,18 @@ class _Release:
         except SetupError as error:
             return f"cannot be installed: {error}"
         try:
-            path = os.pathsep.join(filter(None, [str(_code()), os.environ.get("PYTHONPATH")]))
-            environment = Environment(
-                str(self.python), {} if self._is_own else {"PYTHONPATH": path}
-            )
+            environment = Environment(str(self.python), self._variables())
             environment.call(functools.partial(_require_release, self.version, self._cuda))
         except Error as error:
             return f"cannot be driven: {error}"
         return environment
+
+    def _variables(self) -> dict[str, str]:
+        if self._is_own:
+            return {}
+        path = os.pathsep.join(filter(None, [str(_code()), os.environ.get("PYTHONPATH")]))
+        # What the user requires of their own installation may be left out of this one.
+        return {"PYTHONPATH": path, "HLO_LIT_REQUIRE": ""}
 
     def _install(self, resolution: _index.Resolution) -> None:
         if (self._home / "bin/python").is_symlink() and not self.python.exists():

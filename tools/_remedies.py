@@ -26,9 +26,9 @@ class Trials:
 
     def __init__(self, subject: Subject, start: Outcome, jobs: int) -> None:
         self._subject, self._jobs = subject, jobs
-        self.call = next((each for each in start.calls[::-1] if each.failure), None) or (
-            start.calls[-1] if start.calls else Call([], None)
-        )
+        # The compile to study. A refusal here is one that the test expects.
+        calls = [c for c in start.calls if not (c.failure and c.failure.kind == "refusal")]
+        self.call = ([each for each in calls if each.failure] or calls or [Call([], None)])[-1]
         failures = (*(each.failure for each in start.calls), self._finish([]))
         self._known = {each.site for each in failures if each}
         self.made: dict[tuple[str, ...], Outcome] = {}

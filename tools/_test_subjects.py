@@ -64,7 +64,10 @@ class LitTest(Subject):
 
     def command(self, path: str | None = None, flags: Sequence[str] = ()) -> str:
         only = f" --filter='@{self.row}$'" if self.row else ""
-        return _subjects.with_flags(flags, f"lit -v {shlex.quote(path or self.path)}{only}")
+        test = path or self.path
+        command = _subjects.with_flags(flags, f"lit -v {shlex.quote(test)}{only}")
+        folder = shlex.quote(os.path.dirname(test) or ".")
+        return command if _is_in_a_suite(test) else f"hlo-lit init {folder} && {command}"
 
     def as_test(self, module: str) -> str:
         """The test's comments, then the module, unless that is a whole test already."""
@@ -148,9 +151,13 @@ def suite_of(path: str) -> Suite:
         return _found[path][0]
 
 
-def _find(path: str) -> tuple[Suite, Any]:
+def _is_in_a_suite(path: str) -> bool:
     folders = Path(path).absolute().parents
-    if any(os.path.exists(folder / name) for folder in folders for name in _CONFIG_NAMES):
+    return any(os.path.exists(folder / name) for folder in folders for name in _CONFIG_NAMES)
+
+
+def _find(path: str) -> tuple[Suite, Any]:
+    if _is_in_a_suite(path):
         return Suite([path], 1), None
     # A test that belongs to no suite gets a plain one, which lasts as long as this process.
     folder = tempfile.TemporaryDirectory(prefix="hlo-lit-")
