@@ -63,7 +63,9 @@ def with_users_packages(environment: Environment) -> Environment:
     if environment.python == sys.executable:
         return environment
     sites = os.pathsep.join(each for each in sys.path if each.endswith("-packages"))
-    return environment._replace(variables={**environment.variables, "HLO_LIT_USER_SITES": sites})
+    variables = {**environment.variables, "HLO_LIT_USER_SITES": sites}
+    del variables["PYTHONDONTWRITEBYTECODE"]  # Among the user's files, that is the user's choice.
+    return environment._replace(variables=variables)
 
 
 def clear() -> int:
@@ -127,8 +129,8 @@ class _Release:
         if self._is_own:
             return {}
         path = os.pathsep.join(filter(None, [str(_code()), os.environ.get("PYTHONPATH")]))
-        # What the user requires of their own installation may be left out of this one.
-        return {"PYTHONPATH": path, "HLO_LIT_REQUIRE": ""}
+        # A plugin that the user requires may be left out here, and uv compiles no bytecode.
+        return {"PYTHONPATH": path, "HLO_LIT_REQUIRE": "", "PYTHONDONTWRITEBYTECODE": ""}
 
     def _install(self, resolution: _index.Resolution) -> None:
         if (self._home / "bin/python").is_symlink() and not self.python.exists():
