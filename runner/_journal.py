@@ -62,6 +62,7 @@ class Recording:
     kernels: dict[str, str] = dataclasses.field(default_factory=dict)  # By instruction.
     running: str = ""  # The pass that started and did not end.
     error: str = ""
+    refusal: str = ""  # Of an option, which may turn out wrong only after the passes.
 
     def lines_of(self, state: int) -> list[str]:
         runs = self.states[state].runs

@@ -23,8 +23,8 @@ from .native.library import StatusError
 from .native.module import Module
 from .native.rocm import RocmCompiler
 
-# A compact get-tuple-element has no line of its own, and only some releases print them so.
-_PRINTING = (NO_DUMPS, "--xla_dump_compact_gte=false")
+# Shorthand would leave instructions without a line of their own, and differs between releases.
+_PRINTING = (NO_DUMPS, "--xla_dump_compact_gte=false", "--xla_syntax_sugar_async_ops=false")
 
 
 class _Recorder(Trace):

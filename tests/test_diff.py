@@ -1,6 +1,7 @@
 """hlo-lit diff, on real compiles."""
 
 import json
+import platform
 import re
 import shlex
 import subprocess
@@ -80,7 +81,7 @@ def test_other_names_are_no_change(diff, hlo_opt, stage):
     assert (report["same"], report["changes"], report["partings"]) == (True, [], [])
 
 
-@pytest.mark.x86
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="these targets need an x86 jaxlib")
 def test_targets_differ_in_code_and_in_no_pass(diff):
     flags = "--platform=cpu", "--stage=asm", "--old", "--target=sse2", "--new", "--target=avx2"
     result = diff([DOUBLE_NEGATION.replace("sine", "abs")], "--", *flags)
@@ -122,7 +123,7 @@ def test_a_crash_is_trouble(diff):
         (["--new", "--stage=llvm"], "give one --stage for both"),
         (["--", "--stage=html", "--new", "--xla_gpu_ftz"], "no listing to compare"),
         (["--new", "--expect=copies==0"], "would have no effect"),
-        (["--", "--platform=transforms", "--new", "--xla_cpu_ftzz"], "new: --xla_cpu_ftzz"),
+        (["--", "--platform=cpu", "--passes=dce", "--new", "--stop-after=cse"], "new: a é.hlo"),
     ],
 )
 def test_refusals(diff, arguments, message):

@@ -158,6 +158,7 @@ def differs(old, new):
         ("ptx", ".entry f()\n{\n.reg .b32 %r<2>;\nmov.u32 %r1, %tid.x;\n}\n", "%tid", "%ctaid"),
         ("ptx", ".entry f()\n{\n.reg .b32 %r<2>;\nmov.u32 %r1, %envreg1;\n}\n", "reg1", "reg2"),
         ("ptx", ".entry f()\n{\nld.param.b32 a, [f_param_0];\n}\n", "param_0", "param_1"),
+        ("ptx", ".entry f()\n{\n.shared .b8 s[64];\n}\n", "64", "32"),
         ("ptx", ".entry min()\n{\nmin.s32 a, b, c;\n}\n", "min", "max"),
         ("asm", "\t.type\tadd,@function\nadd:\n\tadd\tw0, w0, w1\n", "add", "sub"),
         ("asm", "\t.type\tf,@function\nf:\n\tmovl\t%eax, %ebx\n", "ebx", "ecx"),

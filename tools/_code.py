@@ -29,7 +29,7 @@ _LLVM_NOISE = re.compile(
 
 _PTX_DEFINES = re.compile(
     r"(?:\.(?:visible|weak) )?\.(?:(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)"
-    r"|(?:global|shared|const)\b.*?([\w$]+)\s*[\[=;])"
+    r"|(?:global|shared|const|local)\b.*?([\w$]+)\s*[\[=;])"
 )
 _PTX_TOKEN = re.compile(r'"[^"]*"|(?<![\w$.])(%?[a-zA-Z_$][\w$]*?)(?:_param_\d+)?(?![\w$.])')
 
@@ -153,12 +153,15 @@ def _ptx(found: list[_Definition]) -> Iterator[Block]:
         banks = re.compile(r"\s*\.reg \S+\s+(%[a-z]+)<\d+>;")
         registers = {match[1] for match in map(banks.match, lines) if match}
 
+        inner = (_PTX_DEFINES.match(each.strip()) for each in lines[1:])
+        variables = {match[2] for match in inner if match}
+
         def resolve(token: re.Match[str]) -> Name | None:
             word = token[1]
             if (unit, word) in defined:
                 return str(unit), word
             is_register = word[-1].isdigit() and word.rstrip("0123456789") in registers
-            local = is_register or word.startswith(("$L__", "__local_depot"))
+            local = is_register or word in variables or word.startswith("$L__")
             return (f"in {number}", word) if local else None
 
         texts = (each for each in _uncommented(lines, "//.*") if not banks.match(each))

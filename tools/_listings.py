@@ -68,7 +68,7 @@ def _computation(computation: Computation, ordered: bool, across_releases: bool)
         tail = line_of(called, _HLO_TOKEN, lambda token: ("", token[1]))
         parts = [*head.parts[:-1], head.parts[-1] + tail.parts[0], *tail.parts[1:]]
         parts[-1] += "" if config is None else f", backend_config={config}"
-        yield Line(tuple(parts), head.names + tail.names, each.opcode)
+        yield Line(tuple(parts), head.names + tail.names, "ROOT" if each.is_root else each.opcode)
     yield Line(("}" + computation.trailer,), (), "}")
 
 

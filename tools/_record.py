@@ -50,8 +50,8 @@ def record(compile_: Compile, detailed: bool, environment: Environment | None = 
         raise SetupError(
             f"{compile_.path}: {python} ended with status {done.returncode}; see hlo-lit doctor"
         )
-    if not recording.states:
-        raise UsageError(recording.error)
+    if recording.refusal or not recording.states:
+        raise UsageError(recording.refusal or recording.error)
     return recording
 
 
@@ -61,7 +61,7 @@ def main() -> None:
     try:
         _record(compile_, detailed, elsewhere, journal)
     except Error as error:
-        journal.add("error", str(error))
+        journal.add("refusal" if isinstance(error, UsageError) else "error", str(error))
     except KeyboardInterrupt:
         sys.exit(130)
 
@@ -71,7 +71,7 @@ def _record(compile_: Compile, detailed: bool, elsewhere: bool, journal: _journa
 
     # What a comparison cannot see, it would pass for the same.
     whole = () if detailed else ("--xla_dump_large_constants",)
-    line = _command_line.parse([*whole, *compile_.flags, "--", compile_.path])
+    line = _command_line.parse([*compile_.flags, *whole, "--", compile_.path])
     request = line.request()
     section = _section(hlo_opt._read_sections(line), compile_)
     if elsewhere and section.format == "hlo":
@@ -87,7 +87,7 @@ def _record(compile_: Compile, detailed: bool, elsewhere: bool, journal: _journa
         job = functools.partial(_recording.record, setup, section, request, detailed, journal.path)
         compiler._run(job)
     except Error as error:
-        if request.stage in RECORDED:
+        if request.stage in RECORDED or isinstance(error, UsageError):
             raise
         # The stage may come before what failed.
         journal.add("error", str(error))

@@ -76,7 +76,8 @@ function buffersView() {
     const { width, height } = labels.getBoundingClientRect();
     const percent = (share) => `${100 * share}%`;
     const placed = values.flatMap(({ label, address, size, first, last }) => {
-      const [left, right] = [first, last + 1].map((at) => clamp((at - range.start) / range.length, 0, 1));
+      // Its last step may be the first of the value that takes its place.
+      const [left, right] = [first, Math.max(last, first + 1)].map((at) => clamp((at - range.start) / range.length, 0, 1));
       if ((right - left) * width < 60 || (size / space) * height < 13) return [];
       const style = { left: percent(left), width: percent(right - left), top: percent(1 - (address + size) / space) };
       return el("span.cut", { style }, label);

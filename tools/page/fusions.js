@@ -43,7 +43,7 @@ async function fusionsView() {
   const listed = page.query ? fusions.filter(isFound) : fusions;
   const render = (row) => [
     el("span.grow.cut", { title: row.name }, row.name),
-    el("span.dim", shortShape(row, 18)),
+    el("span.dim.cut.yielding", shortShape(row, 18)),
   ];
   const list = picker("Fusions", listed, render, (row) => stay("fusions", row.name));
   const content = el("section");
