@@ -119,8 +119,8 @@ def _plugins(vendor: str, major: int) -> list[Build]:
 
 
 def _installed(relative: str) -> list[Path]:
-    paths = (Path(entry, relative).absolute() for entry in sys.path)
-    return [path for path in paths if os.path.exists(path)]
+    paths = (os.path.join(entry, relative) for entry in sys.path)
+    return [Path(path).absolute() for path in paths if os.path.exists(path)]
 
 
 def _build(distribution: str, library: Path, site: Path) -> Build:

@@ -3,7 +3,7 @@
 import importlib
 from pathlib import Path
 
-from . import _protos, _session, _targets
+from . import _catalog, _command_line, _platforms, _protos, _session, _source, _syntax, _targets
 from .native import passes
 
 # What a compile imports only when it comes to need it.
@@ -19,6 +19,9 @@ def preload(path: Path) -> None:
     for name in _SCHEMAS:
         _protos.schemas_of(library).new(name)
     _targets.gpu_figures()
+    # A dry run of the steps before XLA's parser, for the regular expressions that they compile.
+    _platforms.of(_command_line.parse([]).setup("gpu", {}))
+    _syntax.review(_source.sections(_catalog.TRIVIAL, "", "hlo", split=False)[0], print)
     # Entering the block patches the library, and the patch stays.
     with passes.on_each_pass(library, lambda _: None):
         pass

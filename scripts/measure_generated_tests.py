@@ -1,6 +1,6 @@
 """Measures `hlo-lit new` on every module of the suite. See docs/generating.md.
 
-sweep FOLDER     write a test at each level, of every stage; run lit, audit and update on them
+sweep FOLDER     write a test at each level, of every stage; run audit and update on them
 write FOLDER     write tests of the HLO stage, and keep what it printed
 strength FOLDER  of written tests: do they fail when a pass that shaped the result is disabled?
 drift FOLDER     of tests written under another release: do they pass, or fail for a real change?
@@ -12,7 +12,6 @@ import contextlib
 import io
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 from suite_modules import Module, modules
@@ -22,7 +21,9 @@ from hlo_lit.testing import _tools
 from hlo_lit.tools import _hlo_text, _opt, _parallel
 
 LEVELS = ("structure", "full")
-ALIASES_AND_BINARIES = ("executable", "html", "llvm-after-optimizations")
+LEFT_OUT = ("executable", "html", "llvm-after-optimizations")  # Not text, or the same as llvm.
+ALIKE_AT_BOTH_LEVELS = ("buffer-assignment", "stats", "thunks")
+CONFIG = "from hlo_lit.testing import configure\nconfigure(config, lit_config, __file__)\n"
 
 
 def main() -> None:
@@ -38,33 +39,41 @@ def main() -> None:
 
 
 def sweep(folder: Path, chosen: list[Module], jobs: int) -> None:
-    def write_all(module: Module) -> list[bool]:
-        stages = _platforms.named(module.platform).stages
-        wanted = [each for each in stages if each not in ALIASES_AND_BINARIES]
-        if not new(folder, module, "structure", f"--stage={','.join(wanted)}"):
-            # Some modules are there to be refused, and some cannot go through the backend.
-            wanted = [each for each in wanted if compiled(module, f"--stage={each}") is not None]
-            if not wanted:
-                return []
-            assert new(folder, module, "structure", f"--stage={','.join(wanted)}"), module.name
-        assert new(folder, module, "full", f"--stage={','.join(wanted)}"), module.name
-        assert "stats" not in wanted or new(folder, module, "budget"), module.name
-        return [each in wanted for each in stages if each not in ALIASES_AND_BINARIES]
+    """Each module's outcome is kept, so a sweep that is stopped goes on where it was."""
 
-    tools.main(["init", str(folder)])
-    with contextlib.redirect_stdout(io.StringIO()):
-        reached = _parallel.each("Writing", chosen, write_all, jobs)
-    print(f"{len(chosen)} modules: {sum(map(any, reached))} compile, ", end="")
-    print(f"{sum(bool(each) and all(each) for each in reached)} to every stage")
-    waived = sum("AUDIT-OK" in each.read_text() for each in folder.rglob("*.hlo"))
-    print(f"{waived} tests say that the compiler leaves their module as it is", flush=True)
-    lit = Path(sys.executable).with_name("lit")
-    statuses = [
-        subprocess.call([lit, "--succinct", f"-j{jobs}", folder]),
-        tools.main(["audit", f"-j{jobs}", str(folder)]),
-        tools.main(["update", "--check", f"-j{jobs}", str(folder)]),
-    ]
-    sys.exit(max(statuses))
+    def outcome(module: Module) -> str:
+        if not (record := folder / "Inputs" / f"{module.name}.outcome").exists():
+            record.write_text(sweep_one(folder, module))
+        return record.read_text()
+
+    (folder / "Inputs").mkdir(parents=True, exist_ok=True)
+    (folder / "lit.cfg.py").write_text(CONFIG)
+    outcomes = _parallel.each("Sweeping", chosen, outcome, jobs)
+    print(*(f"{n} modules: {what}" for what, n in collections.Counter(outcomes).items()), sep="\n")
+    waived = sum("AUDIT-OK" in each.read_text() for each in folder.glob("*/*.hlo"))
+    print(f"{waived} tests say that the compiler leaves their module as it is")
+
+
+def sweep_one(folder: Path, module: Module) -> str:
+    every = [each for each in _platforms.named(module.platform).stages if each not in LEFT_OUT]
+    stages = every
+    if not new(folder, module, "structure", f"--stage={','.join(stages)}"):
+        # Some modules are there to be refused, and some cannot go through the backend.
+        stages = [each for each in every if compiled(module, f"--stage={each}") is not None]
+        if not stages:
+            return "does not compile"
+        if not new(folder, module, "structure", f"--stage={','.join(stages)}"):
+            return "FAILED to be written"
+    differing = ",".join(each for each in stages if each not in ALIKE_AT_BOTH_LEVELS)
+    wanted = {"full": [f"--stage={differing}"], **({"budget": []} if "stats" in stages else {})}
+    if not all(new(folder, module, level, *options) for level, options in wanted.items()):
+        return "FAILED to be written"
+    tests = [str(folder / level / f"{module.name}.hlo") for level in ("structure", *wanted)]
+    # update runs the RUN lines in lit's engine, and fails if FileCheck does on what they print.
+    for command in (["audit"], ["update", "--check"]):
+        if tools.main([*command, "-j1", *tests]):
+            return f"FAILED {command[0]}"
+    return "sound at every stage" if stages == every else "sound at the stages that compile"
 
 
 def write(folder: Path, chosen: list[Module], jobs: int) -> None:

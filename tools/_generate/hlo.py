@@ -76,7 +76,7 @@ def checks(output: str, full: bool) -> list[Check]:
     return found
 
 
-def is_pinned(attribute: str, full: bool) -> bool:
+def _is_pinned(attribute: str, full: bool) -> bool:
     if full:
         return attribute not in _NOISE
     return attribute in _TELLING or attribute.endswith("_dims")
@@ -139,7 +139,8 @@ class _Writer:
         """The line with those attributes that the level pins."""
         skipped = False
         for key, value in attributes.items():
-            if not is_pinned(key, self._full):
+            # How a mesh names and splits its axes is the partitioner's own affair.
+            if not _is_pinned(key, self._full) or (value.startswith("mesh[") and not self._full):
                 telling = _TELLING_CONFIG.findall(value) if key == "backend_config" else []
                 line = _bounded(line) if not skipped else line
                 line += ANYTHING.join(["", *telling, ""]) if telling else ""
