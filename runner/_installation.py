@@ -64,13 +64,15 @@ def mismatch(plugin: Build) -> str | None:
     release = jaxlib().version
     if plugin.version == release:
         return None
+    wheel = f"{plugin.distribution}=={release}"
     if plugin.distribution == "jax-rocm7-pjrt":
         have, wanted = _numbers(plugin.version), _numbers(release)
         if have == wanted or _NEWEST_ROCM <= have < wanted:
             return None
+        wheel = f"--upgrade '{plugin.distribution}<={release}'"
     return (
         f"{plugin} differs from jaxlib {release}, so GPU results are those of {plugin.version}; "
-        f"to match them, run: pip install {plugin.distribution}=={release}"
+        f"to match them, run: pip install {wheel}"
     )
 
 
