@@ -25,6 +25,17 @@ KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 # Every feature, with pointer authentication by qemu's quick algorithm instead of Arm's.
 CPU = "max,pauth-impdef=on"
 
+# qemu would show this machine's /proc/cpuinfo, on which XLA's runtime libraries crash.
+CPUINFO = """processor\t: {}
+Features\t: fp asimd aes crc32 atomics fphp asimdhp asimddp
+CPU implementer\t: 0x41
+CPU architecture: 8
+CPU variant\t: 0x3
+CPU part\t: 0xd0c
+CPU revision\t: 1
+
+"""
+
 ENTRIES = {
     "hlo-opt": ["-c", "from hlo_lit.hlo_opt import run; run()"],
     "hlo-lit": ["-c", "from hlo_lit.tools import run; run()"],
@@ -69,6 +80,8 @@ def make_environment(folder: Path, version: str, jaxlib: str) -> None:
     where = ["--python-platform", "aarch64-manylinux_2_28", "--python-version", version]
     uv = [sys.executable, "-m", "uv", "pip", "install", "--python", sys.executable, "--quiet"]
     subprocess.run([*uv, "--no-cache", *where, "--target", site, *wheels], check=True)
+    (root / "proc").mkdir(exist_ok=True)
+    (root / "proc/cpuinfo").write_text("".join(map(CPUINFO.format, range(os.cpu_count() or 1))))
     (venv / "pyvenv.cfg").write_text(f"home = {root}/usr/bin\n")
     (venv / "bin").mkdir(exist_ok=True)
     qemu = [str(shutil.which("qemu-aarch64")), "-cpu", CPU, "-L", str(root)]
