@@ -1,5 +1,6 @@
 """Fixtures that run the installed commands, and a mark for each extra."""
 
+import contextlib
 import fnmatch
 import functools
 import os
@@ -10,17 +11,21 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("helpers")
+pytest.register_assert_rewrite("helpers", "processes")
 
 from helpers import ADD, BIN, PATIENCE, Installation  # noqa: E402
+from processes import Trap, assert_nothing_left_of, heed_signals  # noqa: E402
 
 # A developer's own settings would change what the tests see.
 _CLEARED = (
     "FILECHECK_OPTS",
     "HLO_LIT_FILECHECK",
     "HLO_LIT_REQUIRE",
+    "HLO_LIT_WARM",
     "HLO_OPT_PLATFORM",
+    "LIT_NUM_SHARDS",
     "LIT_OPTS",
+    "LIT_RUN_SHARD",
     "PYTEST_ADDOPTS",
     "XLA_FLAGS",
 )
@@ -92,6 +97,45 @@ def run(environment):
 def hlo_opt(run):
     """hlo_opt(*arguments, stdin="", env=None, cwd=None) gives the CompletedProcess."""
     return functools.partial(run, "hlo-opt")
+
+
+@pytest.fixture
+def scratch(tmp_path):
+    """A folder for TMPDIR. It must be empty when the test ends."""
+    folder = tmp_path / "scratch"
+    folder.mkdir()
+    yield folder
+    assert os.listdir(folder) == []
+
+
+@pytest.fixture
+def start(environment):
+    """Starts a command in a session of its own, of which nothing may outlive it."""
+    with contextlib.ExitStack() as stack:
+
+        def start(command, *arguments, tmpdir, env=None):
+            process = subprocess.Popen(
+                [BIN / command, *arguments],
+                env={**environment, "TMPDIR": str(tmpdir), **(env or {})},
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                text=True,
+                start_new_session=True,
+                preexec_fn=heed_signals,
+            )
+            stack.callback(assert_nothing_left_of, process)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            return process
+
+        yield start
+
+
+@pytest.fixture
+def trap(tmp_path):
+    made = Trap(tmp_path)
+    yield made
+    os.close(made.reader)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])

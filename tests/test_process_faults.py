@@ -1,95 +1,29 @@
 """Crashes, hangs and signals: a short report, death by a signal, and nothing left behind."""
 
-import contextlib
-import fcntl
 import os
 import re
 import select
 import signal
-import subprocess
-import time
 
 import psutil
 import pytest
-from helpers import ADD, BIN, CRASH_FLAGS, DOUBLE_NEGATION, PATIENCE, error_of, output_of
+from helpers import ADD, CRASH_FLAGS, DOUBLE_NEGATION, PATIENCE, error_of, output_of
+from processes import assert_nothing_left_of
 
 CPU = "--platform=cpu"
 
 
 @pytest.fixture
-def scratch(tmp_path):
-    """A folder for TMPDIR. It must be empty, and used by no process, when the test ends."""
-    folder = tmp_path / "scratch"
-    folder.mkdir()
-    yield folder
-    assert_no_process_uses(folder)
-    assert os.listdir(folder) == []
+def start_stuck(start, trap):
+    """Starts hlo-opt, and returns once XLA's backend is stuck."""
 
+    def start_stuck(*arguments, tmpdir):
+        process = start("hlo-opt", *trap.arguments, *arguments, tmpdir=tmpdir)
+        trap.await_(process)
+        assert os.listdir(tmpdir), "an empty TMPDIR would prove nothing later"
+        return process
 
-def assert_no_process_uses(folder):
-    def survivors():
-        return [
-            each
-            for each in psutil.process_iter(["environ"])
-            if (each.info["environ"] or {}).get("TMPDIR", "").startswith(str(folder))
-        ]
-
-    # A process that has been sent SIGKILL takes a moment to go.
-    deadline = time.monotonic() + 30
-    while (left := survivors()) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    for each in left:
-        each.kill()
-    assert left == []
-
-
-@pytest.fixture
-def start(environment):
-    """Starts hlo-opt in a process group of its own, as a shell does."""
-    with contextlib.ExitStack() as stack:
-
-        def start(*arguments, tmpdir):
-            process = subprocess.Popen(
-                [BIN / "hlo-opt", *arguments],
-                env={**environment, "TMPDIR": str(tmpdir)},
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                text=True,
-                process_group=0,
-                preexec_fn=_heed_signals,
-            )
-            stack.enter_context(process)
-            stack.callback(process.kill)
-            return process
-
-        yield start
-
-
-def _heed_signals():
-    """Under nohup, or in a background job, they would be inherited as ignored."""
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.SIG_DFL)
-
-
-@pytest.fixture
-def start_stuck(start, tmp_path):
-    """Starts hlo-opt, and returns once XLA's backend is stuck dumping to a full FIFO."""
-    fifo = tmp_path / "module_0000.m.cpu_after_optimizations.txt"
-    os.mkfifo(fifo)
-    with open(os.open(fifo, os.O_RDWR), "rb") as reader:
-        filler = "x" * 2 * fcntl.fcntl(reader, fcntl.F_GETPIPE_SZ)
-        module = tmp_path / "stuck.hlo"
-        module.write_text(ADD.replace("(a, b)", f'(a, b), metadata={{op_name="{filler}"}}'))
-
-        def start_stuck(*arguments, tmpdir):
-            options = (CPU, "--stage=llvm", f"--xla_dump_to={tmp_path}", *arguments)
-            process = start(module, *options, tmpdir=tmpdir)
-            ready, _, _ = select.select([reader, process.stderr], [], [], PATIENCE)
-            assert reader in ready
-            assert os.listdir(tmpdir), "an empty TMPDIR would prove nothing later"
-            return process
-
-        yield start_stuck
+    return start_stuck
 
 
 def ending(process):
@@ -165,7 +99,7 @@ def test_worker_does_not_outlive_a_killed_command(start_stuck, tmp_path):
     (tmpdir := tmp_path / "tmp").mkdir()
     process = start_stuck(tmpdir=tmpdir)
     process.kill()
-    assert_no_process_uses(tmpdir)
+    assert_nothing_left_of(process)
 
 
 @pytest.mark.cuda
@@ -178,7 +112,7 @@ def test_ctrl_c_also_ends_a_running_ptxas(start, scratch, add_file, tmp_path):
         path.chmod(0o755)
     with open(os.open(fifo, os.O_RDWR), "rb") as started:
         flag = f"--xla_gpu_cuda_data_dir={tmp_path}"
-        process = start(add_file, "--stage=ptx", flag, tmpdir=scratch)
+        process = start("hlo-opt", add_file, "--stage=ptx", flag, tmpdir=scratch)
         assert started in select.select([started, process.stderr], [], [], PATIENCE)[0]
     os.killpg(process.pid, signal.SIGINT)
     assert ending(process) == (signal.SIGINT, "")

@@ -1,0 +1,189 @@
+"""Runs that fork their compiles from a warm parent: the same bytes, and an orderly end."""
+
+import json
+import os
+import random
+import re
+import shlex
+import signal
+import sys
+
+import psutil
+import pytest
+from helpers import ADD, CRASH_FLAGS, PATIENCE, output_of, write_suite
+from processes import in_session
+
+MODULE = """\
+HloModule m
+
+ENTRY main {
+  x = f32[1000] parameter(0)
+  once = f32[1000] negate(x)
+  twice = f32[1000] negate(once)
+  ROOT product = f32[1000] multiply(twice, x)
+}
+"""
+
+# Each case is what stands before hlo-opt, and after it. All must give different results.
+EVERYWHERE = {
+    "plain": ("", "--stage=llvm"),
+    "xla_flags": ("env XLA_FLAGS=--xla_disable_all_hlo_passes", "--stage=hlo"),
+    "no_xla_flags": ("", "--stage=hlo"),
+    "crash": ("", " ".join(CRASH_FLAGS)),
+    "executable": ("", "--stage=executable"),
+}
+CASES = {
+    "cpu": {
+        **EVERYWHERE,
+        "llvm_option": ("", "--stage=llvm --xla_backend_extra_options=-force-vector-width=2"),
+        "dump": ("", "--stage=llvm --xla_dump_to=%t.dump && ls %t.dump"),
+        "fuel": ("", "--xla_fuel=fusion=0 --passes=algsimp"),
+        "refusal": ("", "--xla_no_such_flag"),
+    },
+    "cuda": {
+        **EVERYWHERE,
+        "plain": ("", "--stage=ptx"),
+        "llvm_option": ("", "--stage=ptx --xla_backend_extra_options=-nvptx-fma-level=0"),
+    },
+}
+
+
+def test_warm_runs_in_shuffled_order_give_the_bytes_of_cold_runs(run, platform, tmp_path):
+    cases, files = CASES[platform], {"Inputs/m.hlo": MODULE}
+    # In the second round, each case comes after every other.
+    for round_ in (1, 2):
+        for place, name in enumerate(random.Random(round_).sample(sorted(cases), len(cases))):
+            before, after = cases[name]
+            line = f"{before} hlo-opt %S/Inputs/m.hlo --platform={platform} {after}"
+            commands = " && ".join(f"{each} >> %t 2>&1" for each in line.split(" && "))
+            files[f"{round_}-{place}-{name}.hlo"] = f"// RUN: {commands}\n"
+    suite = write_suite(tmp_path / "suite", files)
+
+    def results(*options, env=None):
+        report = tmp_path / "report.json"
+        run("lit", "-j1", "--order=lexical", f"--output={report}", *options, suite, env=env)
+        for test in json.loads(report.read_text())["tests"]:
+            if test["code"] != "EXCLUDED":
+                file = test["name"].partition(" :: ")[2]
+                status = int(re.search(r"Exit Code: (\S+)", test["output"])[1])
+                output = (suite / "Output/Output" / f"{file}.tmp").read_bytes()
+                yield file.split("-")[2].removesuffix(".hlo"), (status, output)
+
+    cold = dict(results("--filter=:: 1-", env={"HLO_LIT_WARM": "0"}))
+    failures = {"crash": -signal.SIGABRT, "refusal": 1}
+    assert {name: cold[name][0] for name in cases} == {n: failures.get(n, 0) for n in cases}
+    assert len(set(cold.values())) == len(cases), "a flag that does nothing cannot show a leak"
+    assert sorted(results()) == sorted([*cold.items()] * 2)
+
+
+def test_parent_keeps_nothing_of_its_first_command(run, tmp_path):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/sitecustomize.py").write_text(
+        "import os, hlo_lit\n"
+        "hlo_lit.__path__.append(os.path.dirname(__file__))\n"
+        "os.AT_START = os.environ.get('MARK')\n"
+    )
+    (tmp_path / "lib/probe.py").write_text(
+        "import os\n"
+        "def main():\n"
+        "    print(os.AT_START, os.environ.get('MARK'), os.umask(0), os.listdir())\n"
+    )
+    (tmp_path / "empty").mkdir()
+    program = """if True:
+        import os
+        from hlo_lit import _warm
+        _warm.want()
+        entry, plain = _warm.Entry("probe", "main"), {"PYTHONPATH": "lib"}
+        os.umask(7)
+        _warm.start(entry, [], (0, 1, 2), {**plain, "MARK": "first"}).wait()
+        os.umask(2)
+        os.rmdir("empty")
+        _warm.start(entry, [], (0, 1, 2), plain).wait()
+    """
+    first, second = output_of(run(sys.executable, "-c", program, cwd=tmp_path)).splitlines()
+    assert first.startswith("None first 7 ")
+    assert second == "None None 2 ['lib']"
+
+
+@pytest.fixture
+def start_run(start, trap, scratch, tmp_path):
+    """Starts a suite whose first test sticks, and whose second leaves the file `later`."""
+
+    def start_run(runner, *options, prefix="", env=None):
+        files = {
+            "a_stuck.hlo": f"// RUN: {prefix} hlo-opt {shlex.join(trap.arguments)} > /dev/null\n",
+            "b_later.hlo": f"// RUN: hlo-opt %s --platform=transforms --o=%S/../later\n{ADD}",
+        }
+        suite = write_suite(tmp_path / "suite", files)
+        own = {"lit": ["-j1", "-v"], "pytest": [f"--basetemp={tmp_path / 'base'}"]}
+        process = start(runner, suite, *own[runner], *options, tmpdir=scratch, env=env)
+        trap.await_(process)
+        return process
+
+    return start_run
+
+
+def forks_of_warm_parent(process):
+    """The warm parent, hlo-opt and its worker, which share a command line."""
+    found = [each for each in in_session(process) if "_warm_parent" in " ".join(each.cmdline())]
+    return sorted(found, key=lambda each: len(each.parents()))
+
+
+def console_of(process):
+    console = "".join(process.communicate(timeout=PATIENCE))
+    assert "Traceback" not in console
+    return console
+
+
+@pytest.mark.parametrize(
+    ("command", "warm"),
+    [("lit", "1"), ("lit", "0"), ("pytest", "1"), ("pytest -n1", "1")],
+)
+def test_ctrl_c_ends_the_run_and_all_that_it_started(start_run, tmp_path, command, warm):
+    process = start_run(*command.split(), env={"HLO_LIT_WARM": warm})
+    forks = forks_of_warm_parent(process)
+    assert len(forks) == (3 if warm == "1" else 0)
+    # No other user can reach a socket that has no address.
+    assert {found.laddr for each in forks for found in each.net_connections("all")} <= {""}
+    os.killpg(process.pid, signal.SIGINT)
+    assert re.search("interrupted by user|KeyboardInterrupt|keyboard-interrupt", console_of(process))
+    assert not (tmp_path / "later").exists()
+    assert command == "lit" or process.returncode == pytest.ExitCode.INTERRUPTED
+
+
+def test_ctrl_c_ends_a_tool_that_runs_tests(start, trap, scratch, tmp_path):
+    test = f"// RUN: hlo-opt {shlex.join(trap.arguments)} | FileCheck %s\n// CHECK: define\n"
+    process = start("hlo-lit", "audit", write_suite(tmp_path / "s", {"a.hlo": test}), tmpdir=scratch)
+    trap.await_(process)
+    os.killpg(process.pid, signal.SIGINT)
+    assert (console_of(process), process.returncode) == ("hlo-lit: interrupted\n", 130)
+
+
+def test_killed_parent_is_replaced_and_no_result_is_lost(start_run, trap, tmp_path):
+    process = start_run("lit")
+    parent, _, _ = forks_of_warm_parent(process)
+    parent.kill()
+    trap.release(process)
+    assert "Passed: 2" in console_of(process)
+    assert "HloModule m" in (tmp_path / "later").read_text()
+
+
+def test_killed_fork_fails_its_own_test_alone_even_under_not(start_run):
+    process = start_run("lit", prefix="not")
+    _, command, _ = forks_of_warm_parent(process)
+    command.kill()
+    console = console_of(process)
+    assert "FAIL: suite :: a_stuck.hlo" in console
+    assert "PASS: suite :: b_later.hlo" in console
+
+
+def test_killed_xdist_worker_fails_its_test_and_takes_its_parent_along(start_run, scratch):
+    process = start_run("pytest", "-n1")
+    [worker] = psutil.Process(process.pid).children()
+    worker.kill()
+    console = console_of(process)
+    assert "crashed while running 'a_stuck.hlo::a_stuck'" in console
+    assert "1 failed, 1 passed" in console
+    # Nobody is left to remove the test's folder, but hlo-opt has emptied it.
+    [folder] = scratch.iterdir()
+    folder.rmdir()
