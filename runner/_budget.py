@@ -48,7 +48,7 @@ _OPERATORS = {
 }
 _UNITS = {"": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 _FORM = re.compile(
-    rf"\s*(\w+)\s*({'|'.join(_OPERATORS)})\s*([0-9]{{1,30}})\s*(KiB|MiB|GiB|)\s*", re.ASCII
+    rf"\s*(\w+)\s*({'|'.join(_OPERATORS)})\s*([0-9]{{1,30}})\s*+(KiB|MiB|GiB|)\s*", re.ASCII
 )
 
 

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 MAX_DEVICES = 1 << 20
 
-_TILED = re.compile(rb"\{devices=\[([\d,]+)\]")
-_MESH = re.compile(rb"(?:mesh<|sharding=\{+mesh)\[([^\]]*)\]")
+_TILED = re.compile(rb"\{devices=\[(\d{1,18}(?:,\d{1,18}){0,99})\]")
+_MESH = re.compile(rb"(?:mesh<|sharding=\{+mesh)\[([^][]*+)\]")
 # With any of these in the header, XLA's parser forgets the layouts that instructions give.
 _DROPS_LAYOUTS = re.compile(rb"num_partitions=|replica_count=|allow_spmd_|alias_passthrough")
 
@@ -28,7 +28,7 @@ def parse_assignment(text: str) -> list[list[int]]:
     nested = text.strip().replace("{", "[").replace("}", "]")
     if not nested.startswith("["):
         nested = f"[[{nested.replace(';', '],[')}]]"
-    if re.fullmatch(r"\[(\s*\[[-\d\s,]*\]\s*,?)*\]", nested):
+    if re.fullmatch(r"\[(\s*+\[[-\d\s,]*+\]\s*+,?)*+\]", nested):
         try:
             return list(json.loads(nested))
         except ValueError:
@@ -131,7 +131,7 @@ def pretend(session: "Session", module: "Module", partitioned: bool, shardy: boo
 def _sharded_over(text: bytes) -> set[int]:
     """The numbers of devices, above one, that the module's shardings and meshes span."""
     tilings = (each.split(b",") for each in set(_TILED.findall(text)))
-    meshes = (re.findall(rb"=(\d+)", each) for each in set(_MESH.findall(text)))
+    meshes = (re.findall(rb"=(\d{1,18})", each) for each in set(_MESH.findall(text)))
     return {math.prod(map(int, sizes)) for sizes in (*tilings, *meshes)} - {1}
 
 

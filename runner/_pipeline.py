@@ -19,7 +19,7 @@ MAX_DEPTH = 32
 _NAME = r"[^\s,()*@?](?:[^\n,()*@?]*[^\s,()*@?])?"
 _PASS = re.compile(rf"({_NAME})(?:@([1-9][0-9]{{0,5}}))?")
 _TOKEN = re.compile(
-    rf"[^\S\n]*(?:(?P<repeat>\*(?:<=)?[0-9]*)|(?P<mark>[(),\n])|(?P<name>{_NAME}(?:@[^\s,()*]*)?)|(?P<other>\S))"
+    rf"(?P<repeat>\*(?:<=)?[0-9]*)|(?P<mark>[(),\n])|(?P<name>{_NAME}(?:@[^\s,()*]*)?)|(?P<other>\S)"
 )
 
 Condition = Callable[["Compiler"], bool]
@@ -195,7 +195,7 @@ class _Parser:
 
     def _error(self, message: str) -> UsageError:
         token = self._tokens[-1] if self._tokens else None
-        position = token.start(token.lastgroup or 0) if token else len(self._text)
+        position = token.start() if token else len(self._text)
         line = self._text.count("\n", 0, position) + 1
         column = position - self._text.rfind("\n", 0, position)
         return UsageError(f"pipeline text, line {line}, column {column}: {message}")

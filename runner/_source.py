@@ -39,7 +39,7 @@ _LOG_PREFIX = re.compile(
     ) [ ]+ [^\s:]+:\d+\] [ ]?"""
 )
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
-_FENCE = re.compile(r"(?m)^[ \t]*(?:`{3,}|~{3,})[ \t]*[-+\w]*[ \t]*$")
+_FENCE = re.compile(r"(?m)^[ \t]*+(?:`{3,}+|~{3,}+)[ \t]*+[-+\w]*+[ \t]*+$")
 _BLANK = r"(?:\s|//[^\n]*+)*+"
 _HLO = re.compile(rf"{_BLANK}(HloModule|ENTRY)\s")
 _NOTHING = re.compile(_BLANK)
@@ -171,6 +171,8 @@ def _clean(data: bytes, file: str) -> str:
 
 def _unfenced(text: str) -> str:
     """Of Markdown with a module in a fenced block, only such blocks."""
+    if "```" not in text and "~~~" not in text:
+        return text
     parts = _FENCE.split(text)
     is_module = [bool(_HLO.match(each) or _MLIR.match(each)) for each in parts]
     if any(is_module[::2]) or not any(is_module[1::2]):

@@ -36,6 +36,8 @@ def load(session: "Session", section: Section, platform: str) -> Module:
         platforms, data = _exported.read(data, section.file)
         platform = _choose(platform, platforms, section)
     is_text = not data.startswith(MLIR_MAGIC)
+    if is_text and section.format == "stablehlo":
+        _syntax.refuse_deep_nesting(section)
     try:
         parsed = MlirModule(session.library, data)
         if len(platforms) > 1:

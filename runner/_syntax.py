@@ -1,12 +1,15 @@
 """HLO text before and after XLA's parser: what it would misread, and what its errors mean."""
 
+import io
+import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from ._errors import CompileError
 from ._source import SEPARATOR, Section, line_at
+from .native.module import MAX_NESTING
 
-_COMMENT_OR_STRING = re.compile(r'//.*|/\*[\s\S]*?(?:\*/|\Z)|"(?:\\.|[^"\\])*+"?')
+_COMMENT_OR_STRING = re.compile(r'//.*|/\*[\s\S]*?(?:\*/|\Z)|"(?:[^"\\]++|\\.)*+"?')
 _LAYOUT_DETAILS = re.compile(r"\]\{[\d,]*(:[^{}\n]*)\}")
 _WIDEST = 120  # Of the part of a line that an error quotes.
 
@@ -40,6 +43,7 @@ def review(section: Section, warn: Callable[[str], None]) -> bytes:
             f"separate modules with '{SEPARATOR}' and pass --split-input-file"
         )
     refuse_pasting_faults(section, code)
+    refuse_deep_nesting(section, code)
     # XLA reads such text as one instruction and marks it scheduled, so no pass would run.
     if not re.match(r"\s*(HloModule\s|ENTRY\s|%?[\w.-]+\s*\{)", code):
         fix = "put bare instructions in 'ENTRY main { }'"
@@ -59,8 +63,8 @@ def review(section: Section, warn: Callable[[str], None]) -> bytes:
         )
     # Instructions are often copied without the table of frames, and compile the same without it.
     frames = len(re.findall(r"\{\s*file_location_id=", code))
-    cited = re.finditer(r"\bstack_frame_id=(\d{1,18})\b", code)
-    return _blank(text, [each.span() for each in cited if int(each[1]) > frames]).encode()
+    cited = re.finditer(r"stack_frame_id=(?<!\wstack_frame_id=)(\d{1,18})\b", code)
+    return _blank(text, (each.span() for each in cited if int(each[1]) > frames)).encode()
 
 
 def refuse_pasting_faults(section: Section, code: str | None = None) -> None:
@@ -81,13 +85,32 @@ def refuse_pasting_faults(section: Section, code: str | None = None) -> None:
         )
 
 
+def refuse_deep_nesting(section: Section, code: str | None = None) -> None:
+    """MLIR's parser, and XLA's in older releases, would overflow the stack."""
+    code = _code(section.data.decode()) if code is None else code
+    opening, closing = b"([{", b")]}"
+    if section.format == "stablehlo":
+        code, opening, closing = code.replace("->", "  "), b"([{<", b")]}>"
+    # Each bracket becomes a step of 1 or -1, in bulk: a dump has millions.
+    steps = bytes.maketrans(opening + closing, b"\x01" * len(opening) + b"\xff" * len(closing))
+    others = bytes(set(range(256)) - set(opening + closing))
+    depths = itertools.accumulate(memoryview(code.encode().translate(steps, others)).cast("b"))
+    for index in itertools.compress(itertools.count(), map(MAX_NESTING.__lt__, depths)):
+        brackets = re.finditer(f"[{re.escape((opening + closing).decode())}]", code)
+        position = next(itertools.islice(brackets, index, None)).start()
+        raise CompileError(
+            f"{section.locate(line_at(code, position))}: brackets nest deeper than the limit of "
+            f"{MAX_NESTING}; close them, or flatten the module"
+        )
+
+
 def without_tpu_layouts(section: Section, warn: Callable[[str], None]) -> Section:
     """Only TPUs have tiles. Other compilers would carry them along, and size buffers by them."""
     if section.format != "hlo" or b"T(" not in section.data:
         return section
     text = section.data.decode()
-    details = list(_LAYOUT_DETAILS.finditer(_code(text)))
-    tiled = next((each for each in details if "T(" in each[1]), None)
+    code = _code(text)
+    tiled = next((each for each in _LAYOUT_DETAILS.finditer(code) if "T(" in each[1]), None)
     if not tiled:
         return section
     warn(
@@ -95,7 +118,8 @@ def without_tpu_layouts(section: Section, warn: Callable[[str], None]) -> Sectio
         "the module's tiles and memory spaces are dropped; for a true result, lower the program "
         "for this platform"
     )
-    return section._replace(data=_blank(text, [each.span(1) for each in details]).encode())
+    details = (each.span(1) for each in _LAYOUT_DETAILS.finditer(code))
+    return section._replace(data=_blank(text, details).encode())
 
 
 def explain_parse_error(section: Section, message: str, build: str) -> str:
@@ -140,14 +164,16 @@ def point_at(section: Section, line: int, byte: int, reason: str) -> str:
 
 def _code(text: str) -> str:
     """`text` with spaces for its comments and strings."""
-    return _blank(text, [each.span() for each in _COMMENT_OR_STRING.finditer(text)])
+    return _blank(text, map(re.Match.span, _COMMENT_OR_STRING.finditer(text)))
 
 
-def _blank(text: str, spans: list[tuple[int, int]]) -> str:
+def _blank(text: str, spans: Iterable[tuple[int, int]]) -> str:
     """Spaces in place of these spans, so that all else keeps its line and column."""
-    parts, done = [], 0
+    blanked, done = io.StringIO(), 0
     for start, end in spans:
-        lines = text[start:end].split("\n")
-        parts += [text[done:start], "\n".join(" " * len(each) for each in lines)]
+        spaces = " " * (end - start)
+        if text.find("\n", start, end) >= 0:
+            spaces = "\n".join(" " * len(each) for each in text[start:end].split("\n"))
+        blanked.write(text[done:start] + spaces)
         done = end
-    return "".join([*parts, text[done:]])
+    return blanked.getvalue() + text[done:]

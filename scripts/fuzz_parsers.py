@@ -86,7 +86,7 @@ def _parsers() -> dict[str, _Parser]:
         "pipeline": _Parser(_pipeline, ["a, b@2*3", "outer(a*, in ner(b,c)*<=5\n d)*2 "]),
         "expect": _Parser(_budget.parse, ["temp_bytes <= 4 KiB", "copies==0 "]),
         "assignment": _Parser(_devices.parse_assignment, ["0,1;2,3", "[[0, 1] , [2,3]]", "{{0}}"]),
-        "flags": _Parser(lambda text: list(_flags.split_environment(text)), ["--a='b c' --d=\"e\""]),
+        "flags": _Parser(lambda text: _flags.split_environment(f"--{text}"), ["a='b c' --d=\"e\""]),
         "clean-up": _Parser(_clean_up, [*inputs, *[sharded] * 4]),
         "test-lines": _Parser(_test_lines, tests),
         "printed-hlo": _Parser(_printed_hlo, [each for each in inputs if each.startswith("HloM")]),

@@ -57,7 +57,8 @@ def test_sixteen_first_calls_race_for_a_cache_that_ends_whole_and_private(
 
 
 def test_entry_that_others_could_have_written_is_not_trusted(tmp_path):
-    assert _cache._stored(entry := tmp_path / "entry", lambda: 1) == 1
+    entry = tmp_path / "entry"
+    assert _cache._stored(entry, lambda: 1) == 1
     assert _cache._stored(entry, lambda: 2) == 1
     entry.chmod(0o666)
     assert _cache._stored(entry, lambda: 3) == 3
@@ -143,7 +144,9 @@ def test_full_scratch_folder_is_reported(hlo_opt, expected, scratch, room, optio
 
 def test_full_scratch_folder_is_a_setup_error_in_python(run, expected, scratch):
     program = f"import hlo_lit; hlo_lit.Compiler('cpu').compile({ADD!r})"
-    result = run(sys.executable, "-c", program, **limited(resource.RLIMIT_FSIZE, 99, TMPDIR=scratch))
+    result = run(
+        sys.executable, "-c", program, **limited(resource.RLIMIT_FSIZE, 99, TMPDIR=scratch)
+    )
     assert result.stderr.endswith(f"SetupError: {NO_ROOM.format(scratch)}\n")
 
 
@@ -167,7 +170,7 @@ def run_into(environment, add_file):
                 stdout=stdout,
                 stderr=subprocess.PIPE,
                 text=True,
-                env=environment,
+                env={**environment, "PYTHONUNBUFFERED": ""},
                 cwd=add_file.parent,
                 timeout=PATIENCE,
             )

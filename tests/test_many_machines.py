@@ -12,7 +12,7 @@ FILES = {
     "expected.hlo": "// XFAIL: *\n// RUN: false\n",
     "fails.hlo": r"// RUN: printf 'a <b> & ]]> \033[0m' && false" + "\n",
     "skipped.hlo": "// REQUIRES: jaxlib-ge-99\n// RUN: false\n",
-    "sub/rows.hlo": "// MATRIX: A true\n// MATRIX: B false\n// MATRIX: C true\n// RUN: %{options}\n",
+    "z/rows.hlo": "// MATRIX: A true\n// MATRIX: B false\n// MATRIX: C true\n// RUN: %{options}\n",
 }
 
 
@@ -27,7 +27,7 @@ def cases(report):
 @pytest.mark.parametrize("order", ["smart", "random"])
 def test_shards_cover_each_test_once_whatever_each_machine_has_run(run, tmp_path, order):
     found, statuses = [], set()
-    for shard, slowest in enumerate(["skipped.hlo", "sub/rows.hlo@B"], start=1):
+    for shard, slowest in enumerate(["skipped.hlo", "z/rows.hlo@B"], start=1):
         times = {"Output/.lit_test_times.txt": f"9 {slowest}\n"}
         suite = write_suite(tmp_path / f"machine-{shard}", FILES | times)
         report = tmp_path / f"{shard}.xml"

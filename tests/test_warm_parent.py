@@ -10,7 +10,7 @@ import sys
 
 import psutil
 import pytest
-from helpers import ADD, CRASH_FLAGS, PATIENCE, output_of, write_suite
+from helpers import ADD, BIN, CRASH_FLAGS, PATIENCE, output_of, write_suite
 from processes import in_session
 
 MODULE = """\
@@ -18,32 +18,33 @@ HloModule m
 
 ENTRY main {
   x = f32[1000] parameter(0)
+  y = f32[1000] parameter(1)
   once = f32[1000] negate(x)
   twice = f32[1000] negate(once)
-  ROOT product = f32[1000] multiply(twice, x)
+  ROOT quotient = f32[1000] divide(twice, y)
 }
 """
 
 # Each case is what stands before hlo-opt, and after it. All must give different results.
 EVERYWHERE = {
-    "plain": ("", "--stage=llvm"),
-    "xla_flags": ("env XLA_FLAGS=--xla_disable_all_hlo_passes", "--stage=hlo"),
-    "no_xla_flags": ("", "--stage=hlo"),
     "crash": ("", " ".join(CRASH_FLAGS)),
     "executable": ("", "--stage=executable"),
 }
 CASES = {
     "cpu": {
         **EVERYWHERE,
-        "llvm_option": ("", "--stage=llvm --xla_backend_extra_options=-force-vector-width=2"),
+        "plain": ("", "--stage=llvm"),
+        "xla_flags": ("env XLA_FLAGS=--xla_cpu_enable_fast_math", "--stage=llvm"),
+        "llvm_option": ("", "--stage=llvm --xla_backend_extra_options=-print-after=instcombine"),
         "dump": ("", "--stage=llvm --xla_dump_to=%t.dump && ls %t.dump"),
-        "fuel": ("", "--xla_fuel=fusion=0 --passes=algsimp"),
+        "passes": ("", "--passes=algsimp"),
         "refusal": ("", "--xla_no_such_flag"),
     },
     "cuda": {
         **EVERYWHERE,
         "plain": ("", "--stage=ptx"),
-        "llvm_option": ("", "--stage=ptx --xla_backend_extra_options=-nvptx-fma-level=0"),
+        "xla_flags": ("env XLA_FLAGS=--xla_gpu_ftz", "--stage=ptx"),
+        "llvm_option": ("", "--stage=ptx --xla_backend_extra_options=-nvptx-prec-divf32=0"),
     },
 }
 
@@ -146,14 +147,20 @@ def test_ctrl_c_ends_the_run_and_all_that_it_started(start_run, tmp_path, comman
     # No other user can reach a socket that has no address.
     assert {found.laddr for each in forks for found in each.net_connections("all")} <= {""}
     os.killpg(process.pid, signal.SIGINT)
-    assert re.search("interrupted by user|KeyboardInterrupt|keyboard-interrupt", console_of(process))
+    assert re.search(
+        "interrupted by user|KeyboardInterrupt|keyboard-interrupt", console_of(process)
+    )
     assert not (tmp_path / "later").exists()
     assert command == "lit" or process.returncode == pytest.ExitCode.INTERRUPTED
 
 
 def test_ctrl_c_ends_a_tool_that_runs_tests(start, trap, scratch, tmp_path):
-    test = f"// RUN: hlo-opt {shlex.join(trap.arguments)} | FileCheck %s\n// CHECK: define\n"
-    process = start("hlo-lit", "audit", write_suite(tmp_path / "s", {"a.hlo": test}), tmpdir=scratch)
+    # The audit's own hlo-opt would dump elsewhere.
+    command = shlex.join([str(BIN / "hlo-opt"), *trap.arguments])
+    test = f"// RUN: {command} | FileCheck %s\n// CHECK: define\n"
+    process = start(
+        "hlo-lit", "audit", write_suite(tmp_path / "s", {"a.hlo": test}), tmpdir=scratch
+    )
     trap.await_(process)
     os.killpg(process.pid, signal.SIGINT)
     assert (console_of(process), process.returncode) == ("hlo-lit: interrupted\n", 130)
@@ -182,7 +189,7 @@ def test_killed_xdist_worker_fails_its_test_and_takes_its_parent_along(start_run
     [worker] = psutil.Process(process.pid).children()
     worker.kill()
     console = console_of(process)
-    assert "crashed while running 'a_stuck.hlo::a_stuck'" in console
+    assert re.search("crashed while running '.*a_stuck.hlo", console)
     assert "1 failed, 1 passed" in console
     # Nobody is left to remove the test's folder, but hlo-opt has emptied it.
     [folder] = scratch.iterdir()

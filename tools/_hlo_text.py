@@ -128,7 +128,7 @@ def parse(text: str) -> Module:
     while opening := _COMPUTATION.search(text, position, end):
         computation = Computation(opening[2], [], is_entry=bool(opening[1]))
         position = opening.end()
-        while not (closing := _END.match(text, position)):
+        while not (computation.instructions and (closing := _END.match(text, position))):
             instruction, position = _instruction(text, position)
             computation.instructions.append(instruction)
         computation.trailer, position = closing[1], closing.end()

@@ -18,7 +18,7 @@ from .._files import read_text
 
 _SWITCHES = ("--strict-whitespace", "--allow-empty")
 _SUFFIX = re.compile(r"(-(NEXT|SAME|NOT|DAG|LABEL|EMPTY|COUNT-[1-9]\d*))?(\{LITERAL\})?")
-_REGEX = re.compile(r"\{\{(.*?)\}\}|\[\[\$?\w+:(.*?)\]\](?!\])")
+_REGEX = re.compile(r"\{\{(.*?)(?:\}\}|$)|\[\[\$?\w+:(.*?)(?:\]\](?!\])|$)")
 
 # What the package reads differently from LLVM, in a pattern and in a regular expression.
 _IN_PATTERN = {
@@ -108,8 +108,8 @@ def _review(text: str, file: str, prefixes: list[str]) -> set[str]:
     if len(set(prefixes)) < len(prefixes):
         raise UsageError(f"a prefix is given twice in {','.join(prefixes)}")
     any_prefix = "|".join(map(re.escape, sorted(prefixes, key=len, reverse=True)))
-    directive = re.compile(rf"(?<![-\w])(COM|RUN|{any_prefix})([-_][-\w]+)?(\{{[^}}]*\}})?:(.*)")
-    used, kinds = set(), list[str]()
+    directive = re.compile(rf"(?<![-\w])(COM|RUN|{any_prefix})([-_][-\w]+)?(\{{[^{{}}]*\}})?:(.*)")
+    used, kinds = set(), set[str]()
     for number, line in enumerate(text.split("\n"), start=1):
         found = directive.search(line)
         if not found or (found[1] in ("COM", "RUN") and not found[2]):
@@ -123,7 +123,7 @@ def _review(text: str, file: str, prefixes: list[str]) -> set[str]:
         problems = list(_problems(kind, found[4].strip(), kinds))
         if not _SUFFIX.fullmatch(suffix):
             problems.append(f"the directive '{found[1]}{suffix}:'")
-        if re.search(rf"(COM|RUN).*({any_prefix})", line):
+        if re.match(rf"(?>.*?(COM|RUN)).*({any_prefix})", line):
             problems.append("COM or RUN on the line of a check, which it takes for a comment")
         if problems:
             raise UsageError(
@@ -131,12 +131,12 @@ def _review(text: str, file: str, prefixes: list[str]) -> set[str]:
                 "reword the check, or put LLVM's FileCheck on PATH"
             )
         used.add(found[1])
-        kinds.append(kind)
+        kinds.add(kind)
     return used
 
 
-def _problems(kind: str, pattern: str, earlier: list[str]) -> Iterator[str]:
-    if kind in ("NEXT", "SAME", "EMPTY") and set(earlier) <= {"DAG", "NOT"}:
+def _problems(kind: str, pattern: str, earlier: set[str]) -> Iterator[str]:
+    if kind in ("NEXT", "SAME", "EMPTY") and earlier <= {"DAG", "NOT"}:
         yield f"-{kind} with no plain check before it"
     if kind == "EMPTY" and pattern:
         yield "-EMPTY with a pattern"

@@ -22,7 +22,7 @@ from .._files import explain
 from .._source import SECTION_END
 from . import _features, _matrix, _paths, _processes, _tools
 
-XFAIL_REASON = re.compile(r"(?m)XFAIL-REASON:[ \t]*(.*?)[ \t]*$")
+XFAIL_REASON = re.compile(r"XFAIL-REASON:[ \t]*+((?:[ \t]*+[^ \t\n]++)*+)")
 
 
 class HloTest(lit.formats.ShTest):  # type: ignore[misc]
@@ -144,7 +144,7 @@ def _update(test: Any) -> str:
 
 def _refuse_what_lit_would_misread(data: bytes) -> None:
     # lit would take the rest of the file for part of the command.
-    if re.search(rb"RUN:[^\n]*\r[^\r\n]", data):
+    if re.search(rb"(?m)^(?>.*?RUN:).*\r[^\r\n]", data):
         raise ValueError("its lines end in a bare CR; save it with LF or CRLF line ends")
     if b"R\0U\0N\0:" in data:
         raise ValueError("this is UTF-16 text; save it as UTF-8")

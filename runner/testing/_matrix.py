@@ -9,6 +9,7 @@ import lit.Test
 from ._sections import directives
 
 _ROW = re.compile(r"(?m)^[^\S\n]*//[^\S\n]*MATRIX:(.*)$")
+_USES_OPTIONS = re.compile(r"(?m)^(?>.*?(RUN|DEFINE):).*%\{options\}")
 _NAME = re.compile(r"[A-Z][A-Z0-9_-]*")
 
 
@@ -55,6 +56,6 @@ def rows(text: str) -> list[Row]:
             raise ValueError(f"'{name}' cannot name a MATRIX row; start with a prefix such as H100")
         if names.count(name) > 1:
             raise ValueError(f"two MATRIX rows are named {name}; rename one")
-    if any(row.options for row in found) and not re.search(r"(RUN|DEFINE):.*%\{options\}", text):
+    if any(row.options for row in found) and not _USES_OPTIONS.search(text):
         raise ValueError("no RUN line uses the MATRIX rows' options; add %{options} to one")
     return found
