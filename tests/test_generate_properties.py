@@ -127,6 +127,14 @@ def test_numbering_metadata_and_configs_are_not_pinned(accepts, text, full):
     assert refresh.checks_for(text, full) == refresh.checks_for(changed, full)
 
 
+@pytest.mark.parametrize("full", [False, True])
+def test_every_module_of_llvm_ir_is_checked(accepts, full):
+    first = LLVM + "\n!9 = !{}\n\n"
+    checks = refresh.checks_for(first + LLVM.replace("fmul", "fdiv"), full)
+    assert accepts(checks, first + LLVM.replace("fmul", "fdiv"))
+    assert not accepts(checks, first + LLVM)
+
+
 @seeded
 @given(st.lists(st.tuples(st.sampled_from("AB"), st.text("abc", max_size=8)), max_size=4))
 def test_each_run_sees_exactly_its_own_checks(given_runs):

@@ -37,21 +37,28 @@ def without_numbers(name: str) -> str:
 
 def checks(output: str) -> list[Check]:
     is_llvm = bool(re.search(r"(?m)^(define|target triple) ", output))
+    # Metadata ends each LLVM module, and the CPU has a module for each kernel.
+    parts = re.split(r"(?:\n++!.*)+", output) if is_llvm else [output]
+    nothing_more = check("-NOT", f"define {ANYTHING}@" if is_llvm else regex("[!-~]"))
+    found: list[Check] = []
+    for part in filter(str.strip, parts):
+        first, *rest = _part(part.strip("\n").split("\n"), is_llvm)
+        # A label fences the checks of a section, but cannot hold a variable.
+        kind = "" if found or "[[" in first.pattern else "-LABEL"
+        found += [first._replace(kind=kind), *rest, nothing_more]
+    return found
+
+
+def _part(lines: list[str], is_llvm: bool) -> Iterator[Check]:
     noise, token = (_LLVM_NOISE, _LLVM_TOKEN) if is_llvm else (_OTHER_NOISE, _OTHER_TOKEN)
-    # LLVM's metadata comes last.
-    lines = output.partition("\n!")[0] if is_llvm else output
     scopes: list[list[str]] = [[]]
-    for line in lines.strip("\n").split("\n") if lines.strip() else []:
+    for line in lines:
         scopes += [[]] * bool(_NEW_SCOPE.match(line))
         # "This module needs no generated code" is a comment, and all there is to check.
-        remark = _REMARK.match(line) if "\n" in lines.strip() else None
+        remark = _REMARK.match(line) if len(lines) > 1 else None
         scopes[-1].append(remark[0] + "\n" if remark else noise.sub("\n", line))
-    found = [each for scope in scopes for each in _scope(scope, token)]
-    if not found:
-        return []
-    # A label fences the checks of a section, but cannot hold a variable.
-    found[0] = found[0]._replace(kind="" if "[[" in found[0].pattern else "-LABEL")
-    return [*found, check("-NOT", f"define {ANYTHING}@" if is_llvm else regex("[!-~]"))]
+    for scope in scopes:
+        yield from _scope(scope, token)
 
 
 def _scope(lines: list[str], token: re.Pattern[str]) -> Iterator[Check]:
