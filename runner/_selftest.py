@@ -83,7 +83,8 @@ def run(platform: _platforms.Platform) -> bool:
     expected = _EXPECTED | (_EXPECTED_ON_CPU if platform is _platforms.CPU else {})
     job = functools.partial(_exercise, setup, build, expected)
     try:
-        _isolation.run(job, timeout=120, warn=lambda _: None, log=lambda _: None)
+        # A few seconds will do, but not on a busy or emulated machine.
+        _isolation.run(job, timeout=900, warn=lambda _: None, log=lambda _: None)
     except Error as error:
         raise SetupError(
             f"{build} failed hlo-lit's self-test, so its results cannot be trusted: {error}\n"
