@@ -64,7 +64,8 @@ def review(section: Section, warn: Callable[[str], None]) -> bytes:
     # Instructions are often copied without the table of frames, and compile the same without it.
     frames = len(re.findall(r"\{\s*file_location_id=", code))
     cited = re.finditer(r"stack_frame_id=(?<!\wstack_frame_id=)(\d{1,18})\b", code)
-    return _blank(text, (each.span() for each in cited if int(each[1]) > frames)).encode()
+    blanked = _blank(text, (each.span() for each in cited if int(each[1]) > frames))
+    return section.data if blanked is text else blanked.encode()
 
 
 def refuse_pasting_faults(section: Section, code: str | None = None) -> None:
@@ -176,4 +177,7 @@ def _blank(text: str, spans: Iterable[tuple[int, int]]) -> str:
             spaces = "\n".join(" " * len(each) for each in text[start:end].split("\n"))
         blanked.write(text[done:start] + spaces)
         done = end
-    return blanked.getvalue() + text[done:]
+    if not done:
+        return text
+    blanked.write(text[done:])
+    return blanked.getvalue()

@@ -31,6 +31,7 @@ def ending(process):
     stdout, stderr = process.communicate(timeout=PATIENCE)
     assert stdout == ""
     assert "Traceback" not in stderr
+    assert_nothing_left_of(process)
     return -process.returncode, stderr
 
 

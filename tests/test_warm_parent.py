@@ -11,7 +11,7 @@ import sys
 import psutil
 import pytest
 from helpers import ADD, BIN, CRASH_FLAGS, PATIENCE, output_of, write_suite
-from processes import in_session
+from processes import assert_nothing_left_of, in_session
 
 MODULE = """\
 HloModule m
@@ -133,6 +133,7 @@ def forks_of_warm_parent(process):
 def console_of(process):
     console = "".join(process.communicate(timeout=PATIENCE))
     assert "Traceback" not in console
+    assert_nothing_left_of(process)
     return console
 
 
