@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ _NEEDS_OTHERS = re.compile(
 # The evaluator's own message does not name some of these.
 _NOT_EVALUATED = ("custom-call", "cholesky", "rng-bit-generator", "topk", "triangular-solve")
 _PROBES = 4
+_UNSTABLE_PER_WRONG = 4
 
 
 def run(setup: Setup, section: Section, request: RunRequest, worker: Worker) -> dict[str, Any]:
@@ -42,25 +44,36 @@ def run(setup: Setup, section: Section, request: RunRequest, worker: Worker) -> 
     # The compiler goes first, so that its errors and crashes show whatever the evaluator can do.
     machine = None if request.transformed else _compile(session, section)
     report: dict[str, Any] = {"results": [], "seconds": None, "stopped_after": None}
-    with numpy.errstate(all="ignore"):
-        if request.compare:
-            reference = _Reference(session, section, module)
-            report["values"], arguments, expected = _telling_arguments(reference, request)
-        else:
-            report["values"] = request.values or "signed"
-            arguments = _arguments.draw(graph, request.seed, report["values"], request.given)
+    numpy.seterr(all="ignore")
+    if machine and not request.compare:
+        values = request.values or "signed"
+        drawn = _arguments.draw(graph, request.seed, values, request.given)
+        with session.working_on(section, "running"):
+            return {**report, "values": values, **_time(machine, drawn, request)}
+
+    reference = _Reference(session, section, module)
+    changed = request.transformed
+    other = changed and _Reference(session, changed, session.load(changed))
+    for report["values"], arguments, expected in _telling_arguments(reference, request):
         if machine:
             with session.working_on(section, "running"):
                 report |= _time(machine, arguments, request)
-        if request.compare and not report["stopped_after"]:
-            if request.transformed:
-                changed = session.load(request.transformed)
-                got = _Reference(session, request.transformed, changed).evaluate(arguments)
-            else:
-                assert machine
-                got = machine.results()
-            report["results"] = _compare(reference, arguments, got, expected, request)
-    return report
+            if report["stopped_after"]:
+                return {**report, "results": []}
+            got = machine.results()
+        elif other:
+            got = other.evaluate(arguments)
+        report["results"] = _compare(reference, arguments, got, expected, request)
+        if not _hangs_on_rounding(report["results"]):
+            return report
+        worker.warn(
+            f"{section.locate()}: with --values={report['values']} the results differ, but the "
+            "reference is too unstable to judge them"
+        )
+    raise CompileError(
+        f"{section.locate()}: the results hang on rounding, so there is no answer; "
+        "choose other arguments, or a tolerance with --rtol and --atol"
+    )
 
 
 class _Reference:
@@ -175,18 +188,26 @@ def _missing_features(target: _targets.CpuTarget) -> list[str]:
 
 def _telling_arguments(
     reference: _Reference, request: RunRequest
-) -> tuple[str, Arguments, Results]:
-    """Of the ranges of values, the first that gives the most finite results."""
-    best, most = None, -1
+) -> Iterator[tuple[str, Arguments, Results]]:
+    """Each range of values whose results are finite or, if there is none, the nearest to it."""
+    best, most, size = [], -1, sum(leaf.size for leaf in reference.leaves)
     for name in [request.values] if request.values else RANGES:
         arguments = _arguments.draw(reference.graph, request.seed, name, request.given)
         results = reference.evaluate(arguments)
         if (finite := sum(map(_comparison.finite, results.values()))) > most:
-            best, most = (name, arguments, results), finite
-        if finite == sum(leaf.size for leaf in reference.leaves):
-            break
-    assert best
-    return best
+            best, most = [(name, arguments, results)], finite
+        if finite == size:
+            yield name, arguments, results
+    if most < size:
+        yield from best
+
+
+def _hangs_on_rounding(findings: list[dict[str, Any]]) -> bool:
+    """A few probes never excuse every element of a chaotic result, so a remnant proves nothing."""
+    wrong, unstable = (sum(each[key] for each in findings) for key in ("wrong", "unstable"))
+    if wrong:
+        return bool(unstable >= _UNSTABLE_PER_WRONG * wrong)
+    return any(2 * each["unstable"] > each["elements"] for each in findings)
 
 
 def _time(machine: Machine, arguments: Arguments, request: RunRequest) -> dict[str, float]:

@@ -193,6 +193,12 @@ def test_a_split_test_keeps_the_section_that_fails(run, tmp_path):
     assert "excluded string found" in run("lit", "-v", "out.hlo").stdout
 
 
+def test_good_with_must_avoid_the_fault(run):
+    arguments = ["-o", "out.hlo", "--expect=instructions<=1", "--good-with=--target=sse2"]
+    done = run("hlo-lit", "reduce", "my modèl.hlo", *arguments, "--", "--platform=cpu")
+    assert done.returncode == 1 and "give flags or a release that avoid" in done.stderr
+
+
 def test_ctrl_c_leaves_the_best_so_far(environment, tmp_path):
     # Once the output exists, the script waits on any module that has lost the custom call.
     script = 'grep -q custom-call "$1" && exit 1; touch waiting; exec sleep 100'

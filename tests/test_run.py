@@ -2,6 +2,7 @@
 
 import json
 import signal
+from pathlib import Path
 
 import ml_dtypes
 import numpy
@@ -94,6 +95,13 @@ def test_single_passes_are_checked_by_evaluating_their_output(hlo_run):
 
 def test_arguments_turn_positive_where_that_avoids_nan(hlo_run):
     assert "--values=positive" in hlo_run(unary("log(x)")).stdout
+
+
+def test_a_chaotic_recurrence_is_judged_on_calmer_arguments(hlo_run):
+    module = (Path(__file__).parents[1] / "testsuite/programs/recurrent_scan.hlo").read_text()
+    done = hlo_run(module)
+    assert done.returncode == 0 and "--values=signed the results differ" in done.stderr
+    assert "--values=positive" in done.stdout
 
 
 def test_agreeing_on_nan_is_no_pass(hlo_run):

@@ -180,11 +180,6 @@ def _verdict(name: str, report: dict[str, Any], request: RunRequest) -> str:
         return "ran"
     for each in results:
         size, where = each["elements"], f"{name}: {_label(each)}"
-        if 2 * each["unstable"] > size:
-            raise CompileError(
-                f"{where} hangs on rounding, so the reference cannot judge it; "
-                "choose a tolerance with --rtol and --atol, or other --values"
-            )
         if each["unstable"]:
             _warn(f"{where}: {each['unstable']} elements are off where the reference is unstable")
         if 2 * each["finite"] < size:
