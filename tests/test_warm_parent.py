@@ -152,7 +152,7 @@ def test_ctrl_c_ends_the_run_and_all_that_it_started(start_run, tmp_path, comman
         "interrupted by user|KeyboardInterrupt|keyboard-interrupt", console_of(process)
     )
     assert not (tmp_path / "later").exists()
-    assert command == "lit" or process.returncode == pytest.ExitCode.INTERRUPTED
+    assert process.returncode == 2
 
 
 def test_ctrl_c_ends_a_tool_that_runs_tests(start, trap, scratch, tmp_path):
@@ -183,6 +183,15 @@ def test_killed_fork_fails_its_own_test_alone_even_under_not(start_run):
     console = console_of(process)
     assert "FAIL: suite :: a_stuck.hlo" in console
     assert "PASS: suite :: b_later.hlo" in console
+
+
+def test_killed_lit_worker_ends_the_run_with_an_error(start_run):
+    process = start_run("lit")
+    [worker] = psutil.Process(process.pid).children()
+    worker.kill()
+    console = console_of(process)
+    assert "one of lit's workers was killed" in console
+    assert ("Skipped: 2" in console, process.returncode) == (True, 2)
 
 
 def test_killed_xdist_worker_fails_its_test_and_takes_its_parent_along(start_run, scratch):

@@ -7,7 +7,7 @@ from typing import Any
 from .. import _cache
 from .._errors import Error
 from .._version import VERSION
-from . import _features, _shards, _tools
+from . import _driver, _features, _tools
 from ._format import HloTest
 
 DEFAULT_TIMEOUT = 120
@@ -32,7 +32,7 @@ def fill_in(config: Any, lit_config: Any, cfg_file: str) -> None:
         # Tests run in another folder, and must find the wheels that the header names.
         folders = map(os.path.abspath, path.split(os.pathsep))
         config.environment["PYTHONPATH"] = os.pathsep.join(folders)
-    _shards.install()
+    _driver.install()
 
     try:
         versions, present, missing, notes = _features.survey()

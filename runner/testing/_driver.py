@@ -1,0 +1,69 @@
+"""Mends three ways in which the lit command leaves tests out and does not say so, or hangs.
+
+lit has no hooks for these, but it loads a suite's configuration before it calls any of them.
+"""
+
+import functools
+import multiprocessing
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import lit.run
+
+
+class _WorkerLost(Exception):
+    pass
+
+
+def _shard_by_name(by_position: Callable[..., list[Any]], tests: list[Any], *shard: Any) -> Any:
+    """lit cuts shards after ordering by past times or at random, which differs between runs."""
+    # A suite is named after its folder, which may differ between machines.
+    ordered = sorted(tests, key=lambda test: (test.path_in_suite, test.getFullName()))
+    chosen = set(by_position(ordered, *shard))
+    return [test for test in tests if test in chosen]
+
+
+def _fail_if_cut_short(execute: Callable[[Any, Any], None], run: Any, lit_config: Any) -> None:
+    """After Ctrl-C, lit would exit with 0 if no test had failed yet."""
+    try:
+        execute(run, lit_config)
+    except KeyboardInterrupt:
+        lit_config.error("the run was interrupted, so it has not passed")
+        raise
+    except _WorkerLost:
+        lit_config.error(
+            "one of lit's workers was killed, perhaps for want of memory, so the remaining tests "
+            "are skipped; run them again with a lower -j"
+        )
+
+
+class _Run(lit.run.Run):  # type: ignore[misc]
+    """lit would wait a week for the result of a worker that was killed."""
+
+    def _wait_for(self, results: list[Any], deadline: float) -> None:
+        workers = multiprocessing.active_children()
+        super()._wait_for([_Result(each, workers) for each in results], deadline)
+
+
+class _Result:
+    def __init__(self, pending: Any, workers: list[Any]) -> None:
+        self._pending, self._workers = pending, workers
+
+    def get(self, timeout: float) -> Any:
+        deadline = time.monotonic() + timeout
+        while not self._pending.ready() and (left := deadline - time.monotonic()) > 0:
+            if any(each.exitcode for each in self._workers):
+                raise _WorkerLost
+            self._pending.wait(min(left, 1))
+        return self._pending.get(0)
+
+
+@functools.cache
+def install() -> None:
+    main: Any = sys.modules.get("lit.main")
+    if main:
+        main.filter_by_shard = functools.partial(_shard_by_name, main.filter_by_shard)
+        main.execute_in_tmp_dir = functools.partial(_fail_if_cut_short, main.execute_in_tmp_dir)
+        lit.run.Run = _Run
