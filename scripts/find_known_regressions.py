@@ -19,7 +19,7 @@ CASES = {
         "0.9.1",
         "0.10.0",
     ),
-    "scatter-add-atomic": ("gpu/atomics/f32_scatter_add_is_native", "", "0.10.2", "0.10.2"),
+    "scatter-add-atomic": ("gpu/atomics/f32_scatter_add_is_native", "", "0.10.2", "0.11.0"),
     "dot-square-sum-wrong": (
         "cpu/regressions/dot_then_sum_of_squares_is_right",
         "",
