@@ -9,10 +9,17 @@ drift FOLDER     of tests written under another release: do they pass, or fail f
 import argparse
 import collections
 import contextlib
+import hashlib
 import io
+import os
 import re
 import subprocess
+import tempfile
+import threading
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 from suite_modules import Module, modules
 
@@ -33,9 +40,44 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--every", type=int, default=1, help="take only every Nth module")
     _parallel.add_jobs(parser)
+    parser.add_argument(
+        "--reuse", action="store_true", help="compile each module to each stage only once"
+    )
     options = parser.parse_args()
+    if options.reuse:
+        mock.patch.object(_warm, "start", Reusing(_warm.start)).start()
     _warm.want()
     tasks[options.task](options.folder, modules()[:: options.every], options.jobs)
+
+
+class Reusing:
+    """Stands in for _warm.start. hlo-opt prints the same for the same module and options."""
+
+    def __init__(self, start: Callable[..., Any]) -> None:
+        self._start = start
+        self._printed: dict[tuple[str, ...], bytes] = {}
+
+    def __call__(
+        self, entry: _warm.Entry, arguments: list[str], streams: Any, *rest: Any, **named: Any
+    ) -> Any:
+        if entry.module != "hlo_opt" or not os.path.isfile(arguments[0]):
+            return self._start(entry, arguments, streams, *rest, **named)
+        code = re.sub(r"(?m)^(//.*)?\n", "", Path(arguments[0]).read_text())
+        key = (hashlib.sha256(code.encode()).hexdigest(), *arguments[1:])
+        if key not in self._printed:
+            with tempfile.TemporaryFile() as file:
+                ours = (streams[0], file.fileno(), streams[2])
+                if (process := self._start(entry, arguments, ours, *rest, **named)).wait():
+                    return process
+                file.seek(0)
+                self._printed[key] = file.read()
+
+        def replay(descriptor: int) -> None:
+            with contextlib.suppress(BrokenPipeError), open(descriptor, "wb") as stdout:
+                stdout.write(self._printed[key])
+
+        threading.Thread(target=replay, args=[os.dup(streams[1])]).start()
+        return mock.Mock(pid=2**30, wait=lambda: 0)
 
 
 def sweep(folder: Path, chosen: list[Module], jobs: int) -> None:
@@ -48,7 +90,7 @@ def sweep(folder: Path, chosen: list[Module], jobs: int) -> None:
 
     (folder / "Inputs").mkdir(parents=True, exist_ok=True)
     (folder / "lit.cfg.py").write_text(CONFIG)
-    outcomes = _parallel.each("Sweeping", chosen, outcome, jobs)
+    outcomes = _parallel.each("Sweeping", chosen[::-1], outcome, jobs)
     print(*(f"{n} modules: {what}" for what, n in collections.Counter(outcomes).items()), sep="\n")
     waived = sum("AUDIT-OK" in each.read_text() for each in folder.glob("*/*.hlo"))
     print(f"{waived} tests say that the compiler leaves their module as it is")

@@ -39,10 +39,12 @@ def hlo_opt() -> NoReturn:
 
 
 def filecheck() -> None:
-    """Never fails, so that the test's later RUN lines are tried too."""
+    """Fails only for the file as a whole: other sections' verdicts may lie in later RUN lines."""
     command, test_file = json.loads(os.environ["HLO_LIT_SECTIONS"])
     for verdict in _sections.check(command, sys.argv[1:], test_file):
         log(section=verdict.section, passed=not verdict.status)
+        if verdict.status and not verdict.section:
+            sys.exit(1)
 
 
 def _whole_pipeline_of(arguments: list[str]) -> str | None:
