@@ -24,7 +24,7 @@ from unittest import mock
 from suite_modules import Module, modules
 
 from hlo_lit import _platforms, _warm, tools
-from hlo_lit.testing import _tools
+from hlo_lit.testing import _configure, _tools
 from hlo_lit.tools import _hlo_text, _opt, _parallel
 
 LEVELS = ("structure", "full")
@@ -44,6 +44,8 @@ def main() -> None:
         "--reuse", action="store_true", help="compile each module to each stage only once"
     )
     options = parser.parse_args()
+    # A whole program at nine stages can take longer than a test usually may.
+    _configure.DEFAULT_TIMEOUT = 3600
     if options.reuse:
         mock.patch.object(_warm, "start", Reusing(_warm.start)).start()
     _warm.want()

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hlo_lit import CompileError, UsageError
+from hlo_lit import CompileError, CompilerTimeout, UsageError
 from hlo_lit.testing import _sections, _tools
 
 from .. import _lint
@@ -81,6 +81,12 @@ def _observe(
             events = [json.loads(line) for line in log.read_bytes().splitlines()]
         if trial.verdict == "UNSUPPORTED":
             raise CannotRun(trial.output.strip())
+        if trial.verdict == "TIMEOUT":
+            raise CompilerTimeout(
+                f"{row.getSourcePath()}: the RUN lines need more than the "
+                f"{row.config.maxIndividualTestTime} s that a test may take; use fewer stages or "
+                "targets, or a smaller module"
+            )
         if trial.verdict not in ("PASS", "XPASS"):
             written = re.findall(r"(?m)^# \| (.*)", trial.output.rpartition("# RUN: at line")[2])
             reason = "\n".join(written).removeprefix("hlo-opt: error: ") or trial.output.strip()
