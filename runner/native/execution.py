@@ -29,7 +29,10 @@ class Evaluator:
         library = self._library
         literals = [self._literal(each) for each in arguments]
         # Newer releases also take a cache of compiled loops, which stays off and empty.
-        evaluator = library.construct("HloEvaluator()", _NO_LOOP_LIMIT, False, words(0, 0))
+        if library.has("HloEvaluator(flags)"):  # Only 0.11.2.
+            evaluator = library.construct("HloEvaluator(flags)", _NO_LOOP_LIMIT, False, False)
+        else:
+            evaluator = library.construct("HloEvaluator()", _NO_LOOP_LIMIT, False, words(0, 0))
         result = library.call_status_or(
             "HloEvaluator::Evaluate", evaluator, self._entry, words(*literals, 0), len(literals)
         )

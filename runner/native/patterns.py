@@ -192,8 +192,9 @@ PATTERNS = {
     ),
     # Running a module.
     "HloEvaluator()": (
-        r"_ZN3xla12HloEvaluatorC2E[lx](bb|b\w+10shared_ptrINS0_19SpecializationCacheEEE?)?"
+        r"_ZN3xla12HloEvaluatorC2E[lx](b\w+10shared_ptrINS0_19SpecializationCacheEEE?)?"
     ),
+    "HloEvaluator(flags)": "_ZN3xla12HloEvaluatorC2E[lx]bb",
     "HloEvaluator::Evaluate": (
         r"_ZN3xla12HloEvaluator8EvaluateERKNS_14HloComputationEN4absl\w+SpanIKPKNS_7LiteralEEE"
     ),
