@@ -32,6 +32,8 @@ _INTERRUPTS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 _HARMLESS = re.compile(
     r"cuInit|cuda_platform\.cc|cuda_diagnostics\.cc|cudart_stub\.cc|Failed to set stat"
     r"|no subarch in the target triple"
+    # The CUDA 12 plugin looks for its runtime while it loads.
+    r"|All log messages before absl::InitializeLog"
     # A stage that does need this ptxas has an error that names the extra.
     r"|Falling back to the CUDA driver|Used ptxas at"
     # Before 0.10.2, every compile says this, with or without a sort.

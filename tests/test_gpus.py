@@ -139,7 +139,9 @@ def test_amd_executable_is_read_back(hlo_opt, tmp_path):
     saved = tmp_path / "saved"
     output_of(hlo_opt("--target=mi200", "--stage=executable", f"--o={saved}", stdin=ADD))
     assert "%wrapped_add = " in output_of(hlo_opt(saved))
-    assert "parameter allocation" in output_of(hlo_opt(saved, "--stage=buffer-assignment"))
+    buffers = output_of(hlo_opt(saved, "--stage=buffer-assignment"))
+    # 0.10.2 saves no summary, and lists the allocations.
+    assert re.search("parameter allocation: +32B|size 16, parameter 1", buffers)
 
 
 @pytest.mark.parametrize(
