@@ -69,6 +69,8 @@ STALLS = [
     (fallback, "CHECK: ", "{{a", ""),
     (fallback, "CHECK: ", "RUN", ""),
     (fallback, "", "CHECK{", ""),
+    (_hlo_text.parse, "HloModule m\ne (", "-> ", ""),
+    (_hlo_text.parse, "HloModule m\ne {\n  x = f32[] add(", "/* ", ")\n}"),
 ]
 
 
