@@ -70,6 +70,7 @@ STALLS = [
     (fallback, "CHECK: ", "RUN", ""),
     (fallback, "", "CHECK{", ""),
     (_hlo_text.parse, "HloModule m\ne (", "-> ", ""),
+    (_hlo_text.parse, 'HloModule m, a="', '\\"', ""),
     (_hlo_text.parse, "HloModule m\ne {\n  x = f32[] add(", "/* ", ")\n}"),
 ]
 

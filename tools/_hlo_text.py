@@ -26,7 +26,7 @@ CALLS = (
 
 MAX_TUPLE_NESTING = 200
 
-_QUOTED = r'"(?:\\.|[^"\\])*+"|' + r"'[^'\n]*'"
+_QUOTED = r'"(?:[^"\\]++|\\.)*+"?|' + r"'[^'\n]*'"
 _OUTSIDE = re.compile(rf"{_QUOTED}|[(\[{{,\n]")
 _INSIDE = re.compile(rf"{_QUOTED}|[()\[\]{{}}]")
 _NAME = re.compile(r"%?([\w.-]+)")
