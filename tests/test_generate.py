@@ -221,9 +221,10 @@ def test_update_that_cannot_succeed_says_why(new, hlo_lit, old, new_, cause):
     assert test.read_bytes() == before
 
 
-def test_update_does_not_bless_an_expected_failure(new, hlo_lit):
+@pytest.mark.parametrize("reason", ["", "\n// XFAIL-REASON: another"])
+def test_update_does_not_bless_an_expected_failure(new, hlo_lit, reason):
     test = new(DOUBLE_NEGATION, "--passes=algsimp")
-    edit(test, "sine(%twice)\n}", "tanh(%twice)\n}\n// XFAIL: *")
+    edit(test, "sine(%twice)\n}", "tanh(%twice)\n}\n// XFAIL: *" + reason)
     before = test.read_bytes()
     assert "known to be wrong" in hlo_lit("update", test).stderr
     assert test.read_bytes() == before

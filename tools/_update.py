@@ -108,7 +108,9 @@ def _level(text: str, wanted: str | None) -> str | None:
 
 
 def _is_expected_to_fail(suite: Suite, rows: list[Any]) -> bool:
-    return any(suite.run(row).verdict in ("XFAIL", "XPASS") for row in rows)
+    trials = map(suite.run, rows)
+    # One that fails for another reason than its XFAIL-REASON is no more to be trusted.
+    return any(t.verdict in ("XFAIL", "XPASS") or "\nExpected to fail" in t.output for t in trials)
 
 
 def _say(message: str) -> None:
