@@ -182,7 +182,11 @@ def test_doctor_notes_what_is_merely_worth_mending(install_without, add_file):
 
 
 def test_cache_entry_belongs_to_one_question_and_one_library_file(monkeypatch, tmp_path):
-    from hlo_lit._cache import remember
+    from hlo_lit import _cache
+
+    def remember(*arguments):
+        monkeypatch.setattr(_cache, "_answers", {})  # As in a new process.
+        return _cache.remember(*arguments)
 
     monkeypatch.setenv("HLO_LIT_CACHE_DIR", str(tmp_path / "cache"))
     library = tmp_path / "library.so"
