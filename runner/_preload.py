@@ -3,8 +3,18 @@
 import importlib
 from pathlib import Path
 
-from . import _catalog, _command_line, _platforms, _protos, _session, _source, _syntax, _targets
-from .native import passes
+from . import (
+    _catalog,
+    _command_line,
+    _installation,
+    _platforms,
+    _protos,
+    _session,
+    _source,
+    _syntax,
+    _targets,
+)
+from .native import cuda, passes
 
 # What a compile imports only when it comes to need it.
 _MODULES = ("._jobs", "._stats", ".native.process", "difflib", "elftools.elf.elffile")
@@ -25,3 +35,8 @@ def preload(path: Path) -> None:
     # Entering the block patches the library, and the patch stays.
     with passes.on_each_pass(library, lambda _: None):
         pass
+    if library.has("Cuda::vtable"):
+        for plugin in (_installation.cuda_plugin, _installation.cuda12_plugin):
+            if (build := plugin()).library == path:
+                cuda.learn_ahead(library, _installation.cuda_toolkit(build))
+                break

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from .._errors import SetupError
 from .detour import Handler, intercept, replace
@@ -9,6 +10,15 @@ from .flags import DebugOptions
 from .gpu import GpuCompiler
 from .library import OK, UNAVAILABLE, WORD, Library, StatusError, read, set_words, word
 from .module import Module
+
+
+def learn_ahead(library: Library, toolkit: Path) -> None:
+    """Have XLA find out what it keeps for the life of a process, and no flag can change."""
+    if library.has("HloOpProfiles::Singleton"):
+        library.call("HloOpProfiles::Singleton")
+    for tool in (toolkit / "bin/ptxas", toolkit / "bin/nvlink"):
+        if library.has("GetToolVersion") and tool.exists():
+            library.construct("GetToolVersion", *library.view(bytes(tool)))
 
 
 class CudaCompiler(GpuCompiler):

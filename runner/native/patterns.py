@@ -227,6 +227,8 @@ PATTERNS = {
     "Cuda::VisibleDeviceCount": "_ZNK15stream_executor3gpu12CudaPlatform18VisibleDeviceCountEv",
     "Cuda::FindExisting": "_ZN15stream_executor3gpu12CudaPlatform12FindExistingEi",
     "CompileToPtx": rf"_ZN3xla3gpu5nvptx12CompileToPtx{_TAG}EPN4llvm6ModuleE\w+",
+    "GetToolVersion": rf"_ZN15stream_executor14GetToolVersionE{_VIEW}\w+",
+    "HloOpProfiles::Singleton": "_ZN3xla3gpu13HloOpProfiles9SingletonEv",
     "GetDsoHandle": r"_ZN3tsl8internal12_GLOBAL__N_112GetDsoHandleE\w+",
     # The ROCm compiler.
     "Rocm::PlatformId": "_ZN15stream_executor4rocm15kROCmPlatformIdE",
@@ -289,6 +291,7 @@ RETURN_OBJECTS = {
     "CreateModuleConfigFromProto",
     "Cuda::CompileTargetBinary",
     "Cuda::FindExisting",
+    "GetToolVersion",
     "DumpHloModuleIfEnabled",
     "ExecutableBuildOptionsFromProto",
     "Flags::Usage",
