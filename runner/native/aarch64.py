@@ -10,10 +10,13 @@ import struct
 from collections.abc import Callable, Sequence
 
 from . import executable_memory
-from .arguments import FirstOfTwo, Large, c_callback, c_function
+from .arguments import FirstOfTwo, c_callback, c_function
 
 _REGISTERS = 8
 _STACK_WORDS = 8  # More than any function here takes.
+
+_ALIGNMENT = 1 << 16
+_ZEROS = ctypes.create_string_buffer(2 * _ALIGNMENT + 256)
 
 _X16 = 16  # The scratch register of the linker's veneers, so no argument travels in it.
 _BR_X16 = 0xD61F0200
@@ -55,8 +58,7 @@ def zeroed_struct() -> Sequence[int]:
 
     This address leads to zeros, and its own low bytes are zeros too.
     """
-    alignment = 1 << 16
-    return (Large.of(*[0] * (alignment // 4)) + alignment) & -alignment, 0
+    return (ctypes.addressof(_ZEROS) + _ALIGNMENT) & -_ALIGNMENT, 0
 
 
 def callback(function: Callable[..., int], returns_object: bool) -> int:
