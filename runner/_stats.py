@@ -99,8 +99,8 @@ def _resources(launches: list[Any], common_binary: bytes) -> dict[str, int]:
         sizes = (value for field, value in parts if field in ("shmem_bytes", "shared_memory_bytes"))
         dynamic = max(sizes, default=0)
         binaries = [each for _, each in parts if isinstance(each, bytes) and each[:4] == b"\x7fELF"]
-        if "in_process_symbol" in dict(parts):
-            # XLA's ready-made kernels, such as top-k's, are no part of the executable.
+        if "in_process_symbol" in dict(parts) or launch.DESCRIPTOR.file.package == "xla.cpu":
+            # Neither XLA's ready-made kernels, such as top-k's, nor the host's have a GPU binary.
             used.append(_machine_code.Resources(0, dynamic))
             continue
         # Older releases keep the kernels together, in one binary for the executable.
