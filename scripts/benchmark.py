@@ -29,6 +29,8 @@ SUITE = SCRIPTS.parent / "testsuite"
 CPU_JAX = {"JAX_PLATFORMS": "cpu"}
 
 JAX_SCRIPT = """
+import sys
+sys.modules["jax_plugins"] = None  # Loading our GPU plugins would slow the baseline.
 import jax
 x = jax.ShapeDtypeStruct((64,), "float32")
 lowered = jax.jit(lambda x, y: jax.numpy.tanh(x * y + x)).lower(x, x)

@@ -8,7 +8,7 @@ from helpers import ADD, DOUBLE_NEGATION, error_of, output_of
 
 CPU = "--platform=cpu"
 NO_PASSES = "xla_disable_all_hlo_passes"
-WARNS = Path(__file__).parent / "inputs/dangling-frame-id.txt"
+WARNS = Path(__file__).parents[1] / "testsuite/cpu/devices/gspmd_shardings_give_the_partitions.hlo"
 
 
 @pytest.mark.parametrize(
@@ -156,7 +156,7 @@ def test_verbose_logs_go_to_stderr_from_the_chosen_files(hlo_opt, platform):
 
 
 def test_xla_warning_is_shown_as_the_logging_flags_say(hlo_opt):
-    warning = r"hlo_module\.cc:\d+[]:] Invalid stack_frame_id 9\n"
+    warning = r"sharding_propagation\.cc:\d+[]:] GSPMD sharding propagation is going .*\n"
     assert re.fullmatch(f"hlo-opt: warning: {warning}", hlo_opt(CPU, WARNS).stderr)
     assert re.search(rf"(?m)^W\d+ .* {warning}", hlo_opt(CPU, WARNS, "--logtostderr").stderr)
     output_of(hlo_opt(CPU, WARNS, "--minloglevel=2"))

@@ -48,9 +48,10 @@ def test_printed_pipeline_fed_back_gives_the_compiled_module(hlo_opt, platform, 
         text = SEPARATOR.join(modules)
         return succeeded(hlo_opt(f"--platform={platform}", SPLIT, *arguments, stdin=text))
 
-    # A module takes half a second on CUDA, so there we take every fifth.
-    own = list(suite_modules("cpu")) if platform == "cpu" else list(suite_modules("gpu"))[::5]
-    modules = [*own, *suite_modules("programs")]
+    # A module takes up to half a second, and a whole transformer far longer, so this is a sample.
+    folder, step = ("cpu", 3) if platform == "cpu" else ("gpu", 8)
+    programs = (each for each in suite_modules("programs") if each.count("\n") < 200)
+    modules = [*list(suite_modules(folder))[::step], *programs]
     assert len(modules) >= 40
     pipelines = on(modules, "--print-pipeline").removesuffix("\n").split(SEPARATOR)
     groups = defaultdict(list)

@@ -12,6 +12,7 @@ import pytest
 from helpers import BIN, PATIENCE, write_suite
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from processes import heed_signals
 
 from hlo_lit import _warm
 from hlo_lit.tools import _hlo_text
@@ -204,7 +205,12 @@ def test_ctrl_c_leaves_the_best_so_far(environment, tmp_path):
     script = 'grep -q custom-call "$1" && exit 1; touch waiting; exec sleep 100'
     command = [BIN / "hlo-lit", "reduce", "my modèl.hlo", "-o", "out.hlo", f"--script={script}"]
     with subprocess.Popen(
-        command, env=environment, stdout=subprocess.PIPE, text=True, start_new_session=True
+        command,
+        env=environment,
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=heed_signals,
     ) as process:
         deadline = time.monotonic() + PATIENCE
         while not (tmp_path / "waiting").exists():
