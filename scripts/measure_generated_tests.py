@@ -23,7 +23,7 @@ from unittest import mock
 
 from suite_modules import Module, modules
 
-from hlo_lit import _platforms, _warm, tools
+from hlo_lit import _command_line, _platforms, _warm, tools
 from hlo_lit.testing import _configure, _tools
 from hlo_lit.tools import _hlo_text, _opt, _parallel
 
@@ -99,7 +99,8 @@ def sweep(folder: Path, chosen: list[Module], jobs: int) -> None:
 
 
 def sweep_one(folder: Path, module: Module) -> str:
-    every = [each for each in _platforms.named(module.platform).stages if each not in LEFT_OUT]
+    platform = _platforms.of(_command_line.parse(module.options).setup(module.platform, {}))
+    every = [each for each in platform.stages if each not in LEFT_OUT]
     stages = every
     if not new(folder, module, "structure", f"--stage={','.join(stages)}"):
         # Some modules are there to be refused, and some cannot go through the backend.
