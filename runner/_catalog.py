@@ -94,9 +94,10 @@ class Catalog:
 
     def relocate(self, site: Site) -> Site:
         """Its place in a compile of the module itself, which may skip the scheduler's units."""
-        with self.rehearse(site.variant, site.phase, None, like_module=True) as rehearsal:
-            for number, unit in enumerate(rehearsal.units):
-                for index, leaf in enumerate(leaves(unit)):
+        # One unit at a time: the rest of the backend can hang while other rehearsals wait.
+        for number in range(site.unit + 1):
+            with self.rehearse(site.variant, site.phase, number, like_module=True) as rehearsal:
+                for index, leaf in enumerate(leaves(rehearsal.units[0])):
                     if leaf.name == site.name:
                         return site._replace(unit=number, position=index)
         return site
