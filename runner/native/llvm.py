@@ -20,7 +20,7 @@ def assembly(library: Library, module: int, target_machine: int) -> bytes:
     """The assembly that a TargetMachine makes of an optimized module."""
     # Generating code changes a module, and XLA has yet to. The order of uses shapes the code.
     text = to_text(library, module, with_use_order=True)
-    copy = word(_parse(library, library.construct("LLVMContext()"), text, b"kernel"))
+    copy = word(_parse(library, _new_context(library), text, b"kernel"))
     # A SmallVector<char, 0>: where the characters are, their count, and the room for them.
     output = allocate()
     stream = library.construct("raw_svector_ostream()", set_words(output, output + 3 * WORD))
@@ -35,7 +35,7 @@ def assembly(library: Library, module: int, target_machine: int) -> bytes:
 
 def link(library: Library, modules: Sequence[bytes], name: bytes) -> bytes:
     """Link modules of LLVM IR, in this order, into one module with this name."""
-    context = library.construct("LLVMContext()")
+    context = _new_context(library)
     first, *others = (_parse(library, context, text, name) for text in modules)
     linker = library.construct("Linker()", word(first))
     no_callback = allocate()
@@ -45,6 +45,11 @@ def link(library: Library, modules: Sequence[bytes], name: bytes) -> bytes:
         ):
             raise StatusError("LLVM could not link the kernels into one module")
     return to_text(library, word(first))
+
+
+def _new_context(library: Library) -> int:
+    # From 0.12.2 it takes options. XLA passes none, and so gets those of the process.
+    return library.construct("LLVMContext()", 0)
 
 
 def _parse(library: Library, context: int, text: bytes, name: bytes) -> int:

@@ -149,8 +149,7 @@ PATTERNS = {
     "CpuCompiler::ShapeSize": "_ZNK3xla3cpu11CpuCompiler22ShapeSizeBytesFunctionEv",
     "GpuCompiler::ShapeSize": "_ZNK3xla3gpu11GpuCompiler22ShapeSizeBytesFunctionEv",
     "HloComputation::Accept": r"_ZNK3xla14HloComputation6AcceptIPKNS_14HloInstructionEEE\w+",
-    "flop_count": "_ZNK3xla15HloCostAnalysis10flop_countERKNS_14HloInstructionE",
-    "bytes_accessed": "_ZNK3xla15HloCostAnalysis14bytes_accessedERKNS_14HloInstructionE",
+    "HloCostAnalysis::Postprocess": "_ZN3xla15HloCostAnalysis11PostprocessEPKNS_14HloInstructionE",
     "SubProcess::Communicate": r"_ZN3tsl10SubProcess11CommunicateEPK\w+",
     # The graph viewer.
     "MakeComputationPostOrder": r"_ZNK3xla9HloModule24MakeComputationPostOrderERKN4absl\w+b",
@@ -163,7 +162,7 @@ PATTERNS = {
     # LLVM.
     "raw_string_ostream()": r"_ZN4llvm18raw_string_ostreamC2ER\w+",
     "Module::print": ("_ZNK4llvm6Module5printERNS_11raw_ostreamEPNS_24AssemblyAnnotationWriterEbb"),
-    "LLVMContext()": "_ZN4llvm11LLVMContextC2Ev",
+    "LLVMContext()": "_ZN4llvm11LLVMContextC2E(v|PKNS_2cl21LibraryOptionsContextE)",
     "parseIR": (
         r"_ZN4llvm7parseIRENS_15MemoryBufferRefERNS_12SMDiagnosticERNS_11LLVMContextE"
         r"NS_15ParserCallbacksE\w*"
@@ -308,6 +307,7 @@ RETURN_OBJECTS = {
     "GpuHloCostAnalysis::Nested",
     "HloComputation::Accept",
     "HloComputation::ToString",
+    "HloCostAnalysis::Postprocess",
     "HloDotDumper::Dump",
     "HloEvaluator::Evaluate",
     "HloInstruction::ToString",
