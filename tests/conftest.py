@@ -1,4 +1,4 @@
-"""Fixtures that run the installed commands, and a mark for each extra."""
+"""Fixtures that run the installed commands, and marks for what a test needs."""
 
 import contextlib
 import fnmatch
@@ -38,6 +38,7 @@ _PLUGINS = {"cuda": "xla_cuda*", "cuda12": "xla_cuda12", "rocm": "xla_rocm*"}
 def pytest_configure(config):
     for extra in _PLUGINS:
         config.addinivalue_line("markers", f"{extra}: needs the compiler of that extra")
+    config.addinivalue_line("markers", "downloads: fetches wheels from the package index")
 
 
 def pytest_runtest_setup(item):
@@ -97,6 +98,34 @@ def run(environment):
 def hlo_opt(run):
     """hlo_opt(*arguments, stdin="", env=None, cwd=None) gives the CompletedProcess."""
     return functools.partial(run, "hlo-opt")
+
+
+@pytest.fixture
+def hlo_lit(tmp_path, monkeypatch, capfd):
+    """Runs the command in this process, whose warm parents then serve every test."""
+    from hlo_lit import tools
+
+    monkeypatch.chdir(tmp_path)
+
+    def hlo_lit(*arguments):
+        capfd.readouterr()
+        status = tools.main(list(map(str, arguments)))
+        return subprocess.CompletedProcess(arguments, status, *capfd.readouterr())
+
+    return hlo_lit
+
+
+@pytest.fixture
+def installed_as_any_release(monkeypatch):
+    """The index lists release 1 alone, nothing is downloaded, and no attempt is repeated."""
+    from hlo_lit.tools import _conditions, _environments, _index, _release_cache
+
+    here = _environments.Environment(sys.executable, {})
+    monkeypatch.setattr(_conditions, "REPEATS", 1)
+    monkeypatch.setattr(_index, "releases", lambda *_: ["1"])
+    monkeypatch.setattr(
+        _release_cache, "prepare", lambda needs, *_, **__: dict.fromkeys(needs, here)
+    )
 
 
 @pytest.fixture

@@ -2,10 +2,12 @@
 
 import sys
 from collections.abc import Callable
+from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+from packaging.version import Version
 
 BIN = Path(sys.executable).parent
 
@@ -55,6 +57,13 @@ ENTRY main {
 }
 """
 
+# Only the second call changes anything, and only in the second module.
+TWO_BY_TWO = f"""\
+// RUN: hlo-opt %s --split-input-file --platform=cpu --passes=dce
+// RUN: hlo-opt %s --split-input-file --platform=cpu --passes=algsimp
+{ADD}// -----
+{DOUBLE_NEGATION}"""
+
 # Together these fail a CHECK in XLA's pass pipeline, on every supported release.
 CRASH_FLAGS = ("--xla_disable_hlo_passes=dce", "--xla_enable_hlo_passes_only=cse")
 
@@ -66,6 +75,12 @@ class Installation(NamedTuple):
 
     site_packages: Path
     run: Callable  # As the `run` fixture.
+
+
+def cuda_release():
+    """That of the CUDA plugin, which may be older than jaxlib."""
+    found = (each for n in (13, 12) for each in metadata.distributions(name=f"jax-cuda{n}-pjrt"))
+    return Version(next(found).version)
 
 
 def write_suite(folder, files):

@@ -9,8 +9,6 @@ import time
 import pytest
 from helpers import ADD, BIN, CRASH_FLAGS, DOUBLE_NEGATION, PATIENCE, output_of, write_suite
 
-from hlo_lit import tools
-
 CPU = "--platform=cpu"
 
 NOISY = r"""HloModule noisy
@@ -35,19 +33,6 @@ ENTRY main {
     backend_config={"note": "CHECK: absent"}
 }
 """
-
-
-@pytest.fixture
-def hlo_lit(tmp_path, monkeypatch, capfd):
-    """Runs the command in this process, whose warm parents then serve every test."""
-    monkeypatch.chdir(tmp_path)
-
-    def hlo_lit(*arguments):
-        capfd.readouterr()
-        status = tools.main(list(map(str, arguments)))
-        return subprocess.CompletedProcess(arguments, status, *capfd.readouterr())
-
-    return hlo_lit
 
 
 @pytest.fixture
@@ -258,3 +243,17 @@ def test_runners_update_failing_tests_when_asked(new, run, tmp_path, command):
     assert done.returncode == 0
     assert re.search(r"(?m)^\+///.* tanh\(", done.stdout)
     assert test.read_text() == expected
+
+
+def test_force_replaces_a_test(new, hlo_lit, tmp_path):
+    test = new(ADD, CPU)
+    (tmp_path / "in.txt").write_text(DOUBLE_NEGATION)
+    assert hlo_lit("new", "in.txt", "-o", test, "--force", "--", CPU).returncode == 0
+    assert "sine(" in test.read_text() and "add(" not in test.read_text()
+
+
+def test_update_changes_the_level(new, hlo_lit):
+    test, full = new(ADD, CPU), new(ADD, CPU, level="full", name="full.hlo")
+    assert test.read_text() != full.read_text()
+    assert hlo_lit("update", test, "--level=full").returncode == 0
+    assert test.read_text() == full.read_text()
