@@ -1,6 +1,9 @@
 """The judgement that releases, blame and reduce share."""
 
 import argparse
+import json
+import re
+import shlex
 import sys
 
 import pytest
@@ -21,6 +24,56 @@ ENTRY main {{
   ROOT r = f32[{size}] custom-call({name}), custom_call_target="__unknown"
 }}
 """
+# With fast math XLA cancels the two functions, and so keeps what their rounding would lose.
+CANCELLED = """
+ENTRY main {
+  x = f32[4] parameter(0)
+  tiny = f32[4] constant({1e-9, 1e-9, 1e-9, 1e-9})
+  small = f32[4] multiply(x, tiny)
+  up = f32[4] exponential(small)
+  ROOT down = f32[4] log(up)
+}
+"""
+# The verifier takes a state of any length, but the expansion always returns two words.
+LONG_STATE = """
+ENTRY main {
+  state = u64[5] parameter(0)
+  ROOT bits = (u64[5], u32[8]) rng-bit-generator(state), algorithm=rng_three_fry
+}
+"""
+EXPANDER = "rng-bit-generator-expander"
+
+# A module that is bad, the words that say how, the start of its signature, and the pass to blame.
+CONDITIONS = {
+    "expect": (
+        DOUBLE_NEGATION,
+        "'--expect=instructions>2' -- --passes=algsimp",
+        "missed",
+        "algsimp",
+    ),
+    "check": (
+        DOUBLE_NEGATION,
+        "--check=checks --check-prefixes=A -- --passes=algsimp",
+        "unmet # A:",
+        "algsimp",
+    ),
+    "matches": (DOUBLE_NEGATION, "--matches=sought -- --passes=algsimp", "matches", "algsimp"),
+    "crash": (ADD, f"--crash -- {CPU} {' '.join(CRASH_FLAGS)}", "crash in", None),
+    "error": (LONG_STATE, f"--error=u64 -- {CPU} --passes={EXPANDER}", "error:", EXPANDER),
+    "time-limit": (ADD, f"--time-limit=1e-06 -- {CPU}", "time limit", None),
+    "wrong-result": (
+        CANCELLED,
+        f"--wrong-result -- {CPU} --passes=algsimp --xla_cpu_enable_fast_math",
+        "wrong result",
+        "algsimp",
+    ),
+    "script": (
+        DOUBLE_NEGATION,
+        """'--script=hlo-opt "$1" --passes=algsimp | grep -q negate'""",
+        "status 1",
+        "algsimp",
+    ),
+}
 
 
 @pytest.fixture(autouse=True)
@@ -28,6 +81,7 @@ def _files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "m é.hlo").write_text(DOUBLE_NEGATION)
     (tmp_path / "checks").write_text("# A: negate(%x)\n")
+    (tmp_path / "sought").write_text("CHECK: sine(%x)\n")
 
 
 def subjects(*arguments, flags=(), path="m é.hlo"):
@@ -41,6 +95,79 @@ def subjects(*arguments, flags=(), path="m é.hlo"):
 def as_test(subject, tmp_path):
     (tmp_path / "made.hlo").write_text(subject.as_test(DOUBLE_NEGATION))
     return subjects(path=tmp_path / "made.hlo")[0].attempt()
+
+
+@pytest.mark.parametrize("condition", CONDITIONS)
+@pytest.mark.usefixtures("installed_as_any_release")
+def test_each_command_follows_each_condition(hlo_lit, tmp_path, condition):
+    module, words, signature, culprit = CONDITIONS[condition]
+    (tmp_path / "m.hlo").write_text(module)
+
+    def report(command, *options):
+        done = hlo_lit(command, "m.hlo", "--json", *options, *shlex.split(words))
+        assert done.stdout, done.stderr
+        return json.loads(done.stdout)
+
+    [survey] = report("releases", "--from=1")["subjects"]
+    assert survey["releases"][0]["signature"].startswith(signature)
+    assert survey["reproduce"] == f"hlo-lit releases m.hlo --from 1 --to 1 {words}"
+    blame = report("blame")
+    assert blame["start"]["signature"].startswith(signature)
+    assert blame["pass"] == culprit
+    assert report("reduce", "-o", "out.hlo", "--stop-after-seconds=1")["failure"].startswith(
+        signature
+    )
+    [test] = subjects(path=tmp_path / "out.hlo")
+    assert test.attempt().verdict == ("good" if condition == "matches" else "bad")
+
+
+@pytest.mark.parametrize(
+    ("condition", "flags", "gpus"),
+    [
+        ("--crash", [], {"cuda"}),
+        ("--crash", [CPU], set()),
+        ("--crash", ["--passes=dce"], set()),
+        ("--crash", ["--target=MI300"], {"rocm"}),
+        ("--crash", ["--platform=ROCM", "--passes=dce"], {"rocm"}),
+        ("--crash", ["--xla_gpu_target_config_filename=amd.txt"], {"rocm"}),
+        pytest.param("--crash", ["--target=v100"], {"cuda12"}, marks=pytest.mark.cuda12),
+        ("--wrong-result", [], set()),
+        ("--wrong-result", ["--platform=rocm", "--passes=dce"], {"rocm"}),
+        ("--script=cc --target=x86_64 $1", [], set()),
+        ("--script=./judge", ["--target=mi300"], {"rocm"}),
+        ("--script=hlo-opt $1 --platform=gpu --target='MI300' | wc", [], {"rocm"}),
+        ("--script=hlo-opt $1 --stage=ptx; hlo-opt $1 --target=mi200", [], {"cuda", "rocm"}),
+    ],
+)
+def test_the_gpus_that_a_module_needs(tmp_path, condition, flags, gpus):
+    (tmp_path / "amd.txt").write_text("gpu_device_info { rocm_compute_capability {} }")
+    [subject] = subjects(condition, flags=flags)
+    assert subject.gpus() == gpus
+    assert set(re.findall("REQUIRES: (.*)", subject.as_test(ADD))) == gpus
+
+
+def test_each_row_needs_its_own_gpus_alone(tmp_path):
+    (tmp_path / "t.hlo").write_text("""
+        // MATRIX: HOST --platform=cpu
+        // MATRIX: NVIDIA --target=h100_sxm
+        // MATRIX: AMD --target='MI300'
+        // MATRIX: BORROWS --passes=all-reduce-folder
+        // REQUIRES: row-HOST || (row-AMD && rocm) || (!row-AMD && gpu)
+        // RUN: hlo-opt %s %{options}
+    """)
+    assert {each.row: each.gpus() for each in subjects(path=tmp_path / "t.hlo")} == {
+        "HOST": set(),
+        "NVIDIA": {"cuda"},
+        "AMD": {"rocm"},
+        "BORROWS": {"cuda"},
+    }
+
+
+def test_a_written_test_keeps_the_default_platform_of_the_environment(tmp_path, monkeypatch):
+    monkeypatch.setenv("HLO_OPT_PLATFORM", "transforms")
+    [subject] = subjects("--check=checks", "--check-prefixes=A")
+    assert subject.gpus() == set()
+    assert subject.attempt().verdict == as_test(subject, tmp_path).verdict == "good"
 
 
 def test_expect_gives_figures_and_a_refusal_is_untested(tmp_path):

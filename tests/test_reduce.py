@@ -200,6 +200,24 @@ def test_good_with_must_avoid_the_fault(run):
     assert done.returncode == 1 and "give flags or a release that avoid" in done.stderr
 
 
+def test_a_search_that_runs_out_of_time_leaves_the_best_so_far(hlo_lit, tmp_path):
+    # Each candidate takes all the time that there is.
+    script = '--script=grep -q cosine "$1" && exit 1; sleep 1'
+    arguments = "--output=out.hlo", "--stop-after-seconds=1", "--json", "-j1", script
+    report = json.loads(hlo_lit("reduce", "my modèl.hlo", *arguments).stdout)
+    assert report["ending"] == "out of time"
+    assert "cosine" in opcodes(_hlo_text.parse((tmp_path / "out.hlo").read_text()))
+
+
+@pytest.mark.rocm
+def test_a_result_for_amd_requires_rocm(hlo_lit, run, tmp_path):
+    write_suite(tmp_path, {"m.txt": SMALL, "checks": "CHECK: custom-call(\n"})
+    arguments = "-o", "out.hlo", "--matches=checks", "--", "--target=MI300"
+    assert hlo_lit("reduce", "m.txt", *arguments).returncode == 0
+    assert re.findall("REQUIRES: (.*)", (tmp_path / "out.hlo").read_text()) == ["rocm"]
+    assert "Passed: 1" in run("lit", "out.hlo").stdout
+
+
 def test_ctrl_c_leaves_the_best_so_far(environment, tmp_path):
     # Once the output exists, the script waits on any module that has lost the custom call.
     script = 'grep -q custom-call "$1" && exit 1; touch waiting; exec sleep 100'

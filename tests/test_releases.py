@@ -1,22 +1,21 @@
-"""hlo-lit releases and upgrade. One old jaxlib is downloaded; the rest uses a local index."""
+"""Commands that use other releases. One old release is downloaded; the rest uses a local index."""
 
-import functools
 import json
 import os
+import re
 import shutil
 import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from unittest.mock import Mock
 
 import pytest
-from helpers import write_suite
+from helpers import ADD, write_suite
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from packaging.version import Version
 
-from hlo_lit import SetupError, _installation
+from hlo_lit import _installation
 from hlo_lit.tools import (
     _conditions,
     _index,
@@ -29,9 +28,33 @@ from hlo_lit.tools import (
 )
 from hlo_lit.tools._environments import Environment
 from hlo_lit.tools._module_subjects import Script
+from hlo_lit.tools._release_cache import Need
 
 DONATED = Path(__file__).parents[1] / "testsuite/cpu/buffers/loop_reads_donated_array_in_place.hlo"
 OLD = "0.11.0"  # The last release on which that test fails.
+
+newer_than_old = pytest.mark.skipif(
+    Version(_installation.jaxlib().version) <= Version(OLD), reason=f"compares with {OLD}"
+)
+
+PUBLISHED = {
+    "jaxlib": ["0.7.0", "0.8.0", "0.9.0", "0.9.0.1", "0.10.0"],
+    "jax-cuda12-pjrt": ["0.8.0"],
+    "jax-cuda13-pjrt": ["0.0.1", "0.10.0"],
+    "jax-rocm7-pjrt": ["0.8.0", "0.9.0", "0.9.0.post1", "0.11.0"],
+    **{
+        f"nvidia-{tool}": ["13.0"]
+        for tool in ("cuda-nvcc", "cuda-nvcc-cu12", "cuda-nvdisasm", "nvvm")
+    },
+}
+
+THREE_PLATFORMS = f"""\
+// MATRIX: HOST --platform=cpu
+// MATRIX: NVIDIA --target=h100_sxm
+// MATRIX: AMD --target=MI300
+// REQUIRES: row-HOST || (row-NVIDIA && cuda) || (row-AMD && rocm)
+// RUN: hlo-opt %s %{{options}}
+{ADD}"""
 
 LOCATED = """\
 HloModule m
@@ -56,27 +79,40 @@ ENTRY main {
 
 @pytest.fixture
 def index(tmp_path, monkeypatch):
-    """An index of empty jaxlib wheels, which only pip's settings name."""
-    folder = tmp_path / "simple/jaxlib"
-    folder.mkdir(parents=True)
-    for version in ("0.7.0", "0.8.0", "0.9.0", "0.9.0.1", "0.10.0"):
-        with zipfile.ZipFile(folder / f"jaxlib-{version}-py3-none-any.whl", "w") as wheel:
+    """An index of empty wheels, which only pip's settings name."""
+    root = tmp_path / "simple"
+    for project, versions in PUBLISHED.items():
+        folder = root / project
+        folder.mkdir(parents=True)
+        for version in versions:
+            stem = f"{project.replace('-', '_')}-{version}"
             files = {
-                "METADATA": f"Metadata-Version: 2.1\nName: jaxlib\nVersion: {version}\n",
+                "METADATA": f"Metadata-Version: 2.1\nName: {project}\nVersion: {version}\n",
                 "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
                 "RECORD": "",
             }
-            for name, text in files.items():
-                wheel.writestr(f"jaxlib-{version}.dist-info/{name}", text)
-    links = [f'<a href="{each.name}">{each.name}</a>' for each in folder.iterdir()]
-    (folder / "index.html").write_text("\n".join(links))
+            with zipfile.ZipFile(folder / f"{stem}-py3-none-any.whl", "w") as wheel:
+                for name, text in files.items():
+                    wheel.writestr(f"{stem}.dist-info/{name}", text)
+        links = [f'<a href="{each.name}">{each.name}</a>' for each in folder.iterdir()]
+        (folder / "index.html").write_text("\n".join(links))
     (tmp_path / "pip.conf").write_text(
-        f"[global]\nindex-url = {folder.parent.as_uri()}\nextra-index-url =\nfind-links =\n"
+        f"[global]\nindex-url = {root.as_uri()}\nextra-index-url =\nfind-links =\n"
     )
     for name in [name for name in os.environ if name.startswith(("UV_", "PIP_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
     monkeypatch.setenv("HLO_LIT_CACHE_DIR", str(tmp_path / "caché dir"))
+
+
+@pytest.fixture
+def installed(index, monkeypatch):
+    """Lets that index's wheels be installed. It gives those of JAX in each cached environment."""
+    monkeypatch.setattr(_release_cache, "_own_requirements", list)
+    return lambda: sorted(
+        " ".join(sorted(each.stem for each in site.glob("jax*.dist-info")))
+        for site in _index.folder().glob("0.*/lib/*/site-packages")
+    )
 
 
 def test_releases_are_listed_from_the_users_index(index):
@@ -92,28 +128,107 @@ def test_what_cannot_be_installed_is_untested(index, add_file, capsys):
     assert "no release could be tested" in errors
 
 
-def test_installs_side_by_side_leave_one_whole_environment(index, monkeypatch, capsys):
-    monkeypatch.setattr(_release_cache, "_own_requirements", list)
+def test_installs_side_by_side_leave_one_whole_environment(installed, capsys):
+    need = Need("0.8.0")
     with ThreadPoolExecutor(2) as pool:
-        results = list(pool.map(lambda _: _release_cache.prepare(["0.8.0"], False, 1), range(2)))
-    assert all(each["0.8.0"].startswith("cannot be driven") for each in results)
+        results = list(pool.map(lambda _: _release_cache.prepare([need], 1), range(2)))
+    assert all(each[need].startswith("cannot be driven") for each in results)
     assert "1 release to install" in capsys.readouterr().err
-    [home] = _index.folder().glob("0.8.0-*")
-    assert list(home.glob("lib/*/site-packages/jaxlib-0.8.0.dist-info"))
+    assert installed() == ["jaxlib-0.8.0"]
     assert not list(_index.folder().glob("draft-*"))
     with pytest.raises(SystemExit):
         main(["releases", "--clear-cache"])
     assert list(_index.folder().iterdir()) == []
 
 
+def test_a_row_gets_the_releases_own_plugin_or_is_untested(installed, hlo_lit, tmp_path):
+    (tmp_path / "t.hlo").write_text(THREE_PLATFORMS)
+    done = hlo_lit("releases", "t.hlo", "--from=0.9", "--to=0.9.5", "--json")
+    reasons = {
+        each["name"]: [row["detail"].partition(":")[0] for row in each["releases"]]
+        for each in json.loads(done.stdout)["subjects"]
+    }
+    assert reasons == {
+        "t.hlo@HOST": ["cannot be driven"] * 2,
+        "t.hlo@NVIDIA": ["has no CUDA plugin of its own"] * 2,
+        "t.hlo@AMD": ["cannot be driven", "has no ROCm plugin of its own"],
+    }
+    assert "2 releases to install" in done.stderr
+    assert installed() == [
+        "jax_rocm7_pjrt-0.9.0.post1 jaxlib-0.9.0",
+        "jaxlib-0.9.0",
+        "jaxlib-0.9.0.1",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("option", "wheels"),
+    [
+        ("--cuda", ["jax_cuda12_pjrt-0.8.0 jaxlib-0.8.0", "jax_cuda13_pjrt-0.10.0 jaxlib-0.10.0"]),
+        (
+            "--rocm",
+            ["jax_rocm7_pjrt-0.8.0 jaxlib-0.8.0", "jax_rocm7_pjrt-0.9.0.post1 jaxlib-0.9.0"],
+        ),
+    ],
+)
+def test_a_script_gets_the_plugins_that_are_asked_for(installed, hlo_lit, add_file, option, wheels):
+    done = hlo_lit("releases", add_file, "--script=true", "--from=0.7", option)
+    assert installed() == wheels
+    assert f"--to 0.10.0 {option} " in done.stdout
+
+
+def test_a_dry_run_installs_nothing(installed, hlo_lit, add_file):
+    done = hlo_lit("releases", add_file, "--crash", "--dry-run", "--", "--target=mi300")
+    assert (done.returncode, done.stdout) == (0, "0.8.0 0.9.0 0.9.0.1 0.10.0\n")
+    assert "2 releases to install" in done.stderr
+    assert re.findall(r"(\S+) has no ROCm plugin", done.stderr) == ["0.9.0.1", "0.10.0"]
+    assert installed() == []
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "diff t.hlo@AMD --new-release=0.10.0",
+        "reduce t.hlo --script=false --good-on=0.10.0 -o out.hlo -- --target=mi300",
+        "upgrade t.hlo --to=0.10.0",
+    ],
+    ids=lambda command: command.split()[0],
+)
+def test_a_release_with_no_plugin_gets_the_newest_before_it(
+    installed, hlo_lit, tmp_path, monkeypatch, command
+):
+    write_suite(tmp_path, {"t.hlo": THREE_PLATFORMS})
+    monkeypatch.setattr(_upgrade, "_works_here", lambda gpu: gpu == "rocm")
+    errors = hlo_lit(*command.split()).stderr
+    assert "jaxlib 0.10.0 has no ROCm plugin of its own, and gets 0.9.0's" in errors
+    assert "error: jaxlib 0.10.0 cannot be driven" in errors
+    assert installed() == ["jax_rocm7_pjrt-0.9.0.post1 jaxlib-0.10.0"]
+
+
+def test_a_release_before_the_first_plugin_is_refused(installed, hlo_lit, add_file):
+    done = hlo_lit("diff", add_file, "--old-release=0.7.0", "--", "--platform=cuda")
+    assert done.returncode == 2
+    assert "0.7.0 has no CUDA plugin of its own, nor has any earlier release" in done.stderr
+    assert installed() == []
+
+
+def test_an_installation_with_an_older_plugin_is_not_taken_for_the_release(installed, monkeypatch):
+    here = {"jaxlib": "0.10.0", "jax-rocm7-pjrt": "0.9.0"}
+    monkeypatch.setattr(_release_cache, "_installed", here.get)
+    _release_cache.prepare([Need("0.10.0"), Need("0.10.0", frozenset(["rocm"]))], 1)
+    assert installed() == []
+    _release_cache.prepare([Need("0.10.0")], 1, exact=True)
+    assert installed() == ["jaxlib-0.10.0"]
+
+
 def test_every_change_is_reported_and_a_flaky_release_is_none(add_file, monkeypatch, capsys):
     answers = ["0", "1", "125", "0", "$(mkdir seen && echo 1 || echo 0)", "0"]
     found = {
-        f"0.{number}": Environment(sys.executable, {"ANSWER": answer})
+        Need(f"0.{number}"): Environment(sys.executable, {"ANSWER": answer})
         for number, answer in enumerate(answers)
     }
     monkeypatch.chdir(add_file.parent)
-    monkeypatch.setattr(_index, "releases", lambda *_: list(found))
+    monkeypatch.setattr(_index, "releases", lambda *_: [each.version for each in found])
     monkeypatch.setattr(_release_cache, "prepare", lambda *_, **__: found)
     monkeypatch.setattr(_conditions, "REPEATS", 2)
     assert main(["releases", "add.hlo", "--from=0", "--script=eval exit $ANSWER #"]) == 0
@@ -157,19 +272,73 @@ def test_markdown_code_spans_cannot_be_left(text):
     assert spans == [("code_inline", " ".join(text.split()))]
 
 
+@pytest.mark.usefixtures("installed_as_any_release")
 def test_upgrade_sets_a_flaky_test_apart(tmp_path, monkeypatch, capsys):
     write_suite(tmp_path, {"t.hlo": "// RUN: sh -c 'mkdir %S/seen'\n"})
-    sides = dict.fromkeys(["1", "2"], Environment(sys.executable, {}))
     monkeypatch.setattr(_conditions, "REPEATS", 2)
-    monkeypatch.setattr(_release_cache, "prepare", lambda *_, **__: sides)
     monkeypatch.setattr(_upgrade, "_compilers", lambda *_: {})
     assert main(["upgrade", str(tmp_path), "--from=1", "--to=2", "--json"]) == 0
     assert [each["kind"] for each in json.loads(capsys.readouterr().out)["flips"]] == ["flaky"]
 
 
-@pytest.mark.skipif(
-    Version(_installation.jaxlib().version) <= Version(OLD), reason="not mended yet"
-)
+@pytest.mark.cuda
+@pytest.mark.rocm
+@pytest.mark.usefixtures("installed_as_any_release")
+def test_upgrade_names_the_plugins_and_follows_a_failure_from_its_plugin(hlo_lit, tmp_path):
+    once = "// RUN: %if row-AMD %{ sh -c 'mkdir %S/seen' %}\n"
+    write_suite(tmp_path, {"t.hlo": once + THREE_PLATFORMS})
+    done = hlo_lit("upgrade", "--from=1", "--to=2", "--markdown")
+    assert done.returncode == 3
+    assert done.stdout.startswith("## jaxlib 1 to 2\n")
+    assert "skipped on both: 0" in done.stdout
+    cuda, rocm = _installation.cuda_plugin(), _installation.rocm_plugin()
+    assert f"| `CUDA` | `{cuda}` | `{cuda}` | `the same` |" in done.stdout
+    assert f"| `ROCm` | `{rocm}` | `{rocm}` | `the same` |" in done.stdout
+    first = Version(rocm.version).base_version
+    assert f"`hlo-lit releases t.hlo@AMD --from {first} --to 2`" in done.stdout
+
+
+@pytest.mark.downloads
+@pytest.mark.rocm
+@newer_than_old
+def test_amd_tests_run_on_an_old_releases_plugin(hlo_lit, tmp_path, monkeypatch):
+    test = f"// RUN: hlo-opt %s --target=mi300\n// REQUIRES: rocm\n{ADD}"
+    write_suite(tmp_path, {"t.hlo": f"{test}// RUN: %if rocm-plugin-eq-{OLD} %{{ false %}}\n"})
+    monkeypatch.setattr(_conditions, "REPEATS", 1)
+    report = json.loads(hlo_lit("upgrade", "--to", OLD, "--json").stdout)
+    assert [(each["from"], each["to"]) for each in report["flips"]] == [("PASS", "FAIL")]
+    assert report["plugins"].keys() == {"rocm"}
+    assert report["plugins"]["rocm"]["from"] == str(_installation.rocm_plugin())
+    assert report["plugins"]["rocm"]["to"].startswith(f"jax-rocm7-pjrt {OLD}")
+    assert report["passes"]["rocm"]["vanished"]
+    assert f"Bad on {OLD}." in hlo_lit("releases", "t.hlo", "--from", OLD, "--to", OLD).stdout
+
+
+@pytest.mark.downloads
+@newer_than_old
+@pytest.mark.parametrize(("side", "other"), [("old", "new"), ("new", "old")])
+def test_diff_compiles_one_side_with_another_release(hlo_lit, side, other):
+    done = hlo_lit("diff", DONATED, f"--{side}-release={OLD}", "--json")
+    report = json.loads(done.stdout)
+    assert done.returncode == 1
+    assert OLD in report[side]["release"] and OLD not in report[other]["release"]
+    temporaries = dict(zip(("old", "new"), report["stats"]["temp_bytes"], strict=True))
+    assert temporaries[other] < 1024 < 2**22 < temporaries[side]
+
+
+@pytest.mark.downloads
+@newer_than_old
+def test_reduce_keeps_only_what_is_good_on_another_release(hlo_lit, add_file):
+    # On the old release the script is good for as long as the addition is there.
+    script = f'--script=hlo-opt --version | grep -q "jaxlib {OLD}" && grep -q "add(" "$1"'
+    assert hlo_lit("reduce", add_file, "-o", "any.hlo", script).returncode == 0
+    assert hlo_lit("reduce", add_file, "-o", "good.hlo", script, f"--good-on={OLD}").returncode == 0
+    assert " add(" not in Path("any.hlo").read_text()
+    assert " add(" in Path("good.hlo").read_text()
+
+
+@pytest.mark.downloads
+@newer_than_old
 def test_upgrade_and_releases_find_a_real_regression(tmp_path, monkeypatch, capsys):
     fixture_test = (
         "import jax, execnet  # Only the user's environment has the second.\n"
@@ -185,7 +354,7 @@ def test_upgrade_and_releases_find_a_real_regression(tmp_path, monkeypatch, caps
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(_conditions, "REPEATS", 1)
     # Without a plugin here, none is downloaded.
-    monkeypatch.setattr(_installation, "cuda_plugin", Mock(side_effect=SetupError))
+    monkeypatch.setattr(_upgrade, "_works_here", lambda _: False)
     assert main(["upgrade", "--to", OLD, "--json"]) == 3
     report = json.loads(capsys.readouterr().out)
     assert {each["name"]: each["kind"] for each in report["flips"]} == {
@@ -193,17 +362,14 @@ def test_upgrade_and_releases_find_a_real_regression(tmp_path, monkeypatch, caps
         "hlo/new.hlo": "breaks",
         "test_model.py::test_lowering": "breaks",
     }
-    moved = {"name": "hlo/new.hlo", "key": "temp_bytes", "from": 196, "to": 4194436}
-    assert moved in report["budgets"]
+    [moved] = (each for each in report["budgets"] if each["name"] == "hlo/new.hlo")
+    assert (moved["key"], moved["to"]) == ("temp_bytes", 4194436) and moved["from"] < 1024
     assert report["flags"]["vanished"]
     assert report["passes"]["cpu"]["vanished"]
-    assert "hlo/new.hlo temp_bytes: 196 -> 4,194,436" in _upgrade_report.text(report)
+    assert f"hlo/new.hlo temp_bytes: {moved['from']} -> 4,194,436" in _upgrade_report.text(report)
     row = r"| `test_model.py::test_lowering` | `PASS` | `FAIL` | `AssertionError: old \| <jax>` |"
     assert row in _upgrade_report.markdown(report)
 
-    # The environment that has jax too is there already.
-    prepare = functools.partial(_release_cache.prepare, jax=True)
-    monkeypatch.setattr(_release_cache, "prepare", prepare)
     monkeypatch.setenv("HLO_LIT_REQUIRE", "cuda")
     assert main(["releases", "hlo/known.hlo", "--from", OLD, "--to", OLD, "--json"]) == 0
     [report] = json.loads(capsys.readouterr().out)["subjects"]

@@ -2,12 +2,11 @@
 
 import argparse
 import json
-import os
 import shlex
 import sys
 from typing import Any, NamedTuple
 
-from hlo_lit import Error, SetupError, UsageError, _command_line, _platforms
+from hlo_lit import Error, UsageError, _command_line
 from hlo_lit._journal import Recording
 
 from . import _code, _compare, _diff_text, _listings, _parallel, _parting, _record, _run_lines
@@ -119,37 +118,28 @@ def _sides(options: argparse.Namespace) -> tuple[list[_Side], str]:
 
 
 def _recordings(sides: list[_Side]) -> list[Recording]:
-    environments = _environments(sides)
+    environments = _environments([each for each in sides if each.release])
 
     def record(side: _Side) -> Recording:
         try:
-            return _record.record(side.compile, False, environments.get(side.release or ""))
+            return _record.record(side.compile, False, environments.get(side))
         except Error as error:
             raise UsageError(f"{side.name}: {error}") from None
 
     return _parallel.each("Compiling", sides, record, jobs=2)
 
 
-def _environments(sides: list[_Side]) -> dict[str, Environment]:
-    versions, platforms = [], set()
-    for side in filter(lambda each: each.release, sides):
-        line = _command_line.parse(side.compile.flags)
-        platforms.add(_platforms.of(line.setup(line.default_platform(os.environ), os.environ)).name)
-        versions.append(str(side.release))
-    if not versions:
+def _environments(sides: list[_Side]) -> dict[_Side, Environment]:
+    if not sides:
         return {}
-    if "rocm" in platforms:
-        raise UsageError("only CPU and CUDA releases can be installed; compare on one of those")
-    from . import _release_cache
+    from . import _release_cache, _subjects
 
-    environments = {}
-    for version, each in _release_cache.prepare(
-        sorted(set(versions)), "cuda" in platforms, 2
-    ).items():
-        if isinstance(each, str):
-            raise SetupError(f"release {version} {each}")
-        environments[version] = each
-    return environments
+    needs = {
+        side: _release_cache.Need(str(side.release), _subjects.gpus_of(side.compile.flags))
+        for side in sides
+    }
+    ready = _release_cache.require(needs.values(), jobs=2)
+    return {side: ready[need] for side, need in needs.items()}
 
 
 def _report(sides: list[_Side], stage: str, recordings: list[Recording]) -> dict[str, Any]:

@@ -73,21 +73,22 @@ def _uv_program() -> str:
 def releases(first: Version, last: Version | None) -> list[str]:
     """jaxlib's releases in a range, oldest first. uv has no listing, so each names the next."""
     found: list[str] = []
-    newest = _newest(f"jaxlib<={last}" if last else "jaxlib")
-    while newest and Version(newest) >= first:
-        if newest in found:
-            raise SetupError(f"uv's settings hold jaxlib at {newest}; set UV_NO_CONFIG=1")
-        found.insert(0, newest)
-        newest = _newest(f"jaxlib<{newest}")
+    latest = newest("jaxlib", f"<={last}" if last else "")
+    while latest and Version(latest) >= first:
+        if latest in found:
+            raise SetupError(f"uv's settings hold jaxlib at {latest}; set UV_NO_CONFIG=1")
+        found.insert(0, latest)
+        latest = newest("jaxlib", f"<{latest}")
     return found
 
 
-def _newest(requirement: str) -> str | None:
+def newest(name: str, specifier: str) -> str | None:
+    """The newest version of a package that meets a specifier such as "<0.12"."""
     # A universal resolution has the newest release for each Python from some version on.
     for version in sorted({_OLDEST_PYTHON, sys.version_info[:2]}):
         try:
-            pins = uv(*_compile(version), "--no-deps", "--universal", stdin=requirement)
-            return str(max(re.findall(r"(?m)^jaxlib==(\S+)", pins), key=Version))
+            pins = uv(*_compile(version), "--no-deps", "--universal", stdin=name + specifier)
+            return str(max(re.findall(rf"(?m)^{name}==(\S+)", pins), key=Version))
         except SetupError as error:
             if "No solution found" not in str(error):
                 raise

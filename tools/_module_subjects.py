@@ -42,21 +42,23 @@ class ModuleSubject(Subject):
         return self._command(shlex.quote(path or self.path), [*own, *flags])
 
     def as_test(self, module: str) -> str:
-        # A test runs in a folder of its own, and without today's XLA_FLAGS.
+        # A test runs in a folder of its own, and without today's variables.
         flags = [
             _NAMES_A_FILE.sub(lambda found: found[1] + os.path.abspath(found[2]), flag)
             for flag in (*_subjects.inherited_flags(), *_for_text(self.flags))
         ]
         run = self._run_line("\0", flags).replace("%", "%%").replace("\n", " ")
-        requires = ["REQUIRES: cuda"] * self.needs_cuda()
+        if platform := os.environ.get("HLO_OPT_PLATFORM"):
+            run = f"env HLO_OPT_PLATFORM={shlex.quote(platform)} {run}"
+        requires = [f"REQUIRES: {each}" for each in sorted(self.gpus())]
         lines = ["RUN: " + run.replace("\0", '"%s"'), *requires, *self._checks()]
         return "".join(f"// {line}\n" for line in lines) + "\n" + module
 
     def _run_line(self, path: str, flags: list[str]) -> str:
         return self._command(path, flags)
 
-    def needs_cuda(self) -> bool:
-        return _subjects.platform_of(self.flags).name == "cuda"
+    def gpus(self) -> frozenset[str]:
+        return _subjects.gpus_of(self.flags)
 
     def _checks(self) -> list[str]:
         return []
@@ -219,8 +221,9 @@ class WrongResult(ModuleSubject):
     def _command(self, path: str, flags: list[str]) -> str:
         return f"hlo-lit run {path}" + f" -- {shlex.join(flags)}" * bool(flags)
 
-    def needs_cuda(self) -> bool:
-        return False
+    def gpus(self) -> frozenset[str]:
+        # The result is computed on the CPU, but the passes before that may be a GPU's.
+        return _subjects.gpus_of(["--platform=cpu", *self.flags])
 
 
 class Script(ModuleSubject):
@@ -283,9 +286,8 @@ class Script(ModuleSubject):
         setting = shlex.quote(f"XLA_FLAGS={_subjects.xla_flags(flags)}")
         return f"env {setting} sh -c {script} sh {path}"
 
-    def needs_cuda(self) -> bool:
-        words = " ".join([self._script, *self.flags])
-        return bool(re.search(r"(?i)--platform=(gpu|cuda)|--stage=ptx", words))
+    def gpus(self) -> frozenset[str]:
+        return _subjects.gpus_in(f"{self._script}\nhlo-opt {' '.join(self.flags)}")
 
 
 def _for_text(flags: Sequence[str]) -> list[str]:

@@ -6,11 +6,13 @@ import functools
 import hashlib
 import importlib.metadata
 import os
+import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
@@ -21,11 +23,19 @@ from hlo_lit import Error, SetupError, _platforms, _selftest
 from . import _index, _parallel
 from ._environments import Environment
 
+TITLES = {"cuda": "CUDA", "cuda12": "CUDA 12", "rocm": "ROCm"}
+
+# The plugins that can serve each GPU platform. The oldest releases have only CUDA 12's.
+_PLUGINS = {
+    "cuda": ["jax-cuda13-pjrt", "jax-cuda12-pjrt"],
+    "cuda12": ["jax-cuda12-pjrt"],
+    "rocm": ["jax-rocm7-pjrt"],
+}
 _TOOLKITS = {
     "jax-cuda13-pjrt": ["nvidia-cuda-nvcc>=13,<14", "nvidia-nvvm>=13,<14"],
     "jax-cuda12-pjrt": ["nvidia-cuda-nvcc-cu12"],
+    "jax-rocm7-pjrt": [],
 }
-
 
 # Python runs this as it starts, and so do the workers and programs that tests start.
 _SITECUSTOMIZE = """\
@@ -33,6 +43,16 @@ import os, site
 for folder in filter(None, os.environ.get("HLO_LIT_USER_SITES", "").split(os.pathsep)):
     site.addsitedir(folder)
 """
+
+
+class Need(NamedTuple):
+    version: str  # Of jaxlib.
+    gpus: frozenset[str] = frozenset()  # Keys of _platforms.EXTRAS.
+
+
+class _Plugin(NamedTuple):
+    name: str
+    release: str
 
 
 def version(text: str) -> Version:
@@ -43,19 +63,41 @@ def version(text: str) -> Version:
         raise argparse.ArgumentTypeError(f"'{text}' is not a version such as 0.11.1") from None
 
 
+def release_of(version: str) -> str:
+    """0.11.0.post1 and 0.11.0+local are builds of 0.11.0."""
+    return re.sub(r"\.post\d+|\+.*", "", version)
+
+
 def prepare(
-    versions: Sequence[str], cuda: bool, jobs: int, jax: bool = False, dry_run: bool = False
-) -> dict[str, Environment | str]:
-    """For each release an environment whose compilers are sound, or why there is none."""
-    releases = [_Release(each, cuda, jax) for each in versions]
-    missing = [each for each in releases if not each.python.exists()]
+    needs: Iterable[Need], jobs: int, jax: bool = False, exact: bool = False, dry_run: bool = False
+) -> dict[Need, Environment | str]:
+    """For each need an environment whose compilers are sound, or why there is none.
+
+    Plugins come later than jaxlib, and skip releases. Such a release gets the newest earlier
+    plugin, or no environment if `exact`. A dry run returns only what is known to be impossible.
+    """
+    releases = {each: _Release(each, jax, exact) for each in needs}
+    missing = [each for each in releases.values() if not each.python.exists()]
     _parallel.each("Resolving", missing, _Release.resolve, jobs)
-    if planned := [each.resolution for each in missing if each.resolution]:
-        print(f"hlo-lit: {_download_notice(planned)}", file=sys.stderr)
+    notes = [note for each in missing for note in each.notes()]
+    if planned := [(each.version, each.resolution) for each in missing if each.resolution]:
+        notes.append(_download_notice(planned))
+    for note in dict.fromkeys(notes):
+        print(f"hlo-lit: {note}", file=sys.stderr)
     if dry_run:
-        return {each.version: each.problem or "dry run" for each in releases}
-    ready = _parallel.each("Installing", releases, _Release.environment, jobs)
-    return dict(zip(versions, ready, strict=True))
+        return {need: each.problem for need, each in releases.items() if each.problem}
+    ready = _parallel.each("Installing", [*releases.values()], _Release.environment, jobs)
+    return dict(zip(releases, ready, strict=True))
+
+
+def require(needs: Iterable[Need], jobs: int, jax: bool = False) -> dict[Need, Environment]:
+    """As `prepare`, for a command that cannot do without any of them."""
+    ready = {}
+    for need, each in prepare(needs, jobs, jax).items():
+        if isinstance(each, str):
+            raise SetupError(f"jaxlib {need.version} {each}\n  Choose another release.")
+        ready[need] = each
+    return ready
 
 
 def with_users_packages(environment: Environment) -> Environment:
@@ -85,30 +127,54 @@ def clear() -> int:
 
 
 class _Release:
-    def __init__(self, version: str, cuda: bool, jax: bool) -> None:
-        self.version, self._cuda = version, cuda
+    def __init__(self, need: Need, jax: bool, exact: bool) -> None:
+        self.version, self._jax, self._exact = need.version, jax, exact
         self.resolution: _index.Resolution | None = None
         self.problem = ""
-        common = [f"jaxlib=={version}", *[f"jax=={version}"] * jax, *_own_requirements()]
-        if cuda and _installed("nvidia-cuda-nvdisasm"):
-            common.append("nvidia-cuda-nvdisasm")
-        # The user's own kind of plugin comes first. The oldest releases have only CUDA 12's.
-        plugins = sorted(_TOOLKITS, key=lambda name: not _installed(name))
-        with_plugins = [[*common, f"{name}=={version}", *_TOOLKITS[name]] for name in plugins]
-        self._choices = with_plugins if cuda else [common]
-        name = f"{version}{'-cuda' * cuda}{'-jax' * jax}"
-        self._home = _index.folder() / f"{name}-{_digest(self._choices, sys.version_info[:2])}"
-        needed = ["jaxlib", *["jax"] * jax, *plugins[:cuda]]
-        self._is_own = all(_installed(each) == version for each in needed)
+        # If the release's own plugins are here already, the index need not be asked.
+        self._choose({gpu: _Plugin(_kinds(gpu)[0], need.version) for gpu in sorted(need.gpus)})
+
+    def _choose(self, plugins: dict[str, _Plugin]) -> None:
+        self._plugins = plugins
+        wheels = dict.fromkeys(["jaxlib", *["jax"] * self._jax], self.version)
+        self._requirements = [f"{name}=={self.version}" for name in wheels] + _own_requirements()
+        for name, release in dict.fromkeys(plugins.values()):
+            self._requirements += [f"{name}>={release},{_up_to(release)}", *_TOOLKITS[name]]
+        if "cuda" in plugins and _installed("nvidia-cuda-nvdisasm"):
+            self._requirements.append("nvidia-cuda-nvdisasm")
+        digest = _digest(self._requirements, sys.version_info[:2])
+        self._home = _index.folder() / "-".join(
+            [self.version, *plugins, *["jax"] * self._jax, digest]
+        )
+        wheels.update(plugins.values())
+        if self._exact:
+            # A script may use any plugin that it finds, whatever we took it to need.
+            wheels.update({name: self.version for name in _TOOLKITS if _installed(name)})
+        self._is_own = all(_installed(name) == release_of(each) for name, each in wheels.items())
         self.python = Path(sys.executable) if self._is_own else self._home / "bin/python"
 
     def resolve(self) -> None:
-        for requirements in self._choices:
-            try:
-                self.resolution, self.problem = _index.resolve(requirements), ""
-                return
-            except SetupError as error:
-                self.problem = self.problem or f"cannot be installed: {error}"
+        try:
+            plugins = {}
+            for gpu in self._plugins:
+                plugin = _published(gpu, self.version)
+                if not plugin or (self._exact and not _same(plugin.release, self.version)):
+                    self.problem = f"has no {TITLES[gpu]} plugin of its own"
+                    self.problem += "" if plugin else ", nor has any earlier release"
+                    return
+                plugins[gpu] = plugin
+            self._choose(plugins)
+            if not self.python.exists():
+                self.resolution = _index.resolve(self._requirements)
+        except SetupError as error:
+            self.problem = f"cannot be installed: {error}"
+
+    def notes(self) -> list[str]:
+        return [
+            f"jaxlib {self.version} has no {TITLES[gpu]} plugin of its own, and gets {release}'s"
+            for gpu, (_, release) in self._plugins.items()
+            if not self.problem and not _same(release, self.version)
+        ]
 
     def environment(self) -> Environment | str:
         if self.problem:
@@ -120,7 +186,7 @@ class _Release:
             return f"cannot be installed: {error}"
         try:
             environment = Environment(str(self.python), self._variables())
-            environment.call(functools.partial(_require_release, self.version, self._cuda))
+            environment.call(functools.partial(_require_release, self.version, self._plugins))
         except Error as error:
             return f"cannot be driven: {error}"
         return environment
@@ -142,24 +208,52 @@ class _Release:
             _index.uv(*install, "-r", "-", stdin=resolution.pins)
 
 
-def _require_release(version: str, cuda: bool) -> None:
+def _kinds(gpu: str) -> list[str]:
+    """The user's own kind of plugin comes first."""
+    return sorted(_PLUGINS[gpu], key=lambda name: not _installed(name))
+
+
+def _published(gpu: str, version: str) -> _Plugin | None:
+    """The release's own plugin, or else the newest before it."""
+    earlier = None
+    for name in _kinds(gpu):
+        # Versions that start with 0.0 only reserve the name.
+        if found := _index.newest(name, f">=0.1,{_up_to(version)}"):
+            if _same(found, version):
+                return _Plugin(name, version)
+            earlier = earlier or _Plugin(name, release_of(found))
+    return earlier
+
+
+def _up_to(release: str) -> str:
+    """A specifier that takes in the post-releases, which "<=" leaves out."""
+    return f"<={release}" if Version(release).is_prerelease else f"<{release_of(release)}.post9999"
+
+
+def _same(one: str, other: str) -> bool:
+    return Version(release_of(one)) == Version(release_of(other))
+
+
+def _require_release(version: str, plugins: dict[str, _Plugin]) -> None:
     """Runs in the environment. It also fills the caches, which no attempt's time should pay for."""
-    for platform in [_platforms.CPU, _platforms.CUDA][: 1 + cuda]:
+    wanted = [(_platforms.EXTRAS[gpu], each.release) for gpu, each in plugins.items()]
+    for platform, release in [(_platforms.CPU, version), *wanted]:
         build = _selftest.require_sound(platform)
-        if Version(build.version).public != Version(version).public:
+        if not _same(build.version, release):
             raise SetupError(f"{build.library} is of {build}; take it off PYTHONPATH")
         hlo_lit.Compiler(platform.name).flags()
 
 
-def _download_notice(planned: list[_index.Resolution]) -> str:
-    sizes = {url: size for each in planned for url, size in each.sizes.items()}
+def _download_notice(planned: list[tuple[str, _index.Resolution]]) -> str:
+    count = len(dict(planned))
+    sizes = {url: size for _, each in planned for url, size in each.sizes.items()}
     amount = f"up to {sum(filter(None, sizes.values())) / 1e6:,.0f} MB"
     if unknown := list(sizes.values()).count(None):
         amount += f" and {unknown} wheels whose size the index does not give"
-    for python in sorted({each.python for each in planned if not os.path.isabs(each.python)}):
+    for python in sorted({each.python for _, each in planned if not os.path.isabs(each.python)}):
         amount += f" and Python {python}"
     return (
-        f"{len(planned)} release{'s' * (len(planned) > 1)} to install in {_index.folder()}: "
+        f"{count} release{'s' * (count > 1)} to install in {_index.folder()}: "
         f"{amount} to download. 'hlo-lit releases --clear-cache' removes them"
     )
 
@@ -217,7 +311,8 @@ def _own_requirements() -> list[str]:
 
 
 def _installed(name: str) -> str | None:
-    return next((each.version for each in importlib.metadata.distributions(name=name)), None)
+    found = importlib.metadata.distributions(name=name)
+    return next((release_of(each.version) for each in found), None)
 
 
 def _digest(*values: object) -> str:

@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import json
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from hlo_lit import SetupError, UsageError
 from . import _conditions, _index, _old_syntax, _parallel, _release_cache
 from ._environments import Environment
 from ._outcomes import Outcome, untested
+from ._release_cache import Need
 from ._subjects import Subject
 
 OLDEST = Version("0.7.1")
@@ -41,6 +43,7 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
     add("--from", dest="first", type=version, metavar="V", help=f"{OLDEST} by default")
     add("--to", dest="last", type=version, metavar="V", help="the newest by default")
     add("--cuda", action="store_true", help="install the CUDA plugins, as a script may need")
+    add("--rocm", action="store_true", help="the same for the ROCm plugins")
     add("--dry-run", action="store_true", help="only say how much would be downloaded")
     add("--clear-cache", action=_ClearCache, nargs=0, help="remove the installed releases")
     _parallel.add_arguments(parser)
@@ -53,12 +56,22 @@ def _run(options: argparse.Namespace) -> int:
     if not (options.first or options.last or options.dry_run):
         _require_judgeable(subjects, options.jobs)
     versions = _versions(options.first or min(OLDEST, options.last or OLDEST), options.last)
-    cuda = options.cuda or any(each.needs_cuda() for each in subjects)
-    environments = _release_cache.prepare(versions, cuda, options.jobs, dry_run=options.dry_run)
+    needs = {}
+    for subject in subjects:
+        gpus = subject.gpus().union(_asked_for(options))
+        needs[subject] = [Need(version, gpus) for version in versions]
+    ready = _release_cache.prepare(
+        itertools.chain(*needs.values()), options.jobs, exact=True, dry_run=options.dry_run
+    )
     if options.dry_run:
+        for line in dict.fromkeys(f"{need.version} {why}" for need, why in ready.items()):
+            print(f"hlo-lit: jaxlib {line}", file=sys.stderr)
         print(json.dumps({"releases": versions}) if options.json else " ".join(versions))
         return 0
-    tables = {each.name: survey(each, environments, options.jobs) for each in subjects}
+    tables = {
+        subject.name: survey(subject, {each.version: ready[each] for each in own}, options.jobs)
+        for subject, own in needs.items()
+    }
     reports = [_report(name, rows, options) for name, rows in tables.items()]
     if options.json:
         print(json.dumps({"subjects": reports}, indent=2))
@@ -67,6 +80,10 @@ def _run(options: argparse.Namespace) -> int:
     if all(row.outcome.verdict == "untested" for rows in tables.values() for row in rows):
         raise UsageError(f"{options.input}: no release could be tested; see the reasons above")
     return 0
+
+
+def _asked_for(options: argparse.Namespace) -> list[str]:
+    return [gpu for gpu in ("cuda", "rocm") if getattr(options, gpu)]
 
 
 def _require_judgeable(subjects: Sequence[Subject], jobs: int) -> None:
@@ -145,7 +162,7 @@ def _report(name: str, rows: list[Row], options: argparse.Namespace) -> dict[str
     tested = [row for row in rows if row.outcome.verdict != "untested"]
     runs = [[*run] for _, run in itertools.groupby(tested, lambda row: row.outcome.verdict)]
     first, last = (found[0]["after"], found[-1]["release"]) if found else (order[0], order[-1])
-    own = ["--from", str(first), "--to", str(last), *["--cuda"] * options.cuda]
+    own = ["--from", str(first), "--to", str(last), *(f"--{gpu}" for gpu in _asked_for(options))]
     return {
         "name": name,
         "releases": [

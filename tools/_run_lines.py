@@ -120,13 +120,13 @@ def _calls_by_row(path: str, row: str | None) -> Iterator[list[Compile]]:
     for test in _test_subjects.suite_of(path).tests:
         if not row or test.row.name == row:
             try:
-                calls = (_call_in(words) for words in _commands(test, path))
+                calls = (_call_in(words) for words in commands(test, path))
                 yield [each for each in calls if each]
             except ValueError as error:
                 raise UsageError(f"{path}: {error}; mend the test") from None
 
 
-def _commands(test: Any, path: str) -> Iterator[list[str]]:
+def commands(test: Any, path: str) -> Iterator[list[str]]:
     """The words of each command in the RUN lines, by lit's own substitution and shell parser."""
     import lit.ShUtil
     import lit.TestRunner as runner

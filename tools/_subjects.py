@@ -9,16 +9,20 @@ import re
 import shlex
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from hlo_lit import Error, _flags, _platforms
+from hlo_lit import Error, _command_line, _flags, _platforms
 from hlo_lit._platforms import Platform
-from hlo_lit._setup import Setup
 from hlo_lit.testing import _tools
 
 from ._environments import Environment
 from ._outcomes import Call, Outcome, failure_of, untested
+
+_CHOOSES_PLATFORM = re.compile(
+    rf"--(platform|target|passes(-file)?|{_platforms.SPECIFICATION_FLAG})="
+    r"|--(emit-proto|list-passes|list-flags)$"
+)
 
 
 class Subject(abc.ABC):
@@ -51,7 +55,8 @@ class Subject(abc.ABC):
     def _attempt(self, module: str | None, flags: list[str], scratch: Path) -> Outcome: ...
 
     @abc.abstractmethod
-    def needs_cuda(self) -> bool: ...
+    def gpus(self) -> frozenset[str]:
+        """The GPU platforms that it needs, named as in REQUIRES: cuda, cuda12 and rocm."""
 
     @abc.abstractmethod
     def command(self, path: str | None = None, flags: Sequence[str] = ()) -> str:
@@ -79,14 +84,25 @@ class Recording:
         return tuple(Call(arguments, failure_of(*ending)) for arguments, *ending in rows)
 
 
-def platform_of(arguments: Sequence[str]) -> Platform:
+def platform_of(arguments: Sequence[str], variables: Mapping[str, str] = os.environ) -> Platform:
     """The platform that hlo-opt uses for these arguments, of which some may be nonsense."""
-    values = dict(each.partition("=")[::2] for each in arguments)
-    default = "transforms" if {"--passes", "--passes-file"} & set(values) else "gpu"
     try:
-        return _platforms.of(Setup(values.get("--platform", default), values.get("--target")))
+        line = _command_line.parse([*filter(_CHOOSES_PLATFORM.match, arguments)])
+        return _platforms.of(line.setup(line.default_platform(variables), variables))
     except Error:
         return _platforms.TRANSFORMS
+
+
+def gpus_of(arguments: Sequence[str], variables: Mapping[str, str] = os.environ) -> frozenset[str]:
+    platform = platform_of(arguments, variables)
+    return frozenset(name for name, each in _platforms.EXTRAS.items() if each is platform)
+
+
+def gpus_in(script: str) -> frozenset[str]:
+    """Those that a shell script names. Its other commands may be anything, so they need none."""
+    commands = re.split(r"[|;&\n()`]", re.sub(r"""\\\n|['"]""", "", script))
+    naming = re.compile(r"--platform=|--stage=(ptx|sass)|hlo-(opt|lit)\b.*--target=")
+    return frozenset().union(*(gpus_of(each.split()) for each in commands if naming.search(each)))
 
 
 def xla_flags(flags: Sequence[str]) -> str:

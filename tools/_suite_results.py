@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hlo_lit import Compiler, SetupError, _warm
+from hlo_lit import Compiler, SetupError, _platforms, _warm
+from hlo_lit._installation import Build
 
 from . import _test_subjects
 from ._trials import Suite, name_of
@@ -79,6 +80,10 @@ class _Reports:
 
 def flags() -> dict[str, str]:
     return {each.name: each.default for each in Compiler("cpu").flags()}
+
+
+def plugins(gpus: Sequence[str]) -> dict[str, Build]:
+    return {gpu: _platforms.EXTRAS[gpu].build() for gpu in gpus}
 
 
 def passes(platform: str) -> list[str]:

@@ -1,7 +1,9 @@
 """Subjects that are a lit test, or one row of it: bad when it fails, expectedly or not."""
 
+import contextlib
 import copy
 import dataclasses
+import itertools
 import os
 import re
 import shlex
@@ -14,14 +16,15 @@ from typing import Any
 from hlo_lit import Error, UsageError, _flags
 from hlo_lit.testing import _matrix
 
-from . import _subjects
+from . import _run_lines, _subjects
 from ._module_subjects import budgeted_figures
 from ._outcomes import Call, Outcome, bad, mismatch_of, untested
 from ._subjects import Recording, Subject
-from ._trials import Suite, Trial, commands_of
+from ._trials import Suite, Trial
 
 _CONFIG = "from hlo_lit.testing import configure\nconfigure(config, lit_config, __file__)\n"
 _CONFIG_NAMES = ("lit.cfg.py", "lit.cfg", "lit.site.cfg.py", "lit.site.cfg")
+_GPU_FEATURE = re.compile(r"(cuda12|cuda|gpu|rocm)(-plugin-.*)?")
 
 # Found once for each process, as lit's objects do not travel between releases.
 _found: dict[str, tuple[Suite, object]] = {}
@@ -39,9 +42,8 @@ class LitTest(Subject):
             suite = suite_of(self.path)
         except Error as error:
             return untested(str(error))
-        test = next(each for each in suite.tests if not self.row or each.row.name == self.row)
         source = Path(self.path).absolute()
-        test = copy.copy(test)
+        test = copy.copy(self._test_in(suite))
         test.config = copy.copy(test.config)
         if module is not None:
             folder = [(re.escape(each), str(source.parent)) for each in ("%S", "%p")]
@@ -51,16 +53,11 @@ class LitTest(Subject):
         test.getSourcePath = lambda: str(source)
         return _run(suite, test, flags, scratch, self.measuring)[1]
 
-    def needs_cuda(self) -> bool:
-        text = _matrix.read(self.path)
-        rows = [each.options for each in _matrix.rows(text) if each.name == self.row]
-        lines = re.findall(
-            r"hlo-opt ([^|\n]*)", commands_of(text).replace("%{options}", "".join(rows))
-        )
-        # A single pass may be the CUDA compiler's, with no platform to show it.
-        required = re.search(r"REQUIRES:.*\b(cuda|gpu)\b", text)
-        used = (_subjects.platform_of(each.split()).name for each in lines)
-        return bool(required) or "cuda" in used
+    def _test_in(self, suite: Suite) -> Any:
+        return next(each for each in suite.tests if not self.row or each.row.name == self.row)
+
+    def gpus(self) -> frozenset[str]:
+        return gpus_of(self._test_in(suite_of(self.path)), self.path)
 
     def command(self, path: str | None = None, flags: Sequence[str] = ()) -> str:
         only = f" --filter='@{self.row}$'" if self.row else ""
@@ -75,6 +72,39 @@ class LitTest(Subject):
             return module
         comments = re.findall(r"(?m)^[^\S\n]*(//.*\n?)", _matrix.read(self.path))
         return "".join(line.rstrip("\n") + "\n" for line in comments) + "\n" + module
+
+
+def gpus_of(test: Any, path: str) -> frozenset[str]:
+    """The GPU platforms that a test or row compiles for, and those that it also requires."""
+    found: set[str] = set()
+    # A test that lit cannot read says so when it runs.
+    with contextlib.suppress(OSError, ValueError):
+        for words in _run_lines.commands(test, path):
+            if "hlo-opt" in words:
+                settings = dict(each.partition("=")[::2] for each in words)
+                found |= _subjects.gpus_of(words, test.config.environment | settings)
+            else:
+                found |= _subjects.gpus_in(" ".join(words))
+        # A single pass may be a GPU compiler's, with no platform to show it.
+        row = [f"row-{test.row.name}"] if hasattr(test, "row") else []
+        required = map(_GPU_FEATURE.fullmatch, _fewest_features(path, [*found, *row]))
+        found |= {each[1].replace("gpu", "cuda") for each in required if each}
+    return frozenset(found)
+
+
+def _fewest_features(path: str, given: list[str]) -> Sequence[str]:
+    """What a test's REQUIRES lines ask for beyond the given features, which name its row."""
+    import lit.TestRunner
+    from lit.BooleanExpression import BooleanExpression
+
+    demands = lit.TestRunner._parseKeywords(path)["REQUIRES:"] or []
+    named = sorted(set(re.findall(r"[-+=.\w]+", " ".join(demands))))
+    named = [each for each in named if not each.startswith("row-")]
+    for count in range(len(named) + 1):
+        for chosen in itertools.combinations(named, count):
+            if all(BooleanExpression.evaluate(each, {*given, *chosen}) for each in demands):
+                return chosen
+    return ()
 
 
 def run_measuring(suite: Suite, test: Any) -> tuple[str, Outcome]:

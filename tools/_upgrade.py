@@ -5,18 +5,27 @@ import functools
 import importlib.util
 import json
 import os
+import re
 import shlex
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hlo_lit import Error, SetupError, UsageError, _installation
+from hlo_lit import Error, SetupError, UsageError, _installation, _platforms, _selftest
 
-from . import _conditions, _parallel, _release_cache, _subjects, _suite_results, _upgrade_report
+from . import (
+    _conditions,
+    _parallel,
+    _release_cache,
+    _subjects,
+    _suite_results,
+    _test_subjects,
+    _upgrade_report,
+)
 from ._environments import Environment
+from ._release_cache import Need
 from ._suite_results import RED, Result
-from ._test_subjects import LitTest
-from ._trials import Suite
+from ._trials import Suite, name_of
 
 BREAKS = 3
 
@@ -46,12 +55,11 @@ def _run(options: argparse.Namespace) -> int:
     if versions[0] == versions[1]:
         raise UsageError(f"both sides are jaxlib {options.new}; give another --to, or --from")
     plan = _Plan(options.paths, options.jobs)
-    prepared = _release_cache.prepare(versions, plan.cuda, options.jobs, jax=bool(plan.fixtures))
-    sides = []
-    for version, environment in prepared.items():
-        if isinstance(environment, str):
-            raise SetupError(f"jaxlib {version} {environment}\n  Choose another release.")
-        sides.append(environment)
+    # Without --from, the old side is what is installed, whichever plugins that has.
+    installed = [] if options.old else [Environment(sys.executable, {})]
+    needs = [Need(each, frozenset(plan.gpus)) for each in versions[len(installed) :]]
+    sides = [*installed, *_release_cache.require(needs, options.jobs, bool(plan.fixtures)).values()]
+    old, new = (side.call(functools.partial(_suite_results.plugins, plan.gpus)) for side in sides)
 
     before, after = (
         plan.results(side, f"On {version}") for side, version in zip(sides, versions, strict=True)
@@ -60,11 +68,13 @@ def _run(options: argparse.Namespace) -> int:
     unsteady = plan.unsteady([each["name"] for each in flips], sides, [before, after])
     for flip in flips:
         flip["kind"] = "flaky" if flip["name"] in unsteady else flip["kind"]
-        flip["reproduce"] = _flip_command(flip["name"], plan, versions)
+        used = [each[gpu].version for each in (old, new) for gpu in plan.gpus_of(flip["name"])]
+        flip["reproduce"] = _flip_command(flip["name"], plan, versions, used)
     words = ["hlo-lit", "upgrade", *options.paths, "--from", versions[0], "--to", versions[1]]
     report = {
         "from": versions[0],
         "to": versions[1],
+        "plugins": {gpu: {"from": str(old[gpu]), "to": str(new[gpu])} for gpu in plan.gpus},
         "tests": len(before.keys() | after.keys()),
         "fixture_tests": len(plan.fixtures),
         "skipped": sum(
@@ -78,7 +88,7 @@ def _run(options: argparse.Namespace) -> int:
         ],
         "flips": flips,
         "budgets": _moved(before, after),
-        **_compilers(sides, plan.cuda),
+        **_compilers(sides, plan.gpus),
         "reproduce": _subjects.with_flags([], shlex.join(words)),
     }
     render = _upgrade_report.markdown if options.markdown else _upgrade_report.text
@@ -109,12 +119,14 @@ class _Plan:
                 f"{', '.join(paths)}: no tests; give a suite with a lit.cfg.py, "
                 "or Python tests of the hlo fixture that pytest can import"
             )
-        rows = (LitTest(each.getSourcePath(), getattr(each, "row", [None])[0]) for each in tests)
-        try:
-            _installation.cuda_plugin()
-            self.cuda = bool(self.fixtures) or any(each.needs_cuda() for each in rows)
-        except SetupError:
-            self.cuda = False  # Tests that are skipped here need not be run there.
+        self._needs = {name_of(t): _test_subjects.gpus_of(t, t.getSourcePath()) for t in tests}
+        # A fixture test may compile for any.
+        wanted = _platforms.EXTRAS if self.fixtures else frozenset().union(*self._needs.values())
+        # Tests that are skipped here need not be run there.
+        self.gpus = sorted(filter(_works_here, wanted))
+
+    def gpus_of(self, name: str) -> list[str]:
+        return [each for each in self.gpus if each in self._needs.get(name, ())]
 
     def results(self, side: Environment, title: str) -> Results:
         return self._run(side, title, self.files, self._paths if self.fixtures else [])
@@ -144,6 +156,14 @@ class _Plan:
             work.insert(0, (_release_cache.with_users_packages(side), job))
         parts = _parallel.each(title, work, lambda each: each[0].call(each[1]), self._jobs)
         return dict(sorted(item for part in parts for item in part.items()))
+
+
+def _works_here(gpu: str) -> bool:
+    try:
+        _selftest.require_sound(_platforms.EXTRAS[gpu])
+    except SetupError:
+        return False
+    return True
 
 
 def _walk(path: str) -> list[tuple[str, list[str]]]:
@@ -200,11 +220,13 @@ def _flips(before: Results, after: Results) -> list[dict[str, Any]]:
     return flips
 
 
-def _flip_command(name: str, plan: _Plan, versions: list[str]) -> str:
+def _flip_command(name: str, plan: _Plan, versions: list[str], plugins: list[str]) -> str:
     from packaging.version import Version
 
     if plan.file_of(name):
-        first, last = sorted(versions, key=Version)
+        # `releases` tries a plugin at its own release, which may come before either side's.
+        own = re.findall(r"(?m)^\d+(?:\.\d+)+", "\n".join(plugins))
+        first, *_, last = sorted([*versions, *own], key=Version)
         return shlex.join(["hlo-lit", "releases", name, "--from", first, "--to", last])
     file = name.partition("::")[0]
     return shlex.join(["hlo-lit", "upgrade", file, "--from", versions[0], "--to", versions[1]])
@@ -219,11 +241,11 @@ def _moved(before: Results, after: Results) -> list[dict[str, Any]]:
     ]
 
 
-def _compilers(sides: list[Environment], cuda: bool) -> dict[str, Any]:
+def _compilers(sides: list[Environment], gpus: list[str]) -> dict[str, Any]:
     old, new = (side.call(_suite_results.flags) for side in sides)
     changed = sorted(name for name in old.keys() & new.keys() if old[name] != new[name])
     passes: dict[str, Any] = {}
-    for platform in ["cpu", "cuda"][: 1 + cuda]:
+    for platform in ["cpu", *(each.name for each in _platforms.GPUS if each.name in gpus)]:
         try:
             job = functools.partial(_suite_results.passes, platform)
             passes[platform] = _difference(*(set(side.call(job)) for side in sides))

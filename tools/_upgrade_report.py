@@ -5,6 +5,8 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from ._release_cache import TITLES
+
 _KINDS = {
     "breaks": "Tests that start to fail",
     "known": "Tests that start to fail as their XFAIL expects",
@@ -75,12 +77,14 @@ def _commands(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 def _tables(report: dict[str, Any]) -> list[_Table]:
     sides = (report["from"], report["to"])
-    tables = []
+    rows: list[tuple[str, ...]] = [
+        (TITLES[gpu], each["from"], each["to"], "the same" * (each["from"] == each["to"]))
+        for gpu, each in report["plugins"].items()
+    ]
+    tables = [_Table("GPU plugins", ("Platform", *sides, "Note"), rows)]
     for kind, title in _KINDS.items():
         flips = [each for each in report["flips"] if each["kind"] == kind]
-        rows: list[tuple[str, ...]] = [
-            (f["name"], f["from"], f["to"], f["detail"][:300]) for f in flips
-        ]
+        rows = [(f["name"], f["from"], f["to"], f["detail"][:300]) for f in flips]
         tables.append(_Table(title, ("Test", *sides, "Why"), rows))
     tables.append(_Table("Tests that fail on both", (), [(n,) for n in report["still_failing"]]))
     rows = [
@@ -90,7 +94,9 @@ def _tables(report: dict[str, Any]) -> list[_Table]:
     tables.append(_Table("Budgets that move", ("Figure", *sides, "Change"), rows))
     rows = [(each["name"], each["from"], each["to"]) for each in report["flags"]["defaults"]]
     tables.append(_Table("Flags with a new default", ("Flag", *sides), rows))
-    passes = {f"{name.upper()} passes": each for name, each in report["passes"].items()}
+    passes = {
+        f"{TITLES.get(name, name.upper())} passes": each for name, each in report["passes"].items()
+    }
     for what, found in {"Flags": report["flags"], **passes}.items():
         for how in ("vanished", "appeared"):
             names: list[tuple[str, ...]] = [(name,) for name in found.get(how, [])]

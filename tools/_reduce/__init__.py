@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from hlo_lit import SetupError, UsageError, _installation
+from hlo_lit import UsageError, _installation
 from hlo_lit._files import write_whole
 
 from .. import _conditions, _old_syntax, _parallel, _release_cache
@@ -229,11 +229,8 @@ def _run(options: argparse.Namespace) -> int:
 def _environment(options: argparse.Namespace, subject: Subject) -> Environment | None:
     if not options.good_on:
         return None
-    version = str(options.good_on)
-    environment = _release_cache.prepare([version], subject.needs_cuda(), options.jobs)[version]
-    if isinstance(environment, str):
-        raise SetupError(f"--good-on: release {version} {environment}")
-    return environment
+    need = _release_cache.Need(str(options.good_on), subject.gpus())
+    return _release_cache.require([need], options.jobs)[need]
 
 
 def _quoted(outcome: Outcome) -> Iterator[str]:
