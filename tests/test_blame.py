@@ -68,6 +68,16 @@ def test_a_flag_of_the_subjects_own_is_undone(blame):
     assert report["remedies"][0]["overridden_by"] == [f"{flag}=true"]
 
 
+def test_all_flags_goes_on_after_the_first_remedy(blame, monkeypatch):
+    useless, useful = "--xla_cpu_ftz=false", "--xla_disable_all_hlo_passes=true"
+    monkeypatch.setattr(_remedies, "flag_changes", lambda call: ([], [useless, useful]))
+    arguments = "--check=checks", "--", "--passes=algsimp"
+    known = ["--xla_disable_hlo_passes=algsimp"]
+    assert remedies(blame(DOUBLE_NEGATION, "CHECK: negate(", *arguments)) == known
+    report = blame(DOUBLE_NEGATION, "CHECK: negate(", "--all-flags", *arguments)
+    assert remedies(report) == [*known, useful]
+
+
 def test_a_compile_that_breaks_later_has_not_avoided_the_fault(tmp_path):
     (tmp_path / "m.hlo").write_text(LOGISTIC)
     (tmp_path / "checks").write_text("CHECK: logistic(")

@@ -5,6 +5,7 @@ import resource
 import signal
 import stat
 import subprocess
+from importlib import metadata
 
 import pytest
 from helpers import ADD, BIN, DOUBLE_NEGATION, PATIENCE, STAGES, error_of, output_of
@@ -198,3 +199,7 @@ def test_closed_pipe_ends_the_command_quietly(environment, add_file):
             timeout=PATIENCE,
         )
     assert (result.returncode, result.stderr) == (-signal.SIGPIPE, b"")
+
+
+def test_hlo_lit_prints_its_version(run):
+    assert output_of(run("hlo-lit", "--version")) == f"hlo-lit {metadata.version('hlo-lit')}\n"

@@ -47,3 +47,14 @@ def test_report_for_people(run, suite):
     assert lines[0].startswith("cpu passes: 1 of ")
     assert lines[1] == "  1 caught by a CHECK or a budget"
     assert lines[2].split() == ["algsimp", "negations.hlo"]
+
+
+def test_max_tests_limits_the_tries(run, tmp_path):
+    write_suite(tmp_path, dict.fromkeys(["a.hlo", "b.hlo"], FILES["negations.hlo"]))
+
+    def tries(*limit):
+        result = run("hlo-lit", "coverage", "--json", "--only=flags", *limit, cwd=tmp_path)
+        return {e["name"]: e["tried"] for e in json.loads(result.stdout)["flags"] if e["tried"]}
+
+    assert tries() == {"xla_gpu_ftz": 2}
+    assert tries("--max-tests=1") == {"xla_gpu_ftz": 1}

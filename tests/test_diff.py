@@ -7,7 +7,7 @@ import shlex
 import subprocess
 
 import pytest
-from helpers import CRASH_FLAGS, DOUBLE_NEGATION, output_of
+from helpers import CRASH_FLAGS, DOUBLE_NEGATION, TWO_BY_TWO, output_of
 
 from hlo_lit._journal import Recording, State, Step
 from hlo_lit.tools import main
@@ -106,6 +106,23 @@ def test_a_test_with_two_rows_is_compared_with_itself(diff):
     report = json.loads(result.stdout)
     assert (result.returncode, report["stats"]) == (1, {"instructions": [4, 2]})
     assert [(each["pass"], each["side"]) for each in report["partings"]] == [("algsimp", "new")]
+
+
+def test_brief_leaves_the_lines_out(diff):
+    flags = "--", "--passes=algsimp", "--new", "--passes=dce"
+    whole, brief = (diff([DOUBLE_NEGATION], *more, *flags) for more in ([], ["--brief"]))
+    assert "negate(%x)" in whole.stdout
+    kept = [part for part in whole.stdout.split("\n\n") if not part.startswith("@@")]
+    assert (brief.returncode, brief.stdout.split("\n\n")) == (1, kept)
+
+
+def test_run_and_section_pick_one_compile_of_a_test(diff):
+    def stats(*choice):
+        flags = "--new", "--xla_disable_hlo_passes=algsimp"
+        return json.loads(diff([TWO_BY_TWO], "--json", *choice, *flags).stdout)["stats"]
+
+    assert stats("--run=2", "--section=2") == {"instructions": [2, 4]}
+    assert stats("--run=1", "--section=2") == stats("--run=2", "--section=1") == {}
 
 
 def test_a_crash_is_trouble(diff):

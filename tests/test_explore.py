@@ -6,7 +6,7 @@ import re
 import shutil
 
 import pytest
-from helpers import CRASH_FLAGS, DOUBLE_NEGATION, output_of
+from helpers import CRASH_FLAGS, DOUBLE_NEGATION, TWO_BY_TWO, output_of
 
 from hlo_lit.tools import _code, _record
 from hlo_lit.tools._run_lines import Compile
@@ -251,6 +251,18 @@ def test_a_test_gives_its_flags(run, tmp_path):
     report = json.loads(output_of(run("hlo-lit", "explore", f"{test}@TWO", "-o", file, "--json")))
     assert [each["pass"] for each in report["passes"]] == ["algsimp"]
     assert report["command"] == f"hlo-opt '{test}' --platform=cpu --passes=dce,algsimp"
+
+
+def test_run_and_section_pick_one_compile_of_a_test(hlo_lit, tmp_path):
+    (tmp_path / "t.hlo").write_text(TWO_BY_TWO)
+
+    def passes(*choice):
+        done = hlo_lit("explore", "t.hlo", "--output=page.html", "--json", *choice)
+        return [each["pass"] for each in json.loads(output_of(done))["passes"]]
+
+    assert passes("--run=2", "--section=2") == ["algsimp"]
+    assert (tmp_path / "page.html").read_text().startswith("<!doctype html>")
+    assert passes("--run=1", "--section=2") == passes("--run=2", "--section=1") == []
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,12 @@
 """XLA's debug and logging flags: their sources, their order and their refusal."""
 
 import re
+from importlib import metadata
 from pathlib import Path
 
 import pytest
 from helpers import ADD, DOUBLE_NEGATION, error_of, output_of
+from packaging.version import Version
 
 CPU = "--platform=cpu"
 NO_PASSES = "xla_disable_all_hlo_passes"
@@ -158,10 +160,28 @@ def test_verbose_logs_go_to_stderr_from_the_chosen_files(hlo_opt, platform):
 def test_xla_warning_is_shown_as_the_logging_flags_say(hlo_opt):
     warning = r"sharding_propagation\.cc:\d+[]:] GSPMD sharding propagation is going .*\n"
     assert re.fullmatch(f"hlo-opt: warning: {warning}", hlo_opt(CPU, WARNS).stderr)
-    assert re.search(rf"(?m)^W\d+ .* {warning}", hlo_opt(CPU, WARNS, "--logtostderr").stderr)
+    for flag in ("--logtostderr", "--alsologtostderr"):
+        assert re.search(rf"(?m)^W\d+ .* {warning}", hlo_opt(CPU, WARNS, flag).stderr)
     output_of(hlo_opt(CPU, WARNS, "--minloglevel=2"))
 
 
 def test_tensorflow_logging_variables_leave_stderr_empty(hlo_opt):
     env = {"TF_CPP_MIN_LOG_LEVEL": 0, "TF_CPP_MAX_VLOG_LEVEL": 2}
     output_of(hlo_opt(CPU, stdin=ADD, env=env))
+
+
+def test_stable_syntax_keeps_a_tuples_element_on_its_own_line(hlo_opt):
+    module = """
+        ENTRY main {
+          pair = (f32[], f32[]) parameter(0)
+          first = f32[] get-tuple-element(pair), index=0
+          ROOT result = f32[] sine(first)
+        }
+    """
+    plain, stable = (
+        output_of(hlo_opt("--passes=dce", *flags, stdin=module))
+        for flags in ([], ["--stable-syntax"])
+    )
+    assert "sine(%first)" in stable
+    compact = Version(metadata.version("jaxlib")) >= Version("0.12.1")
+    assert ("sine(%pair#0)" if compact else "sine(%first)") in plain

@@ -1,6 +1,7 @@
 """hlo-lit run: what it calls right, wrong and unknown."""
 
 import json
+import re
 import signal
 from pathlib import Path
 
@@ -86,6 +87,33 @@ def test_a_changed_result_is_shown_and_a_tolerance_can_allow_it(hlo_run):
     assert "64 of 64 elements differ" in done.stderr
     assert "at [0]: 1e-09, but the reference has 0.0" in done.stdout
     assert hlo_run(CANCELLED, "--atol=1e-8", *FAST).returncode == 0
+
+
+def test_rtol_allows_an_error_in_proportion(hlo_run):
+    # The exponential's rounding costs the reference about 5% here.
+    fast = ("--argument=0=1e-6", "--atol=0", *FAST[1:])
+    assert hlo_run(CANCELLED, "--rtol=0.01", *fast).returncode == 3
+    assert hlo_run(CANCELLED, "--rtol=0.1", *fast).returncode == 0
+
+
+def test_the_seed_chooses_the_arguments(hlo_run):
+    module = CANCELLED.replace("exponential(x)", "exponential(f32[64] sine(x))")
+    exact = ("--json", "--rtol=0", "--atol=0", *FAST[1:])
+    first, again, other = (
+        json.loads(hlo_run(module, f"--seed={seed}", *exact).stdout)["results"]
+        for seed in (1, 1, 2)
+    )
+    assert first == again != other
+
+
+def test_values_overrides_the_choice_of_a_range(hlo_run):
+    assert "NaN" in hlo_run(unary("log(x)"), "--values=signed", "--seed=1").stderr
+    assert hlo_run(unary("log(x)"), "--values=positive").stderr == ""
+
+
+def test_time_prints_the_best_of_several_runs(hlo_run):
+    assert re.search(r"(?m)^time: \S+ s, best of 5$", hlo_run(ADD, "--time").stdout)
+    assert "time:" not in hlo_run(ADD).stdout
 
 
 def test_single_passes_are_checked_by_evaluating_their_output(hlo_run):
