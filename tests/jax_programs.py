@@ -6,7 +6,7 @@ compile gave to NAME.json. JAX reads its settings once, so this has to be a proc
 
 import json
 import sys
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import jax
@@ -97,19 +97,26 @@ def cpu_programs():
 
 def cuda_programs():
     from jax.experimental import pallas
-    from jax.experimental.pallas import mosaic_gpu, triton
 
     def double(x, result):
         result[...] = x[...] * 2
 
     square = f32(64, 64)
-    with_triton = pallas.pallas_call(double, square, compiler_params=triton.CompilerParams())
-    return {
+    programs = {
         "cholesky": (jax.jit(jnp.linalg.cholesky), square),
         "qr": (jax.jit(jnp.linalg.qr), square),
-        "triton": (jax.jit(with_triton), square),
-        "mosaic": (jax.jit(mosaic_gpu.kernel(double, out_type=square)), square),
     }
+    # The tests know which releases have each backend, and fail if its file is missing there.
+    with suppress(ImportError):
+        from jax.experimental.pallas import mosaic_gpu
+
+        programs["mosaic"] = (jax.jit(mosaic_gpu.kernel(double, out_type=square)), square)
+    with suppress(ImportError):
+        from jax.experimental.pallas import triton
+
+        call = pallas.pallas_call(double, square, compiler_params=triton.CompilerParams())
+        programs["triton"] = (jax.jit(call), square)
+    return programs
 
 
 def report(compiled):

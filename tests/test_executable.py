@@ -5,8 +5,9 @@ import re
 
 import numpy
 import pytest
-from helpers import ADD, error_of, output_of
+from helpers import ADD, cuda_release, error_of, output_of
 from numpy.testing import assert_allclose, assert_array_equal
+from packaging.version import Version
 
 import hlo_lit
 
@@ -164,7 +165,7 @@ def test_the_buffers_that_are_read_back_are_the_assigned_ones(hlo_opt, save, pla
     command = (f"--platform={platform}", "--stage=buffer-assignment")
     read = output_of(hlo_opt(save(LAYER, platform), *command))
     compiled = output_of(hlo_opt(*command, stdin=LAYER))
-    if platform == "cuda" and read.startswith("BufferAssignment:"):
+    if platform == "cuda" and cuda_release() < Version("0.11"):
         # Releases that save no summary give the list of allocations that it would add up.
         total = sum(map(int, re.findall(r"(?m)^allocation \d+: size (\d+)", read)))
         assert re.search(rf"total allocation: +{total}B", compiled)

@@ -1,14 +1,17 @@
 """Programs that JAX lowers for CUDA, whose custom calls have no implementation here."""
 
 import re
+from importlib import metadata, util
 from pathlib import Path
 
 import pytest
-from helpers import error_of, output_of
+from helpers import cuda_release, error_of, output_of
+from packaging.version import Version
 
 pytestmark = pytest.mark.cuda
 
 SCRIPT = Path(__file__).with_name("jax_programs.py")
+JAX = Version(metadata.version("jax"))
 
 # Written out, because JAX does not lower this call unless cuDNN is installed.
 CUDNN_ATTENTION = """\
@@ -55,11 +58,16 @@ def test_cusolver_calls_compile_to_ptx(to_stage, name, routine):
     assert re.search(r"\.entry \w*fusion", output_of(to_stage(name, "ptx")))
 
 
+@pytest.mark.skipif(Version("0.12.2") <= JAX, reason="Pallas has no Triton backend")
 def test_a_pallas_triton_kernel_compiles_to_ptx(to_stage):
     kernel = output_of(to_stage("triton", "ptx")).partition(".entry double")[2]
     assert re.search(r"(add|mul)(\.rn)?\.f32", kernel)
 
 
+@pytest.mark.skipif(
+    Version("0.11") > JAX and not util.find_spec("absl"),
+    reason="this JAX's Mosaic imports absl; run pip install absl-py",
+)
 def test_a_mosaic_kernel_names_the_stage_that_it_can_reach(to_stage):
     message = error_of(to_stage("mosaic", "executable"))
     assert re.search("Mosaic GPU .* as far as --stage=buffer-assignment", message)
@@ -69,8 +77,7 @@ def test_a_mosaic_kernel_names_the_stage_that_it_can_reach(to_stage):
 def test_cudnn_attention_compiles_or_names_the_stage_that_it_can_reach(to_stage):
     assert "__cudnn$fmhaSoftmax" in output_of(to_stage("attention", "hlo"))
     result = to_stage("attention", "thunks")
-    # Releases before 0.12 leave the kernel unbuilt and go on.
-    if result.returncode == 0:
+    if cuda_release() < Version("0.12.1"):  # These leave the kernel unbuilt and go on.
         assert "kCuDnn" in output_of(result)
     else:
         assert re.search("cuDNN .* as far as --stage=hlo", error_of(result))

@@ -230,11 +230,8 @@ def test_pass_that_leaves_invalid_hlo_is_refused(hlo_opt):
     assert "the passes left invalid HLO" in message
 
 
-def test_pass_that_removes_scheduled_instructions_is_not_a_crash(hlo_opt):
+def test_pass_that_removes_scheduled_instructions_keeps_the_schedule(hlo_opt):
     module = DOUBLE_NEGATION.replace("double_negation", "m, is_scheduled=true")
-    result = hlo_opt(CPU, "--passes=algsimp", stdin=module)
-    # Mending the schedule and refusing the result are both sound.
-    if result.returncode == 0:
-        assert "sine(%x)" in result.stdout
-    else:
-        assert "schedule" in error_of(result).lower()
+    output = output_of(hlo_opt(CPU, "--passes=algsimp", stdin=module))
+    assert "is_scheduled=true" in output
+    assert "sine(%x)" in output

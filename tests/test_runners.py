@@ -175,7 +175,7 @@ def test_run_with_no_tests_fails(run, runner, tmp_path):
     suite = write_suite(tmp_path / "suite", {"wrong_extension.txt": hlo_test("RUN: true")})
     report = run_suite(run, runner, suite)
     assert report.process.returncode != 0
-    assert re.search("did not discover any tests|no tests ran", report.console)
+    assert ("did not discover any tests" if runner == "lit" else "no tests ran") in report.console
 
 
 def test_files_of_an_earlier_run_are_removed(run, runner, tmp_path):
