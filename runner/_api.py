@@ -131,9 +131,13 @@ class Compiler:
         return output if stage in _BINARY_STAGES else output.decode(errors="replace")
 
     def stats(self, module: Source, *expect: str) -> dict[str, int]:
-        """The figures of --stage=stats. Each of `expect`, such as "copies==0", must hold."""
+        """The figures of --stage=stats. Each of `expect`, such as "copies==0", must hold.
+
+        A figure that the installed release cannot measure is left out, with a warning.
+        """
         request = Request("stats", expect=tuple(map(_budget.parse, expect)), json=True)
-        return dict(json.loads(self._compile(_sections(module), request)[0]))
+        figures = json.loads(self._compile(_sections(module), request)[0])
+        return {key: value for key, value in figures.items() if value is not None}
 
     def pipeline(self, module: Source) -> Pipeline:
         """The HLO passes that `compile` would run on this module."""
@@ -217,7 +221,7 @@ class Compiler:
         held: list[str] = []
         log = self._log if self._setup.logging.min_severity == 0 else held.append
         value, printed = _isolation.run(
-            job,
+            _selftest.guarded(build, job),
             timeout=self._timeout,
             warn=self._warn,
             log=log,

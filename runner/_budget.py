@@ -52,6 +52,10 @@ _FORM = re.compile(
 )
 
 
+# A figure that could not be measured is None.
+Figures = Mapping[str, int | None]
+
+
 class Expectation(NamedTuple):
     key: str
     comparison: str
@@ -91,11 +95,12 @@ def check_request(request: "Request", platform: str) -> None:
             raise UsageError(f"--expect={each}: {each.key} needs {needs}, without --passes")
 
 
-def enforce(expectations: Iterable[Expectation], stats: Mapping[str, int], where: str) -> None:
+def enforce(expectations: Iterable[Expectation], stats: Figures, where: str) -> None:
+    """No limit holds on an unknown figure."""
     misses = [
-        f"{where}: expected {each}, but {each.key} is {stats[each.key]}"
+        f"{where}: expected {each}, but {each.key} is {'unknown' if value is None else value}"
         for each in expectations
-        if not _OPERATORS[each.comparison](stats[each.key], each.limit)
+        if (value := stats[each.key]) is None or not _OPERATORS[each.comparison](value, each.limit)
     ]
     if misses:
         raise BudgetExceeded("\n".join(misses))

@@ -28,15 +28,16 @@ def directory() -> Path:
     return Path(os.devnull, "hlo-lit")
 
 
-def remember(library: Path, question: str, compute: Callable[[], T]) -> T:
+def remember(library: Path, question: str, compute: Callable[[], T], afresh: bool = False) -> T:
     """`compute()`, run once for this library file and question. The answer must be JSON.
 
     The cache is only a shortcut: an entry that is damaged or cannot be stored costs time.
     """
     stat = library.stat()
     key = repr((VERSION, str(library), stat.st_ino, stat.st_size, stat.st_mtime_ns, question))
-    if key not in _answers:
-        _answers[key] = _stored(directory() / _digest(key.encode()).decode(), compute)
+    if afresh or key not in _answers:
+        entry = directory() / _digest(key.encode()).decode()
+        _answers[key] = _store(entry, compute()) if afresh else _stored(entry, compute)
     return cast(T, _answers[key])
 
 
@@ -49,7 +50,10 @@ def _stored(entry: Path, compute: Callable[[], object]) -> object:
         is_ours = status.st_uid == os.geteuid() and not status.st_mode & 0o022
         if is_ours and checksum == _digest(stored):
             return json.loads(stored)
-    answer = compute()
+    return _store(entry, compute())
+
+
+def _store(entry: Path, answer: object) -> object:
     stored = json.dumps(answer).encode()
     with contextlib.suppress(OSError):
         entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -15,6 +15,10 @@ class SetupError(Error):
     """Something is missing from the installation, or cannot be driven."""
 
 
+class Unavailable(SetupError):
+    """The installed release cannot do one thing. Others may still work."""
+
+
 class CompileError(Error):
     """The input was rejected, by XLA or before it got there."""
 

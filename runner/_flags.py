@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from ._errors import UsageError, did_you_mean
+from ._errors import Unavailable, UsageError, did_you_mean
 from ._files import read_text
 
 if TYPE_CHECKING:
@@ -86,7 +86,10 @@ def apply(
         before(f"{origin}{argument}")
         outcome = options.set(argument.encode(errors="surrogateescape"))
         if outcome != "accepted":
-            flags = {flag.name: flag for flag in parse_usage(options.usage())}
+            try:
+                flags = {flag.name: flag for flag in parse_usage(options.usage())}
+            except Unavailable:
+                raise UsageError(f"{origin}{argument}: XLA refuses this flag; mend it") from None
             raise UsageError(origin + _explain(argument, flags))
 
 

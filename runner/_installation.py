@@ -1,16 +1,12 @@
 """Finds the compiler libraries and CUDA tools among the installed wheels, without loading them."""
 
 import os
-import re
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from . import _cache, _host
+from . import _cache, _host, _releases
 from ._errors import SetupError
-
-# AMD publishes its plugin later than jaxlib, and skips releases. This is the newest that we know.
-_NEWEST_ROCM = (0, 12, 0)
 
 
 class Build(NamedTuple):
@@ -19,6 +15,11 @@ class Build(NamedTuple):
     distribution: str
     version: str
     library: Path
+
+    @property
+    def compiler(self) -> str:
+        """Whose compiler it is for: cpu, cuda or rocm."""
+        return "cpu" if self.distribution == "jaxlib" else self.distribution[4:8]
 
     def __str__(self) -> str:
         return f"{self.distribution} {self.version}"
@@ -36,7 +37,7 @@ def cuda_plugin() -> Build:
     release = jaxlib().version
     builds = [*_plugins("cuda", 13), *_plugins("cuda", 12)]
     if not builds:
-        wheels = f"jax-cuda13-pjrt=={release} nvidia-cuda-nvcc nvidia-nvvm"
+        wheels = f"'jax-cuda13-pjrt<={release}' nvidia-cuda-nvcc nvidia-nvvm"
         raise SetupError(f"the CUDA compiler is not installed; {_advice('cuda', wheels)}")
     return min(builds, key=lambda build: build.version != release)
 
@@ -48,7 +49,7 @@ def cuda12_plugin() -> Build:
 
 
 def cuda12_advice() -> str:
-    return _advice("cuda12", f"jax-cuda12-pjrt=={jaxlib().version} nvidia-cuda-nvcc-cu12")
+    return _advice("cuda12", f"'jax-cuda12-pjrt<={jaxlib().version}' nvidia-cuda-nvcc-cu12")
 
 
 def rocm_plugin() -> Build:
@@ -59,21 +60,35 @@ def rocm_plugin() -> Build:
     raise SetupError(f"the ROCm compiler is not installed; {_advice('rocm', wheels)}")
 
 
+def is_ahead(plugin: Build) -> bool:
+    return _releases.numbers(plugin.version) > _releases.numbers(jaxlib().version)
+
+
 def mismatch(plugin: Build) -> str | None:
-    """A warning if the plugin is not from jaxlib's release, and one that is can be had."""
+    """What to say if the plugin is not from jaxlib's release. Advice names only what exists."""
     release = jaxlib().version
-    if plugin.version == release:
+    have, wanted = _releases.numbers(plugin.version), _releases.numbers(release)
+    if have == wanted:
         return None
-    wheel = f"{plugin.distribution}=={release}"
-    if plugin.distribution == "jax-rocm7-pjrt":
-        have, wanted = _numbers(plugin.version), _numbers(release)
-        if have == wanted or _NEWEST_ROCM <= have < wanted:
-            return None
-        wheel = f"--upgrade '{plugin.distribution}<={release}'"
-    return (
-        f"{plugin} differs from jaxlib {release}, so GPU results are those of {plugin.version}; "
-        f"to match them, run: pip install {wheel}"
+    said = (
+        f"{plugin} {'differs from' if have > wanted else 'trails'} jaxlib {release}, "
+        f"so GPU results are those of {plugin.version}"
     )
+    if have > wanted:
+        return f"{said}; to match them, run: pip install '{plugin.distribution}<={release}'"
+    for each in reversed(_releases.surveyed(plugin.distribution)):
+        if have < _releases.numbers(each) <= wanted:
+            return f"{said}; for a nearer one, run: pip install {plugin.distribution}=={each}"
+    return f"{said}. That is usual: plugins come out later, or skip a release"
+
+
+def install_command(build: Build, version: str) -> str:
+    """The command that puts another release, or the published one, in this build's place."""
+    if version == build.version:
+        return f"pip install --force-reinstall --no-deps {build.distribution}=={version}"
+    # JAX refuses a jaxlib that is much older, or newer, than itself.
+    with_jax = build.distribution == "jaxlib" and _installed("jax/version.py")
+    return f"pip install {build.distribution}=={version}" + f" jax=={version}" * bool(with_jax)
 
 
 def cuda_toolkit(plugin: Build) -> Path:
@@ -108,11 +123,6 @@ def _advice(extra: str, wheels: str) -> str:
         where = "x86-64 Linux" if extra == "rocm" else "Linux"
         return f"it is published for {where} alone, so use a container, or pass --platform=cpu"
     return f'run pip install ".[{extra}]" in your clone of hlo-lit, or:\n  pip install {wheels}'
-
-
-def _numbers(version: str) -> tuple[int, ...]:
-    """0.11.0.post1 is a rebuild of 0.11.0."""
-    return tuple(map(int, re.findall(r"\d+", version)[:3]))
 
 
 def _plugins(vendor: str, major: int) -> list[Build]:

@@ -6,7 +6,8 @@ import textwrap
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from . import _budget, _catalog, _flags, _installation, _platforms, _selftest, _stages
+from . import _budget, _catalog, _flags, _installation, _platforms, _stages
+from ._budget import Figures
 from ._catalog import Catalog
 from ._errors import CompileError, SetupError, UsageError
 from ._installation import Build
@@ -99,17 +100,18 @@ def run_passes(
         with session.working_on(section, "--passes"):
             if session.platform.start:
                 _stages.register_custom_calls(session, module)
-            module.dump("before_optimization")
+            module.dump(session.options, "before_optimization")
             with contextlib.suppress(Stop):
                 runner.run(request.passes, trace)
             trace.check_reached(section.locate())
-            module.dump("after_optimization")
+            module.dump(session.options, "after_optimization")
         if valid:
             session.verify(section, module, "the passes left invalid HLO")
         output = trace.output() if trace.replaces_output else module.to_text()
         if request.expect or request.stage == "stats":
             from . import _stats
 
+            session.library.require("stats")
             stats = _stats.of_module(session, module)
             _budget.enforce(request.expect, stats, section.locate())
             output = _render(stats, request) if request.stage == "stats" else output
@@ -168,13 +170,15 @@ def settings(setup: Setup, worker: Worker) -> Settings:
     return Settings(flags, values, capability)
 
 
-def _render(stats: dict[str, int], request: Request) -> bytes:
+def _render(stats: Figures, request: Request) -> bytes:
     if request.json:
         return json.dumps(stats).encode()
-    return "".join(f"{key}: {value}\n" for key, value in stats.items()).encode()
+    shown = {key: "unknown" if value is None else value for key, value in stats.items()}
+    return "".join(f"{key}: {value}\n" for key, value in shown.items()).encode()
 
 
 def _prepare(session: Session, sections: Sequence[Section], passes: Pipeline) -> list[_Prepared]:
+    session.library.require("passes")
     session.start_compiler()
     partitions = any(each.partition("@")[0] in _PARTITIONERS for each in passes._references())
     infer_devices = partitions or bool(session.platform.start)
@@ -198,6 +202,8 @@ def _prepare(session: Session, sections: Sequence[Section], passes: Pipeline) ->
 
 
 def _lending_plugin() -> Build:
+    from . import _selftest
+
     plugin = _selftest.require_sound(_platforms.CUDA)
     _installation.cuda_toolkit(plugin)
     return plugin

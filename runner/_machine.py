@@ -30,7 +30,7 @@ class Machine:
             return session.schemas.parse("xla.BufferAssignmentProto", assignment).buffer_allocations
 
         compiler = session.compiler_of(session.platform)
-        module.dump("before_optimizations")
+        module.dump(session.options, "before_optimizations")
         if not module.is_scheduled():
             module = compiler.run_hlo_passes(module)
         program = Program(compiler, module, lambda at: sum(a.is_constant for a in allocations(at)))

@@ -147,7 +147,9 @@ class PassRunner:
 
     def _borrow(self, name: str, site: Site | None) -> Action:
         module = self._module
-        self._may_be_scheduled |= name in (_SCHEDULER, _LATENCY_HIDING)
+        if name in (_SCHEDULER, _LATENCY_HIDING):
+            module.library.require("scheduling")
+            self._may_be_scheduled = True
         if name == _SCHEDULER:
             return self._schedule
         if site is None:

@@ -228,6 +228,14 @@ def named(name: str) -> Platform:
     return _BY_NAME[name.lower()]
 
 
+def build_of(library: Path) -> Build:
+    for platform in (CPU, *EXTRAS.values()):
+        with contextlib.suppress(SetupError):
+            if (build := platform.build()).library == library:
+                return build
+    raise SetupError(f"{library} is no longer installed; run the command again")
+
+
 def of(setup: "Setup") -> Platform:
     """The platform that a setup means. Its GPU decides what "gpu" is, and between CUDA plugins."""
     platform = named(setup.platform)

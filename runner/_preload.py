@@ -24,8 +24,8 @@ _SCHEMAS = ("xla.HloModuleProto", "xla.HloModuleConfigProto")
 def preload(path: Path) -> None:
     for name in _MODULES:
         importlib.import_module(name, __package__)
-    library, options = _session.load_library(path)
-    options.values()
+    build = _platforms.build_of(path)
+    library, _ = _session.load_library(build)
     for name in _SCHEMAS:
         _protos.schemas_of(library).new(name)
     _targets.gpu_figures()
@@ -35,8 +35,5 @@ def preload(path: Path) -> None:
     # Entering the block patches the library, and the patch stays.
     with passes.on_each_pass(library, lambda _: None):
         pass
-    if library.has("Cuda::vtable"):
-        for plugin in (_installation.cuda_plugin, _installation.cuda12_plugin):
-            if (build := plugin()).library == path:
-                cuda.learn_ahead(library, _installation.cuda_toolkit(build))
-                break
+    if build.compiler == "cuda":
+        cuda.learn_ahead(library, _installation.cuda_toolkit(build))

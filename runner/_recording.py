@@ -39,6 +39,7 @@ class _Recorder(Trace):
         module: Module,
     ) -> None:
         super().__init__(request)
+        session.library.require("stats")
         self.journal, self.detailed, self.session = journal, detailed, session
         self.module = module
         self.in_backend = self._in_pass = False
@@ -118,7 +119,8 @@ def record(
 def _compile(recorder: _Recorder, compiler: Compiler) -> None:
     session, journal = recorder.session, recorder.journal
     # This runs a trial compile, whose passes must not be counted among the module's.
-    compiler.prepare_to_save()
+    if not session.library.refusal("executable"):
+        compiler.prepare_to_save()
     with (
         passes.observed(session.library, recorder),
         watching.pipeline_starts(session.library, recorder.between_passes),
@@ -132,7 +134,7 @@ def _compile(recorder: _Recorder, compiler: Compiler) -> None:
             stats = _stats.of_compile(
                 session, module, keys, lambda proto: journal.add("kernels", _kernels(proto))
             )
-            journal.add("stats", "stats", {key: stats[key] for key in keys})
+            journal.add("stats", "stats", {key: stats[key] for key in keys if key in stats})
 
         def keep(stage: str, output: Callable[[], bytes]) -> None:
             journal.add("output", stage, output().decode(errors="replace"))
@@ -144,8 +146,10 @@ def _compile(recorder: _Recorder, compiler: Compiler) -> None:
                 journal.add("buffers", _buffers(session, module, assignment, ranges[0]))
 
         code = _code_stages(compiler, module) if recorder.detailed else {}
+        code = {stage: output for stage, output in code.items() if session.can(stage)}
         unwatched = contextlib.nullcontext(list[bytes]())
-        live = watching.live_ranges(module) if recorder.detailed else unwatched
+        watched = recorder.detailed and session.can("lifetimes")
+        live = watching.live_ranges(module) if watched else unwatched
         with live as ranges, compiler.watching_buffers(module, assigned):
             compiler.in_one_backend_run(
                 [*(functools.partial(keep, *e) for e in code.items()), measure]

@@ -53,7 +53,7 @@ def _execute(
     worker.announce(f"running {file}")
     os.environ.pop("XLA_FLAGS", None)
     xla = importlib.import_module("jaxlib.xla_client")
-    schemas = Schemas(Library(_installation.jaxlib().library))
+    schemas = Schemas(Library(_installation.jaxlib()))
     config = schemas.parse("xla.cpu.CompilationResultProto", serialized).hlo_module.config
     if config.num_partitions * config.replica_count > 1:
         raise UsageError(f"{file} is for several devices; only a one-device executable can run")

@@ -37,6 +37,7 @@ _UNSTABLE_PER_WRONG = 4
 def run(setup: Setup, section: Section, request: RunRequest, worker: Worker) -> dict[str, Any]:
     """The findings, as hlo-lit run prints them with --json."""
     session = Session(setup, worker)
+    session.library.require("run")
     session.start_compiler()
     module = session.load(section)
     graph = _graph(session, module)

@@ -1,130 +1,156 @@
-"""Decides whether a compiler library can be trusted to behave as the native layer expects."""
+"""Decides which features of a compiler library can be trusted, by trying each."""
 
 import functools
+import hashlib
 import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
-from . import _budget, _cache, _host, _isolation, _platforms
-from ._errors import CompileError, Error, SetupError
+from . import _cache, _host, _installation, _isolation, _platforms, _releases
+from ._errors import CompileError, CompilerCrash, Error, SetupError, Unavailable, UsageError
 from ._installation import Build
-from ._pass_runner import PassRunner
-from ._pipeline import Pipeline
-from ._session import Session
-from ._setup import Request, Setup
-from ._source import Section
-from ._stages import compile_module, measure
-from ._trace import Trace
+from ._setup import Setup
 from ._worker import Worker
+from .native import features, symbol_table
 
-SUPPORTED = "0.10.2 to 0.12.1"
+T = TypeVar("T")
 
-# The published libraries that pass the self-test, by version and size in bytes.
-_KNOWN = {
-    ("0.10.2", 349673696),
-    ("0.10.2", 401479448),
-    ("0.11.1", 348918384),
-    ("0.11.1", 404005296),
-    ("0.12.1", 307484312),
-    ("0.12.1", 368559304),
-    # CUDA 12.
-    ("0.10.2", 479849968),
-    ("0.12.1", 462738800),
-    # ROCm.
-    ("0.10.2", 503453288),
-    ("0.12.0", 459001112),
-}
+_CPU_TARGET = "neon" if _host.MACHINE == "aarch64" else "sse4_2"
+# A few seconds will do, but not on a busy or emulated machine.
+_TIMEOUT = 900
 
-_MODULE = b"""
-HloModule self_test
-ENTRY main {
-  x = s32[1024] parameter(0)
-  once = s32[1024] negate(x)
-  twice = s32[1024] negate(once)
-  back = s32[1024] reverse(x), dimensions={0}
-  ROOT product = s32[1024] multiply(twice, back)
-}
-"""
-_INVALID = _MODULE.replace(b"s32[1024] multiply", b"s32[7] multiply")
-_PASSES = ("algsimp", "layout-assignment", "hlo-memory-scheduler")
-_TARGETS = {
-    "cpu": "neon" if _host.MACHINE == "aarch64" else "sse4_2",
-    "cuda": "h100_sxm",
-    "rocm": "mi300",
-}
-_EXPECTED = {
-    "hlo": rb"(?s)\A(?!.*negate\().* multiply\(",
-    "hlo-backend": rb"is_scheduled=true",
-    "buffer-assignment": rb"allocation 0: size 4096|parameter allocation: +4\.0KiB",
-    "llvm-before-optimizations": rb" mul ",
-    # Four lanes show that the CPU target reached the compiler: AVX2 has eight, and SVE any number.
-    "llvm": rb"(?s)\A(?!.*<(8 x i32>|vscale)).* mul <4 x i32>|define (ptx|amdgpu)_kernel",
-    "ptx": rb"(?s)\.target sm_90.*mul\.",
-}
-# The plugins of older releases lack these, and say so when asked.
-_EXPECTED_ON_CPU = {"thunks": rb"\A000: kernel \[\w+\]\n\Z", "html": rb"<!DOCTYPE html>|PK\x03\x04"}
-_FIGURES = {"argument_bytes": 4096, "output_bytes": 4096, "temp_bytes": 0, "fusions": 1}
+
+class Verdict(NamedTuple):
+    fault: str | None  # None if the feature works.
+    digest: str = ""  # Of what it gave.
 
 
 def require_sound(platform: _platforms.Platform) -> Build:
-    """The platform's build, which is self-tested the first time unless we know it."""
+    """The platform's build. One that we do not know is self-tested the first time.
+
+    From then on, this process and its `guarded` jobs refuse the features that failed.
+    """
     build = platform.build()
-    if (build.version, build.library.stat().st_size) not in _KNOWN:
-        _cache.remember(build.library, "self-test", lambda: run(platform))
+    if not _releases.is_verified(build.distribution, build.version, build.library.stat().st_size):
+        faults = _cache.remember(
+            build.library, _question(), lambda: _faults(build, examine(platform))
+        )
+        features.failed[build.library] = faults
     return build
 
 
-def run(platform: _platforms.Platform) -> bool:
-    """Compile a module to each stage in a process of its own, and check what comes out."""
+def guarded(build: Build, job: Callable[[Worker], T]) -> Callable[[Worker], T]:
+    """The job, for a worker that may not be a fork of this process."""
+    faults = features.failed.get(build.library)
+    return functools.partial(_with_faults, build, faults, job) if faults else job
+
+
+def retest(platform: _platforms.Platform) -> dict[str, Verdict]:
+    """Test a build whether or not we know it, and replace what was remembered of it."""
+    build = platform.build()
+    verdicts = examine(platform)
+    faults = features.failed[build.library] = _faults(build, verdicts)
+    _cache.remember(build.library, _question(), lambda: faults, afresh=True)
+    return verdicts
+
+
+def lost_features(build: Build) -> list[str]:
+    """Of a build that `require_sound` has seen."""
+    return inventory(build).lost() if build.library in features.failed else []
+
+
+def inventory(build: Build) -> features.Inventory:
+    return features.Inventory(build, symbol_table.table(build.library))
+
+
+def examine(platform: _platforms.Platform) -> dict[str, Verdict]:
+    """Try each feature. Raises SetupError if not even a plain compile works."""
     if platform.start is None:
         platform = _platforms.CPU
     build = platform.build()
     # A missing ptxas is not the build's fault, and has a message of its own.
     platform.require_tools(build)
-    setup = Setup(platform.name, _TARGETS[platform.name])
-    expected = _EXPECTED | (_EXPECTED_ON_CPU if platform is _platforms.CPU else {})
-    job = functools.partial(_exercise, setup, build, expected)
+    setup = Setup(platform.name, target_of(platform))
+    names = features.of(build.compiler)
+    features.failed.pop(build.library, None)
     try:
-        # A few seconds will do, but not on a busy or emulated machine.
-        _isolation.run(job, timeout=900, warn=lambda _: None, log=lambda _: None)
+        if refusal := inventory(build).refusal(features.EVERY_COMPILE):
+            raise refusal
+        verdicts = _try(setup, build, names)
+        # A probe that goes wrong may have damaged its process, so then each gets its own.
+        if _faults(build, verdicts):
+            verdicts = _try(setup, build, [features.EVERY_COMPILE])
+            if fault := verdicts[features.EVERY_COMPILE].fault:
+                raise SetupError(fault)
+            for name in names[1:]:
+                features.failed[build.library] = _faults(build, verdicts)
+                verdicts |= _try(setup, build, [name])
+    except Unavailable:
+        raise
     except Error as error:
+        version = _releases.pinned(build.distribution)
+        command = version and _installation.install_command(build, version)
+        fix = f"For the release that hlo-lit is verified on, run: {command}"
         raise SetupError(
             f"{build} failed hlo-lit's self-test, so its results cannot be trusted: {error}\n"
-            f"  Install a release from {SUPPORTED}, or a newer hlo-lit."
+            f"  {fix if command else 'Install another release, or a newer hlo-lit.'}"
         ) from None
-    return True
+    return verdicts
 
 
-def _exercise(setup: Setup, build: Build, expected: dict[str, bytes], worker: Worker) -> None:
-    session = Session(setup, worker, build)
-    session.start_compiler()
-    section = Section("self-test", "hlo", _MODULE)
+def target_of(platform: _platforms.Platform) -> str:
+    if platform is _platforms.CUDA_12:
+        return "v100"
+    return {"cpu": _CPU_TARGET, "cuda": "h100_sxm", "rocm": "mi300"}[platform.name]
 
-    def require(what: str, request: Request, pattern: bytes) -> None:
-        module = session.load(section)
-        with session.working_on(section, what):
-            output = compile_module(session, module, request, section.file)
-        if not re.search(pattern, output):
-            raise SetupError(f"{what} gave the wrong output")
 
-    for stage, pattern in expected.items():
-        if stage in session.platform.stages:
-            require(f"stage {stage}", Request(stage), pattern)
-    require(
-        "--print-changed",
-        Request(print_changed=True),
-        rb"(?m)^(algsimp|gpu-algebraic-simplifier)@\d+ ",
-    )
-    module = session.load(section)
-    budget = tuple(_budget.Expectation(key, "==", value) for key, value in _FIGURES.items())
-    with session.working_on(section, "stage stats"):
-        if measure(session, module, Request(expect=budget), section.file) != _FIGURES:
-            raise SetupError("stage stats gave the wrong output")
-    module = session.load(section)
-    with session.working_on(section, "--passes"):
-        PassRunner(session, module).run(Pipeline(*_PASSES), Trace(Request()))
-    if not re.search(rb"(?s)is_scheduled=true(?!.*negate\()", module.to_text()):
-        raise SetupError("single passes gave the wrong output")
+def _question() -> str:
+    return f"self-test of {list(features.FEATURES)} with {symbol_table.QUESTION}"
+
+
+def _faults(build: Build, verdicts: dict[str, Verdict]) -> dict[str, str]:
+    """The failures that no missing symbol accounts for."""
+    lost = {name for each in inventory(build).missing.values() for name in each}
+    return {
+        name: f"it failed its self-test ({each.fault}), which hlo-lit doctor repeats"
+        for name, each in verdicts.items()
+        if each.fault and name not in lost
+    }
+
+
+def _with_faults(
+    build: Build, faults: dict[str, str], job: Callable[[Worker], T], worker: Worker
+) -> T:
+    features.failed[build.library] = faults
+    return job(worker)
+
+
+def _try(setup: Setup, build: Build, names: Sequence[str]) -> dict[str, Verdict]:
+    job = guarded(build, functools.partial(_probe, setup, build, names))
     try:
-        session.load(section._replace(data=_INVALID))
-    except CompileError:
-        return
-    raise SetupError("the verifier accepted an invalid module")
+        return _isolation.run(job, timeout=_TIMEOUT, warn=lambda _: None, log=lambda _: None).value
+    except (CompileError, CompilerCrash, Unavailable, UsageError) as error:
+        return dict.fromkeys(names, Verdict(_gist(error)))
+
+
+def _probe(setup: Setup, build: Build, names: Sequence[str], worker: Worker) -> dict[str, Verdict]:
+    from . import _probes, _session
+
+    _, options = _session.load_library(build)
+    bench, verdicts = _probes.Bench(setup, worker), {}
+    for name in names:
+        try:
+            with options.changed([]):
+                output = _probes.PROBES[name].run(bench)
+        except Unavailable as error:
+            verdicts[name] = Verdict(_gist(error))
+            continue
+        right = re.search(_probes.PROBES[name].expected, output, re.DOTALL)
+        verdicts[name] = Verdict(
+            None if right else "its output was wrong", hashlib.sha256(output).hexdigest()
+        )
+    return verdicts
+
+
+def _gist(error: Error) -> str:
+    return str(error).partition("\n")[0][:300]

@@ -39,13 +39,13 @@ class Session:
         self.gpu = self.platform if self.platform.maker else _platforms.CUDA
         self.build = build or self.platform.build()
         self._compilers: dict[str, Compiler] = {}
-        if mismatch := _installation.mismatch(self.build):
-            worker.warn(mismatch)
+        # A plugin that trails jaxlib is the usual state, which doctor and a run's header tell of.
+        if _installation.is_ahead(self.build):
+            worker.warn(str(_installation.mismatch(self.build)))
         worker.announce(f"loading {self.build}")
         _hide_environment()
-        self.library, self.options = load_library(self.build.library)
+        self.library, self.options = load_library(self.build)
         set_logging(self.library, *setup.logging)
-        self._defaults = self.options.values()
         self._apply_flags()
 
     @property
@@ -53,6 +53,12 @@ class Session:
         from ._protos import schemas_of
 
         return schemas_of(self.library)
+
+    def can(self, feature: str) -> bool:
+        """Whether a part of a result can be had. If not, the user hears why."""
+        if refusal := self.library.refusal(feature):
+            self.worker.warn(str(refusal))
+        return not refusal
 
     def start_compiler(self) -> None:
         """Call this before loading modules: starting a compiler completes the flags."""
@@ -62,6 +68,8 @@ class Session:
         if platform.start is None:
             raise UsageError("--platform=transforms has no compiler of its own; pass cpu or gpu")
         if platform.name not in self._compilers:
+            if platform.name != self.build.compiler:
+                self.library.require("cpu-passes")
             self._compilers[platform.name] = platform.start(self)
         return self._compilers[platform.name]
 
@@ -95,11 +103,11 @@ class Session:
 
     def was_set(self, flag: str) -> bool:
         """Whether the user changed this flag from its default."""
-        return self.options.get(flag) != self._defaults.get(flag, "")
+        return self.options.get(flag) != self.options.defaults.get(flag, "")
 
     def set_own_flag(self, name: str, value: Path) -> None:
         if self.options.set(os.fsencode(f"--{name}={value}")) != "accepted":
-            raise SetupError(f"{self.build} does not take --{name}; install a supported release")
+            raise SetupError(f"{self.build} does not take --{name}; see hlo-lit doctor")
 
     @contextlib.contextmanager
     def working_on(self, section: Section, step: str) -> Iterator[None]:
@@ -175,10 +183,10 @@ class Session:
 
 
 @functools.cache
-def load_library(path: Path) -> tuple[Library, DebugOptions]:
+def load_library(build: Build) -> tuple[Library, DebugOptions]:
     """The library, with every flag at its default. A warm parent does this for its children."""
     _hide_environment()
-    library = Library(path)
+    library = Library(build)
     older.adapt(library)
     return library, DebugOptions(library)
 

@@ -1,5 +1,6 @@
 """Takes one module to a stage."""
 
+import contextlib
 import re
 from collections.abc import Iterator
 from typing import Any, cast
@@ -24,6 +25,12 @@ _CUSTOM_CALL = re.compile(rb'custom_call_target="([^"\\]+)"(.*)')
 # Markers that a pass should have consumed. One that reaches the backend must stay an error.
 _MARKER = re.compile(rb"Sharding|SPMD|xla\.sdy\.|__")
 
+# The other stages are features of the same name.
+_FEATURE_OF = {
+    "llvm-after-optimizations": "llvm",
+    "llvm-before-optimizations": "llvm",
+    "sass": "ptx",
+}
 
 # Custom calls whose code is made by something that needs a GPU, by the start of their target.
 _NEEDS_A_DEVICE = {
@@ -70,10 +77,11 @@ def _compile_traced(session: Session, module: Module, request: Request, where: s
     return trace.output() if trace.replaces_output else output
 
 
-def measure(session: Session, module: Module, request: Request, where: str) -> dict[str, int]:
+def measure(session: Session, module: Module, request: Request, where: str) -> _budget.Figures:
     """The figures that the request needs. This uses up the module."""
     from . import _stats
 
+    session.library.require("stats")
     if not session.platform.start:
         return _stats.of_module(session, module)
     wanted = (
@@ -81,16 +89,20 @@ def measure(session: Session, module: Module, request: Request, where: str) -> d
         if request.stage == "stats"
         else [each.key for each in request.expect]
     )
+    for each in request.expect:
+        session.library.require(_stats.feature_of(each.key, session.platform.name))
     trace = Trace(Request(start_from=request.start_from))
-    with passes.observed(session.library, trace):
+    with (
+        passes.observed(session.library, trace) if request.start_from else contextlib.nullcontext()
+    ):
         stats = _stats.of_compile(session, optimized(session, module), wanted)
     trace.check_reached(where)
-    return {key: stats[key] for key in wanted}
+    return {key: stats.get(key) for key in wanted}
 
 
 def optimized(session: Session, module: Module) -> Module:
     register_custom_calls(session, module)
-    module.dump("before_optimizations")
+    module.dump(session.options, "before_optimizations")
     if module.came_scheduled():
         return module
     return session.compiler_of(session.platform).run_hlo_passes(module)
@@ -99,6 +111,7 @@ def optimized(session: Session, module: Module) -> Module:
 def to_stage(session: Session, module: Module, stage: str) -> bytes:
     if not session.platform.start:
         return module.to_text()
+    session.library.require(_FEATURE_OF.get(stage, stage))
     compiler = session.compiler_of(session.platform)
     dumps = session.options.dumps(module.name)
     module = optimized(session, module)
@@ -106,7 +119,7 @@ def to_stage(session: Session, module: Module, stage: str) -> bytes:
     match stage:
         case "hlo" | "html":
             # The backend, which does not run, would have dumped the result.
-            module.dump("after_hlo_passes")
+            module.dump(session.options, "after_hlo_passes")
             return module.to_text() if stage == "hlo" else graph.explorer(module)
         case "hlo-backend":
             return compiler.backend_hlo(module, finish=dumps)
@@ -137,9 +150,12 @@ def register_custom_calls(session: Session, module: Module) -> None:
     """Nothing is executed, so any target that the module names can have a handler."""
     platform = session.compiler_of(session.platform).ffi_platform
     for target, rest in _CUSTOM_CALL.findall(module.as_read):
-        if b"num_batch_dims=" in rest:
+        typed, batched = b"api_version=API_VERSION_TYPED_FFI" in rest, b"num_batch_dims=" in rest
+        if typed or batched or not _MARKER.match(target):
+            session.library.require("custom-calls")
+        if batched:
             custom_calls.register_batch_partitioner(session.library, target)
-        if b"api_version=API_VERSION_TYPED_FFI" in rest:
+        if typed:
             custom_calls.register_ffi(session.library, target, platform)
         elif not _MARKER.match(target):
             custom_calls.register_legacy(session.library, target, platform)
@@ -154,6 +170,7 @@ def read_executable(session: Session, section: Section, stage: str) -> bytes:
             f"{section.file} is an executable, which has no stage {stage}; "
             "ask for hlo or buffer-assignment"
         )
+    session.library.require("saved-buffers" if stage == "buffer-assignment" else "saved-hlo")
     compiler = session.compiler_of(session.platform)
     unpacked = compiler.executable_proto(saved.serialized)
     proto = session.schemas.parse(_executable.PROTOS[saved.platform], unpacked)

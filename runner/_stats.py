@@ -4,7 +4,7 @@ import contextlib
 import math
 import re
 from collections.abc import Callable, Collection, Iterator
-from typing import Any
+from typing import Any, cast
 
 from . import _budget, _executable, _machine_code
 from ._protos import element_type
@@ -12,6 +12,15 @@ from ._session import Session
 from .native import cost
 from .native.cuda import CudaCompiler
 from .native.module import Module
+
+
+def feature_of(key: str, platform: str) -> str:
+    """The feature of the library that measures this figure."""
+    if key == "spill_bytes" and platform == "cuda":
+        return "spills"
+    if key in (*_budget.KERNEL_KEYS, *_budget.GPU_KEYS):
+        return "kernels"
+    return "flops" if key in ("flops", "bytes_accessed") else "stats"
 
 
 def of_module(session: Session, module: Module) -> dict[str, int]:
@@ -42,31 +51,35 @@ def of_compile(
     session: Session,
     module: Module,
     wanted: Collection[str],
-    visit: Callable[[Any], None] = lambda _: None,
+    visit: Callable[[Any], None] | None = None,
 ) -> dict[str, int]:
     """Run the backend on an optimized module, as far as the wanted figures need.
 
-    If that is to the end, `visit` sees the executable's proto.
+    With `visit` it runs to the end, and `visit` sees the executable's proto if that can be had.
+    A figure that this release cannot measure is left out, with a warning.
     """
     compiler = session.compiler_of(session.platform)
     stats: dict[str, int] = {}
+    features = dict.fromkeys(feature_of(key, session.platform.name) for key in wanted)
+    usable = [each for each in features if session.can(each)]
 
     def measure(assignment: bytes) -> None:
         stats.update(of_module(session, module))
         stats.update(of_buffers(session.schemas.parse("xla.BufferAssignmentProto", assignment)))
-        if {"flops", "bytes_accessed"} & set(wanted):
+        if "flops" in usable:
             stats["flops"], stats["bytes_accessed"] = cost.flops_and_bytes(compiler, module)
 
-    if not {*_budget.KERNEL_KEYS, *_budget.GPU_KEYS} & set(wanted):
-        compiler.visit_buffers(module, measure)
+    if not {"kernels", "spills"} & set(usable):
+        compiler.visit_buffers(module, measure, finish=bool(visit))
         return stats
     no_ptxas = contextlib.nullcontext(list[bytes]())
-    ptxas = compiler.recording_ptxas() if isinstance(compiler, CudaCompiler) else no_ptxas
+    ptxas = cast(CudaCompiler, compiler).recording_ptxas() if "spills" in usable else no_ptxas
     with compiler.watching_buffers(module, measure), ptxas as messages:
         serialized = compiler.executable(module)
     name = _executable.PROTOS[session.platform.name]
     executable = session.schemas.parse(name, compiler.executable_proto(serialized))
-    visit(executable)
+    if visit:
+        visit(executable)
     parts = list(fields(executable))
     launches = ("kernel_thunk", "custom_kernel_thunk")
     stats["kernels"] = sum(field in launches for field, _ in parts)
@@ -75,6 +88,8 @@ def of_compile(
         stats.update(_resources(kernels, executable.binary))
         spills = re.findall(rb"(\d+) bytes spill stores", b"\n".join(messages))
         stats["spill_bytes"] = max([stats["spill_bytes"], *map(int, spills)])
+        if feature_of("spill_bytes", session.platform.name) not in usable:
+            del stats["spill_bytes"]
     return stats
 
 

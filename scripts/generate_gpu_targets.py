@@ -52,7 +52,7 @@ def figures(schemas: Schemas, text: str) -> dict[str, Any] | None:
 
 def main() -> None:
     plugin = _installation.cuda_plugin()
-    library = Library(plugin.library)
+    library = Library(plugin)
     schemas = Schemas(library)
     found = {
         name: figures(schemas, text) for name, text in embedded_specifications(library).items()

@@ -1,6 +1,6 @@
 """Runs lit on an emulated AArch64 Linux, from an x86-64 Debian that has qemu-user.
 
-    python scripts/test_on_arm.py FOLDER [--suite trixie] [--jaxlib 0.12.1] [-- COMMAND...]
+    python scripts/test_on_arm.py FOLDER [--suite trixie] [--jaxlib VERSION] [-- COMMAND...]
 
 FOLDER gets Debian's arm64 Python, the aarch64 wheels and the cache; nothing outside it changes.
 COMMAND is lit, pytest, hlo-opt, hlo-lit or python, with its arguments. By default lit runs
@@ -16,6 +16,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+from hlo_lit import _releases
 from hlo_lit.testing._tools import find_filecheck
 
 PROJECT = Path(__file__).absolute().parent.parent
@@ -104,7 +105,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--suite", choices=PYTHONS, default="trixie")
-    parser.add_argument("--jaxlib", default="0.12.1")
+    parser.add_argument("--jaxlib", default=_releases.pinned("jaxlib"))
     ours, _, rest = "\0".join(sys.argv[1:]).partition("\0--\0")
     options = parser.parse_args(ours.split("\0") if ours else [])
     name, *arguments = (

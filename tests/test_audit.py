@@ -31,6 +31,10 @@ CASES = {
         "// OFF: negate(\n" + FUSED,
         [],
     ),
+    "sound_condition": (
+        RUN.replace("%s\n", "%s %if cpu || cuda %{ --check-prefix=ANY %}\n") + "// ANY: fusion(\n",
+        [],
+    ),
     "typo": (RUN + FUSED + "// CHEK: absent\n", [(3, "misspelled")]),
     "typo_in_kind": (RUN + FUSED + "// CHECK-NXT: absent\n", [(3, "misspelled")]),
     "no_colon": (RUN + FUSED + "// CHECK-NOT fusion\n", [(3, "misspelled")]),

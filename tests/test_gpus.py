@@ -191,18 +191,17 @@ def test_stand_in_functions_fail_and_can_say_why(run, tmp_path):
 @pytest.mark.parametrize(
     ("jaxlib", "plugin", "advice"),
     [
-        ("0.12.1", "0.12.0", None),
-        ("0.13.0", "0.12.0", None),
-        ("0.11.0", "0.11.0.post1", None),
-        ("0.11.1", "0.10.2", "jax-rocm7-pjrt<=0.11.1"),
-        ("0.11.1", "0.12.0", "jax-rocm7-pjrt<=0.11.1"),
-        ("0.12.1", "0.10.2", "jax-rocm7-pjrt<=0.12.1"),
+        ("0.12.1", "0.12.0", "plugins come out later, or skip a release"),
+        ("0.11.1", "0.10.2", "pip install jax-rocm7-pjrt==0.11.1"),
+        ("0.11.1", "0.12.0", "pip install 'jax-rocm7-pjrt<=0.11.1'"),
+        ("0.12.1", "0.10.2", "pip install jax-rocm7-pjrt==0.12.0"),
+        ("0.11.0", "0.11.0.post1", "None"),
     ],
 )
-def test_rocm_plugin_warns_only_if_a_nearer_one_exists(monkeypatch, jaxlib, plugin, advice):
+def test_advice_on_a_plugin_names_only_releases_that_exist(monkeypatch, jaxlib, plugin, advice):
     monkeypatch.setattr(_installation, "jaxlib", lambda: _installation.Build("", jaxlib, Path()))
-    warning = _installation.mismatch(_installation.Build("jax-rocm7-pjrt", plugin, Path()))
-    assert warning.endswith(f"'{advice}'") if advice else warning is None
+    said = _installation.mismatch(_installation.Build("jax-rocm7-pjrt", plugin, Path()))
+    assert str(said).endswith(advice)
 
 
 @pytest.mark.cuda12

@@ -15,47 +15,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hlo_lit import _host, _installation, _targets
-from hlo_lit.native import aarch64, symbols, x86_64
+from hlo_lit.native import aarch64, symbol_table, x86_64
 from hlo_lit.native.arguments import FirstOfTwo, Large
+from hlo_lit.native.features import Inventory
 from hlo_lit.native.library import machine
-from hlo_lit.native.patterns import PATTERNS, RETURN_OBJECTS
+from hlo_lit.native.symbols import DATA, FAMILY, OBJECT, REPLACED, SYMBOLS, WRAPPED
 
 JAXLIB = importlib.metadata.version("jaxlib")
-NATIVE = Path(symbols.__file__).parent
+NATIVE = Path(symbol_table.__file__).parent
 LINUX_ARM, MACOS = "aarch64-manylinux_2_28", "aarch64-apple-darwin"
 
-# What a library may have, and another of its release may lack at no loss.
-INCIDENTAL = {"libstdc++", "stderr threshold", "Cuda::PlatformId", "Rocm::PlatformId"}
-
-# Functions that handlers replace, and those whose original a handler may also call.
-REPLACED = {
-    "Cuda::FindExisting",
-    "Cuda::VisibleDeviceCount",
-    "GetDsoHandle",
-    "NumSchedulableCPUs",
-    "TargetMachineOptions(flags)",
-}
-RESUMED = {
-    "BufferAssigner::Run",
-    "CompileToPtx",
-    "CreateConstantAllocations",
-    "Cuda::CompileTargetBinary",
-    "Flags::Parse",
-    "GpuExecutable::Create",
-    "HloDotDumper::Dump",
-    "HloLiveRange::Run",
-    "HloPassInterface::Run",
-    "HloSchedule::Verify",
-    "IrCompiler::EmitMachineCode",
-    "JitCompiler::AddModule",
-    "JitCompiler::Compile",
-    "ReadSplitProto",
-    "ScheduleGpuModule",
-    "ScheduleModule",
-    "ShouldProcess",
-    "SubProcess::Communicate",
-    "ThunkExecutor()",
-}
+RETURN_OBJECTS = {name for name, each in SYMBOLS.items() if OBJECT in each.form}
 
 ARM = capstone.Cs(capstone.CS_ARCH_ARM64, capstone.CS_MODE_ARM)
 ARM.detail = True
@@ -113,6 +83,7 @@ class Image:
         return False
 
 
+@pytest.mark.downloads
 @pytest.mark.parametrize(
     ("wheel", "platform", "library"),
     [
@@ -129,36 +100,34 @@ class Image:
 def test_arm_wheel_has_our_symbols_in_the_form_that_we_call(download, wheel, platform, library):
     ours = _installation.jaxlib() if wheel == "jaxlib" else _installation.cuda_plugin()
     path = download(f"{wheel}=={ours.version}", "--python-platform", platform) / library
-    table, image = symbols.table(path), Image(path)
-    assert symbols.table(ours.library).keys() - table.keys() - INCIDENTAL == set()
+    table, image = symbol_table.table(path), Image(path)
+    assert Inventory(ours._replace(library=path), table).missing == {}
 
-    data = re.compile(r".*(vtable|PlatformId)|hash seed.*|flag_values|stderr threshold|libstdc\+\+")
-    functions = {name for name in table.keys() & PATTERNS.keys() if not data.fullmatch(name)}
+    forms = {name: each.form for name, each in SYMBOLS.items() if name in table}
+    functions = {name for name, form in forms.items() if form not in (DATA, FAMILY)}
     using_x8 = {name for name in functions if image.reads_x8(table[name][0])}
-    assert using_x8 - RETURN_OBJECTS == set(), "add these to patterns.RETURN_OBJECTS"
+    assert using_x8 - RETURN_OBJECTS == set(), "give these the form OBJECT"
     assert (functions & RETURN_OBJECTS) - using_x8 == set(), "these return no object"
 
     if wheel != "jaxlib":
-        here = Image(ours.library).read(*symbols.table(ours.library)["~CompileOptions"])
-        (store, *_) = aarch64.members_loaded(image.read(*table["~CompileOptions"]))
+        here = Image(ours.library).read(*symbol_table.table(ours.library)["~CompileOptions"][:2])
+        (store, *_) = aarch64.members_loaded(image.read(*table["~CompileOptions"][:2]))
         # Only a std::function or two differ in size.
         assert abs(store - machine.members_loaded(here)[0]) <= 64
 
-    for name in (REPLACED | RESUMED) & functions:
-        address, size = table[name]
-        assert size >= len(aarch64.jump_to(0)) or f"{name.split('::')[0]}::vtable" in table, name
-        assert name in REPLACED or aarch64.resumption(image.read(address, size), address), name
+    for name in (each for each in functions if forms[each] & (REPLACED | WRAPPED)):
+        address, size, _ = table[name]
+        assert size >= aarch64.JUMP_SIZE or f"{name.split('::')[0]}::vtable" in table, name
+        assert REPLACED in forms[name] or aarch64.decode_prologue(image.read(address, size)), name
 
 
 def test_every_function_that_is_called_for_an_object_is_marked():
     """This also covers the functions of old releases and of ROCm, which have no Arm wheel here."""
     source = "".join(each.read_text() for each in NATIVE.glob("*.py"))
     names = set(re.findall(r'\.(?:construct|call_string|call_status_or)\(\s*"([^"]+)"', source))
-    constructors = {name for name in PATTERNS if re.search(r"C2E", PATTERNS[name])}
+    constructors = {name for name, each in SYMBOLS.items() if "C2E" in each.patterns[0]}
     assert len(names) > 30
     assert names - constructors - RETURN_OBJECTS == set()
-    assert RETURN_OBJECTS - PATTERNS.keys() == set()
-    assert (REPLACED | RESUMED) - PATTERNS.keys() == set()
 
 
 def test_two_word_struct_is_never_parted():
@@ -193,7 +162,8 @@ def test_moved_arm_instruction_keeps_its_meaning_or_is_refused(instruction, posi
     code = paciasp * position + instruction + paciasp * (3 - position)
     here = next(ARM.disasm(instruction, address + 4 * position), None)
     elsewhere = next(ARM.disasm(instruction, 1 << 50), None)
-    moved = aarch64.resumption(code, address)
+    prologue = aarch64.decode_prologue(code)
+    moved = prologue and aarch64.resumption(prologue, address, 0)
     if here is None:
         return
     if here.mnemonic == "adrp":
@@ -202,7 +172,7 @@ def test_moved_arm_instruction_keeps_its_meaning_or_is_refused(instruction, posi
         assert (skip.mnemonic, skip.op_str) == ("b", "#0x10")
         assert struct.unpack_from("<Q", moved, 4 * position + 8)[0] == here.operands[1].imm
     elif here.op_str == elsewhere.op_str:
-        assert moved == code + aarch64.jump_to(address + 16)
+        assert moved == code + aarch64.jump(16, address + 16)
     else:
         assert moved is None
 
@@ -227,6 +197,7 @@ def test_machine_is_a_feature_and_its_other_names_are_refused(run, tmp_path):
     assert verdicts == {**expected, _host.MACHINE: "PASS"}
 
 
+@pytest.mark.downloads
 def test_oldest_release_is_driven_and_refuses_what_it_lacks(download, hlo_opt):
     env = {"PYTHONPATH": download("jaxlib==0.7.1")}
 
@@ -238,9 +209,10 @@ def test_oldest_release_is_driven_and_refuses_what_it_lacks(download, hlo_opt):
     assert re.search(r"(?m)^algsimp@\d", output_of(old("--print-changed")))
     assert "negate(" in output_of(old("--xla_disable_hlo_passes=algsimp"))
     assert re.search(r"simplification.*\*<=25", output_of(old("--print-pipeline")), re.DOTALL)
-    # This one is found out inside a handler.
-    assert error_of(old("--stage=asm")).startswith("this release cannot do that")
-    assert "cannot take --v" in error_of(old("--v=1"))
+    refusal = error_of(old("--stage=asm"))
+    assert refusal.startswith("this release cannot do that")
+    assert "The nearest release that has it is jaxlib 0.9.1;" in refusal
+    assert "--v (the feature 'vlog') cannot work" in error_of(old("--v=1"))
 
 
 # Python's own modules choose their platform when imported, so those come first.

@@ -7,7 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import ADD, error_of, output_of
+from helpers import ADD, error_of, output_of, write_suite
+
+from hlo_lit import _installation
 
 CPU = "--platform=cpu"
 OURS = importlib.metadata.version("hlo-lit")
@@ -62,7 +64,7 @@ def test_cpu_works_without_cuda_and_gpu_names_the_install_command(install_withou
     assert " fadd " in output_of(run("hlo-opt", CPU, "--stage=llvm", stdin=ADD))
     assert "--xla_gpu_ftz=" in output_of(run("hlo-opt", "--list-flags"))
     assert "cuda: not installed" in output_of(run("hlo-opt", "--version"))
-    assert f"pip install jax-cuda13-pjrt=={JAXLIB}" in error_of(run("hlo-opt", stdin=ADD))
+    assert f"pip install 'jax-cuda13-pjrt<={JAXLIB}'" in error_of(run("hlo-opt", stdin=ADD))
     doctor = run("hlo-lit", "doctor")
     assert 'pip install ".[cuda]"' in output_of(doctor)
     assert findings(doctor).items() >= {"cpu": "ok", "cuda": "note"}.items()
@@ -84,7 +86,7 @@ def test_missing_jaxlib_names_the_install_command(install_without):
 
 
 @pytest.mark.cuda
-def test_plugin_of_another_release_is_used_with_a_warning(hlo_opt, install_without):
+def test_plugin_ahead_of_jaxlib_is_used_with_a_warning(hlo_opt, install_without):
     site_packages, run = install_without()
     for each in list(site_packages.glob("jax_cuda1?_pjrt-*")):
         set_version(site_packages, each.name.partition("-")[0], "98.0")
@@ -93,8 +95,24 @@ def test_plugin_of_another_release_is_used_with_a_warning(hlo_opt, install_witho
     assert (result.returncode, result.stdout) == (0, output_of(hlo_opt(stdin=ADD)))
     [warning] = result.stderr.splitlines()
     assert re.match(rf"hlo-opt: warning: \S+ 98\.0 differs from jaxlib {JAXLIB}", warning)
-    assert warning.endswith(f"-pjrt=={JAXLIB}")
+    assert warning.endswith(f"-pjrt<={JAXLIB}'")
     output_of(run("hlo-opt", CPU, stdin=ADD))
+
+
+@pytest.mark.cuda
+def test_plugin_that_trails_jaxlib_is_told_of_once_and_not_by_each_call(install_without, tmp_path):
+    site_packages, run = install_without("jax_cuda12*", "jax_rocm*", "jax_plugins")
+    (site_packages / "jax_plugins").mkdir()
+    plugin = _installation.cuda_plugin().library.parent
+    (site_packages / "jax_plugins" / plugin.name).symlink_to(plugin)
+    set_version(site_packages, "jaxlib", "99.0")
+    assert " add(" in output_of(run("hlo-opt", stdin=ADD))
+    doctor = output_of(run("hlo-lit", "doctor"))
+    test = f"// RUN: hlo-opt %s\n{ADD}"
+    header = run("lit", write_suite(tmp_path, {"a.hlo": test, "b.hlo": test})).stderr
+    for said in (doctor, header):
+        assert said.count("trails jaxlib 99.0") == 1
+        assert "==99.0" not in said
 
 
 def test_unknown_build_that_passes_the_self_test_is_used(hlo_opt, install_without):
@@ -105,16 +123,18 @@ def test_unknown_build_that_passes_the_self_test_is_used(hlo_opt, install_withou
 
 def test_unknown_build_that_gives_wrong_output_is_refused(run, tmp_path):
     program = (
-        "from hlo_lit import _selftest, hlo_opt\n"
-        "_selftest._KNOWN.clear()\n"
-        "_selftest._EXPECTED['hlo-backend'] = b'what no compiler prints'\n"
+        "import functools\n"
+        "from hlo_lit import _isolation, _probes, _releases, hlo_opt\n"
+        "_releases.is_verified = lambda *_: False\n"
+        "_isolation.run = functools.partial(_isolation.run, fork=True)\n"
+        "_probes.PROBES['hlo'] = _probes.PROBES['hlo']._replace(expected=b'what none prints')\n"
         "hlo_opt.run()"
     )
     env = {"HLO_LIT_CACHE_DIR": tmp_path}
     message = error_of(run(sys.executable, "-P", "-c", program, CPU, stdin=ADD, env=env))
     assert message.startswith(f"jaxlib {JAXLIB} failed hlo-lit's self-test")
-    assert "stage hlo-backend gave the wrong output" in message
-    assert "Install a release from 0.10.2 to " in message
+    assert "its output was wrong" in message
+    assert "that hlo-lit is verified on, run: pip install " in message
 
 
 def test_damaged_library_is_refused(install_without):
@@ -129,7 +149,7 @@ def test_damaged_library_is_refused(install_without):
 
 
 def test_self_test_is_repeated_until_it_passes_and_then_remembered(monkeypatch, tmp_path):
-    from hlo_lit import _platforms, _selftest
+    from hlo_lit import _platforms, _releases, _selftest
     from hlo_lit._errors import SetupError
 
     outcomes = [True, False]
@@ -137,11 +157,12 @@ def test_self_test_is_repeated_until_it_passes_and_then_remembered(monkeypatch, 
     def self_test(_platform):
         if not outcomes.pop():
             raise SetupError("failed")
-        return True
+        return {}
 
     monkeypatch.setenv("HLO_LIT_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(_selftest, "_KNOWN", set())
-    monkeypatch.setattr(_selftest, "run", self_test)
+    monkeypatch.setattr(_releases, "is_verified", lambda *_: False)
+    monkeypatch.setattr(_selftest.features, "failed", {})
+    monkeypatch.setattr(_selftest, "examine", self_test)
     with pytest.raises(SetupError):
         _selftest.require_sound(_platforms.CPU)
     for _ in range(2):

@@ -1,7 +1,7 @@
 """Programs that JAX lowers for CUDA, whose custom calls have no implementation here."""
 
 import re
-from importlib import metadata, util
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -64,10 +64,6 @@ def test_a_pallas_triton_kernel_compiles_to_ptx(to_stage):
     assert re.search(r"(add|mul)(\.rn)?\.f32", kernel)
 
 
-@pytest.mark.skipif(
-    Version("0.11") > JAX and not util.find_spec("absl"),
-    reason="this JAX's Mosaic imports absl; run pip install absl-py",
-)
 def test_a_mosaic_kernel_names_the_stage_that_it_can_reach(to_stage):
     message = error_of(to_stage("mosaic", "executable"))
     assert re.search("Mosaic GPU .* as far as --stage=buffer-assignment", message)

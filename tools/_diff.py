@@ -6,7 +6,7 @@ import shlex
 import sys
 from typing import Any, NamedTuple
 
-from hlo_lit import Error, UsageError, _command_line
+from hlo_lit import Error, UsageError, _budget, _command_line
 from hlo_lit._journal import Recording
 
 from . import _code, _compare, _diff_text, _listings, _parallel, _parting, _record, _run_lines
@@ -155,6 +155,12 @@ def _report(sides: list[_Side], stage: str, recordings: list[Recording]) -> dict
     before, after = (each.stats[points[0]] if points else {} for each in recordings)
     stats = {key: [before.get(key), after.get(key)] for key in before | after}
     stats = {key: pair for key, pair in stats.items() if pair[0] != pair[1]}
+
+    if stage == "stats" and complete and not stats:
+        # Figures that neither side could measure may differ.
+        complete = points[0] != "stats" or len(before) == len(
+            _budget.keys(old.compiler["platform"])
+        )
 
     partings = _parting.Pipelines(old, new, across).partings()
     report: dict[str, Any] = {

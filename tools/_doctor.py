@@ -1,17 +1,21 @@
 """hlo-lit doctor: what was found, and how to mend what was not."""
 
 import argparse
+import contextlib
 import os
 import platform
 import re
 import subprocess
 import sys
-from collections.abc import Callable
+import textwrap
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import hlo_lit
-from hlo_lit import _cache, _installation, _platforms, _selftest
+from hlo_lit import _cache, _installation, _platforms, _releases, _selftest
 from hlo_lit._errors import Error, SetupError
+from hlo_lit.native import features
+from hlo_lit.native.symbols import SYMBOLS
 from hlo_lit.testing import _tools
 
 
@@ -21,10 +25,14 @@ class _Note(Exception):
 
 def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     summary = "check the installation and say how to mend it"
-    commands.add_parser("doctor", help=summary, description=summary).set_defaults(run=_run)
+    parser = commands.add_parser("doctor", help=summary, description=summary)
+    parser.add_argument(
+        "--symbols", action="store_true", help="list each private symbol, and what needs it"
+    )
+    parser.set_defaults(run=_run)
 
 
-def _run(_options: argparse.Namespace) -> int:
+def _run(options: argparse.Namespace) -> int:
     print(f"hlo-lit {hlo_lit.__version__}, Python {platform.python_version()} ({sys.executable})")
     checks: dict[str, Callable[[], str]] = {
         "cpu": lambda: _compiler(_platforms.CPU),
@@ -46,6 +54,9 @@ def _run(_options: argparse.Namespace) -> int:
             verdict, finding = "BROKEN", str(error)
             broken.append(name)
         print(f"{name:<10}{verdict:<7}{finding}".replace("\n  ", "\n" + " " * 17), flush=True)
+    for which in (_platforms.CPU, *_platforms.EXTRAS.values()) if options.symbols else ():
+        with contextlib.suppress(SetupError):  # Told above.
+            print("\n".join(_symbols(which.build())))
     if broken:
         print(f"hlo-lit: error: mend {' and '.join(broken)} as shown above", file=sys.stderr)
     return 1 if broken else 0
@@ -53,19 +64,47 @@ def _run(_options: argparse.Namespace) -> int:
 
 def _compiler(which: _platforms.Platform) -> str:
     build = which.build()
-    _selftest.run(which)
-    return f"{build} passed the self-test\n  {build.library}"
+    verdicts, inventory = _selftest.retest(which), _selftest.inventory(build)
+    causes = {name: inventory.cause_of_loss(name) or each.fault for name, each in verdicts.items()}
+    lost = {name: cause for name, cause in causes.items() if cause}
+    working = "working: " + ", ".join(name for name in causes if name not in lost)
+    lines = [
+        f"{build} has lost {', '.join(lost)}" if lost else f"{build} passed the self-test",
+        str(build.library),
+        *textwrap.wrap(working, 80, subsequent_indent=" " * 9, break_on_hyphens=False),
+    ]
+    for name, cause in lost.items():
+        lines += [f"lost: {name} ({features.FEATURES[name].title}): {cause}"]
+        lines += [f"      {inventory.advice(name)}"]
+    pin = _releases.pinned(build.distribution)
+    if pin and _releases.numbers(pin) < _releases.numbers(build.version):
+        lines += [f"This is newer than {pin}, on which hlo-lit's own suite is verified."]
+    if lost:
+        raise SetupError("\n  ".join(lines))
+    return "\n  ".join(lines)
 
 
 def _gpu(which: _platforms.Platform, if_missing: str = "") -> str:
     try:
-        mismatch = _installation.mismatch(which.build())
+        build = which.build()
     except SetupError as error:
         raise _Note(f"{if_missing}{error}") from None
-    finding = _compiler(which)
-    if mismatch:
-        raise _Note(f"{finding}\n  {mismatch}")
+    finding = "\n  ".join(filter(None, [_compiler(which), _installation.mismatch(build)]))
+    if _installation.is_ahead(build):
+        raise _Note(finding)
     return finding
+
+
+def _symbols(build: _installation.Build) -> Iterator[str]:
+    inventory = _selftest.inventory(build)
+    yield f"\nSymbols of {build}, and the features that need them"
+    for name, symbol in SYMBOLS.items():
+        if needing := features.needing(symbol, build.compiler):
+            state = "found" if inventory.found(name) else "not needed"
+            shown = "all" if features.EVERY_COMPILE in needing else ", ".join(needing)
+            yield f"  {'MISSING' if name in inventory.missing else state:<12}{name:<42}{shown}"
+            if name in inventory.missing:
+                yield from (f"{'':<14}sought as {each}" for each in symbol.patterns)
 
 
 def _cuda_plugin() -> _installation.Build:

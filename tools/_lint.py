@@ -78,7 +78,9 @@ def selected_prefixes(text: str) -> list[str]:
     """The prefixes of every FileCheck command, in every row and whatever its %if."""
     rows = [row.name for row in _matrix.rows(text)]
     prefixes = set()
-    for command in re.findall(r"\bFileCheck\b([^|&;\n]*)", commands_of(text)):
+    # The || and && of a condition end no command.
+    commands = re.sub(r"%if [^%\n]*", " ", commands_of(text))
+    for command in re.findall(r"\bFileCheck\b([^|&;\n]*)", commands):
         named = re.findall(r"--?check-prefix(?:es)?[= ]+['\"]?((?:[-\w,]|%\{prefix\})+)", command)
         if "%{prefixes}" in command:
             named.append("CHECK,%{prefix}")

@@ -104,7 +104,7 @@ class Expect(_Compiled):
         if call.failure:
             return untested(call.failure.message)
         sections = [json.loads(line) for line in output.strip().splitlines()]
-        if unknown := [each.key for each in self.limits if each.key not in sections[0]]:
+        if unknown := [each.key for each in self.limits if sections[0].get(each.key) is None]:
             return untested(f"this compile has no figure {unknown[0]}; see --stage=stats")
         figures = {
             each.key + f" in section {number}" * (len(sections) > 1): stats[each.key]

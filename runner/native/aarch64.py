@@ -10,10 +10,12 @@ import struct
 from collections.abc import Callable, Sequence
 
 from . import executable_memory
-from .arguments import FirstOfTwo, c_callback, c_function
+from .arguments import FirstOfTwo, Prologue, c_callback, c_function
 
 _REGISTERS = 8
 _STACK_WORDS = 8  # More than any function here takes.
+
+JUMP_SIZE = 16
 
 _ALIGNMENT = 1 << 16
 _ZEROS = ctypes.create_string_buffer(2 * _ALIGNMENT + 256)
@@ -88,18 +90,22 @@ def members_loaded(code: bytes) -> list[int]:
     return [offset for each in loads if (offset := (each >> 10 & 0xFFF) * 8) >= 128]
 
 
-def jump_to(address: int) -> bytes:
+def jump(address: int, target: int) -> bytes:
     """It may overwrite a `bti`: a page that we have written to no longer checks for one."""
-    return _assemble(_load(_X16, ahead=2), _BR_X16) + struct.pack("<Q", address)
+    return _assemble(_load(_X16, ahead=2), _BR_X16) + struct.pack("<Q", target)
 
 
-def resumption(code: bytes, address: int) -> bytes | None:
+def decode_prologue(code: bytes) -> Prologue | None:
     """`paciasp` moves like any other instruction, since it signs only x30 and sp."""
-    size = len(jump_to(0))
+    instructions = [each for (each,) in struct.iter_unpack("<I", code[:JUMP_SIZE])]
+    if any(each & mask == value for each in instructions for mask, value in _UNMOVABLE):
+        return None
+    return [("", index, each) for index, each in enumerate(instructions)]
+
+
+def resumption(prologue: Prologue, address: int, stub: int) -> bytes:
     moved = b""
-    for index, (instruction,) in enumerate(struct.iter_unpack("<I", code[:size])):
-        if any(instruction & mask == value for mask, value in _UNMOVABLE):
-            return None
+    for _, index, instruction in prologue:
         if instruction & _ADRP[0] == _ADRP[1]:
             pages = (instruction >> 3 & 0x1FFFFC | instruction >> 29 & 3) ^ 1 << 20
             page = ((address + 4 * index >> 12) + pages - (1 << 20)) << 12
@@ -108,7 +114,7 @@ def resumption(code: bytes, address: int) -> bytes | None:
             moved += struct.pack("<Q", page)
         else:
             moved += _assemble(instruction)
-    return moved + jump_to(address + size)
+    return moved + jump(stub + len(moved), address + JUMP_SIZE)
 
 
 @functools.cache

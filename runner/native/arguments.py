@@ -5,11 +5,16 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+# The instructions that a jump will overwrite, in pieces that only their machine reads. It is JSON.
+Prologue = list[tuple[str, int, int]]
+
 _alive: list[Any] = []
 
 
 class Machine(Protocol):
     """The modules x86_64 and aarch64."""
+
+    JUMP_SIZE: int
 
     def call(self, address: int, arguments: Sequence[int], returns_object: bool) -> int: ...
 
@@ -22,10 +27,14 @@ class Machine(Protocol):
     def members_loaded(self, code: bytes) -> list[int]:
         """The offsets, from 128 on, of the words that a method loads from its object."""
 
-    def jump_to(self, address: int) -> bytes: ...
+    def jump(self, address: int, target: int) -> bytes:
+        """JUMP_SIZE bytes to write at `address`. They change no argument."""
 
-    def resumption(self, code: bytes, address: int) -> bytes | None:
-        """Code that does as the function at `address` did before a jump overwrote its start."""
+    def decode_prologue(self, code: bytes) -> Prologue | None:
+        """None if the start of this function cannot be moved."""
+
+    def resumption(self, prologue: Prologue, address: int, stub: int) -> bytes:
+        """Code for `stub` that does as the function at `address` did before it held a jump."""
 
 
 class FirstOfTwo(int):

@@ -1,6 +1,6 @@
 """Running what a rehearsal lends on another module, where a plain call would not do."""
 
-from .._errors import SetupError
+from .._errors import Unavailable
 from .library import WORD, allocate, read, set_words, word, write
 from .module import Module
 from .rehearsal import Leaf, Rehearsal
@@ -19,7 +19,7 @@ def point_at_layout(leaf: Leaf, donor: Module, module: Module) -> None:
         if word(at) == held:
             set_words(at, module.config_address())
             return
-    raise SetupError(f"{leaf.name} in {module.library.path} has an unknown layout")
+    raise module.library.unknown(f"the layout of {leaf.name}")
 
 
 def without_filter(leaf: Leaf) -> Leaf:
@@ -34,7 +34,7 @@ def with_three_fry(leaf: Leaf) -> Leaf:
         if read(at, 4) == _PHILOX:
             write(at, _THREE_FRY)
             return leaf
-    raise SetupError(f"{leaf.name} has an unknown layout in this release; pass --platform=cpu")
+    raise Unavailable(f"{leaf.name} has an unknown layout in this release; pass --platform=cpu")
 
 
 def schedule(rehearsal: Rehearsal, module: Module) -> None:

@@ -93,9 +93,9 @@ class Compiler(abc.ABC):
     def buffer_assignment(self, module: Module, finish: bool) -> bytes:
         return self._at_buffer_assignment(module, finish, self._describe_buffers)
 
-    def visit_buffers(self, module: Module, visit: Callable[[bytes], None]) -> None:
+    def visit_buffers(self, module: Module, visit: Callable[[bytes], None], finish: bool) -> None:
         """Run the backend until `visit` has seen the serialized BufferAssignmentProto."""
-        self._at_buffer_assignment(module, False, lambda at, _: visit(self._serialize_buffers(at)))
+        self._at_buffer_assignment(module, finish, lambda at, _: visit(self._serialize_buffers(at)))
 
     def watching_buffers(
         self, module: Module, visit: Callable[[bytes], None]

@@ -8,7 +8,6 @@ import functools
 import struct
 from collections.abc import Callable
 
-from .._errors import SetupError
 from .compiler import Compiler
 from .library import WORD, allocate, machine, pointers, read, set_words, word, words
 from .module import Module
@@ -49,7 +48,7 @@ def _offsets(compiler: Compiler) -> list[int]:
     ):
         if (transcendentals, accessed) == (0, size) and flops > 0 and flops % elements == 0:
             return [index * _FLOAT.size, (index + 2) * _FLOAT.size]
-    raise SetupError(f"HloCostAnalysis in {library.path} has an unknown layout")
+    raise library.unknown("the layout of HloCostAnalysis")
 
 
 def _analyze(compiler: Compiler, module: Module, visit: Callable[[int], None]) -> None:
@@ -73,7 +72,7 @@ def _analyze(compiler: Compiler, module: Module, visit: Callable[[int], None]) -
     start = word(analysis) - 2 * WORD
     vtable = pointers(words(start, start + _VTABLE_WORDS * WORD))
     if library.address(_POSTPROCESS) not in vtable:
-        raise SetupError(f"HloCostAnalysis in {library.path} has an unknown layout")
+        raise library.unknown("the layout of HloCostAnalysis")
     vtable[vtable.index(library.address(_POSTPROCESS))] = machine.callback(postprocess, True)
     set_words(analysis, words(*vtable) + 2 * WORD)
     library.call_status_or("HloComputation::Accept", entry, analysis)

@@ -14,10 +14,10 @@ from .module import Module
 
 def learn_ahead(library: Library, toolkit: Path) -> None:
     """Have XLA find out what it keeps for the life of a process, and no flag can change."""
-    if library.has("HloOpProfiles::Singleton"):
+    if library.happens_to_have("HloOpProfiles::Singleton"):
         library.call("HloOpProfiles::Singleton")
     for tool in (toolkit / "bin/ptxas", toolkit / "bin/nvlink"):
-        if library.has("GetToolVersion") and tool.exists():
+        if library.happens_to_have("GetToolVersion") and tool.exists():
             library.construct("GetToolVersion", *library.view(bytes(tool)))
 
 

@@ -3,18 +3,16 @@
 import ctypes
 import functools
 
-from .._errors import SetupError
-from .arguments import c_callback
-from .library import OK, WORD, Library, allocate, copy_of, read, set_words, word, words, write
+from .arguments import c_callback, c_function
+from .library import WORD, Library, allocate, copy_of, read, set_words, word, words, write
 
-_API_VERSION = slice(2 * WORD, 5 * WORD)  # In XLA_FFI_Api (xla/ffi/api/c_api.h).
+# In XLA_FFI_Api (xla/ffi/api/c_api.h), which is a stable C interface.
+_API_VERSION = slice(2 * WORD, 5 * WORD)
+_HANDLER_REGISTER = 9 * WORD
 
 
 def register_ffi(library: Library, target: bytes, platform: str) -> None:
     """Give an API_VERSION_TYPED_FFI target a handler, unless XLA has one."""
-    names = (*library.view(target), *library.view(platform.encode()))
-    if word(library.construct("ffi::FindHandler", *names)) == OK:
-        return
     api = library.call("GetXlaFfiApi")
     version = read(api, _API_VERSION.stop)[_API_VERSION]
 
@@ -29,8 +27,9 @@ def register_ffi(library: Library, target: bytes, platform: str) -> None:
     # stages before execute. What follows that differs between releases, and stays zero.
     spans = [each for name in (target, platform.encode()) for each in (copy_of(name), len(name))]
     arguments = set_words(allocate(), 16 * WORD, 0, *spans, 0, 0, 0, c_callback(describe, 1))
-    if library.call("XLA_FFI_Handler_Register", arguments):
-        raise SetupError(f"{library.path} took no handler for {target.decode(errors='replace')}")
+    # XLA keeps the handler that it has, and answers with an error. If it took none for another
+    # reason, the compile says so.
+    c_function(word(api + _HANDLER_REGISTER), 1)(arguments)
 
 
 @functools.cache

@@ -11,10 +11,10 @@ import os
 import traceback
 from collections.abc import Callable, Iterator
 
-from .._errors import SetupError
+from .. import _cache
 from . import executable_memory, process
 from .library import WORD, Library, machine, word
-from .patterns import RETURN_OBJECTS
+from .symbols import OBJECT, REPLACED, SYMBOLS, WRAPPED
 
 # Called with the original function, then the argument words.
 Handler = Callable[..., int]
@@ -26,9 +26,6 @@ class _Hook:
     def __init__(self, original: Callable[..., int] | None) -> None:
         self.handlers: list[Handler] = []
         self._original = original
-
-    def prepare_original(self) -> None:
-        pass
 
     def enter(self, *arguments: int) -> int:
         try:
@@ -49,29 +46,30 @@ class _Hook:
         return chain
 
 
-class _Detour(_Hook):
-    """One patched function. The patch stays, since XLA's threads may be inside it at any time."""
+def _detour(library: Library, name: str) -> _Hook:
+    """Patch a function. The patch stays, since XLA's threads may be inside it at any time."""
+    form, address, code = SYMBOLS[name].form, library.address(name), library.contents(name)
+    assert form & (REPLACED | WRAPPED), f"the record of {name} does not say that it is intercepted"
+    hook = _Hook(_original(library, name) if WRAPPED in form else None)
+    callback = machine.callback(hook.enter, OBJECT in form)
+    if len(code) >= machine.JUMP_SIZE:
+        executable_memory.write_code(address, machine.jump(address, callback))
+    else:
+        executable_memory.write_constant(_vtable_entry(library, name), callback)
+    return hook
 
-    def __init__(self, library: Library, name: str) -> None:
-        super().__init__(None)
-        self._library, self._name = library, name
-        self._code = library.contents(name)
-        callback = machine.callback(self.enter, name in RETURN_OBJECTS)
-        jump = machine.jump_to(callback)
-        if len(self._code) >= len(jump):
-            executable_memory.write_code(library.address(name), jump)
-        else:
-            executable_memory.write_constant(_vtable_entry(library, name), callback)
 
-    def prepare_original(self) -> None:
-        """Copy the overwritten instructions to a stub that then continues in the function."""
-        if self._original:
-            return
-        code = machine.resumption(self._code, self._library.address(self._name))
-        if code is None:
-            raise SetupError(f"{self._name} in {self._library.path} starts in an unknown way")
-        stub, returns_object = executable_memory.place(code), self._name in RETURN_OBJECTS
-        self._original = lambda *arguments: machine.call(stub, arguments, returns_object)
+def _original(library: Library, name: str) -> Callable[..., int]:
+    """Copy the instructions that a jump will overwrite to a stub, which goes on in the function."""
+    address, code = library.address(name), library.contents(name)
+    # Importing the decoder takes longer than a small compile.
+    question = f"prologue of {SYMBOLS[name].patterns}"
+    prologue = _cache.remember(library.path, question, lambda: machine.decode_prologue(code))
+    if prologue is None or len(code) < machine.JUMP_SIZE:
+        raise library.unknown(f"the start of {name}")
+    stub, returns_object = executable_memory.new_page(near=address), OBJECT in SYMBOLS[name].form
+    executable_memory.write_code(stub, machine.resumption(prologue, address, stub))
+    return lambda *arguments: machine.call(stub, arguments, returns_object)
 
 
 # By the function's address, or by its stand-in.
@@ -90,9 +88,7 @@ def intercept(library: Library, name: str, handler: Handler) -> Iterator[None]:
 
 def keep(library: Library, name: str, handler: Handler) -> None:
     """From now on, calls of `name` go to `handler`."""
-    hook = _hook(library, name)
-    hook.prepare_original()
-    hook.handlers.append(handler)
+    _hook(library, name).handlers.append(handler)
 
 
 def replace(library: Library, name: str, function: Callable[..., int]) -> None:
@@ -111,19 +107,19 @@ def stand_in(library: Library, name: str, function: Callable[..., int]) -> Calla
 def _hook(library: Library, name: str) -> _Hook:
     key = library.stand_ins.get(name) or library.address(name)
     if key not in _hooks:
-        _hooks[key] = _Detour(library, name)
+        _hooks[key] = _detour(library, name)
     return _hooks[key]
 
 
 def _vtable_entry(library: Library, name: str) -> int:
     """The way to a virtual function that is too short to hold a jump."""
     vtable = f"{name.partition('::')[0]}::vtable"
-    if library.has(vtable):
+    if vtable in SYMBOLS:
         start = library.address(vtable)
         for at in range(start, start + len(library.contents(vtable)), WORD):
             if word(at) == library.address(name):
                 return at
-    raise SetupError(f"{name} in {library.path} is too short to intercept")
+    raise library.unknown(f"the start of {name}")
 
 
 def _no_original(*_arguments: int) -> int:

@@ -1,6 +1,7 @@
 """Writes to memory that the loader has protected, in this process alone."""
 
 import ctypes
+import itertools
 import mmap
 import os
 import sys
@@ -11,16 +12,44 @@ from .._errors import SetupError
 _READ, _WRITE, _EXECUTE = mmap.PROT_READ, mmap.PROT_WRITE, mmap.PROT_EXEC
 _VM_PROT_COPY = 0x10
 
+_POOL_SIZE = 256 * mmap.PAGESIZE
+# Half of what a 32-bit distance spans. The other half is for the library's own length.
+_NEAR = 1 << 30
+
 _libc = ctypes.CDLL(None, use_errno=True)
-_pages: list[mmap.mmap] = []
+_libc.mmap.restype = ctypes.c_ssize_t
+_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+_free_pages: list[int] = []
 
 
 def place(code: bytes) -> int:
     """The address of a new function."""
-    _pages.append(mmap.mmap(-1, mmap.PAGESIZE, flags=mmap.MAP_PRIVATE))
-    address = ctypes.addressof(ctypes.c_char.from_buffer(_pages[-1]))
-    write_code(address, code)
+    write_code(address := new_page(), code)
     return address
+
+
+def new_page(near: int | None = None) -> int:
+    """A page for `write_code`, from which a 32-bit distance reaches the library around `near`."""
+
+    def fits(page: int) -> bool:
+        return near is None or abs(page - near) < _NEAR
+
+    if not any(map(fits, _free_pages)):
+        # The kernel's own choice is beside the last mapping, which most often is the library.
+        hints = range(near + _NEAR, max(near - _NEAR, 0), -_POOL_SIZE) if near else ()
+        for hint in itertools.chain([None], hints):
+            pool = _libc.mmap(hint, _POOL_SIZE, _READ, mmap.MAP_PRIVATE | mmap.MAP_ANON, -1, 0)
+            if pool == -1:
+                raise MemoryError
+            if fits(pool):
+                _free_pages.extend(range(pool, pool + _POOL_SIZE, mmap.PAGESIZE))
+                break
+            _libc.munmap(pool, _POOL_SIZE)
+        else:
+            raise MemoryError
+    _free_pages.remove(page := next(filter(fits, _free_pages)))
+    return page
 
 
 def write_code(address: int, code: bytes) -> None:

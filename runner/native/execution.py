@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-from .._errors import SetupError
 from . import messages
 from .compiler import Compiler
 from .library import OK, WORD, Library, allocate, set_words, word, words
@@ -29,10 +28,8 @@ class Evaluator:
         library = self._library
         literals = [self._literal(each) for each in arguments]
         # Newer releases also take a cache of compiled loops, which stays off and empty.
-        if library.has("HloEvaluator(flags)"):  # Only 0.11.2.
-            evaluator = library.construct("HloEvaluator(flags)", _NO_LOOP_LIMIT, False, False)
-        else:
-            evaluator = library.construct("HloEvaluator()", _NO_LOOP_LIMIT, False, words(0, 0))
+        last = False if library.form_of("HloEvaluator()") else words(0, 0)
+        evaluator = library.construct("HloEvaluator()", _NO_LOOP_LIMIT, False, last)
         result = library.call_status_or(
             "HloEvaluator::Evaluate", evaluator, self._entry, words(*literals, 0), len(literals)
         )
@@ -102,7 +99,7 @@ def _literal_in(library: Library, value: int) -> int:
     for at in range(value, value + 16 * WORD, WORD):
         if word(at) == library.vtable("Literal"):
             return at
-    raise SetupError(f"Literal in {library.path} has an unknown layout")
+    raise library.unknown("the layout of Literal")
 
 
 def _thread_pool(library: Library, threads: int) -> int:

@@ -7,24 +7,28 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal
 
-from .._errors import SetupError
 from . import messages
 from .detour import intercept
 from .library import Library, copy_of, word, words
 
 NO_DUMPS = "--xla_dump_hlo_module_re=a^"  # No name matches.
 
+# These only say how a module is printed.
+_PRINTING = ("xla_dump_compact_gte", "xla_dump_disable_metadata", "xla_dump_large_constants")
+
 
 def set_logging(
     library: Library, min_severity: int, verbosity: int, modules: Sequence[tuple[str, int]]
 ) -> None:
+    """absl's logging is never initialized, so all that it logs goes to stderr."""
     library.call("SetMinLogLevel", min_severity)
-    library.call("SetStderrThreshold", min_severity)
-    library.call("UpdateGlobalVLogLevel", verbosity)
+    if verbosity:
+        library.require("vlog")
+        library.call("UpdateGlobalVLogLevel", verbosity)
     # As in absl's --vmodule, the first pattern that matches a file wins.
     for pattern, level in reversed(modules):
+        library.require("vmodule")
         library.call("PrependVModule", *library.view(pattern.encode()), level)
-    library.call("InitializeLog")
 
 
 class DebugOptions:
@@ -44,9 +48,10 @@ class DebugOptions:
         with intercept(library, "Flags::Parse", watch):
             library.construct("GetDebugOptionsFromFlags")
         if not tables:
-            raise SetupError(f"{library.path} did not build its table of flags when asked")
+            raise library.unknown("the table of flags")
         self._table = tables[0]
         self.address = word(library.address("flag_values"))
+        self.defaults = self.values()
 
     def set(self, argument: bytes) -> Literal["accepted", "unknown", "bad value"]:
         """Apply one command-line word, such as b"--xla_gpu_ftz=true"."""
@@ -75,8 +80,14 @@ class DebugOptions:
 
     def usage(self) -> str:
         """XLA's help text for every flag, with the default values."""
-        view = self._library.view(b"hlo-opt")
-        return self._library.call_string("Flags::Usage", *view, *self._table).decode()
+        library = self._library
+        library.require("list-flags")
+        if library.form_of("Flags::Usage"):
+            # Up to 0.8.0 it takes a string and a vector.
+            arguments: tuple[int, ...] = (library.new_string(b"hlo-opt"), self._table[0])
+        else:
+            arguments = (*library.view(b"hlo-opt"), *self._table)
+        return library.call_string("Flags::Usage", *arguments).decode()
 
     def serialize(self) -> bytes:
         return messages.serialize(self._library, self.address)
@@ -100,8 +111,19 @@ class DebugOptions:
         finally:
             self.restore(saved)
 
+    def asks_for_dumps(self) -> bool:
+        changed = {
+            name for name, value in self.values().items() if value != self.defaults.get(name)
+        }
+        if not any(name.startswith("xla_dump_") for name in changed.difference(_PRINTING)):
+            return False
+        self._library.require("dumps")
+        return True
+
     def dumps(self, module_name: str) -> bool:
         """Whether the user's flags ask for dumps of this module."""
+        if not self.asks_for_dumps():
+            return False
         name = self._library.view(module_name.encode())
         return self._library.call_bool("DumpingEnabledForHloModule", *name, self.address)
 

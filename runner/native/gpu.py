@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._errors import SetupError
 from . import llvm, messages
 from .compiler import Compiler, cancel
 from .detour import Handler, intercept, replace
@@ -26,15 +25,15 @@ class Kernel(NamedTuple):
 
 def embedded_specifications(library: Library) -> dict[str, str]:
     """XLA's GPU specifications by name, as text protos. Plugins before 0.12 give none."""
-    names = (re.search(r"_specs_(\w+)_txtpb", name) for name in library.names())
     return {
-        found[1]: library.contents(found.string).rstrip(b"\0").decode() for found in names if found
+        name: library.contents(f"GPU specification {name}").rstrip(b"\0").decode()
+        for name in library.members("GPU specification")
     }
 
 
 class GpuCompiler(Compiler):
     def __init__(self, library: Library, options: DebugOptions, vendor: str) -> None:
-        """`vendor` starts the names of the platform's own symbols in patterns.py."""
+        """`vendor` starts the names of the platform's own symbols in symbols.py."""
         # XLA counts the GPUs here to describe the hosts, and some passes divide by the count.
         replace(library, f"{vendor}::VisibleDeviceCount", lambda *_: GPUS_PER_HOST)
         replace(library, f"{vendor}::FindExisting", lambda result, *_: set_words(result, OK, 0))
@@ -70,7 +69,7 @@ class GpuCompiler(Compiler):
 
         self._run_backend(module, {"ThunkExecutor()": executor, "GpuExecutable::Create": cancel})
         if not sequences:
-            raise SetupError(f"the backend in {self.library.path} made no thunks")
+            raise self.library.unknown("the making of thunks")
         return sequences[-1]
 
     def executable(self, module: Module) -> bytes:
@@ -92,7 +91,7 @@ class GpuCompiler(Compiler):
             data = self.library.new_string(serialized)
             self.library.call_status_or("GpuCompiler::Load", self._address, data)
         if not protos:
-            raise SetupError(f"{self.library.path} loaded the executable in an unknown way")
+            raise self.library.unknown("the loading of an executable")
         return protos[0]
 
     def cost_analysis(self, generic: int) -> int:
@@ -131,7 +130,7 @@ class GpuCompiler(Compiler):
             self.library.value_of(self._run("RunBackend", owner, options))
             if not word(owner):
                 return options
-        raise SetupError(f"CompileOptions in {self.library.path} has an unknown layout")
+        raise self.library.unknown("the layout of CompileOptions")
 
     def _describe_buffers(self, assignment: int, alias_info: int) -> bytes:
         most = int(self.options.get("xla_debug_buffer_assignment_show_max") or 0) % 2**64

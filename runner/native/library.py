@@ -11,13 +11,13 @@ import struct
 import sys
 import threading
 from collections.abc import Callable
-from pathlib import Path
 
 from .. import _host
-from .._errors import SetupError
-from . import aarch64, symbols, x86_64
+from .._errors import SetupError, Unavailable
+from .._installation import Build
+from . import aarch64, features, symbol_table, x86_64
 from .arguments import FirstOfTwo, Machine
-from .patterns import PATTERNS, RETURN_OBJECTS
+from .symbols import OBJECT, SYMBOLS
 
 machine: Machine = aarch64 if _host.MACHINE == "aarch64" else x86_64
 
@@ -63,6 +63,10 @@ def allocate(size: int = _OBJECT_SIZE) -> int:
     return address
 
 
+def free(address: int) -> None:
+    _libc.free(address)
+
+
 def copy_of(data: bytes) -> int:
     """`data` in C memory, followed by a NUL."""
     address = allocate(len(data) + 1)
@@ -99,30 +103,31 @@ def pointers(vector: int) -> list[int]:
 
 
 class Library:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, build: Build) -> None:
+        self.build, self.path = build, build.library
         self.stand_ins: dict[str, Callable[..., int]] = {}
         self._per_thread = threading.local()
-        self._symbols = symbols.table(path)
+        self._symbols = symbol_table.table(self.path)
+        self._inventory = features.Inventory(build, self._symbols)
+        self.require(features.EVERY_COMPILE)
         try:
             handle = self._open()
         except OSError as error:
             no_memory = "failed to map" in str(error) or "allocate memory" in str(error)
             advice = "raise the limit on memory" if no_memory else "reinstall its wheel"
-            raise SetupError(f"cannot load {path}: {error}; {advice}") from None
+            raise SetupError(f"cannot load {self.path}: {error}; {advice}") from None
         self._handle = handle._handle
-        self._base = 0
-        anchor = "anchor.plugin" if "anchor.plugin" in self._symbols else "anchor.jaxlib"
-        linked_at = self.address(anchor)
-        loaded_at = ctypes.cast(handle[PATTERNS[anchor]], ctypes.c_void_p).value or 0
-        self._base = loaded_at - linked_at
-        self._libstdcxx = "libstdc++" in self._symbols
+        exported = handle[SYMBOLS["anchor"].patterns[self.form_of("anchor")]]
+        self._base = (ctypes.cast(exported, ctypes.c_void_p).value or 0) - self._symbols["anchor"][
+            0
+        ]
+        self._libstdcxx = self.form_of("HloModule::ToString") == 1
 
     def _open(self) -> ctypes.CDLL:
         try:
             return ctypes.CDLL(str(self.path))
         except OSError:
-            if not self.has("Rocm::PlatformId"):
+            if self.build.compiler != "rocm":
                 raise
         from . import stand_ins
 
@@ -130,22 +135,49 @@ class Library:
         return ctypes.CDLL(str(self.path))
 
     def has(self, name: str) -> bool:
+        """False only if this release is known to lack the symbol. Else its absence is refused."""
+        return self._inventory.has(name)
+
+    def should_have(self, name: str) -> bool:
+        return self._inventory.should_have(name)
+
+    def happens_to_have(self, name: str) -> bool:
+        """For a symbol that no result depends on."""
         return name in self._symbols
+
+    def refusal(self, feature: str) -> Unavailable | None:
+        """Why the feature cannot be used, if it cannot."""
+        return self._inventory.refusal(feature)
+
+    def require(self, feature: str) -> None:
+        if refusal := self.refusal(feature):
+            raise refusal
+
+    def unknown(self, what: str) -> Unavailable:
+        """The error for something that is there, but not as we know it."""
+        return Unavailable(
+            f"this release cannot do that: {what} in {self.build} is not as hlo-lit knows it; "
+            "see hlo-lit doctor"
+        )
+
+    def form_of(self, name: str) -> int:
+        """Which of the symbol's patterns it matches."""
+        return self._entry(name)[2]
 
     @property
     def string_size(self) -> int:
         return (4 if self._libstdcxx else 3) * WORD
 
-    def names(self) -> list[str]:
-        return list(self._symbols)
+    def members(self, family: str) -> list[str]:
+        return [name.rpartition(" ")[2] for name in self._symbols if name.startswith(f"{family} ")]
 
     def address(self, name: str) -> int:
+        return self._base + self._entry(name)[0]
+
+    def _entry(self, name: str) -> tuple[int, int, int]:
         if name not in self._symbols:
-            raise SetupError(
-                f"this release cannot do that: {self.path} has no {name} of the form that hlo-lit "
-                "knows; install a supported release"
-            )
-        return self._base + self._symbols[name][0]
+            raise self._inventory.refusal_for(name)
+        return self._symbols[name]
 
     def reset_hash_seed(self) -> None:
         """Make this thread's next absl hash tables iterate in the same order on every run.
@@ -156,11 +188,9 @@ class Library:
         if seed := getattr(self._per_thread, "seed", None):
             seed[:] = bytes(len(seed))
             return
-        if not (self.has("hash seed") and self.has("hash seed guard")):
-            return
         if address := self._thread_local("hash seed"):
             # A uint16_t. Mach-O does not record its size.
-            size = 2 if sys.platform == "darwin" else self._symbols["hash seed"][1]
+            size = 2 if sys.platform == "darwin" else self._entry("hash seed")[1]
             self._per_thread.seed = (ctypes.c_char * size).from_address(address)
             write(address, bytes(size))
             write(self._thread_local("hash seed guard"), b"\1")
@@ -172,11 +202,11 @@ class Library:
             return machine.call(word(self.address(name)), [self.address(name)], False)
         block = ctypes.c_uint64()
         _libc.dlinfo(ctypes.c_void_p(self._handle), _RTLD_DI_TLS_DATA, ctypes.byref(block))
-        return block.value and block.value + self._symbols[name][0]
+        return block.value and block.value + self._entry(name)[0]
 
     def contents(self, name: str) -> bytes:
         """The bytes of a function or of a piece of data."""
-        return ctypes.string_at(self.address(name), self._symbols[name][1])
+        return ctypes.string_at(self.address(name), self._entry(name)[1])
 
     def vtable(self, class_name: str) -> int:
         """What an object of this class holds in its first word."""
@@ -185,7 +215,7 @@ class Library:
     def call(self, name: str, *arguments: int) -> int:
         if name in self.stand_ins:
             return self.stand_ins[name](*arguments)
-        return machine.call(self.address(name), arguments, name in RETURN_OBJECTS)
+        return machine.call(self.address(name), arguments, OBJECT in SYMBOLS[name].form)
 
     def call_bool(self, name: str, *arguments: int) -> bool:
         return bool(self.call(name, *arguments) & 0xFF)
@@ -242,7 +272,7 @@ class Library:
         data, size = self._string_span(address)
         contents = ctypes.string_at(data, size)
         if not address <= data < address + 4 * WORD:
-            _libc.free(data)
+            free(data)
         self.put_string(address, b"")
         return contents
 

@@ -3,17 +3,34 @@
 from collections.abc import Sequence
 
 from .arguments import Large
-from .library import WORD, Library, StatusError, allocate, copy_of, read, set_words, word
+from .library import WORD, Library, StatusError, allocate, copy_of, free, read, set_words, word
 
 _OVERRIDE_FROM_SOURCE = 1  # llvm::Linker::Flags
 _ASSEMBLY_FILE = 0  # llvm::CodeGenFileType
 
 
+class Stream:
+    """An llvm::raw_svector_ostream, whose address stands wherever LLVM or MLIR prints."""
+
+    def __init__(self, library: Library) -> None:
+        # A SmallVector<char, 0>: where the characters are, their count, and the room for them.
+        self._vector = allocate(4 * WORD)
+        set_words(self._vector, self._vector + 3 * WORD)
+        self.address = allocate(32 * WORD)
+        library.call("raw_svector_ostream()", self.address, self._vector)
+
+    def take(self) -> bytes:
+        data = read(word(self._vector), word(self._vector + WORD))
+        if word(self._vector) != self._vector + 3 * WORD:
+            free(word(self._vector))
+        set_words(self._vector, self._vector + 3 * WORD, 0, 0)
+        return data
+
+
 def to_text(library: Library, module: int, with_use_order: bool = False) -> bytes:
-    text = library.new_string()
-    stream = library.construct("raw_string_ostream()", text)
-    library.call("Module::print", module, stream, 0, with_use_order, 0)
-    return library.take_string(text)
+    stream = Stream(library)
+    library.call("Module::print", module, stream.address, 0, with_use_order, 0)
+    return stream.take()
 
 
 def assembly(library: Library, module: int, target_machine: int) -> bytes:
@@ -21,16 +38,14 @@ def assembly(library: Library, module: int, target_machine: int) -> bytes:
     # Generating code changes a module, and XLA has yet to. The order of uses shapes the code.
     text = to_text(library, module, with_use_order=True)
     copy = word(_parse(library, _new_context(library), text, b"kernel"))
-    # A SmallVector<char, 0>: where the characters are, their count, and the room for them.
-    output = allocate()
-    stream = library.construct("raw_svector_ostream()", set_words(output, output + 3 * WORD))
+    stream = Stream(library)
     passes = library.construct("PassManager()")
-    arguments = (passes, stream, 0, _ASSEMBLY_FILE, True, 0)
+    arguments = (passes, stream.address, 0, _ASSEMBLY_FILE, True, 0)
     if library.call_bool("addPassesToEmitFile", target_machine, *arguments):
         raise StatusError("LLVM cannot print assembly for this target")
     library.call("PassManager::run", passes, copy)
     library.call("~PassManager", passes)
-    return read(word(output), word(output + WORD))
+    return stream.take()
 
 
 def link(library: Library, modules: Sequence[bytes], name: bytes) -> bytes:

@@ -20,16 +20,16 @@ _BLANK = {
 
 
 def names(library: Library) -> list[str]:
-    return [
-        _VERIFIER,
-        *(name for name, (constructor, _) in _CONSTRUCTED.items() if library.has(constructor)),
-        *(name for name, cxx_class in _BLANK.items() if library.has(f"{cxx_class}::vtable")),
-    ]
+    """Those that this release should have. A lost one must not be borrowed with other options."""
+    symbols = {name: each[0] for name, each in _CONSTRUCTED.items()}
+    symbols |= {name: f"{each}::vtable" for name, each in _BLANK.items()}
+    return [_VERIFIER, *(name for name, symbol in symbols.items() if library.should_have(symbol))]
 
 
 def make(library: Library, name: str) -> int:
     if name == _VERIFIER:
         return verifier(library)
+    library.require("tool-passes")
     if name in _CONSTRUCTED:
         constructor, arguments = _CONSTRUCTED[name]
         return library.construct(constructor, *arguments)

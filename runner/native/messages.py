@@ -1,6 +1,7 @@
 """C++ protocol buffers, and the schemas that the library embeds for them."""
 
-from .._errors import SetupError
+import re
+
 from .library import Library, StatusError, copy_of
 
 
@@ -22,10 +23,6 @@ def to_text(library: Library, message: int) -> str:
 
 def file_descriptor(library: Library, proto_file: str) -> bytes:
     """The serialized FileDescriptorProto of, say, "xla/xla.proto"."""
-    name = library.view(proto_file.encode())
-    descriptor = library.call("FindFileByName", library.call("generated_pool"), *name)
-    if not descriptor:
-        raise SetupError(f"{library.path} has no schema for {proto_file}")
-    proto = library.construct("FileDescriptorProto()", 0)
-    library.call("FileDescriptor::CopyTo", descriptor, proto)
-    return serialize(library, proto)
+    # protoc leaves it in the library as data, followed by a NUL, and names it after the file.
+    member = re.sub(r"[^A-Za-z0-9]", lambda found: f"_{ord(found[0]):02x}", proto_file)
+    return library.contents(f"descriptor {member}").rstrip(b"\0")

@@ -1,7 +1,6 @@
 """An MLIR module of StableHLO or MHLO, and the conversion to HLO that starts PJRT's compile."""
 
-from .._errors import SetupError
-from . import messages
+from . import llvm, messages
 from .library import WORD, Library, allocate, copy_of, word, words
 
 _ORDINAL = 0x5D
@@ -11,6 +10,7 @@ class MlirModule:
     def __init__(self, library: Library, data: bytes) -> None:
         """Parse and verify text or bytecode."""
         self._library = library
+        library.require("stablehlo")
         context, no_threads = allocate(), 0
         library.call("MLIRContext()", context, no_threads)
         parsed = library.call_status_or("ParseMlirModuleString", *library.view(data), context)
@@ -18,16 +18,14 @@ class MlirModule:
 
     def to_text(self, whole: bool) -> str:
         """Unless `whole`, without locations and large constants."""
-        library, flags, stream = self._library, allocate(), allocate()
+        library, flags, stream = self._library, allocate(), llvm.Stream(self._library)
         library.call("OpPrintingFlags()", flags)
         if whole:
             library.call("OpPrintingFlags::enableDebugInfo", flags, True, False)
         else:
             library.call("OpPrintingFlags::elideLargeElementsAttrs", flags, 16)
-        text = library.new_string()
-        library.call("raw_string_ostream()", stream, text)
-        library.call("Operation::print", self._operation, stream, flags)
-        return library.take_string(text).decode(errors="replace")
+        library.call("Operation::print", self._operation, stream.address, flags)
+        return stream.take().decode(errors="replace")
 
     def convert(self, build_options: bytes, for_gpu: bool) -> bytes:
         """The serialized HloModuleProto, given an ExecutableBuildOptionsProto. It uses us up."""
@@ -53,7 +51,7 @@ def _build_options(library: Library, serialized: bytes) -> int:
     for at in range(start, start + 8 * WORD, WORD):
         if word(at) & 0xFFFFFFFF == _ORDINAL:
             return at
-    raise SetupError(f"ExecutableBuildOptions in {library.path} has an unknown layout")
+    raise library.unknown("the layout of ExecutableBuildOptions")
 
 
 def _chlo_options(library: Library, for_gpu: bool) -> int:

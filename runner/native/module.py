@@ -6,7 +6,6 @@ import re
 import struct
 from collections.abc import Callable, Iterable, Iterator
 
-from .._errors import SetupError
 from . import messages
 from .detour import intercept
 from .flags import DebugOptions
@@ -46,7 +45,7 @@ class Module:
     @classmethod
     def parse(cls, library: Library, options: DebugOptions, text: bytes) -> "Module":
         config = library.construct("HloModuleConfig()")
-        library.call("DebugOptions::CopyFrom", _options_in(library, config), options.address)
+        messages.parse_into(library, _options_in(library, config), options.serialize())
         result = library.call_status_or(
             "ParseAndReturnUnverifiedModule", *library.view(text), config, copy_of(_PARSER_OPTIONS)
         )
@@ -55,6 +54,7 @@ class Module:
     @classmethod
     def from_proto(cls, library: Library, options: DebugOptions, serialized: bytes) -> "Module":
         """A module from a serialized HloModuleProto."""
+        library.require("protos")
         proto = messages.parse_into(library, library.construct("HloModuleProto()", 0), serialized)
         config = library.call_status_or("CreateModuleConfigFromProto", proto, options.address, 0)
         # XLA's defaults: no empty literals, no environments, keep the ids, no buffer assignment.
@@ -91,6 +91,7 @@ class Module:
         return self.library.call_string("HloModule::ToString", self.address)
 
     def to_text_proto(self) -> str:
+        self.library.require("protos")
         return messages.to_text(self.library, self._proto())
 
     def serialize(self) -> bytes:
@@ -103,6 +104,7 @@ class Module:
 
     def config(self) -> bytes:
         """The module's serialized HloModuleConfigProto."""
+        self.library.require("devices")
         proto = self.library.construct("HloModuleConfig::ToProto", self.config_address())
         return messages.serialize(self.library, proto)
 
@@ -119,7 +121,7 @@ class Module:
 
     def set_options(self, options: DebugOptions) -> None:
         target = _options_in(self.library, self.config_address())
-        self.library.call("DebugOptions::CopyFrom", target, options.address)
+        messages.parse_into(self.library, target, options.serialize())
 
     @contextlib.contextmanager
     def editing_options(self, options: DebugOptions, arguments: Iterable[str]) -> Iterator[None]:
@@ -147,7 +149,7 @@ class Module:
 
     def update_schedule(self) -> None:
         """Fit the schedule, if there is one, to the instructions that the module now has."""
-
+        self.library.require("scheduling")
         updating = False
 
         # The accessor is inlined, but the verifier hands us the schedule if there is one.
@@ -171,10 +173,11 @@ class Module:
         )
         return bool(word(changed) & 0xFF)
 
-    def dump(self, label: str) -> None:
+    def dump(self, options: DebugOptions, label: str) -> None:
         """Write the module where the user's dump flags say, if they say so."""
-        view = self.library.view(label.encode())
-        self.library.construct("DumpHloModuleIfEnabled", self.address, *view, 0)
+        if options.asks_for_dumps():
+            view = self.library.view(label.encode())
+            self.library.construct("DumpHloModuleIfEnabled", self.address, *view, 0)
 
 
 def _options_in(library: Library, config: int) -> int:
@@ -189,7 +192,7 @@ def _options_offset(library: Library) -> int:
     for at in range(config, config + 1024 * WORD, WORD):
         if word(at) == vtable:
             return at - config
-    raise SetupError(f"HloModuleConfig in {library.path} has an unknown layout")
+    raise library.unknown("the layout of HloModuleConfig")
 
 
 @functools.cache

@@ -1,12 +1,11 @@
 """Stand-ins for what releases before 0.10.2 lack, so that the rest of this layer need not know.
 
-Where an old function can be called just like the new one, patterns.OLDER is enough.
+Where an old function can be called just like the new one, a second pattern in its record is enough.
 """
 
 import threading
 from collections.abc import Callable
 
-from .._errors import SetupError
 from . import detour, executable_memory
 from .library import (
     OK,
@@ -28,19 +27,6 @@ def adapt(library: Library) -> None:
     def to_proto(module: int, proto: int, *_options: int) -> int:
         return library.call("HloModule::ToProto()", proto, module)
 
-    def usage(result: int, *arguments: int) -> int:
-        name = library.new_string(library.view_contents(*arguments[:2]))
-        return library.call("Flags::Usage(string)", result, name, arguments[2])
-
-    def set_threshold(severity: int) -> int:
-        write(library.address("stderr threshold"), severity.to_bytes(4, "little"))
-        return 0
-
-    def set_verbosity(level: int) -> int:
-        if level:
-            raise SetupError(f"{library.path} cannot take --v; use --vmodule, or a newer release")
-        return 0
-
     # Up to 0.8.3, finding a platform's compiler takes the platform's object.
     def make_compiler(result: int, _platform: int) -> int:
         return set_words(result, OK, library.construct("NVPTXCompiler()"))
@@ -53,16 +39,14 @@ def adapt(library: Library) -> None:
 
     functions: dict[str, Callable[..., int]] = {
         "HloModule::ToProto": to_proto,
-        "Flags::Usage": usage,
-        "Compiler::GetForPlatform": make_compiler,
         "SetMinLogLevel": set_min_level,
-        "SetStderrThreshold": set_threshold,
-        "UpdateGlobalVLogLevel": set_verbosity,
     }
+    if library.build.compiler == "cuda":
+        functions["Compiler::GetForPlatform"] = make_compiler
     for name, function in functions.items():
-        if not library.has(name):
+        if not library.should_have(name):
             library.stand_ins[name] = function
-    if not library.has("ShouldProcess"):
+    if not library.should_have("ShouldProcess"):
         detour.stand_in(library, "ShouldProcess", lambda *_: False)
     if not library.has(RUN):
         _VirtualRun(library)

@@ -90,6 +90,7 @@ def observed(library: Library, observer: Observer) -> Iterator[None]:
 
     Occurrences are numbered as a rehearsal numbers them: a pass in a loop keeps its number.
     """
+    library.require("trace")
     thread = threading.get_ident()
     counts: dict[str, int] = {}
     numbers: dict[int, int] = {}

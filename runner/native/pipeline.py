@@ -63,8 +63,9 @@ def _pipeline_size(library: Library) -> int:
 
 
 def _construct(library: Library, name: str, address: int) -> int:
-    if library.has("HloPassPipeline(view)"):
-        library.call("HloPassPipeline(view)", address, *library.view(name.encode()), 0)
-    else:
-        library.call("HloPassPipeline(string)", address, library.new_string(name.encode()), 0)
+    # Before 0.12 it takes a string, not a view.
+    text = name.encode()
+    older = library.form_of("HloPassPipeline()")
+    arguments = [library.new_string(text)] if older else library.view(text)
+    library.call("HloPassPipeline()", address, *arguments, 0)
     return address

@@ -69,6 +69,7 @@ class Rehearsal:
         self._thread = threading.Thread(target=self._compile, daemon=True)
 
     def __enter__(self) -> "Rehearsal":
+        self._library.require("passes")
         handlers: dict[str, Handler] = {
             passes.RUN: self._visit,
             # The CPU compiler would hand parts of the module to other threads.
@@ -85,7 +86,7 @@ class Rehearsal:
         if self._error:
             raise self._error
         if self._wait_at is not None and not self._waiting:
-            raise SetupError(f"the compiler in {self._library.path} never reached {self._wait_at}")
+            raise self._library.unknown(f"the way to {self._wait_at}")
         return self
 
     def __exit__(

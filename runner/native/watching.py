@@ -27,6 +27,7 @@ def pipeline_starts(
 def live_ranges(module: Module) -> Iterator[list[bytes]]:
     """The printed HloLiveRange on which the module's buffers are assigned during the block."""
     library = module.library
+    library.require("lifetimes")
     printed: list[bytes] = []
 
     def analyze(original: Callable[..., int], *arguments: int) -> int:

@@ -42,14 +42,15 @@ def survey() -> Survey:
     required = {each if each in _PLAIN[2:] else _platforms.named(each).name for each in names}
     # Doing this now also fills the cache once, before the workers would race to.
     found = Survey({"jaxlib": _selftest.require_sound(_platforms.CPU).version}, {"cpu"}, {}, [])
+    found.notes.extend(_losses(_platforms.CPU.build()))
     for feature in _PLAIN[2:]:
         try:
             if platform := _platforms.EXTRAS.get(feature):
                 plugin = _selftest.require_sound(platform)
                 platform.require_tools(plugin)
                 found.versions[f"{feature}-plugin"] = plugin.version
-                mismatch = _installation.mismatch(plugin)
-                found.notes.extend([mismatch] if mismatch and mismatch not in found.notes else [])
+                notes = [_installation.mismatch(plugin), *_losses(plugin)]
+                found.notes.extend(each for each in notes if each and each not in found.notes)
             else:
                 _installation.nvdisasm()
             found.present.add(feature)
@@ -61,6 +62,11 @@ def survey() -> Survey:
             why = error if feature == "cuda" else "see hlo-lit doctor"
             found.notes.append(f"tests that require {feature} are skipped: {why}")
     return found
+
+
+def _losses(build: _installation.Build) -> list[str]:
+    lost = ", ".join(_selftest.lost_features(build))
+    return [f"{build} has lost {lost}, so tests of that fail; see hlo-lit doctor"] * bool(lost)
 
 
 def reasons_to_skip(requirements: Iterable[str], missing: dict[str, str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 _LIMIT = re.compile(r"--expect='(\w+)[<>]=(\d+)'")
 _PER_LINE = 2
@@ -11,7 +12,7 @@ _COUNTS = ("kernels", "registers")
 
 
 def options(
-    measured: Sequence[Mapping[str, int]], earlier: str, several_devices: bool
+    measured: Sequence[Mapping[str, Any]], earlier: str, several_devices: bool
 ) -> list[str]:
     """Lines of options that all the measurements meet. A limit in `earlier` stays while it fits."""
     kept = {key: int(limit) for key, limit in _LIMIT.findall(earlier)}
@@ -20,9 +21,13 @@ def options(
 
 
 def _limits(
-    measured: Sequence[Mapping[str, int]], kept: dict[str, int], several_devices: bool
+    measured: Sequence[Mapping[str, Any]], kept: dict[str, int], several_devices: bool
 ) -> Iterator[str]:
     for key in [key for key in measured[0] if all(key in each for each in measured)]:
+        if any(each[key] is None for each in measured):
+            # A figure that this release cannot measure gets no limit, and loses none.
+            yield from [f"--expect='{key}<={kept[key]}'"] if key in kept else []
+            continue
         most = max(each[key] for each in measured)
         if key == "alias_bytes":
             # Less of this is a donation lost.

@@ -1,0 +1,261 @@
+"""A small use of each feature, by the way that users take, and what must come of it."""
+
+import json
+import os
+import re
+import tempfile
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from . import _catalog, _flags, _jobs, _platforms, _run_request, _stages
+from ._budget import Expectation
+from ._errors import CompileError, SetupError
+from ._pipeline import Pipeline
+from ._session import Session
+from ._setup import Logging, Request, Setup
+from ._source import Section
+from ._worker import Worker
+from .native import made, watching
+
+_MODULE = b"""
+HloModule self_test
+ENTRY main {
+  x = s32[1024] parameter(0)
+  once = s32[1024] negate(x)
+  twice = s32[1024] negate(once)
+  back = s32[1024] reverse(x), dimensions={0}
+  ROOT product = s32[1024] multiply(twice, back)
+}
+"""
+_INVALID = _MODULE.replace(b"s32[1024] multiply", b"s32[7] multiply")
+_DEAD_CODE = _MODULE.replace(b"multiply(twice", b"multiply(x")
+_SCHEDULED = _DEAD_CODE.replace(b"self_test", b"self_test, is_scheduled=true")
+_SHARDED = _MODULE.replace(b"parameter(0)", b"parameter(0), sharding={devices=[2]<=[2]}")
+_TWO_KERNELS = b"""
+ENTRY main {
+  x = s32[1024] parameter(0)
+  y = s32[512] parameter(1)
+  square = s32[1024] multiply(x, x)
+  other = s32[512] negate(y)
+  ROOT both = (s32[1024], s32[512]) tuple(square, other)
+}
+"""
+_WITH_CONSTANT = b"""
+ENTRY main {
+  x = s32[4] parameter(0)
+  k = s32[4] constant({3, 1, 4, 1})
+  ROOT y = s32[4] multiply(x, k)
+}
+"""
+_CUSTOM_CALLS = b"""
+ENTRY main {
+  x = f32[4] parameter(0)
+  y = f32[4] custom-call(x), custom_call_target="self_test_ffi", backend_config={},
+    api_version=API_VERSION_TYPED_FFI, frontend_attributes={num_batch_dims="0"}
+  ROOT z = f32[4] custom-call(y), custom_call_target="self_test_legacy"
+}
+""".replace(b",\n   ", b",")
+_STABLEHLO = b"""
+func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %y = stablehlo.sine %x : tensor<4xf32> loc("here")
+  return %y : tensor<4xf32>
+}
+"""
+
+
+class Bench:
+    """What a probe works with. Each probe starts from XLA's default flags."""
+
+    def __init__(self, setup: Setup, worker: Worker) -> None:
+        self.setup, self.worker = setup, worker
+
+    def compile(
+        self, request: Request, data: bytes = _MODULE, format_: str = "hlo", **changes: object
+    ) -> bytes:
+        setup = self.setup._replace(**changes)  # type: ignore[arg-type]
+        section = Section("self-test", format_, data)
+        return _jobs.compile_sections(setup, [section], request, self.worker)[0]
+
+    def stages(self, *names: str) -> bytes:
+        return b"".join(self.compile(Request(each)) for each in names)
+
+    def passes(self, names: Sequence[str], data: bytes = _DEAD_CODE) -> bytes:
+        return self.compile(Request(passes=Pipeline(*names)), data)
+
+    def session(self) -> Session:
+        session = Session(self.setup, self.worker)
+        session.start_compiler()
+        return session
+
+    def figures(self, *keys: str) -> bytes:
+        session, section = self.session(), Section("self-test", "hlo", _MODULE)
+        request = Request(expect=tuple(Expectation(key, ">=", 0) for key in keys))
+        module = session.load(section)
+        with session.working_on(section, "stage stats"):
+            return json.dumps(_stages.measure(session, module, request, section.file)).encode()
+
+
+class Probe(NamedTuple):
+    run: Callable[[Bench], bytes]
+    expected: bytes  # A pattern, in which a dot also matches a line's end.
+
+
+def _hlo(bench: Bench) -> bytes:
+    try:
+        bench.compile(Request(), _INVALID)
+    except CompileError:
+        return bench.stages("hlo")
+    return b"The verifier accepted an invalid module."
+
+
+def _llvm(bench: Bench) -> bytes:
+    stages = ("llvm-before-optimizations", "llvm")
+    return b"".join(bench.compile(Request(each), _TWO_KERNELS) for each in stages)
+
+
+def _asm(bench: Bench) -> bytes:
+    assembly = bench.stages("asm")
+    # This condemns the whole build, since every result would then follow the host's CPU.
+    if re.search(rb"%[yz]mm|\bz\d+\.s", assembly):
+        raise SetupError("the CPU target did not reach the compiler")
+    return assembly
+
+
+def _kernels(bench: Bench) -> bytes:
+    on_gpu = bench.setup.platform != "cpu"
+    return bench.figures("kernels", *["registers", "shared_bytes"] * on_gpu)
+
+
+def _lifetimes(bench: Bench) -> bytes:
+    session = bench.session()
+    module = _stages.optimized(session, session.load(Section("self-test", "hlo", _MODULE)))
+    with watching.live_ranges(module) as ranges:
+        session.compiler_of(session.platform).visit_buffers(module, lambda _: None, finish=False)
+    return b"".join(ranges)
+
+
+def _trace(bench: Bench) -> bytes:
+    return re.sub(rb" +[\d.]+ ms", b"", bench.compile(Request(print_changed=True)))
+
+
+def _scheduling(bench: Bench) -> bytes:
+    schedulers = ["hlo-memory-scheduler"]
+    schedulers += ["latency-hiding-scheduler"] * (bench.setup.platform != "cpu")
+    scheduled = b"".join(bench.passes(["dce", each]) for each in schedulers)
+    return scheduled + bench.passes(["dce"], _SCHEDULED)
+
+
+def _tool_passes(bench: Bench) -> bytes:
+    library = bench.session().library
+    library.require("tool-passes")
+    return bench.passes(made.names(library))
+
+
+def _cpu_passes(bench: Bench) -> bytes:
+    session = bench.session()
+    module = session.load(Section("self-test", "hlo", _catalog.TRIVIAL))
+    return " ".join(_catalog.Catalog(session, _platforms.CPU, module).own_names()).encode()
+
+
+def _protos(bench: Bench) -> bytes:
+    [text] = _jobs.emit_protos(bench.setup, [Section("self-test", "hlo", _MODULE)], bench.worker)
+    return bench.compile(Request(), text, "pbtxt")
+
+
+def _stablehlo(bench: Bench) -> bytes:
+    from .native.mlir import MlirModule
+
+    whole = MlirModule(bench.session().library, _STABLEHLO).to_text(whole=True)
+    return bench.compile(Request(), whole.encode(), "stablehlo")
+
+
+def _custom_calls(bench: Bench) -> bytes:
+    # Only a backend asks for handlers, and another feature may be what it lacks.
+    has_backend = not bench.session().library.refusal("llvm")
+    if has_backend:
+        bench.compile(Request("llvm"), _CUSTOM_CALLS)
+    return bench.compile(Request(), _CUSTOM_CALLS)
+
+
+def _saved(stage: str) -> Callable[[Bench], bytes]:
+    return lambda bench: bench.compile(Request(stage), bench.stages("executable"), "executable")
+
+
+def _run(bench: Bench) -> bytes:
+    request = _run_request.RunRequest(0, None, {}, True, None, None, 1, None)
+    section = Section("self-test", "hlo", _WITH_CONSTANT)
+    return json.dumps(
+        _run_request.run(bench.setup, section, request, bench.worker)["results"]
+    ).encode()
+
+
+def _dumps(bench: Bench) -> bytes:
+    folder = bench.worker.scratch / "dumps"
+    bench.compile(Request(), flags=(f"--xla_dump_to={folder}",))
+    return b"".join(each.read_bytes() for each in folder.glob("*.after_hlo_passes.txt"))
+
+
+def _list_flags(bench: Bench) -> bytes:
+    flags = _flags.parse_usage(Session(bench.setup, bench.worker).options.usage())
+    return "".join(f"{each.name} {each.type}\n" for each in flags).encode()
+
+
+def _logged(logging: Logging, source: bytes) -> Callable[[Bench], bytes]:
+    """A level cannot be lowered again, so these come last, and each looks for another file."""
+
+    def probe(bench: Bench) -> bytes:
+        stderr = os.dup(2)
+        with tempfile.TemporaryFile() as log:
+            os.dup2(log.fileno(), 2)
+            try:
+                bench.compile(Request(), logging=logging)
+            finally:
+                os.dup2(stderr, 2)
+            log.seek(0)
+            return b"".join(re.findall(rb"(?m)^(I)\d.* %s\.cc:" % source, log.read())[:1])
+
+    return probe
+
+
+_SIMPLIFIED = rb"\A(?!.*negate\().* multiply\("
+_ALLOCATED = rb"allocation 0: size 4096|parameter allocation: +4\.0KiB"
+
+PROBES = {
+    "hlo": Probe(_hlo, _SIMPLIFIED),
+    "hlo-backend": Probe(lambda bench: bench.stages("hlo-backend"), rb"is_scheduled=true"),
+    "buffer-assignment": Probe(lambda bench: bench.stages("buffer-assignment"), _ALLOCATED),
+    "llvm": Probe(_llvm, rb"\A(?:(?>.*?\ndefine )){4}"),
+    "asm": Probe(_asm, rb"\tpmulld\t|\bmul\S*\t[^\n]*v\d|\tv_mul_lo"),
+    "ptx": Probe(lambda bench: bench.stages("ptx"), rb"\.target sm_[79]0.*mul\."),
+    "thunks": Probe(lambda bench: bench.stages("thunks"), rb"\A00\d: (kernel|k\w*Kernel)\b"),
+    "html": Probe(lambda bench: bench.stages("html"), rb"<!DOCTYPE html>|PK\x03\x04"),
+    "executable": Probe(lambda bench: bench.stages("executable"), rb"\A.{1000}"),
+    "stats": Probe(
+        lambda bench: bench.figures("argument_bytes", "output_bytes", "temp_bytes", "fusions"),
+        rb": 4096, .*: 4096, .*: 0, .*: 1}",
+    ),
+    "flops": Probe(
+        lambda bench: bench.figures("flops", "bytes_accessed"), rb": [1-9]\d{3}, .*: (8192|12288)}"
+    ),
+    "kernels": Probe(_kernels, rb': 1(}|, "registers": [1-9]\d?, "shared_bytes": 0})'),
+    "spills": Probe(lambda bench: bench.figures("spill_bytes"), rb": 0}"),
+    "lifetimes": Probe(_lifetimes, rb"BufferLiveRange:.*\}:\d+-\d+"),
+    "trace": Probe(_trace, rb"(?m)^(algsimp|gpu-algebraic-simplifier)@\d+$"),
+    "passes": Probe(lambda bench: bench.passes(["dce", "layout-assignment"]), _SIMPLIFIED),
+    "scheduling": Probe(_scheduling, rb"\A(?!.*negate\()HloModule self_test, is_scheduled=true"),
+    "tool-passes": Probe(_tool_passes, rb"negate\(.* multiply\("),
+    "cpu-passes": Probe(_cpu_passes, rb"algsimp .*cpu-parallel-task-assigner"),
+    "protos": Probe(_protos, _SIMPLIFIED),
+    "devices": Probe(lambda bench: bench.compile(Request(), _SHARDED), rb"s32\[512\]"),
+    "stablehlo": Probe(_stablehlo, rb' sine\(.*op_name="here"'),
+    "custom-calls": Probe(_custom_calls, rb"self_test_ffi.*self_test_legacy"),
+    "saved-hlo": Probe(_saved("hlo"), rb"is_scheduled=true.* multiply\("),
+    "saved-buffers": Probe(_saved("buffer-assignment"), _ALLOCATED),
+    "run": Probe(_run, rb'"elements": 4, .*"wrong": 0'),
+    "dumps": Probe(_dumps, _SIMPLIFIED),
+    "list-flags": Probe(_list_flags, rb"\nxla_dump_to string\n"),
+    "vmodule": Probe(
+        _logged(Logging(0, 0, (("hlo_pass_pipeline", 1),)), b"hlo_pass_pipeline"), b"I"
+    ),
+    "vlog": Probe(_logged(Logging(0, 1), rb"(?!hlo_pass_pipeline)\w+"), b"I"),
+}

@@ -1,0 +1,164 @@
+"""What a library can do for a user, and what it has lost with a symbol or in its self-test."""
+
+import functools
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from .. import _releases
+from .._errors import Unavailable
+from .._installation import Build, install_command
+from .symbols import SYMBOLS, Symbol
+
+EVERY_COMPILE = "hlo"
+
+
+class Feature(NamedTuple):
+    title: str
+    builds_on: str = ""  # Other features, written as a symbol's are. All build on EVERY_COMPILE.
+    compilers: str = "cpu cuda rocm"
+
+
+FEATURES = {
+    EVERY_COMPILE: Feature("every compile"),
+    "hlo-backend": Feature("--stage=hlo-backend"),
+    "buffer-assignment": Feature("--stage=buffer-assignment", "hlo-backend"),
+    "llvm": Feature("--stage=llvm"),
+    "asm": Feature("--stage=asm", "", "cpu rocm"),
+    "ptx": Feature("--stage=ptx and sass", "", "cuda"),
+    "thunks": Feature("--stage=thunks", "cpu:executable"),
+    "html": Feature("--stage=html"),
+    "executable": Feature("--stage=executable"),
+    "stats": Feature("--stage=stats, --expect, hlo-lit diff and explore", "hlo-backend"),
+    "flops": Feature("the figures flops and bytes_accessed", "stats"),
+    "kernels": Feature("the figures of kernels", "stats executable"),
+    "spills": Feature("the figure spill_bytes", "kernels", "cuda"),
+    "lifetimes": Feature("buffer lifetimes in hlo-lit explore", "stats"),
+    "trace": Feature("--stop-after, --start-from, --print-after and --print-changed"),
+    "passes": Feature("--passes, --list-passes and --print-pipeline", "trace devices"),
+    "scheduling": Feature("schedulers and scheduled modules in --passes", "passes"),
+    "tool-passes": Feature("the passes in --passes that no pipeline lends", "passes"),
+    "cpu-passes": Feature("the CPU's passes beside a GPU's in --passes", "passes", "cuda rocm"),
+    "protos": Feature("protos as input, and --emit-proto"),
+    "devices": Feature("modules for several devices, and --entry_computation_layout"),
+    "stablehlo": Feature("StableHLO as input", "protos devices"),
+    "custom-calls": Feature("modules with custom calls"),
+    "saved-hlo": Feature("the HLO of a saved executable", "executable protos devices"),
+    "saved-buffers": Feature("the buffers of a saved executable", "saved-hlo passes"),
+    "run": Feature("hlo-lit run", "stats devices", "cpu"),
+    "dumps": Feature("the --xla_dump_* flags"),
+    "list-flags": Feature("--list-flags"),
+    "vmodule": Feature("--vmodule"),
+    "vlog": Feature("--v"),
+}
+
+# By library, why each feature that failed its self-test did so.
+failed: dict[Path, dict[str, str]] = {}
+
+
+def of(compiler: str) -> list[str]:
+    return [name for name, each in FEATURES.items() if compiler in each.compilers.split()]
+
+
+@functools.cache
+def foundations(feature: str, compiler: str) -> frozenset[str]:
+    """The feature, and all that it builds on."""
+    below = (foundations(each, compiler) for each in _words(FEATURES[feature].builds_on, compiler))
+    return frozenset({feature, EVERY_COMPILE}.union(*below))
+
+
+def needing(symbol: Symbol, compiler: str) -> list[str]:
+    """Every feature that is lost with the symbol."""
+    direct = set(_words(symbol.features, compiler))
+    return [each for each in of(compiler) if direct & foundations(each, compiler)] if direct else []
+
+
+def is_recorded(symbol: Symbol, compiler: str, version: str) -> bool:
+    """Whether this release should have the symbol. One that is newer than we know should."""
+    for span in _words(symbol.releases, compiler):
+        first, _, last = span.partition("..")
+        return span != "none" and _releases.is_within(version, first, last)
+    return True
+
+
+def is_needed(symbol: Symbol, compiler: str, version: str) -> bool:
+    return not symbol.optional or is_recorded(symbol, compiler, version)
+
+
+class Inventory:
+    """What one library has, beside what the records say of its release. Nothing is loaded."""
+
+    def __init__(self, build: Build, found: Collection[str]) -> None:
+        self._build, self._found = build, found
+
+    def has(self, name: str) -> bool:
+        """False only if this release is known to lack the symbol. A loss must not pass for age."""
+        if name not in self._found and self.should_have(name):
+            raise self.refusal_for(name)
+        return name in self._found
+
+    def found(self, name: str) -> bool:
+        return name in self._found
+
+    def should_have(self, name: str) -> bool:
+        build = self._build
+        return name in self._found or is_recorded(SYMBOLS[name], build.compiler, build.version)
+
+    @functools.cached_property
+    def missing(self) -> dict[str, list[str]]:
+        """The features that each absent symbol takes with it."""
+        compiler, version = self._build.compiler, self._build.version
+        absent = (each for name, each in SYMBOLS.items() if name not in self._found)
+        needed = (each for each in absent if is_needed(each, compiler, version))
+        return {each.name: lost for each in needed if (lost := needing(each, compiler))}
+
+    def cause_of_loss(self, feature: str) -> str | None:
+        """None if the feature works."""
+        if names := [name for name, lost in self.missing.items() if feature in lost]:
+            return _lacks(names)
+        faults = failed.get(self._build.library, {})
+        below = foundations(feature, self._build.compiler)
+        return next((fault for name, fault in faults.items() if name in below), None)
+
+    def lost(self) -> list[str]:
+        return [each for each in of(self._build.compiler) if self.cause_of_loss(each)]
+
+    def refusal(self, feature: str) -> Unavailable | None:
+        cause = self.cause_of_loss(feature)
+        return self._refusal(feature, cause) if cause else None
+
+    def refusal_for(self, name: str) -> Unavailable:
+        """For a symbol that is reached with no feature asked for."""
+        features = needing(SYMBOLS[name], self._build.compiler) if name in SYMBOLS else []
+        return self._refusal(features[0] if features else None, _lacks([name]))
+
+    def advice(self, feature: str) -> str:
+        build = self._build
+        whole = _releases.having(build.distribution, feature)
+        nearest = _releases.nearest(build.distribution, build.version, whole)
+        if nearest is None:
+            return "No release is known to have it; upgrade hlo-lit"
+        published = "the published " * (nearest == build.version)
+        return (
+            f"The nearest release that has it is {published}{build.distribution} {nearest}; "
+            f"run: {install_command(build, nearest)}"
+        )
+
+    def _refusal(self, feature: str | None, cause: str) -> Unavailable:
+        what = f"{FEATURES[feature].title} (the feature '{feature}')" if feature else "this input"
+        return Unavailable(
+            f"this release cannot do that: with {self._build}, {what} cannot work: {cause}\n"
+            f"  {self.advice(feature or EVERY_COMPILE)}"
+        )
+
+
+def _lacks(names: list[str]) -> str:
+    return f"the library has no {' or '.join(names)} of a form that hlo-lit knows"
+
+
+def _words(text: str, compiler: str) -> Iterator[str]:
+    """Those words of a record that apply to this compiler."""
+    for each in text.split():
+        scope, _, word = each.rpartition(":")
+        if scope in ("", compiler) or (scope == "gpu" and compiler != "cpu"):
+            yield word

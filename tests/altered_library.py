@@ -1,0 +1,90 @@
+"""Tries a compiler's features with its library altered, and prints the findings as JSON.
+
+altered_library.py COMPILER hide [SYMBOL] | trace | distrust
+"""
+
+import contextlib
+import functools
+import io
+import json
+import sys
+
+from hlo_lit import Error, _isolation, _platforms, _probes, _selftest, _session
+from hlo_lit._setup import Setup
+from hlo_lit.native import features, symbol_table
+from hlo_lit.native.library import Library
+from hlo_lit.tools import _doctor
+
+compiler, mode, *hidden = sys.argv[1:]
+platform = _platforms.named(compiler)
+build = platform.build()
+# Workers must inherit the alteration.
+run = _isolation.run = functools.partial(_isolation.run, fork=True)
+
+
+def hide():
+    whole = symbol_table.table(build.library)
+    kept = {
+        name: entry
+        for name, entry in whole.items()
+        if not any(name == each or (each == "descriptor" and each in name) for each in hidden)
+    }
+    symbol_table.table = lambda _: kept
+    verdicts, examine = {}, _selftest.examine
+
+    def watched(which):
+        verdicts.update(examine(which))
+        return verdicts
+
+    _selftest.examine = watched
+    try:
+        doctor = _doctor._compiler(platform)
+    except Error as error:
+        doctor = str(error)
+    if not verdicts:
+        # The self-test did not start, so each feature is asked for as a user would.
+        verdicts = {name: [probe(name), ""] for name in features.of(compiler)}
+    return {"doctor": doctor, "verdicts": verdicts}
+
+
+def probe(name, job=None):
+    """What the job gives, or the error."""
+
+    def plain(worker):
+        _probes.PROBES[name].run(_probes.Bench(Setup(compiler, TARGET), worker))
+
+    try:
+        job = functools.partial(job, plain) if job else plain
+        return run(job, timeout=300, warn=print, log=lambda _: None).value
+    except Error as error:
+        return f"{type(error).__name__}: {error}"
+
+
+def trace():
+    def touched(plain, worker):
+        names, entry = set(), Library._entry
+
+        def recorded(self, name):
+            names.add("descriptor" if name.startswith("descriptor ") else name)
+            return entry(self, name)
+
+        Library._entry = recorded
+        _session.load_library(build)
+        plain(worker)
+        return sorted(names)
+
+    return {name: probe(name, touched) for name in features.of(compiler)}
+
+
+def distrust():
+    found = {}
+    for name in features.of(compiler):
+        features.failed[build.library] = {name: "it went wrong"}
+        found[name] = probe(name)
+    return found
+
+
+TARGET = _selftest.target_of(platform)
+with contextlib.redirect_stdout(io.StringIO()):
+    findings = {"hide": hide, "trace": trace, "distrust": distrust}[mode]()
+print(json.dumps(findings))
