@@ -13,7 +13,7 @@ from ._errors import CompileError, SetupError
 from ._pipeline import Pipeline
 from ._session import Session
 from ._setup import Logging, Request, Setup
-from ._source import Section
+from ._source import Format, Section
 from ._worker import Worker
 from .native import made, watching
 
@@ -70,7 +70,7 @@ class Bench:
         self.setup, self.worker = setup, worker
 
     def compile(
-        self, request: Request, data: bytes = _MODULE, format_: str = "hlo", **changes: object
+        self, request: Request, data: bytes = _MODULE, format_: Format = "hlo", **changes: object
     ) -> bytes:
         setup = self.setup._replace(**changes)  # type: ignore[arg-type]
         section = Section("self-test", format_, data)

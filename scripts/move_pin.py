@@ -137,7 +137,7 @@ def install(folder: Path, versions: Mapping[str, str]) -> Path:
 
 def verdicts(programs: Path) -> dict[str, str]:
     results = programs.parent / "results.json"
-    lit = [programs / "lit", "testsuite", f"--output={results}"]
+    lit = [str(programs / "lit"), "testsuite", f"--output={results}"]
     variables = {**os.environ, "HLO_LIT_REQUIRE": f"{EXTRAS},nvdisasm", "XLA_FLAGS": ""}
     done = subprocess.run(lit, capture_output=True, text=True, cwd=ROOT, env=variables)
     if not results.exists():

@@ -81,7 +81,21 @@ _INSTRUCTIONS = st.one_of(
     st.builds(
         lambda form, distance: form.replace("_", struct.pack("<i", distance).hex()),
         st.sampled_from(
-            ["488b05_", "488d3d_", "803d_01", "66813d_3412", "c5fc2805_", "660f6f05_", "48c705_07000000", "62f17c482805_", "f0ff05_", "ff25_", "e8_", "e9_", "0f85_"]
+            [
+                "488b05_",
+                "488d3d_",
+                "803d_01",
+                "66813d_3412",
+                "c5fc2805_",
+                "660f6f05_",
+                "48c705_07000000",
+                "62f17c482805_",
+                "f0ff05_",
+                "ff25_",
+                "e8_",
+                "e9_",
+                "0f85_",
+            ]
         ),
         _DISTANCE,
     ),
