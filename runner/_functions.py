@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import io
 import linecache
 import os
@@ -12,7 +13,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import pytest
 
-from . import _targets
+from . import _installation, _platforms, _targets
 from ._api import Compiler, FlagValue
 from ._check import check
 from ._errors import CheckFailed, Error, SetupError, UsageError
@@ -137,12 +138,28 @@ def _lower(
     with _on_device(jax.sharding, platform, target):
         traced = function if isinstance(function, jax.stages.Traced) else function.trace(*args)
         lowered = traced.lower(lowering_platforms=(platform,))
-    bytecode = io.BytesIO()
-    lowered.compiler_ir("stablehlo").operation.write_bytecode(bytecode)
+    bytecode = _bytecode(lowered.compiler_ir("stablehlo"), _platforms.named(platform).build())
     # jit's compiler_options travel beside the module, and JAX has no public way to read them.
     options = dict(lowered._lowering._compiler_options_kvs)
     compiler = Compiler(platform, target, {**_NO_METADATA, **options, **(flags or {})})
-    return compiler, bytecode.getvalue()
+    return compiler, bytecode
+
+
+def _bytecode(module: Any, reader: _installation.Build) -> bytes:
+    """MLIR's own bytecode holds only within a release, so a plugin of another gets StableHLO's."""
+    raw = io.BytesIO()
+    module.operation.write_bytecode(raw)
+    if not _installation.mismatch(reader):
+        return raw.getvalue()
+    stablehlo = importlib.import_module("jaxlib.mlir.dialects.stablehlo")
+    serialize = importlib.import_module("jaxlib._jax").mlir.serialize_portable_artifact
+    ages = stablehlo.StablehloCompatibilityRequirement
+    # The oldest version that has all of the module's operations.
+    for age in (ages.WEEK_12, ages.WEEK_4, ages.NONE):
+        with contextlib.suppress(RuntimeError):
+            version = stablehlo.get_version_from_compatibility_requirement(age)
+            return bytes(serialize(raw.getvalue(), version, True))
+    raise SetupError(f"this function cannot be written for {reader}; see hlo-lit doctor")
 
 
 def _on_device(

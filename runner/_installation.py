@@ -72,7 +72,7 @@ def mismatch(plugin: Build) -> str | None:
         return None
     said = (
         f"{plugin} {'differs from' if have > wanted else 'trails'} jaxlib {release}, "
-        f"so GPU results are those of {plugin.version}"
+        f"so GPU results, and --passes with a pass that jaxlib lacks, are those of {plugin.version}"
     )
     if have > wanted:
         return f"{said}; to match them, run: pip install '{plugin.distribution}<={release}'"

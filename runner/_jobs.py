@@ -92,7 +92,15 @@ def run_passes(
             ) from None
         worker.warnings.clear()
         session = Session(setup, worker, plugin)
-        prepared = _prepare(session, sections, request.passes)
+        try:
+            prepared = _prepare(session, sections, request.passes)
+        except UnknownPass as other:
+            if other.name == unknown.name or other.name not in unknown.known:
+                raise
+            raise UsageError(
+                f"{unknown.name} is only in {plugin}, and {other.name} only in jaxlib; "
+                "run them in two calls of hlo-opt, with a pipe between them"
+            ) from None
 
     results = []
     for section, (module, valid, runner) in zip(sections, prepared, strict=True):

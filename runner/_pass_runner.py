@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
 from . import _pipeline, _platforms, _variants
@@ -46,6 +46,9 @@ Action = Callable[[], bool]
 
 class UnknownPass(UsageError):
     """No compiler in the library at hand has the pass."""
+
+    name = ""
+    known: Collection[str] = ()
 
 
 class PassRunner:
@@ -97,8 +100,12 @@ class PassRunner:
         if elsewhere:
             raise UsageError(f"{name} is a {elsewhere.name} pass; pass --platform={elsewhere.name}")
         # XLA's tests expect the first sentence word for word.
-        hint = did_you_mean(name, self.names())
-        raise UnknownPass(f"INVALID_ARGUMENT: Pass {name} not found. See --list-passes{hint}")
+        known = self.names()
+        error = UnknownPass(
+            f"INVALID_ARGUMENT: Pass {name} not found. See --list-passes{did_you_mean(name, known)}"
+        )
+        error.name, error.known = name, known
+        raise error
 
     def _step(self, step: str | Pipeline, observer: Observer) -> pipeline.Step:
         if isinstance(step, Pipeline):

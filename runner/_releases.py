@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 # Written by scripts/move_pin.py. For each wheel and release, the features that it lacks or, if all
-# passed their self-tests, the size of its x86-64 library.
+# passed their self-tests, the sizes of its x86-64 library, which differ between Pythons.
 SURVEY = Path(__file__).parent / "data/releases.json"
 
 
 @functools.cache
-def _survey() -> dict[str, dict[str, int | str]]:
+def _survey() -> dict[str, dict[str, list[int] | str]]:
     return dict(json.loads(SURVEY.read_bytes()))
 
 
@@ -28,7 +28,7 @@ def having(distribution: str, feature: str) -> list[str]:
 def is_verified(distribution: str, version: str, size: int | None = None) -> bool:
     """Whether the release passed every self-test. `size` tells it from other builds of it."""
     known = _survey().get(distribution, {}).get(version)
-    return isinstance(known, int) and size in (None, known)
+    return isinstance(known, list) and size in (None, *known)
 
 
 def pinned(distribution: str) -> str | None:

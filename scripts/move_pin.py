@@ -17,18 +17,21 @@ from typing import Any
 
 from hlo_lit import Error, _platforms, _releases, _selftest
 from hlo_lit._files import write_whole
+from hlo_lit.tools import _index
 
 ROOT = Path(__file__).parents[1]
 PROJECT = ROOT / "pyproject.toml"
 SURVEY = ROOT / "runner/data/releases.json"
 FIGURES = ROOT / "runner/data/gpu_targets.json"
 
+# Each wheel with a compiler, and its extra.
 WHEELS = {
-    "jaxlib": _platforms.CPU,
-    "jax-cuda13-pjrt": _platforms.CUDA,
-    "jax-cuda12-pjrt": _platforms.CUDA_12,
-    "jax-rocm7-pjrt": _platforms.ROCM,
+    "jaxlib": "",
+    "jax-cuda13-pjrt": "cuda",
+    "jax-cuda12-pjrt": "cuda12",
+    "jax-rocm7-pjrt": "rocm",
 }
+PYTHONS = ((3, 11), (3, 12), (3, 13))
 EXTRAS = "cuda,cuda12,rocm"
 
 # A pin that moves: jaxlib's and its kin's for the newer Pythons, and NVIDIA's tools for all.
@@ -63,9 +66,10 @@ def is_red(verdict: str) -> bool:
 
 def examine(wheel: str) -> dict[str, Any]:
     """This runs in the environment under trial."""
-    build = WHEELS[wheel].build()
+    platform = _platforms.EXTRAS.get(WHEELS[wheel], _platforms.CPU)
+    build = platform.build()
     try:
-        _selftest.retest(WHEELS[wheel])
+        _selftest.retest(platform)
         failure = {}
     except Error as error:
         failure = {"hlo": str(error)}
@@ -86,12 +90,14 @@ def describe(wheel: str, found: Mapping[str, Any]) -> list[str]:
 def record(examined: Mapping[str, Mapping[str, Any]]) -> None:
     survey = json.loads(SURVEY.read_bytes())
     for wheel, found in examined.items():
-        releases = {
-            **survey.get(wheel, {}),
-            found["version"]: " ".join(found["lost"]) or found["size"],
-        }
+        releases = survey.setdefault(wheel, {})
+        known = releases.get(found["version"])
+        sizes = sorted({found["size"], *(known if isinstance(known, list) else ())})
+        releases[found["version"]] = " ".join(found["lost"]) or sizes
         survey[wheel] = dict(sorted(releases.items(), key=lambda each: _releases.numbers(each[0])))
-    write_whole(SURVEY, json.dumps(survey, indent=1).encode() + b"\n")
+    # A line for each release.
+    text = re.sub(r"\[[^]]*]", lambda m: json.dumps(json.loads(m[0])), json.dumps(survey, indent=1))
+    write_whole(SURVEY, f"{text}\n".encode())
 
 
 def run(*command: str | Path, stdin: str = "", variables: Mapping[str, str] | None = None) -> str:
@@ -148,17 +154,27 @@ def verdicts(programs: Path) -> dict[str, str]:
 
 
 def survey(requirements: Sequence[str], work: Path) -> None:
-    """Record older releases, which a refusal may then name as the nearest with a feature."""
-    for number, requirement in enumerate(requirements):
-        wheel, folder = requirement.partition("==")[0], work / str(number)
+    """Self-test and record releases, which a refusal may then name as the nearest."""
+    for requirement in requirements:
+        wheel = requirement.partition("==")[0]
         if wheel not in WHEELS:
             sys.exit(f"move_pin.py: {requirement}: write WHEEL==VERSION, of {', '.join(WHEELS)}")
-        uv("pip", "install", "--no-deps", "--python", sys.executable, "-t", folder, requirement)
-        variables = {"PYTHONPATH": str(folder)}
-        found = json.loads(run(sys.executable, __file__, "--examine", wheel, variables=variables))
-        print("\n".join(describe(wheel, found)), flush=True)
-        if "hlo" not in found["lost"]:
-            record({wheel: found})
+        # jaxlib has a wheel for each Python, and a plugin one for all.
+        others = _index.other_pythons() if wheel == "jaxlib" else {}
+        for python in [sys.executable, *(others[each] for each in PYTHONS if each in others)]:
+            uv("venv", "--python", python, folder := Path(tempfile.mkdtemp(dir=work), "venv"))
+            extra = "" if wheel == "jaxlib" else f"[{WHEELS[wheel]}]"
+            install = ["pip", "install", "--python", str(folder), "-e", f"{ROOT}{extra}"]
+            # An old release is below what the project asks for.
+            (folder / "chosen").write_text(requirement)
+            command = [sys.executable, "-m", "uv", *install, f"--overrides={folder}/chosen"]
+            if subprocess.run(command, capture_output=True).returncode:
+                print(f"{requirement} cannot be had for {python}")
+                continue
+            said = run(folder / "bin/python", __file__, "--examine", wheel)
+            print("\n".join(describe(wheel, found := json.loads(said))), flush=True)
+            if "hlo" not in found["lost"]:
+                record({wheel: found})
 
 
 def move(version: str | None, work: Path) -> int:
@@ -201,8 +217,9 @@ def move(version: str | None, work: Path) -> int:
     else:
         write_whole(PROJECT, with_pins(project, new).encode())
         record(examined)
+        survey([f"jaxlib=={new['jaxlib']}"], work)
         print(f"The pin has moved to jaxlib {new['jaxlib']}.")
-        steps += ["Run .ci/run, which also tests our own code.", "Add what ran to docs/hosts.md."]
+        steps += ["Install hlo-lit again, and run .ci/run.", "Add what ran to docs/hosts.md."]
     print("Left to do by hand", *steps, sep="\n  ")
     return int(lost or red)
 

@@ -161,6 +161,7 @@ def test_self_test_is_repeated_until_it_passes_and_then_remembered(monkeypatch, 
 
     monkeypatch.setenv("HLO_LIT_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(_releases, "is_verified", lambda *_: False)
+    monkeypatch.setattr(_selftest._cache, "_answers", {})
     monkeypatch.setattr(_selftest.features, "failed", {})
     monkeypatch.setattr(_selftest, "examine", self_test)
     with pytest.raises(SetupError):

@@ -81,13 +81,48 @@ def test_cpu_has_its_own_passes_without_the_plugin(install_without):
     assert "The CUDA compiler has more passes" in message
 
 
+@pytest.fixture(scope="module")
+def newer_than_the_plugin(run):
+    program = (
+        "import functools\n"
+        "from hlo_lit import _catalog, _isolation, _platforms\n"
+        "from hlo_lit._pass_runner import PassRunner\n"
+        "from hlo_lit._session import Session\n"
+        "from hlo_lit._setup import Setup\n"
+        "from hlo_lit._source import Section\n"
+        "def names(build, worker):\n"
+        "    session = Session(Setup('transforms'), worker, build)\n"
+        "    session.start_compiler()\n"
+        "    module = session.load(Section('', 'hlo', _catalog.TRIVIAL))\n"
+        "    return PassRunner(session, module).names()\n"
+        "quiet = dict(timeout=None, warn=id, log=id, fork=True)\n"
+        "builds = _platforms.CPU.build(), _platforms.CUDA.build()\n"
+        "own, lent = (_isolation.run(functools.partial(names, e), **quiet).value for e in builds)\n"
+        "print(*own - lent)"
+    )
+    return set(output_of(run("python", "-c", program)).split())
+
+
+@pytest.mark.cuda
+def test_passes_of_two_releases_are_not_mixed(hlo_opt, newer_than_the_plugin):
+    if not newer_than_the_plugin:
+        pytest.skip("the plugin has all of jaxlib's passes")
+    name = min(newer_than_the_plugin)
+    message = error_of(hlo_opt(CPU, f"--passes={name},all-reduce-folder", stdin=ADD))
+    assert re.match(f"all-reduce-folder is only in .*, and {name} only in jaxlib; run", message)
+
+
 @every_platform
-def test_every_listed_pass_runs_on_the_module_as_given(listed, trace, platform):
+def test_every_listed_pass_runs_on_the_module_as_given(
+    listed, trace, platform, newer_than_the_plugin
+):
     """A process for each would take minutes, so the passes that change nothing share one."""
     option = f"--platform={platform}"
     names = set(listed(platform))
     # In one run, a scheduler would hand every later pass a scheduled module.
     alone = names & {"hlo-memory-scheduler", "latency-hiding-scheduler"}
+    # A jaxlib that is ahead of its plugin has passes that cannot share a run with the plugin's.
+    alone |= names & newer_than_the_plugin
     together = sorted(names - NEED_A_SCHEDULE - alone)
     while True:
         ran = trace(",".join(together), ADD, option)

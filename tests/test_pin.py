@@ -61,6 +61,7 @@ def trial(script, tmp_path, monkeypatch, capsys):
         monkeypatch.setattr(script, "install", lambda folder, _: folder)
         monkeypatch.setattr(script, "verdicts", lambda folder: sides[folder.name])
         monkeypatch.setattr(script, "run", run)
+        monkeypatch.setattr(script, "survey", lambda *_: None)
         return script.move(None, tmp_path), capsys.readouterr().out
 
     return trial
@@ -75,7 +76,7 @@ def test_pin_moves_for_the_newer_pythons_alone(script, trial):
     changed = set(moved.splitlines()) - set(TEXT.splitlines())
     assert len(changed) == 9
     assert all("==9.9" in each and "python_version <" not in each for each in changed)
-    assert json.loads(script.SURVEY.read_text())["jaxlib"]["9.9"] == 7
+    assert json.loads(script.SURVEY.read_text())["jaxlib"]["9.9"] == [7]
     assert trial() == (0, "The pin is at jaxlib 9.9 and its newest plugins already.\n")
 
 

@@ -56,7 +56,7 @@ def hiding_places():
             yield pytest.param(compiler, name, marks=MARKS[compiler])
 
 
-@pytest.mark.parametrize(("compiler", "name"), hiding_places())
+@pytest.mark.parametrize(("compiler", "name"), list(hiding_places()))
 def test_without_a_symbol_each_feature_is_the_same_or_refused(altered, compiler, name):
     whole, found = altered(compiler, "hide"), altered(compiler, "hide", name)
     assert "passed the self-test" in whole["doctor"]
@@ -163,7 +163,7 @@ def test_tools_do_without_a_lost_figure_or_stage(run, lacking, add_file, tmp_pat
     assert "--stage=asm" in result.stderr
     result = run("hlo-lit", "blame", add_file, "--expect=flops<=1", "--", CPU, env=lacking)
     assert "cannot be judged" in result.stderr
-    compared = ("diff", add_file, "--stage=stats", "--new=--xla_gpu_ftz", "--", CPU)
+    compared = ("diff", add_file, "--", CPU, "--stage=stats", "--new", "--xla_gpu_ftz")
     assert [run("hlo-lit", *compared, env=env).returncode for env in ({}, lacking)] == [0, 2]
     test = write_suite(tmp_path / "suite", {}) / "budget.hlo"
     result = run("hlo-lit", "new", add_file, "-o", test, "--level=budget", "--", CPU, env=lacking)

@@ -19,7 +19,14 @@ FILTER = "HLO_LIT_CAPTURE_NAME"
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 
 
-def _record(backend: Any, computation: Any, devices: Any, options: Any, *_: object) -> None:
+def _record(*arguments: Any) -> None:
+    """JAX changes the order of these arguments, so each is known by what it can do."""
+
+    def with_a(*attributes: str) -> Any:
+        return next(each for each in arguments if any(hasattr(each, a) for a in attributes))
+
+    backend, computation = with_a("platform_version"), with_a("operation")
+    options, devices = with_a("executable_build_options"), with_a("flat", "addressable_device_list")
     name = computation.operation.attributes["sym_name"].value
     record = {"name": name}
     if re.search(os.environ.get(FILTER, ""), name):
@@ -30,7 +37,7 @@ def _record(backend: Any, computation: Any, devices: Any, options: Any, *_: obje
             bytecode=bytecode.getvalue(),
             options=options.SerializeAsString(),
             platform=gpu if backend.platform == "gpu" else backend.platform,
-            device=devices.flat[0].device_kind,
+            device=getattr(devices, "flat", devices)[0].device_kind,
             release=sys.modules["jaxlib.version"].__version__,
             xla_flags=os.environ.get("XLA_FLAGS", ""),
         )
@@ -47,7 +54,7 @@ def _watch(compiler: Any) -> None:
     def compile_or_get_cached(*args: Any, **kwargs: Any) -> Any:
         # Before the compile, which may be the crash that the user is after.
         try:
-            _record(*args)
+            _record(*args, *kwargs.values())
         except Exception as error:  # No fault of ours may stop the program.
             print(f"hlo-lit: warning: a module was not captured: {error!r}", file=sys.stderr)
         return original(*args, **kwargs)

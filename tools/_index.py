@@ -106,7 +106,7 @@ def resolve(requirements: Sequence[str]) -> Resolution:
         return _resolve(requirements, sys.executable, sys.version_info[:2])
     except SetupError as error:
         if re.search(r"Python (version|ABI|implementation)|requires? Python", str(error)):
-            for version, python in _other_pythons().items():
+            for version, python in other_pythons().items():
                 with contextlib.suppress(SetupError):
                     return _resolve(requirements, python, version)
         raise
@@ -133,7 +133,7 @@ def _installed() -> str:
 
 
 @functools.cache
-def _other_pythons() -> dict[tuple[int, ...], str]:
+def other_pythons() -> dict[tuple[int, ...], str]:
     here, elsewhere = {}, {}
     for each in json.loads(uv("python", "list", "--output-format=json")):
         version = Version(each["version"])

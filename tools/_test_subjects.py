@@ -176,9 +176,9 @@ def _outcome_of(trial: Trial, calls: Sequence[Call]) -> Outcome:
 
 def suite_of(path: str) -> Suite:
     with _finding:
-        if path not in _found:
-            _found[path] = _find(path)
-        return _found[path][0]
+        if (key := os.path.abspath(path)) not in _found:
+            _found[key] = _find(path)
+        return _found[key][0]
 
 
 def _is_in_a_suite(path: str) -> bool:

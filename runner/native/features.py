@@ -21,6 +21,8 @@ class Feature(NamedTuple):
 
 FEATURES = {
     EVERY_COMPILE: Feature("every compile"),
+    # Its probe comes early: the bytes tell how many modules the process has seen.
+    "executable": Feature("--stage=executable"),
     "hlo-backend": Feature("--stage=hlo-backend"),
     "buffer-assignment": Feature("--stage=buffer-assignment", "hlo-backend"),
     "llvm": Feature("--stage=llvm"),
@@ -28,7 +30,6 @@ FEATURES = {
     "ptx": Feature("--stage=ptx and sass", "", "cuda"),
     "thunks": Feature("--stage=thunks", "cpu:executable"),
     "html": Feature("--stage=html"),
-    "executable": Feature("--stage=executable"),
     "stats": Feature("--stage=stats, --expect, hlo-lit diff and explore", "hlo-backend"),
     "flops": Feature("the figures flops and bytes_accessed", "stats"),
     "kernels": Feature("the figures of kernels", "stats executable"),
