@@ -1,6 +1,5 @@
 """XLA's compilers from pip, with no device: compile HLO, run passes, and check the result."""
 
-import importlib
 from typing import TYPE_CHECKING
 
 from . import _host
@@ -17,11 +16,10 @@ from ._errors import (
 from ._version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from ._api import Compiler
+    from ._api import Compiler, run_executable
     from ._check import check
     from ._flags import Flag
     from ._pipeline import FIXED_POINT, Pipeline
-    from ._run_executable import run_executable
     from ._trace import PassReport
 
 __all__ = [
@@ -43,24 +41,19 @@ __all__ = [
     "run_executable",
 ]
 
-# Loaded on first use: every pytest run in the environment imports this package for its plugin.
-_LAZY = {
-    "Compiler": "._api",
-    "FIXED_POINT": "._pipeline",
-    "Flag": "._flags",
-    "PassReport": "._trace",
-    "Pipeline": "._pipeline",
-    "check": "._check",
-    "run_executable": "._run_executable",
-}
-
 if not TYPE_CHECKING:
-
+    # Loaded on first use: every pytest run in the environment imports this package for its plugin.
     def __getattr__(name: str) -> object:
-        if name not in _LAZY:
+        if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         _host.require_supported()
-        return getattr(importlib.import_module(_LAZY[name], __name__), name)
+        if name == "check":
+            from ._check import check
+
+            return check
+        from . import _api
+
+        return getattr(_api, name)
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *_LAZY})
+        return sorted({*globals(), *__all__})

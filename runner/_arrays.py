@@ -9,7 +9,7 @@ import numpy
 from numpy.typing import NDArray
 
 from ._errors import UsageError
-from ._protos import element_type
+from .native.schemas import element_type
 
 Array = NDArray[Any]
 Index = tuple[int, ...]  # Of an element in nested tuples.

@@ -3,12 +3,10 @@
 import operator
 import re
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ._errors import BudgetExceeded, UsageError, did_you_mean
-
-if TYPE_CHECKING:
-    from ._setup import Request
+from ._failure import Failure
 
 COLLECTIVES = (
     "all-gather",
@@ -37,6 +35,8 @@ BUFFER_KEYS = (
 )
 KERNEL_KEYS = ("kernels",)
 GPU_KEYS = ("registers", "spill_bytes", "shared_bytes")
+COMPILED_KEYS = (*BUFFER_KEYS, *KERNEL_KEYS, *MODULE_KEYS)
+ALL_KEYS = (*BUFFER_KEYS, *KERNEL_KEYS, *GPU_KEYS, *MODULE_KEYS)
 
 _OPERATORS = {
     "<=": operator.le,
@@ -65,42 +65,29 @@ class Expectation(NamedTuple):
         return f"{self.key}{self.comparison}{self.limit}"
 
 
-def keys(platform: str) -> tuple[str, ...]:
-    if platform == "transforms":
-        return MODULE_KEYS
-    return (*BUFFER_KEYS, *KERNEL_KEYS, *(GPU_KEYS if platform != "cpu" else ()), *MODULE_KEYS)
-
-
 def parse(text: str) -> Expectation:
     found = _FORM.fullmatch(text)
     if not found:
         # An unquoted < or > is a redirection, and leaves us only the key.
         raise UsageError(f"--expect={text}: write a comparison in quotes, as in 'temp_bytes<=4096'")
     key, comparison, number, unit = found.groups()
-    if key not in keys("cuda"):
-        hint = did_you_mean(key, keys("cuda"))
+    if key not in ALL_KEYS:
+        hint = did_you_mean(key, ALL_KEYS)
         raise UsageError(f"--expect={text}: there is no key '{key}'{hint}; see --stage=stats")
     return Expectation(key, comparison, int(number) * _UNITS[unit])
 
 
-def check_request(request: "Request", platform: str) -> None:
-    if request.json and request.stage != "stats":
-        raise UsageError("--json is a form of --stage=stats; add that, or drop --json")
-    if request.expect and request.stop_after:
-        raise UsageError("--expect measures a whole compile or --passes; drop it or --stop-after")
-    known = MODULE_KEYS if request.passes is not None else keys(platform)
-    for each in request.expect:
-        if each.key not in known:
-            needs = "--platform=gpu" if each.key in GPU_KEYS else "--platform=cpu or gpu"
-            raise UsageError(f"--expect={each}: {each.key} needs {needs}, without --passes")
-
-
 def enforce(expectations: Iterable[Expectation], stats: Figures, where: str) -> None:
     """No limit holds on an unknown figure."""
-    misses = [
-        f"{where}: expected {each}, but {each.key} is {'unknown' if value is None else value}"
+    missed = [
+        (each, value)
         for each in expectations
         if (value := stats[each.key]) is None or not _OPERATORS[each.comparison](value, each.limit)
     ]
-    if misses:
-        raise BudgetExceeded("\n".join(misses))
+    if missed:
+        message = f"\n{where}: ".join(
+            f"expected {each}, but {each.key} is {'unknown' if value is None else value}"
+            for each, value in missed
+        )
+        figures = {each.key: value for each, value in missed}
+        raise BudgetExceeded(Failure("budget", message, "compiling", where, figures=figures))

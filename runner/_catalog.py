@@ -3,19 +3,19 @@
 import functools
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from . import _devices, _pipeline, _variants
 from ._errors import UsageError
+from ._options import SPECIFICATION_FLAG
 from ._pipeline import FIXED_POINT, Pipeline
 from ._platforms import Platform
+from ._platforms.gpu import specification_file
+from ._session import Session
 from ._variants import Variant
 from .native.flags import NO_DUMPS
 from .native.module import Module
 from .native.rehearsal import Leaf, Node, Phase, Rehearsal, leaves
-
-if TYPE_CHECKING:
-    from ._session import Session
 
 TRIVIAL = b"ENTRY e { p = f32[2] parameter(0)\n ROOT n = f32[2] negate(p) }"
 
@@ -39,7 +39,7 @@ class Site(NamedTuple):
 class Catalog:
     """The passes of one platform's compiler, for a module's configuration and the user's flags."""
 
-    def __init__(self, session: "Session", platform: Platform, module: Module) -> None:
+    def __init__(self, session: Session, platform: Platform, module: Module) -> None:
         self._session, self._platform, self._module = session, platform, module
         self._units: dict[tuple[Variant, Phase], list[Node]] = {}
 
@@ -50,11 +50,7 @@ class Catalog:
 
     def pipeline(self) -> Pipeline:
         """The HLO passes as the compiler would run them."""
-        own = [
-            site.name
-            for phase in _variants.OWN.phases
-            for site in self._sites(_variants.OWN, phase)
-        ]
+        own = self.own_names()
         seen: dict[str, int] = {}
 
         def convert(node: Node) -> str | Pipeline:
@@ -118,7 +114,7 @@ class Catalog:
             _devices.pretend(session, donor, variant.partitioned, variant.shardy)
         flags = [NO_DUMPS, *variant.flags]
         if variant.target:
-            flags.append(session.flag_for_gpu(variant.target))
+            flags.append(f"--{SPECIFICATION_FLAG}={specification_file(session, variant.target)}")
         with donor.editing_options(session.options, flags):
             if not variant.own:
                 session.enable_every_pass()
@@ -126,7 +122,7 @@ class Catalog:
 
     @functools.cached_property
     def _variants(self) -> list[Variant]:
-        return [_variants.OWN, *_variants.BY_PLATFORM[self._platform.name]]
+        return [_variants.OWN, *self._platform.variants]
 
     def _survey(self, variant: Variant, phase: Phase) -> list[Node]:
         if (variant, phase) not in self._units:

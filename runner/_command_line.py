@@ -3,52 +3,14 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
-from . import _budget, _devices, _flags
-from ._errors import Error, UsageError, did_you_mean
+from . import _budget, _device_options, _flags
+from ._errors import UsageError, did_you_mean
 from ._files import read_text
+from ._options import OPTIONS, Role, name_of
 from ._pipeline import Pipeline
 from ._setup import Devices, Logging, Request, Setup
-
-# Name: (the form of its value, or None for a boolean; help).
-OPTIONS: dict[str, tuple[str | None, str]] = {
-    "o": ("FILE", "write the result here instead of to stdout"),
-    "format": ("NAME", "hlo, stablehlo, mhlo, pb or pbtxt; by default the file decides"),
-    "split-input-file": (None, "compile each part between '// -----' lines on its own"),
-    "platform": ("NAME", "cpu, gpu (the default), cuda, rocm or transforms"),
-    "target": ("NAME", "the CPU or GPU to compile for"),
-    "stage": ("NAME", "what to print; hlo by default"),
-    "stable-syntax": (None, "print HLO in the form that every release reads and writes"),
-    "expect": ("'KEY<=N'", "fail unless a figure of --stage=stats is so; may be repeated"),
-    "json": (None, "print --stage=stats as JSON, a line for each module"),
-    "passes": ("PIPELINE", "run only these passes, as in a,b or 'a,(b,c)*'"),
-    "passes-file": ("FILE", "the same, from a file"),
-    "print-pipeline": (None, "print the platform's own passes in the text that --passes takes"),
-    "start-from": ("PASS", "skip the passes before this one"),
-    "stop-after": ("PASS", "print the module as this pass leaves it"),
-    "print-after": ("REGEX", "print the module after each pass whose name matches"),
-    "print-changed": (None, "list the passes that changed the module, with their times"),
-    "num_partitions": ("N", "override the module's number of SPMD partitions"),
-    "num_replicas": ("N", "override the module's replica_count"),
-    "device_assignment": ("0,1;2,3", "device ordinals: a row per replica, a column per partition"),
-    "entry_computation_layout": ("SHAPES", "override the layouts of the arguments and result"),
-    "emit-proto": (None, "print the input as an HloProto in text form, and run no pass"),
-    "debug_options_file": ("FILE", "a DebugOptions text proto, which flags override"),
-    "timeout": ("SECONDS", "stop the compiler after this long"),
-    "list-stages": (None, "print the platform's stages"),
-    "list-passes": (None, "print the passes that --passes can run"),
-    "list-targets": (None, "print the platform's targets"),
-    "list-flags": (None, "print every --xla_* flag of the installed compiler"),
-    "logtostderr": (None, "show XLA's informational logs"),
-    "alsologtostderr": (None, "the same"),
-    "minloglevel": ("0..3", "hide logs below this severity: info, warning, error, fatal"),
-    "v": ("LEVEL", "show XLA's verbose logs up to this level"),
-    "vmodule": ("FILE=LEVEL,...", "the same, for some of XLA's source files"),
-    "version": (None, "print the versions of hlo-lit and of each compiler"),
-    "help": (None, "print this text"),
-}
 
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
@@ -61,6 +23,10 @@ class CommandLine(NamedTuple):
 
     def get(self, name: str) -> str | None:
         return self.values.get(name) or None
+
+    def having(self, roles: Role) -> list[str]:
+        """The names of those of our options that are given, and have one of these roles."""
+        return [name for name, each in OPTIONS.items() if name in self.values and each.role & roles]
 
     def timeout(self) -> float | None:
         if "timeout" not in self.values:
@@ -76,9 +42,9 @@ class CommandLine(NamedTuple):
         return seconds
 
     def default_platform(self, environment: Mapping[str, str]) -> str:
-        if self.values.keys() & {"emit-proto", "list-passes", "passes", "passes-file"}:
+        if self.having(Role.PASSES) or self.get("emit-proto") or self.get("list-passes"):
             return "transforms"
-        if self.get("list-flags") and not self.get("target"):
+        if self.get("list-flags"):
             # Every library has the same flags, and this one is always there.
             return "cpu"
         return environment.get("HLO_OPT_PLATFORM") or "gpu"
@@ -123,8 +89,10 @@ class CommandLine(NamedTuple):
             for name in ("num_partitions", "num_replicas")
         )
         text = self.values.get("device_assignment")
-        rows = None if text is None else _devices.parse_assignment(text)
-        return _devices.checked(partitions, replicas, rows, self.get("entry_computation_layout"))
+        rows = None if text is None else _device_options.parse_assignment(text)
+        return _device_options.checked(
+            partitions, replicas, rows, self.get("entry_computation_layout")
+        )
 
     def _logging(self) -> Logging:
         modules = []
@@ -147,7 +115,7 @@ def parse(arguments: Sequence[str]) -> CommandLine:
             break
         if argument == "-" or not argument.startswith("-"):
             line.inputs.append(argument)
-        elif _flags.name_of(argument).startswith(("xla_", "legacy_")):
+        elif name_of(argument).startswith(("xla_", "legacy_")):
             line.xla_flags.append(argument)
         else:
             _set_option(line.values, "--help" if argument == "-h" else argument)
@@ -156,23 +124,11 @@ def parse(arguments: Sequence[str]) -> CommandLine:
     return line
 
 
-def library_for(arguments: Sequence[str], environment: Mapping[str, str]) -> Path | None:
-    """The library that a command will most likely load. A wrong answer costs only time."""
-    from . import _platforms
-
-    try:
-        line = parse(arguments)
-        setup = line.setup(line.default_platform(environment), environment)
-        return _platforms.of(setup).build().library
-    except Error:
-        return None
-
-
 def usage() -> str:
-    forms = {
-        name: f"--{name}={form}" if form else f"--{name}" for name, (form, _) in OPTIONS.items()
-    }
-    rows = (f"  {forms[name]:<35}{help_}" for name, (_, help_) in OPTIONS.items())
+    rows = (
+        f"  {f'--{name}={form}' if form else f'--{name}':<35}{help_}"
+        for name, (_, form, help_) in OPTIONS.items()
+    )
     return "\n".join(
         [
             "usage: hlo-opt [FILE | -] [options] [--xla_* flags]",
@@ -190,7 +146,7 @@ def _set_option(values: dict[str, str], argument: str) -> None:
     if name not in OPTIONS:
         hint = did_you_mean(name, OPTIONS, "--")
         raise UsageError(f"{argument} is not an option{hint}; see --help and --list-flags")
-    form = OPTIONS[name][0]
+    form = OPTIONS[name].form
     if not argument.startswith(f"--{name}") or (form and not has_value):
         raise UsageError(f"{argument}: write this option as --{name}{f'={form}' if form else ''}")
     if form:

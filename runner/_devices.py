@@ -1,21 +1,16 @@
 """Completes a module's configuration: partitions, replicas, device assignment and layouts."""
 
-import itertools
-import json
 import math
 import re
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ._errors import CompileError, UsageError
+from ._platforms.context import Context
 from ._setup import Devices
 from ._source import Section
-
-if TYPE_CHECKING:
-    from ._session import Session
-    from .native.module import Module
-
-MAX_DEVICES = 1 << 20
+from .native.module import Module
+from .native.schemas import element_type
+from .native.status import StatusError
 
 _TILED = re.compile(rb"\{devices=\[(\d{1,18}(?:,\d{1,18}){0,99})\]")
 _MESH = re.compile(rb"(?:mesh<|sharding=\{+mesh)\[([^][]*+)\]")
@@ -23,51 +18,9 @@ _MESH = re.compile(rb"(?:mesh<|sharding=\{+mesh)\[([^][]*+)\]")
 _DROPS_LAYOUTS = re.compile(rb"num_partitions=|replica_count=|allow_spmd_|alias_passthrough")
 
 
-def parse_assignment(text: str) -> list[list[int]]:
-    """The rows of "0,1;2,3", "[[0,1],[2,3]]" or "{{0,1},{2,3}}"."""
-    nested = text.strip().replace("{", "[").replace("}", "]")
-    if not nested.startswith("["):
-        nested = f"[[{nested.replace(';', '],[')}]]"
-    if re.fullmatch(r"\[(\s*+\[[-\d\s,]*+\]\s*+,?)*+\]", nested):
-        try:
-            return list(json.loads(nested))
-        except ValueError:
-            pass
-    raise UsageError(f"--device_assignment={text}: write one row per replica, as in 0,1;2,3")
-
-
-def checked(
-    num_partitions: int | None,
-    num_replicas: int | None,
-    assignment: Sequence[Sequence[int]] | None,
-    entry_layout: str | None,
-) -> Devices:
-    """What can be checked without the module."""
-    for name, count in (("num_partitions", num_partitions), ("num_replicas", num_replicas)):
-        if count is not None and not 1 <= count <= MAX_DEVICES:
-            raise UsageError(f"{name} is {count}; give a count from 1 to {MAX_DEVICES}")
-    rows = None if assignment is None else tuple(tuple(row) for row in assignment)
-    if rows is not None:
-        ordinals = [ordinal for row in rows for ordinal in row]
-        if not ordinals:
-            raise UsageError("the device assignment is empty; give one row per replica")
-        if len({len(row) for row in rows}) > 1:
-            raise UsageError(
-                "the device assignment is ragged; give every replica one device per computation"
-            )
-        if min(ordinals) < 0 or max(ordinals) >= 2**31:
-            wrong = min(ordinals) if min(ordinals) < 0 else max(ordinals)
-            reason = "negative" if wrong < 0 else "too large"
-            raise UsageError(f"device {wrong} in the assignment is {reason}; count from 0")
-        ordered = sorted(ordinals)
-        for repeated in (a for a, b in itertools.pairwise(ordered) if a == b):
-            raise UsageError(f"device {repeated} is repeated in the assignment; give each once")
-    return Devices(num_partitions, num_replicas, rows, entry_layout)
-
-
-def configure(session: "Session", module: "Module", section: Section, infer: bool) -> None:
+def configure(context: Context, module: Module, section: Section, infer: bool) -> None:
     """Apply the user's overrides and, with `infer`, what JAX would tell XLA beside the module."""
-    devices, text = session.setup.devices, module.as_read
+    devices, text = context.setup.devices, module.as_read
     header = text.partition(b"\n")[0]
     scheduled = b", is_scheduled=true" in header
     infer = infer and not scheduled
@@ -82,8 +35,8 @@ def configure(session: "Session", module: "Module", section: Section, infer: boo
     if devices == Devices() and not (counts or shardy or lost_layouts):
         return
 
-    config = session.schemas.parse("xla.HloModuleConfigProto", module.config())
-    proto = session.schemas.parse("xla.HloModuleProto", module.serialize())
+    config = context.schemas.parse("xla.HloModuleConfigProto", module.config())
+    proto = context.schemas.parse("xla.HloModuleProto", module.serialize())
     (entry,) = (each for each in proto.computations if each.id == proto.entry_computation_id)
     stated = config.num_partitions > 1
     config.replica_count = devices.num_replicas or config.replica_count
@@ -113,14 +66,14 @@ def configure(session: "Session", module: "Module", section: Section, infer: boo
                 "drop --entry_computation_layout"
             )
         config.entry_computation_layout.CopyFrom(
-            _layout(session, devices.entry_layout, entry, section)
+            _layout(context, devices.entry_layout, entry, section)
         )
     module.set_config(config.SerializeToString())
 
 
-def pretend(session: "Session", module: "Module", partitioned: bool, shardy: bool) -> None:
+def pretend(context: Context, module: Module, partitioned: bool, shardy: bool) -> None:
     """Configure a module so that the compiler builds its partitioning passes."""
-    config = session.schemas.parse("xla.HloModuleConfigProto", module.config())
+    config = context.schemas.parse("xla.HloModuleConfigProto", module.config())
     config.num_partitions = max(config.num_partitions, 1 + partitioned)
     config.use_spmd_partitioning = config.num_partitions > 1
     config.use_shardy_partitioner = shardy
@@ -172,21 +125,18 @@ def _assign_devices(config: Any, rows: tuple[tuple[int, ...], ...], section: Sec
         assignment.computation_devices.add(replica_device_ids=column)
 
 
-def _layout(session: "Session", text: str, entry: Any, section: Section) -> Any:
+def _layout(context: Context, text: str, entry: Any, section: Section) -> Any:
     """The ProgramShapeProto of --entry_computation_layout, which XLA's parser reads for us."""
-    from .native.library import StatusError
-    from .native.module import Module
-
     braced = text if text.lstrip().startswith("{") else f"{{{text}}}"
     carrier = f"HloModule m, entry_computation_layout={braced}\nENTRY e {{ c = f32[] constant(0) }}"
     try:
-        parsed = Module.parse(session.library, session.options, carrier.encode(errors="replace"))
+        parsed = Module.parse(context.library, context.options, carrier.encode(errors="replace"))
     except StatusError:
         raise UsageError(
             f"--entry_computation_layout={text} cannot be read; write it as in a module's header: "
             "(f32[2,3]{0,1}, f32[3]{0})->f32[2,3]{1,0}"
         ) from None
-    layout = session.schemas.parse(
+    layout = context.schemas.parse(
         "xla.HloModuleConfigProto", parsed.config()
     ).entry_computation_layout
     given, actual = layout, entry.program_shape
@@ -207,8 +157,6 @@ def _layout(session: "Session", text: str, entry: Any, section: Section) -> Any:
 
 
 def _shape(shape: Any) -> str:
-    from ._protos import element_type
-
     if element_type(shape) == "tuple":
         return f"({', '.join(map(_shape, shape.tuple_shapes))})"
     return f"{element_type(shape)}[{','.join(map(str, shape.dimensions))}]"

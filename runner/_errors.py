@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 
+from ._failure import Failure
+
 
 class Error(Exception):
-    """The base of every error that hlo-lit reports."""
+    """The base of every error that hlo-lit reports. Its argument is a Failure, or a message."""
 
 
 class UsageError(Error):
@@ -37,6 +39,11 @@ class BudgetExceeded(Error, AssertionError):
 
 class CheckFailed(Error, AssertionError):
     """Text does not satisfy its CHECK lines. The message is FileCheck's explanation."""
+
+
+def failure_of(error: Error) -> Failure:
+    given = error.args[0] if error.args else ""
+    return given if isinstance(given, Failure) else Failure("refusal", str(error))
 
 
 def did_you_mean(word: str, choices: Iterable[str], prefix: str = "") -> str:

@@ -13,12 +13,6 @@ from ._installation import Build
 
 FORMAT = 1
 
-PROTOS = {
-    "cpu": "xla.cpu.CompilationResultProto",
-    "cuda": "xla.gpu.GpuExecutableProto",
-    "rocm": "xla.gpu.GpuExecutableProto",
-}
-
 _MARK = b'\xfa\xff\xff\xff\x0f\x80\x02{"hlo-lit-executable":'  # Field 2^29 - 1, 256 bytes.
 _STAMP_SIZE = 7 + 256
 

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from ._errors import UsageError
 
+DATA_FOLDER = Path(__file__).parents[0] / "data"
+
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 

@@ -4,13 +4,12 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ._errors import Unavailable, UsageError, did_you_mean
 from ._files import read_text
-
-if TYPE_CHECKING:
-    from .native.flags import DebugOptions
+from ._options import name_of
+from .native.flags import DebugOptions
 
 _ASYNC = "collectives are asynchronous unless --xla_gpu_disable_async_collectives names them"
 
@@ -47,10 +46,6 @@ class Flag(NamedTuple):
     help: str
 
 
-def name_of(argument: str) -> str:
-    return argument.lstrip("-").partition("=")[0]
-
-
 def split_environment(value: str) -> list[str]:
     """The words of XLA_FLAGS. As in XLA, a value that is not flags names a file of them."""
     if value.strip() and not value.lstrip().startswith("-"):
@@ -79,7 +74,7 @@ def parse_usage(usage: str) -> list[Flag]:
 
 
 def apply(
-    options: "DebugOptions", arguments: Iterable[str], origin: str, before: Callable[[str], None]
+    options: DebugOptions, arguments: Iterable[str], origin: str, before: Callable[[str], None]
 ) -> None:
     """Hand each flag to XLA, or refuse it. `before` hears of each, since some can kill XLA."""
     for argument in arguments:

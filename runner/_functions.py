@@ -13,13 +13,13 @@ from typing import Any, ParamSpec, TypeVar
 
 import pytest
 
-from . import _installation, _platforms, _targets
+from . import _installation, _platforms
 from ._api import Compiler, FlagValue
 from ._check import check
 from ._errors import CheckFailed, Error, SetupError, UsageError
-from ._pytest_fixture import SKIPPED
+from ._platforms.gpu import gpu_figures
 from .testing import _features
-from .testing._sections import directives
+from .testing._model import LitFile
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -46,12 +46,15 @@ def _from_the_caller(method: Callable[P, T]) -> Callable[P, T]:
 class Functions:
     """`function` is plain, jitted or traced, and `args` are arrays or jax.ShapeDtypeStruct."""
 
+    def __init__(self, skipped: str) -> None:
+        self._lower = functools.partial(_lower, skipped)
+
     @_from_the_caller
     def compile(
         self,
         function: Any,
         *args: object,
-        platform: str = "gpu",
+        platform: str | None = None,
         target: str | None = None,
         stage: str = "hlo",
         flags: Mapping[str, FlagValue] | None = None,
@@ -59,7 +62,7 @@ class Functions:
         """The function at a stage, as hlo-opt prints it, less the metadata."""
         if stage in ("executable", "html"):
             raise UsageError(f"the stage {stage} is not text; choose another")
-        compiler, module = _lower(function, args, platform, target, flags)
+        compiler, module = self._lower(function, args, platform, target, flags)
         return compiler.compile(module, stage)
 
     @_from_the_caller
@@ -68,7 +71,7 @@ class Functions:
         function: Any,
         *args: object,
         checks: str,
-        platform: str = "gpu",
+        platform: str | None = None,
         target: str | None = None,
         stage: str = "hlo",
         flags: Mapping[str, FlagValue] | None = None,
@@ -93,7 +96,7 @@ class Functions:
         function: Any,
         *args: object,
         limits: str | Sequence[str],
-        platform: str = "gpu",
+        platform: str | None = None,
         target: str | None = None,
         flags: Mapping[str, FlagValue] | None = None,
     ) -> dict[str, int]:
@@ -103,7 +106,7 @@ class Functions:
             raise UsageError(
                 "there are no limits, so nothing could fail; add one such as 'copies==0'"
             )
-        compiler, module = _lower(function, args, platform, target, flags)
+        compiler, module = self._lower(function, args, platform, target, flags)
         try:
             return compiler.stats(module, *limits)
         except Error as error:
@@ -111,18 +114,19 @@ class Functions:
 
 
 def _lower(
+    skipped: str,
     function: Any,
     args: Sequence[object],
-    platform: str,
+    platform: str | None,
     target: str | None,
     flags: Mapping[str, FlagValue] | None,
 ) -> tuple[Compiler, bytes]:
-    """The compiler, and the StableHLO bytecode for it."""
-    platform = Compiler(platform, target).platform
-    if platform == "transforms":
+    """The compiler, and the StableHLO bytecode for it. `skipped` starts the reason for a skip."""
+    chosen = _platforms.named(Compiler(platform, target).platform)
+    if not (platform := chosen.compiler):
         raise UsageError("a function is lowered for a platform; pass platform='cpu' or 'gpu'")
-    if why := _survey(os.environ.get("HLO_LIT_REQUIRE")).missing.get(platform):
-        pytest.skip(f"{SKIPPED}{platform}: {' '.join(why.split())}")
+    if why := _survey(os.environ.get("HLO_LIT_REQUIRE")).missing.get(chosen.feature):
+        pytest.skip(f"{skipped}{chosen.name}: {' '.join(why.split())}")
     try:
         import jax
     except ImportError as error:
@@ -138,10 +142,10 @@ def _lower(
     with _on_device(jax.sharding, platform, target):
         traced = function if isinstance(function, jax.stages.Traced) else function.trace(*args)
         lowered = traced.lower(lowering_platforms=(platform,))
-    bytecode = _bytecode(lowered.compiler_ir("stablehlo"), _platforms.named(platform).build())
+    bytecode = _bytecode(lowered.compiler_ir("stablehlo"), chosen.build())
     # jit's compiler_options travel beside the module, and JAX has no public way to read them.
     options = dict(lowered._lowering._compiler_options_kvs)
-    compiler = Compiler(platform, target, {**_NO_METADATA, **options, **(flags or {})})
+    compiler = Compiler(chosen.name, target, {**_NO_METADATA, **options, **(flags or {})})
     return compiler, bytecode
 
 
@@ -169,7 +173,7 @@ def _on_device(
     mesh = sharding.get_abstract_mesh()
     if platform != "cuda" or not mesh.empty or mesh.abstract_device:
         return contextlib.nullcontext()
-    figures = _targets.gpu_figures()[(target or _targets.DEFAULT_GPU).lower()]
+    figures = gpu_figures()[str(target or _platforms.CUDA.default_target).lower()]
     kind, cores = figures["device_description_str"], figures["gpu_device_info"]["core_count"]
     device = sharding.AbstractDevice(kind, cores, "gpu")
     context: contextlib.AbstractContextManager[object] = sharding.use_abstract_mesh(
@@ -186,7 +190,7 @@ def _survey(_required: str | None) -> _features.Survey:
 
 def _refuse_idle_lines(checks: str, cite: Callable[[int], str]) -> None:
     """FileCheck passes over what it does not know, such as CHEK: or a second line of a pattern."""
-    active = {number for number, _, _ in directives(checks, ["CHECK"])}
+    active = {each.line for each in LitFile(checks).directives(["CHECK"])}
     for number, line in enumerate(checks.split("\n"), start=1):
         comment = re.match(r"\s*(COM:|(#|//)(?!\s*[A-Z][-\w]+\s*:)|$)", line)
         if number not in active and not comment:

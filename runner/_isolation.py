@@ -10,39 +10,32 @@ import shutil
 import signal
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from . import _host, _worker
+from ._entry import Entry
 from ._errors import CompilerCrash, CompilerTimeout, SetupError, UsageError
+from ._failure import Failure, Kind
 from ._files import NO_ROOM
 from ._worker import Outcome, Progress, Worker
 
 if TYPE_CHECKING:
-    from ._warm import Process
+    from ._warm import Preload, Process
 
 T = TypeVar("T")
 
 _INTERRUPTS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
-# What XLA says of the missing CUDA driver, which we always hide from it, and of a borrowed pass
-# that has nowhere to record its statistics; and what LLVM says of XLA's name for AMD's GPUs.
-_HARMLESS = re.compile(
-    r"cuInit|cuda_platform\.cc|cuda_diagnostics\.cc|cudart_stub\.cc|Failed to set stat"
-    r"|no subarch in the target triple"
-    # The CUDA 12 plugin looks for its runtime while it loads.
-    r"|All log messages before absl::InitializeLog"
-    # A stage that does need this ptxas has an error that names the extra.
-    r"|Falling back to the CUDA driver|Used ptxas at"
-    # Before 0.10.2, every compile says this, with or without a sort.
-    r"|gpu_compiler\.cc\S* Using fallback sort"
-)
 _STATUS_TRACE = re.compile(r"=== Source Location Trace|external/\S+:\d+$|\s*$")
 _LOG_PREFIX = re.compile(r"^[IWEF]\d{4} [\d:.]+ +\d+ (\S+)\] ")
 _NO_MEMORY = re.compile(r"(?i)bad_alloc|out of memory|failed to allocate|cannot allocate memory")
 _REPORT_LINES = 20
+
+_interrupted = threading.Event()
 
 
 class Result(NamedTuple, Generic[T]):
@@ -54,26 +47,29 @@ def run(
     job: Callable[[Worker], T],
     *,
     timeout: float | None,
-    warn: Callable[[str], None],
-    log: Callable[[str], None],
+    warn: Callable[[str], None] = lambda _: None,
+    log: Callable[[str], None] = lambda _: None,
+    harmless: str = "(?!)",
     fork: bool = False,
-    library: Path | None = None,
+    preload: "Preload | None" = None,
 ) -> Result[T]:
-    """Run `job`. `warn` gets our warnings, and `log` each line that XLA logs.
+    """Run `job`. `warn` gets our warnings, and `log` each line that XLA logs, but for
+    those that match `harmless`.
 
     A fork starts sooner, but is safe only in a process that has no threads and no XLA at work.
-    `library` is the one that the job will load, which a warm parent can load ahead of it.
     """
     with _scratch_folder() as scratch:
         tail: collections.deque[str] = collections.deque(maxlen=500)
-        with _Child(job, scratch, fork and _host.CAN_FORK, library) as child:
-            for line in _without_noise(child.stderr_lines(timeout)):
+        with _Child(job, scratch, fork and _host.CAN_FORK, preload) as child:
+            for line in _without_noise(child.stderr_lines(timeout), harmless):
                 tail.append(line)
                 log(line)
+        if _interrupted.is_set():
+            raise KeyboardInterrupt
         progress = Progress.read(scratch)
         if child.timed_out:
             headline = f"XLA was stopped after {timeout:g} s; raise --timeout if it is merely slow"
-            raise CompilerTimeout(_report(progress, headline, []))
+            raise CompilerTimeout(_failure("timeout", headline, progress, []))
         if child.status == _worker.DISK_FULL:
             raise _no_room(scratch)
         if child.status != 0 or not (scratch / _worker.OUTCOME).exists():
@@ -85,6 +81,26 @@ def run(
         if outcome.error:
             raise outcome.error
         return Result(outcome.value, (scratch / _worker.STDOUT).read_bytes())
+
+
+@contextlib.contextmanager
+def interruptible() -> Iterator[None]:
+    """In this block Ctrl-C ends the jobs of every thread, and not only the main one's."""
+
+    def interrupt(*_: object) -> None:
+        _interrupted.set()
+        raise KeyboardInterrupt
+
+    is_main = threading.current_thread() is threading.main_thread()
+    heeded = is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if heeded:
+        signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        if heeded:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+        _interrupted.clear()
 
 
 class _OwnFork(NamedTuple):
@@ -101,9 +117,9 @@ class _Child:
     """The worker and whatever it starts (ptxas), as one process group."""
 
     def __init__(
-        self, job: Callable[[Worker], object], scratch: Path, fork: bool, library: Path | None
+        self, job: Callable[[Worker], object], scratch: Path, fork: bool, preload: "Preload | None"
     ) -> None:
-        self._job, self._scratch, self._fork, self._library = job, scratch, fork, library
+        self._job, self._scratch, self._fork, self._preload = job, scratch, fork, preload
         self.timed_out = False
         self.status = 0
 
@@ -137,11 +153,11 @@ class _Child:
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         with open(os.devnull, "r+b") as null:
             return _warm.start(
-                _warm.Entry("_worker", "main"),
+                Entry.of(_worker.main),
                 [str(self._scratch), str(os.getpid())],
                 (null.fileno(), null.fileno(), stderr),
                 environment,
-                library=self._library,
+                preload=self._preload,
             )
 
     def __exit__(self, *_: object) -> None:
@@ -159,8 +175,8 @@ class _Child:
         poll = select.poll()
         poll.register(self._stderr, select.POLLIN)
         pending = b""
-        while deadline is None or time.monotonic() < deadline:
-            wait = 1.0 if deadline is None else min(1.0, max(0.0, deadline - time.monotonic()))
+        while not _interrupted.is_set() and (deadline is None or time.monotonic() < deadline):
+            wait = 0.2 if deadline is None else min(0.2, max(0.0, deadline - time.monotonic()))
             if not poll.poll(wait * 1000):
                 continue
             chunk = os.read(self._stderr, 1 << 16)
@@ -206,11 +222,11 @@ def _uninterrupted() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, previous)
 
 
-def _without_noise(lines: Iterator[str]) -> Iterator[str]:
-    harmless = False
+def _without_noise(lines: Iterator[str], harmless: str) -> Iterator[str]:
+    hidden = False
     for line in lines:
-        harmless = bool(_HARMLESS.search(line) or (harmless and _STATUS_TRACE.match(line)))
-        if not harmless:
+        hidden = bool(re.search(harmless, line) or (hidden and _STATUS_TRACE.match(line)))
+        if not hidden:
             yield line
 
 
@@ -225,11 +241,14 @@ def _death(progress: Progress, status: int, log: list[str]) -> CompilerCrash | U
         headline = f"XLA was killed (SIGKILL), perhaps for want of memory; {advice}"
     elif status == _worker.OUT_OF_MEMORY or any(map(_NO_MEMORY.search, messages)):
         headline = f"XLA crashed for want of memory; {advice}"
+    elif status == _worker.OUR_DEFECT:
+        headline = "hlo-lit has a defect; please report it with these lines"
     elif status < 0:
         headline = f"XLA crashed ({signal.strsignal(-status)})"
     else:
         headline = f"the compiler's process ended early with status {status}"
-    return CompilerCrash(_report(progress, headline, messages))
+    is_xlas = progress.phase != "starting" and status != _worker.OUR_DEFECT
+    return CompilerCrash(_failure("crash" if is_xlas else "refusal", headline, progress, messages))
 
 
 def _last_words(log: list[str]) -> list[str]:
@@ -243,7 +262,10 @@ def _last_words(log: list[str]) -> list[str]:
     return lines[-_REPORT_LINES:] if start is None else lines[:_REPORT_LINES]
 
 
-def _report(progress: Progress, headline: str, messages: list[str]) -> str:
-    lines = [f"last pass started: {progress.last_pass}"] if progress.last_pass else []
-    lines += (message[:1000] for message in messages)
-    return "\n  ".join([f"{progress.step}: {headline}", *lines])
+def _failure(kind: Kind, headline: str, progress: Progress, messages: list[str]) -> Failure:
+    log = tuple(message[:1000] for message in messages)
+    checks = filter(None, (re.match(r"(\S+\.\w+:\d+): (.*)", each) for each in log))
+    location, check = next((each.groups() for each in checks), ("", ""))
+    return Failure(
+        kind, headline, progress.phase, progress.step, progress.last_pass, log, location, check
+    )

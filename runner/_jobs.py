@@ -6,12 +6,11 @@ import textwrap
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from . import _budget, _catalog, _flags, _installation, _platforms, _stages
+from . import _budget, _catalog, _flags, _stages
 from ._budget import Figures
 from ._catalog import Catalog
-from ._errors import CompileError, SetupError, UsageError
-from ._installation import Build
-from ._pass_runner import PassRunner, UnknownPass
+from ._errors import CompileError
+from ._pass_runner import PassRunner
 from ._pipeline import Pipeline
 from ._session import Session
 from ._setup import Request, Setup
@@ -53,14 +52,14 @@ def compile_sections(
     for section, module in zip(sections, modules, strict=True):
         where = section.locate()
         if request.stage != "stats":
-            with session.working_on(section, f"stage {request.stage}"):
+            with session.working_on(section, "compiling", f"stage {request.stage}"):
                 outputs.append(_stages.compile_module(session, module, request, where))
             if not request.expect:
                 continue
             # That compile has used up the module, and has written the user's dumps.
             with session.options.changed([NO_DUMPS]):
                 module = session.load(section)
-        with session.working_on(section, "stage stats"):
+        with session.working_on(section, "compiling", "stage stats"):
             stats = _stages.measure(session, module, request, where)
         _budget.enforce(request.expect, stats, where)
         if request.stage == "stats":
@@ -78,35 +77,12 @@ def run_passes(
 ) -> list[tuple[bytes, list[PassReport]]]:
     assert request.passes is not None
     session = Session(setup, worker)
-    try:
-        prepared = _prepare(session, sections, request.passes)
-    except UnknownPass as unknown:
-        # The plugin holds the CPU compiler too, so one library can lend the passes of both.
-        if session.platform.maker:
-            raise
-        try:
-            plugin = _lending_plugin()
-        except SetupError as error:
-            raise UsageError(
-                f"{unknown}\n  The CUDA compiler has more passes, but {error}"
-            ) from None
-        worker.warnings.clear()
-        session = Session(setup, worker, plugin)
-        try:
-            prepared = _prepare(session, sections, request.passes)
-        except UnknownPass as other:
-            if other.name == unknown.name or other.name not in unknown.known:
-                raise
-            raise UsageError(
-                f"{unknown.name} is only in {plugin}, and {other.name} only in jaxlib; "
-                "run them in two calls of hlo-opt, with a pipe between them"
-            ) from None
-
+    prepared = _prepare(session, sections, request.passes)
     results = []
     for section, (module, valid, runner) in zip(sections, prepared, strict=True):
         trace = trace_of(session, module) if trace_of else Trace(request, with_diffs)
-        with session.working_on(section, "--passes"):
-            if session.platform.start:
+        with session.working_on(section, "compiling", "--passes"):
+            if session.platform.compiler:
                 _stages.register_custom_calls(session, module)
             module.dump(session.options, "before_optimization")
             with contextlib.suppress(Stop):
@@ -114,8 +90,8 @@ def run_passes(
             trace.check_reached(section.locate())
             module.dump(session.options, "after_optimization")
         if valid:
-            session.verify(section, module, "the passes left invalid HLO")
-        output = trace.output() if trace.replaces_output else module.to_text()
+            session.verify(section, module, after_passes=True)
+        output = trace.output() if request.shows_passes else module.to_text()
         if request.expect or request.stage == "stats":
             from . import _stats
 
@@ -127,20 +103,13 @@ def run_passes(
     return results
 
 
-def list_passes(setup: Setup, worker: Worker) -> list[str]:
-    builds: list[Build | None] = [None]
-    if not _platforms.named(setup.platform).maker:
-        with contextlib.suppress(SetupError):
-            builds.append(_lending_plugin())
-    names = set()
-    for build in builds:
-        session = Session(setup, worker, build)
-        session.start_compiler()
-        section = Section("--list-passes", "hlo", _catalog.TRIVIAL)
-        module = session.load(section)
-        with session.working_on(section, "reading the pipeline"):
-            names |= PassRunner(session, module).names()
-    return sorted(names)
+def list_passes(setup: Setup, worker: Worker) -> set[str]:
+    session = Session(setup, worker)
+    session.start_compiler()
+    section = Section("--list-passes", "hlo", _catalog.TRIVIAL)
+    module = session.load(section)
+    with session.working_on(section, "reading", "reading the pipeline"):
+        return PassRunner(session, module).names()
 
 
 def own_passes(setup: Setup, worker: Worker) -> list[str]:
@@ -156,7 +125,7 @@ def own_pipelines(setup: Setup, sections: Sequence[Section], worker: Worker) -> 
     pipelines = []
     for section in sections:
         module = session.load(section)
-        with session.working_on(section, "reading the pipeline"):
+        with session.working_on(section, "reading", "reading the pipeline"):
             catalog = Catalog(session, session.platform, module)
             pipelines.append(Pipeline() if module.is_scheduled() else catalog.pipeline())
     return pipelines
@@ -172,10 +141,7 @@ def emit_protos(setup: Setup, sections: Sequence[Section], worker: Worker) -> li
 def settings(setup: Setup, worker: Worker) -> Settings:
     session = Session(setup, worker)
     flags, values = _flags.parse_usage(session.options.usage()), session.options.values()
-    capability = None
-    if session.platform.name == "cuda":
-        capability = _platforms.compute_capability(session)
-    return Settings(flags, values, capability)
+    return Settings(flags, values, session.platform.compute_capability(session))
 
 
 def _render(stats: Figures, request: Request) -> bytes:
@@ -189,29 +155,21 @@ def _prepare(session: Session, sections: Sequence[Section], passes: Pipeline) ->
     session.library.require("passes")
     session.start_compiler()
     partitions = any(each.partition("@")[0] in _PARTITIONERS for each in passes._references())
-    infer_devices = partitions or bool(session.platform.start)
+    infer_devices = partitions or bool(session.platform.compiler)
     modules = [session.load_unverified(section, infer_devices) for section in sections]
     prepared = []
     for section, module in zip(sections, modules, strict=True):
         valid = True
         try:
-            session.verify(section, module, "invalid HLO")
+            session.verify(section, module)
         except CompileError as error:
             # XLA's hlo-opt never verifies, and some of XLA's single-pass tests are not valid.
-            if session.platform.start:
+            if session.platform.compiler:
                 raise
             session.worker.warn(f"{error}\n  The passes run all the same; a --platform refuses it.")
             valid = False
         runner = PassRunner(session, module)
-        with session.working_on(section, "looking up passes"):
+        with session.working_on(section, "reading", "looking up passes"):
             runner.check(passes)
         prepared.append(_Prepared(module, valid, runner))
     return prepared
-
-
-def _lending_plugin() -> Build:
-    from . import _selftest
-
-    plugin = _selftest.require_sound(_platforms.CUDA)
-    _installation.cuda_toolkit(plugin)
-    return plugin

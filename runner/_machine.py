@@ -18,7 +18,6 @@ from .native.module import Module
 # The arrays of the arguments. An index starts with the parameter's number.
 Arguments = Mapping[Index, Array]
 
-_ALIGNMENT = 64
 # As a float of any width this byte makes a huge value, so what was never written stands out.
 _UNWRITTEN = 0x7B
 _RUNTIME_STACK = 64 << 20
@@ -83,18 +82,9 @@ class Machine:
         return results
 
     def _bind(self) -> Callable[[], object]:
-        constants, buffers = iter(self._program.constants), []
-        for allocation in self._assignment.buffer_allocations:
-            if allocation.is_constant:
-                buffers.append(next(constants))
-            elif allocation.is_thread_local:
-                buffers.append((0, 0))
-            else:
-                # Like XLA's own allocator, leave room for a vector load at the very end.
-                block = numpy.empty(allocation.size + 2 * _ALIGNMENT, numpy.uint8)
-                memory = self._memory[allocation.index] = block[-block.ctypes.data % _ALIGNMENT :]
-                buffers.append((memory.ctypes.data, allocation.size))
-        return self._program.bind(buffers, self._threads)
+        memory, execute = self._program.bind(self._assignment.buffer_allocations, self._threads)
+        self._memory = {at: numpy.frombuffer(each, numpy.uint8) for at, each in memory.items()}
+        return execute
 
     def _load(self, arguments: Arguments) -> None:
         """Every run starts afresh, since a program overwrites the arguments that are donated."""

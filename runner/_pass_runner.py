@@ -3,21 +3,18 @@
 import contextlib
 import functools
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING
 
 from . import _pipeline, _platforms, _variants
 from ._catalog import Catalog, Site
 from ._errors import CompileError, UsageError, did_you_mean
 from ._pipeline import FIXED_POINT, MAX_ROUNDS, Pipeline
 from ._platforms import Platform
+from ._session import Session
 from .native import borrowed, made, pipeline
-from .native.library import StatusError
-from .native.module import Module, all_threads
+from .native.module import Module
 from .native.passes import Observer
 from .native.rehearsal import Rehearsal, leaves
-
-if TYPE_CHECKING:
-    from ._session import Session
+from .native.status import StatusError
 
 # The compilers schedule by a function, not by a pass. This is its name in XLA's hlo-opt.
 _SCHEDULER = "hlo-memory-scheduler"
@@ -54,7 +51,7 @@ class UnknownPass(UsageError):
 class PassRunner:
     """Passes for one module. They are borrowed when first run, and returned by `run`."""
 
-    def __init__(self, session: "Session", module: Module) -> None:
+    def __init__(self, session: Session, module: Module) -> None:
         self._session, self._module = session, module
         self._catalogs = {
             platform.name: Catalog(session, platform, module) for platform in session.lenders()
@@ -160,9 +157,7 @@ class PassRunner:
         if name == _SCHEDULER:
             return self._schedule
         if site is None:
-            return functools.partial(
-                module.run_pass, made.make(module.library, name), all_threads()
-            )
+            return functools.partial(made.make(module.library, name).run, module)
         if name == _LATENCY_HIDING:
             return self._hide_latency
         if name in _NEED_A_SCHEDULE and not module.is_scheduled():
@@ -177,12 +172,12 @@ class PassRunner:
         if leaf.name != name:
             raise CompileError(f"XLA's pipeline changed while {name} was being looked up")
         if self._session.platform is _platforms.TRANSFORMS:
-            leaf = leaf._replace(threads=all_threads())
+            leaf = leaf.on_all_threads()
             if name in _AS_IN_XLAS_TOOL:
                 leaf = _AS_IN_XLAS_TOOL[name](leaf)
         if name == _LAYOUT_ASSIGNMENT:
             borrowed.point_at_layout(leaf, rehearsal.module, module)
-        return lambda: module.run_pass(leaf.address, leaf.threads)
+        return functools.partial(leaf.run, module)
 
     def _rehearsal(self, site: Site, personal: bool) -> Rehearsal:
         """One that waits at the site's unit. A pass may keep state, so each is lent only once."""

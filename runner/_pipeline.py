@@ -2,12 +2,9 @@
 
 import re
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Any, Literal, Self
 
 from ._errors import UsageError
-
-if TYPE_CHECKING:
-    from ._api import Compiler
 
 FIXED_POINT: Literal["fixed-point"] = "fixed-point"
 
@@ -22,7 +19,7 @@ _TOKEN = re.compile(
     rf"(?P<repeat>\*(?:<=)?[0-9]*)|(?P<mark>[(),\n])|(?P<name>{_NAME}(?:@[^\s,()*]*)?)|(?P<other>\S)"
 )
 
-Condition = Callable[["Compiler"], bool]
+Condition = Callable[[Any], bool]  # It is given a Compiler, whose module imports this one.
 
 
 def split_reference(reference: str) -> tuple[str, int | None]:
@@ -87,11 +84,11 @@ class Pipeline:
                 self._entries.append((step, when if callable(when) else None))
         return self
 
-    def resolve(self, compiler: "Compiler") -> "Pipeline":
+    def resolve(self, compiler: object) -> "Pipeline":
         """A copy with only the steps whose conditions hold for `compiler`."""
         return self._resolve(compiler, MAX_DEPTH)
 
-    def _resolve(self, compiler: "Compiler", depth: int) -> "Pipeline":
+    def _resolve(self, compiler: object, depth: int) -> "Pipeline":
         if depth < 0:
             raise UsageError(f"the pipeline holds itself, or nests deeper than {MAX_DEPTH}")
         steps = (

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from . import _catalog, _flags, _jobs, _platforms, _run_request, _stages
+from . import _catalog, _flags, _jobs, _platforms, _run_job, _run_request, _stages
 from ._budget import Expectation
 from ._errors import CompileError, SetupError
 from ._pipeline import Pipeline
@@ -68,6 +68,7 @@ class Bench:
 
     def __init__(self, setup: Setup, worker: Worker) -> None:
         self.setup, self.worker = setup, worker
+        self.on_gpu = bool(_platforms.of(setup).maker)
 
     def compile(
         self, request: Request, data: bytes = _MODULE, format_: Format = "hlo", **changes: object
@@ -91,7 +92,7 @@ class Bench:
         session, section = self.session(), Section("self-test", "hlo", _MODULE)
         request = Request(expect=tuple(Expectation(key, ">=", 0) for key in keys))
         module = session.load(section)
-        with session.working_on(section, "stage stats"):
+        with session.working_on(section, "compiling", "stage stats"):
             return json.dumps(_stages.measure(session, module, request, section.file)).encode()
 
 
@@ -122,8 +123,7 @@ def _asm(bench: Bench) -> bytes:
 
 
 def _kernels(bench: Bench) -> bytes:
-    on_gpu = bench.setup.platform != "cpu"
-    return bench.figures("kernels", *["registers", "shared_bytes"] * on_gpu)
+    return bench.figures("kernels", *["registers", "shared_bytes"] * bench.on_gpu)
 
 
 def _lifetimes(bench: Bench) -> bytes:
@@ -140,7 +140,7 @@ def _trace(bench: Bench) -> bytes:
 
 def _scheduling(bench: Bench) -> bytes:
     schedulers = ["hlo-memory-scheduler"]
-    schedulers += ["latency-hiding-scheduler"] * (bench.setup.platform != "cpu")
+    schedulers += ["latency-hiding-scheduler"] * bench.on_gpu
     scheduled = b"".join(bench.passes(["dce", each]) for each in schedulers)
     return scheduled + bench.passes(["dce"], _SCHEDULED)
 
@@ -182,11 +182,9 @@ def _saved(stage: str) -> Callable[[Bench], bytes]:
 
 
 def _run(bench: Bench) -> bytes:
-    request = _run_request.RunRequest(0, None, {}, True, None, None, 1, None)
+    request = _run_request.RunRequest()
     section = Section("self-test", "hlo", _WITH_CONSTANT)
-    return json.dumps(
-        _run_request.run(bench.setup, section, request, bench.worker)["results"]
-    ).encode()
+    return json.dumps(_run_job.run(bench.setup, section, request, bench.worker)["results"]).encode()
 
 
 def _dumps(bench: Bench) -> bytes:

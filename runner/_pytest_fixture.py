@@ -19,7 +19,7 @@ def hlo() -> "Functions":
     _host.require_supported()
     from ._functions import Functions
 
-    return Functions()
+    return Functions(SKIPPED)
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from . import _budget, _jobs, _journal, _platforms, _stages, _stats
+from . import _jobs, _journal, _stages, _stats
+from ._options import SPECIFICATION_FLAG
 from ._session import Session
 from ._setup import Request, Setup
 from ._source import Section
@@ -16,12 +17,9 @@ from ._trace import Trace
 from ._worker import Worker
 from .native import passes, watching
 from .native.compiler import Compiler
-from .native.cpu import CpuCompiler
-from .native.cuda import CudaCompiler
 from .native.flags import NO_DUMPS
-from .native.library import StatusError
 from .native.module import Module
-from .native.rocm import RocmCompiler
+from .native.status import StatusError
 
 # Shorthand would leave instructions without a line of their own, and differs between releases.
 _PRINTING = (NO_DUMPS, "--xla_dump_compact_gte=false", "--xla_syntax_sugar_async_ops=false")
@@ -61,7 +59,7 @@ class _Recorder(Trace):
             return changed
 
         # XLA compiles some computations apart, as modules of their own.
-        ours = module.address == self.module.address
+        ours = module.is_same(self.module)
         try:
             return super().observe(name, number, module, recorded if ours else run)
         except passes.Stop:
@@ -71,7 +69,7 @@ class _Recorder(Trace):
 
     def between_passes(self, module: Module) -> None:
         """Scheduling, for one, is no pass."""
-        if module.address == self.module.address and not self._in_pass and self._look():
+        if module.is_same(self.module) and not self._in_pass and self._look():
             self.journal.add("step", "", 0, self.in_backend)
 
     def reach(self, stage: str, **figures: int) -> None:
@@ -106,7 +104,7 @@ def record(
     recorder = start(session, session.load(section))
     with session.working_on(section, "compiling"):
         try:
-            if session.platform.start:
+            if session.platform.compiler:
                 _compile(recorder, session.compiler_of(session.platform))
             else:
                 recorder.reach("hlo")
@@ -130,7 +128,7 @@ def _compile(recorder: _Recorder, compiler: Compiler) -> None:
         recorder.in_backend = True
 
         def measure() -> None:
-            keys = _budget.keys(session.platform.name)
+            keys = session.platform.figures
             stats = _stats.of_compile(
                 session, module, keys, lambda proto: journal.add("kernels", _kernels(proto))
             )
@@ -145,7 +143,7 @@ def _compile(recorder: _Recorder, compiler: Compiler) -> None:
             if ranges:
                 journal.add("buffers", _buffers(session, module, assignment, ranges[0]))
 
-        code = _code_stages(compiler, module) if recorder.detailed else {}
+        code = _code_stages(session, compiler, module) if recorder.detailed else {}
         code = {stage: output for stage, output in code.items() if session.can(stage)}
         unwatched = contextlib.nullcontext(list[bytes]())
         watched = recorder.detailed and session.can("lifetimes")
@@ -156,18 +154,19 @@ def _compile(recorder: _Recorder, compiler: Compiler) -> None:
             )
 
 
-def _code_stages(compiler: Compiler, module: Module) -> dict[str, Callable[[], bytes]]:
-    stages = {"llvm": lambda: compiler.llvm_ir(module, finish=True, optimized=True)}
-    if isinstance(compiler, CudaCompiler):
-        stages["ptx"] = lambda: compiler.ptx(module)
-    elif isinstance(compiler, CpuCompiler | RocmCompiler):
-        stages["asm"] = lambda: compiler.assembly(module)
-    return stages
+def _code_stages(
+    session: Session, compiler: Compiler, module: Module
+) -> dict[str, Callable[[], bytes]]:
+    last = session.platform.code_stage
+    return {
+        "llvm": lambda: compiler.llvm_ir(module, finish=True, optimized=True),
+        last: lambda: session.platform.own_stage(last, session, compiler, module),
+    }
 
 
 def _describe(session: Session) -> dict[str, str]:
     facts = {"platform": session.platform.name, "release": str(session.build)}
-    given = session.platform.maker and _platforms.SPECIFICATION_FLAG in " ".join(
+    given = session.platform.maker and SPECIFICATION_FLAG in " ".join(
         (*session.setup.environment_flags, *session.setup.flags)
     )
     target = session.setup.target or (None if given else session.platform.default_target)

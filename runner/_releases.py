@@ -4,11 +4,12 @@ import functools
 import json
 import re
 from collections.abc import Sequence
-from pathlib import Path
+
+from ._files import DATA_FOLDER
 
 # Written by scripts/move_pin.py. For each wheel and release, the features that it lacks or, if all
 # passed their self-tests, the sizes of its x86-64 library, which differ between Pythons.
-SURVEY = Path(__file__).parent / "data/releases.json"
+SURVEY = DATA_FOLDER / "releases.json"
 
 
 @functools.cache
@@ -20,7 +21,7 @@ def surveyed(distribution: str) -> list[str]:
     return sorted(_survey().get(distribution, {}), key=numbers)
 
 
-def having(distribution: str, feature: str) -> list[str]:
+def with_feature(distribution: str, feature: str) -> list[str]:
     lacking = _survey().get(distribution, {})
     return [each for each in surveyed(distribution) if feature not in str(lacking[each]).split()]
 

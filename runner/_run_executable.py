@@ -1,13 +1,18 @@
 """Runs a saved CPU executable on jaxlib's runtime, in a worker process."""
 
-import functools
+import importlib
 import os
+import types
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from . import _executable, _installation, _isolation, _platforms, _selftest, _source
+from google.protobuf.wrappers_pb2 import BytesValue
+
+from . import _installation
 from ._errors import CompileError, UsageError
+from ._setup import Setup
 from ._worker import Worker
+from .native.schemas import element_type, schemas_alone
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -23,37 +28,15 @@ _TYPES = {
 }
 
 
-def run_executable(
-    executable: bytes | os.PathLike[str], *arguments: "ArrayLike", timeout: float | None = None
+def execute(
+    setup: Setup, file: str, serialized: bytes, arguments: Sequence["ArrayLike"], worker: Worker
 ) -> "list[NDArray[Any]]":
-    """The results of a one-device CPU executable, from --stage=executable, on these arrays."""
-    if isinstance(executable, bytes):
-        file, data = "<executable>", executable
-    else:
-        file, data = os.fspath(executable), _source.read_file(os.path.abspath(executable))
-    saved = _executable.read(data, file)
-    if saved.platform != "cpu":
-        raise UsageError(f"{file} was compiled for {saved.platform}; only CPU executables can run")
-    saved.require(file, "cpu", _selftest.require_sound(_platforms.CPU))
-    job = functools.partial(_execute, file, saved.serialized, arguments)
-    return _isolation.run(job, timeout=timeout, warn=lambda _: None, log=lambda _: None).value
-
-
-def _execute(
-    file: str, serialized: bytes, arguments: Sequence["ArrayLike"], worker: Worker
-) -> "list[NDArray[Any]]":
-    import importlib
-    import types
-
     import numpy
 
-    from ._protos import Schemas
-    from .native.library import Library
-
-    worker.announce(f"running {file}")
+    worker.announce("running", f"running {file}")
     os.environ.pop("XLA_FLAGS", None)
     xla = importlib.import_module("jaxlib.xla_client")
-    schemas = Schemas(Library(_installation.jaxlib()))
+    schemas = schemas_alone(_installation.jaxlib())
     config = schemas.parse("xla.cpu.CompilationResultProto", serialized).hlo_module.config
     if config.num_partitions * config.replica_count > 1:
         raise UsageError(f"{file} is for several devices; only a one-device executable can run")
@@ -75,9 +58,9 @@ def _execute(
         # jaxlib loads XLA's executable only inside an envelope that describes its signature. We
         # take the envelope of a program with that signature; in a proto, the last field 1 wins.
         envelope = client.compile_and_load(
-            _stand_in(file, signature.parameters, results), devices, options
+            _with_signature(file, signature.parameters, results), devices, options
         )
-        field = b"\x0a" + _varint(len(serialized)) + serialized
+        field = BytesValue(value=serialized).SerializeToString()
         loaded = client.deserialize_executable(envelope.serialize() + field, devices, options)
         # Older releases use these members, which jax adds to the class.
         members = {
@@ -100,7 +83,7 @@ def _execute(
         raise CompileError(f"{file}: running it failed: {error}") from None
 
 
-def _stand_in(file: str, parameters: Sequence[Any], results: Sequence[Any]) -> str:
+def _with_signature(file: str, parameters: Sequence[Any], results: Sequence[Any]) -> str:
     def tensor(shape: Any) -> str:
         return f"tensor<{''.join(f'{each}x' for each in shape.dimensions)}{_types(file, shape)[0]}>"
 
@@ -120,8 +103,6 @@ def _stand_in(file: str, parameters: Sequence[Any], results: Sequence[Any]) -> s
 
 
 def _types(file: str, shape: Any) -> tuple[str, str]:
-    from ._protos import element_type
-
     row_major = list(shape.layout.minor_to_major) == list(range(len(shape.dimensions)))[::-1]
     if element_type(shape) not in _TYPES or not row_major or any(shape.is_dynamic_dimension):
         raise UsageError(
@@ -129,7 +110,3 @@ def _types(file: str, shape: Any) -> tuple[str, str]:
             "use static, row-major arrays of NumPy's types or bf16"
         )
     return _TYPES[element_type(shape)]
-
-
-def _varint(value: int) -> bytes:
-    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)

@@ -8,19 +8,20 @@ from typing import Any
 
 import numpy
 
-from . import _arguments, _arrays, _comparison, _targets
+from . import _arguments, _arrays, _comparison
 from ._arrays import Array, Index, Leaf
 from ._errors import CompileError, UsageError
 from ._graph import Graph
 from ._machine import Arguments, Machine
-from ._protos import element_type
-from ._run_request import EVALUATING, RANGES, RunRequest
+from ._platforms import cpu
+from ._run_request import RANGES, RunRequest
 from ._session import Session
 from ._setup import Setup
 from ._source import MAX_BYTES, Section
 from ._worker import Worker
 from .native.execution import Evaluator
 from .native.module import Module
+from .native.schemas import element_type
 
 Results = dict[Index, Array]
 
@@ -107,7 +108,7 @@ class _Reference:
             _arrays.fill_literal(literal, parameter.shape, arrays)
             literals.append(literal.SerializeToString())
         try:
-            with self._session.working_on(self._section, EVALUATING):
+            with self._session.working_on(self._section, "evaluating"):
                 result = literal_proto.FromString(self._evaluator.evaluate(literals))
         except CompileError as error:
             raise CompileError(
@@ -164,21 +165,21 @@ def _require_memory(section: Section, needed: int) -> None:
 
 
 def _compile(session: Session, section: Section) -> Machine:
-    target = session.setup.target or _targets.DEFAULT_CPU
-    level = _targets.capped_cpu(target, session.options.get("xla_cpu_max_isa"))
+    target = session.setup.target or cpu.DEFAULT_CPU
+    level = cpu.capped_cpu(target, session.options.get("xla_cpu_max_isa"))
     if level and (missing := _missing_features(level)):
         raise UsageError(
             f"this machine cannot run code for --target={target}, since it lacks "
             f"{', '.join(missing)}; pass -- --target=host"
         )
     module = session.load(section)
-    with session.working_on(section, "stage executable"):
-        machine = Machine(session, module, _targets.CPU_CORES if level else os.cpu_count() or 1)
+    with session.working_on(section, "compiling", "stage executable"):
+        machine = Machine(session, module, cpu.CPU_CORES if level else os.cpu_count() or 1)
     _require_memory(section, machine.size())
     return machine
 
 
-def _missing_features(target: _targets.CpuTarget) -> list[str]:
+def _missing_features(target: cpu.CpuTarget) -> list[str]:
     """Vector extensions tell the levels apart. Linux spells them as LLVM does, but for marks."""
     if not (needed := re.findall(r"\+((?:sse4|avx|amx|sve)[^,]*)", target.features)):
         return []

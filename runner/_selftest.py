@@ -3,21 +3,24 @@
 import functools
 import hashlib
 import re
+import threading
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from . import _cache, _host, _installation, _isolation, _platforms, _releases
+from . import _cache, _installation, _isolation, _platforms, _releases
 from ._errors import CompileError, CompilerCrash, Error, SetupError, Unavailable, UsageError
 from ._installation import Build
 from ._setup import Setup
 from ._worker import Worker
 from .native import features, symbol_table
+from .native.loading import load_library
 
 T = TypeVar("T")
 
-_CPU_TARGET = "neon" if _host.MACHINE == "aarch64" else "sse4_2"
 # A few seconds will do, but not on a busy or emulated machine.
 _TIMEOUT = 900
+
+_testing = threading.Lock()
 
 
 class Verdict(NamedTuple):
@@ -32,10 +35,10 @@ def require_sound(platform: _platforms.Platform) -> Build:
     """
     build = platform.build()
     if not _releases.is_verified(build.distribution, build.version, build.library.stat().st_size):
-        faults = _cache.remember(
-            build.library, _question(), lambda: _faults(build, examine(platform))
-        )
-        features.failed[build.library] = faults
+        with _testing:
+            features.failed[build.library] = _cache.remember(
+                build.library, _question(), lambda: _faults(build, examine(platform))
+            )
     return build
 
 
@@ -56,25 +59,21 @@ def retest(platform: _platforms.Platform) -> dict[str, Verdict]:
 
 def lost_features(build: Build) -> list[str]:
     """Of a build that `require_sound` has seen."""
-    return inventory(build).lost() if build.library in features.failed else []
-
-
-def inventory(build: Build) -> features.Inventory:
-    return features.Inventory(build, symbol_table.table(build.library))
+    return features.inventory(build).lost() if build.library in features.failed else []
 
 
 def examine(platform: _platforms.Platform) -> dict[str, Verdict]:
     """Try each feature. Raises SetupError if not even a plain compile works."""
-    if platform.start is None:
+    if platform.compiler is None:
         platform = _platforms.CPU
     build = platform.build()
     # A missing ptxas is not the build's fault, and has a message of its own.
     platform.require_tools(build)
-    setup = Setup(platform.name, target_of(platform))
+    setup = Setup(platform.name, platform.self_test_target)
     names = features.of(build.compiler)
     features.failed.pop(build.library, None)
     try:
-        if refusal := inventory(build).refusal(features.EVERY_COMPILE):
+        if refusal := features.inventory(build).refusal(features.EVERY_COMPILE):
             raise refusal
         verdicts = _try(setup, build, names)
         # A probe that goes wrong may have damaged its process, so then each gets its own.
@@ -98,19 +97,13 @@ def examine(platform: _platforms.Platform) -> dict[str, Verdict]:
     return verdicts
 
 
-def target_of(platform: _platforms.Platform) -> str:
-    if platform is _platforms.CUDA_12:
-        return "v100"
-    return {"cpu": _CPU_TARGET, "cuda": "h100_sxm", "rocm": "mi300"}[platform.name]
-
-
 def _question() -> str:
     return f"self-test of {list(features.FEATURES)} with {symbol_table.QUESTION}"
 
 
 def _faults(build: Build, verdicts: dict[str, Verdict]) -> dict[str, str]:
     """The failures that no missing symbol accounts for."""
-    lost = {name for each in inventory(build).missing.values() for name in each}
+    lost = {name for each in features.inventory(build).missing.values() for name in each}
     return {
         name: f"it failed its self-test ({each.fault}), which hlo-lit doctor repeats"
         for name, each in verdicts.items()
@@ -128,15 +121,15 @@ def _with_faults(
 def _try(setup: Setup, build: Build, names: Sequence[str]) -> dict[str, Verdict]:
     job = guarded(build, functools.partial(_probe, setup, build, names))
     try:
-        return _isolation.run(job, timeout=_TIMEOUT, warn=lambda _: None, log=lambda _: None).value
+        return _isolation.run(job, timeout=_TIMEOUT).value
     except (CompileError, CompilerCrash, Unavailable, UsageError) as error:
         return dict.fromkeys(names, Verdict(_gist(error)))
 
 
 def _probe(setup: Setup, build: Build, names: Sequence[str], worker: Worker) -> dict[str, Verdict]:
-    from . import _probes, _session
+    from . import _probes
 
-    _, options = _session.load_library(build)
+    _, options = load_library(build)
     bench, verdicts = _probes.Bench(setup, worker), {}
     for name in names:
         try:

@@ -1,58 +1,41 @@
 """One compiler, loaded and configured inside a worker process."""
 
 import contextlib
-import functools
-import os
 import re
 from collections.abc import Iterator
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from . import _devices, _flags, _installation, _platforms, _syntax
-from ._errors import CompileError, SetupError, UsageError
+from ._errors import CompileError, UsageError
+from ._failure import Failure, Kind, Phase
 from ._files import read_text
-from ._installation import Build
+from ._options import name_of
 from ._platforms import Platform
+from ._platforms.context import Context
 from ._setup import Setup
 from ._source import Section
-from ._worker import Worker
-from .native import older, passes
+from ._worker import Progress, Worker
+from .native import passes
 from .native.compiler import Compiler
-from .native.flags import DebugOptions, set_logging
-from .native.library import Library, StatusError
 from .native.module import Module
-
-if TYPE_CHECKING:
-    from ._protos import Schemas
+from .native.status import StatusError
 
 _FAST_MIN_MAX = "xla_cpu_enable_fast_min_max"
 
 
-class Session:
-    """XLA's flags are global and cannot be unset, so a process holds one session per library."""
-
-    def __init__(self, setup: Setup, worker: Worker, build: Build | None = None) -> None:
-        self.setup = setup
+class Session(Context):
+    def __init__(self, setup: Setup, worker: Worker) -> None:
         self.worker = worker
         self.platform = _platforms.of(setup)
         # With no GPU platform, a plugin is loaded only to lend the CUDA compiler's passes.
         self.gpu = self.platform if self.platform.maker else _platforms.CUDA
-        self.build = build or self.platform.build()
         self._compilers: dict[str, Compiler] = {}
+        build = setup.build or self.platform.build()
         # A plugin that trails jaxlib is the usual state, which doctor and a run's header tell of.
-        if _installation.is_ahead(self.build):
-            worker.warn(str(_installation.mismatch(self.build)))
-        worker.announce(f"loading {self.build}")
-        _hide_environment()
-        self.library, self.options = load_library(self.build)
-        set_logging(self.library, *setup.logging)
+        if _installation.is_ahead(build):
+            worker.warn(str(_installation.mismatch(build)))
+        worker.announce("starting", f"loading {build}")
+        super().__init__(setup, build)
         self._apply_flags()
-
-    @property
-    def schemas(self) -> "Schemas":
-        from ._protos import schemas_of
-
-        return schemas_of(self.library)
 
     def can(self, feature: str) -> bool:
         """Whether a part of a result can be had. If not, the user hears why."""
@@ -62,29 +45,26 @@ class Session:
 
     def start_compiler(self) -> None:
         """Call this before loading modules: starting a compiler completes the flags."""
-        self.compiler_of(_platforms.CPU if self.build.distribution == "jaxlib" else self.gpu)
+        self.compiler_of(self._library_platform())
 
     def compiler_of(self, platform: Platform) -> Compiler:
-        if platform.start is None:
-            raise UsageError("--platform=transforms has no compiler of its own; pass cpu or gpu")
         if platform.name not in self._compilers:
-            if platform.name != self.build.compiler:
+            if platform.compiler not in (None, self.build.compiler):
                 self.library.require("cpu-passes")
-            self._compilers[platform.name] = platform.start(self)
+            target = self.setup.target if platform is self.platform else None
+            self._compilers[platform.name] = platform.start(self, target)
         return self._compilers[platform.name]
 
     def lenders(self) -> list[Platform]:
         """The platforms whose compilers this library holds, in the order that passes are sought."""
-        if self.build.distribution == "jaxlib":
-            return [_platforms.CPU]
-        both = [_platforms.CPU, self.gpu]
-        return both[::-1] if self.platform.maker else both
+        own = self._library_platform()
+        if own.compiler == "cpu":
+            return [own]
+        return [own, _platforms.CPU] if own is self.platform else [_platforms.CPU, own]
 
-    def target_of(self, platform: Platform) -> str | None:
-        return self.setup.target if platform is self.platform else None
-
-    def flag_for_gpu(self, target: str) -> str:
-        return f"--{_platforms.SPECIFICATION_FLAG}={_platforms.named_gpu_file(self, target)}"
+    def _library_platform(self) -> Platform:
+        choices = (self.platform, self.gpu, _platforms.CPU)
+        return next(each for each in choices if each.compiler == self.build.compiler)
 
     def enable_every_pass(self) -> None:
         """Undo the flags that hide passes. Their lists can only grow through the flag parser."""
@@ -101,48 +81,44 @@ class Session:
                 proto.ClearField(name)
             self.options.restore(proto.SerializeToString())
 
-    def was_set(self, flag: str) -> bool:
-        """Whether the user changed this flag from its default."""
-        return self.options.get(flag) != self.options.defaults.get(flag, "")
-
-    def set_own_flag(self, name: str, value: Path) -> None:
-        if self.options.set(os.fsencode(f"--{name}={value}")) != "accepted":
-            raise SetupError(f"{self.build} does not take --{name}; see hlo-lit doctor")
-
     @contextlib.contextmanager
-    def working_on(self, section: Section, step: str) -> Iterator[None]:
-        """Name the section and step in any error or crash report from this block."""
-        self.worker.announce(f"{section.locate()}: {step}")
+    def working_on(self, section: Section, phase: Phase, label: str = "") -> Iterator[None]:
+        """Name the section and phase in any failure from this block. `label` is the user's word."""
+        step = f"{section.locate()}: {label or phase}"
+        self.worker.announce(phase, step)
         self.library.reset_hash_seed()
         try:
             with passes.on_each_pass(self.library, self.worker.announce_pass):
                 yield
         except StatusError as error:
-            raise CompileError(f"{section.locate()}: {step}: {_tidy(error)}") from None
+            kind: Kind = "error" if phase == "compiling" else "refusal"
+            last_pass = Progress.read(self.worker.scratch).last_pass
+            raise CompileError(Failure(kind, _tidy(error), phase, step, last_pass)) from None
 
     def load(self, section: Section) -> Module:
-        if self.platform.start:
+        if self.platform.compiler:
             section = _syntax.without_tpu_layouts(section, self.worker.warn)
-        module = self.load_unverified(section, infer_devices=bool(self.platform.start))
-        self.verify(section, module, "invalid HLO")
+        module = self.load_unverified(section, infer_devices=bool(self.platform.compiler))
+        self.verify(section, module)
         return module
 
     def load_unverified(self, section: Section, infer_devices: bool) -> Module:
-        with self.working_on(section, "parsing"):
+        with self.working_on(section, "reading", "parsing"):
             module = self._parse(section)
             self._apply_jax_defaults(module)
             _devices.configure(self, module, section, infer_devices)
         return module
 
-    def verify(self, section: Section, module: Module, complaint: str) -> None:
-        with self.working_on(section, complaint):
-            self.worker.announce(f"{section.locate()}: verifying")
+    def verify(self, section: Section, module: Module, after_passes: bool = False) -> None:
+        phase: Phase = "compiling" if after_passes else "verifying"
+        with self.working_on(section, phase, "the passes left " * after_passes + "invalid HLO"):
+            self.worker.announce(phase, f"{section.locate()}: verifying")
             module.verify()
 
     def _apply_jax_defaults(self, module: Module) -> None:
         """JAX names its modules after jit or pmap, and compiles them with a default of its own."""
-        if self.platform is _platforms.CPU and module.name.startswith(("jit_", "pmap_")):
-            named = map(_flags.name_of, (*self.setup.environment_flags, *self.setup.flags))
+        if self.platform.compiler == "cpu" and module.name.startswith(("jit_", "pmap_")):
+            named = map(name_of, (*self.setup.environment_flags, *self.setup.flags))
             if _FAST_MIN_MAX not in named and not self.was_set(_FAST_MIN_MAX):
                 module.set_flags(self.options, f"--{_FAST_MIN_MAX}=false")
 
@@ -152,7 +128,7 @@ class Session:
         if section.format in ("stablehlo", "export"):
             from . import _stablehlo
 
-            return _stablehlo.load(self, section, self.platform.name)
+            return _stablehlo.load(self, section, self.platform.compiler or self.platform.name)
         if section.format != "hlo":
             from ._protos import module_proto
 
@@ -167,7 +143,7 @@ class Session:
 
     def _apply_flags(self) -> None:
         if path := self.setup.debug_options_file:
-            from ._protos import override_debug_options
+            from .native.schemas import override_debug_options
 
             text = read_text(path, "--debug_options_file")
             current = self.options.serialize()
@@ -179,28 +155,10 @@ class Session:
         _flags.apply(self.options, self.setup.environment_flags, "XLA_FLAGS: ", announce)
         _flags.apply(self.options, self.setup.flags, "", announce)
         _flags.check_dump_flags(self.options.values())
-        self.worker.announce(f"starting {self.build}")
-
-
-@functools.cache
-def load_library(build: Build) -> tuple[Library, DebugOptions]:
-    """The library, with every flag at its default. A warm parent does this for its children."""
-    _hide_environment()
-    library = Library(build)
-    older.adapt(library)
-    return library, DebugOptions(library)
+        self.worker.announce("starting", f"starting {self.build}")
 
 
 def _tidy(error: StatusError) -> str:
     """XLA's message, without the verifier's label and with no line that fills the screen."""
     message = re.sub(r"^during context \[[^]]*\]: ", "", str(error)).strip()
     return re.sub(r"(?m)^(.{1000}).+", r"\1...", message)
-
-
-def _hide_environment() -> None:
-    """Take away what would let XLA find its own flags, or tools on the host."""
-    for name in list(os.environ):
-        if re.match(r"XLA_FLAGS$|TF_CPP_|CUDA_HOME$|TF_XLA_HSACO_", name):
-            del os.environ[name]
-    # With llvm-symbolizer at hand, each MLIR diagnostic costs seconds.
-    os.environ.update(PATH="", LLVM_DISABLE_SYMBOLIZATION="1")

@@ -1,9 +1,13 @@
 """What a caller asks for, apart from the input: which compiler, and what to do with it."""
 
+import re
+from collections.abc import Collection
 from typing import NamedTuple
 
-from ._budget import Expectation
-from ._pipeline import Pipeline
+from ._budget import GPU_KEYS, MODULE_KEYS, Expectation
+from ._errors import UsageError
+from ._installation import Build
+from ._pipeline import Pipeline, split_reference
 
 
 class Logging(NamedTuple):
@@ -33,6 +37,7 @@ class Setup(NamedTuple):
     logging: Logging = Logging()
     devices: Devices = Devices()
     stable_syntax: bool = False
+    build: Build | None = None  # Load this library in place of the platform's own.
 
 
 class Request(NamedTuple):
@@ -45,3 +50,38 @@ class Request(NamedTuple):
     stop_after: str | None = None
     print_after: str | None = None
     print_changed: bool = False
+
+    @property
+    def shows_passes(self) -> bool:
+        return bool(self.stop_after or self.print_after or self.print_changed)
+
+    def check(self, figures: Collection[str]) -> None:
+        """Refuse what contradicts itself, on a platform that has these figures."""
+        for reference in (self.start_from, self.stop_after):
+            if reference is not None:
+                split_reference(reference)
+        try:
+            re.compile(self.print_after or "")
+        except (re.error, OverflowError, RecursionError) as error:
+            raise UsageError(f"--print-after={self.print_after} is not a regex: {error}") from None
+        if self.print_after and self.print_changed:
+            raise UsageError("--print-after and --print-changed each replace the output; keep one")
+        if self.passes is not None and self.stage not in ("hlo", "stats"):
+            raise UsageError(
+                f"--passes prints HLO, not --stage={self.stage}; pipe its output to another hlo-opt"
+            )
+        if self.shows_passes and self.stage not in ("hlo", "hlo-backend"):
+            raise UsageError(
+                "--stop-after, --print-after and --print-changed show HLO passes; "
+                f"use --stage=hlo or hlo-backend, not {self.stage}"
+            )
+        if self.json and self.stage != "stats":
+            raise UsageError("--json is a form of --stage=stats; add that, or drop --json")
+        if self.expect and self.stop_after:
+            raise UsageError(
+                "--expect measures a whole compile or --passes; drop it or --stop-after"
+            )
+        for each in self.expect:
+            if each.key not in (figures if self.passes is None else MODULE_KEYS):
+                needs = "--platform=gpu" if each.key in GPU_KEYS else "--platform=cpu or gpu"
+                raise UsageError(f"--expect={each}: {each.key} needs {needs}, without --passes")

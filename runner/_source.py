@@ -101,6 +101,15 @@ def read_file(path: str) -> bytes:
     return bytes(data)
 
 
+def read(
+    path: str, format: str | None = None, split: bool = False, stdin: bytes | None = None
+) -> list[Section]:
+    """The modules in a file or, for "-", in `stdin` or the real one."""
+    chosen = choose_format(format, path)
+    data = stdin if path == "-" and stdin is not None else read_file(path)
+    return sections(data, "<stdin>" if path == "-" else path, chosen, split)
+
+
 def sections(data: bytes, file: str, format: Format, split: bool) -> list[Section]:
     """Where the content says what it is, that overrides `format`."""
     if binary := _binary_format(data, format):

@@ -2,18 +2,16 @@
 
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from . import _exported, _syntax
+from . import _exported, _platforms, _syntax
 from ._errors import CompileError
-from ._protos import element_type
+from ._platforms.context import Context
 from ._source import MLIR_MAGIC, Section
-from .native.library import StatusError
 from .native.mlir import MlirModule
 from .native.module import Module
-
-if TYPE_CHECKING:
-    from ._session import Session
+from .native.schemas import element_type
+from .native.status import StatusError
 
 _PLATFORM_INDEX = 'jax.global_constant = "_platform_index"'
 _MEMORY_SPACES = {"device": 0, "pinned_host": 5, "unpinned_host": 6}  # xla/layout.h
@@ -29,7 +27,7 @@ class _Signature(NamedTuple):
     results: list[str]
 
 
-def load(session: "Session", section: Section, platform: str) -> Module:
+def load(context: Context, section: Section, platform: str) -> Module:
     """`platform` is the one to convert for: "transforms" takes the input's word, or else CPU."""
     platforms, data = _exported.Exported((platform,), section.data)
     if section.format == "export":
@@ -39,44 +37,46 @@ def load(session: "Session", section: Section, platform: str) -> Module:
     if is_text and section.format == "stablehlo":
         _syntax.refuse_deep_nesting(section)
     try:
-        parsed = MlirModule(session.library, data)
+        parsed = MlirModule(context.library, data)
         if len(platforms) > 1:
             fixed = _fix_platform(parsed.to_text(whole=True), platforms.index(platform))
-            parsed = MlirModule(session.library, fixed.encode())
+            parsed = MlirModule(context.library, fixed.encode())
         outline = parsed.to_text(whole=False)
         signature = _main(outline, section)
-        options = session.schemas.new("xla.ExecutableBuildOptionsProto")
-        options.debug_options.MergeFromString(session.options.serialize())
+        options = context.schemas.new("xla.ExecutableBuildOptionsProto")
+        options.debug_options.MergeFromString(context.options.serialize())
         options.use_shardy_partitioner = bool(re.search(r"[ #]sdy\.\w", outline))
-        proto = parsed.convert(options.SerializeToString(), for_gpu=platform in ("cuda", "rocm"))
+        proto = parsed.convert(options.SerializeToString(), for_gpu=_is_gpu(platform))
     except StatusError as error:
         if is_text:
             _syntax.refuse_pasting_faults(section)
-        message = _explain(session, section, platform, str(error), is_text)
+        message = _explain(context, section, platform, str(error), is_text)
         raise CompileError(message) from None
     if is_text:
-        proto = _without_own_lines(session, proto)
-    module = Module.from_proto(session.library, session.options, proto)
-    config = session.schemas.parse("xla.HloModuleConfigProto", module.config())
+        proto = _without_own_lines(context, proto)
+    module = Module.from_proto(context.library, context.options, proto)
+    config = context.schemas.parse("xla.HloModuleConfigProto", module.config())
     _set_devices(config, outline, signature)
     _set_layouts(config.entry_computation_layout, signature, platform, section)
     module.set_config(config.SerializeToString())
     return module
 
 
-def leaves_layouts_open(session: "Session", module: Module) -> bool:
+def leaves_layouts_open(context: Context, module: Module) -> bool:
     """Whether the compiler is to choose the layout of some argument or result."""
-    config = session.schemas.parse("xla.HloModuleConfigProto", module.config())
+    config = context.schemas.parse("xla.HloModuleConfigProto", module.config())
     shapes = (*config.entry_computation_layout.parameters, config.entry_computation_layout.result)
     return any(not array.HasField("layout") for shape in shapes for array in _arrays(shape))
+
+
+def _is_gpu(platform: str) -> bool:
+    return platform in [each.name for each in _platforms.GPUS]
 
 
 def _choose(wanted: str, platforms: tuple[str, ...], section: Section) -> str:
     if wanted in platforms or (wanted == "transforms" and len(platforms) == 1):
         return platforms[0] if wanted == "transforms" else wanted
-    ours = " or ".join(
-        f"--platform={each}" for each in platforms if each in ("cpu", "cuda", "rocm")
-    )
+    ours = " or ".join(f"--platform={each}" for each in platforms if each == "cpu" or _is_gpu(each))
     again = f"export it with platforms=['{'cpu' if wanted == 'transforms' else wanted}']"
     raise CompileError(
         f"{section.file} was exported for {' and '.join(platforms)}, and each platform is lowered "
@@ -185,7 +185,7 @@ def _set_layouts(layout: Any, signature: _Signature, platform: str, section: Sec
             if given:
                 order = [int(each) for each in given[1].split(",") if each]
                 array.layout.element_size_in_bits = int(given[2] or 0)
-            elif bits and platform in ("cuda", "rocm"):
+            elif bits and _is_gpu(platform):
                 array.layout.element_size_in_bits = int(bits[1] or bits[2])
             if sorted(order) != list(range(len(array.dimensions))):
                 raise CompileError(
@@ -202,9 +202,9 @@ def _arrays(shape: Any) -> Iterator[Any]:
         yield from _arrays(each)
 
 
-def _without_own_lines(session: "Session", serialized: bytes) -> bytes:
+def _without_own_lines(context: Context, serialized: bytes) -> bytes:
     """Text with no locations cites its own lines, and would compile otherwise for a new comment."""
-    proto = session.schemas.parse("xla.HloModuleProto", serialized)
+    proto = context.schemas.parse("xla.HloModuleProto", serialized)
     for computation in proto.computations:
         for each in computation.instructions:
             if each.metadata.source_file == "-":
@@ -214,9 +214,7 @@ def _without_own_lines(session: "Session", serialized: bytes) -> bytes:
     return bytes(proto.SerializeToString())
 
 
-def _explain(
-    session: "Session", section: Section, platform: str, message: str, is_text: bool
-) -> str:
+def _explain(context: Context, section: Section, platform: str, message: str, is_text: bool) -> str:
     """MLIR's first error. Its place is in the input, or in the source that the input cites."""
     first = re.search(r"(?m)^(?:(.*?):(\d+)(?::(\d+))?: )?error: (.*)", message)
     file, line, column, reason = first.groups() if first else (None, None, None, message.strip())
@@ -224,7 +222,7 @@ def _explain(
         reason = "this constant's values were left out; print the module with its large constants"
     if not is_text and "Failed to parse" in message:
         return (
-            f"{section.locate()}: {session.build} cannot read this bytecode ({reason}); "
+            f"{section.locate()}: {context.build} cannot read this bytecode ({reason}); "
             "it is cut short or from a newer release, so save it again or upgrade"
         )
     if file in ("-", "") and column and is_text:
@@ -233,7 +231,7 @@ def _explain(
     if is_text and _LOCATION.search(section.data):
         bare = _LOCATION.sub(lambda found: b" " * len(found[0]), section.data)
         try:
-            load(session, section._replace(data=bare), platform)
+            load(context, section._replace(data=bare), platform)
         except CompileError as again:
             if reason[:100] in str(again):
                 return str(again)

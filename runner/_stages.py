@@ -2,24 +2,18 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
-from typing import Any, cast
 
-from . import _budget, _executable, _installation, _platforms, _variants
+from . import _budget, _executable, _variants
 from ._catalog import Catalog
 from ._errors import UsageError
 from ._session import Session
 from ._setup import Request
 from ._source import Section
 from ._trace import Trace
-from .native import custom_calls, graph, passes
+from .native import borrowed, custom_calls, graph, passes
 from .native.compiler import ASSIGN_BUFFERS
-from .native.cpu import CpuCompiler
-from .native.cuda import CudaCompiler
-from .native.gpu import GpuCompiler
-from .native.library import StatusError
 from .native.module import Module
-from .native.rocm import RocmCompiler
+from .native.status import StatusError
 
 _CUSTOM_CALL = re.compile(rb'custom_call_target="([^"\\]+)"(.*)')
 # Markers that a pass should have consumed. One that reaches the backend must stay an error.
@@ -60,7 +54,7 @@ def compile_module(session: Session, module: Module, request: Request, where: st
 
 def _compile_traced(session: Session, module: Module, request: Request, where: str) -> bytes:
     trace = Trace(request)
-    if not (trace.replaces_output or request.start_from):
+    if not (request.shows_passes or request.start_from):
         return to_stage(session, module, request.stage)
     output = b""
     try:
@@ -74,7 +68,7 @@ def _compile_traced(session: Session, module: Module, request: Request, where: s
         if trace.stopped_at is None and not trace.skipping():
             raise
     trace.check_reached(where)
-    return trace.output() if trace.replaces_output else output
+    return trace.output() if request.shows_passes else output
 
 
 def measure(session: Session, module: Module, request: Request, where: str) -> _budget.Figures:
@@ -82,15 +76,15 @@ def measure(session: Session, module: Module, request: Request, where: str) -> _
     from . import _stats
 
     session.library.require("stats")
-    if not session.platform.start:
+    if not session.platform.compiler:
         return _stats.of_module(session, module)
     wanted = (
-        _budget.keys(session.platform.name)
+        list(session.platform.figures)
         if request.stage == "stats"
         else [each.key for each in request.expect]
     )
     for each in request.expect:
-        session.library.require(_stats.feature_of(each.key, session.platform.name))
+        session.library.require(_stats.feature_of(each.key, session.platform))
     trace = Trace(Request(start_from=request.start_from))
     with (
         passes.observed(session.library, trace) if request.start_from else contextlib.nullcontext()
@@ -109,7 +103,7 @@ def optimized(session: Session, module: Module) -> Module:
 
 
 def to_stage(session: Session, module: Module, stage: str) -> bytes:
-    if not session.platform.start:
+    if not session.platform.compiler:
         return module.to_text()
     session.library.require(_FEATURE_OF.get(stage, stage))
     compiler = session.compiler_of(session.platform)
@@ -125,25 +119,13 @@ def to_stage(session: Session, module: Module, stage: str) -> bytes:
             return compiler.backend_hlo(module, finish=dumps)
         case "buffer-assignment":
             return compiler.buffer_assignment(module, finish=dumps)
-        case "ptx":
-            return cast(CudaCompiler, compiler).ptx(module)
-        case "sass":
-            return _sass(session, cast(CudaCompiler, compiler), module)
-        case "asm":
-            return cast(CpuCompiler | RocmCompiler, compiler).assembly(module)
-        case "thunks" if isinstance(compiler, GpuCompiler):
-            return compiler.thunks(module) or b"// Nothing to launch.\n"
-        case "thunks":
-            proto = session.schemas.parse(_executable.PROTOS["cpu"], compiler.executable(module))
-            return "".join(_cpu_thunks(proto.thunk_sequence)).encode() or b"// Nothing to launch.\n"
         case "executable":
-            serialized = compiler.executable(module)
-            if session.platform is _platforms.CPU:
-                serialized = _in_steady_order(session, serialized)
+            serialized = session.platform.in_steady_order(session, compiler.executable(module))
             return _executable.stamp(serialized, session.platform.name, session.build)
-        case _:
+        case "llvm" | "llvm-after-optimizations" | "llvm-before-optimizations":
             after = stage != "llvm-before-optimizations"
             return compiler.llvm_ir(module, finish=dumps, optimized=after)
+    return session.platform.own_stage(stage, session, compiler, module)
 
 
 def register_custom_calls(session: Session, module: Module) -> None:
@@ -173,8 +155,8 @@ def read_executable(session: Session, section: Section, stage: str) -> bytes:
     session.library.require("saved-buffers" if stage == "buffer-assignment" else "saved-hlo")
     compiler = session.compiler_of(session.platform)
     unpacked = compiler.executable_proto(saved.serialized)
-    proto = session.schemas.parse(_executable.PROTOS[saved.platform], unpacked)
-    stored = proto.hlo_module if saved.platform == "cpu" else proto.hlo_module_with_config
+    proto = session.schemas.parse(session.platform.executable_proto, unpacked)
+    stored = getattr(proto, "hlo_module_with_config", None) or proto.hlo_module
     module = Module.from_proto(
         session.library, session.options, stored.hlo_module.SerializeToString()
     )
@@ -189,32 +171,4 @@ def read_executable(session: Session, section: Section, stage: str) -> bytes:
     catalog = Catalog(session, session.platform, module)
     with catalog.rehearse(_variants.OWN, "RunBackend", ASSIGN_BUFFERS) as rehearsal:
         assignment = proto.buffer_assignment.SerializeToString()
-        return compiler.describe_saved_buffers(module, assignment, rehearsal.arguments)
-
-
-def _sass(session: Session, compiler: CudaCompiler, module: Module) -> bytes:
-    from . import _machine_code
-
-    nvdisasm = _installation.nvdisasm()
-    listings = b"".join(_machine_code.sass(nvdisasm, each) for each in compiler.cubins(module))
-    return listings or b"// This module needs no generated code.\n"
-
-
-def _in_steady_order(session: Session, serialized: bytes) -> bytes:
-    """XLA lists object files as their threads finish."""
-    proto = session.schemas.parse(_executable.PROTOS["cpu"], serialized)
-    proto.object_files.sort(key=lambda each: (each.name, each.contents))
-    proto.compiled_symbols.sort(key=lambda each: each.name)
-    return bytes(proto.SerializeToString(deterministic=True))
-
-
-def _cpu_thunks(sequence: Any, indent: str = "") -> Iterator[str]:
-    """XLA has no printer for CPU thunks, so this one follows the layout of the GPU's."""
-    for index, thunk in enumerate(sequence.thunks):
-        yield f"{indent}{index:03}: {thunk.kind} [{thunk.info.op_name}]\n"
-        details = getattr(thunk, thunk.WhichOneof("impl") or "info")
-        for field, value in details.ListFields():
-            if field.message_type and field.message_type.name == "ThunkSequenceProto":
-                for nested in [value] if hasattr(value, "thunks") else value:
-                    yield f"{indent}  {field.name}:\n"
-                    yield from _cpu_thunks(nested, indent + "    ")
+        return borrowed.describe_saved_buffers(rehearsal, module, assignment)

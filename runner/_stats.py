@@ -6,17 +6,18 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, cast
 
-from . import _budget, _executable, _machine_code
-from ._protos import element_type
+from . import _budget, _machine_code
+from ._platforms.platform import Platform
 from ._session import Session
 from .native import cost
 from .native.cuda import CudaCompiler
 from .native.module import Module
+from .native.schemas import element_type
 
 
-def feature_of(key: str, platform: str) -> str:
+def feature_of(key: str, platform: Platform) -> str:
     """The feature of the library that measures this figure."""
-    if key == "spill_bytes" and platform == "cuda":
+    if key == "spill_bytes" and platform.compiler == "cuda":
         return "spills"
     if key in (*_budget.KERNEL_KEYS, *_budget.GPU_KEYS):
         return "kernels"
@@ -60,7 +61,7 @@ def of_compile(
     """
     compiler = session.compiler_of(session.platform)
     stats: dict[str, int] = {}
-    features = dict.fromkeys(feature_of(key, session.platform.name) for key in wanted)
+    features = dict.fromkeys(feature_of(key, session.platform) for key in wanted)
     usable = [each for each in features if session.can(each)]
 
     def measure(assignment: bytes) -> None:
@@ -76,7 +77,7 @@ def of_compile(
     ptxas = cast(CudaCompiler, compiler).recording_ptxas() if "spills" in usable else no_ptxas
     with compiler.watching_buffers(module, measure), ptxas as messages:
         serialized = compiler.executable(module)
-    name = _executable.PROTOS[session.platform.name]
+    name = session.platform.executable_proto
     executable = session.schemas.parse(name, compiler.executable_proto(serialized))
     if visit:
         visit(executable)
@@ -88,7 +89,7 @@ def of_compile(
         stats.update(_resources(kernels, executable.binary))
         spills = re.findall(rb"(\d+) bytes spill stores", b"\n".join(messages))
         stats["spill_bytes"] = max([stats["spill_bytes"], *map(int, spills)])
-        if feature_of("spill_bytes", session.platform.name) not in usable:
+        if feature_of("spill_bytes", session.platform) not in usable:
             del stats["spill_bytes"]
     return stats
 

@@ -9,7 +9,7 @@ from ._errors import CompileError
 from ._source import SEPARATOR, Section, line_at
 from .native.module import MAX_NESTING
 
-_COMMENT_OR_STRING = re.compile(r'//.*|/\*[\s\S]*?(?:\*/|\Z)|"(?:[^"\\]++|\\.)*+"?')
+COMMENT_OR_STRING = re.compile(r'//.*|/\*[\s\S]*?(?:\*/|\Z)|"(?:[^"\\]++|\\.)*+"?')
 _LAYOUT_DETAILS = re.compile(r"\]\{[\d,]*(:[^{}\n]*)\}")
 _WIDEST = 120  # Of the part of a line that an error quotes.
 
@@ -165,7 +165,7 @@ def point_at(section: Section, line: int, byte: int, reason: str) -> str:
 
 def _code(text: str) -> str:
     """`text` with spaces for its comments and strings."""
-    return _blank(text, map(re.Match.span, _COMMENT_OR_STRING.finditer(text)))
+    return _blank(text, map(re.Match.span, COMMENT_OR_STRING.finditer(text)))
 
 
 def _blank(text: str, spans: Iterable[tuple[int, int]]) -> str:

@@ -3,14 +3,12 @@
 import re
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ._errors import UsageError, did_you_mean
-from ._pipeline import split_reference
 from ._setup import Request
-
-if TYPE_CHECKING:
-    from .native.module import Module
+from .native.module import Module
+from .native.passes import Stop
 
 
 class PassReport(NamedTuple):
@@ -31,17 +29,10 @@ class Trace:
         self._seen: set[str] = set()
         self.stopped_at: bytes | None = None
 
-    @property
-    def replaces_output(self) -> bool:
-        request = self._request
-        return bool(request.stop_after or request.print_after or request.print_changed)
-
     def skipping(self) -> bool:
         return self._skipping
 
-    def observe(self, name: str, number: int, module: "Module", run: Callable[[], bool]) -> bool:
-        from .native.passes import Stop
-
+    def observe(self, name: str, number: int, module: Module, run: Callable[[], bool]) -> bool:
         request = self._request
         label = f"{name}@{number}" if number else name
         self._seen |= {name, label}
@@ -89,27 +80,6 @@ class Trace:
             rows = [f"{each.name:<56} {each.seconds * 1000:9.3f} ms\n" for each in changes]
             return "".join(rows or ["// No pass changed the module.\n"]).encode()
         return b"".join(self._snapshots) or self.stopped_at or b""
-
-
-def check_request(request: Request) -> None:
-    for reference in (request.start_from, request.stop_after):
-        if reference is not None:
-            split_reference(reference)
-    try:
-        re.compile(request.print_after or "")
-    except (re.error, OverflowError, RecursionError) as error:
-        raise UsageError(f"--print-after={request.print_after} is not a regex: {error}") from None
-    if request.print_after and request.print_changed:
-        raise UsageError("--print-after and --print-changed each replace the output; keep one")
-    if request.passes is not None and request.stage not in ("hlo", "stats"):
-        raise UsageError(
-            f"--passes prints HLO, not --stage={request.stage}; pipe its output to another hlo-opt"
-        )
-    if Trace(request).replaces_output and request.stage not in ("hlo", "hlo-backend"):
-        raise UsageError(
-            "--stop-after, --print-after and --print-changed show HLO passes; "
-            f"use --stage=hlo or hlo-backend, not {request.stage}"
-        )
 
 
 def _diff(before: bytes, after: bytes, label: str) -> str:

@@ -1,7 +1,8 @@
 """Settings under which a compiler builds passes that its default pipeline lacks.
 
 A pass that the user's own flags bring in is found without this table. Flags that a release does
-not know are left out.
+not know are left out. They were found by trying each value of each flag, and each target, on the
+oldest and newest releases.
 """
 
 from typing import NamedTuple
@@ -18,20 +19,20 @@ class Variant(NamedTuple):
     own: bool = False
 
 
-_BOTH: tuple[Phase, ...] = ("RunHloPasses", "RunBackend")
+BOTH: tuple[Phase, ...] = ("RunHloPasses", "RunBackend")
 
 # The user's settings as they are. In every other variant, flags that disable passes are undone.
-OWN = Variant(phases=_BOTH, own=True)
+OWN = Variant(phases=BOTH, own=True)
 
-_PARTITIONED = [
+COMMON = [
+    Variant(phases=BOTH),
     Variant(("--xla_enable_enzyme_comms_opt=true",), partitioned=True),
     Variant(shardy=True),
     Variant(partitioned=True, shardy=True),
 ]
 
-_ON_GPUS = [
-    Variant(phases=_BOTH),
-    *_PARTITIONED,
+ON_GPUS = [
+    *COMMON,
     Variant(
         (
             "--xla_gpu_all_reduce_blueconnect_num_devices_per_host=2",
@@ -53,20 +54,6 @@ _ON_GPUS = [
             "--xla_gpu_unsupported_enable_ragged_all_to_all_decomposer=true",
             "--xla_gpu_unsupported_override_fast_interconnect_slice_size=2",
         ),
-        phases=_BOTH,
+        phases=BOTH,
     ),
 ]
-
-# Found by trying each value of each flag, and each target, on the oldest and newest releases.
-BY_PLATFORM = {
-    "cpu": [
-        Variant(phases=_BOTH),
-        *_PARTITIONED,
-        Variant(("--xla_cpu_experimental_onednn_custom_call=true",)),
-    ],
-    "cuda": [
-        *_ON_GPUS,
-        Variant(("--xla_gpu_collect_cost_model_stats=true",), target="h100_sxm", phases=_BOTH),
-    ],
-    "rocm": _ON_GPUS,
-}

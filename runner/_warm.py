@@ -11,13 +11,13 @@ import select
 import signal
 import socket
 import subprocess
-import sys
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from . import _host
+from . import _host, _warm_parent
+from ._entry import Entry
 from ._errors import SetupError
 from ._warm_parent import NUMBER, Command
 
@@ -29,16 +29,11 @@ _READ_AT_START = (
 _PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH", "HLO_LIT_CACHE_DIR")
 
 
-class Entry(NamedTuple):
-    """A function of ours that is the whole of a command."""
+class Preload(NamedTuple):
+    """A library that a command will load, and the function that does so ahead of it in a parent."""
 
-    module: str  # Below hlo_lit.
-    function: str
-
-    def command(self) -> list[str]:
-        # -P keeps the working folder off sys.path.
-        code = f"from hlo_lit.{self.module} import {self.function}; {self.function}()"
-        return [sys.executable, "-P", "-c", code]
+    function: Entry
+    library: Path
 
 
 class Fork:
@@ -86,14 +81,14 @@ def start(
     streams: tuple[int, int, int],
     environment: Mapping[str, str],
     folder: str | None = None,
-    library: Path | None = None,
+    preload: Preload | None = None,
 ) -> Process:
-    """Start a command on these stdin, stdout and stderr. `library` is what it will load."""
+    """Start a command on these stdin, stdout and stderr."""
     if _wanted and _host.CAN_FORK and environment.get("HLO_LIT_WARM") != "0":
         # A parent that has been killed is replaced. One that cannot start is done without.
         for _ in range(2):
             with contextlib.suppress(OSError):
-                return _fork(entry, arguments, streams, environment, folder, library)
+                return _fork(entry, arguments, streams, environment, folder, preload)
     stdin, stdout, stderr = streams
     try:
         return subprocess.Popen(
@@ -114,17 +109,17 @@ def _fork(
     streams: tuple[int, int, int],
     environment: Mapping[str, str],
     folder: str | None,
-    library: Path | None,
+    preload: Preload | None,
 ) -> Fork:
     folder = folder or os.getcwd()
     fixed = _for_parent(environment, folder)
     # A library that is replaced during the run gets a new parent.
-    stat = library and library.stat()
-    key = (entry, library, stat and (stat.st_ino, stat.st_mtime_ns), *sorted(fixed.items()))
+    stat = preload and preload.library.stat()
+    key = (entry, preload, stat and (stat.st_ino, stat.st_mtime_ns), *sorted(fixed.items()))
     channel, far_end = socket.socketpair()
     with _lock, far_end:
         if key not in _parents:
-            _parents[key] = _start_parent(entry, library, fixed)
+            _parents[key] = _start_parent(entry, preload, fixed)
         parent = _parents[key]
         with contextlib.suppress(OSError):
             socket.send_fds(parent[0], [b"."], [*streams, far_end.fileno()])
@@ -162,15 +157,15 @@ def _umask() -> int:
 
 
 def _start_parent(
-    entry: Entry, library: Path | None, environment: Mapping[str, str]
+    entry: Entry, preload: Preload | None, environment: Mapping[str, str]
 ) -> tuple[socket.socket, "subprocess.Popen[bytes]"]:
     import multiprocessing.util
 
     near_end, far_end = socket.socketpair()
-    arguments = [f"hlo_lit.{entry.module}", entry.function, str(library or "")]
+    arguments = [*entry, *((*preload.function, str(preload.library)) if preload else ())]
     with far_end:
         process = subprocess.Popen(
-            [*Entry("_warm_parent", "main").command(), *arguments],
+            [*Entry.of(_warm_parent.main).command(), *arguments],
             stdin=far_end.fileno(),
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

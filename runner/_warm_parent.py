@@ -6,7 +6,6 @@ It lives until its owner, at the other end of a socket pair, goes away. See _war
 
 import contextlib
 import gc
-import importlib
 import os
 import pickle
 import select
@@ -19,6 +18,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
+from ._entry import Entry
 from ._errors import Error
 
 # A child's channel carries its pid, and later its status, to the owner.
@@ -33,17 +33,14 @@ class Command(NamedTuple):
 
 
 def main() -> NoReturn:
-    """Arguments: a module, its function, and the library to load, if any. stdin is the socket."""
-    module, function, library = sys.argv[1:]
+    """Arguments: an Entry, then the fields of a Preload, if any. stdin is the socket."""
     # Ctrl-C reaches the children by itself, and we must live to report their end.
     on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
-    entry = getattr(importlib.import_module(module), function)
-    if library:
-        from ._preload import preload
-
+    entry = Entry(*sys.argv[1:3]).load()
+    if preload := sys.argv[3:]:
         # A child will meet the same fault, and has someone to tell.
         with contextlib.suppress(Error):
-            preload(Path(library))
+            Entry(*preload[:2]).load()(Path(preload[2]))
     # A collection in a child would touch, and so copy, every page of objects.
     gc.freeze()
 

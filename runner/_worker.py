@@ -15,29 +15,30 @@ from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from ._errors import Error
+from ._failure import Phase
 from ._files import NO_ROOM
+from .native import process
 
 JOB, OUTCOME, PROGRESS, STDOUT = "job", "outcome", "progress", "stdout"
 
 # Statuses for what a worker may be unable to write down.
-DISK_FULL, OUT_OF_MEMORY = 174, 175
+DISK_FULL, OUT_OF_MEMORY, OUR_DEFECT = 174, 175, 176
 
 _LOADED_BY = os.getpid()  # In a fork, this is the warm parent.
-
-_FIRST_FILE = 200  # Above the descriptors in use, and below any system's limit.
 
 
 class Progress(NamedTuple):
     """What the worker was last doing."""
 
+    phase: Phase = "starting"
     step: str = "starting"
     setting_flag: str = ""
     last_pass: str = ""
 
     @classmethod
     def read(cls, scratch: Path) -> "Progress":
-        fields = os.fsdecode((scratch / PROGRESS).read_bytes()).split("\0")
-        return cls(*fields[:3]) if len(fields) > 3 else cls()
+        fields: list[Any] = os.fsdecode((scratch / PROGRESS).read_bytes()).split("\0")
+        return cls(*fields[:4]) if len(fields) > 4 else cls()
 
 
 class Outcome(NamedTuple):
@@ -52,25 +53,15 @@ class Worker:
     def __init__(self, scratch: Path) -> None:
         self.scratch = scratch
         self.warnings: list[str] = []
-        self._files: dict[bytes, Path] = {}
         self._progress_file = os.open(scratch / PROGRESS, os.O_WRONLY)
         self._record(Progress())
-
-    def file_with(self, contents: bytes) -> Path:
-        """A file whose name is the same in every run, since XLA copies it into its results."""
-        if contents not in self._files:
-            descriptor = _FIRST_FILE + len(self._files)
-            os.dup2(os.memfd_create("hlo-opt"), descriptor, inheritable=False)
-            self._files[contents] = Path(f"/proc/self/fd/{descriptor}")
-            self._files[contents].write_bytes(contents)
-        return self._files[contents]
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:
             self.warnings.append(message)
 
-    def announce(self, step: str) -> None:
-        self._record(Progress(step))
+    def announce(self, phase: Phase, step: str) -> None:
+        self._record(Progress(phase, step))
 
     def announce_pass(self, name: bytes) -> None:
         os.pwrite(self._progress_file, name + b"\0", self._pass_offset)
@@ -94,8 +85,6 @@ def serve(job: Callable[[Worker], object], scratch: Path, parents: set[int]) -> 
     """Run the job and end the process. Its stderr must already lead to the parent."""
     try:
         os.setpgid(0, 0)
-        from .native import process
-
         process.die_with_parent()
         if os.getppid() in parents:
             _detach(scratch)
@@ -107,38 +96,38 @@ def serve(job: Callable[[Worker], object], scratch: Path, parents: set[int]) -> 
                 finishing.acquire()
                 if not process.flush_c_streams():
                     os._exit(DISK_FULL)
-                try:
-                    with (scratch / OUTCOME).open("wb") as file:
-                        pickle.dump(Outcome(value, error, worker.warnings), file)
-                except (OSError, MemoryError) as failure:
-                    _exit_if_exhausted(failure)
-                    raise
+                with (scratch / OUTCOME).open("wb") as file:
+                    pickle.dump(Outcome(value, error, worker.warnings), file)
                 os._exit(0)
 
-            def give_up(error: BaseException) -> None:
-                if isinstance(error, Error):
-                    finish(None, error)
-                _exit_if_exhausted(error)
+            def give_up(error: BaseException) -> NoReturn:
+                try:
+                    if isinstance(error, Error):
+                        finish(None, error)
+                except BaseException as another:
+                    error = another
+                _die_of(error)
 
             process.give_up = give_up
             try:
                 finish(job(worker), None)
             except Error as error:
-                finish(None, error)
+                give_up(error)
     except BaseException as error:
-        _exit_if_exhausted(error)
-        traceback.print_exc()
-        sys.stderr.flush()
+        _die_of(error)
     finally:
         # XLA's threads do not survive the exit handlers, and a fork must not run its parent's.
         os._exit(1)
 
 
-def _exit_if_exhausted(error: BaseException) -> None:
+def _die_of(error: BaseException) -> NoReturn:
     if isinstance(error, MemoryError):
         os._exit(OUT_OF_MEMORY)
     if isinstance(error, OSError) and error.errno in NO_ROOM:
         os._exit(DISK_FULL)
+    traceback.print_exception(error)
+    sys.stderr.flush()
+    os._exit(OUR_DEFECT)
 
 
 def _detach(scratch: Path) -> None:

@@ -6,30 +6,23 @@ import resource
 import signal
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from . import _command_line, _executable, _platforms, _source
-from ._api import Compiler
+from . import _command_line, _executable, _jobs, _platforms, _source
+from ._client import Client, Sinks
 from ._command_line import CommandLine
-from ._errors import CompilerCrash, CompilerTimeout, Error, SetupError, UsageError
+from ._errors import CompilerCrash, CompilerTimeout, Error, SetupError, UsageError, failure_of
+from ._failure import Failure, report
 from ._files import NO_ROOM, write_whole
-from ._setup import Request
+from ._options import Role
+from ._platforms.platform import Platform
+from ._setup import Request, Setup
 from ._source import Section
 from ._version import VERSION
 
-_CHOOSE_PASSES = (
-    "passes",
-    "passes-file",
-    "start-from",
-    "stop-after",
-    "print-after",
-    "print-changed",
-    "expect",
-    "json",
-    "stage",
-)
+_SHAPES_A_COMPILE = Role.PASSES | Role.START | Role.STOP | Role.SHOWS_PASSES | Role.FIGURES
 
 
 class _Terminated(BaseException):
@@ -51,8 +44,9 @@ def run() -> NoReturn:
         status = -terminated.args[0]
     except BrokenPipeError:
         status = -signal.SIGPIPE
-    except Exception:
+    except Exception as defect:
         traceback.print_exc()
+        report(Failure("refusal", f"hlo-lit has a defect: {defect!r}"))
         status = -signal.SIGABRT
     if status < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -65,17 +59,26 @@ def _main(arguments: Sequence[str]) -> int:
     """The exit status, or minus the signal to die by."""
     try:
         line = _command_line.parse(arguments)
-        _write(_answer(line), line.get("o"))
-    except Error as error:
+        sinks = Sinks(lambda message: _say(f"hlo-opt: warning: {message}"), _say, _print)
+        _write(answer(line, os.environ, sinks, fork=True), line.get("o"))
+    except (Error, MemoryError) as caught:
+        no_memory = CompilerCrash("there is not enough memory for this input; give hlo-opt more")
+        error = caught if isinstance(caught, Error) else no_memory
+        report(failure_of(error))
         _say(f"hlo-opt: error: {error}")
         return -signal.SIGABRT if isinstance(error, CompilerCrash | CompilerTimeout) else 1
-    except MemoryError:
-        _say("hlo-opt: error: there is not enough memory for this input; give hlo-opt more")
-        return -signal.SIGABRT
+    report(None)
     return 0
 
 
-def _answer(line: CommandLine) -> bytes:
+def answer(
+    line: CommandLine,
+    environment: Mapping[str, str],
+    sinks: Sinks,
+    fork: bool,
+    stdin: bytes | None = None,
+) -> bytes:
+    """What the command prints."""
     if line.get("help"):
         return _command_line.usage().encode()
     if line.get("version"):
@@ -83,52 +86,46 @@ def _answer(line: CommandLine) -> bytes:
 
     request = line.request()
     listing = next((name for name in _LISTINGS if line.get(name)), None)
-    sections = [] if listing else _read_sections(line)
-    setup = line.setup(_default_platform(line, sections), os.environ)
-    compiler = Compiler._for_command(setup, line.timeout(), _warn, _say, _print)
+    sections = [] if listing else read_sections(line, stdin)
+    client = Client(setup_for(line, environment, sections), line.timeout(), sinks, fork)
     if listing:
-        return _LISTINGS[listing](compiler).encode()
+        return _LISTINGS[listing](client).encode()
 
-    for option in ("emit-proto", "print-pipeline"):
-        if line.get(option) and request != Request():
-            other = next(name for name in _CHOOSE_PASSES if name in line.values)
-            given = f"--{other}" + (f"={line.values[other]}" if other == "stage" else "")
-            raise UsageError(f"--{option} runs no pass; drop it or {given}")
-    if line.get("emit-proto") and line.get("print-pipeline"):
+    instead = line.having(Role.INSTEAD)
+    if instead and request != Request():
+        other = (*line.having(_SHAPES_A_COMPILE), f"stage={request.stage}")[0]
+        raise UsageError(f"--{instead[-1]} runs no pass; drop it or --{other}")
+    if len(instead) > 1:
         raise UsageError("--emit-proto and --print-pipeline each replace the output; keep one")
-    if line.get("emit-proto"):
-        outputs = compiler._emit_protos(sections)
-    elif line.get("print-pipeline"):
-        pipelines = compiler._pipelines(sections)
+    if line.get("print-pipeline"):
+        pipelines = client.run(_jobs.own_pipelines, sections)
         return f"\n{_source.SEPARATOR}\n".join(map(str, pipelines)).encode()
-    else:
-        outputs = compiler._compile(sections, request)
+    outputs = (
+        client.run(_jobs.emit_protos, sections) if instead else client.compile(sections, request)
+    )
     if request.stage == "executable" or request.json:
         return b"\n".join(outputs)
     # Test runs ask for separators, so that FileCheck can keep each section to its own output.
-    between = f"{_source.SEPARATOR}\n".encode() if os.environ.get("HLO_OPT_SEPARATORS") else b""
+    between = f"{_source.SEPARATOR}\n".encode() if environment.get("HLO_OPT_SEPARATORS") else b""
     return between.join(output + b"\n" for output in outputs)
 
 
-def _default_platform(line: CommandLine, sections: list[Section]) -> str:
-    if sections and sections[0].format == "executable":
-        return _executable.read(sections[0].data, sections[0].file).platform
-    return line.default_platform(os.environ)
+def setup_for(line: CommandLine, environment: Mapping[str, str], sections: list[Section]) -> Setup:
+    """A saved executable knows its platform."""
+    saved = sections and sections[0].format == "executable"
+    default = _executable.read(sections[0].data, sections[0].file).platform if saved else ""
+    return _platforms.setup_of(line, environment, default)
 
 
-def _read_sections(line: CommandLine) -> list[Section]:
+def read_sections(line: CommandLine, stdin: bytes | None = None) -> list[Section]:
     if len(line.inputs) > 1:
         raise UsageError(
             f"give one input file, not {', '.join(line.inputs)}; a flag's value follows an '='"
         )
-    if not line.inputs and os.isatty(0):
+    if not line.inputs and stdin is None and os.isatty(0):
         raise UsageError("give an input file, or '-' to type a module; see --help")
     path = line.inputs[0] if line.inputs else "-"
-    format_ = _source.choose_format(line.get("format"), path)
-    name = "<stdin>" if path == "-" else path
-    return _source.sections(
-        _source.read_file(path), name, format_, "split-input-file" in line.values
-    )
+    return _source.read(path, line.get("format"), "split-input-file" in line.values, stdin)
 
 
 def _print(printed: bytes) -> None:
@@ -161,11 +158,11 @@ def _versions() -> str:
     return "\n".join(lines)
 
 
-def _target_table(compiler: Compiler) -> str:
-    if not compiler.targets():
-        raise UsageError(f"--platform={compiler.platform} has no targets; pass cpu or gpu")
-    own = _platforms.named(compiler.platform)
-    shown = _platforms.GPUS if compiler._setup.platform.lower() == "gpu" else [own]
+def _target_table(client: Client) -> str:
+    own = client.platform
+    if not own.targets():
+        raise UsageError(f"--platform={own.name} has no targets; pass cpu or gpu")
+    shown: Sequence[Platform] = _platforms.GPUS if client.setup.platform.lower() == "gpu" else [own]
     return "\n".join(
         f"{name:<14}{description}{' (default)' * (name == own.default_target)}"
         for platform in shown
@@ -173,23 +170,23 @@ def _target_table(compiler: Compiler) -> str:
     )
 
 
-def _flag_table(compiler: Compiler) -> str:
-    return "\n".join(f"--{f.name}={f.default}\t{f.type}\t{f.help}" for f in compiler.flags())
+def _flag_table(client: Client) -> str:
+    return "\n".join(f"--{f.name}={f.default}\t{f.type}\t{f.help}" for f in client.settings.flags)
 
 
-_LISTINGS: dict[str, Callable[[Compiler], str]] = {
-    "list-stages": lambda compiler: "\n".join(compiler.stages()),
-    "list-passes": lambda compiler: ",".join(compiler.passes()),
+_LISTINGS: dict[str, Callable[[Client], str]] = {
+    "list-stages": lambda client: "\n".join(client.platform.stages),
+    "list-passes": lambda client: ",".join(client.passes()),
     "list-targets": _target_table,
     "list-flags": _flag_table,
 }
-
-
-def _warn(message: str) -> None:
-    _say(f"hlo-opt: warning: {message}")
 
 
 def _say(line: str) -> None:
     # A full or closed stderr must not change the result.
     with contextlib.suppress(OSError), open(2, "wb", closefd=False) as stderr:
         stderr.write(f"{line}\n".encode(errors="backslashreplace"))
+
+
+if __name__ == "__main__":
+    run()

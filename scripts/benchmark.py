@@ -18,9 +18,11 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
-from hlo_lit import Error, _command_line, _isolation, _source, _stages
+from hlo_lit import Error, _command_line, _isolation, _platforms, _stages
 from hlo_lit._session import Session
 from hlo_lit._worker import Worker
+from hlo_lit.hlo_opt import read_sections
+from hlo_lit.native import passes
 from hlo_lit.native.module import Module
 
 BIN = Path(sys.executable).parent
@@ -197,33 +199,28 @@ def floor(arguments: list[str]) -> Floor:
     line = _command_line.parse(arguments)
     try:
         job = functools.partial(_compile_twice, line)
-        return _isolation.run(job, timeout=None, warn=_ignore, log=_ignore, fork=True).value
+        return _isolation.run(job, timeout=None, fork=True).value
     except Error:
         return Floor(0, 0, 0)
 
 
-def _ignore(_line: str) -> None:
-    pass
-
-
-@mock.patch("hlo_lit.native.passes.on_each_pass", lambda *_: contextlib.nullcontext())
+@mock.patch.object(passes, "on_each_pass", lambda *_: contextlib.nullcontext())
 def _compile_twice(line: _command_line.CommandLine, worker: Worker) -> Floor:
     """XLA's parser, its passes and, if the stage needs it, its backend, with none of our hooks."""
 
     def clock() -> float:
         return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
-    request, setup = line.request(), line.setup(line.default_platform({}), {})
+    request, setup = line.request(), _platforms.setup_of(line, {})
     session = Session(setup, worker)
-    if request.passes is not None or not line.inputs or not session.platform.start:
+    if request.passes is not None or not line.inputs or not session.platform.compiler:
         return Floor(0, 0, 0)
     session.start_compiler()
     compiler = session.compiler_of(session.platform)
-    data, split = _source.read_file(line.inputs[0]), "split-input-file" in line.values
-    format_ = _source.choose_format(line.get("format"), line.inputs[0])
+    sections = read_sections(line)
     times, peak = [0.0, 0.0], 0.0
     for turn in range(2):
-        for section in _source.sections(data, line.inputs[0], format_, split):
+        for section in sections:
             module = session.load(section)
             _stages.register_custom_calls(session, module)
             began = clock()

@@ -21,8 +21,8 @@ TRIALS = 20
 
 def printed(*arguments: str) -> str:
     result = _opt.hlo_opt(arguments)
-    result.check_returncode()
-    return result.stdout.decode()
+    assert not result.failure, result.failure
+    return result.output
 
 
 def hidden_changes(stage: str, listing: str) -> int:

@@ -17,8 +17,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from hlo_lit import Error, Pipeline, _budget, _devices, _flags, _source, _syntax
-from hlo_lit.testing import _fallback, _features, _format, _matrix, _sections
+from hlo_lit import Error, Pipeline, _budget, _device_options, _devices, _flags, _source, _syntax
+from hlo_lit.testing import _fallback, _features, _format
+from hlo_lit.testing._model import LitFile, prefixes_in
 from hlo_lit.tools import _hlo_text, _lint
 
 _ROOT = Path(__file__).parents[1]
@@ -55,16 +56,15 @@ def _clean_up(text: str) -> None:
 def _test_lines(text: str) -> None:
     try:
         _format._refuse_what_lit_would_misread(text.encode())
-        rows = _matrix.rows(text)
+        rows = (file := LitFile(text)).rows()
     except ValueError as error:
         assert "; " in str(error), "a refusal gives the next step"
         return
     for row in rows[:3]:
-        row.substitutions(text)
-    _format.XFAIL_REASON.findall(text)
+        _format._substitutions(row, file)
     _features.version_ranges(text, {"jaxlib": "0.12.1"})
-    list(_sections.directives(text, _sections.prefixes_in(text.split())))
-    list(_lint.findings(text))
+    file.directives(prefixes_in(text.split()))
+    list(_lint.findings(file))
     _fallback._review(text, "test", ["CHECK"])
 
 
@@ -85,7 +85,9 @@ def _parsers() -> dict[str, _Parser]:
     return {
         "pipeline": _Parser(_pipeline, ["a, b@2*3", "outer(a*, in ner(b,c)*<=5\n d)*2 "]),
         "expect": _Parser(_budget.parse, ["temp_bytes <= 4 KiB", "copies==0 "]),
-        "assignment": _Parser(_devices.parse_assignment, ["0,1;2,3", "[[0, 1] , [2,3]]", "{{0}}"]),
+        "assignment": _Parser(
+            _device_options.parse_assignment, ["0,1;2,3", "[[0, 1] , [2,3]]", "{{0}}"]
+        ),
         "flags": _Parser(lambda text: _flags.split_environment(f"--{text}"), ["a='b c' --d=\"e\""]),
         "clean-up": _Parser(_clean_up, [*inputs, *[sharded] * 4]),
         "test-lines": _Parser(_test_lines, tests),

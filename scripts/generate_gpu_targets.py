@@ -8,10 +8,10 @@ from typing import Any
 
 from google.protobuf import json_format, text_format
 
-from hlo_lit import _installation
-from hlo_lit._protos import Schemas
+from hlo_lit import _platforms
 from hlo_lit.native.gpu import embedded_specifications
 from hlo_lit.native.library import Library
+from hlo_lit.native.schemas import Schemas
 
 OUTPUT = Path(__file__).parents[1] / "runner/data/gpu_targets.json"
 
@@ -51,7 +51,7 @@ def figures(schemas: Schemas, text: str) -> dict[str, Any] | None:
 
 
 def main() -> None:
-    plugin = _installation.cuda_plugin()
+    plugin = _platforms.CUDA.build()
     library = Library(plugin)
     schemas = Schemas(library)
     found = {

@@ -24,7 +24,8 @@ from unittest import mock
 from suite_modules import Module, modules
 
 from hlo_lit import _command_line, _platforms, _warm, tools
-from hlo_lit.testing import _configure, _tools
+from hlo_lit._entry import HLO_OPT, Entry
+from hlo_lit.testing import _configure, _filecheck
 from hlo_lit.tools import _hlo_text, _opt, _parallel
 
 LEVELS = ("structure", "full")
@@ -60,9 +61,9 @@ class Reusing:
         self._printed: dict[tuple[str, ...], bytes] = {}
 
     def __call__(
-        self, entry: _warm.Entry, arguments: list[str], streams: Any, *rest: Any, **named: Any
+        self, entry: Entry, arguments: list[str], streams: Any, *rest: Any, **named: Any
     ) -> Any:
-        if entry.module != "hlo_opt" or not os.path.isfile(arguments[0]):
+        if entry != HLO_OPT or not os.path.isfile(arguments[0]):
             return self._start(entry, arguments, streams, *rest, **named)
         code = re.sub(r"(?m)^(//.*)?\n", "", Path(arguments[0]).read_text())
         key = (hashlib.sha256(code.encode()).hexdigest(), *arguments[1:])
@@ -195,11 +196,11 @@ def written(folder: Path, chosen: list[Module]) -> list[Module]:
 def compiled(module: Module, *options: str) -> str | None:
     arguments = [f"--platform={module.platform}", *module.options, "--stable-syntax", *options]
     done = _opt.hlo_opt(arguments, module.text.encode())
-    return None if done.returncode else done.stdout.decode()
+    return None if done.failure else done.output
 
 
 def passes(folder: Path, module: Module, level: str, output: str) -> bool:
-    command = [*_tools.find_filecheck().command, str(folder / level / f"{module.name}.hlo")]
+    command = [*_filecheck.find_filecheck().command, str(folder / level / f"{module.name}.hlo")]
     return not subprocess.run(command, input=output.encode(), capture_output=True).returncode
 
 

@@ -17,6 +17,7 @@ from typing import Any
 
 from hlo_lit import Error, _platforms, _releases, _selftest
 from hlo_lit._files import write_whole
+from hlo_lit.native import features
 from hlo_lit.tools import _index
 
 ROOT = Path(__file__).parents[1]
@@ -73,7 +74,7 @@ def examine(wheel: str) -> dict[str, Any]:
         failure = {}
     except Error as error:
         failure = {"hlo": str(error)}
-    inventory = _selftest.inventory(build)
+    inventory = features.inventory(build)
     lost = failure or {each: str(inventory.cause_of_loss(each)) for each in inventory.lost()}
     size = build.library.stat().st_size
     return {"version": build.version, "size": size, "symbols": inventory.missing, "lost": lost}

@@ -20,7 +20,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from hlo_lit.testing import _tools
+from hlo_lit._entry import HLO_LIT
 
 LAYERS, WIDTH, HEADS, BATCH, LENGTH, WORDS = 17, 64, 4, 2, 32, 256
 SECONDS = 300
@@ -110,7 +110,7 @@ def _measure(name: str, folder: Path) -> bool:
     (folder / f"{name}.hlo").write_text(_module(case.piece))
     command = ["reduce", f"{name}.hlo", "-o", f"{name}.reduced.hlo", "--json", *case.arguments]
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    printed = subprocess.check_output([*_tools.python("tools", "run"), *command], cwd=folder)
+    printed = subprocess.check_output([*HLO_LIT.command(), *command], cwd=folder)
     cpu = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
     report = json.loads(printed)
     print(

@@ -13,14 +13,14 @@ import sys
 from pathlib import Path
 
 from hlo_lit import _source
-from hlo_lit.testing import _tools
+from hlo_lit._entry import HLO_LIT
 from hlo_lit.tools import _parallel
 
 _ANSWERS = {0: "agrees", 1: "no answer", 3: "DIFFERS"}
 
 
 def _answer(module: tuple[str, str]) -> str:
-    command = [*_tools.python("tools", "run"), "run", "-", "--", "--timeout=60"]
+    command = [*HLO_LIT.command(), "run", "-", "--", "--timeout=60"]
     done = subprocess.run(command, input=module[1], capture_output=True, text=True)
     answer = _ANSWERS.get(done.returncode, "CRASH")
     if "unstable" in done.stderr and not done.returncode:

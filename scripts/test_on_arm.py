@@ -17,7 +17,7 @@ import tomllib
 from pathlib import Path
 
 from hlo_lit import _releases
-from hlo_lit.testing._tools import find_filecheck
+from hlo_lit.testing._filecheck import find_filecheck
 
 PROJECT = Path(__file__).absolute().parent.parent
 PYTHONS = {"bookworm": "3.11", "trixie": "3.13"}

@@ -9,10 +9,11 @@ import io
 import json
 import sys
 
-from hlo_lit import Error, _isolation, _platforms, _probes, _selftest, _session
+from hlo_lit import Error, _isolation, _platforms, _probes, _selftest
 from hlo_lit._setup import Setup
 from hlo_lit.native import features, symbol_table
 from hlo_lit.native.library import Library
+from hlo_lit.native.loading import load_library
 from hlo_lit.tools import _doctor
 
 compiler, mode, *hidden = sys.argv[1:]
@@ -69,7 +70,7 @@ def trace():
             return entry(self, name)
 
         Library._entry = recorded
-        _session.load_library(build)
+        load_library(build)
         plain(worker)
         return sorted(names)
 
@@ -84,7 +85,7 @@ def distrust():
     return found
 
 
-TARGET = _selftest.target_of(platform)
+TARGET = platform.self_test_target
 with contextlib.redirect_stdout(io.StringIO()):
     findings = {"hide": hide, "trace": trace, "distrust": distrust}[mode]()
 print(json.dumps(findings))

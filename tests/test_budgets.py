@@ -448,7 +448,7 @@ COMPARISONS = ("<", "<=", "==", "!=", ">=", ">")
 
 @seeded
 @given(
-    st.sampled_from(_budget.keys("cuda")),
+    st.sampled_from(_budget.ALL_KEYS),
     st.sampled_from(COMPARISONS),
     st.integers(0, 2**64),
     st.sampled_from(list(UNITS)),

@@ -7,7 +7,7 @@ import sys
 import pytest
 from helpers import output_of
 
-from hlo_lit.tools import _captured
+from hlo_lit import _captured
 
 # It does all that would defeat XLA's dump flags, and its compiles are in a second process.
 PROGRAM = """

@@ -92,7 +92,7 @@ REFUSALS = [
     ("--format=json", "--format=json is not known; use hlo, stablehlo, mhlo, pb or pbtxt"),
     ("--format=pb --split-input-file", "a binary file cannot be split"),
     ("--target=h100_sxn", "has no target 'h100_sxn' (did you mean h100_sxm?)"),
-    ("--target=avx2", "pass --platform=cpu"),
+    ("--platform=gpu --target=avx2", "pass --platform=cpu"),
     ("--platform=cpu --target=h200", "--target=h200 does not fit --platform=cpu"),
     ("--platform=transforms --list-targets", "has no targets"),
     ("--timeout=0", "--timeout=0: give a number of seconds above 0"),

@@ -12,7 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hlo_lit import UsageError, _flags
-from hlo_lit.tools import _conditions, _outcomes, _subjects
+from hlo_lit._failure import gist
+from hlo_lit.tools import _conditions, _flag_words
 from hlo_lit.tools._environments import Environment
 
 CPU = "--platform=cpu"
@@ -255,11 +256,11 @@ def test_confirm_notices_a_flaky_condition():
 @given(st.from_regex(r"%[a-z_.]+|[a-z_]+\.[0-9]+", fullmatch=True), st.lists(st.integers(0)))
 def test_gist_drops_names_and_numbers(name, sizes):
     message = f"No layout for {name} of f32{sizes} at {len(sizes)}: {name} = f32[] add()"
-    assert _outcomes.gist(message) == "No layout for of at"
+    assert gist(message) == "No layout for of at"
 
 
 @settings(derandomize=True, max_examples=100, database=None, deadline=None)
 @given(st.lists(st.text("ab '\"\\\n,=")))
 def test_xla_flags_reads_back(values):
     flags = [f"--xla_a={value}" for value in values]
-    assert _flags.split_environment(_subjects.xla_flags([CPU, *flags])) == flags
+    assert _flags.split_environment(_flag_words.xla_flags([CPU, *flags])) == flags

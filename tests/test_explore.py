@@ -9,7 +9,7 @@ import pytest
 from helpers import CRASH_FLAGS, DOUBLE_NEGATION, TWO_BY_TWO, output_of
 
 from hlo_lit.tools import _code, _record
-from hlo_lit.tools._run_lines import Compile
+from hlo_lit.tools._compile_spec import Compile
 
 HOSTILE = "</script><img src=x onerror=document.title='broken'><!-- $script ${script}"
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hlo_lit.testing import _tools
+from hlo_lit.testing import _filecheck
 from hlo_lit.tools._generate import budget, layout, merge, pattern, refresh
 from hlo_lit.tools._generate.pattern import Check
 
@@ -65,7 +65,10 @@ PTX = """\
 
 @pytest.fixture(scope="module")
 def accepts(tmp_path_factory):
-    file, command = tmp_path_factory.mktemp("checks") / "checks", _tools.find_filecheck().command
+    file, command = (
+        tmp_path_factory.mktemp("checks") / "checks",
+        _filecheck.find_filecheck().command,
+    )
 
     def accepts(checks, text):
         file.write_text("".join(f"CHECK{kind}: {pattern}\n" for kind, pattern in checks))

@@ -10,7 +10,7 @@ import pytest
 from helpers import ADD, error_of, output_of, write_suite
 
 import hlo_lit
-from hlo_lit import _installation
+from hlo_lit import _installation, _platforms
 from hlo_lit.native import stand_ins
 
 rocm = pytest.mark.rocm
@@ -155,7 +155,7 @@ def test_backend_pass_is_found_though_a_schedule_shortens_the_pipeline(hlo_opt, 
 
 @rocm
 def test_installed_runtime_is_preferred_to_stand_ins(run, tmp_path):
-    plugin = _installation.rocm_plugin().library
+    plugin = _platforms.named("rocm").build().library
     libraries, functions = stand_ins.imports(plugin)
     (tmp_path / "libreal.so").write_bytes(stand_ins.failing_library("libreal.so", functions))
     for name in libraries:
@@ -227,7 +227,7 @@ def test_missing_extra_is_named(only_cuda_13):
 def test_sass_names_the_wheel_that_it_needs(monkeypatch):
     monkeypatch.setattr(sys, "path", [])
     with pytest.raises(hlo_lit.SetupError, match="pip install nvidia-cuda-nvdisasm"):
-        _installation.nvdisasm()
+        _platforms.CUDA.tools["nvdisasm"].find()
 
 
 @pytest.mark.cuda

@@ -14,7 +14,7 @@ from helpers import ADD, DOUBLE_NEGATION, error_of, output_of, write_suite
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hlo_lit import _host, _installation, _targets
+from hlo_lit import _host, _installation, _platforms
 from hlo_lit.native import aarch64, symbol_table, x86_64
 from hlo_lit.native.arguments import FirstOfTwo, Large
 from hlo_lit.native.features import Inventory
@@ -98,7 +98,7 @@ class Image:
     ],
 )
 def test_arm_wheel_has_our_symbols_in_the_form_that_we_call(download, wheel, platform, library):
-    ours = _installation.jaxlib() if wheel == "jaxlib" else _installation.cuda_plugin()
+    ours = _installation.jaxlib() if wheel == "jaxlib" else _platforms.CUDA.build()
     path = download(f"{wheel}=={ours.version}", "--python-platform", platform) / library
     table, image = symbol_table.table(path), Image(path)
     assert Inventory(ours._replace(library=path), table).missing == {}
@@ -181,7 +181,7 @@ def test_target_of_another_machine_names_the_fix(hlo_opt):
     target, other = ("neon", "aarch64") if _host.MACHINE == "x86_64" else ("avx2", "x86_64")
     message = error_of(hlo_opt("--platform=cpu", f"--target={target}", stdin=ADD))
     assert f"needs an {other} host" in message
-    assert _targets.DEFAULT_CPU in message
+    assert _platforms.CPU.default_target in message
 
 
 def test_machine_is_a_feature_and_its_other_names_are_refused(run, tmp_path):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from helpers import ADD, error_of, output_of, write_suite
 
-from hlo_lit import _installation
+from hlo_lit import _platforms
 
 CPU = "--platform=cpu"
 OURS = importlib.metadata.version("hlo-lit")
@@ -103,7 +103,7 @@ def test_plugin_ahead_of_jaxlib_is_used_with_a_warning(hlo_opt, install_without)
 def test_plugin_that_trails_jaxlib_is_told_of_once_and_not_by_each_call(install_without, tmp_path):
     site_packages, run = install_without("jax_cuda12*", "jax_rocm*", "jax_plugins")
     (site_packages / "jax_plugins").mkdir()
-    plugin = _installation.cuda_plugin().library.parent
+    plugin = _platforms.CUDA.build().library.parent
     (site_packages / "jax_plugins" / plugin.name).symlink_to(plugin)
     set_version(site_packages, "jaxlib", "99.0")
     assert " add(" in output_of(run("hlo-opt", stdin=ADD))

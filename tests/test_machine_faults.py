@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from helpers import ADD, BIN, PATIENCE, error_of, output_of, write_suite
 
-from hlo_lit import _cache, _installation
+from hlo_lit import _cache, _installation, _platforms
 
 READ = "--platform=transforms"
 NO_ROOM = "there is no room for the compiler's files in {}; free some space, or set TMPDIR"
@@ -81,7 +81,7 @@ def test_library_replaced_in_place_is_read_anew(own_jaxlib, expected, tmp_path):
     assert output_of(run("hlo-opt", READ, stdin=ADD, env=env)) == expected
     # The plugin has the same functions at other addresses, as a new release would.
     library.unlink()
-    library.symlink_to(_installation.cuda_plugin().library)
+    library.symlink_to(_platforms.CUDA.build().library)
     assert output_of(run("hlo-opt", READ, stdin=ADD, env=env)) == expected
 
 
@@ -117,8 +117,10 @@ def test_user_with_no_home_at_all_gets_no_cache(monkeypatch, add_file):
 def test_full_cache_only_costs_time(hlo_opt, expected, tmp_path):
     full = limited(resource.RLIMIT_FSIZE, 2000, HLO_LIT_CACHE_DIR=tmp_path)
     assert output_of(hlo_opt(READ, stdin=ADD, **full)) == expected
-    [version] = tmp_path.iterdir()
-    assert importlib.metadata.version("jaxlib") in version.read_text()
+    # The small entries fit, and of the table of symbols not even a part is left.
+    entries = [each.read_text() for each in tmp_path.iterdir()]
+    assert any(importlib.metadata.version("jaxlib") in each for each in entries)
+    assert not any("anchor" in each for each in entries)
 
 
 def test_output_file_survives_a_full_disk(hlo_opt, tmp_path):

@@ -7,8 +7,9 @@ import signal
 import pytest
 from helpers import error_of, output_of
 
-from hlo_lit import CompileError, Error, Pipeline, _budget, _devices, _source
-from hlo_lit.testing import _fallback, _format, _matrix
+from hlo_lit import CompileError, Error, Pipeline, _budget, _device_options, _devices, _source
+from hlo_lit.testing import _fallback, _format
+from hlo_lit.testing._model import LitFile
 from hlo_lit.tools import _hlo_text
 
 READ = "--platform=transforms"
@@ -60,12 +61,12 @@ def misread(text):
 STALLS = [
     (Pipeline.parse, "a", " ", ""),
     (_budget.parse, "copies==0", " ", "!"),
-    (_devices.parse_assignment, "[", "[0] ", "!"),
+    (_device_options.parse_assignment, "[", "[0] ", "!"),
     (clean_up, "```", " ", "!"),
     (shardings, "", "mesh<[", ""),
     (misread, "", "RUN:", ""),
-    (_format.XFAIL_REASON.findall, "XFAIL-REASON: a", " ", "b"),
-    (_matrix.rows, "// MATRIX: A --b\n", "RUN:", "\nRUN: %{options}"),
+    (lambda text: LitFile(text).keywords(), "XFAIL-REASON: a", " ", "b"),
+    (lambda text: LitFile(text).rows(), "// MATRIX: A --b\n", "RUN:", "\nRUN: %{options}"),
     (fallback, "CHECK: ", "{{a", ""),
     (fallback, "CHECK: ", "RUN", ""),
     (fallback, "", "CHECK{", ""),

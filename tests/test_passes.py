@@ -8,6 +8,10 @@ import pytest
 from helpers import ADD, DOUBLE_NEGATION, error_of, output_of
 from packaging.version import Version
 
+from hlo_lit import _jobs, _platforms
+from hlo_lit._client import Client
+from hlo_lit._setup import Setup
+
 CPU = "--platform=cpu"
 SCHEDULED = ADD.replace("HloModule m", "HloModule m, is_scheduled=true")
 NEED_A_SCHEDULE = {
@@ -82,25 +86,10 @@ def test_cpu_has_its_own_passes_without_the_plugin(install_without):
 
 
 @pytest.fixture(scope="module")
-def newer_than_the_plugin(run):
-    program = (
-        "import functools\n"
-        "from hlo_lit import _catalog, _isolation, _platforms\n"
-        "from hlo_lit._pass_runner import PassRunner\n"
-        "from hlo_lit._session import Session\n"
-        "from hlo_lit._setup import Setup\n"
-        "from hlo_lit._source import Section\n"
-        "def names(build, worker):\n"
-        "    session = Session(Setup('transforms'), worker, build)\n"
-        "    session.start_compiler()\n"
-        "    module = session.load(Section('', 'hlo', _catalog.TRIVIAL))\n"
-        "    return PassRunner(session, module).names()\n"
-        "quiet = dict(timeout=None, warn=id, log=id, fork=True)\n"
-        "builds = _platforms.CPU.build(), _platforms.CUDA.build()\n"
-        "own, lent = (_isolation.run(functools.partial(names, e), **quiet).value for e in builds)\n"
-        "print(*own - lent)"
-    )
-    return set(output_of(run("python", "-c", program)).split())
+def newer_than_the_plugin():
+    builds = _platforms.CPU.build(), _platforms.CUDA.build()
+    own, lent = (Client(Setup("transforms", build=each)).run(_jobs.list_passes) for each in builds)
+    return own - lent
 
 
 @pytest.mark.cuda

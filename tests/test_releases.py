@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from packaging.version import Version
 
-from hlo_lit import _installation
+from hlo_lit import _installation, _platforms
 from hlo_lit.tools import (
     _conditions,
     _index,
@@ -291,7 +291,7 @@ def test_upgrade_names_the_plugins_and_follows_a_failure_from_its_plugin(hlo_lit
     assert done.returncode == 3
     assert done.stdout.startswith("## jaxlib 1 to 2\n")
     assert "skipped on both: 0" in done.stdout
-    cuda, rocm = _installation.cuda_plugin(), _installation.rocm_plugin()
+    cuda, rocm = _platforms.CUDA.build(), _platforms.named("rocm").build()
     assert f"| `CUDA` | `{cuda}` | `{cuda}` | `the same` |" in done.stdout
     assert f"| `ROCm` | `{rocm}` | `{rocm}` | `the same` |" in done.stdout
     first = Version(rocm.version).base_version
@@ -308,7 +308,7 @@ def test_amd_tests_run_on_an_old_releases_plugin(hlo_lit, tmp_path, monkeypatch)
     report = json.loads(hlo_lit("upgrade", "--to", OLD, "--json").stdout)
     assert [(each["from"], each["to"]) for each in report["flips"]] == [("PASS", "FAIL")]
     assert report["plugins"].keys() == {"rocm"}
-    assert report["plugins"]["rocm"]["from"] == str(_installation.rocm_plugin())
+    assert report["plugins"]["rocm"]["from"] == str(_platforms.named("rocm").build())
     assert report["plugins"]["rocm"]["to"].startswith(f"jax-rocm7-pjrt {OLD}")
     assert report["passes"]["rocm"]["vanished"]
     assert f"Bad on {OLD}." in hlo_lit("releases", "t.hlo", "--from", OLD, "--to", OLD).stdout

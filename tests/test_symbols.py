@@ -104,7 +104,10 @@ def test_records_name_only_features_that_exist():
 
 
 def inventory(version, *absent, distribution="jaxlib"):
-    return features.Inventory(Build(distribution, version, Path("x")), SYMBOLS.keys() - {*absent})
+    compiler = "cpu" if distribution == "jaxlib" else "cuda"
+    return features.Inventory(
+        Build(distribution, version, Path("x"), compiler), SYMBOLS.keys() - {*absent}
+    )
 
 
 @pytest.mark.parametrize("version", ["0.10.1", "0.12.1", "99.0", "0.12.3.dev20270101", "unknown"])

@@ -94,7 +94,7 @@ def test_parent_keeps_nothing_of_its_first_command(run, tmp_path):
         import os
         from hlo_lit import _warm
         _warm.want()
-        entry, plain = _warm.Entry("probe", "main"), {"PYTHONPATH": "lib"}
+        entry, plain = _warm.Entry("hlo_lit.probe", "main"), {"PYTHONPATH": "lib"}
         os.umask(7)
         _warm.start(entry, [], (0, 1, 2), {**plain, "MARK": "first"}).wait()
         os.umask(2)

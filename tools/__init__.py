@@ -9,7 +9,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import hlo_lit
-from hlo_lit import _files, _host
+from hlo_lit import _failure, _files, _host
+from hlo_lit._errors import failure_of
+
+from ._messages import complain
 
 __all__: list[str] = []
 
@@ -38,16 +41,18 @@ def run() -> NoReturn:
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
         _host.require_supported()
-        from hlo_lit import _warm
+        from hlo_lit import _isolation, _warm
 
         try:
             options = _parse(list(sys.argv[1:] if arguments is None else arguments))
             _warm.want()
-            status: int = options.run(options)
+            with _isolation.interruptible():
+                status: int = options.run(options)
         finally:
             _flush()
     except hlo_lit.Error as error:
-        print(f"hlo-lit: error: {error}", file=sys.stderr)
+        _failure.report(failure_of(error))
+        complain(error)
         return 1
     except KeyboardInterrupt:
         print("hlo-lit: interrupted", file=sys.stderr)
@@ -55,10 +60,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         return 128 + signal.SIGPIPE
     except OSError as error:
-        print(f"hlo-lit: error: {_files.explain(error)}", file=sys.stderr)
+        complain(f"{_files.explain(error)}")
         return 1
     except MemoryError:
-        print("hlo-lit: error: out of memory; lower -j, or give hlo-lit more", file=sys.stderr)
+        complain("out of memory; lower -j, or give hlo-lit more")
         return 1
     return status
 

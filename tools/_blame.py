@@ -8,9 +8,10 @@ import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hlo_lit import UsageError, _flags
+from hlo_lit import UsageError
+from hlo_lit._options import Role, having, name_of
 
-from . import _conditions, _history, _parallel, _remedies, _subjects
+from . import _conditions, _flag_words, _history, _parallel, _remedies
 from ._history import Change, History
 from ._outcomes import Outcome
 from ._remedies import Trials, disabling
@@ -39,7 +40,7 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
 def _run(options: argparse.Namespace) -> int:
     subject, start = _conditions.confirm(_conditions.subjects(options), options.jobs)
     with tempfile.TemporaryDirectory(prefix="hlo-lit-") as folder:
-        report = _Inquiry(subject, start, options.jobs, Path(folder)).report(options.all_flags)
+        report = _Search(subject, start, options.jobs, Path(folder)).report(options.all_flags)
     print(json.dumps(report, indent=2) if options.json else _text(report))
     if not (report["pass"] or report["fails_in"] or report["remedies"]):
         raise UsageError(
@@ -49,7 +50,7 @@ def _run(options: argparse.Namespace) -> int:
     return 0
 
 
-class _Inquiry:
+class _Search:
     def __init__(self, subject: Subject, start: Outcome, jobs: int, scratch: Path) -> None:
         self._subject, self._start, self._jobs, self._scratch = subject, start, jobs, scratch
         self._trials = Trials(subject, start, jobs)
@@ -124,9 +125,9 @@ class _Inquiry:
     def _by_snapshots(self) -> Culprit | None:
         """Where the condition can judge a module as it stands, the pass after the last good one."""
         changes, calls = self._history.changes, self._start.calls
-        if not changes or len(calls) != 1 or "--split-input-file" in calls[0].arguments:
+        if not changes or len(calls) != 1 or having(Role.SPLIT, calls[0].arguments):
             return None
-        single = any(each.startswith("--passes") for each in calls[0].arguments)
+        single = having(Role.PASSES, calls[0].arguments)
         # With these, hlo-opt prints a module as it was given.
         flags = (
             ["--xla_disable_all_hlo_passes"] if single else ["--platform=transforms", "--target="]
@@ -171,13 +172,13 @@ class _Inquiry:
         return Culprit(name, evidence, _diff(own[0]) if len(own) == 1 and name != failing else "")
 
     def _describe(self, flags: list[str]) -> dict[str, Any]:
-        names = set(map(_flags.name_of, flags)) - {"xla_disable_hlo_passes"}
+        names = set(map(name_of, flags)) - {"xla_disable_hlo_passes"}
         return {
-            "xla_flags": _subjects.xla_flags(flags),
+            "xla_flags": _flag_words.xla_flags(flags),
             "figures": self._trials.of(flags).figures,
             # The command line wins over XLA_FLAGS.
             "overridden_by": [
-                each for each in self._trials.call.arguments if _flags.name_of(each) in names
+                each for each in self._trials.call.arguments if name_of(each) in names
             ],
         }
 

@@ -8,19 +8,19 @@ import shlex
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from hlo_lit._errors import UsageError
+from hlo_lit import _captured
+from hlo_lit._captured import Captured, Record
+from hlo_lit._client import Client
+from hlo_lit._errors import CompilerCrash, UsageError
 from hlo_lit._files import write_whole
+from hlo_lit._setup import Setup
 
 from . import _capture_hook
-
-if TYPE_CHECKING:
-    from ._captured import Captured
+from ._messages import complain, say
 
 
 def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -39,8 +39,6 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
 
 
 def _run(options: argparse.Namespace) -> int:
-    from ._captured import Record, convert
-
     if not options.rest:
         raise UsageError("give the program after '--', as in: capture -o DIR -- python train.py")
     try:
@@ -54,19 +52,28 @@ def _run(options: argparse.Namespace) -> int:
         status = _run_program(options.rest, hook, options.name)
         names = {path: Record.read(path).name for path in sorted(Path(hook).glob("*.record"))}
         wanted = [path for path, name in names.items() if re.search(options.name, name)]
-        saved = {_save(each, options.o): each for each in convert(wanted)} if wanted else {}
+        saved = {_save(each, options.o): each for each in _convert(wanted)} if wanted else {}
 
     if status:
-        _say(f"hlo-lit: {shlex.join(options.rest)} ended with status {status}")
+        say(f"hlo-lit: {shlex.join(options.rest)} ended with status {status}")
     if not saved:
-        _say(f"hlo-lit: error: {_why_nothing(list(names.values()), options.name)}")
+        complain(f"{_why_nothing(list(names.values()), options.name)}")
         return status or 1
-    _say(f"hlo-lit: saved {len(saved)} module{'s' * (len(saved) > 1)}. Compile with:")
+    say(f"hlo-lit: saved {len(saved)} module{'s' * (len(saved) > 1)}. Compile with:")
     for path, captured in saved.items():
-        _say(f"  {shlex.join(['hlo-opt', str(path), *captured.flags])}")
+        say(f"  {shlex.join(['hlo-opt', str(path), *captured.flags])}")
         for warning in captured.warnings:
-            _say(f"    warning: {warning}")
+            say(f"    warning: {warning}")
     return status
+
+
+def _convert(paths: Sequence[Path]) -> list[Captured]:
+    try:
+        return Client(Setup("transforms")).run(_captured.convert, paths)
+    except CompilerCrash as crash:
+        if len(paths) == 1:
+            return [_captured.as_it_is(Record.read(paths[0]), [], crash)]
+        return _convert(paths[: len(paths) // 2]) + _convert(paths[len(paths) // 2 :])
 
 
 def _prepare(folder: Path) -> None:
@@ -103,7 +110,7 @@ def _run_program(command: Sequence[str], hook: str, name: str) -> int:
     return 128 - status if status < 0 else status
 
 
-def _save(captured: "Captured", folder: Path) -> Path:
+def _save(captured: Captured, folder: Path) -> Path:
     """Under the first of NAME, NAME.2 and so on that is free or already holds just this."""
     contents = captured.contents
     if captured.suffix == ".hlo":
@@ -136,8 +143,3 @@ def _why_nothing(names: list[str], pattern: str) -> str:
         "the program compiled nothing with JAX, or its Python ignored PYTHONPATH; "
         "run it without -E, -I and -S, and outside any container"
     )
-
-
-def _say(line: str) -> None:
-    """stdout is the program's."""
-    print(line, file=sys.stderr)

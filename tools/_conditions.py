@@ -2,16 +2,18 @@
 
 import argparse
 import math
-import os
 import shlex
 from collections.abc import Sequence
 
-from hlo_lit import UsageError, _command_line, _warm
+from hlo_lit import UsageError, _warm
+from hlo_lit._options import Role
+from hlo_lit.testing._model import LitFile
 
+from . import _flag_words, _parallel, _trials
 from . import _module_subjects as modules
-from . import _parallel, _subjects
 from ._outcomes import Outcome
 from ._subjects import Subject
+from ._test_subjects import LitTest
 
 REPEATS = 3
 
@@ -41,31 +43,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def subjects(options: argparse.Namespace) -> list[Subject]:
     """What the options describe. There are several only for a test with MATRIX rows."""
     _warm.want()
-    path, row = options.input, None
-    if not os.path.exists(path) and os.path.isfile(path.rpartition("@")[0]):
-        path, _, row = path.rpartition("@")
-    try:
-        if os.path.exists(path) and not os.path.isfile(path):
-            raise UsageError(f"{path} is not a plain file; give one test or module")
-        open(path, "rb").close()
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}; give a test or a module") from None
+    path, row = _trials.split_row(options.input)
     if options.check_prefixes and options.check is None and options.matches is None:
         raise UsageError("--check-prefixes goes with --check or --matches; add one, or drop it")
-    _subjects.inherited_flags()
+    _flag_words.inherited_flags()
     if module := _module_subject(options, path):
         if row:
             raise UsageError(f"@{row} picks a row of a test; drop it, or the condition")
         return [module]
-    from ._test_subjects import rows_of
-
-    rows = rows_of(path, row)
+    rows = _trials.rows_of(path, row)
+    if not LitFile.read(path).is_test():
+        raise UsageError(
+            f"{path} has no RUN line, so it is no test; say what is wrong with the module, "
+            "with --expect, --check, --crash or another condition in --help"
+        )
     if options.rest:
         raise UsageError(
             f"{path} is a test, whose flags are in its RUN lines; "
             "drop those after '--', set XLA_FLAGS, or add a condition"
         )
-    return rows
+    return [LitTest(path, each) for each in rows]
 
 
 def confirm(candidates: Sequence[Subject], jobs: int) -> tuple[Subject, Outcome]:
@@ -112,17 +109,16 @@ def command_line(name: str, path: str, own: Sequence[str], options: argparse.Nam
             words.append(f"--{option}={value}")
     words += ["--crash"] * options.crash + ["--wrong-result"] * options.wrong_result
     rest = ["--", *options.rest] if options.rest else []
-    return _subjects.with_flags([], shlex.join(["hlo-lit", name, path, *own, *words, *rest]))
+    return _flag_words.with_flags([], shlex.join(["hlo-lit", name, path, *own, *words, *rest]))
 
 
 def _module_subject(options: argparse.Namespace, path: str) -> Subject | None:
     flags = options.rest
-    line = _command_line.parse(flags)
-    if line.inputs:
-        raise UsageError(f"'{line.inputs[0]}' after '--' is no flag; write --name=value")
-    for name, advice in (("o", "drop it"), ("expect", "put it before '--'")):
-        if name in line.values:
-            raise UsageError(f"--{name} cannot be among the flags for hlo-opt; {advice}")
+    line = _flag_words.check_flags(
+        flags, Role.DESTINATION, "cannot be among the flags for hlo-opt; drop it"
+    )
+    if line.expectations:
+        raise UsageError("--expect cannot be among the flags for hlo-opt; put it before '--'")
     if options.expect:
         return modules.Expect(path, flags, options.expect)
     if options.check is not None or options.matches is not None:

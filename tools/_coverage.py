@@ -3,15 +3,15 @@
 import argparse
 import collections
 import json
-import re
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import hlo_lit
 from hlo_lit import _platforms
+from hlo_lit.testing._model import LitFile
 
-from . import _parallel, _trials
+from . import _opt, _parallel, _trials
+from ._messages import warn
 from ._trials import Suite, Trial
 
 _GROUPS = (*(each.name for each in _platforms.COMPILERS), "flags")
@@ -26,10 +26,8 @@ OUTCOMES = {
 # A compile that merely breaks is the weaker catch, so a few more tests get their chance.
 _TRIES_AFTER_A_BREAK = 2
 
-_BUDGET = re.compile(r"hlo-opt: error: .*: expected \S+, but ")
 
-
-class Entry(NamedTuple):
+class Catch(NamedTuple):
     name: str
     outcome: str
     test: str | None  # The one that caught it.
@@ -48,19 +46,14 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
 
 
 def _run(options: argparse.Namespace) -> int:
-    from hlo_lit.testing import _matrix
-
     suite = Suite(options.paths, options.jobs)
-    baseline = suite.each("Running the tests", suite.tests, lambda t: suite.run(t, record=True))
+    baseline = suite.each("Running the tests", suite.tests, lambda t: suite.run(t, log_passes=True))
     passing = [
         pair for pair in zip(suite.tests, baseline, strict=True) if pair[1].verdict == "PASS"
     ]
     for test, trial in zip(suite.tests, baseline, strict=True):
         if trial.verdict not in ("PASS", "XFAIL", "UNSUPPORTED"):
-            print(
-                f"hlo-lit: warning: {_trials.name_of(test)} fails as it is, so it is left out",
-                file=sys.stderr,
-            )
+            warn(f"{_trials.name_of(test)} fails as it is, so it is left out")
     if not passing:
         raise hlo_lit.UsageError("no test passes as it is, so none can catch anything; run lit -v")
     passing.sort(key=lambda pair: pair[1].seconds)
@@ -68,12 +61,13 @@ def _run(options: argparse.Namespace) -> int:
     # For each platform's passes, and for flags: the tests that could notice, quickest first.
     candidates: dict[str, dict[str, list[Any]]] = collections.defaultdict(dict)
     for test, trial in passing:
-        for platform in {event["platform"] for event in trial.events}:
-            changed = {n for e in trial.events if e["platform"] == platform for n in e["changed"]}
-            by_pass = candidates[platform]
-            for name in changed:
-                by_pass.setdefault(name, []).append(test)
-        for flag in _trials.flags_of(test, _matrix.read(test.getSourcePath())):
+        logged = (event for event in trial.events if "changed" in event)
+        for event in logged:
+            by_pass = candidates[event["platform"]]
+            for name in event["changed"]:
+                tests = by_pass.setdefault(name, [])
+                tests += [test] * (test not in tests)
+        for flag in _trials.flags_of(test, LitFile.read(test.getSourcePath())):
             candidates["flags"].setdefault(flag, []).append(test)
 
     report = {
@@ -90,13 +84,13 @@ def _run(options: argparse.Namespace) -> int:
 
 def _measure(
     suite: Suite, group: str, candidates: dict[str, list[Any]], most: int | None
-) -> list[Entry]:
+) -> list[Catch]:
     if group == "flags":
         names = {flag.name for flag in hlo_lit.Compiler("cpu").flags()}
     else:
-        names = set(hlo_lit.Compiler(group)._own_passes())
+        names = set(_opt.own_passes(group))
 
-    def attempt(name: str) -> Entry:
+    def attempt(name: str) -> Catch:
         change: dict[str, Any] = (
             {"drop_flag": name} if group == "flags" else {"disable": [group, name]}
         )
@@ -106,26 +100,25 @@ def _measure(
     return suite.each(title, sorted(names | set(candidates)), attempt)
 
 
-def _first_catch(name: str, tests: Sequence[Any], run: Callable[[Any], Trial]) -> Entry:
-    broken: Entry | None = None
+def _first_catch(name: str, tests: Sequence[Any], run: Callable[[Any], Trial]) -> Catch:
+    broken: Catch | None = None
     tried = 0
     for tried, test in enumerate(tests, start=1):
         trial = run(test)
         if trial.verdict != "PASS":
-            merely_broke = trial.verdict != "FAIL" or (
-                "hlo-opt: error: " in trial.output and not _BUDGET.search(trial.output)
-            )
+            failure = trial.failure()
+            merely_broke = trial.verdict != "FAIL" or (failure and failure.kind != "budget")
             if not merely_broke:
-                return Entry(name, "check", _trials.name_of(test), tried)
-            broken = broken or Entry(name, "break", _trials.name_of(test), tried)
+                return Catch(name, "check", _trials.name_of(test), tried)
+            broken = broken or Catch(name, "break", _trials.name_of(test), tried)
         if broken and tried == broken.tried + _TRIES_AFTER_A_BREAK:
             break
     if broken:
         return broken._replace(tried=tried)
-    return Entry(name, "missed" if tests else "idle", None, tried)
+    return Catch(name, "missed" if tests else "idle", None, tried)
 
 
-def _describe(group: str, entries: list[Entry]) -> str:
+def _describe(group: str, entries: list[Catch]) -> str:
     counts = collections.Counter(each.outcome for each in entries)
     subject = "flags" if group == "flags" else f"{group} passes"
     lines = [f"{subject}: {counts['check'] + counts['break']} of {len(entries)} caught"]

@@ -3,15 +3,26 @@
 import argparse
 import json
 import shlex
-import sys
 from typing import Any, NamedTuple
 
-from hlo_lit import Error, UsageError, _budget, _command_line
+from hlo_lit import Error, UsageError, _command_line, _platforms
 from hlo_lit._journal import Recording
 
-from . import _code, _compare, _diff_text, _listings, _parallel, _parting, _record, _run_lines
+from . import (
+    _code,
+    _compare,
+    _diff_text,
+    _flag_words,
+    _listings,
+    _parallel,
+    _parting,
+    _record,
+    _release_cache,
+    _run_lines,
+)
+from ._compile_spec import Compile
 from ._environments import Environment
-from ._run_lines import Compile
+from ._messages import complain, warn
 
 _USAGE = "%(prog)s INPUT [NEW_INPUT] [options] [-- FLAGS] [--old FLAGS] [--new FLAGS]"
 _EPILOG = (
@@ -47,8 +58,6 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
 
 
 def _version(text: str) -> str:
-    from . import _release_cache
-
     return str(_release_cache.version(text))
 
 
@@ -58,7 +67,7 @@ def _run(options: argparse.Namespace) -> int:
         report = _report(sides, stage, _recordings(sides))
         report["command"] = _command(options)
     except Error as error:
-        print(f"hlo-lit: error: {error}", file=sys.stderr)
+        complain(error)
         return 2
     if options.json:
         print(json.dumps(report, indent=2))
@@ -66,13 +75,13 @@ def _run(options: argparse.Namespace) -> int:
         _diff_text.show(report, options.brief)
     for name in _SIDES:
         for warning in report[name]["warnings"]:
-            print(f"hlo-lit: warning: {name}: {warning}", file=sys.stderr)
+            warn(f"{name}: {warning}")
         if report[name]["error"]:
-            print(f"hlo-lit: error: {name}: {report[name]['error']}", file=sys.stderr)
+            complain(f"{name}: {report[name]['error']}")
     return {True: 0, False: 1, None: 2}[report["same"]]
 
 
-def _flag_words(options: argparse.Namespace) -> list[str]:
+def _words_of(options: argparse.Namespace) -> list[str]:
     words = list(options.rest)
     for name in _SIDES:
         if (given := getattr(options, name)) is not None:
@@ -83,7 +92,7 @@ def _flag_words(options: argparse.Namespace) -> list[str]:
 def _sides(options: argparse.Namespace) -> tuple[list[_Side], str]:
     flags: dict[str, list[str]] = {"both": [], "old": [], "new": []}
     group = "both"
-    for word in _flag_words(options):
+    for word in _words_of(options):
         if word in ("--old", "--new"):
             group = word[2:]
         else:
@@ -130,12 +139,8 @@ def _recordings(sides: list[_Side]) -> list[Recording]:
 
 
 def _environments(sides: list[_Side]) -> dict[_Side, Environment]:
-    if not sides:
-        return {}
-    from . import _release_cache, _subjects
-
     needs = {
-        side: _release_cache.Need(str(side.release), _subjects.gpus_of(side.compile.flags))
+        side: _release_cache.Need(str(side.release), _flag_words.gpus_of(side.compile.flags))
         for side in sides
     }
     ready = _release_cache.require(needs.values(), jobs=2)
@@ -159,7 +164,7 @@ def _report(sides: list[_Side], stage: str, recordings: list[Recording]) -> dict
     if stage == "stats" and complete and not stats:
         # Figures that neither side could measure may differ.
         complete = points[0] != "stats" or len(before) == len(
-            _budget.keys(old.compiler["platform"])
+            _platforms.named(old.compiler["platform"]).figures
         )
 
     partings = _parting.Pipelines(old, new, across).partings()
@@ -237,5 +242,5 @@ def _command(options: argparse.Namespace) -> str:
     }
     words = ["hlo-lit", "diff", *filter(None, (options.input, options.other))]
     words += (f"--{name}={value}" for name, value in named.items() if value)
-    flags = _flag_words(options)
-    return _run_lines.in_environment(shlex.join([*words, *["--"] * bool(flags), *flags]))
+    flags = _words_of(options)
+    return _flag_words.with_flags([], shlex.join([*words, *["--"] * bool(flags), *flags]))

@@ -1,15 +1,17 @@
 """What hlo-lit diff prints."""
 
 import itertools
-import os
-import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
+
+from rich.color import ColorSystem
+from rich.console import Console
+from rich.style import Style
 
 from ._compare import Row
 
 _CONTEXT = 3
-_COLORS = {"-": "31", "+": "32", "@": "36", "heading": "1"}
+_COLORS = {"-": "red", "+": "green", "@": "cyan", "heading": "bold"}
 _MEASURED = {"stats": "stats", "hlo-backend": "HLO and memory stats", "hlo": "HLO stats"}
 
 Styled = tuple[str, str]  # A key of _COLORS or none, and a line.
@@ -24,9 +26,11 @@ def hunks(rows: Sequence[Row]) -> list[list[str]]:
 
 
 def show(report: dict[str, Any], brief: bool) -> None:
-    colored = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    # rich's own printing would wrap lines and expand tabs.
+    console = Console()
+    colors = ColorSystem.STANDARD if console.color_system and not console.no_color else None
     for style, line in _lines(report, brief):
-        print(f"\033[{_COLORS[style]}m{line}\033[0m" if colored and style in _COLORS else line)
+        print(Style.parse(_COLORS.get(style, "none")).render(line, color_system=colors))
 
 
 def _lines(report: dict[str, Any], brief: bool) -> Iterator[Styled]:

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import os
 import platform
 import re
@@ -14,9 +15,12 @@ from pathlib import Path
 import hlo_lit
 from hlo_lit import _cache, _installation, _platforms, _releases, _selftest
 from hlo_lit._errors import Error, SetupError
+from hlo_lit._platforms.platform import Tool
 from hlo_lit.native import features
 from hlo_lit.native.symbols import SYMBOLS
-from hlo_lit.testing import _tools
+from hlo_lit.testing import _filecheck
+
+from ._messages import complain
 
 
 class _Note(Exception):
@@ -34,16 +38,14 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
 
 def _run(options: argparse.Namespace) -> int:
     print(f"hlo-lit {hlo_lit.__version__}, Python {platform.python_version()} ({sys.executable})")
-    checks: dict[str, Callable[[], str]] = {
-        "cpu": lambda: _compiler(_platforms.CPU),
-        "cuda": lambda: _gpu(_platforms.CUDA),
-        "ptxas": _ptxas,
-        "nvdisasm": _nvdisasm,
-        "cuda12": lambda: _gpu(_platforms.CUDA_12, "only P100 and V100 need this: "),
-        "rocm": lambda: _gpu(_platforms.ROCM),
-        "FileCheck": _filecheck,
-        "cache": _cache_folder,
-    }
+    compilers = [_platforms.CPU, *_platforms.EXTRAS.values()]
+    checks: dict[str, Callable[[], str]] = {}
+    for each in compilers:
+        checks[each.feature] = functools.partial(
+            _compiler if each is compilers[0] else _extra, each
+        )
+        checks |= {name: functools.partial(_tool, each, tool) for name, tool in each.tools.items()}
+    checks |= {"FileCheck": _verdicts, "cache": _cache_folder}
     broken = []
     for name, check in checks.items():
         try:
@@ -54,17 +56,17 @@ def _run(options: argparse.Namespace) -> int:
             verdict, finding = "BROKEN", str(error)
             broken.append(name)
         print(f"{name:<10}{verdict:<7}{finding}".replace("\n  ", "\n" + " " * 17), flush=True)
-    for which in (_platforms.CPU, *_platforms.EXTRAS.values()) if options.symbols else ():
+    for which in compilers if options.symbols else ():
         with contextlib.suppress(SetupError):  # Told above.
             print("\n".join(_symbols(which.build())))
     if broken:
-        print(f"hlo-lit: error: mend {' and '.join(broken)} as shown above", file=sys.stderr)
+        complain(f"mend {' and '.join(broken)} as shown above")
     return 1 if broken else 0
 
 
 def _compiler(which: _platforms.Platform) -> str:
     build = which.build()
-    verdicts, inventory = _selftest.retest(which), _selftest.inventory(build)
+    verdicts, inventory = _selftest.retest(which), features.inventory(build)
     causes = {name: inventory.cause_of_loss(name) or each.fault for name, each in verdicts.items()}
     lost = {name: cause for name, cause in causes.items() if cause}
     working = "working: " + ", ".join(name for name in causes if name not in lost)
@@ -84,11 +86,11 @@ def _compiler(which: _platforms.Platform) -> str:
     return "\n  ".join(lines)
 
 
-def _gpu(which: _platforms.Platform, if_missing: str = "") -> str:
+def _extra(which: _platforms.Platform) -> str:
     try:
         build = which.build()
     except SetupError as error:
-        raise _Note(f"{if_missing}{error}") from None
+        raise _Note(f"{which.purpose}{error}") from None
     finding = "\n  ".join(filter(None, [_compiler(which), _installation.mismatch(build)]))
     if _installation.is_ahead(build):
         raise _Note(finding)
@@ -96,7 +98,7 @@ def _gpu(which: _platforms.Platform, if_missing: str = "") -> str:
 
 
 def _symbols(build: _installation.Build) -> Iterator[str]:
-    inventory = _selftest.inventory(build)
+    inventory = features.inventory(build)
     yield f"\nSymbols of {build}, and the features that need them"
     for name, symbol in SYMBOLS.items():
         if needing := features.needing(symbol, build.compiler):
@@ -107,25 +109,16 @@ def _symbols(build: _installation.Build) -> Iterator[str]:
                 yield from (f"{'':<14}sought as {each}" for each in symbol.patterns)
 
 
-def _cuda_plugin() -> _installation.Build:
+def _tool(which: _platforms.Platform, tool: Tool) -> str:
     try:
-        return _installation.cuda_plugin()
+        which.build()
     except SetupError:
-        raise _Note("not needed without the CUDA compiler") from None
-
-
-def _ptxas() -> str:
-    ptxas = _installation.cuda_toolkit(_cuda_plugin()) / "bin/ptxas"
-    return f"{_version_of(ptxas)}, with libdevice\n  {ptxas}"
-
-
-def _nvdisasm() -> str:
-    _cuda_plugin()
+        raise _Note(f"not needed without the {which.title} compiler") from None
     try:
-        nvdisasm = _installation.nvdisasm()
+        path = tool.find()
     except SetupError as error:
-        raise _Note(error) from None
-    return f"{_version_of(nvdisasm)}\n  {nvdisasm}"
+        raise _Note(error) if tool.wheel else error from None
+    return f"{_version_of(path)}\n  {path}"
 
 
 def _version_of(tool: Path) -> str:
@@ -137,10 +130,10 @@ def _version_of(tool: Path) -> str:
     return version[1] if version else "unknown version"
 
 
-def _filecheck() -> str:
-    found = _tools.find_filecheck()
+def _verdicts() -> str:
+    found = _filecheck.find_filecheck()
     if not found.is_llvm:
-        raise _Note(_tools.WEAKER_VERDICTS)
+        raise _Note(_filecheck.WEAKER_VERDICTS)
     return f"{found.description}\n  {found.command[0]}"
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar, cast
 
 from hlo_lit import Error, SetupError
-from hlo_lit.testing import _tools
+from hlo_lit._entry import Entry
 
 T = TypeVar("T")
 
@@ -20,7 +20,7 @@ class Environment(NamedTuple):
     def call(self, job: Callable[[], T]) -> T:
         """The job and its result travel as pickles, and so does an Error that it raises."""
         done = subprocess.run(
-            [self.python, *_tools.python("tools._environments", "serve")[1:]],
+            Entry.of(serve).command(self.python),
             input=pickle.dumps(job),
             capture_output=True,
             env={**os.environ, **self.variables},

@@ -4,7 +4,6 @@ import argparse
 import itertools
 import json
 import os
-import sys
 from pathlib import Path
 
 from hlo_lit import UsageError
@@ -12,6 +11,7 @@ from hlo_lit._files import write_whole
 from hlo_lit._journal import Recording, Step
 
 from . import _page, _parallel, _record, _run_lines
+from ._messages import complain, warn
 
 
 def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -57,11 +57,9 @@ def _run(options: argparse.Namespace) -> int:
             print(f"The test has {len(others) + 1} compiles; pick another with FILE@ROW or --run.")
         print(f"To reproduce the compile: {command}")
     for warning in recording.warnings:
-        print(f"hlo-lit: warning: {warning}", file=sys.stderr)
+        warn(warning)
     if recording.error:
-        print(
-            f"hlo-lit: error: {recording.error}\n  The page shows what ran before.", file=sys.stderr
-        )
+        complain(f"{recording.error}\n  The page shows what ran before.")
     return 1 if recording.error else 0
 
 

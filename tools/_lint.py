@@ -5,22 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hlo_lit._source import SECTION_END
-from hlo_lit.testing import _matrix, _sections
+from hlo_lit.testing._model import KEYWORDS, KINDS, LitFile
 
-from ._trials import commands_of
-
-_KINDS = ("", "-NEXT", "-SAME", "-NOT", "-DAG", "-LABEL", "-EMPTY")
-_KEYWORDS = (
-    "RUN",
-    "REQUIRES",
-    "UNSUPPORTED",
-    "XFAIL",
-    "XFAIL-REASON",
-    "MATRIX",
-    "DEFINE",
-    "REDEFINE",
-)
+_KINDS = ("", *(f"-{each}" for each in KINDS))
 _REMARKS = ("ALLOW_RETRIES", "AUDIT-OK", "COM", "FIXME", "NOTE", "TODO")
 _WORD = re.compile(r"//[ \t]*([A-Za-z][-\w]*)(?:\{[^}]*\})?([ \t]*:)?")
 
@@ -33,37 +20,20 @@ class Finding(NamedTuple):
     message: str
 
 
-class Part(NamedTuple):
-    first_line: int
-    text: str
+def findings(file: LitFile) -> Iterator[Finding]:
+    yield from _ignored_directives(file)
+    if (xfails := file.keywords("XFAIL")) and not file.keywords("XFAIL-REASON"):
+        message = "any failure satisfies this XFAIL; add an XFAIL-REASON line"
+        yield Finding(xfails[0].line, "xfail", message)
 
-
-def parts_of(text: str) -> list[Part]:
-    parts, line = [], 1
-    for part in SECTION_END.split(text):
-        parts.append(Part(line, part))
-        line += part.count("\n")
-    return parts
-
-
-def findings(text: str) -> Iterator[Finding]:
-    commands = commands_of(text)
-    prefixes = selected_prefixes(text)
-    yield from _ignored_directives(text, prefixes)
-    if (xfail := re.search(r"\bXFAIL:", text)) and "XFAIL-REASON:" not in text:
-        line = text.count("\n", 0, xfail.start()) + 1
-        yield Finding(line, "xfail", "any failure satisfies this XFAIL; add an XFAIL-REASON line")
-
-    judged_otherwise = _OTHER_JUDGES.search(commands) or any(
-        "--expect=" in row.options for row in _matrix.rows(text)
+    judged_otherwise = _OTHER_JUDGES.search(file.commands) or any(
+        "--expect=" in row.options for row in file.rows()
     )
-    # The checks of an error message are for the file as a whole.
-    whole = re.search(r"\bnot\s+(--crash\s+)?hlo-opt", commands)
-    parts = [Part(1, text)] if whole else parts_of(text)
+    parts = [file] if file.expects_a_failure() else file.sections()
     for part in parts:
-        checks = list(_sections.directives(part.text, prefixes))
-        kinds = {kind for _, _, kind in checks}
-        line = part.first_line + (checks[0][0] - 1 if checks else 0)
+        checks = part.directives(file.prefixes)
+        kinds = {each.kind for each in checks}
+        line = checks[0].line if checks else part.first_line
         if not checks and not judged_otherwise:
             yield Finding(line, "no-check", "nothing is checked here; add a CHECK or an --expect")
         if kinds - {"LABEL"} == {"NOT"}:
@@ -74,25 +44,11 @@ def findings(text: str) -> Iterator[Finding]:
             yield Finding(line, "no-label", "this section has no CHECK-LABEL to fence it; add one")
 
 
-def selected_prefixes(text: str) -> list[str]:
-    """The prefixes of every FileCheck command, in every row and whatever its %if."""
-    rows = [row.name for row in _matrix.rows(text)]
-    prefixes = set()
-    # The || and && of a condition end no command.
-    commands = re.sub(r"%if [^%\n]*", " ", commands_of(text))
-    for command in re.findall(r"\bFileCheck\b([^|&;\n]*)", commands):
-        named = re.findall(r"--?check-prefix(?:es)?[= ]+['\"]?((?:[-\w,]|%\{prefix\})+)", command)
-        if "%{prefixes}" in command:
-            named.append("CHECK,%{prefix}")
-        for prefix in ",".join(named or ["CHECK"]).split(","):
-            prefixes |= {prefix.replace("%{prefix}", row) for row in rows or [""]}
-    return sorted(prefixes - {""})
-
-
-def _ignored_directives(text: str, prefixes: list[str]) -> Iterator[Finding]:
+def _ignored_directives(file: LitFile) -> Iterator[Finding]:
+    prefixes = file.prefixes
     checks = [prefix + kind for prefix in prefixes for kind in _KINDS]
-    known = [*checks, *_KEYWORDS]
-    for number, line in enumerate(text.split("\n"), start=1):
+    known = [*checks, *KEYWORDS]
+    for number, line in file.lines():
         found = _WORD.search(line)
         if not found:
             continue
@@ -100,7 +56,7 @@ def _ignored_directives(text: str, prefixes: list[str]) -> Iterator[Finding]:
         if word in _REMARKS or (word in known and colon == ":"):
             continue
         # Prose can start with a prefix such as CPU, but not with CHECK or CPU-NEXT.
-        if word in known and (colon or word == "CHECK" or word not in (*prefixes, *_KEYWORDS)):
+        if word in known and (colon or word == "CHECK" or word not in (*prefixes, *KEYWORDS)):
             yield Finding(
                 number, "misspelled", f"'{found[1]}' is ignored; put a colon right after it"
             )

@@ -13,14 +13,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hlo_lit import BudgetExceeded, CheckFailed, _budget, _check, _command_line, _files
-from hlo_lit.testing import _sections, _tools
+from hlo_lit._errors import Error, failure_of
+from hlo_lit._failure import gist
+from hlo_lit._options import Role, having, role_of, without
+from hlo_lit._run_request import RunRequest
+from hlo_lit.testing import _filecheck, _tools
+from hlo_lit.testing._model import LitFile
 
-from . import _opt, _subjects
-from ._outcomes import Call, Outcome, bad, failure_of, gist, mismatch_of, untested
-from ._subjects import Recording, Subject
+from . import _flag_words, _opt, _running
+from ._outcomes import Outcome, bad, mismatch_of, untested
+from ._shim import Call, Plan, Shim
+from ._subjects import Subject
 
-_CHOOSES_OUTPUT = re.compile(r"--(stage|passes|passes-file|stop-after|print-[\w-]+|emit-proto)\b")
-_NAMES_A_FILE = re.compile(r"(--(?:passes-file|debug_options_file|xla_\w+_(?:filename|from))=)(.+)")
+_CHOOSES_OUTPUT = Role.STAGE | Role.PASSES | Role.STOP | Role.SHOWS_PASSES | Role.INSTEAD
 
 
 class ModuleSubject(Subject):
@@ -43,10 +48,7 @@ class ModuleSubject(Subject):
 
     def as_test(self, module: str) -> str:
         # A test runs in a folder of its own, and without today's variables.
-        flags = [
-            _NAMES_A_FILE.sub(lambda found: found[1] + os.path.abspath(found[2]), flag)
-            for flag in (*_subjects.inherited_flags(), *_for_text(self.flags))
-        ]
+        flags = [*map(_absolute, (*_flag_words.inherited_flags(), *_for_text(self.flags)))]
         run = self._run_line("\0", flags).replace("%", "%%").replace("\n", " ")
         if platform := os.environ.get("HLO_OPT_PLATFORM"):
             run = f"env HLO_OPT_PLATFORM={shlex.quote(platform)} {run}"
@@ -58,7 +60,7 @@ class ModuleSubject(Subject):
         return self._command(path, flags)
 
     def gpus(self) -> frozenset[str]:
-        return _subjects.gpus_of(self.flags)
+        return _flag_words.gpus_of(self.flags)
 
     def _checks(self) -> list[str]:
         return []
@@ -73,8 +75,8 @@ class _Compiled(ModuleSubject):
     def _judge(self, path: str, own: list[str], extra: list[str], scratch: Path) -> Outcome:
         arguments = [path, *self._arguments(own)]
         done = _opt.hlo_opt([f"--timeout={self.patience:g}", *self._asking(arguments), *extra])
-        call = Call(arguments, failure_of(done.returncode, os.fsdecode(done.stderr)))
-        outcome = self._verdict(call, done.stdout.decode(errors="replace"))
+        call = Call(arguments, done.failure)
+        outcome = self._verdict(call, done.output)
         return dataclasses.replace(outcome, calls=(call,))
 
     def _asking(self, arguments: list[str]) -> list[str]:
@@ -93,7 +95,7 @@ class Expect(_Compiled):
         self.limits = [_budget.parse(each) for each in limits]
 
     def _arguments(self, flags: list[str]) -> list[str]:
-        others = [each for each in flags if not each.startswith("--stage=")]
+        others = without(Role.STAGE, flags)
         return [*others, "--stage=stats", *(f"--expect={each}" for each in self.limits)]
 
     def _asking(self, arguments: list[str]) -> list[str]:
@@ -102,7 +104,7 @@ class Expect(_Compiled):
 
     def _verdict(self, call: Call, output: str) -> Outcome:
         if call.failure:
-            return untested(call.failure.message)
+            return untested(call.failure.detail)
         sections = [json.loads(line) for line in output.strip().splitlines()]
         if unknown := [each.key for each in self.limits if sections[0].get(each.key) is None]:
             return untested(f"this compile has no figure {unknown[0]}; see --stage=stats")
@@ -115,7 +117,7 @@ class Expect(_Compiled):
             try:
                 _budget.enforce([limit], stats, "")
             except BudgetExceeded as miss:
-                return Outcome("bad", f"missed {limit.key}", str(miss).lstrip(": "), figures)
+                return dataclasses.replace(bad(failure_of(miss)), figures=figures)
         return Outcome("good", figures=figures)
 
 
@@ -129,7 +131,7 @@ def budgeted_figures(calls: Sequence[Call]) -> dict[str, int]:
         and (not failure or failure.kind == "budget")
     ]
     for number, (arguments, line) in enumerate(budgeted, start=1):
-        flags = [each for each in arguments if re.match(r"--(?!o=|expect=|xla_dump_)", each)]
+        flags = without(Role.INPUT | Role.DESTINATION | Role.FIGURES | Role.DUMP, arguments)
         for path in filter(os.path.isfile, line.inputs):
             for key, value in Expect(path, flags, line.expectations).attempt().figures.items():
                 figures[key + f" in compile {number}" * (number > 1)] = value
@@ -151,7 +153,7 @@ class Check(_Compiled):
 
     def _verdict(self, call: Call, output: str) -> Outcome:
         if call.failure:
-            return untested(call.failure.message)
+            return untested(call.failure.detail)
         try:
             _check.check(output, self._text, self._prefixes)
         except CheckFailed as error:
@@ -175,7 +177,7 @@ class Check(_Compiled):
         lines = self._text.split("\n")
         return [
             lines[number - 1][lines[number - 1].index(prefix) :]
-            for number, prefix, _ in _sections.directives(self._text, self._prefixes)
+            for number, prefix, _ in LitFile(self._text).directives(self._prefixes)
         ]
 
 
@@ -188,33 +190,29 @@ class Fails(_Compiled):
 
     def _arguments(self, flags: list[str]) -> list[str]:
         # hlo-opt's default stage would leave out the backend, where the fault may lie.
-        return flags if any(map(_CHOOSES_OUTPUT.match, flags)) else [*flags, "--stage=stats"]
+        return flags if having(_CHOOSES_OUTPUT, flags) else [*flags, "--stage=stats"]
 
     def _verdict(self, call: Call, output: str) -> Outcome:
         failure = call.failure
         if not failure:
             return Outcome("good")
-        if self._text and failure.kind in ("error", "refusal") and self._text in failure.message:
-            return Outcome("bad", f"error: {gist(self._text)}", failure.message)
+        if self._text and failure.kind in ("error", "refusal") and self._text in failure.detail:
+            return Outcome("bad", f"error: {gist(self._text)}", failure.detail)
         if failure.kind == self._kind and not self._text:
             return bad(failure)
-        return untested(failure.message)
+        return untested(failure.detail)
 
 
 class WrongResult(ModuleSubject):
     def _judge(self, path: str, own: list[str], extra: list[str], scratch: Path) -> Outcome:
-        command = [
-            *_tools.python("tools", "run"),
-            "run",
-            path,
-            "--",
-            f"--timeout={self.patience:g}",
-        ]
-        done = subprocess.run([*command, *own, *extra], input=b"", capture_output=True)
-        failure = failure_of(done.returncode, os.fsdecode(done.stderr or done.stdout))
+        try:
+            run = _running.Run(path, [f"--timeout={self.patience:g}", *own, *extra], RunRequest())
+            failure = run.failure()
+        except Error as error:
+            failure = failure_of(error)
         outcome = Outcome("good")
         if failure:
-            outcome = bad(failure) if failure.kind == "result" else untested(failure.message)
+            outcome = bad(failure) if failure.kind == "wrong result" else untested(failure.detail)
         call = Call([path, "--platform=cpu", "--stage=executable", *own], failure)
         return dataclasses.replace(outcome, calls=(call,))
 
@@ -223,7 +221,7 @@ class WrongResult(ModuleSubject):
 
     def gpus(self) -> frozenset[str]:
         # The result is computed on the CPU, but the passes before that may be a GPU's.
-        return _subjects.gpus_of(["--platform=cpu", *self.flags])
+        return _flag_words.gpus_of(["--platform=cpu", *self.flags])
 
 
 class Script(ModuleSubject):
@@ -234,21 +232,21 @@ class Script(ModuleSubject):
         self._script = script if re.search(r"\$\{?[1@*]", script) else f'{script} "$1"'
 
     def _judge(self, path: str, own: list[str], extra: list[str], scratch: Path) -> Outcome:
-        recording = Recording(scratch, extra)
-        commands = {**_tools.commands(_tools.find_filecheck()), **recording.stand_ins}
+        shim = Shim(scratch, Plan(extra))
+        others = _tools.install(scratch, _tools.commands(_filecheck.find_filecheck()))
         variables = {
             **os.environ,
-            **recording.variables,
-            "PATH": os.pathsep.join([str(_tools.install(scratch, commands)), *os.get_exec_path()]),
-            "XLA_FLAGS": _subjects.xla_flags([*_subjects.inherited_flags(), *own, *extra]),
+            **shim.variables,
+            "PATH": os.pathsep.join([shim.folder, str(others), *os.get_exec_path()]),
+            "XLA_FLAGS": _flag_words.xla_flags([*_flag_words.inherited_flags(), *own, *extra]),
         }
         status = self._run(os.path.abspath(path), variables, scratch / "output")
-        calls = recording.calls()
+        calls = shim.calls()
         said = os.fsdecode((scratch / "output").read_bytes()[-2000:]).strip()
         ending = f"the script ended with status {status}\n{said}".strip()
         failures = [each.failure for each in calls if each.failure]
         if refusal := next((each for each in failures if each.kind == "refusal"), None):
-            outcome = untested(refusal.message)
+            outcome = untested(refusal.detail)
         elif status is None:
             outcome = untested(f"the script was stopped after {self.patience:g} s")
         elif status in (125, 126, 127):  # The last two are the shell's, for no such command.
@@ -279,17 +277,26 @@ class Script(ModuleSubject):
             return None
 
     def _command(self, path: str, flags: list[str]) -> str:
-        return _subjects.with_flags(flags, f"sh -c {shlex.quote(self._script)} sh {path}")
+        return _flag_words.with_flags(flags, f"sh -c {shlex.quote(self._script)} sh {path}")
 
     def _run_line(self, path: str, flags: list[str]) -> str:
         script = shlex.quote(f"cd {shlex.quote(os.getcwd())} || exit; {self._script}")
-        setting = shlex.quote(f"XLA_FLAGS={_subjects.xla_flags(flags)}")
+        setting = shlex.quote(f"XLA_FLAGS={_flag_words.xla_flags(flags)}")
         return f"env {setting} sh -c {script} sh {path}"
 
     def gpus(self) -> frozenset[str]:
-        return _subjects.gpus_in(f"{self._script}\nhlo-opt {' '.join(self.flags)}")
+        return _flag_words.gpus_in(f"{self._script}\nhlo-opt {' '.join(self.flags)}")
+
+
+def _absolute(flag: str) -> str:
+    name, _, value = flag.partition("=")
+    return (
+        f"{name}={os.path.abspath(value)}"
+        if os.path.exists(value) and Role.FILE in role_of(flag)
+        else flag
+    )
 
 
 def _for_text(flags: Sequence[str]) -> list[str]:
     """The flags for a module that stands in for the user's, which may have been a proto."""
-    return [each for each in flags if not each.startswith("--format=")]
+    return without(Role.FORMAT, flags)

@@ -3,16 +3,16 @@
 import argparse
 import os
 import shlex
-import sys
 import tempfile
 from pathlib import Path
 
 from hlo_lit import CompileError, Error, UsageError, _source
 from hlo_lit._files import write_whole
 
-from . import _audit, _update
+from . import _findings
 from ._generate import commands as run_lines
 from ._generate import layout, module, refresh
+from ._messages import warn, warn_of_environment
 from ._trials import DRAFT, Suite
 
 _WAIVER = "// AUDIT-OK: unoptimized, the claim is that the compiler leaves this as it is."
@@ -48,7 +48,7 @@ def _run(options: argparse.Namespace) -> int:
     data = _source.read_file(options.input)
     arguments = run_lines.with_captured(options.rest, data)
     plan = run_lines.plan(arguments, options.level, test.parent)
-    _update.warn_of_environment()
+    warn_of_environment()
     header = "\n".join([*plan.header(options.level), layout.note(options.level)])
     modules = module.sections(options.input, data, arguments, plan)
     skeleton = f"{header}\n\n" + f"\n{_source.SEPARATOR}\n\n".join(modules)
@@ -59,7 +59,7 @@ def _run(options: argparse.Namespace) -> int:
     except OSError as error:
         raise UsageError(f"cannot write {test}: {error.strerror}; name another place") from None
     for warning in warnings:
-        print(f"hlo-lit: warning: {test}: {warning}", file=sys.stderr)
+        warn(f"{test}: {warning}")
     if not any((folder / "lit.cfg.py").exists() for folder in test.absolute().parents):
         print(f"It is in no suite yet; make one with: hlo-lit init {shlex.quote(str(test.parent))}")
     print(f"Wrote {test}. Read its checks, then run it with: lit -v {shlex.quote(str(test))}")
@@ -83,7 +83,7 @@ def _completed(skeleton: str, test: Path, level: str, input_: str) -> tuple[str,
                 + complaint.replace(str(draft), str(test))
             )
         draft.write_bytes(text.encode(errors="surrogateescape"))
-        findings = list(_audit.findings_in(suite, suite.tests))
+        findings = list(_findings.findings_in(suite, suite.tests))
     lines = text.split("\n")
     warnings = [each["message"] for each in findings if each["kind"] != "unoptimized"]
     for each in reversed([each for each in findings if each["kind"] == "unoptimized"]):

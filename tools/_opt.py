@@ -1,28 +1,43 @@
-"""Runs hlo-opt for a tool."""
+"""Does for a tool what hlo-opt does with these arguments, and gives a typed result."""
 
 import os
-import subprocess
-import tempfile
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from hlo_lit import _command_line, _warm
+from hlo_lit import _command_line, _platforms
+from hlo_lit._client import Client, Sinks
+from hlo_lit._errors import Error, failure_of
+from hlo_lit._failure import Failure
+from hlo_lit.hlo_opt import answer
+
+
+class Invocation(NamedTuple):
+    output: str
+    failure: Failure | None
+    warnings: list[str]
 
 
 def hlo_opt(
-    arguments: Sequence[str], stdin: bytes = b"", environment: Mapping[str, str] | None = None
-) -> "subprocess.CompletedProcess[bytes]":
-    """Its status is 1 for a refusal, and negative for a crash or a passed --timeout."""
-    variables = {**os.environ, **(environment or {})}
-    library = _command_line.library_for(arguments, variables)
-    file = tempfile.TemporaryFile
-    with file() as input_, file() as output, file() as errors:
-        input_.write(stdin)
-        input_.seek(0)
-        streams = (input_.fileno(), output.fileno(), errors.fileno())
-        entry = _warm.Entry("hlo_opt", "run")
-        status = _warm.start(entry, arguments, streams, variables, library=library).wait()
-        output.seek(0)
-        errors.seek(0)
-        return subprocess.CompletedProcess(
-            ["hlo-opt", *arguments], status, output.read(), errors.read()
-        )
+    arguments: Sequence[str],
+    stdin: bytes = b"",
+    environment: Mapping[str, str] | None = None,
+    fork: bool = False,
+) -> Invocation:
+    """`environment` adds to ours. See Client for `fork`."""
+    warnings: list[str] = []
+    printed: list[bytes] = []
+    sinks, variables = (
+        Sinks(warnings.append, stdout=printed.append),
+        {**os.environ, **(environment or {})},
+    )
+    try:
+        output = answer(_command_line.parse(arguments), variables, sinks, fork, stdin)
+    except Error as error:
+        return Invocation("", failure_of(error), warnings)
+    text = b"".join([*printed, output, b"\n"]).decode(errors="surrogateescape")
+    return Invocation(text, None, warnings)
+
+
+def own_passes(platform: str) -> list[str]:
+    """The passes of a platform's pipeline, under XLA_FLAGS."""
+    return Client(_platforms.setup_of(_command_line.parse([]), os.environ, platform)).own_passes()

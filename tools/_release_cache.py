@@ -23,20 +23,6 @@ from hlo_lit import Error, SetupError, _platforms, _selftest
 from . import _index, _parallel
 from ._environments import Environment
 
-TITLES = {"cuda": "CUDA", "cuda12": "CUDA 12", "rocm": "ROCm"}
-
-# The plugins that can serve each GPU platform. The oldest releases have only CUDA 12's.
-_PLUGINS = {
-    "cuda": ["jax-cuda13-pjrt", "jax-cuda12-pjrt"],
-    "cuda12": ["jax-cuda12-pjrt"],
-    "rocm": ["jax-rocm7-pjrt"],
-}
-_TOOLKITS = {
-    "jax-cuda13-pjrt": ["nvidia-cuda-nvcc>=13,<14", "nvidia-nvvm>=13,<14"],
-    "jax-cuda12-pjrt": ["nvidia-cuda-nvcc-cu12"],
-    "jax-rocm7-pjrt": [],
-}
-
 # Python runs this as it starts, and so do the workers and programs that tests start.
 _SITECUSTOMIZE = """\
 import os, site
@@ -138,10 +124,11 @@ class _Release:
         self._plugins = plugins
         wheels = dict.fromkeys(["jaxlib", *["jax"] * self._jax], self.version)
         self._requirements = [f"{name}=={self.version}" for name in wheels] + _own_requirements()
-        for name, release in dict.fromkeys(plugins.values()):
-            self._requirements += [f"{name}>={release},{_up_to(release)}", *_TOOLKITS[name]]
-        if "cuda" in plugins and _installed("nvidia-cuda-nvdisasm"):
-            self._requirements.append("nvidia-cuda-nvdisasm")
+        for gpu, (name, release) in plugins.items():
+            platform = _platforms.EXTRAS[gpu]
+            optional = (each.wheel for each in platform.tools.values() if each.wheel)
+            self._requirements += [f"{name}>={release},{_up_to(release)}", *platform.wheels[name]]
+            self._requirements += filter(_installed, optional)
         digest = _digest(self._requirements, sys.version_info[:2])
         self._home = _index.folder() / "-".join(
             [self.version, *plugins, *["jax"] * self._jax, digest]
@@ -149,7 +136,8 @@ class _Release:
         wheels.update(plugins.values())
         if self._exact:
             # A script may use any plugin that it finds, whatever we took it to need.
-            wheels.update({name: self.version for name in _TOOLKITS if _installed(name)})
+            known = (name for each in _platforms.EXTRAS.values() for name in each.wheels)
+            wheels.update(dict.fromkeys(filter(_installed, known), self.version))
         self._is_own = all(_installed(name) == release_of(each) for name, each in wheels.items())
         self.python = Path(sys.executable) if self._is_own else self._home / "bin/python"
 
@@ -159,7 +147,7 @@ class _Release:
             for gpu in self._plugins:
                 plugin = _published(gpu, self.version)
                 if not plugin or (self._exact and not _same(plugin.release, self.version)):
-                    self.problem = f"has no {TITLES[gpu]} plugin of its own"
+                    self.problem = f"has no {_platforms.EXTRAS[gpu].title} plugin of its own"
                     self.problem += "" if plugin else ", nor has any earlier release"
                     return
                 plugins[gpu] = plugin
@@ -171,7 +159,8 @@ class _Release:
 
     def notes(self) -> list[str]:
         return [
-            f"jaxlib {self.version} has no {TITLES[gpu]} plugin of its own, and gets {release}'s"
+            f"jaxlib {self.version} has no {_platforms.EXTRAS[gpu].title} plugin of its own, "
+            f"and gets {release}'s"
             for gpu, (_, release) in self._plugins.items()
             if not self.problem and not _same(release, self.version)
         ]
@@ -210,7 +199,7 @@ class _Release:
 
 def _kinds(gpu: str) -> list[str]:
     """The user's own kind of plugin comes first."""
-    return sorted(_PLUGINS[gpu], key=lambda name: not _installed(name))
+    return sorted(_platforms.EXTRAS[gpu].wheels, key=lambda name: not _installed(name))
 
 
 def _published(gpu: str, version: str) -> _Plugin | None:
@@ -262,7 +251,7 @@ def _code() -> Path:
     """A folder for PYTHONPATH that holds hlo_lit and nothing else of the user's environment."""
     # In an editable install the tools lie outside the package.
     parts = {each.name: each for each in Path(hlo_lit.__file__).parent.iterdir()}
-    parts["tools"] = Path(__file__).parent
+    parts["tools"] = Path(__file__).parents[1]
     parts.pop("__pycache__", None)
     home = _index.folder() / f"code-{_digest(sorted(parts.items()), _SITECUSTOMIZE)}"
     if not home.exists():

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from packaging.version import Version
 
-from hlo_lit import SetupError, UsageError
+from hlo_lit import SetupError, UsageError, _platforms
 
 from . import _conditions, _index, _old_syntax, _parallel, _release_cache
 from ._environments import Environment
@@ -42,8 +42,9 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
     add, version = parser.add_argument, _release_cache.version
     add("--from", dest="first", type=version, metavar="V", help=f"{OLDEST} by default")
     add("--to", dest="last", type=version, metavar="V", help="the newest by default")
-    add("--cuda", action="store_true", help="install the CUDA plugins, as a script may need")
-    add("--rocm", action="store_true", help="the same for the ROCm plugins")
+    for each in _platforms.GPUS:
+        help_ = f"install the {each.title} plugins, as a script may need"
+        add(f"--{each.feature}", action="store_true", help=help_)
     add("--dry-run", action="store_true", help="only say how much would be downloaded")
     add("--clear-cache", action=_ClearCache, nargs=0, help="remove the installed releases")
     _parallel.add_arguments(parser)
@@ -83,7 +84,7 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def _asked_for(options: argparse.Namespace) -> list[str]:
-    return [gpu for gpu in ("cuda", "rocm") if getattr(options, gpu)]
+    return [each.feature for each in _platforms.GPUS if getattr(options, each.feature)]
 
 
 def _require_judgeable(subjects: Sequence[Subject], jobs: int) -> None:

@@ -4,10 +4,13 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from hlo_lit import Compiler, _command_line, _flags
+from hlo_lit import Compiler, _command_line
+from hlo_lit._failure import Failure
+from hlo_lit._options import Role, name_of, without
 
-from . import _opt, _parallel, _subjects
-from ._outcomes import Call, Failure, Outcome, failure_of, untested
+from . import _flag_words, _opt, _parallel
+from ._outcomes import Outcome, untested
+from ._shim import Call
 from ._subjects import Subject
 
 DISABLE = "--xla_disable_hlo_passes="
@@ -55,21 +58,22 @@ class Trials:
             # A script can overlook a failure, and a check of HLO does not see the backend's.
             for failure in (*(each.failure for each in outcome.calls), self._finish(flags)):
                 if failure and self._is_new(failure):
-                    return untested(f"the compile breaks: {failure.message}")
+                    return untested(f"the compile breaks: {failure.detail}")
         return outcome
 
     def _finish(self, flags: Sequence[str]) -> Failure | None:
         """Take the subject's compile to its end, if it is one of a whole pipeline."""
         line = _command_line.parse(self.call.arguments)
-        partial = {"passes", "passes-file", "start-from"} & set(line.values)
         done = line.get("stage") in ("stats", "thunks", "executable")
-        if partial or done or not any(map(os.path.isfile, line.inputs)):
+        if (
+            line.having(Role.PASSES | Role.START)
+            or done
+            or not any(map(os.path.isfile, line.inputs))
+        ):
             return None
-        dropped = re.compile(r"--(o|expect|stop-after|print-after)=|--print-changed")
-        kept = [each for each in self.call.arguments if not dropped.match(each)]
-        limit = f"--timeout={self._subject.patience:g}"
-        run = _opt.hlo_opt([limit, *kept, *flags, "--stage=stats"])
-        return failure_of(run.returncode, os.fsdecode(run.stderr))
+        dropped = Role.DESTINATION | Role.FIGURES | Role.STOP | Role.SHOWS_PASSES
+        kept, limit = without(dropped, self.call.arguments), f"--timeout={self._subject.patience:g}"
+        return _opt.hlo_opt([limit, *kept, *flags, "--stage=stats"]).failure
 
 
 def disabling(passes: Iterable[str]) -> list[str]:
@@ -129,9 +133,9 @@ def flag_changes(call: Call) -> tuple[list[str], list[str]]:
     """Flags that undo one which the subject sets, and flags that leave a default."""
     # jaxlib has the same flags as the plugins, and is always there.
     known = Compiler("cpu").flags()
-    given = [*_subjects.inherited_flags(), *_command_line.parse(call.arguments).xla_flags]
-    own = {_flags.name_of(each): each for each in given}
-    on_gpu = _subjects.platform_of(call.arguments).maker
+    given = [*_flag_words.inherited_flags(), *_command_line.parse(call.arguments).xla_flags]
+    own = {name_of(each): each for each in given}
+    on_gpu = _flag_words.platform_of(call.arguments).maker
     foreign = "xla_cpu_" if on_gpu else "xla_gpu_"
     undoing, others = [], ["--xla_backend_optimization_level=0"]
     for flag in known:

@@ -84,7 +84,3 @@ def flags() -> dict[str, str]:
 
 def plugins(gpus: Sequence[str]) -> dict[str, Build]:
     return {gpu: _platforms.EXTRAS[gpu].build() for gpu in gpus}
-
-
-def passes(platform: str) -> list[str]:
-    return Compiler(platform)._own_passes()

@@ -1,19 +1,22 @@
-"""Finds a suite's tests, and runs them with hlo-opt or FileCheck altered. See _stand_ins."""
+"""Finds a suite's tests, and runs them with hlo-opt or FileCheck altered."""
 
 import argparse
 import copy
-import json
+import itertools
 import os
 import re
 import tempfile
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from hlo_lit import UsageError
-from hlo_lit.testing import _tools
+from hlo_lit import UsageError, _flags
+from hlo_lit._failure import Failure
+from hlo_lit.testing._model import LitFile
 
-from . import _parallel
+from . import _flag_words, _parallel
+from ._shim import Call, Plan, Shim
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -21,12 +24,32 @@ R = TypeVar("R")
 # The suffix of a test that is being written, and which no run of a suite should find.
 DRAFT = ".draft"
 
+_found: dict[str, "Suite"] = {}
+_finding = threading.Lock()
+
 
 class Trial(NamedTuple):
     verdict: str  # lit's: PASS, FAIL, XFAIL, UNSUPPORTED and so on.
     output: str
     seconds: float
-    events: list[dict[str, Any]]  # What the stand-ins logged.
+    calls: tuple[Call, ...]
+    events: list[dict[str, Any]]  # What the shim logged.
+    failed_otherwise: bool  # Than its XFAIL-REASON says.
+
+    def last_run_line(self) -> tuple[str, list[str], str]:
+        """Its number, its commands and what they wrote. lit stops at the first that fails."""
+        log = self.output.rpartition("# RUN: at line ")[2]
+        commands = re.findall(r"(?m)^# executed command: (.*)", log)
+        return re.split(r"\D", log)[0], commands, "\n".join(re.findall(r"(?m)^# \| (.*)", log))
+
+    def failure(self) -> Failure | None:
+        """That of a compile in the last RUN line that ran."""
+        count = sum(bool(re.search(r"\bhlo-(opt|lit run)\b", e)) for e in self.last_run_line()[1])
+        return next((e.failure for e in self.calls[len(self.calls) - count :] if e.failure), None)
+
+
+class NoTests(UsageError):
+    pass
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -60,7 +83,7 @@ class Suite:
             except SystemExit as error:
                 raise UsageError(f"{path}: {error}") from None
             if not ours:
-                raise UsageError(
+                raise NoTests(
                     f"{path} holds no tests; give .hlo files or a folder below a lit.cfg.py "
                     "that calls hlo_lit.testing.configure"
                 )
@@ -87,38 +110,45 @@ class Suite:
         suite = lit.Test.TestSuite(config.name, str(path.parent), output, config, self._settings)
         return list(config.test_format.getTestsForPath(suite, (path.name,), self._settings, config))
 
-    def run(self, test: Any, **alteration: Any) -> Trial:
-        stand_ins = {"hlo-opt": _tools.python("tools._stand_ins", "hlo_opt")}
-        if alteration.get("unoptimized"):
-            stand_ins["FileCheck"] = _tools.python("tools._stand_ins", "filecheck")
-        with tempfile.TemporaryDirectory(prefix="hlo-lit-") as folder:
-            log = Path(folder, "log")
-            log.touch()
-            variables = {"HLO_LIT_TRIAL": json.dumps({**alteration, "log": str(log)})}
-            trial = self.run_with(test, Path(folder), stand_ins, variables)
-            return trial._replace(events=list(map(json.loads, log.read_text().splitlines())))
+    def run(self, test: Any, **plan: Any) -> Trial:
+        """Run a test with its commands altered by these fields of a shim's Plan."""
+        with tempfile.TemporaryDirectory(prefix="hlo-lit-", ignore_cleanup_errors=True) as folder:
+            return self.run_in(Path(folder), test, Plan(**plan))
 
-    def run_with(
-        self, test: Any, scratch: Path, stand_ins: dict[str, list[str]], variables: dict[str, str]
-    ) -> Trial:
-        """Run a test in `scratch`, with these commands in place of the real ones."""
+    def run_in(self, scratch: Path, test: Any, plan: Plan) -> Trial:
         from hlo_lit.testing import _lit
 
-        first = str(_tools.install(scratch, stand_ins))
+        shim = Shim(scratch, plan)
         # Running a test fills these in, and trials of one test may run side by side.
         test = copy.copy(test)
         test.xfails, test.requires, test.unsupported = [], [], []
         exec_path = os.path.join(scratch, test.path_in_suite[-1])
         test.getExecPath = lambda: exec_path
         test.config = copy.copy(test.config)
-        test.config.environment = {
+        environment = test.config.environment = {
             **test.config.environment,
-            "PATH": os.pathsep.join([first, test.config.environment["PATH"]]),
-            "HLO_LIT_FIRST_ON_PATH": first,
-            **variables,
+            "PATH": os.pathsep.join([shim.folder, test.config.environment["PATH"]]),
+            "HLO_LIT_FIRST_ON_PATH": shim.folder,
+            **shim.variables,
         }
+        if plan.flags:
+            # Other programs in the RUN lines, such as a JAX script, get the flags this way.
+            own = _flags.split_environment(environment.get("XLA_FLAGS", ""))
+            environment["XLA_FLAGS"] = _flag_words.xla_flags([*own, *plan.flags])
         _lit.execute(test, self._settings)
-        return Trial(test.result.code.name, test.result.output, test.result.elapsed, [])
+        result = test.result
+        return Trial(
+            result.code.name,
+            result.output,
+            result.elapsed,
+            shim.calls(),
+            shim.events(),
+            test.xfail_not,
+        )
+
+    def by_file(self) -> list[list[Any]]:
+        """Each file's rows."""
+        return [[*rows] for _, rows in itertools.groupby(self.tests, lambda t: t.getSourcePath())]
 
     def each(self, title: str, items: Sequence[T], work: Callable[[T], R]) -> list[R]:
         return _parallel.each(title, items, work, self._jobs)
@@ -129,13 +159,40 @@ def name_of(test: Any) -> str:
     return f"{os.path.relpath(test.getSourcePath())}{row}"
 
 
-def commands_of(text: str) -> str:
-    """The RUN lines of a test, and what they can substitute, with continued lines joined."""
-    lines = re.findall(r"\b(?:RUN|DEFINE|REDEFINE):(.*)", text)
-    return re.sub(r"\\\s*\n", " ", "\n".join(lines))
-
-
-def flags_of(test: Any, text: str) -> list[str]:
+def flags_of(test: Any, file: LitFile) -> list[str]:
     """The debug flags that a test sets."""
     options = test.row.options if hasattr(test, "row") else ""
-    return sorted(set(re.findall(r"(?<![\w=])--(xla_\w+)", f"{commands_of(text)}\n{options}")))
+    return sorted(set(re.findall(r"(?<![\w=])--(xla_\w+)", f"{file.commands}\n{options}")))
+
+
+def split_row(input_: str) -> tuple[str, str | None]:
+    """The file and row in FILE or FILE@ROW. Refuses a file that cannot be read."""
+    path, row = input_, None
+    if not os.path.exists(path) and os.path.isfile(path.rpartition("@")[0]):
+        path, _, row = path.rpartition("@")
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise UsageError(f"cannot read {path}: it is not a plain file; give a module or a test")
+        open(path, "rb").close()
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}; give a module or a test") from None
+    return path, row
+
+
+def rows_of(path: str, row: str | None) -> list[str | None]:
+    """The named row, or else all of them. A test with no MATRIX has the one row None."""
+    try:
+        names = [each.name for each in LitFile.read(path).rows()]
+    except ValueError as error:
+        raise UsageError(f"{path}: {error}") from None
+    if row and row not in names:
+        raise UsageError(f"{path} has no MATRIX row {row}; it has {', '.join(names) or 'none'}")
+    return [row] if row or not names else [*names]
+
+
+def find(path: str, row: str | None) -> tuple[Suite, Any]:
+    """lit's test for a file or its row. It is sought once in each process."""
+    key = os.path.abspath(path)
+    with _finding:
+        suite = _found[key] = _found.get(key) or Suite([path], 1)
+    return suite, next(each for each in suite.tests if not row or each.row.name == row)

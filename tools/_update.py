@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 from hlo_lit import Error, UsageError
 from hlo_lit._files import write_whole
-from hlo_lit.testing import _sections
+from hlo_lit.testing._model import LitFile
 
-from . import _lint, _parallel
+from . import _parallel
 from ._generate import layout, refresh
+from ._messages import complain, say, warn_of_environment
 from ._trials import Suite
 
 
@@ -37,28 +38,23 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
     parser.set_defaults(run=_run)
 
 
-def warn_of_environment() -> None:
-    if flags := os.environ.get("XLA_FLAGS"):
-        _say(f"warning: XLA_FLAGS is set, so the checks may hold only under it: {flags}")
-
-
 def _run(options: argparse.Namespace) -> int:
     warn_of_environment()
     suite = Suite(options.paths, options.jobs)
-    files = [list(rows) for _, rows in itertools.groupby(suite.tests, lambda t: t.getSourcePath())]
+    files = suite.by_file()
     results = suite.each("Updating", files, lambda rows: _update(suite, rows, options))
     for rows, result in zip(files, results, strict=True):
         sys.stdout.buffer.write(result.diff.encode(errors="surrogateescape"))
         sys.stdout.flush()
         for kind, message in (("warning", result.warning), ("error", result.error)):
             if message:
-                _say(f"{kind}: {os.path.relpath(rows[0].getSourcePath())}: {message}")
+                say(f"hlo-lit: {kind}: {os.path.relpath(rows[0].getSourcePath())}: {message}")
     states = sorted(each.state for each in results)
     print(", ".join(f"{len(list(same))} {state}" for state, same in itertools.groupby(states)))
     if "out of date" in states:
-        _say("error: generated checks are out of date; run hlo-lit update without --check")
+        complain("generated checks are out of date; run hlo-lit update without --check")
     if "skipped" in states and not {"updated", "up to date", "out of date"} & {*states}:
-        _say("error: no generated test can run here; see hlo-lit doctor")
+        complain("no generated test can run here; see hlo-lit doctor")
         return 1
     return int("out of date" in states or any(each.error for each in results))
 
@@ -70,7 +66,7 @@ def _update(suite: Suite, rows: list[Any], options: argparse.Namespace) -> _Resu
         text = data.decode(errors="surrogateescape")
         if not (level := _level(text, options.level)):
             return _Result("written by hand")
-        if re.search(r"\bXFAIL:", text) and _is_expected_to_fail(suite, rows):
+        if LitFile(text).keywords("XFAIL") and _is_expected_to_fail(suite, rows):
             return _Result(
                 "expected to fail", warning="its output is known to be wrong; left as it is"
             )
@@ -99,8 +95,8 @@ def _level(text: str, wanted: str | None) -> str | None:
     """None for a test that has nothing to generate."""
     level = layout.level_of(text)
     if level is None:
-        prefixes = _lint.selected_prefixes(text)
-        unchecked = prefixes and not any(_sections.directives(text, prefixes))
+        file = LitFile(text)
+        unchecked = file.prefixes and not file.directives(file.prefixes)
         return (wanted or layout.LEVELS[0]) if unchecked else None
     if level not in layout.LEVELS:
         raise UsageError(f"there is no level '{level}'; write one of {', '.join(layout.LEVELS)}")
@@ -110,8 +106,4 @@ def _level(text: str, wanted: str | None) -> str | None:
 def _is_expected_to_fail(suite: Suite, rows: list[Any]) -> bool:
     trials = map(suite.run, rows)
     # One that fails for another reason than its XFAIL-REASON is no more to be trusted.
-    return any(t.verdict in ("XFAIL", "XPASS") or "\nExpected to fail" in t.output for t in trials)
-
-
-def _say(message: str) -> None:
-    print(f"hlo-lit: {message}", file=sys.stderr)
+    return any(t.verdict in ("XFAIL", "XPASS") or t.failed_otherwise for t in trials)

@@ -1,6 +1,7 @@
 """hlo-lit upgrade: what another release would do to a suite, found without installing it here."""
 
 import argparse
+import contextlib
 import functools
 import importlib.util
 import json
@@ -15,17 +16,19 @@ from hlo_lit import Error, SetupError, UsageError, _installation, _platforms, _s
 
 from . import (
     _conditions,
+    _flag_words,
+    _opt,
     _parallel,
     _release_cache,
-    _subjects,
     _suite_results,
-    _test_subjects,
+    _test_commands,
     _upgrade_report,
 )
 from ._environments import Environment
+from ._messages import complain
 from ._release_cache import Need
 from ._suite_results import RED, Result
-from ._trials import Suite, name_of
+from ._trials import NoTests, Suite, name_of
 
 BREAKS = 3
 
@@ -89,12 +92,12 @@ def _run(options: argparse.Namespace) -> int:
         "flips": flips,
         "budgets": _moved(before, after),
         **_compilers(sides, plan.gpus),
-        "reproduce": _subjects.with_flags([], shlex.join(words)),
+        "reproduce": _flag_words.with_flags([], shlex.join(words)),
     }
     render = _upgrade_report.markdown if options.markdown else _upgrade_report.text
     print(json.dumps(report, indent=2) if options.json else render(report))
     if broken := sum(each["kind"] == "breaks" for each in flips):
-        print(f"hlo-lit: error: on jaxlib {versions[1]}, {broken} more would fail", file=sys.stderr)
+        complain(f"on jaxlib {versions[1]}, {broken} more would fail")
         return BREAKS
     return 0
 
@@ -119,7 +122,7 @@ class _Plan:
                 f"{', '.join(paths)}: no tests; give a suite with a lit.cfg.py, "
                 "or Python tests of the hlo fixture that pytest can import"
             )
-        self._needs = {name_of(t): _test_subjects.gpus_of(t, t.getSourcePath()) for t in tests}
+        self._needs = {name_of(t): _test_commands.gpus_of(t, t.getSourcePath()) for t in tests}
         # A fixture test may compile for any.
         wanted = _platforms.EXTRAS if self.fixtures else frozenset().union(*self._needs.values())
         # Tests that are skipped here need not be run there.
@@ -190,12 +193,9 @@ def _lit_roots(path: str) -> list[str]:
         return [] if path.endswith(".py") else [path]
     roots = []
     for each in [path, *(folder for folder, files in _walk(path) if "lit.cfg.py" in files)]:
-        try:
+        with contextlib.suppress(NoTests):
             Suite([each], 1)
             roots.append(each)
-        except UsageError as error:
-            if "holds no tests" not in str(error):
-                raise
     return roots
 
 
@@ -247,7 +247,7 @@ def _compilers(sides: list[Environment], gpus: list[str]) -> dict[str, Any]:
     passes: dict[str, Any] = {}
     for platform in ["cpu", *(each.name for each in _platforms.GPUS if each.name in gpus)]:
         try:
-            job = functools.partial(_suite_results.passes, platform)
+            job = functools.partial(_opt.own_passes, platform)
             passes[platform] = _difference(*(set(side.call(job)) for side in sides))
         except Error as error:
             passes[platform] = {"unknown": str(error).partition("\n")[0]}

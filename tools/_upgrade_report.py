@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ._release_cache import TITLES
+from hlo_lit import _platforms
 
 _KINDS = {
     "breaks": "Tests that start to fail",
@@ -78,7 +78,12 @@ def _commands(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
 def _tables(report: dict[str, Any]) -> list[_Table]:
     sides = (report["from"], report["to"])
     rows: list[tuple[str, ...]] = [
-        (TITLES[gpu], each["from"], each["to"], "the same" * (each["from"] == each["to"]))
+        (
+            _platforms.EXTRAS[gpu].title,
+            each["from"],
+            each["to"],
+            "the same" * (each["from"] == each["to"]),
+        )
         for gpu, each in report["plugins"].items()
     ]
     tables = [_Table("GPU plugins", ("Platform", *sides, "Note"), rows)]
@@ -95,7 +100,7 @@ def _tables(report: dict[str, Any]) -> list[_Table]:
     rows = [(each["name"], each["from"], each["to"]) for each in report["flags"]["defaults"]]
     tables.append(_Table("Flags with a new default", ("Flag", *sides), rows))
     passes = {
-        f"{TITLES.get(name, name.upper())} passes": each for name, each in report["passes"].items()
+        f"{_platforms.named(name).title} passes": each for name, each in report["passes"].items()
     }
     for what, found in {"Flags": report["flags"], **passes}.items():
         for how in ("vanished", "appeared"):

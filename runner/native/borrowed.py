@@ -1,6 +1,7 @@
 """Running what a rehearsal lends on another module, where a plain call would not do."""
 
 from .._errors import Unavailable
+from . import messages
 from .library import WORD, allocate, read, set_words, word, write
 from .module import Module
 from .rehearsal import Leaf, Rehearsal
@@ -47,3 +48,15 @@ def schedule(rehearsal: Rehearsal, module: Module) -> None:
 def schedule_for_gpu(rehearsal: Rehearsal, module: Module) -> None:
     """Run the whole of GPU scheduling, given a rehearsal that waits at SCHEDULE_FOR_GPU."""
     module.library.call_status_or(SCHEDULE_FOR_GPU, module.address, *rehearsal.arguments[2:])
+
+
+def describe_saved_buffers(rehearsal: Rehearsal, module: Module, assignment: bytes) -> bytes:
+    """Print a serialized BufferAssignmentProto, given a rehearsal that waits at ASSIGN_BUFFERS."""
+    library = module.library
+    proto = library.construct("BufferAssignmentProto()", 0)
+    messages.parse_into(library, proto, assignment)
+    sizes, alias_info = rehearsal.arguments[3:5]
+    restored = library.call_status_or(
+        "BufferAssignment::FromProto", proto, module.address, sizes, alias_info
+    )
+    return library.call_string("BufferAssignment::ToString", word(restored))

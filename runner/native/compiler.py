@@ -8,8 +8,9 @@ from typing import Literal, TypeVar
 from . import messages
 from .detour import Handler, intercept
 from .flags import DebugOptions
-from .library import CANCELLED, OK, WORD, Library, StatusError, allocate, set_words, word, words
+from .library import CANCELLED, OK, WORD, Library, allocate, set_words, word, words
 from .module import Module
+from .status import StatusError
 
 T = TypeVar("T")
 
@@ -72,19 +73,6 @@ class Compiler(abc.ABC):
         executable = self._run_backend(module, {}, self._saving_options)
         exported = word(library.call_status_or(f"{name}::Export", self._address, executable))
         return library.take_string(library.call_status_or(f"{name}::Serialize", exported))
-
-    def describe_saved_buffers(
-        self, module: Module, assignment: bytes, assigner: Sequence[int]
-    ) -> bytes:
-        """Print a serialized BufferAssignmentProto. `assigner` is a call of BufferAssigner::Run."""
-        library = self.library
-        proto = library.construct("BufferAssignmentProto()", 0)
-        messages.parse_into(library, proto, assignment)
-        sizes, alias_info = assigner[3:5]
-        restored = library.call_status_or(
-            "BufferAssignment::FromProto", proto, module.address, sizes, alias_info
-        )
-        return library.call_string("BufferAssignment::ToString", word(restored))
 
     def backend_hlo(self, module: Module, finish: bool) -> bytes:
         """The scheduled module, as the code generator receives it."""

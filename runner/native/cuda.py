@@ -8,8 +8,9 @@ from .._errors import SetupError
 from .detour import Handler, intercept, replace
 from .flags import DebugOptions
 from .gpu import GpuCompiler
-from .library import OK, UNAVAILABLE, WORD, Library, StatusError, read, set_words, word
+from .library import OK, UNAVAILABLE, WORD, Library, read, set_words, word
 from .module import Module
+from .status import StatusError
 
 
 def learn_ahead(library: Library, toolkit: Path) -> None:

@@ -8,7 +8,6 @@ this process's memory alone, with a jump.
 import contextlib
 import functools
 import os
-import traceback
 from collections.abc import Callable, Iterator
 
 from .. import _cache
@@ -33,9 +32,7 @@ class _Hook:
         except BaseException as error:
             # ctypes would swallow the exception, and XLA would go on with a result never written.
             try:
-                if process.give_up:
-                    process.give_up(error)
-                traceback.print_exc()
+                process.give_up(error)
             finally:
                 os.abort()
 

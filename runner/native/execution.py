@@ -1,6 +1,8 @@
 """The two ways to get a module's results: XLA's evaluator, and its CPU runtime."""
 
+import ctypes
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from . import messages
 from .compiler import Compiler
@@ -12,8 +14,7 @@ _NO_LOOP_LIMIT = 2**64 - 1
 # xla::MaybeOwningDeviceAddress (maybe_owning_device_address.h) is a variant of six words. Its
 # first alternative starts with an address and a size, and has the index 0.
 _BUFFER_WORDS = 6
-
-Buffer = tuple[int, int]  # An address and a size.
+_PADDING = 64
 
 
 class Evaluator:
@@ -46,7 +47,7 @@ class Evaluator:
 
 
 class Program:
-    """A module compiled for the CPU, which runs on memory that its caller lays out.
+    """A module compiled for the CPU, which runs on memory that its caller fills.
 
     jaxlib's Python runtime would not do: it takes no tuple, token or unusual layout.
     """
@@ -57,7 +58,8 @@ class Program:
         """Compiles, and uses up, a module whose HLO passes have run."""
         self._library = library = compiler.library
         self.module = self.assignment = b""  # An HloModuleProto and a BufferAssignmentProto.
-        self.constants: list[Buffer] = []  # In the order of their allocations.
+        # An address and a size, in the order of their allocations.
+        self._constants: list[tuple[int, int]] = []
 
         def assigned(assignment: bytes) -> None:
             self.module, self.assignment = module.serialize(), assignment
@@ -68,7 +70,7 @@ class Program:
                 start, end = word(result + WORD), word(result + 2 * WORD)
                 for at in range(start, end, (end - start) // count):
                     memory = library.construct("ConstantAllocation::AsDeviceAddress", at)
-                    self.constants.append((word(memory), word(memory + WORD)))
+                    self._constants.append((word(memory), word(memory + WORD)))
             return result
 
         with compiler.watching_buffers(module, assigned):
@@ -76,22 +78,31 @@ class Program:
                 module, {"CreateConstantAllocations": create_constants}
             )
 
-    def bind(self, buffers: Sequence[Buffer], threads: int) -> Callable[[], object]:
-        """A function for a new thread, which runs the program with a buffer for each allocation."""
-        library = self._library
-        table = allocate(WORD * _BUFFER_WORDS * (len(buffers) + 1))
-        for index, buffer in enumerate(buffers):
-            set_words(table + WORD * _BUFFER_WORDS * index, *buffer)
+    def bind(
+        self, allocations: Sequence[Any], threads: int
+    ) -> tuple[dict[int, memoryview], Callable[[], object]]:
+        """Memory for the BufferAllocationProtos, and a function that runs on it in a new thread."""
+        library, constants, memory = self._library, iter(self._constants), {}
+        table = allocate(WORD * _BUFFER_WORDS * (len(allocations) + 1))
+        for index, each in enumerate(allocations):
+            entry = table + WORD * _BUFFER_WORDS * index
+            if each.is_constant:
+                set_words(entry, *next(constants))
+            elif not each.is_thread_local:
+                # Like XLA's own allocator, leave room for a vector load at the very end.
+                address = allocate(size := each.size + _PADDING)
+                memory[each.index] = memoryview((ctypes.c_char * size).from_address(address))
+                set_words(entry, address, each.size)
         options = allocate()  # Zeroed ExecutableRunOptions are those of device 0.
         library.call("set_intra_op_thread_pool", options, _thread_pool(library, threads))
 
         def execute() -> None:
             # As under JAX, and as the pool's threads do. The setting lasts as long as the thread.
             library.construct("ScopedFlushDenormal()")
-            arguments = (self._address, options, table, len(buffers))
+            arguments = (self._address, options, table, len(allocations))
             library.call_status_or("CpuExecutable::ExecuteThunks", *arguments)
 
-        return execute
+        return memory, execute
 
 
 def _literal_in(library: Library, value: int) -> int:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from .. import _releases
 from .._errors import Unavailable
 from .._installation import Build, install_command
+from . import symbol_table
 from .symbols import SYMBOLS, Symbol
 
 EVERY_COMPILE = "hlo"
@@ -86,6 +87,10 @@ def is_needed(symbol: Symbol, compiler: str, version: str) -> bool:
     return not symbol.optional or is_recorded(symbol, compiler, version)
 
 
+def inventory(build: Build) -> "Inventory":
+    return Inventory(build, symbol_table.table(build.library))
+
+
 class Inventory:
     """What one library has, beside what the records say of its release. Nothing is loaded."""
 
@@ -115,6 +120,8 @@ class Inventory:
 
     def cause_of_loss(self, feature: str) -> str | None:
         """None if the feature works."""
+        if feature not in FEATURES:
+            return None  # A platform's own stage, which needs no symbols of its own.
         if names := [name for name, lost in self.missing.items() if feature in lost]:
             return _lacks(names)
         faults = failed.get(self._build.library, {})
@@ -135,7 +142,7 @@ class Inventory:
 
     def advice(self, feature: str) -> str:
         build = self._build
-        whole = _releases.having(build.distribution, feature)
+        whole = _releases.with_feature(build.distribution, feature)
         nearest = _releases.nearest(build.distribution, build.version, whole)
         if nearest is None:
             return "No release is known to have it; upgrade hlo-lit"

@@ -17,6 +17,7 @@ from .._errors import SetupError, Unavailable
 from .._installation import Build
 from . import aarch64, features, symbol_table, x86_64
 from .arguments import FirstOfTwo, Machine
+from .status import StatusError
 from .symbols import OBJECT, SYMBOLS
 
 machine: Machine = aarch64 if _host.MACHINE == "aarch64" else x86_64
@@ -39,10 +40,6 @@ _libc.aligned_alloc.argtypes = [ctypes.c_size_t, ctypes.c_size_t]
 _libc.aligned_alloc.restype = ctypes.c_void_p
 _libc.free.argtypes = [ctypes.c_void_p]
 _libc.free.restype = None
-
-
-class StatusError(Exception):
-    """An absl::Status that is not OK. Its text is XLA's message."""
 
 
 class _TwoWords(ctypes.Structure):

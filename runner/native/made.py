@@ -1,7 +1,8 @@
 """Passes of XLA's hlo-opt that a wheel holds but no pipeline lends, with that tool's options."""
 
 from .library import Library, allocate, set_words
-from .module import verifier
+from .module import all_threads, verifier
+from .rehearsal import Leaf
 
 _VERIFIER = "hlo-verifier"
 
@@ -26,11 +27,11 @@ def names(library: Library) -> list[str]:
     return [_VERIFIER, *(name for name, symbol in symbols.items() if library.should_have(symbol))]
 
 
-def make(library: Library, name: str) -> int:
+def make(library: Library, name: str) -> Leaf:
     if name == _VERIFIER:
-        return verifier(library)
+        return Leaf(name, "", verifier(library), all_threads())
     library.require("tool-passes")
     if name in _CONSTRUCTED:
         constructor, arguments = _CONSTRUCTED[name]
-        return library.construct(constructor, *arguments)
-    return set_words(allocate(), library.vtable(_BLANK[name]))
+        return Leaf(name, "", library.construct(constructor, *arguments), all_threads())
+    return Leaf(name, "", set_words(allocate(), library.vtable(_BLANK[name])), all_threads())

@@ -9,18 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from . import messages
 from .detour import intercept
 from .flags import DebugOptions
-from .library import (
-    WORD,
-    Library,
-    StatusError,
-    allocate,
-    copy_of,
-    machine,
-    pointers,
-    set_words,
-    word,
-    words,
-)
+from .library import WORD, Library, allocate, copy_of, machine, pointers, set_words, word, words
+from .status import StatusError
 
 MAX_NESTING = 1000
 
@@ -41,6 +31,9 @@ class Module:
     def __init__(self, library: Library, address: int) -> None:
         self.library = library
         self.address = address
+
+    def is_same(self, other: "Module") -> bool:
+        return self.address == other.address
 
     @classmethod
     def parse(cls, library: Library, options: DebugOptions, text: bytes) -> "Module":

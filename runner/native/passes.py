@@ -8,19 +8,9 @@ from collections.abc import Callable, Iterator
 from typing import Protocol
 
 from .detour import intercept
-from .library import (
-    CANCELLED,
-    OK,
-    WORD,
-    Library,
-    StatusError,
-    pointers,
-    read,
-    set_words,
-    word,
-    words,
-)
+from .library import CANCELLED, OK, WORD, Library, pointers, read, set_words, word, words
 from .module import Module
+from .status import StatusError
 
 RUN = "HloPassInterface::Run"
 

@@ -6,13 +6,13 @@ import signal
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable
 
 _PR_SET_PDEATHSIG = 1
 
-# Ends the worker with an error that cannot be raised, because XLA's frames are in its way.
-# It returns only for a fault of our own.
-give_up: Callable[[BaseException], None] | None = None
+# The worker sets this, to end with an error that cannot be raised through XLA's frames.
+give_up: Callable[[BaseException], object] = traceback.print_exception
 
 
 def die_with_parent() -> None:

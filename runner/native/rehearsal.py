@@ -14,8 +14,9 @@ from .._errors import SetupError
 from . import passes, pipeline
 from .compiler import ASSIGN_BUFFERS, Compiler, cancel
 from .detour import Handler, intercept
-from .library import CANCELLED, StatusError, set_words
-from .module import Module
+from .library import CANCELLED, set_words
+from .module import Module, all_threads
+from .status import StatusError
 
 Phase = Literal["RunHloPasses", "RunBackend"]
 
@@ -27,6 +28,12 @@ class Leaf(NamedTuple):
     cxx_class: str
     address: int
     threads: int
+
+    def run(self, module: Module) -> bool:
+        return module.run_pass(self.address, self.threads)
+
+    def on_all_threads(self) -> "Leaf":
+        return self._replace(threads=all_threads())
 
 
 class Branch(NamedTuple):

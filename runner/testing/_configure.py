@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from .. import _cache
+from .._entry import Entry
 from .._errors import Error
 from .._version import VERSION
-from . import _driver, _features, _tools
+from . import _driver, _features, _filecheck, _sections, _tools
 from ._format import HloTest
 
 DEFAULT_TIMEOUT = 120
@@ -36,9 +37,9 @@ def fill_in(config: Any, lit_config: Any, cfg_file: str) -> None:
 
     try:
         versions, present, missing, notes = _features.survey()
-        filecheck = _tools.find_filecheck()
+        filecheck = _filecheck.find_filecheck()
         tools = _tools.install(root / "Output", _tools.commands(filecheck))
-        by_section = {"FileCheck": _tools.python("testing._sections", "main")}
+        by_section = {"FileCheck": Entry.of(_sections.main).command()}
         section_tools = _tools.install(root / "Output", by_section)
     except Error as error:
         lit_config.fatal(str(error))
@@ -51,7 +52,7 @@ def fill_in(config: Any, lit_config: Any, cfg_file: str) -> None:
         f"hlo-lit {VERSION}: {installed}, {filecheck.description}",
         f"XLA_FLAGS: {os.environ.get('XLA_FLAGS') or '(not set)'}",
         *notes,
-        *([] if filecheck.is_llvm else [_tools.WEAKER_VERDICTS]),
+        *([] if filecheck.is_llvm else [_filecheck.WEAKER_VERDICTS]),
     ]
     for line in config.hlo_lit_header:
         lit_config.note(line)

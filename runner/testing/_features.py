@@ -20,9 +20,11 @@ _COMPARISONS = {
 }
 _COMPONENTS = "|".join(["jaxlib", *(f"{extra}-plugin" for extra in _platforms.EXTRAS)])
 _RANGE = re.compile(rf"\b({_COMPONENTS})-(lt|le|eq|ge|gt)-(\d+(?:\.\d+)*)(?![-+=.\w])")
-_NVDISASM = "nvdisasm"
+_TOOLS = {
+    name: tool for each in _platforms.registered for name, tool in each.tools.items() if tool.wheel
+}
 # `gpu` is the platform that --platform=gpu means when no target is named.
-_PLAIN = ("cpu", "gpu", *_platforms.EXTRAS, _NVDISASM)
+_PLAIN = ("cpu", "gpu", *_platforms.EXTRAS, *_TOOLS)
 ADVICE = (
     f"write {', '.join((*_PLAIN, *_host.MACHINES))}, row-NAME for a MATRIX row, "
     "or a range such as jaxlib-ge-0.11.1 or cuda-plugin-lt-0.12"
@@ -52,14 +54,14 @@ def survey() -> Survey:
                 notes = [_installation.mismatch(plugin), *_losses(plugin)]
                 found.notes.extend(each for each in notes if each and each not in found.notes)
             else:
-                _installation.nvdisasm()
+                _TOOLS[feature].find()
             found.present.add(feature)
         except SetupError as error:
             if feature in required:
                 raise SetupError(f"HLO_LIT_REQUIRE names {feature}, but {error}") from None
             found.missing[feature] = str(error)
             # Most suites never need the others, and each skip gives the whole reason.
-            why = error if feature == "cuda" else "see hlo-lit doctor"
+            why = error if platform is _platforms.named("gpu") else "see hlo-lit doctor"
             found.notes.append(f"tests that require {feature} are skipped: {why}")
     return found
 

@@ -17,12 +17,23 @@ import lit.formats
 import lit.Test
 import lit.TestRunner
 
+from .._entry import HLO_LIT
 from .._errors import SetupError
 from .._files import explain
-from .._source import SECTION_END
-from . import _features, _matrix, _paths, _processes, _tools
+from . import _features, _paths, _processes
+from ._model import LitFile, Row
 
-XFAIL_REASON = re.compile(r"XFAIL-REASON:[ \t]*+((?:[ \t]*+[^ \t\n]++)*+)")
+
+class RowTest(lit.Test.Test):  # type: ignore[misc]
+    """Named, and given its %t, as "file.hlo@ROW"; its source is the file."""
+
+    def __init__(self, suite: Any, path_in_suite: tuple[str, ...], config: Any, row: Row) -> None:
+        super().__init__(suite, (*path_in_suite[:-1], f"{path_in_suite[-1]}@{row.name}"), config)
+        self.row = row
+        self._source = path_in_suite
+
+    def getSourcePath(self) -> str:
+        return str(self.suite.getSourcePath(self._source))
 
 
 class HloTest(lit.formats.ShTest):  # type: ignore[misc]
@@ -44,12 +55,10 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
     ) -> Iterator[Any]:
         for test in super().getTestsForPath(suite, path_in_suite, lit_config, config):
             try:
-                rows = _matrix.rows(_matrix.read(test.getSourcePath()))
+                rows = LitFile.read(test.getSourcePath()).rows()
             except (OSError, ValueError):
                 rows = []  # Running the test reports it.
-            yield from [_matrix.RowTest(suite, path_in_suite, config, row) for row in rows] or [
-                test
-            ]
+            yield from [RowTest(suite, path_in_suite, config, row) for row in rows] or [test]
 
     def execute(self, test: Any, lit_config: Any) -> Any:
         untouched = copy.copy(test)
@@ -66,7 +75,7 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
 
     def _execute(self, test: Any, lit_config: Any) -> Any:
         try:
-            text = self.prepare(test)
+            file = self.prepare(test)
         except (OSError, ValueError) as error:
             return lit.Test.Result(lit.Test.UNRESOLVED, f"{test.getSourcePath()}: {error}")
 
@@ -87,17 +96,17 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
             reasons = _features.reasons_to_skip(test.getMissingRequiredFeatures(), self._missing)
             result.output = "\n".join([result.output, *reasons])
         else:
-            note = _hold_to_its_reason(test, text, result)
+            note = _hold_to_its_reason(test, file, result)
             result.output = (
                 f"{test.getSourcePath()}\n{note}{result.output}\n{_reproduction(test)}\n"
             )
         return result
 
-    def prepare(self, test: Any) -> str:
-        """Give the test a configuration of its own, and return its text."""
+    def prepare(self, test: Any) -> LitFile:
+        """Give the test a configuration of its own."""
         _refuse_what_lit_would_misread(Path(test.getSourcePath()).read_bytes())
-        text = _matrix.read(test.getSourcePath())
-        rows = [f"row-{row.name}" for row in _matrix.rows(text)]
+        file = LitFile.read(test.getSourcePath())
+        rows = [f"row-{row.name}" for row in file.rows()]
         used = test.getUsedFeatures()
         unknown_rows = [each for each in used if each.startswith("row-") and each not in rows]
         for misspelled in (*_features.misspelled(used), *unknown_rows):
@@ -107,20 +116,32 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
         test.config = config = copy.copy(test.config)
         config.environment = dict(config.environment)
         config.available_features = config.available_features | _features.version_ranges(
-            text, self._versions
+            file.text, self._versions
         )
-        if isinstance(test, _matrix.RowTest):
+        if isinstance(test, RowTest):
             config.available_features.add(f"row-{test.row.name}")
-            config.substitutions = [*test.row.substitutions(text), *config.substitutions]
+            config.substitutions = [*_substitutions(test.row, file), *config.substitutions]
         config.substitutions = [*config.substitutions, *_paths.quoted(test)]
         config.environment["HLO_LIT_SECTIONS"] = json.dumps([self._filecheck, test.getSourcePath()])
-        if SECTION_END.search(text):
+        if len(file.sections()) > 1:
             config.environment["HLO_OPT_SEPARATORS"] = "1"
             # A tool that stands in for our commands puts its folder here, and stays first.
             first = config.environment.get("HLO_LIT_FIRST_ON_PATH", "")
             folders = [first, str(self._section_tools), config.environment["PATH"]]
             config.environment["PATH"] = os.pathsep.join(filter(None, folders))
-        return text
+        return file
+
+
+def _substitutions(row: Row, file: LitFile) -> list[tuple[str, str]]:
+    """For lit, which reads each key as a regular expression."""
+    # FileCheck refuses a prefix that has no check, and so a row that would check nothing.
+    used = [each for each in ("CHECK", row.name) if file.directives([each])] or [row.name]
+    values = {
+        "%{options}": row.options,
+        "%{prefix}": row.name,
+        "%{prefixes}": f"--check-prefixes={','.join(used)}",
+    }
+    return [(re.escape(key), value) for key, value in values.items()]
 
 
 def _is_xfail(test: Any) -> bool:
@@ -133,7 +154,7 @@ def _is_xfail(test: Any) -> bool:
 def _update(test: Any) -> str:
     """What `hlo-lit update` says of the test. Nothing, if none of its checks is generated."""
     done = subprocess.run(
-        [*_tools.python("tools", "run"), "update", "--jobs=1", test.getSourcePath()],
+        [*HLO_LIT.command(), "update", "--jobs=1", test.getSourcePath()],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -144,15 +165,16 @@ def _update(test: Any) -> str:
 
 def _refuse_what_lit_would_misread(data: bytes) -> None:
     # lit would take the rest of the file for part of the command.
-    if re.search(rb"(?m)^(?>.*?RUN:).*\r[^\r\n]", data):
+    lines = (each for each in data.split(b"\n") if b"RUN:" in each)
+    if any(b"\r" in each.partition(b"RUN:")[2].rstrip(b"\r") for each in lines):
         raise ValueError("its lines end in a bare CR; save it with LF or CRLF line ends")
     if b"R\0U\0N\0:" in data:
         raise ValueError("this is UTF-16 text; save it as UTF-8")
 
 
-def _hold_to_its_reason(test: Any, text: str, result: Any) -> str:
+def _hold_to_its_reason(test: Any, file: LitFile, result: Any) -> str:
     """Withdraw an XFAIL whose failure is not the stated one. Returns a note saying so."""
-    reasons = XFAIL_REASON.findall(text)
+    reasons = [each.value for each in file.keywords("XFAIL-REASON")]
     if not reasons or result.code is not lit.Test.FAIL or not _is_xfail(test):
         return ""
     # Only what the commands wrote counts; lit also echoes the commands themselves.
@@ -177,5 +199,5 @@ def _remove_earlier_output(test: Any) -> None:
 def _reproduction(test: Any) -> str:
     flags = test.config.environment.get("XLA_FLAGS")
     prefix = f"XLA_FLAGS={shlex.quote(flags)} " if flags else ""
-    only = f" --filter='@{test.row.name}$'" if isinstance(test, _matrix.RowTest) else ""
+    only = f" --filter='@{test.row.name}$'" if isinstance(test, RowTest) else ""
     return f"To reproduce: {prefix}lit -v {shlex.quote(test.getSourcePath())}{only}"

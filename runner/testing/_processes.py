@@ -14,7 +14,9 @@ from typing import IO, Any
 
 import lit.TestRunner
 
-from .. import _command_line, _warm
+from .. import _warm
+from .._client import preload_for
+from .._entry import Entry
 from . import _interrupts, _tools
 
 
@@ -25,7 +27,7 @@ class _Subprocess:
     @staticmethod
     def Popen(arguments: list[str], **options: Any) -> Any:
         command = _tools.launched_by(options.get("executable"))
-        if isinstance(command, _warm.Entry):
+        if isinstance(command, Entry):
             return _Ours(command, arguments, options)
         if command:
             arguments, options["executable"] = [*command, *arguments[1:]], None
@@ -35,10 +37,10 @@ class _Subprocess:
 class _Ours:
     """The part of Popen that lit's shell uses. It closes a piped stdin without writing to it."""
 
-    def __init__(self, entry: _warm.Entry, arguments: list[str], options: dict[str, Any]) -> None:
+    def __init__(self, entry: Entry, arguments: list[str], options: dict[str, Any]) -> None:
         environment = options["env"]
         compiles = Path(arguments[0]).name == "hlo-opt"
-        library = _command_line.library_for(arguments[1:], environment) if compiles else None
+        preload = preload_for(arguments[1:], environment) if compiles else None
         with contextlib.ExitStack() as far_ends:
             stdin, self.stdin = far_ends.enter_context(_stream(options["stdin"], "wb"))
             stdout, self.stdout = far_ends.enter_context(_stream(options["stdout"], "rb"))
@@ -49,7 +51,7 @@ class _Ours:
             )
             streams = (stdin, stdout, stderr)
             self._process = _warm.start(
-                entry, arguments[1:], streams, environment, options["cwd"], library
+                entry, arguments[1:], streams, environment, options["cwd"], preload
             )
         self.pid, self.wait = self._process.pid, self._process.wait
 

@@ -7,11 +7,11 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from .._source import SECTION_END
+from ._model import LitFile, prefixes_in
 
 _OUTPUT_SEPARATOR = re.compile(rb"(?m)^// -----\n")
 
@@ -20,22 +20,6 @@ class Verdict(NamedTuple):
     section: int  # From 1, or 0 for the file as a whole.
     status: int
     explanation: bytes
-
-
-def directives(text: str, prefixes: Sequence[str]) -> Iterator[tuple[int, str, str]]:
-    """The line, prefix and kind (such as "NOT" or "") of each check."""
-    names = "|".join(map(re.escape, sorted([*prefixes, "COM", "RUN"], key=len, reverse=True)))
-    kinds = r"NEXT|SAME|NOT|DAG|LABEL|EMPTY|COUNT-\d+"
-    pattern = re.compile(rf"(?<![-\w])({names})(?:-({kinds}))?(?:\{{LITERAL\}})?:")
-    for number, line in enumerate(text.split("\n"), start=1):
-        if (found := pattern.search(line)) and found[1] in prefixes:
-            yield number, found[1], found[2] or ""
-
-
-def prefixes_in(arguments: Sequence[str]) -> list[str]:
-    """The prefixes that a FileCheck command line selects."""
-    found = re.findall(r"(?:^|\0)--?check-prefix(?:es)?[=\0]([^\0]*)", "\0".join(arguments))
-    return [prefix for each in found for prefix in each.split(",")] or ["CHECK"]
 
 
 def outputs(data: bytes) -> list[bytes]:
@@ -55,9 +39,9 @@ def check(
     prefixes = prefixes_in(arguments)
     if data is None:
         arguments, data = input_of(arguments)
-    text = Path(test_file).read_text(encoding="utf-8-sig", errors="surrogateescape")
-    parts, printed = SECTION_END.split(text), outputs(data)
-    unused = set(prefixes) - {prefix for _, prefix, _ in directives(text, prefixes)}
+    file = LitFile.read(test_file)
+    parts, printed = file.sections(), outputs(data)
+    unused = set(prefixes) - {each.prefix for each in file.directives(prefixes)}
     excused = unused != set(prefixes) and any("allow-unused-prefixes" in each for each in arguments)
     # An error message, or output that went through a filter, has no parts to keep apart.
     if (
@@ -68,23 +52,22 @@ def check(
     ):
         return [run(0, arguments, data)]
 
-    verdicts, lines_before = [], 0
+    verdicts = []
     with tempfile.TemporaryDirectory() as folder:
         alone = Path(folder, "checks")
         given = [str(alone) if each == test_file else each for each in arguments]
         given = [each for each in given if "allow-unused-prefixes" not in each]
         for number, (part, output) in enumerate(zip(parts, printed, strict=True), start=1):
             # Blank lines stand for the earlier sections, so that line numbers stay the file's.
-            checks = "\n" * lines_before + part
-            if any(directives(part, prefixes)):
+            checks = "\n" * (part.first_line - 1) + part.text
+            if part.directives(prefixes):
                 alone.write_text(checks, encoding="utf-8", errors="surrogateescape")
                 verdict = run(number, [*given, "--allow-unused-prefixes"], output)
-                heading = f"{test_file}:{lines_before + 1 + (number > 1)}: in section {number}:\n"
+                heading = f"{test_file}:{part.first_line + (number > 1)}: in section {number}:\n"
                 explanation = verdict.explanation.replace(
                     os.fsencode(alone), os.fsencode(test_file)
                 )
                 verdicts.append(verdict._replace(explanation=os.fsencode(heading) + explanation))
-            lines_before += part.count("\n")
     # A pattern that must appear nowhere applies to the sections without checks as well.
     if any("implicit-check-not" in each for each in arguments):
         verdicts.append(run(0, arguments, data))

@@ -7,12 +7,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from hlo_lit import UsageError, _command_line, _flags, _platforms
+from hlo_lit import UsageError, _command_line, _platforms
+from hlo_lit._options import SPECIFICATION_FLAG, Role, name_of, role_of
 from hlo_lit._platforms import Platform
 
+from .. import _flag_words
+
 _CHOSEN_HERE = ("platform", "target", "stage", "format")
-_REFUSED = re.compile(r"o|help|version|list-.*|print-changed|xla_dump_to")
-_NAMES_A_FILE = re.compile(r".*(file|filename|path|_from|_dir)")
+_REFUSED = Role.DESTINATION | Role.DUMP_FOLDER | Role.INFO | Role.TIMES
 _UNREADABLE_STAGES = ("executable", "html")
 
 
@@ -66,18 +68,14 @@ class Plan(NamedTuple):
 
 def plan(arguments: Sequence[str], level: str, folder: Path) -> Plan:
     """--platform, --target and --stage may be repeated, or hold lists. `folder` is the test's."""
-    line = _command_line.parse(arguments)
-    if line.inputs:
-        raise UsageError(f"{line.inputs[0]} is no option; give the input before '--'")
+    line = _flag_words.check_flags(arguments, _REFUSED, "has no place in a generated test; drop it")
     lists: dict[str, list[str]] = {name: [] for name in _CHOSEN_HERE}
     shared = []
     for argument in arguments:
-        name, value = _flags.name_of(argument), argument.partition("=")[2]
-        if _REFUSED.fullmatch(name):
-            raise UsageError(f"{argument} has no place in a generated test; drop it")
+        name, value = name_of(argument), argument.partition("=")[2]
         if name in lists:
             lists[name] += (each for each in value.lower().split(",") if each)
-        elif _NAMES_A_FILE.fullmatch(name) and value and os.path.exists(value):
+        elif Role.FILE in role_of(argument) and os.path.exists(value):
             shared.append(f"--{name}=%S/{quoted(os.path.relpath(value, folder))}")
         else:
             shared.append(quoted(argument))
@@ -108,9 +106,9 @@ def with_captured(arguments: list[str], data: bytes) -> list[str]:
         raise UsageError(f"the line '// Compile with:' has {str(error).lower()}; mend it") from None
     # A test must give the same verdict on every machine.
     words = [each for each in words if each != "--target=host"]
-    named = set(map(_flags.name_of, arguments))
+    named = set(map(name_of, arguments))
     named |= {"platform", "target"} if named & {"platform", "target"} else set()
-    return [*(each for each in words if _flags.name_of(each) not in named), *arguments]
+    return [*(each for each in words if name_of(each) not in named), *arguments]
 
 
 def quoted(argument: str) -> str:
@@ -128,10 +126,10 @@ def _machines(
 ) -> Iterator[Machine]:
     """Each target on its platform, and each platform that has none on its default."""
     default = line.default_platform({})
-    own_gpu = _platforms.SPECIFICATION_FLAG in map(_flags.name_of, line.xla_flags)
+    own_gpu = SPECIFICATION_FLAG in map(name_of, line.xla_flags)
     served = set()
     for target in targets:
-        owner = next((each for each in _platforms.COMPILERS if target in each.targets()), None)
+        owner = _platforms.owner(target)
         fitting = [
             name
             for name in platforms
@@ -159,4 +157,8 @@ def _machine(line: _command_line.CommandLine, platform: str, target: str | None)
 
 def _features(machine: Machine, stage: str) -> set[str]:
     extras = {name for name, platform in _platforms.EXTRAS.items() if platform is machine.platform}
-    return extras | ({"nvdisasm"} if stage == "sass" else set())
+    return extras | {
+        name
+        for name, tool in _platforms.named(machine.platform.name).tools.items()
+        if stage in tool.stages
+    }

@@ -1,12 +1,13 @@
 """The module of a new test: the user's, as XLA reads it, without source paths or other noise."""
 
 import re
-import sys
 from collections.abc import Sequence
 
 from hlo_lit import CompileError, _source
+from hlo_lit._options import Role, having
 
 from .. import _hlo_text, _opt
+from .._messages import warn
 from .commands import Plan
 from .pattern import DIRECTIVE
 
@@ -19,20 +20,20 @@ _ACTIVE = re.compile(rf"{DIRECTIVE}|// -----")
 def sections(path: str, data: bytes, arguments: Sequence[str], plan: Plan) -> list[str]:
     # StableHLO is converted for a platform, and the CPU's conversion suits the others too.
     machine = min(plan.machines, key=lambda each: each.platform.name != "cpu")
-    reading = [each for each in arguments if re.match(r"--(format=|split-input|num_)", each)]
+    reading = having(Role.FORMAT | Role.SPLIT | Role.DEVICES, arguments)
     printing = ["--passes=", "--stable-syntax", "--xla_dump_large_constants"]
     done = _opt.hlo_opt(
         [*machine.options, *reading, *printing, "--", path],
         stdin=data if path == "-" else b"",
         environment={"HLO_OPT_SEPARATORS": "1", "XLA_FLAGS": ""},
     )
-    said = done.stderr.decode(errors="replace")
-    if done.returncode:
-        raise CompileError(said.removeprefix("hlo-opt: error: ").rstrip())
-    sys.stderr.write(said.replace("hlo-opt: warning: ", "hlo-lit: warning: "))
+    if done.failure:
+        raise CompileError(done.failure)
+    for warning in done.warnings:
+        warn(warning)
     # XLA invents these constants' values, which may be gigabytes of them.
     elided = {name.decode() for name in _ELIDED.findall(data)}
-    outputs = re.split(rf"(?m)^{_source.SEPARATOR}\n", done.stdout.decode(errors="replace"))
+    outputs = re.split(rf"(?m)^{_source.SEPARATOR}\n", done.output)
     return [_tidied(_hlo_text.parse(each), elided) for each in outputs]
 
 

@@ -1,6 +1,5 @@
 """Runs a test's RUN lines, and gives its text with the generated lines made anew."""
 
-import json
 import os
 import re
 import tempfile
@@ -9,9 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hlo_lit import CompileError, CompilerTimeout, UsageError
-from hlo_lit.testing import _sections, _tools
+from hlo_lit.testing import _filecheck, _sections
+from hlo_lit.testing._model import LitFile, prefixes_in
 
-from .. import _lint
 from .._trials import Suite
 from . import budget, code, hlo, layout, lines, merge
 from .pattern import Check, printable
@@ -39,7 +38,7 @@ class Refreshed(NamedTuple):
 def refreshed(suite: Suite, rows: list[Any], text: str, level: str) -> Refreshed:
     path = rows[0].getSourcePath()
     inputs, measurements = _observe(suite, rows, text)
-    ours = layout.generated_prefixes(text, _lint.selected_prefixes(text))
+    ours = layout.generated_prefixes(text, LitFile(text).prefixes)
     sections = layout.sections(layout.with_level(text, level))
     end = layout.line_end(text)
     if level == "budget":
@@ -52,7 +51,7 @@ def refreshed(suite: Suite, rows: list[Any], text: str, level: str) -> Refreshed
             runs = list(_runs(open_, (number, len(sections)), level == "full", path))
             sections[number] = layout.replaced(section, old, _lines(runs), end)
     new = "".join(line for section in sections for line in section)
-    command = _tools.find_filecheck().command
+    command = _filecheck.find_filecheck().command
     return Refreshed(new, "".join(_complaint(command, new, each, path) for each in inputs))
 
 
@@ -68,17 +67,10 @@ def _observe(
 ) -> tuple[list[Input], list[list[list[dict[str, int]]]]]:
     """What FileCheck was given, and each row's figures for each command with generated limits."""
     inputs, measurements = [], []
-    limits = re.findall(r"--expect='([^']*)'", "".join(re.findall(r"(?m)^/// RUN:.*", text)))
-    stand_ins = {"FileCheck": _tools.python("tools._generate.stand_ins", "filecheck")}
-    if limits:
-        stand_ins["hlo-opt"] = _tools.python("tools._generate.stand_ins", "hlo_opt")
+    ours = (each.value for each in LitFile(text).keywords("RUN") if each.lead == "/// ")
+    limits = re.findall(r"--expect='([^']*)'", "".join(ours))
     for row in rows:
-        with tempfile.TemporaryDirectory(prefix="hlo-lit-") as folder:
-            log = Path(folder, "log")
-            log.touch()
-            plan = {"HLO_LIT_TRIAL": json.dumps({"log": str(log), "limits": limits})}
-            trial = suite.run_with(row, Path(folder), stand_ins, plan)
-            events = [json.loads(line) for line in log.read_bytes().splitlines()]
+        trial = suite.run(row, limits=limits, log_inputs=True)
         if trial.verdict == "UNSUPPORTED":
             raise CannotRun(trial.output.strip())
         if trial.verdict == "TIMEOUT":
@@ -88,11 +80,10 @@ def _observe(
                 "targets, or a smaller module"
             )
         if trial.verdict not in ("PASS", "XPASS"):
-            written = re.findall(r"(?m)^# \| (.*)", trial.output.rpartition("# RUN: at line")[2])
-            reason = "\n".join(written).removeprefix("hlo-opt: error: ") or trial.output.strip()
-            raise CompileError(reason)
-        for event in (each for each in events if "input" in each):
-            prefixes = _sections.prefixes_in(event["arguments"])
+            reason = trial.failure() or trial.last_run_line()[2] or trial.output.strip()
+            raise CompileError(str(reason))
+        for event in (each for each in trial.events if "input" in each):
+            prefixes = prefixes_in(event["arguments"])
             if (
                 "%{prefixes}" in text
                 and hasattr(row, "row")
@@ -102,7 +93,7 @@ def _observe(
                 prefixes = ["CHECK", row.row.name]
             data = event["input"].encode(errors="surrogateescape")
             inputs.append(Input(event["arguments"], prefixes, data))
-        measurements.append([each["figures"] for each in events if "figures" in each])
+        measurements.append([each["figures"] for each in trial.events if "figures" in each])
     return inputs, measurements
 
 
@@ -110,14 +101,14 @@ def _is_ours_to_check(given: Input, section: list[str], ours: set[str]) -> bool:
     """Where people have written a run's checks, and we have not, we add none."""
     if ours.intersection(given.prefixes, map(layout.prefix_of, section)):
         return True
-    found = _sections.directives("".join(section), given.prefixes)
+    found = LitFile("".join(section)).directives(given.prefixes)
     return all(kind == "NOT" for _, _, kind in found)
 
 
 def _require_every_prefix(text: str, inputs: list[Input]) -> None:
     generated = {layout.prefix_of(line) or "" for line in text.splitlines()}
     seen = {prefix for each in inputs for prefix in each.prefixes}
-    for prefix in sorted(generated.intersection(_lint.selected_prefixes(text)) - seen):
+    for prefix in sorted(generated.intersection(LitFile(text).prefixes) - seen):
         raise CannotRun(f"the RUN line for the prefix {prefix} does not run here")
 
 
@@ -162,8 +153,8 @@ def _with_budgets(
     for at, line in enumerate(section):
         if layout.prefix_of(line) == "RUN":
             earlier = "".join(section[groups[-1][-1] : at]) if groups else ""
-            last_command = re.findall(r"(?m)RUN:.*?(\\?)\s*$", earlier)
-            groups += [] if last_command and all(last_command) else [[]]
+            runs = LitFile(earlier).keywords("RUN")
+            groups += [] if runs and all(each.value.endswith("\\") for each in runs) else [[]]
             groups[-1].append(at)
     if not groups or any(len(row) != len(groups) for row in measurements):
         raise UsageError(
@@ -183,13 +174,13 @@ def _with_budgets(
 
 def _complaint(command: list[str], text: str, given: Input, path: str) -> str:
     """Replay one call of FileCheck on the new text."""
-    used = {prefix for _, prefix, _ in _sections.directives(text, given.prefixes)}
+    used = {prefix for _, prefix, _ in LitFile(text).directives(given.prefixes)}
     with tempfile.TemporaryDirectory(prefix="hlo-lit-") as folder:
         copy = Path(folder, "test")
         copy.write_bytes(text.encode(errors="surrogateescape"))
         arguments = [str(copy) if each == path else each for each in given.arguments]
         arguments = [each for each in arguments if "-dump-input" not in each]
-        if given.prefixes != _sections.prefixes_in(arguments):
+        if given.prefixes != prefixes_in(arguments):
             arguments = [each for each in arguments if "-check-prefix" not in each]
             arguments.append(f"--check-prefixes={','.join(sorted(used))}")
         verdicts = _sections.check(

@@ -6,7 +6,6 @@ import math
 import os
 import re
 import shlex
-import sys
 import textwrap
 import time
 from collections.abc import Iterator
@@ -18,6 +17,7 @@ from hlo_lit._files import write_whole
 from .. import _conditions, _old_syntax, _parallel, _release_cache
 from .._environments import Environment
 from .._hlo_text import Module
+from .._messages import say, warn
 from .._outcomes import Outcome
 from .._subjects import Subject
 from . import names, start, steps
@@ -135,7 +135,7 @@ class _Reduction:
         self._save()
         if count < 0.8 * self._shown_count or now > self._shown_at + 5:
             self._shown_count, self._shown_at = count, now
-            _say(f"{now - self._began:5.0f} s {count:7,} instructions  {step.name}")
+            say(f"{now - self._began:5.0f} s {count:7,} instructions  {step.name}")
 
     def confirm(self) -> None:
         """Judge the result afresh, as its user will."""
@@ -184,11 +184,11 @@ def _run(options: argparse.Namespace) -> int:
     subjects = _conditions.subjects(options)
     _check_output(options.output, subjects[0].path)
     subject, failure = _conditions.confirm(subjects, options.jobs)
-    _say(f"Holding on to: {failure.headline}")
+    say(f"Holding on to: {failure.headline}")
     loose = re.match(r"unmet (?!.*-NOT:)|missed ", failure.signature)
     if loose and not options.good_with and not options.good_on:
-        _say(
-            "hlo-lit: warning: a module can miss a check or a limit for reasons of its own, so the "
+        warn(
+            "a module can miss a check or a limit for reasons of its own, so the "
             "result may not show this fault; add --good-with or --good-on"
         )
     reduction = _Reduction(options, subject, failure)
@@ -203,7 +203,7 @@ def _run(options: argparse.Namespace) -> int:
         ending = "interrupted"
     leftovers = reduction.leftovers() if options.anonymize else []
     if leftovers:
-        _say(f"hlo-lit: warning: {options.output} still holds {', '.join(leftovers)}; review it")
+        warn(f"{options.output} still holds {', '.join(leftovers)}; review it")
     report = {
         "ending": ending,
         "output": options.output,
@@ -252,7 +252,3 @@ def _check_output(output: str, input_: str) -> None:
 
 def _count(module: Module) -> int:
     return sum(len(each.instructions) for each in module.computations)
-
-
-def _say(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)

@@ -1,15 +1,14 @@
 """Turns the input into a module that can be edited, and a module back into a test."""
 
 import re
-import subprocess
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from hlo_lit import Error, UsageError, _command_line, _source, _syntax
 from hlo_lit._source import Section
-from hlo_lit.testing import _sections
+from hlo_lit.testing._model import LitFile
 
-from .. import _hlo_text, _lint, _opt
+from .. import _hlo_text, _opt
 from .._hlo_text import Module
 from .._outcomes import Outcome
 from .._subjects import Subject
@@ -17,8 +16,6 @@ from .._test_subjects import LitTest
 from . import names
 
 NOTE = "// COM: hlo-lit reduce: "
-
-_LIT_LINE = re.compile(r"//\s*(RUN|MATRIX|REQUIRES|UNSUPPORTED|XFAIL(-REASON)?|(RE)?DEFINE):")
 
 
 class Start(NamedTuple):
@@ -35,9 +32,7 @@ def starts(subject: Subject, outcome: Outcome, anonymous: bool) -> Iterator[Star
             "--entry_computation_layout would not fit a module with other parameters; "
             "put it in the module's first line"
         )
-    format_ = _source.choose_format(line.get("format"), subject.path)
-    data = _source.read_file(subject.path)
-    sections = _source.sections(data, subject.path, format_, "split-input-file" in line.values)
+    sections = _source.read(subject.path, line.get("format"), "split-input-file" in line.values)
     for section in sections:
         module, valid = _read(section)
         names.make_unique(module)
@@ -47,11 +42,11 @@ def starts(subject: Subject, outcome: Outcome, anonymous: bool) -> Iterator[Star
 
 def complaint(text: str) -> str | None:
     """What XLA's parser or verifier has against a module."""
-    done = _transforms(text.encode(errors="surrogateescape"), "--o=/dev/null")
-    return done.stderr.decode(errors="replace") if done.returncode else None
+    failure = _transforms(text.encode(errors="surrogateescape")).failure
+    return str(failure) if failure else None
 
 
-def _transforms(data: bytes, *flags: str) -> "subprocess.CompletedProcess[bytes]":
+def _transforms(data: bytes, *flags: str) -> _opt.Invocation:
     return _opt.hlo_opt(["-", "--platform=transforms", *flags], data, {"XLA_FLAGS": ""})
 
 
@@ -59,20 +54,19 @@ def _read(section: Section) -> tuple[Module, bool]:
     flags = ["--xla_dump_large_constants", "--stable-syntax"]
     flags += [f"--format={section.format}"] * (section.format in ("pb", "pbtxt", "stablehlo"))
     done = _transforms(section.data, *flags)
-    if not done.returncode:
-        return _hlo_text.parse(done.stdout.decode(errors="surrogateescape")), True
+    if not done.failure:
+        return _hlo_text.parse(done.output), True
     # The parser itself may be what crashes, so XLA cannot print the module for us.
     try:
-        text = _syntax._COMMENT_OR_STRING.sub(
+        text = _syntax.COMMENT_OR_STRING.sub(
             lambda found: found[0] * found[0].startswith('"'), section.data.decode(errors="replace")
         )
         module = _hlo_text.parse(re.sub(r"(?m)^[ \t]+|[ \t]+$", "", text) + "\n")
         _require_definitions(module)
     except Error as error:
-        said = done.stderr.decode(errors="replace").strip().removeprefix("hlo-opt: error: ")
         raise UsageError(
-            f"{section.locate()} cannot be taken apart: XLA does not read it ({said}), and as "
-            f"text, {str(error).partition('; ')[0]}; write it as XLA prints modules"
+            f"{section.locate()} cannot be taken apart: XLA does not read it ({done.failure}), "
+            f"and as text, {str(error).partition('; ')[0]}; write it as XLA prints modules"
         ) from None
     return module, False
 
@@ -95,12 +89,14 @@ def _require_definitions(module: Module) -> None:
 def _comments(sections: list[Section], own: Section, anonymous: bool) -> str:
     """The file's lines for lit, with this section's checks and, unless anonymous, its prose."""
     texts = [each.data.decode(errors="replace") for each in sections]
-    prefixes = _lint.selected_prefixes("\n".join(texts))
+    prefixes = LitFile("\n".join(texts)).prefixes
     kept = []
     for section, text in zip(sections, texts, strict=True):
-        for comment in _syntax._COMMENT_OR_STRING.findall(text):
-            is_check = any(_sections.directives(comment, prefixes))
+        for comment in _syntax.COMMENT_OR_STRING.findall(text):
+            is_check = any(LitFile(comment).directives(prefixes))
             is_own = section is own and comment.startswith("//") and not comment.startswith(NOTE)
-            if _LIT_LINE.match(comment) or (is_own and (is_check or not anonymous)):
+            if any(each.opens_comment for each in LitFile(comment).keywords()) or (
+                is_own and (is_check or not anonymous)
+            ):
                 kept.append(comment + "\n")
     return "".join(kept) + "\n"

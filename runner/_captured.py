@@ -3,16 +3,18 @@
 import functools
 import pickle
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hlo_lit import _flags, _isolation, _platforms, _selftest, _stablehlo, _targets
-from hlo_lit._errors import CompileError, CompilerCrash, UsageError
-from hlo_lit._session import Session
-from hlo_lit._setup import Setup
-from hlo_lit._source import Section
-from hlo_lit._worker import Worker
+from . import _flags, _stablehlo
+from ._errors import CompileError, UsageError
+from ._platforms import cpu
+from ._platforms.gpu import gpu_figures
+from ._session import Session
+from ._setup import Setup
+from ._source import Section
+from ._worker import Worker
 
 # Flags that say where files are or what is logged, and leave the result alone.
 _INCIDENTAL = re.compile(
@@ -34,7 +36,7 @@ _JAX_DEFAULT = "--xla_cpu_enable_fast_min_max=false"
 
 
 class Record(NamedTuple):
-    """What _capture_hook writes. Of a module that is filtered out, only the name."""
+    """What capture's hook writes. Of a module that is filtered out, only the name."""
 
     name: str
     bytecode: bytes = b""
@@ -57,21 +59,8 @@ class Captured(NamedTuple):
     warnings: list[str]
 
 
-def convert(paths: Sequence[Path]) -> Iterator[Captured]:
-    _selftest.require_sound(_platforms.CPU)
-    job = functools.partial(_convert_all, paths)
-    try:
-        yield from _isolation.run(job, timeout=None, warn=lambda _: None, log=lambda _: None).value
-    except CompilerCrash as crash:
-        if len(paths) == 1:
-            yield _as_it_is(Record.read(paths[0]), [], crash)
-        else:
-            yield from convert(paths[: len(paths) // 2])
-            yield from convert(paths[len(paths) // 2 :])
-
-
-def _convert_all(paths: Sequence[Path], worker: Worker) -> list[Captured]:
-    session = Session(Setup("transforms"), worker)
+def convert(setup: Setup, paths: Sequence[Path], worker: Worker) -> list[Captured]:
+    session = Session(setup, worker)
     return [_convert(session, Record.read(path)) for path in paths]
 
 
@@ -94,19 +83,19 @@ def _convert(session: Session, record: Record) -> Captured:
     section = Section(record.name, "stablehlo", record.bytecode)
     try:
         with (
-            session.working_on(section, "converting"),
+            session.working_on(section, "reading", "converting"),
             session.options.changed([*flags, *_PRINT_ALL]),
         ):
             module = _stablehlo.load(session, section, record.platform)
             text = module.to_text()
     except CompileError as error:
-        return _as_it_is(record, flags, error)
+        return as_it_is(record, flags, error)
     if _stablehlo.leaves_layouts_open(session, module):
-        return _as_it_is(record, flags, "HLO text cannot leave a layout to the compiler")
+        return as_it_is(record, flags, "HLO text cannot leave a layout to the compiler")
     return Captured(record.name, ".hlo", text.rstrip() + b"\n", flags, warnings)
 
 
-def _as_it_is(record: Record, flags: list[str], why: object) -> Captured:
+def as_it_is(record: Record, flags: list[str], why: object) -> Captured:
     warning = f"saved as StableHLO bytecode: {why}"
     return Captured(record.name, ".mlirbc", record.bytecode, flags, [warning])
 
@@ -114,7 +103,7 @@ def _as_it_is(record: Record, flags: list[str], why: object) -> Captured:
 def _device_flags(record: Record, build: Any, warnings: list[str]) -> list[str]:
     flags = [f"--platform={record.platform}"]
     if record.platform == "cpu":
-        flags.append(f"--target={_targets.HOST}")
+        flags.append(f"--target={cpu.HOST}")
     elif target := _gpu_named(record.device):
         flags.append(f"--target={target}")
     else:
@@ -129,7 +118,7 @@ def _device_flags(record: Record, build: Any, warnings: list[str]) -> list[str]:
 
 def _gpu_named(device: str) -> str | None:
     """Drivers and XLA's specifications differ in how much they say after the model."""
-    kinds = {name: each["device_description_str"] for name, each in _targets.gpu_figures().items()}
+    kinds = {name: each["device_description_str"] for name, each in gpu_figures().items()}
     alike = (
         name
         for name, kind in kinds.items()

@@ -1,0 +1,181 @@
+"""The one way to call the compiler: a job, in a worker, on a library that can be trusted."""
+
+import contextlib
+import functools
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from . import _catalog, _command_line, _isolation, _jobs, _platforms, _selftest, _source, _syntax
+from ._entry import Entry
+from ._errors import Error, SetupError, UsageError
+from ._pass_runner import UnknownPass
+from ._platforms.gpu import gpu_figures
+from ._setup import Request, Setup
+from ._source import Section
+from ._warm import Preload
+from ._worker import Worker
+from .native import passes
+from .native.loading import load_library
+
+T = TypeVar("T")
+
+_LOGGED_WARNING = re.compile(r"[WE]\d{4} [\d:.]+ +\d+ (\S+)\] ")
+# Also absl's banner, and what a borrowed pass says for want of a place to record its statistics.
+_HARMLESS = "|".join(
+    {each for platform in _platforms.registered for each in platform.harmless_logs}
+    | {"All log messages before absl::InitializeLog", "Failed to set stat"}
+)
+
+
+class Sinks(NamedTuple):
+    """Where all but a job's result goes."""
+
+    warn: Callable[[str], None] = lambda _: None
+    log: Callable[[str], None] = lambda _: None
+    stdout: Callable[[bytes], None] = lambda _: None  # As with --xla_dump_to=-.
+
+
+class Client:
+    """A failure is an Error, whose Failure `failure_of` gives.
+
+    `fork` starts workers sooner, but is safe only in a process that has no threads and no XLA.
+    """
+
+    def __init__(
+        self,
+        setup: Setup,
+        timeout: float | None = None,
+        sinks: Sinks | None = None,
+        fork: bool = False,
+    ) -> None:
+        self.setup, self._timeout, self._sinks, self._fork = setup, timeout, sinks or Sinks(), fork
+        self.platform = _platforms.of(setup)
+        self.platform.check_target(setup.target)
+
+    @functools.cached_property
+    def settings(self) -> _jobs.Settings:
+        return self.run(_jobs.settings)
+
+    def with_flags_first(self, *flags: str) -> "Client":
+        setup = self.setup._replace(flags=(*flags, *self.setup.flags))
+        return Client(setup, self._timeout, self._sinks, self._fork)
+
+    def check(self, request: Request) -> None:
+        request.check(self.platform.figures)
+        self.platform.check_stage(request.stage)
+
+    def compile(self, sections: Sequence[Section], request: Request) -> list[bytes]:
+        self.check(request)
+        if request.stage == "executable" and len(sections) > 1:
+            raise UsageError(f"{sections[0].file}: an executable holds one module; do not split")
+        if sections[0].format == "executable" and request != Request(request.stage):
+            raise UsageError(
+                f"{sections[0].file} is an executable, so no pass runs and nothing is measured; "
+                "give its module"
+            )
+        return self.run(_jobs.compile_sections, sections, request)
+
+    def passes(self) -> list[str]:
+        return self.run(_every_pass)
+
+    def own_passes(self) -> list[str]:
+        """The passes of the platform's pipeline under these flags, for one device."""
+        return self.run(_jobs.own_passes)
+
+    def run(self, job: Callable[..., T], *arguments: object) -> T:
+        """What `job(setup, *arguments, worker)` gives in a worker."""
+        build, sinks = _selftest.require_sound(self.platform), self._sinks
+        # Logs that nobody asked for wait for success: an error's message has what matters of them.
+        held: list[str] = []
+        value, printed = _isolation.run(
+            _selftest.guarded(build, functools.partial(_borrowing, job, self.setup, arguments)),
+            timeout=self._timeout,
+            warn=sinks.warn,
+            log=sinks.log if self.setup.logging.min_severity == 0 else held.append,
+            harmless=_HARMLESS,
+            fork=self._fork,
+            preload=Preload(Entry.of(_preload), build.library),
+        )
+        for line in held:
+            if _LOGGED_WARNING.match(line):
+                sinks.warn(_LOGGED_WARNING.sub(r"\1: ", line, count=1))
+            else:
+                sinks.log(line)
+        if printed:
+            sinks.stdout(printed)
+        return value
+
+
+def preload_for(arguments: Sequence[str], environment: Mapping[str, str]) -> Preload | None:
+    """The library that hlo-opt will most likely load. A wrong answer costs only time."""
+    try:
+        setup = _platforms.setup_of(_command_line.parse(arguments), environment)
+        return Preload(Entry.of(_preload), _platforms.of(setup).build().library)
+    except Error:
+        return None
+
+
+def _borrowing(
+    job: Callable[..., T], setup: Setup, arguments: Sequence[object], worker: Worker
+) -> T:
+    """A pass that jaxlib lacks is sought in the CUDA plugin, which holds the CPU's passes too."""
+    try:
+        return job(setup, *arguments, worker)
+    except UnknownPass as unknown:
+        if _platforms.of(setup).maker:
+            raise
+        first = unknown
+    try:
+        setup = _with_plugin(setup)
+    except SetupError as error:
+        raise UsageError(f"{first}\n  The CUDA compiler has more passes, but {error}") from None
+    worker.warnings.clear()
+    try:
+        return job(setup, *arguments, worker)
+    except UnknownPass as second:
+        if second.name not in first.known:
+            raise
+        raise UsageError(
+            f"{first.name} is only in {setup.build}, and {second.name} only in jaxlib; "
+            "run them in two calls of hlo-opt, with a pipe between them"
+        ) from None
+
+
+def _every_pass(setup: Setup, worker: Worker) -> list[str]:
+    setups = [setup]
+    if not _platforms.of(setup).maker:
+        with contextlib.suppress(SetupError):
+            setups.append(_with_plugin(setup))
+    return sorted({name for each in setups for name in _jobs.list_passes(each, worker)})
+
+
+def _with_plugin(setup: Setup) -> Setup:
+    plugin = _selftest.require_sound(_platforms.CUDA)
+    _platforms.CUDA.require_tools(plugin)
+    return setup._replace(build=plugin)
+
+
+def _preload(path: Path) -> None:
+    """What a warm parent does ahead of its compiles. It may start no thread and set no flag."""
+    # A compile imports these only when it comes to need them.
+    import difflib  # noqa: F401
+
+    import elftools.elf.elffile  # noqa: F401
+
+    from . import _stats  # noqa: F401
+    from .native.schemas import schemas_of
+
+    platform = _platforms.with_library(path)
+    library, _ = load_library(platform.build())
+    for name in ("xla.HloModuleProto", "xla.HloModuleConfigProto"):
+        schemas_of(library).new(name)
+    gpu_figures()
+    # A dry run of the steps before XLA's parser, for the regular expressions that they compile.
+    _platforms.of(_platforms.setup_of(_command_line.parse([]), {}))
+    _syntax.review(_source.sections(_catalog.TRIVIAL, "", "hlo", split=False)[0], print)
+    # Entering the block patches the library, and the patch stays.
+    with passes.on_each_pass(library, lambda _: None):
+        pass
+    platform.warm_up(library)

@@ -1,0 +1,67 @@
+"""How a compile went wrong, as data. Messages are made from this, and never parsed."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Literal, NamedTuple
+
+# A refusal is whatever comes before the compiler's own work: a flag, the input's syntax, a library
+# that cannot be driven, a defect of ours. It says nothing about a fault in XLA.
+Kind = Literal["crash", "timeout", "error", "budget", "wrong result", "slow run", "refusal"]
+Phase = Literal["starting", "reading", "verifying", "compiling", "running", "evaluating"]
+
+
+class Failure(NamedTuple):
+    """Its fields survive JSON, by which it travels between processes and releases."""
+
+    kind: Kind
+    message: str  # For an error, XLA's own.
+    phase: Phase = "starting"
+    step: str = ""  # The input, and what was being done to it, in the user's words.
+    last_pass: str = ""  # The last to start, which for a fault in the backend is any.
+    log: tuple[str, ...] = ()  # The last that XLA logged before it died.
+    location: str = ""  # The file and line of XLA's check that failed.
+    check: str = ""  # What that check said.
+    figures: Mapping[str, int | None] = {}  # Those that missed their limits.
+
+    def __str__(self) -> str:
+        started = [f"last pass started: {self.last_pass}"] * bool(self.last_pass)
+        lines = [self.message, *(started if self.kind != "error" else ()), *self.log]
+        return f"{self.step}: " * bool(self.step) + "\n  ".join(lines)
+
+    @property
+    def detail(self) -> str:
+        """The message without the input's name, where that is known anyway."""
+        return str(self if self.kind == "refusal" else self._replace(step=""))
+
+    @property
+    def site(self) -> str:
+        """Equal for two failures of the same cause, whichever pass came before."""
+        match self.kind:
+            case "crash":
+                return f"{self.location}: {gist(self.check)}" if self.location else self.message
+            case "error":
+                return f"error: {gist(self.message)}"
+            case "budget":
+                return f"missed {next(iter(self.figures))}"
+        return {"timeout": "time limit", "refusal": ""}.get(self.kind, self.kind)
+
+    @property
+    def signature(self) -> str:
+        """Equal for two compiles that fail in the same way."""
+        return f"crash in {self.last_pass or 'no pass'}: " * (self.kind == "crash") + self.site
+
+
+# They hear how this process's command has ended, before it exits. None is success.
+listeners: list[Callable[[Failure | None], None]] = []
+
+
+def report(failure: Failure | None) -> None:
+    while listeners:
+        listeners.pop()(failure)
+
+
+def gist(message: str) -> str:
+    """The start of a message, without the instructions, shapes, names and numbers in it."""
+    text = re.split(r"\n|%?[\w.-]+ = |\{|, metadata=", message, maxsplit=1)[0]
+    text = re.sub(r"\w+\[[^]]*\]|%[\w.-]+|'[^']*'|\"[^\"]*\"|[\w.-]*\d[\w.-]*", " ", text)
+    return " ".join(re.findall(r"[A-Za-z_][\w.-]*", text)[:12])

@@ -1,0 +1,54 @@
+"""A loaded library with its flags: what a platform, and the reading of input, work with."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .._errors import SetupError
+from .._installation import Build
+from .._setup import Setup
+from ..native.flags import set_logging
+from ..native.library import Library
+from ..native.loading import hide_environment, load_library
+
+if TYPE_CHECKING:
+    from ..native.schemas import Schemas
+
+_FIRST_FILE = 200  # Above the descriptors in use, and below any system's limit.
+_files: dict[bytes, Path] = {}
+
+
+class Context:
+    """XLA's flags are global and cannot be unset, so a process holds one for each library."""
+
+    library: Library
+
+    def __init__(self, setup: Setup, build: Build) -> None:
+        self.setup, self.build = setup, build
+        hide_environment()
+        self.library, self.options = load_library(build)
+        set_logging(self.library, *setup.logging)
+
+    @property
+    def schemas(self) -> "Schemas":
+        from ..native.schemas import schemas_of
+
+        return schemas_of(self.library)
+
+    def was_set(self, flag: str) -> bool:
+        """Whether the user changed this flag from its default."""
+        return self.options.get(flag) != self.options.defaults.get(flag, "")
+
+    def set_own_flag(self, name: str, value: Path) -> None:
+        if self.options.set(os.fsencode(f"--{name}={value}")) != "accepted":
+            raise SetupError(f"{self.build} does not take --{name}; see hlo-lit doctor")
+
+
+def file_with(contents: bytes) -> Path:
+    """A file whose name is the same in every run, since XLA copies it into its results."""
+    if contents not in _files:
+        descriptor = _FIRST_FILE + len(_files)
+        os.dup2(os.memfd_create("hlo-opt"), descriptor, inheritable=False)
+        _files[contents] = Path(f"/proc/self/fd/{descriptor}")
+        _files[contents].write_bytes(contents)
+    return _files[contents]

@@ -1,0 +1,203 @@
+"""NVIDIA's GPUs: the compiler in the CUDA plugin, with ptxas and libdevice from NVIDIA's wheels."""
+
+import contextlib
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from .. import _installation, _variants
+from .._errors import SetupError, UsageError
+from .._installation import Build
+from .._setup import Setup
+from .._variants import Variant
+from ..native.cuda import CudaCompiler, learn_ahead
+from ..native.library import Library
+from ..native.module import Module
+from .context import Context
+from .gpu import Gpu, glance
+from .platform import COMMON_STAGES, Platform, Tool, register
+
+# CUDA 13 has dropped the GPUs before this compute capability.
+_OLDEST_FOR_CUDA_13 = (7, 5)
+_CUDA_13, _CUDA_12 = "jax-cuda13-pjrt", "jax-cuda12-pjrt"
+
+
+def cuda_toolkit(plugin: Build) -> Path:
+    """The folder that holds bin/ptxas and nvvm/libdevice, from wheels that suit the plugin."""
+    folder, wheels = {
+        _CUDA_13: ("nvidia/cu13", "nvidia-cuda-nvcc nvidia-nvvm"),
+        _CUDA_12: ("nvidia/cuda_nvcc", "nvidia-cuda-nvcc-cu12"),
+    }[plugin.distribution]
+    for root in _installation.installed(folder):
+        if is_cuda_toolkit(root):
+            return root
+    raise SetupError(
+        f"ptxas and libdevice are not installed; run: pip install {wheels}\n"
+        "  (a system CUDA is used only when --xla_gpu_cuda_data_dir names it)"
+    )
+
+
+def nvdisasm() -> Path:
+    for path in _installation.installed("nvidia/cu13/bin/nvdisasm"):
+        return path
+    raise SetupError(
+        "--stage=sass needs nvdisasm, which is not installed; run: pip install nvidia-cuda-nvdisasm"
+    )
+
+
+def is_cuda_toolkit(root: Path) -> bool:
+    return (root / "bin/ptxas").is_file() and (root / "nvvm/libdevice/libdevice.10.bc").is_file()
+
+
+class Cuda(Gpu):
+    name = feature = "cuda"
+    title = "CUDA"
+    compiler = "cuda"
+    maker = "NVIDIA"
+    # The oldest releases have only CUDA 12's.
+    wheels: Mapping[str, tuple[str, ...]] = {
+        _CUDA_13: ("nvidia-cuda-nvcc>=13,<14", "nvidia-nvvm>=13,<14"),
+        _CUDA_12: ("nvidia-cuda-nvcc-cu12",),
+    }
+    tools: Mapping[str, Tool] = {
+        "ptxas": Tool(lambda: cuda_toolkit(CUDA.build()) / "bin/ptxas"),
+        "nvdisasm": Tool(nvdisasm, "nvidia-cuda-nvdisasm", ("sass",)),
+    }
+    stages = tuple(sorted((*COMMON_STAGES, "ptx", "sass", "thunks")))
+    code_stage = "ptx"
+    default_target = "a100_pcie_80"
+    self_test_target = "h100_sxm"
+    variants = (
+        *Gpu.variants,
+        Variant(
+            ("--xla_gpu_collect_cost_model_stats=true",), target="h100_sxm", phases=_variants.BOTH
+        ),
+    )
+    harmless_logs = (
+        *Gpu.harmless_logs,
+        # We always hide the driver.
+        r"cuInit|cuda_platform\.cc|cuda_diagnostics\.cc|cudart_stub\.cc",
+        # A stage that does need this ptxas has an error that names the extra.
+        "Falling back to the CUDA driver|Used ptxas at",
+    )
+
+    def build(self) -> Build:
+        """Of several plugins, jaxlib's own release wins, then CUDA 13."""
+        release = _installation.jaxlib().version
+        builds = [*_installation.plugins("cuda", 13), *_installation.plugins("cuda", 12)]
+        if not builds:
+            wheels = f"'{_CUDA_13}<={release}' nvidia-cuda-nvcc nvidia-nvvm"
+            advice = _installation.advice("cuda", wheels)
+            raise SetupError(f"the CUDA compiler is not installed; {advice}")
+        return min(builds, key=lambda build: build.version != release)
+
+    def require_tools(self, build: Build) -> None:
+        cuda_toolkit(build)
+
+    def chip_name(self, capability: Mapping[str, Any]) -> str:
+        return f"sm_{capability['major']}{capability.get('minor', 0)}"
+
+    def refine(self, setup: Setup) -> Platform:
+        if (0, 0) < _capability_in(glance(setup)) < _OLDEST_FOR_CUDA_13:
+            # Without it, CUDA 13 serves the stages that need no ptxas.
+            with contextlib.suppress(SetupError):
+                CUDA_12.require_tools(CUDA_12.build())
+                return CUDA_12
+        return self
+
+    def warm_up(self, library: Library) -> None:
+        learn_ahead(library, cuda_toolkit(library.build))
+
+    def start(self, context: Context, target: str | None) -> CudaCompiler:
+        context.set_own_flag("xla_gpu_cuda_data_dir", _chosen_toolkit(context))
+        capability, limit = self._specified_capability(context, target), None
+        if capability < _OLDEST_FOR_CUDA_13 and context.build.distribution == _CUDA_13:
+            limit = (
+                f"CUDA 13's ptxas cannot compile for sm_{capability[0]}{capability[1]}, so this "
+                f"stage needs CUDA 12; {_cuda_12_advice()}"
+            )
+        return CudaCompiler(context.library, context.options, limit)
+
+    def compute_capability(self, context: Context) -> tuple[int, int]:
+        return self._specified_capability(context, context.setup.target)
+
+    def _specified_capability(self, context: Context, target: str | None) -> tuple[int, int]:
+        if device := self.specify(context, target):
+            return device.cuda_compute_capability.major, device.cuda_compute_capability.minor
+        return _capability_in(glance(Setup(self.name, target or self.default_target)))
+
+    def own_stage(
+        self, stage: str, context: Context, compiler: CudaCompiler, module: Module
+    ) -> bytes:
+        if stage == "ptx":
+            return compiler.ptx(module)
+        if stage == "sass":
+            tool = nvdisasm()
+            listings = b"".join(_sass(tool, each) for each in compiler.cubins(module))
+            return listings or b"// This module needs no generated code.\n"
+        return super().own_stage(stage, context, compiler, module)
+
+
+class Cuda12(Cuda):
+    """The same platform, from the plugin that still serves the GPUs which CUDA 13 has dropped."""
+
+    feature = "cuda12"
+    title = "CUDA 12"
+    purpose = "only P100 and V100 need this: "
+    wheels: Mapping[str, tuple[str, ...]] = {_CUDA_12: Cuda.wheels[_CUDA_12]}
+    tools: Mapping[str, Tool] = {}
+    self_test_target = "v100"
+
+    def build(self) -> Build:
+        for build in _installation.plugins("cuda", 12):
+            return build
+        raise SetupError(f"the CUDA 12 compiler is not installed; {_cuda_12_advice()}")
+
+
+CUDA: Platform = register(Cuda())
+CUDA_12: Platform = register(Cuda12())
+
+
+def _cuda_12_advice() -> str:
+    wheels = f"'{_CUDA_12}<={_installation.jaxlib().version}' nvidia-cuda-nvcc-cu12"
+    return _installation.advice("cuda12", wheels)
+
+
+def _capability_in(text: str) -> tuple[int, int]:
+    fields = re.search(r"cuda_compute_capability\W+([^}>]*)", text)
+    numbers = dict(re.findall(r"(major|minor)\W+(\d{1,9})", fields[1] if fields else ""))
+    return int(numbers.get("major", 0)), int(numbers.get("minor", 0))
+
+
+def _chosen_toolkit(context: Context) -> Path:
+    if not context.was_set("xla_gpu_cuda_data_dir"):
+        return cuda_toolkit(context.build)
+    root = Path(context.options.get("xla_gpu_cuda_data_dir"))
+    # XLA would silently take whatever CUDA the system has.
+    if not is_cuda_toolkit(root):
+        raise UsageError(
+            f"--xla_gpu_cuda_data_dir={root} lacks bin/ptxas or nvvm/libdevice/libdevice.10.bc; "
+            "name a CUDA toolkit, or drop the flag to use the wheels"
+        )
+    return root
+
+
+def _sass(nvdisasm: Path, cubin: bytes) -> bytes:
+    """A cubin's instructions, without the padding that lines up nvdisasm's columns."""
+    import subprocess
+    import tempfile
+
+    try:
+        with tempfile.NamedTemporaryFile(buffering=0) as file:
+            file.write(cubin)
+            result = subprocess.run([nvdisasm, "--print-code", file.name], capture_output=True)
+    except OSError as error:
+        raise SetupError(f"{nvdisasm} does not run ({error}); reinstall its wheel") from None
+    if result.returncode:
+        complaint = result.stderr.decode(errors="replace").strip()
+        fix = "run: pip install --upgrade nvidia-cuda-nvdisasm"
+        if "deprecated" in complaint:
+            fix = "for this GPU, the last stage is --stage=ptx"
+        raise SetupError(f"nvdisasm cannot read what ptxas wrote ({complaint}); {fix}")
+    return re.sub(rb"(?m)^ +(/\*\w+\*/) +", rb"  \1 ", result.stdout)

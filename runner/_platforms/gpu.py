@@ -1,0 +1,100 @@
+"""What the GPU platforms share: named targets, and the user's own specifications."""
+
+import contextlib
+import functools
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, cast
+
+from .. import _budget, _cache, _variants
+from .._errors import UsageError
+from .._files import DATA_FOLDER, read_text
+from .._options import SPECIFICATION_FLAG, name_of
+from .._setup import Setup
+from .._variants import Variant
+from ..native.gpu import GpuCompiler
+from ..native.module import Module
+from .context import Context, file_with
+from .platform import NOTHING_TO_LAUNCH, Platform, registered
+
+
+@functools.cache
+def gpu_figures() -> dict[str, dict[str, Any]]:
+    """Each GPU's GpuTargetConfigProto as JSON, written by scripts/generate_gpu_targets.py."""
+    return dict(json.loads((DATA_FOLDER / "gpu_targets.json").read_bytes())["targets"])
+
+
+class Gpu(Platform):
+    figures = _budget.ALL_KEYS
+    executable_proto = "xla.gpu.GpuExecutableProto"
+    variants: Sequence[Variant] = _variants.ON_GPUS
+    # Before 0.10.2, every compile says this, with or without a sort.
+    harmless_logs: tuple[str, ...] = (r"gpu_compiler\.cc\S* Using fallback sort",)
+
+    @property
+    def capability_field(self) -> str:
+        return f"{self.compiler}_compute_capability"
+
+    def chip_name(self, capability: Mapping[str, Any]) -> str:
+        raise NotImplementedError
+
+    def targets(self) -> dict[str, str]:
+        return {
+            name: f"{figures['device_description_str']}, {self.chip_name(capability)}"
+            for name, figures in gpu_figures().items()
+            if (capability := figures["gpu_device_info"].get(self.capability_field))
+        }
+
+    def own_stage(self, stage: str, context: Context, compiler: Any, module: Module) -> bytes:
+        return cast(GpuCompiler, compiler).thunks(module) or NOTHING_TO_LAUNCH
+
+    def specify(self, context: Context, target: str | None) -> Any:
+        """Give XLA the GPU's specification. Returns its GpuDeviceInfoProto if it is the user's."""
+        given = context.options.get(SPECIFICATION_FLAG)
+        if target and SPECIFICATION_FLAG in map(name_of, context.setup.flags):
+            raise UsageError(f"--target and --{SPECIFICATION_FLAG} both name a GPU; keep one")
+        if given and not target:
+            return self._described_in(context, given)
+        file = specification_file(context, str(target or self.default_target))
+        context.set_own_flag(SPECIFICATION_FLAG, file)
+        return None
+
+    def _described_in(self, context: Context, file: str) -> Any:
+        """XLA's compilers segfault on another maker's GPU."""
+        from ..native.schemas import parse_text
+
+        role, name = f"--{SPECIFICATION_FLAG}", "stream_executor.GpuTargetConfigProto"
+        text = read_text(file, role)
+        device = parse_text(context.schemas, name, text, f"{role}: {file}").gpu_device_info
+        if not device.HasField(self.capability_field):
+            gpus = (each for each in registered if isinstance(each, Gpu))
+            fixes = (f"--platform={e.name}" for e in gpus if device.HasField(e.capability_field))
+            raise UsageError(
+                f"{file} has no {self.capability_field}, so it does not describe an {self.maker} "
+                f"GPU; pass {next(fixes, 'one that does, or see --list-targets')}"
+            )
+        return device
+
+
+def specification_file(context: Context, target: str) -> Path:
+    figures = gpu_figures()[target]
+
+    def render() -> str:
+        from ..native.schemas import gpu_specification
+
+        return gpu_specification(context.schemas, figures)
+
+    return file_with(_cache.remember(context.build.library, f"target {figures}", render).encode())
+
+
+def glance(setup: Setup) -> str:
+    """The setup's GPU as text, in which to find its maker and chip before any library is loaded."""
+    if setup.target:
+        return json.dumps(gpu_figures().get(setup.target))
+    flags = (*setup.environment_flags, *setup.flags)
+    files = [each.partition("=")[2] for each in flags if name_of(each) == SPECIFICATION_FLAG]
+    with contextlib.suppress(UsageError):
+        return re.sub("#.*", "", read_text(files[-1], "")) if files else ""
+    return ""

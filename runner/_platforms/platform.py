@@ -1,0 +1,121 @@
+"""What a platform declares. Each other module here is one, and registers itself."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .. import _installation
+from .._errors import UsageError, did_you_mean
+from .._installation import Build
+from .._setup import Setup
+from .._variants import Variant
+from ..native.compiler import Compiler
+from ..native.library import Library
+from ..native.module import Module
+from .context import Context
+
+NOTHING_TO_LAUNCH = b"// Nothing to launch.\n"
+
+# The stages that need nothing of a platform but its compiler.
+COMMON_STAGES = (
+    "buffer-assignment",
+    "executable",
+    "hlo",
+    "hlo-backend",
+    "html",
+    "llvm",
+    "llvm-after-optimizations",
+    "llvm-before-optimizations",
+    "stats",
+)
+
+registered: list["Platform"] = []
+
+
+class Tool(NamedTuple):
+    """A program from another wheel."""
+
+    find: Callable[[], Path]  # Raises SetupError.
+    wheel: str | None = None  # Set if only some stages need it. Its name is then a lit feature.
+    stages: tuple[str, ...] = ()
+
+
+class Platform:
+    name: str  # As in --platform.
+    feature: str  # Its lit feature, and the extra that installs it.
+    title: str
+    compiler: str | None = None  # Its backend in native/, by the name in the symbols' records.
+    maker: str | None = None  # Of its GPUs.
+    purpose = ""  # Who needs it, if most do not.
+    # Each wheel that can serve, the preferred first, and the wheels that must come with it.
+    wheels: Mapping[str, tuple[str, ...]] = {"jaxlib": ()}
+    tools: Mapping[str, Tool] = {}
+    stages: tuple[str, ...]
+    code_stage: str  # Its last stage of code that needs no optional tool.
+    figures: tuple[str, ...]
+    default_target: str | None = None
+    self_test_target: str | None = None
+    executable_proto: str
+    variants: Sequence[Variant] = ()
+    harmless_logs: tuple[str, ...] = ()  # Patterns of what it logs for want of a device.
+
+    def build(self) -> Build:
+        """Raises SetupError, with the command that installs it."""
+        return _installation.jaxlib()
+
+    def require_tools(self, build: Build) -> None:
+        """Raises SetupError if the build lacks what every compile needs from other wheels."""
+
+    def targets(self) -> dict[str, str]:
+        """Names and descriptions."""
+        return {}
+
+    def explain_unknown(self, target: str) -> None:
+        """Raises UsageError if a target that no platform has is one of ours on another host."""
+
+    def refine(self, setup: Setup) -> "Platform":
+        """Another of the same name, if that serves this setup better."""
+        return self
+
+    def warm_up(self, library: Library) -> None:
+        """Do in a warm parent what each compile would repeat."""
+
+    def start(self, context: Context, target: str | None) -> Compiler:
+        raise UsageError(f"--platform={self.name} has no compiler of its own; pass cpu or gpu")
+
+    def own_stage(self, stage: str, context: Context, compiler: Any, module: Module) -> bytes:
+        """One that is not common, of an optimized module. `compiler` is what `start` gave."""
+        raise NotImplementedError(stage)
+
+    def in_steady_order(self, context: Context, executable: bytes) -> bytes:
+        return executable
+
+    def compute_capability(self, context: Context) -> tuple[int, int] | None:
+        return None
+
+    def check_stage(self, stage: str) -> None:
+        if stage not in self.stages:
+            raise UsageError(
+                f"--platform={self.name} has no stage '{stage}'{did_you_mean(stage, self.stages)}; "
+                f"it has {', '.join(self.stages)}"
+            )
+
+    def check_target(self, target: str | None) -> None:
+        if target is None or target in self.targets():
+            return
+        for other in registered:
+            other.explain_unknown(target)
+            if target in other.targets():
+                raise UsageError(
+                    f"--target={target} does not fit --platform={self.name}; "
+                    f"pass --platform={other.name}"
+                )
+        raise UsageError(
+            f"--platform={self.name} has no target '{target}'"
+            f"{did_you_mean(target, self.targets())}; see --list-targets"
+        )
+
+
+def register(platform: Platform) -> Platform:
+    registered.append(platform)
+    return platform

@@ -1,0 +1,58 @@
+"""AMD's GPUs: the compiler in the ROCm plugin."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from .. import _installation
+from .._errors import SetupError, UsageError
+from .._installation import Build
+from .._options import SPECIFICATION_FLAG
+from ..native.module import Module
+from ..native.rocm import RocmCompiler
+from .context import Context
+from .gpu import Gpu
+from .platform import COMMON_STAGES, register
+
+
+class Rocm(Gpu):
+    name = feature = "rocm"
+    title = "ROCm"
+    compiler = "rocm"
+    maker = "AMD"
+    wheels: Mapping[str, tuple[str, ...]] = {"jax-rocm7-pjrt": ()}
+    stages = ("asm", *COMMON_STAGES, "thunks")
+    code_stage = "asm"
+    default_target = self_test_target = "mi300"
+    # What LLVM says of XLA's name for AMD's GPUs.
+    harmless_logs = (*Gpu.harmless_logs, "no subarch in the target triple")
+
+    def build(self) -> Build:
+        for build in _installation.plugins("rocm", 7):
+            return build
+        wheels = f"'jax-rocm7-pjrt<={_installation.jaxlib().version}'"
+        advice = _installation.advice("rocm", wheels, x86_only=True)
+        raise SetupError(f"the ROCm compiler is not installed; {advice}")
+
+    def chip_name(self, capability: Mapping[str, Any]) -> str:
+        return str(capability["gcn_arch_name"].partition(":")[0])
+
+    def start(self, context: Context, target: str | None) -> RocmCompiler:
+        if device := self.specify(context, target):
+            chip = device.rocm_compute_capability.gcn_arch_name
+            if not re.match(r"gfx[0-9a-f]{3,4}\b", chip):
+                raise UsageError(
+                    f"{context.options.get(SPECIFICATION_FLAG)} has the gcn_arch_name '{chip}', "
+                    "which names no AMD chip; write one such as gfx942, or see --list-targets"
+                )
+        return RocmCompiler(context.library, context.options)
+
+    def own_stage(
+        self, stage: str, context: Context, compiler: RocmCompiler, module: Module
+    ) -> bytes:
+        if stage == "asm":
+            return compiler.assembly(module)
+        return super().own_stage(stage, context, compiler, module)
+
+
+ROCM = register(Rocm())

@@ -1,0 +1,30 @@
+"""Loads a compiler's library, once in a process."""
+
+import functools
+import os
+import re
+
+from .._installation import Build
+from . import older
+from .flags import DebugOptions
+from .library import Library
+
+__all__ = ["Library", "hide_environment", "load_library"]
+
+
+@functools.cache
+def load_library(build: Build) -> tuple[Library, DebugOptions]:
+    """The library, with every flag at its default. A warm parent does this for its children."""
+    hide_environment()
+    library = Library(build)
+    older.adapt(library)
+    return library, DebugOptions(library)
+
+
+def hide_environment() -> None:
+    """Take away what would let XLA find its own flags, or tools on the host."""
+    for name in list(os.environ):
+        if re.match(r"XLA_FLAGS$|TF_CPP_|CUDA_HOME$|TF_XLA_HSACO_", name):
+            del os.environ[name]
+    # With llvm-symbolizer at hand, each MLIR diagnostic costs seconds.
+    os.environ.update(PATH="", LLVM_DISABLE_SYMBOLIZATION="1")

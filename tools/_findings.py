@@ -1,0 +1,68 @@
+"""What the audit finds in one file: by its text, and by running it with altered commands."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from hlo_lit.testing._model import LitFile
+
+from . import _lint, _trials
+from ._trials import Suite
+
+
+def findings_in(suite: Suite, rows: list[Any]) -> Iterator[dict[str, Any]]:
+    path = rows[0].getSourcePath()
+    try:
+        file = LitFile.read(path)
+        found = [
+            *_lint.findings(file),
+            *_unoptimized(suite, rows, file),
+            *_idle_flags(suite, rows, file),
+        ]
+    except (OSError, ValueError) as error:
+        file, found = LitFile(""), [(1, "malformed", str(error))]
+    parts = file.sections()
+    for line, kind, message in sorted(found):
+        part = [each for each in parts if each.first_line <= line][-1]
+        if not re.search(rf"AUDIT-OK:[ \t]*{kind}[ \t,:]+\S", part.text):
+            yield {"file": os.path.relpath(path), "line": line, "kind": kind, "message": message}
+
+
+def _unoptimized(suite: Suite, rows: list[Any], file: LitFile) -> Iterator[tuple[int, str, str]]:
+    """Sections whose every check, in every row, also holds when nothing is compiled."""
+    if "--expect=" in file.text or file.expects_a_failure() or "hlo-opt" not in file.commands:
+        return
+    parts = file.sections()
+    checked, failed = set(), set()
+    for row in rows:
+        trial = suite.run(row, unoptimized=True)
+        if trial.verdict not in ("PASS", "XPASS", "UNSUPPORTED"):
+            return  # Something other than FileCheck has noticed.
+        for event in (each for each in trial.events if "section" in each):
+            checked.add(event["section"])
+            if not event["passed"]:
+                failed.add(event["section"])
+        if 0 in failed or len(failed) == len(parts):
+            return
+    for number in sorted(checked - failed):
+        # A verdict on the whole file says nothing of a section that has its own.
+        if number or len(checked) == 1:
+            part = parts[number - 1] if number else file
+            line = next((each.line for each in part.directives(file.prefixes)), part.first_line)
+            message = "the input satisfies these checks as it is; check what the compiler changes"
+            yield line, "unoptimized", message
+
+
+def _idle_flags(suite: Suite, rows: list[Any], file: LitFile) -> Iterator[tuple[int, str, str]]:
+    """Flags whose removal from every RUN line and row leaves the test passing."""
+    for flag in sorted({flag for row in rows for flag in _trials.flags_of(row, file)}):
+        using = (row for row in rows if flag in _trials.flags_of(row, file))
+        verdicts = set()
+        for row in using:
+            verdicts.add(suite.run(row, drop_flag=flag).verdict)
+            if not verdicts <= {"PASS", "UNSUPPORTED"}:
+                break
+        if verdicts - {"UNSUPPORTED"} == {"PASS"}:
+            line = next(number for number, each in file.lines() if f"--{flag}" in each)
+            yield line, "flag", f"the test passes without --{flag}; check its effect, or drop it"

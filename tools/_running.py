@@ -1,0 +1,123 @@
+"""Executes a module on the CPU, and judges its results and time."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from hlo_lit import _platforms, _run_job, _source
+from hlo_lit._client import Client, Sinks
+from hlo_lit._command_line import CommandLine
+from hlo_lit._errors import CompileError, CompilerCrash, CompilerTimeout, UsageError, failure_of
+from hlo_lit._failure import Failure
+from hlo_lit._options import Role
+from hlo_lit._run_request import RunRequest
+from hlo_lit._setup import Setup
+from hlo_lit._source import Section
+
+from . import _flag_words
+
+_NOT_FOR_RUNS = (Role.OUTPUT_ONLY | Role.SPLIT | Role.STAGE | Role.INFO) & ~Role.DUMP_FOLDER
+
+
+class Run:
+    """One run, made at once. Raises an Error where there is no answer."""
+
+    def __init__(
+        self, path: str, flags: list[str], request: RunRequest, sinks: Sinks | None = None
+    ) -> None:
+        self.request, self._sinks = request, sinks or Sinks()
+        why = "chooses what hlo-opt prints, and a run has no use for it"
+        line = _flag_words.check_flags(flags, _NOT_FOR_RUNS, why)
+        (section,) = _source.read(path, line.get("format"))
+        self.name = section.file
+        try:
+            self.report = self._execute(line, section)
+        except (CompilerCrash, CompilerTimeout) as error:
+            if failure_of(error).phase != "evaluating":
+                raise
+            raise CompileError(
+                f"{error}\n  Nothing was compared; --no-compare only runs."
+            ) from None
+        self.verdict = self._judge()
+
+    def failure(self) -> Failure | None:
+        if self.verdict == "differs":
+            first = next(each for each in self.report["results"] if each["wrong"])
+            return Failure("wrong result", next(describe_result(first)), "running", self.name)
+        if self.verdict == "too slow":
+            return Failure(
+                "slow run", describe_time(self.report, self.request), "running", self.name
+            )
+        return None
+
+    def _execute(self, line: CommandLine, section: Section) -> dict[str, Any]:
+        request, passes = self.request, line.request()
+        setup = _platforms.setup_of(
+            line, os.environ, "cpu" if passes.passes is None else "transforms"
+        )
+        if passes.passes is not None or passes.stop_after or passes.start_from:
+            if request.timed or not request.compare:
+                raise UsageError(
+                    "single passes leave nothing to execute, only to compare; "
+                    "drop --no-compare and the timing options"
+                )
+            whole = setup._replace(flags=(*setup.flags, "--xla_dump_large_constants"))
+            (text,) = Client(whole, line.timeout(), self._sinks).compile([section], passes)
+            request = request._replace(
+                transformed=Section(f"{self.name} after the passes", "hlo", text)
+            )
+            setup = Setup("cpu", devices=setup.devices)
+        elif _platforms.of(setup).compiler != "cpu":
+            raise UsageError(
+                f"--platform={setup.platform} cannot run here; drop it, or name passes to check "
+                "with --passes or --stop-after"
+            )
+        return Client(setup, line.timeout(), self._sinks).run(_run_job.run, section, request)
+
+    def _judge(self) -> str:
+        """Raises where the results agree but that proves nothing."""
+        report, results, limit = self.report, self.report["results"], self.request.limit
+        if any(each["wrong"] for each in results):
+            return "differs"
+        if limit and (report["stopped_after"] or report["seconds"]) > limit:
+            return "too slow"
+        if not self.request.compare:
+            return "ran"
+        for each in results:
+            size, where, warn = each["elements"], f"{self.name}: {_label(each)}", self._sinks.warn
+            if each["unstable"]:
+                warn(
+                    f"{where}: {each['unstable']} elements are off where the reference is unstable"
+                )
+            if 2 * each["finite"] < size:
+                count = f"{size - each['finite']} of {size} elements"
+                warn(f"{where}: {count} are NaN or infinite, and agreeing on that proves little")
+        if not any(each["finite"] for each in results):
+            raise CompileError(
+                f"{self.name}: no result has a finite element, so nothing was compared; "
+                "choose arguments with --argument, or pass --no-compare"
+            )
+        return "agrees"
+
+
+def describe_result(result: dict[str, Any]) -> Iterator[str]:
+    count = f"{result['wrong']} of {result['elements']} elements differ"
+    yield (
+        f"{_label(result)}: {count if result['wrong'] else 'agrees'}; largest error "
+        f"{result['largest_error']:.3g}, allowed {result['absolute_tolerance']:.3g} + "
+        f"{result['relative_tolerance']:.3g} * |reference|"
+    )
+    for example in result["examples"]:
+        yield "  at {at}: {got}, but the reference has {expected}".format_map(example)
+
+
+def describe_time(report: dict[str, Any], request: RunRequest) -> str:
+    limit = f"; the limit is {request.limit:g} s" if request.limit else ""
+    if report["stopped_after"]:
+        return f"time: still running after {report['stopped_after']:g} s{limit}"
+    return f"time: {report['seconds']:.3g} s, best of {request.repeat}{limit}"
+
+
+def _label(result: dict[str, Any]) -> str:
+    index = f" {{{','.join(map(str, result['index']))}}}" if result["index"] else ""
+    return f"result{index} {result['shape']}"
