@@ -9,13 +9,34 @@ from pathlib import Path
 import pytest
 from helpers import BIN, write_suite
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ROOT = Path(__file__).resolve().parents[1]
+INDEX = ROOT / "docs/README.md"
+MANUAL = sorted((ROOT / "docs").rglob("*.md"))
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *MANUAL]
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def blocks(page, language):
     found = re.findall(r"(?ms)^```(\w*)\n(.*?)^```$", page.read_text())
     return [body for kind, body in found if kind == language]
+
+
+def prose(page):
+    return re.sub(r"(?ms)^ *```.*?^ *```$", "", page.read_text())
+
+
+def links(page):
+    """The file and the anchor, which may be empty, of each link that is not to the web."""
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page))
+    return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in found]
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
 
 
 @pytest.fixture
@@ -26,7 +47,7 @@ def clone(tmp_path):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "sh")], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "sh")], ids=name_of)
 def test_commands_succeed(run, clone, page):
     # The installation is there already, and the README's test command is this very run.
     lines = "".join(blocks(page, "sh")).splitlines()
@@ -41,7 +62,7 @@ def test_commands_succeed(run, clone, page):
 @pytest.mark.cuda
 @pytest.mark.parametrize("name", ["python.md", "executables.md"])
 def test_programs_succeed(run, clone, name):
-    programs = blocks(ROOT / "docs" / name, "python")
+    programs = blocks(ROOT / "docs/reference" / name, "python")
     assert programs
     for program in programs:
         result = run(sys.executable, "-c", program, cwd=clone)
@@ -50,22 +71,30 @@ def test_programs_succeed(run, clone, name):
 
 @pytest.mark.cuda
 def test_fixture_example_passes(run, tmp_path):
-    [tests] = blocks(ROOT / "docs/jax.md", "python")
+    [tests] = blocks(ROOT / "docs/how-to/test-a-jax-function.md", "python")
     (tmp_path / "test_example.py").write_text(tests)
     assert "2 passed" in run("pytest", cwd=tmp_path).stdout
 
 
 def test_readme_test_passes_in_a_suite_made_as_the_manual_says(run, tmp_path):
-    [config] = blocks(ROOT / "docs/testing.md", "python")
+    [config] = blocks(ROOT / "docs/reference/test-files.md", "python")
     [test] = blocks(ROOT / "README.md", "")
     suite = write_suite(tmp_path, {"lit.cfg.py": config, "example.hlo": test})
     assert "Passed: 1" in run("lit", suite).stdout
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
-        text = (page.parent / path if path else page).read_text(errors="replace")
-        headings = re.findall(r"(?m)^#+ (.*)", text)
-        anchors = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
-        assert not anchor or anchor in anchors
+    for file, anchor in links(page):
+        assert file.is_file()
+        assert not anchor or anchor in anchors(file)
+
+
+def test_every_page_is_reachable_from_the_index():
+    reached, waiting = set(), [INDEX]
+    while waiting:
+        page = waiting.pop()
+        if page in MANUAL and page not in reached:
+            reached.add(page)
+            waiting += [file for file, _ in links(page)]
+    assert [name_of(page) for page in MANUAL if page not in reached] == []

@@ -1,4 +1,4 @@
-"""docs/flags.md gives each flag a test that sets it, or a reason why it has none."""
+"""docs/reference/flags.md gives each flag a test that sets it, or a reason why it has none."""
 
 import importlib.metadata
 import re
@@ -99,7 +99,8 @@ GUIDE_FLAGS = (
     "xla_gpu_triton_gemm_any",
 )
 
-ROWS = re.findall(r"(?m)^\| `--(\w+)` \|(.*)\|$", (ROOT / "docs/flags.md").read_text())
+PAGE = (ROOT / "docs/reference/flags.md").read_text()
+ROWS = re.findall(r"(?m)^\| `--(\w+)` \|(.*)\|$", PAGE)
 TESTS = {flag: found[1] for flag, cell in ROWS if (found := re.match(r" `(testsuite/.+?)`", cell))}
 
 
