@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from . import _host
-from ._errors import (
+from ._base import host
+from ._base.errors import (
     BudgetExceeded,
     CheckFailed,
     CompileError,
@@ -13,14 +13,14 @@ from ._errors import (
     SetupError,
     UsageError,
 )
-from ._version import VERSION as __version__
+from ._base.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from ._api import Compiler, run_executable
-    from ._check import check
-    from ._flags import Flag
-    from ._pipeline import FIXED_POINT, Pipeline
-    from ._trace import PassReport
+    from ._compile.trace import PassReport
+    from ._request.debug_flags import Flag
+    from ._request.pipeline import FIXED_POINT, Pipeline
+    from .testing._filecheck.check import check
 
 __all__ = [
     "FIXED_POINT",
@@ -46,9 +46,9 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        _host.require_supported()
+        host.require_supported()
         if name == "check":
-            from ._check import check
+            from .testing._filecheck.check import check
 
             return check
         from . import _api

@@ -9,24 +9,18 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, overload
 
-from . import (
-    _budget,
-    _device_options,
-    _executable,
-    _flags,
-    _jobs,
-    _platforms,
-    _selftest,
-    _source,
-)
+from . import _platforms, _selftest
+from ._base.errors import UsageError, did_you_mean
 from ._client import Client, Sinks
-from ._errors import UsageError, did_you_mean
-from ._flags import Flag
-from ._pipeline import FIXED_POINT as FIXED_POINT
-from ._pipeline import Pipeline
-from ._setup import Request, Setup
-from ._source import Section
-from ._trace import PassReport
+from ._compile import jobs
+from ._compile.trace import PassReport
+from ._input import saved_executable, source
+from ._input.source import Section
+from ._request import budget, debug_flags, device_options
+from ._request.debug_flags import Flag
+from ._request.pipeline import FIXED_POINT as FIXED_POINT
+from ._request.pipeline import Pipeline
+from ._request.setup import Request, Setup
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -63,9 +57,9 @@ class Compiler:
         setup = Setup(
             platform=_platforms.choose(platform, target, "gpu"),
             target=target and target.lower(),
-            environment_flags=tuple(_flags.split_environment(os.environ.get("XLA_FLAGS", ""))),
+            environment_flags=tuple(debug_flags.split_environment(os.environ.get("XLA_FLAGS", ""))),
             flags=tuple(_as_argument(*each) for each in (flags or {}).items()),
-            devices=_device_options.checked(
+            devices=device_options.checked(
                 num_partitions, num_replicas, device_assignment, entry_computation_layout
             ),
         )
@@ -144,13 +138,13 @@ class Compiler:
 
         A figure that the installed release cannot measure is left out, with a warning.
         """
-        request = Request("stats", expect=tuple(map(_budget.parse, expect)), json=True)
+        request = Request("stats", expect=tuple(map(budget.parse, expect)), json=True)
         figures = json.loads(self._client.compile(_sections(module), request)[0])
         return {key: value for key, value in figures.items() if value is not None}
 
     def pipeline(self, module: Source) -> Pipeline:
         """The HLO passes that `compile` would run on this module."""
-        return self._client.run(_jobs.own_pipelines, _sections(module))[0]
+        return self._client.run(jobs.own_pipelines, _sections(module))[0]
 
     def run(self, pipeline: Pipeline | str, module: Source) -> str:
         """The module after these passes. Constants are printed whole, so it can be run again."""
@@ -166,34 +160,34 @@ class Compiler:
         passes = Pipeline.parse(pipeline) if isinstance(pipeline, str) else pipeline
         request = Request(passes=passes.resolve(self))
         whole = self._client.with_flags_first("--xla_dump_large_constants")
-        return whole.run(_jobs.run_passes, _sections(module), request, with_diffs)[0]
+        return whole.run(jobs.run_passes, _sections(module), request, with_diffs)[0]
 
 
 def run_executable(
     executable: bytes | os.PathLike[str], *arguments: "ArrayLike", timeout: float | None = None
 ) -> "list[NDArray[Any]]":
     """The results of a one-device CPU executable, from --stage=executable, on these arrays."""
-    from . import _run_executable
+    from ._execute.executables import execute
 
     if isinstance(executable, bytes):
         file, data = "<executable>", executable
     else:
-        file, data = os.fspath(executable), _source.read_file(os.path.abspath(executable))
-    saved = _executable.read(data, file)
+        file, data = os.fspath(executable), source.read_file(os.path.abspath(executable))
+    saved = saved_executable.read(data, file)
     if saved.platform != "cpu":
         raise UsageError(f"{file} was compiled for {saved.platform}; only CPU executables can run")
     saved.require(file, "cpu", _selftest.require_sound(_platforms.CPU))
     client = Client(Setup("cpu"), timeout)
-    return client.run(_run_executable.execute, file, saved.serialized, arguments)
+    return client.run(execute, file, saved.serialized, arguments)
 
 
 def _sections(module: Source) -> list[Section]:
     if isinstance(module, os.PathLike):
-        return _source.read(
+        return source.read(
             os.path.abspath(module) if os.fspath(module) == "-" else os.fspath(module)
         )
     data = module.encode(errors="replace") if isinstance(module, str) else module
-    return _source.sections(data, "<module>", "hlo", split=False)
+    return source.sections(data, "<module>", "hlo", split=False)
 
 
 def _as_argument(name: str, value: FlagValue) -> str:

@@ -7,17 +7,21 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from . import _catalog, _command_line, _isolation, _jobs, _platforms, _selftest, _source, _syntax
-from ._entry import Entry
-from ._errors import Error, SetupError, UsageError
-from ._pass_runner import UnknownPass
+from . import _platforms, _selftest
+from ._base.entry import Entry
+from ._base.errors import Error, SetupError, UsageError
+from ._compile import catalog, jobs
+from ._compile.pass_runner import UnknownPass
+from ._input import source, syntax
+from ._input.source import Section
 from ._platforms.gpu import gpu_figures
-from ._setup import Request, Setup
-from ._source import Section
-from ._warm import Preload
-from ._worker import Worker
-from .native import passes
-from .native.loading import load_library
+from ._process import isolation
+from ._process.warm import Preload
+from ._process.worker import Worker
+from ._request import command_line
+from ._request.setup import Request, Setup
+from .native.xla import passes
+from .native.xla.loading import load_library
 
 T = TypeVar("T")
 
@@ -55,8 +59,8 @@ class Client:
         self.platform.check_target(setup.target)
 
     @functools.cached_property
-    def settings(self) -> _jobs.Settings:
-        return self.run(_jobs.settings)
+    def settings(self) -> jobs.Settings:
+        return self.run(jobs.settings)
 
     def with_flags_first(self, *flags: str) -> "Client":
         setup = self.setup._replace(flags=(*flags, *self.setup.flags))
@@ -75,21 +79,21 @@ class Client:
                 f"{sections[0].file} is an executable, so no pass runs and nothing is measured; "
                 "give its module"
             )
-        return self.run(_jobs.compile_sections, sections, request)
+        return self.run(jobs.compile_sections, sections, request)
 
     def passes(self) -> list[str]:
         return self.run(_every_pass)
 
     def own_passes(self) -> list[str]:
         """The passes of the platform's pipeline under these flags, for one device."""
-        return self.run(_jobs.own_passes)
+        return self.run(jobs.own_passes)
 
     def run(self, job: Callable[..., T], *arguments: object) -> T:
         """What `job(setup, *arguments, worker)` gives in a worker."""
         build, sinks = _selftest.require_sound(self.platform), self._sinks
         # Logs that nobody asked for wait for success: an error's message has what matters of them.
         held: list[str] = []
-        value, printed = _isolation.run(
+        value, printed = isolation.run(
             _selftest.guarded(build, functools.partial(_borrowing, job, self.setup, arguments)),
             timeout=self._timeout,
             warn=sinks.warn,
@@ -111,7 +115,7 @@ class Client:
 def preload_for(arguments: Sequence[str], environment: Mapping[str, str]) -> Preload | None:
     """The library that hlo-opt will most likely load. A wrong answer costs only time."""
     try:
-        setup = _platforms.setup_of(_command_line.parse(arguments), environment)
+        setup = _platforms.setup_of(command_line.parse(arguments), environment)
         return Preload(Entry.of(_preload), _platforms.of(setup).build().library)
     except Error:
         return None
@@ -148,7 +152,7 @@ def _every_pass(setup: Setup, worker: Worker) -> list[str]:
     if not _platforms.of(setup).maker:
         with contextlib.suppress(SetupError):
             setups.append(_with_plugin(setup))
-    return sorted({name for each in setups for name in _jobs.list_passes(each, worker)})
+    return sorted({name for each in setups for name in jobs.list_passes(each, worker)})
 
 
 def _with_plugin(setup: Setup) -> Setup:
@@ -164,8 +168,8 @@ def _preload(path: Path) -> None:
 
     import elftools.elf.elffile  # noqa: F401
 
-    from . import _stats  # noqa: F401
-    from .native.schemas import schemas_of
+    from ._compile import figures  # noqa: F401
+    from .native.xla.schemas import schemas_of
 
     platform = _platforms.with_library(path)
     library, _ = load_library(platform.build())
@@ -173,8 +177,8 @@ def _preload(path: Path) -> None:
         schemas_of(library).new(name)
     gpu_figures()
     # A dry run of the steps before XLA's parser, for the regular expressions that they compile.
-    _platforms.of(_platforms.setup_of(_command_line.parse([]), {}))
-    _syntax.review(_source.sections(_catalog.TRIVIAL, "", "hlo", split=False)[0], print)
+    _platforms.of(_platforms.setup_of(command_line.parse([]), {}))
+    syntax.review(source.sections(catalog.TRIVIAL, "", "hlo", split=False)[0], print)
     # Entering the block patches the library, and the patch stays.
     with passes.on_each_pass(library, lambda _: None):
         pass

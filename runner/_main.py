@@ -6,8 +6,8 @@ import signal
 import sys
 from typing import NoReturn
 
-from ._errors import SetupError
-from ._host import require_supported
+from ._base.errors import SetupError
+from ._base.host import require_supported
 
 
 def hlo_opt() -> NoReturn:

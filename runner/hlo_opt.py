@@ -10,17 +10,20 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from . import _command_line, _executable, _jobs, _platforms, _source
+from . import _platforms
+from ._base.errors import CompilerCrash, CompilerTimeout, Error, SetupError, UsageError, failure_of
+from ._base.failure import Failure, report_outcome
+from ._base.files import NO_ROOM, write_whole
+from ._base.version import VERSION
 from ._client import Client, Sinks
-from ._command_line import CommandLine
-from ._errors import CompilerCrash, CompilerTimeout, Error, SetupError, UsageError, failure_of
-from ._failure import Failure, report
-from ._files import NO_ROOM, write_whole
-from ._options import Role
+from ._compile import jobs
+from ._input import saved_executable, source
+from ._input.source import Section
 from ._platforms.platform import Platform
-from ._setup import Request, Setup
-from ._source import Section
-from ._version import VERSION
+from ._request import command_line
+from ._request.command_line import CommandLine
+from ._request.options import Role
+from ._request.setup import Request, Setup
 
 _SHAPES_A_COMPILE = Role.PASSES | Role.START | Role.STOP | Role.SHOWS_PASSES | Role.FIGURES
 
@@ -46,7 +49,7 @@ def run() -> NoReturn:
         status = -signal.SIGPIPE
     except Exception as defect:
         traceback.print_exc()
-        report(Failure("refusal", f"hlo-lit has a defect: {defect!r}"))
+        report_outcome(Failure("refusal", f"hlo-lit has a defect: {defect!r}"))
         status = -signal.SIGABRT
     if status < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -58,16 +61,16 @@ def run() -> NoReturn:
 def _main(arguments: Sequence[str]) -> int:
     """The exit status, or minus the signal to die by."""
     try:
-        line = _command_line.parse(arguments)
+        line = command_line.parse(arguments)
         sinks = Sinks(lambda message: _say(f"hlo-opt: warning: {message}"), _say, _print)
         _write(answer(line, os.environ, sinks, fork=True), line.get("o"))
     except (Error, MemoryError) as caught:
         no_memory = CompilerCrash("there is not enough memory for this input; give hlo-opt more")
         error = caught if isinstance(caught, Error) else no_memory
-        report(failure_of(error))
+        report_outcome(failure_of(error))
         _say(f"hlo-opt: error: {error}")
         return -signal.SIGABRT if isinstance(error, CompilerCrash | CompilerTimeout) else 1
-    report(None)
+    report_outcome(None)
     return 0
 
 
@@ -80,7 +83,7 @@ def answer(
 ) -> bytes:
     """What the command prints."""
     if line.get("help"):
-        return _command_line.usage().encode()
+        return command_line.usage().encode()
     if line.get("version"):
         return _versions().encode()
 
@@ -98,22 +101,22 @@ def answer(
     if len(instead) > 1:
         raise UsageError("--emit-proto and --print-pipeline each replace the output; keep one")
     if line.get("print-pipeline"):
-        pipelines = client.run(_jobs.own_pipelines, sections)
-        return f"\n{_source.SEPARATOR}\n".join(map(str, pipelines)).encode()
+        pipelines = client.run(jobs.own_pipelines, sections)
+        return f"\n{source.SEPARATOR}\n".join(map(str, pipelines)).encode()
     outputs = (
-        client.run(_jobs.emit_protos, sections) if instead else client.compile(sections, request)
+        client.run(jobs.emit_protos, sections) if instead else client.compile(sections, request)
     )
     if request.stage == "executable" or request.json:
         return b"\n".join(outputs)
     # Test runs ask for separators, so that FileCheck can keep each section to its own output.
-    between = f"{_source.SEPARATOR}\n".encode() if environment.get("HLO_OPT_SEPARATORS") else b""
+    between = f"{source.SEPARATOR}\n".encode() if environment.get("HLO_OPT_SEPARATORS") else b""
     return between.join(output + b"\n" for output in outputs)
 
 
 def setup_for(line: CommandLine, environment: Mapping[str, str], sections: list[Section]) -> Setup:
     """A saved executable knows its platform."""
     saved = sections and sections[0].format == "executable"
-    default = _executable.read(sections[0].data, sections[0].file).platform if saved else ""
+    default = saved_executable.read(sections[0].data, sections[0].file).platform if saved else ""
     return _platforms.setup_of(line, environment, default)
 
 
@@ -125,7 +128,7 @@ def read_sections(line: CommandLine, stdin: bytes | None = None) -> list[Section
     if not line.inputs and stdin is None and os.isatty(0):
         raise UsageError("give an input file, or '-' to type a module; see --help")
     path = line.inputs[0] if line.inputs else "-"
-    return _source.read(path, line.get("format"), "split-input-file" in line.values, stdin)
+    return source.read(path, line.get("format"), "split-input-file" in line.values, stdin)
 
 
 def _print(printed: bytes) -> None:

@@ -1,4 +1,4 @@
-"""Measures hlo-lit's overhead, each figure beside its baseline. See docs/speed.md."""
+"""Measures hlo-lit's overhead, each figure beside its baseline. See docs/internals/speed.md."""
 
 import argparse
 import contextlib
@@ -18,12 +18,15 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
-from hlo_lit import Error, _command_line, _isolation, _platforms, _stages
-from hlo_lit._session import Session
-from hlo_lit._worker import Worker
+from hlo_lit import Error, _platforms
+from hlo_lit._compile.session import Session
+from hlo_lit._compile.stages import register_custom_calls
+from hlo_lit._process import isolation
+from hlo_lit._process.worker import Worker
+from hlo_lit._request import command_line
 from hlo_lit.hlo_opt import read_sections
-from hlo_lit.native import passes
-from hlo_lit.native.module import Module
+from hlo_lit.native.xla import passes
+from hlo_lit.native.xla.module import Module
 
 BIN = Path(sys.executable).parent
 SCRIPTS = Path(__file__).absolute().parent
@@ -196,16 +199,16 @@ def cost(
 
 def floor(arguments: list[str]) -> Floor:
     """What XLA needs for an hlo-opt command. Nothing, for one that compiles no file."""
-    line = _command_line.parse(arguments)
+    line = command_line.parse(arguments)
     try:
         job = functools.partial(_compile_twice, line)
-        return _isolation.run(job, timeout=None, fork=True).value
+        return isolation.run(job, timeout=None, fork=True).value
     except Error:
         return Floor(0, 0, 0)
 
 
 @mock.patch.object(passes, "on_each_pass", lambda *_: contextlib.nullcontext())
-def _compile_twice(line: _command_line.CommandLine, worker: Worker) -> Floor:
+def _compile_twice(line: command_line.CommandLine, worker: Worker) -> Floor:
     """XLA's parser, its passes and, if the stage needs it, its backend, with none of our hooks."""
 
     def clock() -> float:
@@ -222,7 +225,7 @@ def _compile_twice(line: _command_line.CommandLine, worker: Worker) -> Floor:
     for turn in range(2):
         for section in sections:
             module = session.load(section)
-            _stages.register_custom_calls(session, module)
+            register_custom_calls(session, module)
             began = clock()
             with session.working_on(section, "compiling"):
                 Module.parse(session.library, session.options, module.as_read)

@@ -11,7 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from hlo_lit.tools import _code, _compare, _opt
+from hlo_lit.tools._invoke import opt
+from hlo_lit.tools._text import code_blocks, compare
 
 BIN = Path(sys.executable).parent
 CODE = ("llvm-before-optimizations", "llvm", "ptx", "sass", "asm")
@@ -20,18 +21,18 @@ TRIALS = 20
 
 
 def printed(*arguments: str) -> str:
-    result = _opt.hlo_opt(arguments)
+    result = opt.hlo_opt(arguments)
     assert not result.failure, result.failure
     return result.output
 
 
 def hidden_changes(stage: str, listing: str) -> int:
     """How many of some dropped instructions go unseen."""
-    lines, whole = listing.split("\n"), _code.blocks(stage, listing)
+    lines, whole = listing.split("\n"), code_blocks.blocks(stage, listing)
     code = [at for at, line in enumerate(lines) if re.match(r"\s+(/\*\w+\*/ )?[%a-zA-Z]", line)]
     picked = random.Random(0).sample(code, min(TRIALS, len(code)))
-    others = (_code.blocks(stage, "\n".join(lines[:at] + lines[at + 1 :])) for at in picked)
-    return sum(not _compare.compare(whole, each).changes for each in others)
+    others = (code_blocks.blocks(stage, "\n".join(lines[:at] + lines[at + 1 :])) for at in picked)
+    return sum(not compare.compare(whole, each).changes for each in others)
 
 
 def main() -> None:

@@ -17,10 +17,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from hlo_lit import Error, Pipeline, _budget, _device_options, _devices, _flags, _source, _syntax
-from hlo_lit.testing import _fallback, _features, _format
+from hlo_lit import Error, Pipeline
+from hlo_lit._input import device_config, source, syntax
+from hlo_lit._request import budget, debug_flags, device_options
+from hlo_lit.testing._filecheck import fallback
+from hlo_lit.testing._lit import features, format
 from hlo_lit.testing._model import LitFile, prefixes_in
-from hlo_lit.tools import _hlo_text, _lint
+from hlo_lit.tools._harness import lint
+from hlo_lit.tools._text import hlo_text
 
 _ROOT = Path(__file__).parents[1]
 _LONG = 1 << 16
@@ -46,30 +50,30 @@ def _pipeline(text: str) -> None:
 
 
 def _clean_up(text: str) -> None:
-    for section in _source.sections(text.encode(), "input", "hlo", split="// ---" in text):
-        _devices._sharded_over(section.data)
-        section = _syntax.without_tpu_layouts(section, lambda _: None)
-        reviewed = _syntax.review(section, lambda _: None)
+    for section in source.sections(text.encode(), "input", "hlo", split="// ---" in text):
+        device_config._sharded_over(section.data)
+        section = syntax.without_tpu_layouts(section, lambda _: None)
+        reviewed = syntax.review(section, lambda _: None)
         assert reviewed.count(b"\n") == section.data.count(b"\n")
 
 
 def _test_lines(text: str) -> None:
     try:
-        _format._refuse_what_lit_would_misread(text.encode())
+        format._refuse_what_lit_would_misread(text.encode())
         rows = (file := LitFile(text)).rows()
     except ValueError as error:
         assert "; " in str(error), "a refusal gives the next step"
         return
     for row in rows[:3]:
-        _format._substitutions(row, file)
-    _features.version_ranges(text, {"jaxlib": "0.12.1"})
+        format._substitutions(row, file)
+    features.version_ranges(text, {"jaxlib": "0.12.1"})
     file.directives(prefixes_in(text.split()))
-    list(_lint.findings(file))
-    _fallback._review(text, "test", ["CHECK"])
+    list(lint.findings(file))
+    fallback._review(text, "test", ["CHECK"])
 
 
 def _printed_hlo(text: str) -> None:
-    module = _hlo_text.parse(text)
+    module = hlo_text.parse(text)
     str(module)
     for computation in module.computations:
         computation.root.callees()
@@ -84,11 +88,13 @@ def _parsers() -> dict[str, _Parser]:
     ]
     return {
         "pipeline": _Parser(_pipeline, ["a, b@2*3", "outer(a*, in ner(b,c)*<=5\n d)*2 "]),
-        "expect": _Parser(_budget.parse, ["temp_bytes <= 4 KiB", "copies==0 "]),
+        "expect": _Parser(budget.parse, ["temp_bytes <= 4 KiB", "copies==0 "]),
         "assignment": _Parser(
-            _device_options.parse_assignment, ["0,1;2,3", "[[0, 1] , [2,3]]", "{{0}}"]
+            device_options.parse_assignment, ["0,1;2,3", "[[0, 1] , [2,3]]", "{{0}}"]
         ),
-        "flags": _Parser(lambda text: _flags.split_environment(f"--{text}"), ["a='b c' --d=\"e\""]),
+        "flags": _Parser(
+            lambda text: debug_flags.split_environment(f"--{text}"), ["a='b c' --d=\"e\""]
+        ),
         "clean-up": _Parser(_clean_up, [*inputs, *[sharded] * 4]),
         "test-lines": _Parser(_test_lines, tests),
         "printed-hlo": _Parser(_printed_hlo, [each for each in inputs if each.startswith("HloM")]),

@@ -9,9 +9,9 @@ from typing import Any
 from google.protobuf import json_format, text_format
 
 from hlo_lit import _platforms
-from hlo_lit.native.gpu import embedded_specifications
-from hlo_lit.native.library import Library
-from hlo_lit.native.schemas import Schemas
+from hlo_lit.native.abi.library import Library
+from hlo_lit.native.backends.gpu import embedded_specifications
+from hlo_lit.native.xla.schemas import Schemas
 
 OUTPUT = Path(__file__).parents[1] / "runner/data/gpu_targets.json"
 

@@ -11,7 +11,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-from hlo_lit import _devices, _source, _syntax
+from hlo_lit._input import device_config, source, syntax
 
 _LINE = (
     b"  %%add.%d = f32[64,512]{1,0} add(%%x, %%x), sharding={devices=[2,1]<=[2]}, "
@@ -26,8 +26,8 @@ def _measure(megabytes: int) -> str:
         file.write(b"}\n")
         file.flush()
         start = time.process_time()
-        (section,) = _source.sections(_source.read_file(file.name), file.name, "hlo", split=False)
-    _devices._sharded_over(_syntax.review(_syntax.without_tpu_layouts(section, print), print))
+        (section,) = source.sections(source.read_file(file.name), file.name, "hlo", split=False)
+    device_config._sharded_over(syntax.review(syntax.without_tpu_layouts(section, print), print))
     seconds = time.process_time() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     return f"{megabytes} MB: {seconds:.1f} s of CPU time, at most {peak / 10**6:.0f} MB of memory"

@@ -1,4 +1,4 @@
-"""Measures `hlo-lit new` on every module of the suite. See docs/generating.md.
+"""Measures `hlo-lit new` on every module of the suite. See docs/internals/generated-checks.md.
 
 sweep FOLDER     write a test at each level, of every stage; run audit and update on them
 write FOLDER     write tests of the HLO stage, and keep what it printed
@@ -23,10 +23,15 @@ from unittest import mock
 
 from suite_modules import Module, modules
 
-from hlo_lit import _command_line, _platforms, _warm, tools
-from hlo_lit._entry import HLO_OPT, Entry
-from hlo_lit.testing import _configure, _filecheck
-from hlo_lit.tools import _hlo_text, _opt, _parallel
+from hlo_lit import _platforms, tools
+from hlo_lit._base.entry import HLO_OPT, Entry
+from hlo_lit._process import warm
+from hlo_lit._request import command_line
+from hlo_lit.testing._filecheck import finder
+from hlo_lit.testing._lit import configure
+from hlo_lit.tools._cli import parallel
+from hlo_lit.tools._invoke import opt
+from hlo_lit.tools._text import hlo_text
 
 LEVELS = ("structure", "full")
 LEFT_OUT = ("executable", "html", "llvm-after-optimizations")  # Not text, or the same as llvm.
@@ -40,16 +45,16 @@ def main() -> None:
     parser.add_argument("task", choices=tasks)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--every", type=int, default=1, help="take only every Nth module")
-    _parallel.add_jobs(parser)
+    parallel.add_jobs(parser)
     parser.add_argument(
         "--reuse", action="store_true", help="compile each module to each stage only once"
     )
     options = parser.parse_args()
     # A whole program at nine stages can take longer than a test usually may.
-    _configure.DEFAULT_TIMEOUT = 3600
+    configure.DEFAULT_TIMEOUT = 3600
     if options.reuse:
-        mock.patch.object(_warm, "start", Reusing(_warm.start)).start()
-    _warm.want()
+        mock.patch.object(warm, "start", Reusing(warm.start)).start()
+    warm.want()
     tasks[options.task](options.folder, modules()[:: options.every], options.jobs)
 
 
@@ -93,14 +98,14 @@ def sweep(folder: Path, chosen: list[Module], jobs: int) -> None:
 
     (folder / "Inputs").mkdir(parents=True, exist_ok=True)
     (folder / "lit.cfg.py").write_text(CONFIG)
-    outcomes = _parallel.each("Sweeping", chosen[::-1], outcome, jobs)
+    outcomes = parallel.each("Sweeping", chosen[::-1], outcome, jobs)
     print(*(f"{n} modules: {what}" for what, n in collections.Counter(outcomes).items()), sep="\n")
     waived = sum("AUDIT-OK" in each.read_text() for each in folder.glob("*/*.hlo"))
     print(f"{waived} tests say that the compiler leaves their module as it is")
 
 
 def sweep_one(folder: Path, module: Module) -> str:
-    platform = _platforms.of(_command_line.parse(module.options).setup(module.platform, {}))
+    platform = _platforms.of(command_line.parse(module.options).setup(module.platform, {}))
     every = [each for each in platform.stages if each not in LEFT_OUT]
     stages = every
     if not new(folder, module, "structure", f"--stage={','.join(stages)}"):
@@ -131,7 +136,7 @@ def write(folder: Path, chosen: list[Module], jobs: int) -> None:
             (folder / f"{module.name}.output").write_text(output)
 
     with contextlib.redirect_stdout(io.StringIO()):
-        _parallel.each("Writing", chosen, write_both, jobs)
+        parallel.each("Writing", chosen, write_both, jobs)
 
 
 def strength(folder: Path, chosen: list[Module], jobs: int) -> None:
@@ -146,7 +151,7 @@ def strength(folder: Path, chosen: list[Module], jobs: int) -> None:
                 found.append((name, {e: not passes(folder, module, e, output) for e in LEVELS}))
         return found
 
-    results = _parallel.each("Disabling", written(folder, chosen), try_each_pass, jobs)
+    results = parallel.each("Disabling", written(folder, chosen), try_each_pass, jobs)
     shaped = [each for each in results if each]
     for level in LEVELS:
         caught = [[failed[level] for _, failed in each] for each in shaped]
@@ -168,7 +173,7 @@ def drift(folder: Path, chosen: list[Module], jobs: int) -> None:
         }
 
     tests = written(folder, chosen)
-    verdicts = _parallel.each("Running", tests, judge, jobs)
+    verdicts = parallel.each("Running", tests, judge, jobs)
     for level in LEVELS:
         counts = collections.Counter(each[level] for each in verdicts)
         print(
@@ -195,18 +200,18 @@ def written(folder: Path, chosen: list[Module]) -> list[Module]:
 
 def compiled(module: Module, *options: str) -> str | None:
     arguments = [f"--platform={module.platform}", *module.options, "--stable-syntax", *options]
-    done = _opt.hlo_opt(arguments, module.text.encode())
+    done = opt.hlo_opt(arguments, module.text.encode())
     return None if done.failure else done.output
 
 
 def passes(folder: Path, module: Module, level: str, output: str) -> bool:
-    command = [*_filecheck.find_filecheck().command, str(folder / level / f"{module.name}.hlo")]
+    command = [*finder.find_filecheck().command, str(folder / level / f"{module.name}.hlo")]
     return not subprocess.run(command, input=output.encode(), capture_output=True).returncode
 
 
 def without_names(output: str) -> str:
     """Everything that a module's text says, backend configs included, but names and metadata."""
-    module = _hlo_text.parse(output)
+    module = hlo_text.parse(output)
     for each in module.instructions():
         each.attributes.pop("metadata", None)
     module.source_tables = ""
@@ -216,10 +221,10 @@ def without_names(output: str) -> str:
 
 def graph(output: str) -> int:
     """A hash of opcodes, shapes and data flow, whatever the order of lines or fused operands."""
-    module = _hlo_text.parse(output)
+    module = hlo_text.parse(output)
     computations = {each.name: each for each in module.computations}
 
-    def of(computation: _hlo_text.Computation, arguments: list[int] | None) -> int:
+    def of(computation: hlo_text.Computation, arguments: list[int] | None) -> int:
         values: dict[str, int] = {}
         for each in computation.instructions:
             operands = [values[name] for name in each.operands]

@@ -15,10 +15,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hlo_lit import Error, _platforms, _releases, _selftest
-from hlo_lit._files import write_whole
+from hlo_lit import Error, _platforms, _selftest
+from hlo_lit._base import known_releases
+from hlo_lit._base.files import write_whole
 from hlo_lit.native import features
-from hlo_lit.tools import _index
+from hlo_lit.tools._environments import package_index
 
 ROOT = Path(__file__).parents[1]
 PROJECT = ROOT / "pyproject.toml"
@@ -95,7 +96,9 @@ def record(examined: Mapping[str, Mapping[str, Any]]) -> None:
         known = releases.get(found["version"])
         sizes = sorted({found["size"], *(known if isinstance(known, list) else ())})
         releases[found["version"]] = " ".join(found["lost"]) or sizes
-        survey[wheel] = dict(sorted(releases.items(), key=lambda each: _releases.numbers(each[0])))
+        survey[wheel] = dict(
+            sorted(releases.items(), key=lambda each: known_releases.numbers(each[0]))
+        )
     # A line for each release.
     text = re.sub(r"\[[^]]*]", lambda m: json.dumps(json.loads(m[0])), json.dumps(survey, indent=1))
     write_whole(SURVEY, f"{text}\n".encode())
@@ -125,7 +128,7 @@ def resolve(version: str | None, names: Sequence[str], python: str) -> dict[str,
 
     version = version or compiled("jaxlib")["jaxlib"]
     # This bound lets in the release's rebuilds, such as 0.11.0.post1.
-    bound = ".".join(map(str, (*_releases.numbers(version), 0, 0, 1)))
+    bound = ".".join(map(str, (*known_releases.numbers(version), 0, 0, 1)))
     found = compiled(
         f"{ROOT}[{EXTRAS}]",
         *(f"{name}=={version}" for name in ("jax", "jaxlib")),
@@ -161,7 +164,7 @@ def survey(requirements: Sequence[str], work: Path) -> None:
         if wheel not in WHEELS:
             sys.exit(f"move_pin.py: {requirement}: write WHEEL==VERSION, of {', '.join(WHEELS)}")
         # jaxlib has a wheel for each Python, and a plugin one for all.
-        others = _index.other_pythons() if wheel == "jaxlib" else {}
+        others = package_index.other_pythons() if wheel == "jaxlib" else {}
         for python in [sys.executable, *(others[each] for each in PYTHONS if each in others)]:
             uv("venv", "--python", python, folder := Path(tempfile.mkdtemp(dir=work), "venv"))
             extra = "" if wheel == "jaxlib" else f"[{WHEELS[wheel]}]"
@@ -220,7 +223,10 @@ def move(version: str | None, work: Path) -> int:
         record(examined)
         survey([f"jaxlib=={new['jaxlib']}"], work)
         print(f"The pin has moved to jaxlib {new['jaxlib']}.")
-        steps += ["Install hlo-lit again, and run .ci/run.", "Add what ran to docs/hosts.md."]
+        steps += [
+            "Install hlo-lit again, and run .ci/run.",
+            "Add what ran to docs/reference/hosts.md.",
+        ]
     print("Left to do by hand", *steps, sep="\n  ")
     return int(lost or red)
 

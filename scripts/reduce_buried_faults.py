@@ -20,7 +20,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from hlo_lit._entry import HLO_LIT
+from hlo_lit._base.entry import HLO_LIT
 
 LAYERS, WIDTH, HEADS, BATCH, LENGTH, WORDS = 17, 64, 4, 2, 32, 256
 SECONDS = 300

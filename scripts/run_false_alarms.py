@@ -12,9 +12,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from hlo_lit import _source
-from hlo_lit._entry import HLO_LIT
-from hlo_lit.tools import _parallel
+from hlo_lit._base.entry import HLO_LIT
+from hlo_lit._input import source
+from hlo_lit.tools._cli import parallel
 
 _ANSWERS = {0: "agrees", 1: "no answer", 3: "DIFFERS"}
 
@@ -35,16 +35,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("--every", type=int, default=1, help="take every Nth module")
-    _parallel.add_jobs(parser)
+    parallel.add_jobs(parser)
     options = parser.parse_args()
     modules = [
         (f"{path}:{number}", part)
         for folder in options.folders
         for path in sorted(folder.rglob("*.hlo"))
-        for number, part in enumerate(_source.SECTION_END.split(path.read_text()), start=1)
+        for number, part in enumerate(source.SECTION_END.split(path.read_text()), start=1)
         if "ENTRY" in re.sub(r"//.*", "", part) and "Output" not in path.parts
     ]
-    answers = _parallel.each("Running", modules[:: options.every], _answer, options.jobs)
+    answers = parallel.each("Running", modules[:: options.every], _answer, options.jobs)
     for answer, count in collections.Counter(answers).most_common():
         print(f"{count:5} {answer}")
 

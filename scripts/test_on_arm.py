@@ -16,8 +16,8 @@ import sys
 import tomllib
 from pathlib import Path
 
-from hlo_lit import _releases
-from hlo_lit.testing._filecheck import find_filecheck
+from hlo_lit._base import known_releases
+from hlo_lit.testing._filecheck.finder import find_filecheck
 
 PROJECT = Path(__file__).absolute().parent.parent
 PYTHONS = {"bookworm": "3.11", "trixie": "3.13"}
@@ -41,7 +41,7 @@ ENTRIES = {
     "hlo-opt": ["-c", "from hlo_lit.hlo_opt import run; run()"],
     "hlo-lit": ["-c", "from hlo_lit.tools import run; run()"],
     "lit": ["-c", "from lit.main import main; main()"],
-    "pytest": ["-m", "pytest", "-p", "hlo_lit._pytest_plugin"],
+    "pytest": ["-m", "pytest", "-p", "hlo_lit.testing._pytest.plugin"],
     "python": [],
 }
 
@@ -105,7 +105,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--suite", choices=PYTHONS, default="trixie")
-    parser.add_argument("--jaxlib", default=_releases.pinned("jaxlib"))
+    parser.add_argument("--jaxlib", default=known_releases.pinned("jaxlib"))
     ours, _, rest = "\0".join(sys.argv[1:]).partition("\0--\0")
     options = parser.parse_args(ours.split("\0") if ours else [])
     name, *arguments = (

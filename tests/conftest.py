@@ -13,7 +13,7 @@ import pytest
 
 pytest.register_assert_rewrite("helpers", "processes")
 
-from helpers import ADD, BIN, PATIENCE, Installation  # noqa: E402
+from helpers import ADD, BIN, TIME_LIMIT, Installation  # noqa: E402
 from processes import Trap, assert_nothing_left_of, heed_signals  # noqa: E402
 
 # A developer's own settings would change what the tests see.
@@ -87,7 +87,7 @@ def run(environment):
             capture_output=True,
             encoding="utf-8",
             errors="surrogateescape",
-            timeout=PATIENCE,
+            timeout=TIME_LIMIT,
             **options,
         )
 
@@ -118,13 +118,15 @@ def hlo_lit(tmp_path, monkeypatch, capfd):
 @pytest.fixture
 def installed_as_any_release(monkeypatch):
     """The index lists release 1 alone, nothing is downloaded, and no attempt is repeated."""
-    from hlo_lit.tools import _conditions, _environments, _index, _release_cache
+    from hlo_lit.tools._environments import package_index, release_cache
+    from hlo_lit.tools._environments.environment import Environment
+    from hlo_lit.tools._predicates import conditions
 
-    here = _environments.Environment(sys.executable, {})
-    monkeypatch.setattr(_conditions, "REPEATS", 1)
-    monkeypatch.setattr(_index, "releases", lambda *_: ["1"])
+    here = Environment(sys.executable, {})
+    monkeypatch.setattr(conditions, "REPEATS", 1)
+    monkeypatch.setattr(package_index, "releases", lambda *_: ["1"])
     monkeypatch.setattr(
-        _release_cache, "prepare", lambda needs, *_, **__: dict.fromkeys(needs, here)
+        release_cache, "prepare", lambda needs, *_, **__: dict.fromkeys(needs, here)
     )
 
 

@@ -12,7 +12,7 @@ from packaging.version import Version
 BIN = Path(sys.executable).parent
 
 # Seconds after which a test gives up on a command. No test is meant to come near it.
-PATIENCE = 300
+TIME_LIMIT = 300
 
 STAGES = (
     "hlo",

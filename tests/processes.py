@@ -8,7 +8,7 @@ import signal
 import time
 
 import psutil
-from helpers import ADD, PATIENCE
+from helpers import ADD, TIME_LIMIT
 
 
 class Trap:
@@ -25,14 +25,14 @@ class Trap:
         self.arguments = (str(module), "--platform=cpu", "--stage=llvm", f"--xla_dump_to={folder}")
 
     def await_(self, process):
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIME_LIMIT
         while not select.select([self.reader], [], [], 0.1)[0]:
             assert process.poll() is None, process.communicate()
             assert time.monotonic() < deadline
 
     def release(self, process):
         """Lets the compile go on, until `process` ends."""
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIME_LIMIT
         while process.poll() is None and time.monotonic() < deadline:
             if select.select([self.reader], [], [], 0.1)[0]:
                 os.read(self.reader, self._size)

@@ -5,18 +5,19 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from helpers import DOUBLE_NEGATION, PATIENCE, write_suite
+from helpers import DOUBLE_NEGATION, TIME_LIMIT, write_suite
 
-from hlo_lit.tools import _parallel, _upgrade
+from hlo_lit.tools import _upgrade
+from hlo_lit.tools._cli import parallel
 
 TEST = f"// RUN: hlo-opt %s --passes=algsimp | FileCheck %s\n// CHECK: sine(%x)\n{DOUBLE_NEGATION}"
 FAULT = "t.hlo --expect=instructions>2 -- --passes=algsimp"
 
 
 def test_work_runs_side_by_side_and_comes_back_in_order():
-    together = threading.Barrier(3, timeout=PATIENCE)
-    assert _parallel.each("", "abc", lambda item: (together.wait(), item)[1], 3) == [*"abc"]
-    assert len(set(_parallel.each("", "abc", lambda _: threading.get_ident(), 1))) == 1
+    together = threading.Barrier(3, timeout=TIME_LIMIT)
+    assert parallel.each("", "abc", lambda item: (together.wait(), item)[1], 3) == [*"abc"]
+    assert len(set(parallel.each("", "abc", lambda _: threading.get_ident(), 1))) == 1
 
 
 @pytest.mark.parametrize(
@@ -38,7 +39,7 @@ def test_every_pool_has_the_size_that_was_asked_for(hlo_lit, tmp_path, monkeypat
     sizes = set()
     monkeypatch.setattr(_upgrade, "_compilers", lambda *_: {})
     monkeypatch.setattr(
-        _parallel, "ThreadPoolExecutor", lambda size: sizes.add(size) or ThreadPoolExecutor(size)
+        parallel, "ThreadPoolExecutor", lambda size: sizes.add(size) or ThreadPoolExecutor(size)
     )
     jobs = os.cpu_count() + 1  # Never the default.
     name, *arguments = command.split()

@@ -8,11 +8,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-import hlo_lit
-from hlo_lit import _failure, _files, _host
-from hlo_lit._errors import failure_of
+from hlo_lit._internal import VERSION, Error, failure_of, files, host, report_outcome
 
-from ._messages import complain
+from ._cli.messages import complain
 
 __all__: list[str] = []
 
@@ -40,18 +38,18 @@ def run() -> NoReturn:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
-        _host.require_supported()
-        from hlo_lit import _isolation, _warm
+        host.require_supported()
+        from hlo_lit._internal.compiler import isolation, warm
 
         try:
             options = _parse(list(sys.argv[1:] if arguments is None else arguments))
-            _warm.want()
-            with _isolation.interruptible():
+            warm.want()
+            with isolation.interruptible():
                 status: int = options.run(options)
         finally:
             _flush()
-    except hlo_lit.Error as error:
-        _failure.report(failure_of(error))
+    except Error as error:
+        report_outcome(failure_of(error))
         complain(error)
         return 1
     except KeyboardInterrupt:
@@ -60,7 +58,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         return 128 + signal.SIGPIPE
     except OSError as error:
-        complain(f"{_files.explain(error)}")
+        complain(f"{files.explain(error)}")
         return 1
     except MemoryError:
         complain("out of memory; lower -j, or give hlo-lit more")
@@ -80,7 +78,7 @@ def _flush() -> None:
 def _parse(arguments: list[str]) -> argparse.Namespace:
     """A command that sets the default `rest` gets there the words after "--", untouched."""
     parser = argparse.ArgumentParser(prog="hlo-lit", description="Tools around HLO tests.")
-    parser.add_argument("--version", action="version", version=f"hlo-lit {hlo_lit.__version__}")
+    parser.add_argument("--version", action="version", version=f"hlo-lit {VERSION}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     named = [name for name in _COMMANDS if [name] == arguments[:1]]
     for name in named or _COMMANDS:

@@ -3,16 +3,16 @@
 import argparse
 import json
 
-from . import _trials
-from ._findings import findings_in
-from ._messages import complain
-from ._trials import Suite
+from ._cli.messages import complain
+from ._harness import suites
+from ._harness.findings import findings_in
+from ._harness.suites import Suite
 
 
 def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     summary = "find tests that cannot fail, or that check less than they seem to"
     parser = commands.add_parser("audit", help=summary, description=summary)
-    _trials.add_arguments(parser)
+    suites.add_arguments(parser)
     parser.set_defaults(run=_run)
 
 

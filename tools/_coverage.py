@@ -6,15 +6,17 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import hlo_lit
-from hlo_lit import _platforms
-from hlo_lit.testing._model import LitFile
+from hlo_lit._internal import UsageError
+from hlo_lit._internal.compiler import Compiler, platforms
+from hlo_lit._internal.testing import LitFile
 
-from . import _opt, _parallel, _trials
-from ._messages import warn
-from ._trials import Suite, Trial
+from ._cli import parallel
+from ._cli.messages import warn
+from ._harness import suites
+from ._harness.suites import Suite, Trial
+from ._invoke import opt
 
-_GROUPS = (*(each.name for each in _platforms.COMPILERS), "flags")
+_GROUPS = (*(each.name for each in platforms.COMPILERS), "flags")
 
 OUTCOMES = {
     "check": "caught by a CHECK or a budget",
@@ -37,10 +39,10 @@ class Catch(NamedTuple):
 def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     summary = "disable each pass and drop each flag in turn, and report whether a test notices"
     parser = commands.add_parser("coverage", help=summary, description=summary)
-    _trials.add_arguments(parser)
+    suites.add_arguments(parser)
     parser.add_argument("--only", choices=_GROUPS, action="append", help="measure just this")
     parser.add_argument(
-        "--max-tests", type=_parallel.positive, metavar="N", help="try at most N tests for each"
+        "--max-tests", type=parallel.positive, metavar="N", help="try at most N tests for each"
     )
     parser.set_defaults(run=_run)
 
@@ -53,9 +55,9 @@ def _run(options: argparse.Namespace) -> int:
     ]
     for test, trial in zip(suite.tests, baseline, strict=True):
         if trial.verdict not in ("PASS", "XFAIL", "UNSUPPORTED"):
-            warn(f"{_trials.name_of(test)} fails as it is, so it is left out")
+            warn(f"{suites.name_of(test)} fails as it is, so it is left out")
     if not passing:
-        raise hlo_lit.UsageError("no test passes as it is, so none can catch anything; run lit -v")
+        raise UsageError("no test passes as it is, so none can catch anything; run lit -v")
     passing.sort(key=lambda pair: pair[1].seconds)
 
     # For each platform's passes, and for flags: the tests that could notice, quickest first.
@@ -67,7 +69,7 @@ def _run(options: argparse.Namespace) -> int:
             for name in event["changed"]:
                 tests = by_pass.setdefault(name, [])
                 tests += [test] * (test not in tests)
-        for flag in _trials.flags_of(test, LitFile.read(test.getSourcePath())):
+        for flag in suites.flags_of(test, LitFile.read(test.getSourcePath())):
             candidates["flags"].setdefault(flag, []).append(test)
 
     report = {
@@ -86,9 +88,9 @@ def _measure(
     suite: Suite, group: str, candidates: dict[str, list[Any]], most: int | None
 ) -> list[Catch]:
     if group == "flags":
-        names = {flag.name for flag in hlo_lit.Compiler("cpu").flags()}
+        names = {flag.name for flag in Compiler("cpu").flags()}
     else:
-        names = set(_opt.own_passes(group))
+        names = set(opt.own_passes(group))
 
     def attempt(name: str) -> Catch:
         change: dict[str, Any] = (
@@ -109,8 +111,8 @@ def _first_catch(name: str, tests: Sequence[Any], run: Callable[[Any], Trial]) -
             failure = trial.failure()
             merely_broke = trial.verdict != "FAIL" or (failure and failure.kind != "budget")
             if not merely_broke:
-                return Catch(name, "check", _trials.name_of(test), tried)
-            broken = broken or Catch(name, "break", _trials.name_of(test), tried)
+                return Catch(name, "check", suites.name_of(test), tried)
+            broken = broken or Catch(name, "break", suites.name_of(test), tried)
         if broken and tried == broken.tried + _TRIES_AFTER_A_BREAK:
             break
     if broken:

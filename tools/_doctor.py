@@ -12,15 +12,18 @@ import textwrap
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import hlo_lit
-from hlo_lit import _cache, _installation, _platforms, _releases, _selftest
-from hlo_lit._errors import Error, SetupError
-from hlo_lit._platforms.platform import Tool
-from hlo_lit.native import features
-from hlo_lit.native.symbols import SYMBOLS
-from hlo_lit.testing import _filecheck
+from hlo_lit._internal import (
+    VERSION,
+    Error,
+    SetupError,
+    cache,
+    installation,
+    known_releases,
+)
+from hlo_lit._internal.compiler import SYMBOLS, Tool, features, platforms, selftest
+from hlo_lit._internal.testing import finder
 
-from ._messages import complain
+from ._cli.messages import complain
 
 
 class _Note(Exception):
@@ -37,8 +40,8 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
 
 
 def _run(options: argparse.Namespace) -> int:
-    print(f"hlo-lit {hlo_lit.__version__}, Python {platform.python_version()} ({sys.executable})")
-    compilers = [_platforms.CPU, *_platforms.EXTRAS.values()]
+    print(f"hlo-lit {VERSION}, Python {platform.python_version()} ({sys.executable})")
+    compilers = [platforms.CPU, *platforms.EXTRAS.values()]
     checks: dict[str, Callable[[], str]] = {}
     for each in compilers:
         checks[each.feature] = functools.partial(
@@ -64,9 +67,9 @@ def _run(options: argparse.Namespace) -> int:
     return 1 if broken else 0
 
 
-def _compiler(which: _platforms.Platform) -> str:
+def _compiler(which: platforms.Platform) -> str:
     build = which.build()
-    verdicts, inventory = _selftest.retest(which), features.inventory(build)
+    verdicts, inventory = selftest.retest(which), features.inventory(build)
     causes = {name: inventory.cause_of_loss(name) or each.fault for name, each in verdicts.items()}
     lost = {name: cause for name, cause in causes.items() if cause}
     working = "working: " + ", ".join(name for name in causes if name not in lost)
@@ -78,26 +81,26 @@ def _compiler(which: _platforms.Platform) -> str:
     for name, cause in lost.items():
         lines += [f"lost: {name} ({features.FEATURES[name].title}): {cause}"]
         lines += [f"      {inventory.advice(name)}"]
-    pin = _releases.pinned(build.distribution)
-    if pin and _releases.numbers(pin) < _releases.numbers(build.version):
+    pin = known_releases.pinned(build.distribution)
+    if pin and known_releases.numbers(pin) < known_releases.numbers(build.version):
         lines += [f"This is newer than {pin}, on which hlo-lit's own suite is verified."]
     if lost:
         raise SetupError("\n  ".join(lines))
     return "\n  ".join(lines)
 
 
-def _extra(which: _platforms.Platform) -> str:
+def _extra(which: platforms.Platform) -> str:
     try:
         build = which.build()
     except SetupError as error:
         raise _Note(f"{which.purpose}{error}") from None
-    finding = "\n  ".join(filter(None, [_compiler(which), _installation.mismatch(build)]))
-    if _installation.is_ahead(build):
+    finding = "\n  ".join(filter(None, [_compiler(which), installation.mismatch(build)]))
+    if installation.is_ahead(build):
         raise _Note(finding)
     return finding
 
 
-def _symbols(build: _installation.Build) -> Iterator[str]:
+def _symbols(build: installation.Build) -> Iterator[str]:
     inventory = features.inventory(build)
     yield f"\nSymbols of {build}, and the features that need them"
     for name, symbol in SYMBOLS.items():
@@ -109,7 +112,7 @@ def _symbols(build: _installation.Build) -> Iterator[str]:
                 yield from (f"{'':<14}sought as {each}" for each in symbol.patterns)
 
 
-def _tool(which: _platforms.Platform, tool: Tool) -> str:
+def _tool(which: platforms.Platform, tool: Tool) -> str:
     try:
         which.build()
     except SetupError:
@@ -131,14 +134,14 @@ def _version_of(tool: Path) -> str:
 
 
 def _verdicts() -> str:
-    found = _filecheck.find_filecheck()
+    found = finder.find_filecheck()
     if not found.is_llvm:
-        raise _Note(_filecheck.WEAKER_VERDICTS)
+        raise _Note(finder.WEAKER_VERDICTS)
     return f"{found.description}\n  {found.command[0]}"
 
 
 def _cache_folder() -> str:
-    folder = _cache.directory()
+    folder = cache.directory()
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise _Note(f"cannot write to {folder}, so every run is slower; set HLO_LIT_CACHE_DIR")
     return str(folder)

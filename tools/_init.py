@@ -4,8 +4,7 @@ import argparse
 import shlex
 from pathlib import Path
 
-from hlo_lit import UsageError
-from hlo_lit._files import write_whole
+from hlo_lit._internal import UsageError, write_whole
 
 _FILES = {
     "lit.cfg.py": """\

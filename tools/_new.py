@@ -6,14 +6,14 @@ import shlex
 import tempfile
 from pathlib import Path
 
-from hlo_lit import CompileError, Error, UsageError, _source
-from hlo_lit._files import write_whole
+from hlo_lit._internal import CompileError, Error, UsageError, write_whole
+from hlo_lit._internal.compiler import source
 
-from . import _findings
+from ._cli.messages import warn, warn_of_environment
 from ._generate import commands as run_lines
 from ._generate import layout, module, refresh
-from ._messages import warn, warn_of_environment
-from ._trials import DRAFT, Suite
+from ._harness.findings import findings_in
+from ._harness.suites import DRAFT, Suite
 
 _WAIVER = "// AUDIT-OK: unoptimized, the claim is that the compiler leaves this as it is."
 
@@ -45,13 +45,13 @@ def _run(options: argparse.Namespace) -> int:
         raise UsageError(f"lit and pytest would not find {test}; name a file that ends in .hlo")
     if os.path.lexists(test) and not options.force:
         raise UsageError(f"{test} exists; pass --force to replace it, or use hlo-lit update")
-    data = _source.read_file(options.input)
+    data = source.read_file(options.input)
     arguments = run_lines.with_captured(options.rest, data)
     plan = run_lines.plan(arguments, options.level, test.parent)
     warn_of_environment()
     header = "\n".join([*plan.header(options.level), layout.note(options.level)])
     modules = module.sections(options.input, data, arguments, plan)
-    skeleton = f"{header}\n\n" + f"\n{_source.SEPARATOR}\n\n".join(modules)
+    skeleton = f"{header}\n\n" + f"\n{source.SEPARATOR}\n\n".join(modules)
     try:
         test.parent.mkdir(parents=True, exist_ok=True)
         text, warnings = _completed(skeleton, test, options.level, options.input)
@@ -83,7 +83,7 @@ def _completed(skeleton: str, test: Path, level: str, input_: str) -> tuple[str,
                 + complaint.replace(str(draft), str(test))
             )
         draft.write_bytes(text.encode(errors="surrogateescape"))
-        findings = list(_findings.findings_in(suite, suite.tests))
+        findings = list(findings_in(suite, suite.tests))
     lines = text.split("\n")
     warnings = [each["message"] for each in findings if each["kind"] != "unoptimized"]
     for each in reversed([each for each in findings if each["kind"] == "unoptimized"]):

@@ -10,13 +10,16 @@ from typing import Any, NamedTuple
 
 from packaging.version import Version
 
-from hlo_lit import SetupError, UsageError, _platforms
+from hlo_lit._internal import SetupError, UsageError
+from hlo_lit._internal.compiler import platforms
 
-from . import _conditions, _index, _old_syntax, _parallel, _release_cache
-from ._environments import Environment
-from ._outcomes import Outcome, untested
-from ._release_cache import Need
-from ._subjects import Subject
+from ._cli import parallel
+from ._environments import old_syntax, package_index, release_cache
+from ._environments.environment import Environment
+from ._environments.release_cache import Need
+from ._predicates import conditions
+from ._predicates.outcomes import Outcome, untested
+from ._predicates.predicate import Predicate
 
 OLDEST = Version("0.7.1")
 
@@ -30,7 +33,7 @@ class Row(NamedTuple):
 class _ClearCache(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
         try:
-            print(f"Removed {_release_cache.clear() / 1e6:,.0f} MB from {_index.folder()}")
+            print(f"Removed {release_cache.clear() / 1e6:,.0f} MB from {package_index.folder()}")
         except SetupError as error:
             parser.exit(1, f"hlo-lit: error: {error}\n")
         parser.exit()
@@ -39,29 +42,29 @@ class _ClearCache(argparse.Action):
 def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     summary = "find the releases of jaxlib on which a test fails"
     parser = commands.add_parser("releases", help=summary, description=summary)
-    add, version = parser.add_argument, _release_cache.version
+    add, version = parser.add_argument, release_cache.version
     add("--from", dest="first", type=version, metavar="V", help=f"{OLDEST} by default")
     add("--to", dest="last", type=version, metavar="V", help="the newest by default")
-    for each in _platforms.GPUS:
+    for each in platforms.GPUS:
         help_ = f"install the {each.title} plugins, as a script may need"
         add(f"--{each.feature}", action="store_true", help=help_)
     add("--dry-run", action="store_true", help="only say how much would be downloaded")
     add("--clear-cache", action=_ClearCache, nargs=0, help="remove the installed releases")
-    _parallel.add_arguments(parser)
-    _conditions.add_arguments(parser)
+    parallel.add_arguments(parser)
+    conditions.add_arguments(parser)
     parser.set_defaults(run=_run)
 
 
 def _run(options: argparse.Namespace) -> int:
-    subjects = _conditions.subjects(options)
+    predicates = conditions.predicates(options)
     if not (options.first or options.last or options.dry_run):
-        _require_judgeable(subjects, options.jobs)
+        _require_judgeable(predicates, options.jobs)
     versions = _versions(options.first or min(OLDEST, options.last or OLDEST), options.last)
     needs = {}
-    for subject in subjects:
-        gpus = subject.gpus().union(_asked_for(options))
-        needs[subject] = [Need(version, gpus) for version in versions]
-    ready = _release_cache.prepare(
+    for predicate in predicates:
+        gpus = predicate.gpus().union(_asked_for(options))
+        needs[predicate] = [Need(version, gpus) for version in versions]
+    ready = release_cache.prepare(
         itertools.chain(*needs.values()), options.jobs, exact=True, dry_run=options.dry_run
     )
     if options.dry_run:
@@ -70,8 +73,8 @@ def _run(options: argparse.Namespace) -> int:
         print(json.dumps({"releases": versions}) if options.json else " ".join(versions))
         return 0
     tables = {
-        subject.name: survey(subject, {each.version: ready[each] for each in own}, options.jobs)
-        for subject, own in needs.items()
+        predicate.name: survey(predicate, {each.version: ready[each] for each in own}, options.jobs)
+        for predicate, own in needs.items()
     }
     reports = [_report(name, rows, options) for name, rows in tables.items()]
     if options.json:
@@ -84,15 +87,16 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def _asked_for(options: argparse.Namespace) -> list[str]:
-    return [each.feature for each in _platforms.GPUS if getattr(options, each.feature)]
+    return [each.feature for each in platforms.GPUS if getattr(options, each.feature)]
 
 
-def _require_judgeable(subjects: Sequence[Subject], jobs: int) -> None:
+def _require_judgeable(predicates: Sequence[Predicate], jobs: int) -> None:
     """A mistyped flag should not cost the download of every release."""
-    outcomes = _parallel.each("Confirming", subjects, lambda each: each.attempt(), jobs)
+    outcomes = parallel.each("Confirming", predicates, lambda each: each.attempt(), jobs)
     if all(each.verdict == "untested" for each in outcomes):
         raise UsageError(
-            f"{subjects[0].name} cannot be judged on the installed release: {outcomes[0].detail}\n"
+            f"{predicates[0].name} cannot be judged on the installed release: "
+            f"{outcomes[0].detail}\n"
             "  Mend that, or give --from or --to to try other releases all the same."
         )
 
@@ -100,7 +104,7 @@ def _require_judgeable(subjects: Sequence[Subject], jobs: int) -> None:
 def _versions(first: Version, last: Version | None) -> list[str]:
     if last and last < first:
         raise UsageError(f"--from {first} is later than --to {last}; swap them")
-    if versions := _index.releases(first, last):
+    if versions := package_index.releases(first, last):
         return versions
     raise UsageError(
         f"the package index has no jaxlib from {first}{f' to {last}' if last else ''}; "
@@ -108,16 +112,18 @@ def _versions(first: Version, last: Version | None) -> list[str]:
     )
 
 
-def survey(subject: Subject, environments: dict[str, Environment | str], jobs: int) -> list[Row]:
-    subject.measuring = True
-    text = Path(subject.path).read_text(encoding="utf-8-sig", errors="surrogateescape")
-    plainer = _old_syntax.without_locations(text)
+def survey(
+    predicate: Predicate, environments: dict[str, Environment | str], jobs: int
+) -> list[Row]:
+    predicate.measuring = True
+    text = Path(predicate.path).read_text(encoding="utf-8-sig", errors="surrogateescape")
+    plainer = old_syntax.without_locations(text)
 
     def attempt(release: str, module: str | None = None) -> Row:
         environment = environments[release]
         if isinstance(environment, str):
             return Row(release, untested(environment))
-        return Row(release, subject.attempt(module, environment=environment), module)
+        return Row(release, predicate.attempt(module, environment=environment), module)
 
     def judge(release: str) -> Row:
         row = attempt(release)
@@ -126,20 +132,20 @@ def survey(subject: Subject, environments: dict[str, Environment | str], jobs: i
         return row
 
     def repeat(row: Row) -> Row:
-        for _ in range(_conditions.REPEATS - 1):
+        for _ in range(conditions.REPEATS - 1):
             again = attempt(row.release, row.module).outcome
             if not again.is_like(row.outcome):
                 return row._replace(outcome=untested(f"flaky: {row.outcome}, then {again}"))
         return row
 
-    rows = {row.release: row for row in _parallel.each("Testing", [*environments], judge, jobs)}
+    rows = {row.release: row for row in parallel.each("Testing", [*environments], judge, jobs)}
     # The findings are the changes, so the releases beside them must be steady.
     repeated: set[str] = set()
     while (
         doubtful := {each.release for pair in changes([*rows.values()]) for each in pair} - repeated
     ):
         repeated |= doubtful
-        again = _parallel.each("Repeating", [rows[each] for each in doubtful], repeat, jobs)
+        again = parallel.each("Repeating", [rows[each] for each in doubtful], repeat, jobs)
         rows.update({row.release: row for row in again})
     return list(rows.values())
 
@@ -174,7 +180,7 @@ def _report(name: str, rows: list[Row], options: argparse.Namespace) -> dict[str
         "bad": [
             [run[0].release, run[-1].release] for run in runs if run[0].outcome.verdict == "bad"
         ],
-        "reproduce": _conditions.command_line("releases", name, own, options),
+        "reproduce": conditions.command_line("releases", name, own, options),
     }
 
 

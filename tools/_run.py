@@ -10,19 +10,12 @@ import signal
 from collections.abc import Iterator
 from typing import NoReturn
 
-from hlo_lit import _failure, _run_request
-from hlo_lit._client import Sinks
-from hlo_lit._errors import (
-    CompilerCrash,
-    CompilerTimeout,
-    Error,
-    failure_of,
-)
-from hlo_lit._run_request import RunRequest
+from hlo_lit._internal import CompilerCrash, CompilerTimeout, Error, failure_of, report_outcome
+from hlo_lit._internal.compiler import RunRequest, Sinks, run_request
 
-from . import _parallel
-from ._messages import complain, say, warn
-from ._running import Run, describe_result, describe_time
+from ._cli import parallel
+from ._cli.messages import complain, say, warn
+from ._invoke.running import Run, describe_result, describe_time
 
 DIFFERS = 3
 
@@ -44,7 +37,7 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
     add("--seed", type=_seed, default=0, metavar="N", help="of the arguments; 0 by default")
     add(
         "--values",
-        choices=list(_run_request.RANGES),
+        choices=list(run_request.RANGES),
         help="the range of the arguments; by default the first that gives finite results",
     )
     add(
@@ -60,7 +53,7 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
     add("--no-compare", action="store_true", help="only run, with no reference")
     add("--time", action="store_true", help=f"print the best time of {_TIMED_RUNS} runs")
     add("--max-seconds", type=_seconds, metavar="S", help="fail if that time is longer")
-    add("--repeat", type=_parallel.positive, metavar="N", help="time this many runs instead")
+    add("--repeat", type=parallel.positive, metavar="N", help="time this many runs instead")
     add("--json", action="store_true", help="print the result as JSON")
     parser.set_defaults(run=_run, rest=[])
 
@@ -120,7 +113,7 @@ def _run(options: argparse.Namespace) -> int:
         if timed:
             print(describe_time(report, request))
         print(f"{verdict}: {name}, with --seed={request.seed} --values={report['values']}")
-    _failure.report(failure := run.failure())
+    report_outcome(failure := run.failure())
     if failure:
         complain(failure)
     return DIFFERS if failure else 0
@@ -138,7 +131,7 @@ def _command(options: argparse.Namespace, values: str) -> Iterator[str]:
 
 def _abort(error: Error) -> NoReturn:
     """End in a signal as hlo-opt does, so that `not hlo-lit run` fails on a crash."""
-    _failure.report(failure_of(error))
+    report_outcome(failure_of(error))
     complain(error)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGABRT, signal.SIG_DFL)

@@ -9,14 +9,13 @@ import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hlo_lit import Error, UsageError
-from hlo_lit._files import write_whole
-from hlo_lit.testing._model import LitFile
+from hlo_lit._internal import Error, UsageError, write_whole
+from hlo_lit._internal.testing import LitFile
 
-from . import _parallel
+from ._cli import parallel
+from ._cli.messages import complain, say, warn_of_environment
 from ._generate import layout, refresh
-from ._messages import complain, say, warn_of_environment
-from ._trials import Suite
+from ._harness.suites import Suite
 
 
 class _Result(NamedTuple):
@@ -34,7 +33,7 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
         "--check", action="store_true", help="change nothing, and fail if anything would change"
     )
     parser.add_argument("--level", choices=layout.LEVELS[:2], help="change the level of detail")
-    _parallel.add_jobs(parser)
+    parallel.add_jobs(parser)
     parser.set_defaults(run=_run)
 
 

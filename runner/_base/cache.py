@@ -8,8 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar, cast
 
-from ._files import write_whole
-from ._version import VERSION
+from .files import write_whole
+from .version import VERSION
 
 T = TypeVar("T")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ._failure import Failure
+from .failure import Failure
 
 
 class Error(Exception):

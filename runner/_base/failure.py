@@ -55,7 +55,7 @@ class Failure(NamedTuple):
 listeners: list[Callable[[Failure | None], None]] = []
 
 
-def report(failure: Failure | None) -> None:
+def report_outcome(failure: Failure | None) -> None:
     while listeners:
         listeners.pop()(failure)
 

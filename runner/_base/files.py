@@ -5,9 +5,9 @@ import os
 import shutil
 from pathlib import Path
 
-from ._errors import UsageError
+from .errors import UsageError
 
-DATA_FOLDER = Path(__file__).parents[0] / "data"
+DATA_FOLDER = Path(__file__).parents[1] / "data"
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 

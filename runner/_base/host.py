@@ -3,7 +3,7 @@
 import os
 import sys
 
-from ._errors import SetupError
+from .errors import SetupError
 
 # macOS says arm64 where Linux says aarch64.
 MACHINE = os.uname().machine.replace("arm64", "aarch64") if hasattr(os, "uname") else "unknown"

@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from . import _cache, _host, _releases
-from ._errors import SetupError
+from . import cache, host, known_releases
+from .errors import SetupError
 
 
 class Build(NamedTuple):
@@ -29,13 +29,13 @@ def jaxlib() -> Build:
 
 
 def is_ahead(plugin: Build) -> bool:
-    return _releases.numbers(plugin.version) > _releases.numbers(jaxlib().version)
+    return known_releases.numbers(plugin.version) > known_releases.numbers(jaxlib().version)
 
 
 def mismatch(plugin: Build) -> str | None:
     """What to say if the plugin is not from jaxlib's release. Advice names only what exists."""
     release = jaxlib().version
-    have, wanted = _releases.numbers(plugin.version), _releases.numbers(release)
+    have, wanted = known_releases.numbers(plugin.version), known_releases.numbers(release)
     if have == wanted:
         return None
     said = (
@@ -44,8 +44,8 @@ def mismatch(plugin: Build) -> str | None:
     )
     if have > wanted:
         return f"{said}; to match them, run: pip install '{plugin.distribution}<={release}'"
-    for each in reversed(_releases.surveyed(plugin.distribution)):
-        if have < _releases.numbers(each) <= wanted:
+    for each in reversed(known_releases.surveyed(plugin.distribution)):
+        if have < known_releases.numbers(each) <= wanted:
             return f"{said}; for a nearer one, run: pip install {plugin.distribution}=={each}"
     return f"{said}. That is usual: plugins come out later, or skip a release"
 
@@ -61,7 +61,7 @@ def install_command(build: Build, version: str) -> str:
 
 def advice(extra: str, wheels: str, x86_only: bool = False) -> str:
     """How to install a plugin."""
-    if sys.platform != "linux" or (x86_only and _host.MACHINE != "x86_64"):
+    if sys.platform != "linux" or (x86_only and host.MACHINE != "x86_64"):
         where = "x86-64 Linux" if x86_only else "Linux"
         return f"it is published for {where} alone, so use a container, or pass --platform=cpu"
     return f'run pip install ".[{extra}]" in your clone of hlo-lit, or:\n  pip install {wheels}'
@@ -86,4 +86,4 @@ def _build(distribution: str, library: Path, site: Path, compiler: str = "cpu") 
         found = importlib.metadata.distributions(name=distribution, path=[str(site)])
         return next((each.version for each in found), "unknown")
 
-    return Build(distribution, _cache.remember(library, "version", version), library, compiler)
+    return Build(distribution, cache.remember(library, "version", version), library, compiler)

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Sequence
 
-from ._files import DATA_FOLDER
+from .files import DATA_FOLDER
 
 # Written by scripts/move_pin.py. For each wheel and release, the features that it lacks or, if all
 # passed their self-tests, the sizes of its x86-64 library, which differ between Pythons.

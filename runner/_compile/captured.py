@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from . import _flags, _stablehlo
-from ._errors import CompileError, UsageError
-from ._platforms import cpu
-from ._platforms.gpu import gpu_figures
-from ._session import Session
-from ._setup import Setup
-from ._source import Section
-from ._worker import Worker
+from .._base.errors import CompileError, UsageError
+from .._input import stablehlo
+from .._input.source import Section
+from .._platforms import cpu
+from .._platforms.gpu import gpu_figures
+from .._process.worker import Worker
+from .._request import debug_flags
+from .._request.setup import Setup
+from .session import Session
 
 # Flags that say where files are or what is logged, and leave the result alone.
 _INCIDENTAL = re.compile(
@@ -86,11 +87,11 @@ def _convert(session: Session, record: Record) -> Captured:
             session.working_on(section, "reading", "converting"),
             session.options.changed([*flags, *_PRINT_ALL]),
         ):
-            module = _stablehlo.load(session, section, record.platform)
+            module = stablehlo.load(session, section, record.platform)
             text = module.to_text()
     except CompileError as error:
         return as_it_is(record, flags, error)
-    if _stablehlo.leaves_layouts_open(session, module):
+    if stablehlo.leaves_layouts_open(session, module):
         return as_it_is(record, flags, "HLO text cannot leave a layout to the compiler")
     return Captured(record.name, ".hlo", text.rstrip() + b"\n", flags, warnings)
 
@@ -141,7 +142,7 @@ def _debug_flags(session: Session, record: Record, wanted: Any) -> tuple[list[st
     with session.options.changed([], starting_from=wanted.SerializeToString()):
         values = session.options.values()
     try:
-        words = _flags.split_environment(record.xla_flags)
+        words = debug_flags.split_environment(record.xla_flags)
     except UsageError:
         words = []
     default = under(_JAX_DEFAULT) if re.match(r"(jit|pmap)_", record.name) else under()

@@ -5,17 +5,18 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from . import _devices, _pipeline, _variants
-from ._errors import UsageError
-from ._options import SPECIFICATION_FLAG
-from ._pipeline import FIXED_POINT, Pipeline
-from ._platforms import Platform
-from ._platforms.gpu import specification_file
-from ._session import Session
-from ._variants import Variant
-from .native.flags import NO_DUMPS
-from .native.module import Module
-from .native.rehearsal import Leaf, Node, Phase, Rehearsal, leaves
+from .._base.errors import UsageError
+from .._input import device_config
+from .._platforms import Platform, variants
+from .._platforms.gpu import specification_file
+from .._platforms.variants import Variant
+from .._request import pipeline
+from .._request.options import SPECIFICATION_FLAG
+from .._request.pipeline import FIXED_POINT, Pipeline
+from ..native.xla.flags import NO_DUMPS
+from ..native.xla.module import Module
+from ..native.xla.stub_compile import Leaf, Method, Node, StubCompile, leaves
+from .session import Session
 
 TRIVIAL = b"ENTRY e { p = f32[2] parameter(0)\n ROOT n = f32[2] negate(p) }"
 
@@ -27,7 +28,7 @@ class Site(NamedTuple):
     cxx_class: str
     platform: Platform
     variant: Variant
-    phase: Phase
+    phase: Method
     unit: int
     position: int  # Among the leaves of its unit.
 
@@ -41,11 +42,11 @@ class Catalog:
 
     def __init__(self, session: Session, platform: Platform, module: Module) -> None:
         self._session, self._platform, self._module = session, platform, module
-        self._units: dict[tuple[Variant, Phase], list[Node]] = {}
+        self._units: dict[tuple[Variant, Method], list[Node]] = {}
 
     def own_names(self) -> list[str]:
         """The name of each occurrence under the user's settings, the backend's included."""
-        own = _variants.OWN
+        own = variants.OWN
         return [site.name for phase in own.phases for site in self._sites(own, phase)]
 
     def pipeline(self) -> Pipeline:
@@ -59,10 +60,10 @@ class Catalog:
                 return node.name + (f"@{seen[node.name]}" if own.count(node.name) > 1 else "")
             steps = [convert(child) for child in node.children if leaves(child)]
             repeat = FIXED_POINT if node.most_rounds else 1
-            name = _pipeline.label(node.name)
+            name = pipeline.label(node.name)
             return Pipeline(*steps, name=name, repeat=repeat, at_most=node.most_rounds)
 
-        units = self._survey(_variants.OWN, "RunHloPasses")
+        units = self._survey(variants.OWN, "RunHloPasses")
         return Pipeline(*(convert(unit) for unit in units if leaves(unit)))
 
     def all_sites(self) -> Iterator[Site]:
@@ -90,18 +91,18 @@ class Catalog:
 
     def relocate(self, site: Site) -> Site:
         """Its place in a compile of the module itself, which may skip the scheduler's units."""
-        # One unit at a time: the rest of the backend can hang while other rehearsals wait.
+        # One unit at a time: the rest of the backend can hang while other stub compiles wait.
         for number in range(site.unit + 1):
-            with self.rehearse(site.variant, site.phase, number, like_module=True) as rehearsal:
-                for index, leaf in enumerate(leaves(rehearsal.units[0])):
+            with self.stub_compile(site.variant, site.phase, number, like_module=True) as stub:
+                for index, leaf in enumerate(leaves(stub.units[0])):
                     if leaf.name == site.name:
                         return site._replace(unit=number, position=index)
         return site
 
-    def rehearse(
-        self, variant: Variant, phase: Phase, wait_at: int | str | None, like_module: bool = False
-    ) -> Rehearsal:
-        """A rehearsal with a stand-in for the module, which the compiler's own steps may change."""
+    def stub_compile(
+        self, variant: Variant, phase: Method, wait_at: int | str | None, like_module: bool = False
+    ) -> StubCompile:
+        """It compiles a stand-in for the module, which the compiler's own steps may change."""
         session = self._session
         compiler = session.compiler_of(self._platform)
         # Parts of the backend are not passes and do run, so they get a module that is easy on them.
@@ -111,26 +112,26 @@ class Catalog:
             donor = Module.parse(session.library, session.options, TRIVIAL)
             donor.copy_config(self._module)
         if variant.shardy or variant.partitioned:
-            _devices.pretend(session, donor, variant.partitioned, variant.shardy)
+            device_config.pretend(session, donor, variant.partitioned, variant.shardy)
         flags = [NO_DUMPS, *variant.flags]
         if variant.target:
             flags.append(f"--{SPECIFICATION_FLAG}={specification_file(session, variant.target)}")
         with donor.editing_options(session.options, flags):
             if not variant.own:
                 session.enable_every_pass()
-        return Rehearsal(compiler, phase, donor, wait_at)
+        return StubCompile(compiler, phase, donor, wait_at)
 
     @functools.cached_property
     def _variants(self) -> list[Variant]:
-        return [_variants.OWN, *self._platform.variants]
+        return [variants.OWN, *self._platform.variants]
 
-    def _survey(self, variant: Variant, phase: Phase) -> list[Node]:
+    def _survey(self, variant: Variant, phase: Method) -> list[Node]:
         if (variant, phase) not in self._units:
-            with self.rehearse(variant, phase, None) as rehearsal:
-                self._units[variant, phase] = rehearsal.units
+            with self.stub_compile(variant, phase, None) as stub:
+                self._units[variant, phase] = stub.units
         return self._units[variant, phase]
 
-    def _sites(self, variant: Variant, phase: Phase) -> Iterator[Site]:
+    def _sites(self, variant: Variant, phase: Method) -> Iterator[Site]:
         for number, unit in enumerate(self._survey(variant, phase)):
             for index, leaf in enumerate(leaves(unit)):
                 yield Site(leaf.name, leaf.cxx_class, self._platform, variant, phase, number, index)

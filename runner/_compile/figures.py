@@ -6,20 +6,21 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, cast
 
-from . import _budget, _machine_code
-from ._platforms.platform import Platform
-from ._session import Session
-from .native import cost
-from .native.cuda import CudaCompiler
-from .native.module import Module
-from .native.schemas import element_type
+from .._platforms.platform import Platform
+from .._request import budget
+from ..native.backends.cuda import CudaCompiler
+from ..native.xla import cost
+from ..native.xla.module import Module
+from ..native.xla.schemas import element_type
+from . import machine_code
+from .session import Session
 
 
 def feature_of(key: str, platform: Platform) -> str:
     """The feature of the library that measures this figure."""
     if key == "spill_bytes" and platform.compiler == "cuda":
         return "spills"
-    if key in (*_budget.KERNEL_KEYS, *_budget.GPU_KEYS):
+    if key in (*budget.KERNEL_KEYS, *budget.GPU_KEYS):
         return "kernels"
     return "flops" if key in ("flops", "bytes_accessed") else "stats"
 
@@ -40,7 +41,7 @@ def of_module(session: Session, module: Module) -> dict[str, int]:
         ),
         "copies": sum(each.opcode in ("copy", "copy-start") for each in everything),
     }
-    for name in _budget.COLLECTIVES:
+    for name in budget.COLLECTIVES:
         # One that async-start wraps is an ordinary instruction in a computation of its own.
         found = [each for each in everything if each.opcode in (name, f"{name}-start")]
         stats[f"{name.replace('-', '_')}_count"] = len(found)
@@ -109,7 +110,7 @@ def of_buffers(assignment: Any) -> dict[str, int]:
 
 def _resources(launches: list[Any], common_binary: bytes) -> dict[str, int]:
     """The most registers, shared memory and spills of any kernel."""
-    used = [_machine_code.Resources(0, 0)]
+    used = [machine_code.Resources(0, 0)]
     for launch in launches:
         parts = list(fields(launch))
         sizes = (value for field, value in parts if field in ("shmem_bytes", "shared_memory_bytes"))
@@ -117,14 +118,14 @@ def _resources(launches: list[Any], common_binary: bytes) -> dict[str, int]:
         binaries = [each for _, each in parts if isinstance(each, bytes) and each[:4] == b"\x7fELF"]
         if "in_process_symbol" in dict(parts) or launch.DESCRIPTOR.file.package == "xla.cpu":
             # Neither XLA's ready-made kernels, such as top-k's, nor the host's have a GPU binary.
-            used.append(_machine_code.Resources(0, dynamic))
+            used.append(machine_code.Resources(0, dynamic))
             continue
         # Older releases keep the kernels together, in one binary for the executable.
         name = None if binaries else dict(parts).get("kernel_name")
         for binary in binaries or [common_binary]:
-            static = _machine_code.resources(binary, name)
+            static = machine_code.resources(binary, name)
             used.append(static._replace(shared_bytes=static.shared_bytes + dynamic))
-    return {key: max(getattr(each, key) for each in used) for key in _budget.GPU_KEYS}
+    return {key: max(getattr(each, key) for each in used) for key in budget.GPU_KEYS}
 
 
 def fields(message: Any) -> Iterator[tuple[str, Any]]:

@@ -6,20 +6,21 @@ import textwrap
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from . import _budget, _catalog, _flags, _stages
-from ._budget import Figures
-from ._catalog import Catalog
-from ._errors import CompileError
-from ._pass_runner import PassRunner
-from ._pipeline import Pipeline
-from ._session import Session
-from ._setup import Request, Setup
-from ._source import Section
-from ._trace import PassReport, Trace
-from ._worker import Worker
-from .native.flags import NO_DUMPS
-from .native.module import Module
-from .native.passes import Stop
+from .._base.errors import CompileError
+from .._input.source import Section
+from .._process.worker import Worker
+from .._request import budget, debug_flags
+from .._request.budget import Figures
+from .._request.pipeline import Pipeline
+from .._request.setup import Request, Setup
+from ..native.xla.flags import NO_DUMPS
+from ..native.xla.module import Module
+from ..native.xla.passes import Stop
+from . import stages
+from .catalog import TRIVIAL, Catalog
+from .pass_runner import PassRunner
+from .session import Session
+from .trace import PassReport, Trace
 
 _PARTITIONERS = {"sharding-propagation", "shardy-xla", "spmd-partitioning"}
 
@@ -31,7 +32,7 @@ class _Prepared(NamedTuple):
 
 
 class Settings(NamedTuple):
-    flags: list[_flags.Flag]
+    flags: list[debug_flags.Flag]
     values: dict[str, str]
     compute_capability: tuple[int, int] | None
 
@@ -45,7 +46,7 @@ def compile_sections(
     session.start_compiler()
     if sections[0].format == "executable":
         with session.working_on(sections[0], "reading"):
-            return [_stages.read_executable(session, sections[0], request.stage)]
+            return [stages.read_executable(session, sections[0], request.stage)]
     # A mistake in the last section should not wait for the compiles before it.
     modules = [session.load(section) for section in sections]
     outputs = []
@@ -53,15 +54,15 @@ def compile_sections(
         where = section.locate()
         if request.stage != "stats":
             with session.working_on(section, "compiling", f"stage {request.stage}"):
-                outputs.append(_stages.compile_module(session, module, request, where))
+                outputs.append(stages.compile_module(session, module, request, where))
             if not request.expect:
                 continue
             # That compile has used up the module, and has written the user's dumps.
             with session.options.changed([NO_DUMPS]):
                 module = session.load(section)
         with session.working_on(section, "compiling", "stage stats"):
-            stats = _stages.measure(session, module, request, where)
-        _budget.enforce(request.expect, stats, where)
+            stats = stages.measure(session, module, request, where)
+        budget.enforce(request.expect, stats, where)
         if request.stage == "stats":
             outputs.append(_render(stats, request))
     return outputs
@@ -83,7 +84,7 @@ def run_passes(
         trace = trace_of(session, module) if trace_of else Trace(request, with_diffs)
         with session.working_on(section, "compiling", "--passes"):
             if session.platform.compiler:
-                _stages.register_custom_calls(session, module)
+                stages.register_custom_calls(session, module)
             module.dump(session.options, "before_optimization")
             with contextlib.suppress(Stop):
                 runner.run(request.passes, trace)
@@ -93,11 +94,11 @@ def run_passes(
             session.verify(section, module, after_passes=True)
         output = trace.output() if request.shows_passes else module.to_text()
         if request.expect or request.stage == "stats":
-            from . import _stats
+            from . import figures
 
             session.library.require("stats")
-            stats = _stats.of_module(session, module)
-            _budget.enforce(request.expect, stats, section.locate())
+            stats = figures.of_module(session, module)
+            budget.enforce(request.expect, stats, section.locate())
             output = _render(stats, request) if request.stage == "stats" else output
         results.append((output, trace.reports))
     return results
@@ -106,7 +107,7 @@ def run_passes(
 def list_passes(setup: Setup, worker: Worker) -> set[str]:
     session = Session(setup, worker)
     session.start_compiler()
-    section = Section("--list-passes", "hlo", _catalog.TRIVIAL)
+    section = Section("--list-passes", "hlo", TRIVIAL)
     module = session.load(section)
     with session.working_on(section, "reading", "reading the pipeline"):
         return PassRunner(session, module).names()
@@ -115,7 +116,7 @@ def list_passes(setup: Setup, worker: Worker) -> set[str]:
 def own_passes(setup: Setup, worker: Worker) -> list[str]:
     session = Session(setup, worker)
     session.start_compiler()
-    module = session.load(Section("the pipeline", "hlo", _catalog.TRIVIAL))
+    module = session.load(Section("the pipeline", "hlo", TRIVIAL))
     return sorted(set(Catalog(session, session.platform, module).own_names()))
 
 
@@ -140,7 +141,7 @@ def emit_protos(setup: Setup, sections: Sequence[Section], worker: Worker) -> li
 
 def settings(setup: Setup, worker: Worker) -> Settings:
     session = Session(setup, worker)
-    flags, values = _flags.parse_usage(session.options.usage()), session.options.values()
+    flags, values = debug_flags.parse_usage(session.options.usage()), session.options.values()
     return Settings(flags, values, session.platform.compute_capability(session))
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple, cast
 
-from ._errors import SetupError
+from .._base.errors import SetupError
 
 _RESERVED_SHARED = 1024
 _REGISTER_COUNT = b"\x04\x2f\x08\x00"  # In a cubin's .nv.info: EIATTR_REGCOUNT, of 8 bytes.

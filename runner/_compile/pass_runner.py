@@ -4,17 +4,17 @@ import contextlib
 import functools
 from collections.abc import Callable, Collection
 
-from . import _pipeline, _platforms, _variants
-from ._catalog import Catalog, Site
-from ._errors import CompileError, UsageError, did_you_mean
-from ._pipeline import FIXED_POINT, MAX_ROUNDS, Pipeline
-from ._platforms import Platform
-from ._session import Session
-from .native import borrowed, made, pipeline
-from .native.module import Module
-from .native.passes import Observer
-from .native.rehearsal import Rehearsal, leaves
-from .native.status import StatusError
+from .. import _platforms
+from .._base.errors import CompileError, UsageError, did_you_mean
+from .._platforms import Platform, variants
+from .._request.pipeline import FIXED_POINT, MAX_ROUNDS, Pipeline, split_reference
+from ..native.status import StatusError
+from ..native.xla import borrowed, made, pipeline
+from ..native.xla.module import Module
+from ..native.xla.passes import Observer
+from ..native.xla.stub_compile import StubCompile, leaves
+from .catalog import Catalog, Site
+from .session import Session
 
 # The compilers schedule by a function, not by a pass. This is its name in XLA's hlo-opt.
 _SCHEDULER = "hlo-memory-scheduler"
@@ -59,7 +59,7 @@ class PassRunner:
         self._made = {_SCHEDULER, *made.names(session.library)}
         self._may_be_scheduled = module.is_scheduled()
         self._loans = contextlib.ExitStack()
-        self._rehearsals: dict[tuple[object, ...], tuple[Rehearsal, set[int]]] = {}
+        self._stubs: dict[tuple[object, ...], tuple[StubCompile, set[int]]] = {}
 
     def names(self) -> set[str]:
         sites = (site for each in self._catalogs.values() for site in each.all_sites())
@@ -84,7 +84,7 @@ class PassRunner:
 
     def _find(self, reference: str) -> Site | None:
         """Where to borrow the pass; None for those that we make ourselves."""
-        name, number = _pipeline.split_reference(reference)
+        name, number = split_reference(reference)
         if name in self._made and number in (None, 1):
             return None
         number = number or _USUAL_OCCURRENCE.get(name)
@@ -108,7 +108,7 @@ class PassRunner:
         if isinstance(step, Pipeline):
             steps = [self._step(each, observer) for each in step.steps]
             return step.name or "group", functools.partial(self._repeat, step, steps)
-        name, number = _pipeline.split_reference(step)
+        name, number = split_reference(step)
         site = self._find(step)
         # Borrowing waits for the first run, when the module is as the pass will find it.
         action = functools.cache(lambda: self._borrow(name, site))
@@ -163,12 +163,12 @@ class PassRunner:
         if name in _NEED_A_SCHEDULE and not module.is_scheduled():
             raise StatusError(f"it needs a schedule; put {_SCHEDULER} before it")
 
-        # These two are built from the module's signature, so they need a rehearsal of their own.
+        # These two are built from the module's signature, so they need a stub compile of their own.
         personal = name in (_LAYOUT_ASSIGNMENT, _REMATERIALIZATION)
         if name == _REMATERIALIZATION:
             site = self._catalogs[site.platform.name].relocate(site)
-        rehearsal = self._rehearsal(site, personal)
-        leaf = leaves(rehearsal.units[0])[site.position]
+        stub = self._stub(site, personal)
+        leaf = leaves(stub.units[0])[site.position]
         if leaf.name != name:
             raise CompileError(f"XLA's pipeline changed while {name} was being looked up")
         if self._session.platform is _platforms.TRANSFORMS:
@@ -176,26 +176,26 @@ class PassRunner:
             if name in _AS_IN_XLAS_TOOL:
                 leaf = _AS_IN_XLAS_TOOL[name](leaf)
         if name == _LAYOUT_ASSIGNMENT:
-            borrowed.point_at_layout(leaf, rehearsal.module, module)
+            borrowed.point_at_layout(leaf, stub.module, module)
         return functools.partial(leaf.run, module)
 
-    def _rehearsal(self, site: Site, personal: bool) -> Rehearsal:
+    def _stub(self, site: Site, personal: bool) -> StubCompile:
         """One that waits at the site's unit. A pass may keep state, so each is lent only once."""
         key = (site.platform.name, site.variant, site.phase, site.unit)
-        rehearsal, lent = self._rehearsals.get(key, (None, set()))
-        if personal or rehearsal is None or site.position in lent:
+        stub, lent = self._stubs.get(key, (None, set()))
+        if personal or stub is None or site.position in lent:
             catalog = self._catalogs[site.platform.name]
-            rehearsal = self._loans.enter_context(
-                catalog.rehearse(site.variant, site.phase, site.unit, like_module=personal)
+            stub = self._loans.enter_context(
+                catalog.stub_compile(site.variant, site.phase, site.unit, like_module=personal)
             )
-            self._rehearsals[key] = rehearsal, (lent := set())
+            self._stubs[key] = stub, (lent := set())
         lent.add(site.position)
-        return rehearsal
+        return stub
 
     def _schedule(self) -> bool:
         catalog = next(iter(self._catalogs.values()))
-        with catalog.rehearse(_variants.OWN, "RunBackend", borrowed.SCHEDULE) as rehearsal:
-            borrowed.schedule(rehearsal, self._module)
+        with catalog.stub_compile(variants.OWN, "RunBackend", borrowed.SCHEDULE) as stub:
+            borrowed.schedule(stub, self._module)
         return True
 
     def _hide_latency(self) -> bool:
@@ -205,7 +205,7 @@ class PassRunner:
             session.worker.warn(f"{_LATENCY_HIDING} leaves a module that has a schedule as it is")
             return False
         catalog = self._catalogs[session.gpu.name]
-        with catalog.rehearse(_variants.OWN, "RunBackend", borrowed.SCHEDULE_FOR_GPU) as rehearsal:
+        with catalog.stub_compile(variants.OWN, "RunBackend", borrowed.SCHEDULE_FOR_GPU) as stub:
             module.set_flags(session.options, "--xla_gpu_enable_latency_hiding_scheduler=true")
-            borrowed.schedule_for_gpu(rehearsal, module)
+            borrowed.schedule_for_gpu(stub, module)
         return True

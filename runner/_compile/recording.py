@@ -8,18 +8,20 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from . import _jobs, _journal, _stages, _stats
-from ._options import SPECIFICATION_FLAG
-from ._session import Session
-from ._setup import Request, Setup
-from ._source import Section
-from ._trace import Trace
-from ._worker import Worker
-from .native import passes, watching
-from .native.compiler import Compiler
-from .native.flags import NO_DUMPS
-from .native.module import Module
-from .native.status import StatusError
+from .._input.source import Section
+from .._process.worker import Worker
+from .._request.options import SPECIFICATION_FLAG
+from .._request.setup import Request, Setup
+from ..native.status import StatusError
+from ..native.xla import passes, watching
+from ..native.xla.compiler import Compiler
+from ..native.xla.flags import NO_DUMPS
+from ..native.xla.module import Module
+from . import jobs, stages
+from .figures import fields, of_buffers, of_compile, of_module
+from .journal import Writer
+from .session import Session
+from .trace import Trace
 
 # Shorthand would leave instructions without a line of their own, and differs between releases.
 _PRINTING = (NO_DUMPS, "--xla_dump_compact_gte=false", "--xla_syntax_sugar_async_ops=false")
@@ -30,7 +32,7 @@ class _Recorder(Trace):
 
     def __init__(
         self,
-        journal: _journal.Writer,
+        journal: Writer,
         request: Request,
         detailed: bool,
         session: Session,
@@ -75,12 +77,12 @@ class _Recorder(Trace):
     def reach(self, stage: str, **figures: int) -> None:
         self.between_passes(self.module)
         self.journal.add("reached", stage)
-        self.journal.add("stats", stage, figures | _stats.of_module(self.session, self.module))
+        self.journal.add("stats", stage, figures | of_module(self.session, self.module))
 
     def _look(self) -> bool:
         before, self._text = self._text, self.module.to_text()
         if self._text != before:
-            stats = _stats.of_module(self.session, self.module) if self.detailed else {}
+            stats = of_module(self.session, self.module) if self.detailed else {}
             self.journal.add_state(self._text, stats)
         return self._text != before
 
@@ -92,11 +94,11 @@ def record(
     recorders: list[_Recorder] = []
 
     def start(session: Session, module: Module) -> _Recorder:
-        recorders.append(_Recorder(_journal.Writer(path), request, detailed, session, module))
+        recorders.append(_Recorder(Writer(path), request, detailed, session, module))
         return recorders[-1]
 
     if request.passes is not None:
-        _jobs.run_passes(setup, [section], request, False, worker, start)
+        jobs.run_passes(setup, [section], request, False, worker, start)
         recorders[-1].reach("hlo")
         return
     session = Session(setup, worker)
@@ -123,13 +125,13 @@ def _compile(recorder: _Recorder, compiler: Compiler) -> None:
         passes.observed(session.library, recorder),
         watching.pipeline_starts(session.library, recorder.between_passes),
     ):
-        recorder.module = module = _stages.optimized(session, recorder.module)
+        recorder.module = module = stages.optimized(session, recorder.module)
         recorder.reach("hlo")
         recorder.in_backend = True
 
         def measure() -> None:
             keys = session.platform.figures
-            stats = _stats.of_compile(
+            stats = of_compile(
                 session, module, keys, lambda proto: journal.add("kernels", _kernels(proto))
             )
             journal.add("stats", "stats", {key: stats[key] for key in keys if key in stats})
@@ -139,7 +141,7 @@ def _compile(recorder: _Recorder, compiler: Compiler) -> None:
 
         def assigned(serialized: bytes) -> None:
             assignment = session.schemas.parse("xla.BufferAssignmentProto", serialized)
-            recorder.reach("hlo-backend", **_stats.of_buffers(assignment))
+            recorder.reach("hlo-backend", **of_buffers(assignment))
             if ranges:
                 journal.add("buffers", _buffers(session, module, assignment, ranges[0]))
 
@@ -176,7 +178,7 @@ def _describe(session: Session) -> dict[str, str]:
 def _kernels(executable: Any) -> dict[str, str]:
     """The kernel that each instruction launches. Equal fusions share one."""
     kernels = {}
-    for _, thunk in _stats.fields(executable):
+    for _, thunk in fields(executable):
         if hasattr(thunk, "DESCRIPTOR") and thunk.DESCRIPTOR.name == "ThunkProto":
             on_cpu = hasattr(thunk, "info")
             instruction = thunk.info.op_name if on_cpu else thunk.thunk_info.profile_annotation

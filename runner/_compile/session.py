@@ -4,20 +4,23 @@ import contextlib
 import re
 from collections.abc import Iterator
 
-from . import _devices, _flags, _installation, _platforms, _syntax
-from ._errors import CompileError, UsageError
-from ._failure import Failure, Kind, Phase
-from ._files import read_text
-from ._options import name_of
-from ._platforms import Platform
-from ._platforms.context import Context
-from ._setup import Setup
-from ._source import Section
-from ._worker import Progress, Worker
-from .native import passes
-from .native.compiler import Compiler
-from .native.module import Module
-from .native.status import StatusError
+from .. import _platforms
+from .._base import installation
+from .._base.errors import CompileError, UsageError
+from .._base.failure import Failure, Kind, Phase
+from .._base.files import read_text
+from .._input import device_config, syntax
+from .._input.source import Section
+from .._platforms import Platform
+from .._platforms.context import Context
+from .._process.worker import Progress, Worker
+from .._request import debug_flags
+from .._request.options import name_of
+from .._request.setup import Setup
+from ..native.status import StatusError
+from ..native.xla import passes
+from ..native.xla.compiler import Compiler
+from ..native.xla.module import Module
 
 _FAST_MIN_MAX = "xla_cpu_enable_fast_min_max"
 
@@ -31,8 +34,8 @@ class Session(Context):
         self._compilers: dict[str, Compiler] = {}
         build = setup.build or self.platform.build()
         # A plugin that trails jaxlib is the usual state, which doctor and a run's header tell of.
-        if _installation.is_ahead(build):
-            worker.warn(str(_installation.mismatch(build)))
+        if installation.is_ahead(build):
+            worker.warn(str(installation.mismatch(build)))
         worker.announce("starting", f"loading {build}")
         super().__init__(setup, build)
         self._apply_flags()
@@ -97,7 +100,7 @@ class Session(Context):
 
     def load(self, section: Section) -> Module:
         if self.platform.compiler:
-            section = _syntax.without_tpu_layouts(section, self.worker.warn)
+            section = syntax.without_tpu_layouts(section, self.worker.warn)
         module = self.load_unverified(section, infer_devices=bool(self.platform.compiler))
         self.verify(section, module)
         return module
@@ -106,7 +109,7 @@ class Session(Context):
         with self.working_on(section, "reading", "parsing"):
             module = self._parse(section)
             self._apply_jax_defaults(module)
-            _devices.configure(self, module, section, infer_devices)
+            device_config.configure(self, module, section, infer_devices)
         return module
 
     def verify(self, section: Section, module: Module, after_passes: bool = False) -> None:
@@ -126,24 +129,24 @@ class Session(Context):
         if section.format == "executable":
             raise UsageError(f"{section.file} is an executable; give the module it was made from")
         if section.format in ("stablehlo", "export"):
-            from . import _stablehlo
+            from .._input import stablehlo
 
-            return _stablehlo.load(self, section, self.platform.compiler or self.platform.name)
+            return stablehlo.load(self, section, self.platform.compiler or self.platform.name)
         if section.format != "hlo":
-            from ._protos import module_proto
+            from .._input.protos import module_proto
 
             serialized = module_proto(self.schemas, section)
             return Module.from_proto(self.library, self.options, serialized)
-        text = _syntax.review(section, self.worker.warn)
+        text = syntax.review(section, self.worker.warn)
         try:
             return Module.parse(self.library, self.options, text)
         except StatusError as error:
-            message = _syntax.explain_parse_error(section, str(error), str(self.build))
+            message = syntax.explain_parse_error(section, str(error), str(self.build))
             raise CompileError(message) from None
 
     def _apply_flags(self) -> None:
         if path := self.setup.debug_options_file:
-            from .native.schemas import override_debug_options
+            from ..native.xla.schemas import override_debug_options
 
             text = read_text(path, "--debug_options_file")
             current = self.options.serialize()
@@ -152,9 +155,9 @@ class Session(Context):
             # From 0.12.1, a get-tuple-element is printed inside its user. Others lack the flag.
             self.options.set(b"--xla_dump_compact_gte=false")
         announce = self.worker.announce_flag
-        _flags.apply(self.options, self.setup.environment_flags, "XLA_FLAGS: ", announce)
-        _flags.apply(self.options, self.setup.flags, "", announce)
-        _flags.check_dump_flags(self.options.values())
+        debug_flags.apply(self.options, self.setup.environment_flags, "XLA_FLAGS: ", announce)
+        debug_flags.apply(self.options, self.setup.flags, "", announce)
+        debug_flags.check_dump_flags(self.options.values())
         self.worker.announce("starting", f"starting {self.build}")
 
 

@@ -3,17 +3,19 @@
 import contextlib
 import re
 
-from . import _budget, _executable, _variants
-from ._catalog import Catalog
-from ._errors import UsageError
-from ._session import Session
-from ._setup import Request
-from ._source import Section
-from ._trace import Trace
-from .native import borrowed, custom_calls, graph, passes
-from .native.compiler import ASSIGN_BUFFERS
-from .native.module import Module
-from .native.status import StatusError
+from .._base.errors import UsageError
+from .._input import saved_executable
+from .._input.source import Section
+from .._platforms import variants
+from .._request import budget
+from .._request.setup import Request
+from ..native.status import StatusError
+from ..native.xla import borrowed, custom_calls, graph, passes
+from ..native.xla.compiler import ASSIGN_BUFFERS
+from ..native.xla.module import Module
+from .catalog import Catalog
+from .session import Session
+from .trace import Trace
 
 _CUSTOM_CALL = re.compile(rb'custom_call_target="([^"\\]+)"(.*)')
 # Markers that a pass should have consumed. One that reaches the backend must stay an error.
@@ -71,25 +73,25 @@ def _compile_traced(session: Session, module: Module, request: Request, where: s
     return trace.output() if request.shows_passes else output
 
 
-def measure(session: Session, module: Module, request: Request, where: str) -> _budget.Figures:
+def measure(session: Session, module: Module, request: Request, where: str) -> budget.Figures:
     """The figures that the request needs. This uses up the module."""
-    from . import _stats
+    from . import figures
 
     session.library.require("stats")
     if not session.platform.compiler:
-        return _stats.of_module(session, module)
+        return figures.of_module(session, module)
     wanted = (
         list(session.platform.figures)
         if request.stage == "stats"
         else [each.key for each in request.expect]
     )
     for each in request.expect:
-        session.library.require(_stats.feature_of(each.key, session.platform))
+        session.library.require(figures.feature_of(each.key, session.platform))
     trace = Trace(Request(start_from=request.start_from))
     with (
         passes.observed(session.library, trace) if request.start_from else contextlib.nullcontext()
     ):
-        stats = _stats.of_compile(session, optimized(session, module), wanted)
+        stats = figures.of_compile(session, optimized(session, module), wanted)
     trace.check_reached(where)
     return {key: stats.get(key) for key in wanted}
 
@@ -121,7 +123,7 @@ def to_stage(session: Session, module: Module, stage: str) -> bytes:
             return compiler.buffer_assignment(module, finish=dumps)
         case "executable":
             serialized = session.platform.in_steady_order(session, compiler.executable(module))
-            return _executable.stamp(serialized, session.platform.name, session.build)
+            return saved_executable.stamp(serialized, session.platform.name, session.build)
         case "llvm" | "llvm-after-optimizations" | "llvm-before-optimizations":
             after = stage != "llvm-before-optimizations"
             return compiler.llvm_ir(module, finish=dumps, optimized=after)
@@ -145,7 +147,7 @@ def register_custom_calls(session: Session, module: Module) -> None:
 
 def read_executable(session: Session, section: Section, stage: str) -> bytes:
     """A stage of a saved executable, from what the file holds."""
-    saved = _executable.read(section.data, section.file)
+    saved = saved_executable.read(section.data, section.file)
     saved.require(section.file, session.platform.name, session.build)
     if stage not in ("hlo", "hlo-backend", "buffer-assignment"):
         raise UsageError(
@@ -169,6 +171,6 @@ def read_executable(session: Session, section: Section, stage: str) -> bytes:
         return str(summary).encode()
     # Rebuilding an assignment takes the platform's buffer sizes and aliasing rules.
     catalog = Catalog(session, session.platform, module)
-    with catalog.rehearse(_variants.OWN, "RunBackend", ASSIGN_BUFFERS) as rehearsal:
+    with catalog.stub_compile(variants.OWN, "RunBackend", ASSIGN_BUFFERS) as stub:
         assignment = proto.buffer_assignment.SerializeToString()
-        return borrowed.describe_saved_buffers(rehearsal, module, assignment)
+        return borrowed.describe_saved_buffers(stub, module, assignment)

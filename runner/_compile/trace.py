@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ._errors import UsageError, did_you_mean
-from ._setup import Request
-from .native.module import Module
-from .native.passes import Stop
+from .._base.errors import UsageError, did_you_mean
+from .._request.setup import Request
+from ..native.xla.module import Module
+from ..native.xla.passes import Stop
 
 
 class PassReport(NamedTuple):

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy
 
-from . import _arrays
-from ._arrays import Array
+from . import numpy_arrays
+from .numpy_arrays import Array
 
 # By the epsilon of the coarsest type that a result was computed in. Sums may be taken in any
 # order, and XLA's elementary functions are approximations, so these are many times the epsilon.
@@ -40,10 +40,10 @@ class Compared(NamedTuple):
 
 def default_tolerance(hlo_type: str, coarsest: float) -> Tolerance:
     """Types of 8 bits and fewer are only stored, so they may be off by one step."""
-    if not _arrays.is_float(hlo_type):
+    if not numpy_arrays.is_float(hlo_type):
         return Tolerance(0.0, 0.0)
-    if (own := _arrays.epsilon(hlo_type)) not in _TOLERANCES:
-        return Tolerance(own, float(_arrays.limits(hlo_type).smallest_subnormal))
+    if (own := numpy_arrays.epsilon(hlo_type)) not in _TOLERANCES:
+        return Tolerance(own, float(numpy_arrays.limits(hlo_type).smallest_subnormal))
     return Tolerance(max(limit for step, limit in _TOLERANCES.items() if step <= coarsest), None)
 
 
@@ -53,12 +53,12 @@ def rounding_step(coarsest: float) -> float:
 
 
 def finite(array: Array) -> int:
-    return int(numpy.isfinite(_arrays.widened(array)).sum())
+    return int(numpy.isfinite(numpy_arrays.widened(array)).sum())
 
 
 def compare(got: Array, expected: Array, tolerance: Tolerance, probes: Sequence[Array]) -> Compared:
     """`probes` are the reference's results on arguments that were moved by a rounding error."""
-    magnitude = abs(_arrays.widened(expected))
+    magnitude = abs(numpy_arrays.widened(expected))
     known = numpy.isfinite(magnitude)
     relative, absolute = tolerance
     if absolute is None:
@@ -86,7 +86,7 @@ def compare(got: Array, expected: Array, tolerance: Tolerance, probes: Sequence[
 
 def _distance(first: Array, second: Array) -> Array:
     """0 between two NaNs or equal infinities, and infinite between one of them and all else."""
-    left, right = _arrays.widened(first), _arrays.widened(second)
+    left, right = numpy_arrays.widened(first), numpy_arrays.widened(second)
     distance = abs(left - right)
     if first.dtype.kind in "iu":  # A double cannot tell large integers apart.
         return numpy.asarray(numpy.maximum(distance, first != second))

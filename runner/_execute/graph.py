@@ -3,8 +3,8 @@
 from collections.abc import Container, Iterator
 from typing import Any
 
-from ._arrays import Index
-from ._errors import CompileError
+from .._base.errors import CompileError
+from .numpy_arrays import Index
 
 # Their result is their first operand's buffer, unless buffer assignment says otherwise.
 _FORWARDING = {"add-dependency", "bitcast", "domain", "opt-barrier", "while"}

@@ -8,8 +8,8 @@ import ml_dtypes
 import numpy
 from numpy.typing import NDArray
 
-from ._errors import UsageError
-from .native.schemas import element_type
+from .._base.errors import UsageError
+from ..native.xla.schemas import element_type
 
 Array = NDArray[Any]
 Index = tuple[int, ...]  # Of an element in nested tuples.

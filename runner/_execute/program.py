@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy
 
-from . import _arrays
-from ._arrays import Array, Index
-from ._graph import Graph
-from ._session import Session
-from .native.execution import Program
-from .native.module import Module
+from .._compile.session import Session
+from ..native.xla.execution import Program
+from ..native.xla.module import Module
+from . import numpy_arrays
+from .graph import Graph
+from .numpy_arrays import Array, Index
 
 # The arrays of the arguments. An index starts with the parameter's number.
 Arguments = Mapping[Index, Array]
@@ -23,7 +23,7 @@ _UNWRITTEN = 0x7B
 _RUNTIME_STACK = 64 << 20
 
 
-class Machine:
+class LoadedProgram:
     def __init__(self, session: Session, module: Module, threads: int) -> None:
         def allocations(assignment: bytes) -> Any:
             return session.schemas.parse("xla.BufferAssignmentProto", assignment).buffer_allocations
@@ -43,8 +43,8 @@ class Machine:
         """The bytes that a run needs."""
         return sum(each.size for each in self._assignment.buffer_allocations)
 
-    def run(self, arguments: Arguments, patience: float | None) -> float | None:
-        """The seconds that one run takes, or None if it is still going after `patience`."""
+    def run(self, arguments: Arguments, time_limit: float | None) -> float | None:
+        """The seconds that one run takes, or None if it is still going after `time_limit`."""
         execute = self._execute = self._execute or self._bind()
         self._load(arguments)
         seconds: Future[float] = Future()
@@ -60,7 +60,7 @@ class Machine:
         threading.stack_size(_RUNTIME_STACK)
         threading.Thread(target=timed, daemon=True).start()
         try:
-            return seconds.result(patience)
+            return seconds.result(time_limit)
         except TimeoutError:
             return None
 
@@ -76,9 +76,9 @@ class Machine:
             for each in self._assignment.logical_buffers
         }
         results = {}
-        for index, shape in _arrays.leaves(self.graph.root.shape):
+        for index, shape in numpy_arrays.leaves(self.graph.root.shape):
             allocation, offset = defined[self.graph.definition(index, defined)]
-            results[index] = _arrays.from_memory(self._memory[allocation][offset:], shape)
+            results[index] = numpy_arrays.from_memory(self._memory[allocation][offset:], shape)
         return results
 
     def _bind(self) -> Callable[[], object]:
@@ -91,12 +91,12 @@ class Machine:
         shapes = {
             leaf.index_: leaf.shape
             for number, parameter in enumerate(self.graph.parameters)
-            for leaf in _arrays.leaves(parameter.shape, (number,))
+            for leaf in numpy_arrays.leaves(parameter.shape, (number,))
         }
         for number, memory in self._memory.items():
             memory.fill(_UNWRITTEN)
             allocation = self._assignment.buffer_allocations[number]
             index = (allocation.parameter_number, *allocation.parameter_shape_index)
             if allocation.is_entry_computation_parameter and index in shapes:
-                data = _arrays.to_memory(arguments[index], shapes[index])
+                data = numpy_arrays.to_memory(arguments[index], shapes[index])
                 memory[: len(data)] = data

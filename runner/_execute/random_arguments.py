@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from . import _arrays
-from ._arrays import Array, Index, Leaf
-from ._errors import UsageError
-from ._graph import Graph
-from ._run_request import RANGES
+from .._base.errors import UsageError
+from . import numpy_arrays
+from .graph import Graph
+from .numpy_arrays import Array, Index, Leaf
+from .run_request import RANGES
 
 _LARGEST_INTEGER = 16  # Integers may count a loop's trips, or be exponents.
 
@@ -37,7 +37,7 @@ def draw(graph: Graph, seed: int, range_: str, given: Mapping[int, str]) -> dict
         )
     indices, arguments = _indices(graph), {}
     for number, parameter in enumerate(graph.parameters):
-        for leaf in _arrays.leaves(parameter.shape, (number,)):
+        for leaf in numpy_arrays.leaves(parameter.shape, (number,)):
             # Of NumPy's generators, only this one promises the same values in every release.
             random = numpy.random.RandomState([seed, *leaf.index_])
             if number in given:
@@ -46,7 +46,7 @@ def draw(graph: Graph, seed: int, range_: str, given: Mapping[int, str]) -> dict
                 values = _draw_indices(random, leaf, indices[parameter.id])
             else:
                 values = _draw(random, leaf, *RANGES[range_])
-            arguments[leaf.index_] = values.astype(_arrays.dtype(leaf.type))
+            arguments[leaf.index_] = values.astype(numpy_arrays.dtype(leaf.type))
     return arguments
 
 
@@ -55,14 +55,14 @@ def nudged(array: Array, step: float, seed: list[int]) -> Array:
     if array.dtype.kind in "biu" or "int" in array.dtype.name:
         return array
     factors = 1 + numpy.random.RandomState(seed).uniform(-1, 1, array.shape) * step
-    return numpy.asarray(_arrays.widened(array) * factors).astype(array.dtype)
+    return numpy.asarray(numpy_arrays.widened(array) * factors).astype(array.dtype)
 
 
 def _draw(random: numpy.random.RandomState, leaf: Leaf, low: float, high: float) -> Array:
     if leaf.type == "pred":
         return random.randint(0, 2, leaf.dimensions)
-    if not _arrays.is_float(leaf.type):
-        limits = _arrays.limits(leaf.type)
+    if not numpy_arrays.is_float(leaf.type):
+        limits = numpy_arrays.limits(leaf.type)
         # A scalar is often a count of steps, and none would leave a loop untested.
         least = 1 if low > 0 or not leaf.dimensions else max(-_LARGEST_INTEGER, limits.min)
         most = min(max(2, int(high * _LARGEST_INTEGER)), limits.max)
@@ -76,7 +76,7 @@ def _draw(random: numpy.random.RandomState, leaf: Leaf, low: float, high: float)
 
 
 def _draw_indices(random: numpy.random.RandomState, leaf: Leaf, wanted: _Indices) -> Array:
-    bound = max(1, min(wanted.bound, _arrays.limits(leaf.type).max + 1))
+    bound = max(1, min(wanted.bound, numpy_arrays.limits(leaf.type).max + 1))
     if wanted.unique:
         values = random.permutation(max(bound, leaf.size))[: leaf.size]
     else:
@@ -136,14 +136,14 @@ def _given(text: str, leaf: Leaf) -> Array:
         if text.endswith(".npy"):
             values = numpy.load(text)
         else:
-            values = numpy.array(float(text) if _arrays.is_float(leaf.type) else int(text))
+            values = numpy.array(float(text) if numpy_arrays.is_float(leaf.type) else int(text))
         if values.dtype.kind == "V":  # How NumPy saves bf16 and the like.
-            values = values.view(_arrays.dtype(leaf.type))
-        stored = values.astype(_arrays.dtype(leaf.type))
+            values = values.view(numpy_arrays.dtype(leaf.type))
+        stored = values.astype(numpy_arrays.dtype(leaf.type))
     except (OSError, ValueError, EOFError, OverflowError, TypeError) as error:
         raise UsageError(f"{option}: {error}; give a {leaf.type} number or a .npy file") from None
     if values.shape not in ((), leaf.dimensions):
         raise UsageError(f"{option}: its shape is {list(values.shape)}; give a {leaf}")
-    if not _arrays.is_float(leaf.type) and (stored.astype(values.dtype) != values).any():
+    if not numpy_arrays.is_float(leaf.type) and (stored.astype(values.dtype) != values).any():
         raise UsageError(f"{option}: a value does not fit; give values of type {leaf.type}")
     return numpy.broadcast_to(stored, leaf.dimensions)

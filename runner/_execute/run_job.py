@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from ._run_request import RunRequest
-from ._setup import Setup
-from ._source import Section
-from ._worker import Worker
+from .._input.source import Section
+from .._process.worker import Worker
+from .._request.setup import Setup
+from .run_request import RunRequest
 
 
 def run(setup: Setup, section: Section, request: RunRequest, worker: Worker) -> dict[str, Any]:
-    from . import _run_module
+    from . import run_module
 
-    return _run_module.run(setup, section, request, worker)
+    return run_module.run(setup, section, request, worker)

@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy
 
-from . import _arguments, _arrays, _comparison
-from ._arrays import Array, Index, Leaf
-from ._errors import CompileError, UsageError
-from ._graph import Graph
-from ._machine import Arguments, Machine
-from ._platforms import cpu
-from ._run_request import RANGES, RunRequest
-from ._session import Session
-from ._setup import Setup
-from ._source import MAX_BYTES, Section
-from ._worker import Worker
-from .native.execution import Evaluator
-from .native.module import Module
-from .native.schemas import element_type
+from .._base.errors import CompileError, UsageError
+from .._compile.session import Session
+from .._input.source import MAX_BYTES, Section
+from .._platforms import cpu
+from .._process.worker import Worker
+from .._request.setup import Setup
+from ..native.xla.execution import Evaluator
+from ..native.xla.module import Module
+from ..native.xla.schemas import element_type
+from . import comparison, numpy_arrays, random_arguments
+from .graph import Graph
+from .numpy_arrays import Array, Index, Leaf
+from .program import Arguments, LoadedProgram
+from .run_request import RANGES, RunRequest
 
 Results = dict[Index, Array]
 
@@ -44,25 +44,25 @@ def run(setup: Setup, section: Section, request: RunRequest, worker: Worker) -> 
     graph = _graph(session, module)
     _require_runnable(session, section, module, graph)
     # The compiler goes first, so that its errors and crashes show whatever the evaluator can do.
-    machine = None if request.transformed else _compile(session, section)
+    loaded = None if request.transformed else _compile(session, section)
     report: dict[str, Any] = {"results": [], "seconds": None, "stopped_after": None}
     numpy.seterr(all="ignore")
-    if machine and not request.compare:
+    if loaded and not request.compare:
         values = request.values or "signed"
-        drawn = _arguments.draw(graph, request.seed, values, request.given)
+        drawn = random_arguments.draw(graph, request.seed, values, request.given)
         with session.working_on(section, "running"):
-            return {**report, "values": values, **_time(machine, drawn, request)}
+            return {**report, "values": values, **_time(loaded, drawn, request)}
 
     reference = _Reference(session, section, module)
     changed = request.transformed
     other = changed and _Reference(session, changed, session.load(changed))
     for report["values"], arguments, expected in _telling_arguments(reference, request):
-        if machine:
+        if loaded:
             with session.working_on(section, "running"):
-                report |= _time(machine, arguments, request)
+                report |= _time(loaded, arguments, request)
             if report["stopped_after"]:
                 return {**report, "results": []}
-            got = machine.results()
+            got = loaded.results()
         elif other:
             got = other.evaluate(arguments)
         report["results"] = _compare(reference, arguments, got, expected, request)
@@ -82,10 +82,10 @@ class _Reference:
     def __init__(self, session: Session, section: Section, module: Module) -> None:
         self._session, self._section = session, section
         self.graph, self._evaluator = _graph(session, module), Evaluator(module)
-        self.leaves = list(_arrays.leaves(self.graph.root.shape))
+        self.leaves = list(numpy_arrays.leaves(self.graph.root.shape))
         needed = 0
         for each in self.graph.behind():
-            shapes = list(_arrays.leaves(each.shape))
+            shapes = list(numpy_arrays.leaves(each.shape))
             if each.opcode == "rng":
                 self._refuse(f"{each.name} is an rng, whose values are each backend's own choice")
             if each.opcode in _NOT_EVALUATED:
@@ -97,7 +97,7 @@ class _Reference:
         # The evaluator frees nothing until a computation ends.
         _require_memory(section, needed)
         for each in (*self.graph.parameters, self.graph.root):
-            if sum(map(_bytes, _arrays.leaves(each.shape))) > MAX_BYTES // 2:
+            if sum(map(_bytes, numpy_arrays.leaves(each.shape))) > MAX_BYTES // 2:
                 self._refuse(f"{each.name} is over the limit of 1 GiB")
 
     def evaluate(self, arguments: Arguments) -> Results:
@@ -105,7 +105,7 @@ class _Reference:
         for number, parameter in enumerate(self.graph.parameters):
             literal = literal_proto()
             arrays = {index[1:]: each for index, each in arguments.items() if index[0] == number}
-            _arrays.fill_literal(literal, parameter.shape, arrays)
+            numpy_arrays.fill_literal(literal, parameter.shape, arrays)
             literals.append(literal.SerializeToString())
         try:
             with self._session.working_on(self._section, "evaluating"):
@@ -114,12 +114,12 @@ class _Reference:
             raise CompileError(
                 f"{error}\n  Nothing was compared; --no-compare only runs."
             ) from None
-        return {leaf.index_: _arrays.from_literal(result, leaf.index_) for leaf in self.leaves}
+        return {leaf.index_: numpy_arrays.from_literal(result, leaf.index_) for leaf in self.leaves}
 
     def coarsest(self, leaf: Leaf) -> float:
         """The largest epsilon among the types that this result is computed in."""
         types = {element_type(each.shape) for each in self.graph.behind(leaf.index_)}
-        return max(map(_arrays.epsilon, {leaf.type, *types}))
+        return max(map(numpy_arrays.epsilon, {leaf.type, *types}))
 
     def _refuse(self, reason: str) -> None:
         raise CompileError(
@@ -132,7 +132,7 @@ def _graph(session: Session, module: Module) -> Graph:
 
 
 def _bytes(leaf: Leaf) -> int:
-    return leaf.size * _arrays.dtype(leaf.type).itemsize
+    return leaf.size * numpy_arrays.dtype(leaf.type).itemsize
 
 
 def _require_runnable(session: Session, section: Section, module: Module, graph: Graph) -> None:
@@ -149,7 +149,7 @@ def _require_runnable(session: Session, section: Section, module: Module, graph:
                 "so it cannot run here; put a parameter in its place"
             )
     for each in (*graph.parameters, graph.root):
-        if any(True in leaf.shape.is_dynamic_dimension for leaf in _arrays.leaves(each.shape)):
+        if any(True in leaf.shape.is_dynamic_dimension for leaf in numpy_arrays.leaves(each.shape)):
             raise UsageError(
                 f"{section.locate()}: {each.name} has a dynamic shape, which cannot be passed; "
                 "give arguments and results static shapes"
@@ -164,7 +164,7 @@ def _require_memory(section: Section, needed: int) -> None:
         )
 
 
-def _compile(session: Session, section: Section) -> Machine:
+def _compile(session: Session, section: Section) -> LoadedProgram:
     target = session.setup.target or cpu.DEFAULT_CPU
     level = cpu.capped_cpu(target, session.options.get("xla_cpu_max_isa"))
     if level and (missing := _missing_features(level)):
@@ -174,9 +174,9 @@ def _compile(session: Session, section: Section) -> Machine:
         )
     module = session.load(section)
     with session.working_on(section, "compiling", "stage executable"):
-        machine = Machine(session, module, cpu.CPU_CORES if level else os.cpu_count() or 1)
-    _require_memory(section, machine.size())
-    return machine
+        loaded = LoadedProgram(session, module, cpu.CPU_CORES if level else os.cpu_count() or 1)
+    _require_memory(section, loaded.size())
+    return loaded
 
 
 def _missing_features(target: cpu.CpuTarget) -> list[str]:
@@ -194,9 +194,9 @@ def _telling_arguments(
     """Each range of values whose results are finite or, if there is none, the nearest to it."""
     best, most, size = [], -1, sum(leaf.size for leaf in reference.leaves)
     for name in [request.values] if request.values else RANGES:
-        arguments = _arguments.draw(reference.graph, request.seed, name, request.given)
+        arguments = random_arguments.draw(reference.graph, request.seed, name, request.given)
         results = reference.evaluate(arguments)
-        if (finite := sum(map(_comparison.finite, results.values()))) > most:
+        if (finite := sum(map(comparison.finite, results.values()))) > most:
             best, most = [(name, arguments, results)], finite
         if finite == size:
             yield name, arguments, results
@@ -212,14 +212,14 @@ def _hangs_on_rounding(findings: list[dict[str, Any]]) -> bool:
     return any(2 * each["unstable"] > each["elements"] for each in findings)
 
 
-def _time(machine: Machine, arguments: Arguments, request: RunRequest) -> dict[str, float]:
+def _time(loaded: LoadedProgram, arguments: Arguments, request: RunRequest) -> dict[str, float]:
     """The best of several runs. One that is far over the limit is not waited for."""
-    patience = request.limit and max(3 * request.limit, request.limit + 2)
+    time_limit = request.limit and max(3 * request.limit, request.limit + 2)
     times = []
     for _ in range(request.repeat):
-        if (seconds := machine.run(arguments, patience)) is None:
-            assert patience
-            return {"stopped_after": patience}
+        if (seconds := loaded.run(arguments, time_limit)) is None:
+            assert time_limit
+            return {"stopped_after": time_limit}
         times.append(seconds)
     return {"seconds": min(times)}
 
@@ -240,25 +240,25 @@ def _compare(
     findings = []
     for leaf in reference.leaves:
         index, coarsest = leaf.index_, reference.coarsest(leaf)
-        tolerance = _comparison.default_tolerance(leaf.type, coarsest)
-        if explicit and _arrays.is_float(leaf.type):
-            tolerance = _comparison.Tolerance(request.rtol or 0.0, request.atol or 0.0)
-        compared = _comparison.compare(got[index], expected[index], tolerance, [])
+        tolerance = comparison.default_tolerance(leaf.type, coarsest)
+        if explicit and numpy_arrays.is_float(leaf.type):
+            tolerance = comparison.Tolerance(request.rtol or 0.0, request.atol or 0.0)
+        compared = comparison.compare(got[index], expected[index], tolerance, [])
         moved = []
         for probe in range(_PROBES if coarsest and not explicit else 0):
             if not compared.wrong:
                 break
             if (coarsest, probe) not in probes:
                 # Probes come in opposite pairs, so that one of each crosses a nearby step.
-                step = _comparison.rounding_step(coarsest) * (-1) ** probe
+                step = comparison.rounding_step(coarsest) * (-1) ** probe
                 probes[coarsest, probe] = reference.evaluate(
                     {
-                        at: _arguments.nudged(each, step, [request.seed, probe // 2, 1, *at])
+                        at: random_arguments.nudged(each, step, [request.seed, probe // 2, 1, *at])
                         for at, each in arguments.items()
                     }
                 )
             moved.append(probes[coarsest, probe][index])
-            compared = _comparison.compare(got[index], expected[index], tolerance, moved)
+            compared = comparison.compare(got[index], expected[index], tolerance, moved)
         about = {"index": list(index), "shape": str(leaf), "elements": leaf.size}
         examples = [each._asdict() for each in compared.examples]
         findings.append({**about, **compared._asdict(), "examples": examples})

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ._source import Section
+from .._input.source import Section
 
 # The bounds of the floats in arguments, in the order that they are tried.
 RANGES = {"signed": (-1.0, 1.0), "positive": (0.1, 1.0), "small": (0.001, 0.02)}

@@ -4,13 +4,13 @@ import math
 import re
 from typing import Any
 
-from ._errors import CompileError, UsageError
-from ._platforms.context import Context
-from ._setup import Devices
-from ._source import Section
-from .native.module import Module
-from .native.schemas import element_type
-from .native.status import StatusError
+from .._base.errors import CompileError, UsageError
+from .._platforms.context import Context
+from .._request.setup import Devices
+from ..native.status import StatusError
+from ..native.xla.module import Module
+from ..native.xla.schemas import element_type
+from .source import Section
 
 _TILED = re.compile(rb"\{devices=\[(\d{1,18}(?:,\d{1,18}){0,99})\]")
 _MESH = re.compile(rb"(?:mesh<|sharding=\{+mesh)\[([^][]*+)\]")

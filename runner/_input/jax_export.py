@@ -3,7 +3,7 @@
 import struct
 from typing import NamedTuple
 
-from ._errors import CompileError
+from .._base.errors import CompileError
 
 # Where the vtable of JAX's `Exported` table has these fields. The format never moves one.
 _PLATFORMS, _MODULE = 22, 30

@@ -5,9 +5,9 @@ from google.protobuf import (
     text_format,
 )
 
-from ._errors import CompileError
-from ._source import Section
-from .native.schemas import Schemas
+from .._base.errors import CompileError
+from ..native.xla.schemas import Schemas
+from .source import Section
 
 
 def module_proto(schemas: Schemas, section: Section) -> bytes:

@@ -8,8 +8,8 @@ import hashlib
 import json
 from typing import NamedTuple
 
-from ._errors import CompileError
-from ._installation import Build
+from .._base.errors import CompileError
+from .._base.installation import Build
 
 FORMAT = 1
 

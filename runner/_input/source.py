@@ -5,9 +5,9 @@ import re
 from pathlib import PurePath
 from typing import Literal, NamedTuple
 
-from ._errors import CompileError, UsageError
-from ._executable import is_stamped
-from ._exported import is_export
+from .._base.errors import CompileError, UsageError
+from .jax_export import is_export
+from .saved_executable import is_stamped
 
 Format = Literal["hlo", "pb", "pbtxt", "stablehlo", "export", "executable"]
 

@@ -4,14 +4,15 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from . import _exported, _platforms, _syntax
-from ._errors import CompileError
-from ._platforms.context import Context
-from ._source import MLIR_MAGIC, Section
-from .native.mlir import MlirModule
-from .native.module import Module
-from .native.schemas import element_type
-from .native.status import StatusError
+from .. import _platforms
+from .._base.errors import CompileError
+from .._platforms.context import Context
+from ..native.status import StatusError
+from ..native.xla.mlir import MlirModule
+from ..native.xla.module import Module
+from ..native.xla.schemas import element_type
+from . import jax_export, syntax
+from .source import MLIR_MAGIC, Section
 
 _PLATFORM_INDEX = 'jax.global_constant = "_platform_index"'
 _MEMORY_SPACES = {"device": 0, "pinned_host": 5, "unpinned_host": 6}  # xla/layout.h
@@ -29,13 +30,13 @@ class _Signature(NamedTuple):
 
 def load(context: Context, section: Section, platform: str) -> Module:
     """`platform` is the one to convert for: "transforms" takes the input's word, or else CPU."""
-    platforms, data = _exported.Exported((platform,), section.data)
+    platforms, data = jax_export.Exported((platform,), section.data)
     if section.format == "export":
-        platforms, data = _exported.read(data, section.file)
+        platforms, data = jax_export.read(data, section.file)
         platform = _choose(platform, platforms, section)
     is_text = not data.startswith(MLIR_MAGIC)
     if is_text and section.format == "stablehlo":
-        _syntax.refuse_deep_nesting(section)
+        syntax.refuse_deep_nesting(section)
     try:
         parsed = MlirModule(context.library, data)
         if len(platforms) > 1:
@@ -49,7 +50,7 @@ def load(context: Context, section: Section, platform: str) -> Module:
         proto = parsed.convert(options.SerializeToString(), for_gpu=_is_gpu(platform))
     except StatusError as error:
         if is_text:
-            _syntax.refuse_pasting_faults(section)
+            syntax.refuse_pasting_faults(section)
         message = _explain(context, section, platform, str(error), is_text)
         raise CompileError(message) from None
     if is_text:
@@ -226,7 +227,7 @@ def _explain(context: Context, section: Section, platform: str, message: str, is
             "it is cut short or from a newer release, so save it again or upgrade"
         )
     if file in ("-", "") and column and is_text:
-        return _syntax.point_at(section, int(line or 1), int(column), reason)
+        return syntax.point_at(section, int(line or 1), int(column), reason)
     # An operation with a location is cited by that. Without them all, MLIR cites the input.
     if is_text and _LOCATION.search(section.data):
         bare = _LOCATION.sub(lambda found: b" " * len(found[0]), section.data)

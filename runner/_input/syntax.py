@@ -5,9 +5,9 @@ import itertools
 import re
 from collections.abc import Callable, Iterable
 
-from ._errors import CompileError
-from ._source import SEPARATOR, Section, line_at
-from .native.module import MAX_NESTING
+from .._base.errors import CompileError
+from ..native.xla.module import MAX_NESTING
+from .source import SEPARATOR, Section, line_at
 
 COMMENT_OR_STRING = re.compile(r'//.*|/\*[\s\S]*?(?:\*/|\Z)|"(?:[^"\\]++|\\.)*+"?')
 _LAYOUT_DETAILS = re.compile(r"\]\{[\d,]*(:[^{}\n]*)\}")

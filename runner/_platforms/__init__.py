@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 
-from .._command_line import CommandLine
-from .._errors import SetupError, UsageError
-from .._setup import Setup
+from .._base.errors import SetupError, UsageError
+from .._request.command_line import CommandLine
+from .._request.setup import Setup
 from . import cpu, cuda, rocm, transforms  # noqa: F401 (each registers itself)
 from .gpu import Gpu, glance
 from .platform import Platform, registered

@@ -4,15 +4,14 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .._errors import SetupError
-from .._installation import Build
-from .._setup import Setup
-from ..native.flags import set_logging
-from ..native.library import Library
-from ..native.loading import hide_environment, load_library
+from .._base.errors import SetupError
+from .._base.installation import Build
+from .._request.setup import Setup
+from ..native.xla.flags import set_logging
+from ..native.xla.loading import Library, hide_environment, load_library
 
 if TYPE_CHECKING:
-    from ..native.schemas import Schemas
+    from ..native.xla.schemas import Schemas
 
 _FIRST_FILE = 200  # Above the descriptors in use, and below any system's limit.
 _files: dict[bytes, Path] = {}
@@ -31,7 +30,7 @@ class Context:
 
     @property
     def schemas(self) -> "Schemas":
-        from ..native.schemas import schemas_of
+        from ..native.xla.schemas import schemas_of
 
         return schemas_of(self.library)
 

@@ -4,19 +4,20 @@ import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from .. import _budget, _host, _variants
-from .._errors import UsageError
-from .._variants import Variant
-from ..native.cpu import CpuCompiler
-from ..native.module import Module
+from .._base import host
+from .._base.errors import UsageError
+from .._request import budget
+from ..native.backends.cpu import CpuCompiler
+from ..native.xla.module import Module
 from .context import Context
 from .platform import COMMON_STAGES, NOTHING_TO_LAUNCH, Platform, register
+from .variants import COMMON, Variant
 
 HOST = "host"
-DEFAULT_CPU = "neon" if _host.MACHINE == "aarch64" else "avx2"
+DEFAULT_CPU = "neon" if host.MACHINE == "aarch64" else "avx2"
 
 CPU_TRIPLE = (
-    "arm64-apple-darwin" if sys.platform == "darwin" else f"{_host.MACHINE}-unknown-linux-gnu"
+    "arm64-apple-darwin" if sys.platform == "darwin" else f"{host.MACHINE}-unknown-linux-gnu"
 )
 CPU_CORES = 8
 
@@ -53,7 +54,7 @@ _ARM_LEVELS = _cpu_levels(
     ("sve2", "neoverse-v2", "sve2"),
 )
 # A jaxlib wheel has the code generator of its own machine alone.
-CPU_TARGETS = _ARM_LEVELS if _host.MACHINE == "aarch64" else _X86_LEVELS
+CPU_TARGETS = _ARM_LEVELS if host.MACHINE == "aarch64" else _X86_LEVELS
 
 
 class Cpu(Platform):
@@ -62,11 +63,11 @@ class Cpu(Platform):
     compiler = "cpu"
     stages: tuple[str, ...] = ("asm", *COMMON_STAGES, "thunks")
     code_stage = "asm"
-    figures = _budget.COMPILED_KEYS
+    figures = budget.COMPILED_KEYS
     default_target = DEFAULT_CPU
-    self_test_target = "neon" if _host.MACHINE == "aarch64" else "sse4_2"
+    self_test_target = "neon" if host.MACHINE == "aarch64" else "sse4_2"
     executable_proto = "xla.cpu.CompilationResultProto"
-    variants = (*_variants.COMMON, Variant(("--xla_cpu_experimental_onednn_custom_call=true",)))
+    variants = (*COMMON, Variant(("--xla_cpu_experimental_onednn_custom_call=true",)))
 
     def targets(self) -> dict[str, str]:
         named = {name: f"{each.llvm_cpu}, {CPU_CORES} cores" for name, each in CPU_TARGETS.items()}

@@ -6,17 +6,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .. import _installation, _variants
-from .._errors import SetupError, UsageError
-from .._installation import Build
-from .._setup import Setup
-from .._variants import Variant
-from ..native.cuda import CudaCompiler, learn_ahead
-from ..native.library import Library
-from ..native.module import Module
+from .._base import installation
+from .._base.errors import SetupError, UsageError
+from .._base.installation import Build
+from .._request.setup import Setup
+from ..native.backends.cuda import CudaCompiler, learn_ahead
+from ..native.xla.loading import Library
+from ..native.xla.module import Module
 from .context import Context
 from .gpu import Gpu, glance
 from .platform import COMMON_STAGES, Platform, Tool, register
+from .variants import BOTH, Variant
 
 # CUDA 13 has dropped the GPUs before this compute capability.
 _OLDEST_FOR_CUDA_13 = (7, 5)
@@ -29,7 +29,7 @@ def cuda_toolkit(plugin: Build) -> Path:
         _CUDA_13: ("nvidia/cu13", "nvidia-cuda-nvcc nvidia-nvvm"),
         _CUDA_12: ("nvidia/cuda_nvcc", "nvidia-cuda-nvcc-cu12"),
     }[plugin.distribution]
-    for root in _installation.installed(folder):
+    for root in installation.installed(folder):
         if is_cuda_toolkit(root):
             return root
     raise SetupError(
@@ -39,7 +39,7 @@ def cuda_toolkit(plugin: Build) -> Path:
 
 
 def nvdisasm() -> Path:
-    for path in _installation.installed("nvidia/cu13/bin/nvdisasm"):
+    for path in installation.installed("nvidia/cu13/bin/nvdisasm"):
         return path
     raise SetupError(
         "--stage=sass needs nvdisasm, which is not installed; run: pip install nvidia-cuda-nvdisasm"
@@ -70,9 +70,7 @@ class Cuda(Gpu):
     self_test_target = "h100_sxm"
     variants = (
         *Gpu.variants,
-        Variant(
-            ("--xla_gpu_collect_cost_model_stats=true",), target="h100_sxm", phases=_variants.BOTH
-        ),
+        Variant(("--xla_gpu_collect_cost_model_stats=true",), target="h100_sxm", phases=BOTH),
     )
     harmless_logs = (
         *Gpu.harmless_logs,
@@ -84,11 +82,11 @@ class Cuda(Gpu):
 
     def build(self) -> Build:
         """Of several plugins, jaxlib's own release wins, then CUDA 13."""
-        release = _installation.jaxlib().version
-        builds = [*_installation.plugins("cuda", 13), *_installation.plugins("cuda", 12)]
+        release = installation.jaxlib().version
+        builds = [*installation.plugins("cuda", 13), *installation.plugins("cuda", 12)]
         if not builds:
             wheels = f"'{_CUDA_13}<={release}' nvidia-cuda-nvcc nvidia-nvvm"
-            advice = _installation.advice("cuda", wheels)
+            advice = installation.advice("cuda", wheels)
             raise SetupError(f"the CUDA compiler is not installed; {advice}")
         return min(builds, key=lambda build: build.version != release)
 
@@ -150,7 +148,7 @@ class Cuda12(Cuda):
     self_test_target = "v100"
 
     def build(self) -> Build:
-        for build in _installation.plugins("cuda", 12):
+        for build in installation.plugins("cuda", 12):
             return build
         raise SetupError(f"the CUDA 12 compiler is not installed; {_cuda_12_advice()}")
 
@@ -160,8 +158,8 @@ CUDA_12: Platform = register(Cuda12())
 
 
 def _cuda_12_advice() -> str:
-    wheels = f"'{_CUDA_12}<={_installation.jaxlib().version}' nvidia-cuda-nvcc-cu12"
-    return _installation.advice("cuda12", wheels)
+    wheels = f"'{_CUDA_12}<={installation.jaxlib().version}' nvidia-cuda-nvcc-cu12"
+    return installation.advice("cuda12", wheels)
 
 
 def _capability_in(text: str) -> tuple[int, int]:

@@ -8,16 +8,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from .. import _budget, _cache, _variants
-from .._errors import UsageError
-from .._files import DATA_FOLDER, read_text
-from .._options import SPECIFICATION_FLAG, name_of
-from .._setup import Setup
-from .._variants import Variant
-from ..native.gpu import GpuCompiler
-from ..native.module import Module
+from .._base import cache
+from .._base.errors import UsageError
+from .._base.files import DATA_FOLDER, read_text
+from .._request import budget
+from .._request.options import SPECIFICATION_FLAG, name_of
+from .._request.setup import Setup
+from ..native.backends.gpu import GpuCompiler
+from ..native.xla.module import Module
 from .context import Context, file_with
 from .platform import NOTHING_TO_LAUNCH, Platform, registered
+from .variants import ON_GPUS, Variant
 
 
 @functools.cache
@@ -27,9 +28,9 @@ def gpu_figures() -> dict[str, dict[str, Any]]:
 
 
 class Gpu(Platform):
-    figures = _budget.ALL_KEYS
+    figures = budget.ALL_KEYS
     executable_proto = "xla.gpu.GpuExecutableProto"
-    variants: Sequence[Variant] = _variants.ON_GPUS
+    variants: Sequence[Variant] = ON_GPUS
     # Before 0.10.2, every compile says this, with or without a sort.
     harmless_logs: tuple[str, ...] = (r"gpu_compiler\.cc\S* Using fallback sort",)
 
@@ -63,7 +64,7 @@ class Gpu(Platform):
 
     def _described_in(self, context: Context, file: str) -> Any:
         """XLA's compilers segfault on another maker's GPU."""
-        from ..native.schemas import parse_text
+        from ..native.xla.schemas import parse_text
 
         role, name = f"--{SPECIFICATION_FLAG}", "stream_executor.GpuTargetConfigProto"
         text = read_text(file, role)
@@ -82,11 +83,11 @@ def specification_file(context: Context, target: str) -> Path:
     figures = gpu_figures()[target]
 
     def render() -> str:
-        from ..native.schemas import gpu_specification
+        from ..native.xla.schemas import gpu_specification
 
         return gpu_specification(context.schemas, figures)
 
-    return file_with(_cache.remember(context.build.library, f"target {figures}", render).encode())
+    return file_with(cache.remember(context.build.library, f"target {figures}", render).encode())
 
 
 def glance(setup: Setup) -> str:

@@ -4,15 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .. import _installation
-from .._errors import UsageError, did_you_mean
-from .._installation import Build
-from .._setup import Setup
-from .._variants import Variant
-from ..native.compiler import Compiler
-from ..native.library import Library
-from ..native.module import Module
+from .._base import installation
+from .._base.errors import UsageError, did_you_mean
+from .._base.installation import Build
+from .._request.setup import Setup
+from ..native.xla.compiler import Compiler
+from ..native.xla.loading import Library
+from ..native.xla.module import Module
 from .context import Context
+from .variants import Variant
 
 NOTHING_TO_LAUNCH = b"// Nothing to launch.\n"
 
@@ -61,7 +61,7 @@ class Platform:
 
     def build(self) -> Build:
         """Raises SetupError, with the command that installs it."""
-        return _installation.jaxlib()
+        return installation.jaxlib()
 
     def require_tools(self, build: Build) -> None:
         """Raises SetupError if the build lacks what every compile needs from other wheels."""

@@ -4,12 +4,12 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from .. import _installation
-from .._errors import SetupError, UsageError
-from .._installation import Build
-from .._options import SPECIFICATION_FLAG
-from ..native.module import Module
-from ..native.rocm import RocmCompiler
+from .._base import installation
+from .._base.errors import SetupError, UsageError
+from .._base.installation import Build
+from .._request.options import SPECIFICATION_FLAG
+from ..native.backends.rocm import RocmCompiler
+from ..native.xla.module import Module
 from .context import Context
 from .gpu import Gpu
 from .platform import COMMON_STAGES, register
@@ -28,10 +28,10 @@ class Rocm(Gpu):
     harmless_logs = (*Gpu.harmless_logs, "no subarch in the target triple")
 
     def build(self) -> Build:
-        for build in _installation.plugins("rocm", 7):
+        for build in installation.plugins("rocm", 7):
             return build
-        wheels = f"'jax-rocm7-pjrt<={_installation.jaxlib().version}'"
-        advice = _installation.advice("rocm", wheels, x86_only=True)
+        wheels = f"'jax-rocm7-pjrt<={installation.jaxlib().version}'"
+        advice = installation.advice("rocm", wheels, x86_only=True)
         raise SetupError(f"the ROCm compiler is not installed; {advice}")
 
     def chip_name(self, capability: Mapping[str, Any]) -> str:

@@ -7,7 +7,7 @@ oldest and newest releases.
 
 from typing import NamedTuple
 
-from .native.rehearsal import Phase
+from ..native.xla.stub_compile import Method
 
 
 class Variant(NamedTuple):
@@ -15,11 +15,11 @@ class Variant(NamedTuple):
     partitioned: bool = False
     shardy: bool = False
     target: str | None = None
-    phases: tuple[Phase, ...] = ("RunHloPasses",)
+    phases: tuple[Method, ...] = ("RunHloPasses",)
     own: bool = False
 
 
-BOTH: tuple[Phase, ...] = ("RunHloPasses", "RunBackend")
+BOTH: tuple[Method, ...] = ("RunHloPasses", "RunBackend")
 
 # The user's settings as they are. In every other variant, flags that disable passes are undone.
 OWN = Variant(phases=BOTH, own=True)

@@ -16,15 +16,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
-from . import _host, _worker
-from ._entry import Entry
-from ._errors import CompilerCrash, CompilerTimeout, SetupError, UsageError
-from ._failure import Failure, Kind
-from ._files import NO_ROOM
-from ._worker import Outcome, Progress, Worker
+from .._base import host
+from .._base.entry import Entry
+from .._base.errors import CompilerCrash, CompilerTimeout, SetupError, UsageError
+from .._base.failure import Failure, Kind
+from .._base.files import NO_ROOM
+from . import worker
+from .worker import Outcome, Progress, Worker
 
 if TYPE_CHECKING:
-    from ._warm import Preload, Process
+    from .warm import Preload, Process
 
 T = TypeVar("T")
 
@@ -60,7 +61,7 @@ def run(
     """
     with _scratch_folder() as scratch:
         tail: collections.deque[str] = collections.deque(maxlen=500)
-        with _Child(job, scratch, fork and _host.CAN_FORK, preload) as child:
+        with _Child(job, scratch, fork and host.CAN_FORK, preload) as child:
             for line in _without_noise(child.stderr_lines(timeout), harmless):
                 tail.append(line)
                 log(line)
@@ -70,17 +71,17 @@ def run(
         if child.timed_out:
             headline = f"XLA was stopped after {timeout:g} s; raise --timeout if it is merely slow"
             raise CompilerTimeout(_failure("timeout", headline, progress, []))
-        if child.status == _worker.DISK_FULL:
+        if child.status == worker.DISK_FULL:
             raise _no_room(scratch)
-        if child.status != 0 or not (scratch / _worker.OUTCOME).exists():
+        if child.status != 0 or not (scratch / worker.OUTCOME).exists():
             raise _death(progress, child.status, list(tail))
-        with (scratch / _worker.OUTCOME).open("rb") as file:
+        with (scratch / worker.OUTCOME).open("rb") as file:
             outcome: Outcome = pickle.load(file)
         for warning in outcome.warnings:
             warn(warning)
         if outcome.error:
             raise outcome.error
-        return Result(outcome.value, (scratch / _worker.STDOUT).read_bytes())
+        return Result(outcome.value, (scratch / worker.STDOUT).read_bytes())
 
 
 @contextlib.contextmanager
@@ -142,18 +143,18 @@ class _Child:
         pid = os.fork()
         if pid == 0:
             os.dup2(stderr, 2)
-            _worker.serve(self._job, self._scratch, {parent})
+            worker.serve(self._job, self._scratch, {parent})
         return _OwnFork(pid)
 
     def _spawn(self, stderr: int) -> "Process":
-        from . import _warm
+        from . import warm
 
-        (self._scratch / _worker.JOB).write_bytes(pickle.dumps(self._job))
+        (self._scratch / worker.JOB).write_bytes(pickle.dumps(self._job))
         # The worker must find the same wheels as we do.
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         with open(os.devnull, "r+b") as null:
-            return _warm.start(
-                Entry.of(_worker.main),
+            return warm.start(
+                Entry.of(worker.main),
                 [str(self._scratch), str(os.getpid())],
                 (null.fileno(), null.fileno(), stderr),
                 environment,
@@ -195,7 +196,7 @@ def _scratch_folder() -> Iterator[Path]:
         raise SetupError(f"cannot make a temporary folder: {error}; set TMPDIR") from None
     try:
         try:
-            for name in (_worker.PROGRESS, _worker.STDOUT):
+            for name in (worker.PROGRESS, worker.STDOUT):
                 (scratch / name).touch()
         except OSError:
             raise _no_room(scratch) from None
@@ -239,15 +240,15 @@ def _death(progress: Progress, status: int, log: list[str]) -> CompilerCrash | U
     advice = "run fewer jobs at once, or give it more"
     if status == -signal.SIGKILL:
         headline = f"XLA was killed (SIGKILL), perhaps for want of memory; {advice}"
-    elif status == _worker.OUT_OF_MEMORY or any(map(_NO_MEMORY.search, messages)):
+    elif status == worker.OUT_OF_MEMORY or any(map(_NO_MEMORY.search, messages)):
         headline = f"XLA crashed for want of memory; {advice}"
-    elif status == _worker.OUR_DEFECT:
+    elif status == worker.OUR_DEFECT:
         headline = "hlo-lit has a defect; please report it with these lines"
     elif status < 0:
         headline = f"XLA crashed ({signal.strsignal(-status)})"
     else:
         headline = f"the compiler's process ended early with status {status}"
-    is_xlas = progress.phase != "starting" and status != _worker.OUR_DEFECT
+    is_xlas = progress.phase != "starting" and status != worker.OUR_DEFECT
     return CompilerCrash(_failure("crash" if is_xlas else "refusal", headline, progress, messages))
 
 

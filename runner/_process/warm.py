@@ -1,7 +1,7 @@
 """Starts our own commands as forks of a warm parent, which spares each Python's start-up.
 
 A process has a parent for each command and library that it uses. They talk over socket pairs,
-which have no address, and end with it. See _warm_parent for the other end.
+which have no address, and end with it. See warm_parent.py for the other end.
 """
 
 import contextlib
@@ -16,10 +16,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from . import _host, _warm_parent
-from ._entry import Entry
-from ._errors import SetupError
-from ._warm_parent import NUMBER, Command
+from .._base import host
+from .._base.entry import Entry
+from .._base.errors import SetupError
+from . import warm_parent
+from .warm_parent import NUMBER, Command
 
 # What Python and the libraries read as they start, and so a fork cannot change.
 _READ_AT_START = (
@@ -84,7 +85,7 @@ def start(
     preload: Preload | None = None,
 ) -> Process:
     """Start a command on these stdin, stdout and stderr."""
-    if _wanted and _host.CAN_FORK and environment.get("HLO_LIT_WARM") != "0":
+    if _wanted and host.CAN_FORK and environment.get("HLO_LIT_WARM") != "0":
         # A parent that has been killed is replaced. One that cannot start is done without.
         for _ in range(2):
             with contextlib.suppress(OSError):
@@ -165,7 +166,7 @@ def _start_parent(
     arguments = [*entry, *((*preload.function, str(preload.library)) if preload else ())]
     with far_end:
         process = subprocess.Popen(
-            [*Entry.of(_warm_parent.main).command(), *arguments],
+            [*Entry.of(warm_parent.main).command(), *arguments],
             stdin=far_end.fileno(),
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

@@ -1,7 +1,7 @@
 """The inside of a warm parent: a process that loads our code once, and forks for each command.
 
 It never compiles and never sees a command's flags, so nothing passes from one child to the next.
-It lives until its owner, at the other end of a socket pair, goes away. See _warm for that end.
+It lives until its owner, at the other end of a socket pair, goes away. See warm.py for that end.
 """
 
 import contextlib
@@ -18,8 +18,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from ._entry import Entry
-from ._errors import Error
+from .._base.entry import Entry
+from .._base.errors import Error
 
 # A child's channel carries its pid, and later its status, to the owner.
 NUMBER = struct.Struct("i")

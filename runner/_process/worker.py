@@ -1,4 +1,4 @@
-"""The inside of the process that runs the compiler. See _isolation for the outside.
+"""The inside of the process that runs the compiler. See isolation.py for the outside.
 
 The two sides share a scratch folder, which outlives a crash.
 """
@@ -14,10 +14,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
-from ._errors import Error
-from ._failure import Phase
-from ._files import NO_ROOM
-from .native import process
+from .._base.errors import Error
+from .._base.failure import Phase
+from .._base.files import NO_ROOM
+from ..native import process
 
 JOB, OUTCOME, PROGRESS, STDOUT = "job", "outcome", "progress", "stdout"
 

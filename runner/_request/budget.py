@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from ._errors import BudgetExceeded, UsageError, did_you_mean
-from ._failure import Failure
+from .._base.errors import BudgetExceeded, UsageError, did_you_mean
+from .._base.failure import Failure
 
 COLLECTIVES = (
     "all-gather",

@@ -5,12 +5,12 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from . import _budget, _device_options, _flags
-from ._errors import UsageError, did_you_mean
-from ._files import read_text
-from ._options import OPTIONS, Role, name_of
-from ._pipeline import Pipeline
-from ._setup import Devices, Logging, Request, Setup
+from .._base.errors import UsageError, did_you_mean
+from .._base.files import read_text
+from . import budget, debug_flags, device_options
+from .options import OPTIONS, Role, name_of
+from .pipeline import Pipeline
+from .setup import Devices, Logging, Request, Setup
 
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
@@ -54,7 +54,9 @@ class CommandLine(NamedTuple):
             platform=self.get("platform") or default_platform,
             target=(self.get("target") or "").lower() or None,
             debug_options_file=self.get("debug_options_file"),
-            environment_flags=tuple(_flags.split_environment(environment.get("XLA_FLAGS", ""))),
+            environment_flags=tuple(
+                debug_flags.split_environment(environment.get("XLA_FLAGS", ""))
+            ),
             flags=tuple(self.xla_flags),
             logging=self._logging(),
             devices=self._devices(),
@@ -73,7 +75,7 @@ class CommandLine(NamedTuple):
         return Request(
             stage=self.get("stage") or "hlo",
             passes=None if text is None else Pipeline.parse(text),
-            expect=tuple(map(_budget.parse, self.expectations)),
+            expect=tuple(map(budget.parse, self.expectations)),
             json="json" in self.values,
             start_from=self.get("start-from"),
             stop_after=self.get("stop-after"),
@@ -89,8 +91,8 @@ class CommandLine(NamedTuple):
             for name in ("num_partitions", "num_replicas")
         )
         text = self.values.get("device_assignment")
-        rows = None if text is None else _device_options.parse_assignment(text)
-        return _device_options.checked(
+        rows = None if text is None else device_options.parse_assignment(text)
+        return device_options.checked(
             partitions, replicas, rows, self.get("entry_computation_layout")
         )
 

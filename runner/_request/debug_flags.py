@@ -6,10 +6,10 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from ._errors import Unavailable, UsageError, did_you_mean
-from ._files import read_text
-from ._options import name_of
-from .native.flags import DebugOptions
+from .._base.errors import Unavailable, UsageError, did_you_mean
+from .._base.files import read_text
+from ..native.xla.flags import DebugOptions
+from .options import name_of
 
 _ASYNC = "collectives are asynchronous unless --xla_gpu_disable_async_collectives names them"
 

@@ -5,8 +5,8 @@ import json
 import re
 from collections.abc import Sequence
 
-from ._errors import UsageError
-from ._setup import Devices
+from .._base.errors import UsageError
+from .setup import Devices
 
 MAX_DEVICES = 1 << 20
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, Self
 
-from ._errors import UsageError
+from .._base.errors import UsageError
 
 FIXED_POINT: Literal["fixed-point"] = "fixed-point"
 

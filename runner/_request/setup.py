@@ -4,10 +4,10 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from ._budget import GPU_KEYS, MODULE_KEYS, Expectation
-from ._errors import UsageError
-from ._installation import Build
-from ._pipeline import Pipeline, split_reference
+from .._base.errors import UsageError
+from .._base.installation import Build
+from .budget import GPU_KEYS, MODULE_KEYS, Expectation
+from .pipeline import Pipeline, split_reference
 
 
 class Logging(NamedTuple):

@@ -7,13 +7,15 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from . import _cache, _installation, _isolation, _platforms, _releases
-from ._errors import CompileError, CompilerCrash, Error, SetupError, Unavailable, UsageError
-from ._installation import Build
-from ._setup import Setup
-from ._worker import Worker
-from .native import features, symbol_table
-from .native.loading import load_library
+from .. import _platforms
+from .._base import cache, installation, known_releases
+from .._base.errors import CompileError, CompilerCrash, Error, SetupError, Unavailable, UsageError
+from .._base.installation import Build
+from .._process import isolation
+from .._process.worker import Worker
+from .._request.setup import Setup
+from ..native import features, symbol_table
+from ..native.xla.loading import load_library
 
 T = TypeVar("T")
 
@@ -34,9 +36,11 @@ def require_sound(platform: _platforms.Platform) -> Build:
     From then on, this process and its `guarded` jobs refuse the features that failed.
     """
     build = platform.build()
-    if not _releases.is_verified(build.distribution, build.version, build.library.stat().st_size):
+    if not known_releases.is_verified(
+        build.distribution, build.version, build.library.stat().st_size
+    ):
         with _testing:
-            features.failed[build.library] = _cache.remember(
+            features.failed[build.library] = cache.remember(
                 build.library, _question(), lambda: _faults(build, examine(platform))
             )
     return build
@@ -53,7 +57,7 @@ def retest(platform: _platforms.Platform) -> dict[str, Verdict]:
     build = platform.build()
     verdicts = examine(platform)
     faults = features.failed[build.library] = _faults(build, verdicts)
-    _cache.remember(build.library, _question(), lambda: faults, afresh=True)
+    cache.remember(build.library, _question(), lambda: faults, afresh=True)
     return verdicts
 
 
@@ -87,8 +91,8 @@ def examine(platform: _platforms.Platform) -> dict[str, Verdict]:
     except Unavailable:
         raise
     except Error as error:
-        version = _releases.pinned(build.distribution)
-        command = version and _installation.install_command(build, version)
+        version = known_releases.pinned(build.distribution)
+        command = version and installation.install_command(build, version)
         fix = f"For the release that hlo-lit is verified on, run: {command}"
         raise SetupError(
             f"{build} failed hlo-lit's self-test, so its results cannot be trusted: {error}\n"
@@ -121,24 +125,24 @@ def _with_faults(
 def _try(setup: Setup, build: Build, names: Sequence[str]) -> dict[str, Verdict]:
     job = guarded(build, functools.partial(_probe, setup, build, names))
     try:
-        return _isolation.run(job, timeout=_TIMEOUT).value
+        return isolation.run(job, timeout=_TIMEOUT).value
     except (CompileError, CompilerCrash, Unavailable, UsageError) as error:
         return dict.fromkeys(names, Verdict(_gist(error)))
 
 
 def _probe(setup: Setup, build: Build, names: Sequence[str], worker: Worker) -> dict[str, Verdict]:
-    from . import _probes
+    from . import probes
 
     _, options = load_library(build)
-    bench, verdicts = _probes.Bench(setup, worker), {}
+    bench, verdicts = probes.Bench(setup, worker), {}
     for name in names:
         try:
             with options.changed([]):
-                output = _probes.PROBES[name].run(bench)
+                output = probes.PROBES[name].run(bench)
         except Unavailable as error:
             verdicts[name] = Verdict(_gist(error))
             continue
-        right = re.search(_probes.PROBES[name].expected, output, re.DOTALL)
+        right = re.search(probes.PROBES[name].expected, output, re.DOTALL)
         verdicts[name] = Verdict(
             None if right else "its output was wrong", hashlib.sha256(output).hexdigest()
         )

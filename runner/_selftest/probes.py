@@ -7,15 +7,19 @@ import tempfile
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from . import _catalog, _flags, _jobs, _platforms, _run_job, _run_request, _stages
-from ._budget import Expectation
-from ._errors import CompileError, SetupError
-from ._pipeline import Pipeline
-from ._session import Session
-from ._setup import Logging, Request, Setup
-from ._source import Format, Section
-from ._worker import Worker
-from .native import made, watching
+from .. import _platforms
+from .._base.errors import CompileError, SetupError
+from .._compile import catalog, jobs
+from .._compile.session import Session
+from .._compile.stages import measure, optimized
+from .._execute import run_job, run_request
+from .._input.source import Format, Section
+from .._process.worker import Worker
+from .._request import debug_flags
+from .._request.budget import Expectation
+from .._request.pipeline import Pipeline
+from .._request.setup import Logging, Request, Setup
+from ..native.xla import made, watching
 
 _MODULE = b"""
 HloModule self_test
@@ -75,7 +79,7 @@ class Bench:
     ) -> bytes:
         setup = self.setup._replace(**changes)  # type: ignore[arg-type]
         section = Section("self-test", format_, data)
-        return _jobs.compile_sections(setup, [section], request, self.worker)[0]
+        return jobs.compile_sections(setup, [section], request, self.worker)[0]
 
     def stages(self, *names: str) -> bytes:
         return b"".join(self.compile(Request(each)) for each in names)
@@ -93,7 +97,7 @@ class Bench:
         request = Request(expect=tuple(Expectation(key, ">=", 0) for key in keys))
         module = session.load(section)
         with session.working_on(section, "compiling", "stage stats"):
-            return json.dumps(_stages.measure(session, module, request, section.file)).encode()
+            return json.dumps(measure(session, module, request, section.file)).encode()
 
 
 class Probe(NamedTuple):
@@ -128,7 +132,7 @@ def _kernels(bench: Bench) -> bytes:
 
 def _lifetimes(bench: Bench) -> bytes:
     session = bench.session()
-    module = _stages.optimized(session, session.load(Section("self-test", "hlo", _MODULE)))
+    module = optimized(session, session.load(Section("self-test", "hlo", _MODULE)))
     with watching.live_ranges(module) as ranges:
         session.compiler_of(session.platform).visit_buffers(module, lambda _: None, finish=False)
     return b"".join(ranges)
@@ -153,17 +157,17 @@ def _tool_passes(bench: Bench) -> bytes:
 
 def _cpu_passes(bench: Bench) -> bytes:
     session = bench.session()
-    module = session.load(Section("self-test", "hlo", _catalog.TRIVIAL))
-    return " ".join(_catalog.Catalog(session, _platforms.CPU, module).own_names()).encode()
+    module = session.load(Section("self-test", "hlo", catalog.TRIVIAL))
+    return " ".join(catalog.Catalog(session, _platforms.CPU, module).own_names()).encode()
 
 
 def _protos(bench: Bench) -> bytes:
-    [text] = _jobs.emit_protos(bench.setup, [Section("self-test", "hlo", _MODULE)], bench.worker)
+    [text] = jobs.emit_protos(bench.setup, [Section("self-test", "hlo", _MODULE)], bench.worker)
     return bench.compile(Request(), text, "pbtxt")
 
 
 def _stablehlo(bench: Bench) -> bytes:
-    from .native.mlir import MlirModule
+    from ..native.xla.mlir import MlirModule
 
     whole = MlirModule(bench.session().library, _STABLEHLO).to_text(whole=True)
     return bench.compile(Request(), whole.encode(), "stablehlo")
@@ -182,9 +186,9 @@ def _saved(stage: str) -> Callable[[Bench], bytes]:
 
 
 def _run(bench: Bench) -> bytes:
-    request = _run_request.RunRequest()
+    request = run_request.RunRequest()
     section = Section("self-test", "hlo", _WITH_CONSTANT)
-    return json.dumps(_run_job.run(bench.setup, section, request, bench.worker)["results"]).encode()
+    return json.dumps(run_job.run(bench.setup, section, request, bench.worker)["results"]).encode()
 
 
 def _dumps(bench: Bench) -> bytes:
@@ -194,7 +198,7 @@ def _dumps(bench: Bench) -> bytes:
 
 
 def _list_flags(bench: Bench) -> bytes:
-    flags = _flags.parse_usage(Session(bench.setup, bench.worker).options.usage())
+    flags = debug_flags.parse_usage(Session(bench.setup, bench.worker).options.usage())
     return "".join(f"{each.name} {each.type}\n" for each in flags).encode()
 
 

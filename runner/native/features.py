@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from .. import _releases
-from .._errors import Unavailable
-from .._installation import Build, install_command
+from .._base import known_releases
+from .._base.errors import Unavailable
+from .._base.installation import Build, install_command
 from . import symbol_table
 from .symbols import SYMBOLS, Symbol
 
@@ -79,7 +79,7 @@ def is_recorded(symbol: Symbol, compiler: str, version: str) -> bool:
     """Whether this release should have the symbol. One that is newer than we know should."""
     for span in _words(symbol.releases, compiler):
         first, _, last = span.partition("..")
-        return span != "none" and _releases.is_within(version, first, last)
+        return span != "none" and known_releases.is_within(version, first, last)
     return True
 
 
@@ -142,8 +142,8 @@ class Inventory:
 
     def advice(self, feature: str) -> str:
         build = self._build
-        whole = _releases.with_feature(build.distribution, feature)
-        nearest = _releases.nearest(build.distribution, build.version, whole)
+        whole = known_releases.with_feature(build.distribution, feature)
+        nearest = known_releases.nearest(build.distribution, build.version, whole)
         if nearest is None:
             return "No release is known to have it; upgrade hlo-lit"
         published = "the published " * (nearest == build.version)

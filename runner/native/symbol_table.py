@@ -8,8 +8,8 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-from .. import _cache
-from .._errors import SetupError
+from .._base import cache
+from .._base.errors import SetupError
 from .symbols import FAMILY, SYMBOLS
 
 _ELF64_SYMBOL = struct.Struct("<I2xHQQ")  # Name offset, section, address, size.
@@ -24,7 +24,7 @@ _Symbol = tuple[bytes, int, int]  # Name, address, size.
 
 def table(library: Path) -> Table:
     """The symbols that `library` has, by our names. A family's member is "FAMILY MEMBER"."""
-    return _cache.remember(library, QUESTION, lambda: _scan(library))
+    return cache.remember(library, QUESTION, lambda: _scan(library))
 
 
 def _scan(library: Path) -> Table:

@@ -3,11 +3,11 @@
 import enum
 from typing import NamedTuple
 
-from .._host import MACHINE
+from .._base.host import MACHINE
 
 
 class Form(enum.Flag):
-    """How a symbol is used. tests/test_hosts.py holds this to the Arm wheels' machine code."""
+    """How a symbol is used. A test holds this to the Arm wheels' machine code."""
 
     DATA = enum.auto()
     FAMILY = enum.auto()  # Many pieces of data, told apart by the pattern's group.

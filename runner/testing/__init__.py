@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from .. import _host
-from .._errors import SetupError
+from .._base import host
+from .._base.errors import SetupError
 
 __all__ = ["configure"]
 
@@ -14,10 +14,10 @@ def configure(config: Any, lit_config: Any, cfg_file: str) -> None:
     Anything on `config` may be changed afterwards.
     """
     try:
-        _host.require_supported()
+        host.require_supported()
     except SetupError as error:
         lit_config.fatal(str(error))
     # Imported here, so that the small commands of this package do not load lit.
-    from ._configure import fill_in
+    from ._lit.configure import fill_in
 
     fill_in(config, lit_config, cfg_file)

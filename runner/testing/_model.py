@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from .._source import SECTION_END
+from .._input.source import SECTION_END
 
 KEYWORDS = (
     "RUN",

@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hlo_lit
-from hlo_lit import Compiler, UsageError, _budget
+from hlo_lit import Compiler, UsageError
+from hlo_lit._request import budget
 
 COLLECTIVES = (
     "all_gather",
@@ -448,16 +449,16 @@ COMPARISONS = ("<", "<=", "==", "!=", ">=", ">")
 
 @seeded
 @given(
-    st.sampled_from(_budget.ALL_KEYS),
+    st.sampled_from(budget.ALL_KEYS),
     st.sampled_from(COMPARISONS),
     st.integers(0, 2**64),
     st.sampled_from(list(UNITS)),
     st.sampled_from(["", " ", " \t"]),
 )
 def test_parse_reads_what_was_written(key, comparison, number, unit, space):
-    parsed = _budget.parse(space.join(["", key, comparison, str(number), unit, ""]))
+    parsed = budget.parse(space.join(["", key, comparison, str(number), unit, ""]))
     assert parsed == (key, comparison, number * UNITS[unit])
-    assert _budget.parse(str(parsed)) == parsed
+    assert budget.parse(str(parsed)) == parsed
 
 
 @seeded
@@ -470,7 +471,7 @@ def test_parse_refuses_everything_else(key, comparison, pieces):
     digits = pieces[:-1] if pieces[-1:] == ["KiB"] else pieces
     text = key + comparison + "".join(pieces)
     if key == "copies" and comparison in COMPARISONS and digits and set(digits) <= {"0", "1"}:
-        assert _budget.parse(text)[:2] == (key, comparison)
+        assert budget.parse(text)[:2] == (key, comparison)
     else:
         with pytest.raises(UsageError, match=re.escape(f"--expect={text}: ")):
-            _budget.parse(text)
+            budget.parse(text)

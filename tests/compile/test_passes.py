@@ -8,9 +8,10 @@ import pytest
 from helpers import ADD, DOUBLE_NEGATION, error_of, output_of
 from packaging.version import Version
 
-from hlo_lit import _jobs, _platforms
+from hlo_lit import _platforms
 from hlo_lit._client import Client
-from hlo_lit._setup import Setup
+from hlo_lit._compile import jobs
+from hlo_lit._request.setup import Setup
 
 CPU = "--platform=cpu"
 SCHEDULED = ADD.replace("HloModule m", "HloModule m, is_scheduled=true")
@@ -88,7 +89,7 @@ def test_cpu_has_its_own_passes_without_the_plugin(install_without):
 @pytest.fixture(scope="module")
 def newer_than_the_plugin():
     builds = _platforms.CPU.build(), _platforms.CUDA.build()
-    own, lent = (Client(Setup("transforms", build=each)).run(_jobs.list_passes) for each in builds)
+    own, lent = (Client(Setup("transforms", build=each)).run(jobs.list_passes) for each in builds)
     return own - lent
 
 

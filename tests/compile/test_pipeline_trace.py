@@ -8,17 +8,17 @@ from pathlib import Path
 import pytest
 from helpers import ADD, DOUBLE_NEGATION, error_of, output_of
 
-from hlo_lit.testing import _features
+from hlo_lit.testing._lit import features
 
 CPU = "--platform=cpu"
 SPLIT = "--split-input-file"
 SEPARATOR = "\n// -----\n"
-SUITE = Path(__file__).parent.parent / "testsuite"
+SUITE = Path(__file__).parents[2] / "testsuite"
 
 
 def runs_here(text):
     version = importlib.metadata.version("jaxlib")
-    holding = _features.version_ranges(text, {"jaxlib": version, "cuda-plugin": version})
+    holding = features.version_ranges(text, {"jaxlib": version, "cuda-plugin": version})
     return set(re.findall(r"REQUIRES:.*?((?:jaxlib|cuda-plugin)-[-.\w]+)", text)) <= holding
 
 

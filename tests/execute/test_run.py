@@ -10,7 +10,7 @@ import numpy
 import pytest
 from helpers import ADD, CRASH_FLAGS, DOUBLE_NEGATION
 
-from hlo_lit import _comparison
+from hlo_lit._execute import comparison
 
 # Tuples, a token, layouts, donation, a constant, a loop, and types narrower than a byte.
 SIGNATURE = """
@@ -126,7 +126,7 @@ def test_arguments_turn_positive_where_that_avoids_nan(hlo_run):
 
 
 def test_a_chaotic_recurrence_is_judged_on_calmer_arguments(hlo_run):
-    module = (Path(__file__).parents[1] / "testsuite/programs/recurrent_scan.hlo").read_text()
+    module = (Path(__file__).parents[2] / "testsuite/programs/recurrent_scan.hlo").read_text()
     done = hlo_run(module)
     assert done.returncode == 0 and "--values=signed the results differ" in done.stderr
     assert "--values=positive" in done.stdout
@@ -173,10 +173,10 @@ def test_refusals(hlo_run, arguments, message):
 
 
 def compare(got, expected, hlo_type="f32", probes=(), dtype="float32"):
-    tolerance = _comparison.default_tolerance(hlo_type, 2.0**-23)
+    tolerance = comparison.default_tolerance(hlo_type, 2.0**-23)
     got, expected, *probes = (numpy.array(each, dtype) for each in (got, expected, *probes))
     with numpy.errstate(all="ignore"):
-        compared = _comparison.compare(got, expected, tolerance, probes)
+        compared = comparison.compare(got, expected, tolerance, probes)
     return compared.wrong, compared.unstable
 
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hlo_lit
-from hlo_lit import _device_options
+from hlo_lit._request import device_options
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 
@@ -166,7 +166,7 @@ def test_every_spelling_of_an_assignment_gives_its_rows(rows, comma):
     cells = [comma.join(map(str, row)) for row in rows]
     nested = "[" + comma.join(f"[{each}]" for each in cells) + "]"
     for text in (";".join(cells), nested, nested.replace("[", "{").replace("]", "}")):
-        assert _device_options.parse_assignment(text) == rows
+        assert device_options.parse_assignment(text) == rows
 
 
 @seeded
@@ -175,15 +175,15 @@ def test_only_a_rectangle_of_distinct_ordinals_is_accepted(rows):
     ordinals = [each for row in rows for each in row]
     rectangle = all(len(row) == len(rows[0]) for row in rows)
     if rectangle and len(set(ordinals)) == len(ordinals) and -1 not in ordinals:
-        assert _device_options.checked(None, None, rows, None).assignment == tuple(map(tuple, rows))
+        assert device_options.checked(None, None, rows, None).assignment == tuple(map(tuple, rows))
     else:
         with pytest.raises(hlo_lit.UsageError):
-            _device_options.checked(None, None, rows, None)
+            device_options.checked(None, None, rows, None)
 
 
 @seeded
 @given(st.text("012-,;[]{} .e\N{ARABIC-INDIC DIGIT ONE}", max_size=10))
 def test_any_text_is_refused_or_read_without_losing_a_number(text):
     with contextlib.suppress(hlo_lit.UsageError):
-        rows = _device_options.parse_assignment(text)
+        rows = device_options.parse_assignment(text)
         assert [each for row in rows for each in row] == list(map(int, re.findall(r"-?\d+", text)))

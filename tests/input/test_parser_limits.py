@@ -7,10 +7,13 @@ import signal
 import pytest
 from helpers import error_of, output_of
 
-from hlo_lit import CompileError, Error, Pipeline, _budget, _device_options, _devices, _source
-from hlo_lit.testing import _fallback, _format
+from hlo_lit import CompileError, Error, Pipeline
+from hlo_lit._input import device_config, source
+from hlo_lit._request import budget, device_options
+from hlo_lit.testing._filecheck.fallback import _review
+from hlo_lit.testing._lit import format
 from hlo_lit.testing._model import LitFile
-from hlo_lit.tools import _hlo_text
+from hlo_lit.tools._text import hlo_text
 
 READ = "--platform=transforms"
 
@@ -42,26 +45,26 @@ def test_file_past_the_limit_is_refused_unread(hlo_opt, add_file):
 
 
 def clean_up(text):
-    return _source.sections(text.encode(), "input", "hlo", split=False)
+    return source.sections(text.encode(), "input", "hlo", split=False)
 
 
 def shardings(text):
-    return _devices._sharded_over(text.encode())
+    return device_config._sharded_over(text.encode())
 
 
 def fallback(text):
-    return _fallback._review(text, "test", ["CHECK"])
+    return _review(text, "test", ["CHECK"])
 
 
 def misread(text):
-    return _format._refuse_what_lit_would_misread(text.encode())
+    return format._refuse_what_lit_would_misread(text.encode())
 
 
 # A parser, and the start, the repeated middle and the end of its input.
 STALLS = [
     (Pipeline.parse, "a", " ", ""),
-    (_budget.parse, "copies==0", " ", "!"),
-    (_device_options.parse_assignment, "[", "[0] ", "!"),
+    (budget.parse, "copies==0", " ", "!"),
+    (device_options.parse_assignment, "[", "[0] ", "!"),
     (clean_up, "```", " ", "!"),
     (shardings, "", "mesh<[", ""),
     (misread, "", "RUN:", ""),
@@ -70,9 +73,9 @@ STALLS = [
     (fallback, "CHECK: ", "{{a", ""),
     (fallback, "CHECK: ", "RUN", ""),
     (fallback, "", "CHECK{", ""),
-    (_hlo_text.parse, "HloModule m\ne (", "-> ", ""),
-    (_hlo_text.parse, 'HloModule m, a="', '\\"', ""),
-    (_hlo_text.parse, "HloModule m\ne {\n  x = f32[] add(", "/* ", ")\n}"),
+    (hlo_text.parse, "HloModule m\ne (", "-> ", ""),
+    (hlo_text.parse, 'HloModule m, a="', '\\"', ""),
+    (hlo_text.parse, "HloModule m\ne {\n  x = f32[] add(", "/* ", ")\n}"),
 ]
 
 
@@ -95,4 +98,4 @@ def test_string_that_is_nearly_a_sharding_names_no_devices():
 
 def test_printed_computation_needs_an_instruction():
     with pytest.raises(CompileError, match="should have an instruction"):
-        _hlo_text.parse("HloModule m\n\nENTRY main {\n}\n")
+        hlo_text.parse("HloModule m\n\nENTRY main {\n}\n")

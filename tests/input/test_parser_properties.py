@@ -9,9 +9,10 @@ from helpers import ADD
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from hlo_lit import _command_line, _flags, _source, _syntax
-from hlo_lit._errors import CompileError, UsageError
-from hlo_lit.testing import _features
+from hlo_lit._base.errors import CompileError, UsageError
+from hlo_lit._input import source, syntax
+from hlo_lit._request import command_line, debug_flags
+from hlo_lit.testing._lit.features import misspelled, version_ranges
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 
@@ -33,7 +34,7 @@ log_prefixes = st.sampled_from(
 
 
 def sections(text, split):
-    return _source.sections(text.encode(), "in.hlo", "hlo", split)
+    return source.sections(text.encode(), "in.hlo", "hlo", split)
 
 
 @seeded
@@ -70,8 +71,8 @@ def test_every_line_of_a_section_is_located_in_the_whole_file(parts, end, prefix
 def test_any_bytes_are_accepted_or_refused_at_a_place_in_the_file(data, split):
     messages = []
     try:
-        for section in _source.sections(data, "in.hlo", "hlo", split):
-            _syntax.review(section, messages.append)
+        for section in source.sections(data, "in.hlo", "hlo", split):
+            syntax.review(section, messages.append)
     except CompileError as error:
         messages = [str(error)]
     for message in messages:
@@ -85,7 +86,7 @@ def test_review_looks_past_comments_and_strings(text):
     quoted = text.replace("\\", "\\\\").replace('"', '\\"')
     module = ADD.replace("(a, b)", f'(a, b), metadata={{op_name="{quoted}"}}')
     [section] = sections(f"// {text}\n/*\n{text} */\n{module}", split=False)
-    assert _syntax.review(section, pytest.fail) == section.data
+    assert syntax.review(section, pytest.fail) == section.data
 
 
 flag_names = st.sampled_from(["--xla_dump_to", "--xla_gpu_ftz", "--xla_cpu_use_xnn2"])
@@ -110,14 +111,14 @@ def spelled_flags(draw):
 @given(st.lists(spelled_flags(), max_size=5), st.sampled_from([" ", "\n", " \t "]))
 def test_xla_flags_split_into_the_flags_that_were_written(flags, gap):
     text = gap + gap.join(written for _, written in flags) + gap
-    assert _flags.split_environment(text) == [flag for flag, _ in flags]
+    assert debug_flags.split_environment(text) == [flag for flag, _ in flags]
 
 
 @seeded
 @given(spelled_flags(), st.sampled_from(["dumps", "xla_gpu_ftz=1", "-v", "#"]), spelled_flags())
 def test_stray_word_in_xla_flags_is_refused(before, word, after):
     with pytest.raises(UsageError, match=f"'{word}' is not a flag"):
-        _flags.split_environment(f"{before[1]} {word} {after[1]}")
+        debug_flags.split_environment(f"{before[1]} {word} {after[1]}")
 
 
 file_names = st.sampled_from(["-", "a.hlo", "o=x", "xla_dump.txt", "a --b"])
@@ -138,7 +139,7 @@ BOOLEANS = {"": True, "=true": True, "=TRUE": True, "=1": True, "=False": False,
 def test_arguments_are_sorted_by_kind_and_the_last_option_wins(words, after_dashes):
     forms = {"o": "--o={}", "stage": "--stage={}", "emit-proto": "--emit-proto{}"}
     arguments = [forms.get(kind, "{}").format(value) for kind, value in words]
-    line = _command_line.parse([*arguments, "--", *after_dashes])
+    line = command_line.parse([*arguments, "--", *after_dashes])
     assert line.inputs == [value for kind, value in words if kind == "input"] + after_dashes
     assert line.xla_flags == [value for kind, value in words if kind == "xla"]
     last = dict(words)
@@ -158,7 +159,7 @@ def test_arguments_are_sorted_by_kind_and_the_last_option_wins(words, after_dash
 @example("--", "v", "=", "\N{SUPERSCRIPT TWO}")
 def test_any_argument_gives_sound_settings_or_a_usage_error(dashes, name, equals, value):
     with contextlib.suppress(UsageError):
-        line = _command_line.parse([dashes + name + equals + value])
+        line = command_line.parse([dashes + name + equals + value])
         assert line.timeout() is None or line.timeout() > 0
         logging = line.setup("cpu", {}).logging
         assert logging.min_severity in range(4)
@@ -181,7 +182,7 @@ def test_versions_compare_as_numbers_as_far_as_the_feature_goes(installed, suffi
     difference = next((a - b for a, b in zip((*installed, 0, 0), bound, strict=False) if a != b), 0)
     features = {each: f"jaxlib-{each}-{dotted(bound)}" for each in COMPARISONS}
     text = f"// REQUIRES: ({' || '.join(features.values())}), cuda-plugin-ge-0\n"
-    holding = _features.version_ranges(text, {"jaxlib": dotted(installed) + suffix})
+    holding = version_ranges(text, {"jaxlib": dotted(installed) + suffix})
     assert holding == {
         features[each] for each in features if getattr(operator, each)(difference, 0)
     }
@@ -192,5 +193,5 @@ def test_versions_compare_as_numbers_as_far_as_the_feature_goes(installed, suffi
 def test_near_misses_of_a_feature_are_told_from_it(component, comparison, bound):
     right = f"{component}-{comparison}-{dotted(bound)}"
     wrong = [right.upper(), f"{right}.", f"{right}rc1", right.replace(f"-{comparison}-", "-")]
-    assert _features.misspelled([right, "cpu", "cuda", "gpu", "my-own", *wrong]) == wrong
-    assert _features.version_ranges(" ".join(wrong), {component: dotted(bound)}) == set()
+    assert misspelled([right, "cpu", "cuda", "gpu", "my-own", *wrong]) == wrong
+    assert version_ranges(" ".join(wrong), {component: dotted(bound)}) == set()

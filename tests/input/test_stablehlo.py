@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hlo_lit
-from hlo_lit import _exported, _stablehlo
+from hlo_lit._input import jax_export, stablehlo
 
 CPU = "--platform=cpu"
 
@@ -57,7 +57,7 @@ def exports(run, tmp_path_factory):
 
 
 def test_every_form_compiles_to_what_jax_compiles(run):
-    script = Path(__file__).parents[1] / "scripts/compare_stablehlo.py"
+    script = Path(__file__).parents[2] / "scripts/compare_stablehlo.py"
     result = run("python", script, "cpu", "sharded_and_donated")
     assert result.stdout.count(": 1 same\n") == 4, result.stderr
 
@@ -162,9 +162,9 @@ def test_unusable_artifact_gets_one_sentence(hlo_opt, exports, tmp_path, name, k
 def test_damaged_export_is_read_or_refused(exports, at, junk, kept):
     whole = (exports / "both").read_bytes()
     data = (whole[:at] + junk + whole[at + len(junk) :])[:kept]
-    if _exported.is_export(data):
+    if jax_export.is_export(data):
         try:
-            assert _exported.read(data, "m").bytecode in data
+            assert jax_export.read(data, "m").bytecode in data
         except hlo_lit.CompileError as error:
             assert "cut short or damaged" in str(error)
 
@@ -183,4 +183,4 @@ def test_damaged_export_is_read_or_refused(exports, at, junk, kept):
     )
 )
 def test_signature_splits_into_its_items(items):
-    assert _stablehlo._items(f"({', '.join(items)}) -> (y)") == (items, " -> (y)")
+    assert stablehlo._items(f"({', '.join(items)}) -> (y)") == (items, " -> (y)")

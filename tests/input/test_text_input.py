@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from helpers import ADD, DOUBLE_NEGATION, error_of, output_of
 
-INPUTS = Path(__file__).parent / "inputs"
+INPUTS = Path(__file__).parents[1] / "inputs"
 CPU = "--platform=cpu"
 SPLIT = "--split-input-file"
 

@@ -9,18 +9,20 @@ import io
 import json
 import sys
 
-from hlo_lit import Error, _isolation, _platforms, _probes, _selftest
-from hlo_lit._setup import Setup
+from hlo_lit import Error, _platforms, _selftest
+from hlo_lit._process import isolation
+from hlo_lit._request.setup import Setup
+from hlo_lit._selftest import probes
 from hlo_lit.native import features, symbol_table
-from hlo_lit.native.library import Library
-from hlo_lit.native.loading import load_library
+from hlo_lit.native.abi.library import Library
+from hlo_lit.native.xla.loading import load_library
 from hlo_lit.tools import _doctor
 
 compiler, mode, *hidden = sys.argv[1:]
 platform = _platforms.named(compiler)
 build = platform.build()
 # Workers must inherit the alteration.
-run = _isolation.run = functools.partial(_isolation.run, fork=True)
+run = isolation.run = functools.partial(isolation.run, fork=True)
 
 
 def hide():
@@ -52,7 +54,7 @@ def probe(name, job=None):
     """What the job gives, or the error."""
 
     def plain(worker):
-        _probes.PROBES[name].run(_probes.Bench(Setup(compiler, TARGET), worker))
+        probes.PROBES[name].run(probes.Bench(Setup(compiler, TARGET), worker))
 
     try:
         job = functools.partial(job, plain) if job else plain

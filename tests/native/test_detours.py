@@ -11,12 +11,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_hosts import Image
 
-from hlo_lit import _host, _platforms
-from hlo_lit.native import executable_memory, symbol_table, x86_64
-from hlo_lit.native.arguments import c_callback, c_function
+from hlo_lit import _platforms
+from hlo_lit._base import host
+from hlo_lit.native import symbol_table
+from hlo_lit.native.abi import executable_memory, x86_64
+from hlo_lit.native.abi.arguments import c_callback, c_function
 from hlo_lit.native.symbols import DATA, FAMILY, SYMBOLS
 
-pytestmark = pytest.mark.skipif(_host.MACHINE != "x86_64", reason="it runs x86-64 code")
+pytestmark = pytest.mark.skipif(host.MACHINE != "x86_64", reason="it runs x86-64 code")
 
 X86 = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
 

@@ -14,11 +14,13 @@ from helpers import ADD, DOUBLE_NEGATION, error_of, output_of, write_suite
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hlo_lit import _host, _installation, _platforms
-from hlo_lit.native import aarch64, symbol_table, x86_64
-from hlo_lit.native.arguments import FirstOfTwo, Large
+from hlo_lit import _platforms
+from hlo_lit._base import host, installation
+from hlo_lit.native import symbol_table
+from hlo_lit.native.abi import aarch64, x86_64
+from hlo_lit.native.abi.arguments import FirstOfTwo, Large
+from hlo_lit.native.abi.library import architecture
 from hlo_lit.native.features import Inventory
-from hlo_lit.native.library import machine
 from hlo_lit.native.symbols import DATA, FAMILY, OBJECT, REPLACED, SYMBOLS, WRAPPED
 
 JAXLIB = importlib.metadata.version("jaxlib")
@@ -98,7 +100,7 @@ class Image:
     ],
 )
 def test_arm_wheel_has_our_symbols_in_the_form_that_we_call(download, wheel, platform, library):
-    ours = _installation.jaxlib() if wheel == "jaxlib" else _platforms.CUDA.build()
+    ours = installation.jaxlib() if wheel == "jaxlib" else _platforms.CUDA.build()
     path = download(f"{wheel}=={ours.version}", "--python-platform", platform) / library
     table, image = symbol_table.table(path), Image(path)
     assert Inventory(ours._replace(library=path), table).missing == {}
@@ -113,7 +115,7 @@ def test_arm_wheel_has_our_symbols_in_the_form_that_we_call(download, wheel, pla
         here = Image(ours.library).read(*symbol_table.table(ours.library)["~CompileOptions"][:2])
         (store, *_) = aarch64.members_loaded(image.read(*table["~CompileOptions"][:2]))
         # Only a std::function or two differ in size.
-        assert abs(store - machine.members_loaded(here)[0]) <= 64
+        assert abs(store - architecture.members_loaded(here)[0]) <= 64
 
     for name in (each for each in functions if forms[each] & (REPLACED | WRAPPED)):
         address, size, _ = table[name]
@@ -123,7 +125,7 @@ def test_arm_wheel_has_our_symbols_in_the_form_that_we_call(download, wheel, pla
 
 def test_every_function_that_is_called_for_an_object_is_marked():
     """This also covers the functions of old releases and of ROCm, which have no Arm wheel here."""
-    source = "".join(each.read_text() for each in NATIVE.glob("*.py"))
+    source = "".join(each.read_text() for each in NATIVE.rglob("*.py"))
     names = set(re.findall(r'\.(?:construct|call_string|call_status_or)\(\s*"([^"]+)"', source))
     constructors = {name for name, each in SYMBOLS.items() if "C2E" in each.patterns[0]}
     assert len(names) > 30
@@ -178,7 +180,7 @@ def test_moved_arm_instruction_keeps_its_meaning_or_is_refused(instruction, posi
 
 
 def test_target_of_another_machine_names_the_fix(hlo_opt):
-    target, other = ("neon", "aarch64") if _host.MACHINE == "x86_64" else ("avx2", "x86_64")
+    target, other = ("neon", "aarch64") if host.MACHINE == "x86_64" else ("avx2", "x86_64")
     message = error_of(hlo_opt("--platform=cpu", f"--target={target}", stdin=ADD))
     assert f"needs an {other} host" in message
     assert _platforms.CPU.default_target in message
@@ -194,7 +196,7 @@ def test_machine_is_a_feature_and_its_other_names_are_refused(run, tmp_path):
         name: verdict for verdict, name in re.findall(r"(?m)^(\w+): .* (\w+)\.hlo \(", shown)
     }
     expected = {"x86_64": "UNSUPPORTED", "aarch64": "UNSUPPORTED", "arm64": "UNRESOLVED"}
-    assert verdicts == {**expected, _host.MACHINE: "PASS"}
+    assert verdicts == {**expected, host.MACHINE: "PASS"}
 
 
 @pytest.mark.downloads

@@ -11,13 +11,14 @@ from pathlib import Path
 import pytest
 from helpers import ADD, error_of, output_of, write_suite
 
-from hlo_lit import _installation, _platforms, _releases, _selftest
-from hlo_lit._installation import Build
+from hlo_lit import _platforms, _selftest
+from hlo_lit._base import installation, known_releases
+from hlo_lit._base.installation import Build
 from hlo_lit.native import features
 from hlo_lit.native.symbols import SYMBOLS
 
 CPU = "--platform=cpu"
-JAXLIB = _installation.jaxlib()
+JAXLIB = installation.jaxlib()
 MARKS = {"cpu": (), "cuda": pytest.mark.cuda, "rocm": pytest.mark.rocm}
 
 every_compiler = pytest.mark.parametrize(
@@ -124,7 +125,7 @@ def test_refusal_names_the_nearest_release_that_has_the_feature():
         return str(inventory(version, *absent, **more).refusal(feature)).partition("has it is ")[2]
 
     assert advice("0.8.0", "parseIR").startswith("jaxlib 0.9.1; run: pip install jaxlib==0.9.1")
-    newest = _releases.surveyed("jaxlib")[-1]
+    newest = known_releases.surveyed("jaxlib")[-1]
     assert advice("99.0", "parseIR").startswith(f"jaxlib {newest}; run: pip install jaxlib==")
     assert advice("0.11.1", "parseIR").startswith("the published jaxlib 0.11.1; run: pip install -")
     plugin = advice("0.8.0", "ThunkExecutor()", feature="thunks", distribution="jax-cuda13-pjrt")
@@ -184,21 +185,24 @@ def test_doctor_and_a_runs_header_name_the_lost_features(run, lacking, tmp_path)
         ("LLVMContext()", "asm"),
     ]
     assert re.search(r"(?m)^  found +CpuCompiler\(\) +all$", doctor.stdout)
-    assert f"newer than {_releases.pinned('jaxlib')}," in doctor.stdout
+    assert f"newer than {known_releases.pinned('jaxlib')}," in doctor.stdout
     suite = write_suite(tmp_path, {"a.hlo": f"// RUN: hlo-opt %s {CPU} --stage=asm\n{ADD}"})
     result = run("lit", "-v", suite, env=lacking)
     assert "jaxlib 99.0 has lost asm, flops, so tests of that fail" in result.stderr
-    assert f"has it is jaxlib {_releases.surveyed('jaxlib')[-1]};" in result.stdout
+    assert f"has it is jaxlib {known_releases.surveyed('jaxlib')[-1]};" in result.stdout
 
 
 def test_probe_that_crashes_or_is_wrong_costs_only_its_feature(run, tmp_path):
     program = (
         "import functools, os, sys\n"
-        "from hlo_lit import _isolation, _probes, _releases, hlo_opt\n"
-        "_releases.is_verified = lambda *_: False\n"
-        "_isolation.run = functools.partial(_isolation.run, fork=True)\n"
-        "_probes.PROBES['html'] = _probes.Probe(lambda _: os.abort(), b'')\n"
-        "_probes.PROBES['hlo-backend'] = _probes.Probe(lambda _: b'wrong', b'right')\n"
+        "from hlo_lit import hlo_opt\n"
+        "from hlo_lit._base import known_releases\n"
+        "from hlo_lit._process import isolation\n"
+        "from hlo_lit._selftest import probes\n"
+        "known_releases.is_verified = lambda *_: False\n"
+        "isolation.run = functools.partial(isolation.run, fork=True)\n"
+        "probes.PROBES['html'] = probes.Probe(lambda _: os.abort(), b'')\n"
+        "probes.PROBES['hlo-backend'] = probes.Probe(lambda _: b'wrong', b'right')\n"
         "hlo_opt.run()"
     )
 

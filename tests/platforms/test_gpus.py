@@ -10,8 +10,9 @@ import pytest
 from helpers import ADD, error_of, output_of, write_suite
 
 import hlo_lit
-from hlo_lit import _installation, _platforms
-from hlo_lit.native import stand_ins
+from hlo_lit import _platforms
+from hlo_lit._base import installation as _installation
+from hlo_lit.native.abi import rocm_stubs
 
 rocm = pytest.mark.rocm
 SPECIFICATION = "--xla_gpu_target_config_filename"
@@ -156,17 +157,17 @@ def test_backend_pass_is_found_though_a_schedule_shortens_the_pipeline(hlo_opt, 
 @rocm
 def test_installed_runtime_is_preferred_to_stand_ins(run, tmp_path):
     plugin = _platforms.named("rocm").build().library
-    libraries, functions = stand_ins.imports(plugin)
-    (tmp_path / "libreal.so").write_bytes(stand_ins.failing_library("libreal.so", functions))
+    libraries, functions = rocm_stubs.imports(plugin)
+    (tmp_path / "libreal.so").write_bytes(rocm_stubs.failing_library("libreal.so", functions))
     for name in libraries:
-        (tmp_path / name).write_bytes(stand_ins.shared_object(name, ["libreal.so"], {}))
+        (tmp_path / name).write_bytes(rocm_stubs.shared_object(name, ["libreal.so"], {}))
     program = (
-        "import pathlib, sys, hlo_lit.native.library as library\n"
-        "library.Library(pathlib.Path(sys.argv[1])); print(open('/proc/self/maps').read())"
+        "from hlo_lit import _platforms; from hlo_lit.native.abi.library import Library\n"
+        "Library(_platforms.named('rocm').build()); print(open('/proc/self/maps').read())"
     )
 
     def mapped():
-        return output_of(run("python", "-c", program, plugin, env={"LD_LIBRARY_PATH": tmp_path}))
+        return output_of(run("python", "-c", program, env={"LD_LIBRARY_PATH": tmp_path}))
 
     assert f"{tmp_path}/libamdhip64" in (whole := mapped())
     assert "stand-in" not in whole
@@ -178,7 +179,7 @@ def test_installed_runtime_is_preferred_to_stand_ins(run, tmp_path):
 @rocm
 def test_stand_in_functions_fail_and_can_say_why(run, tmp_path):
     names = ["hipInit", "hipGetErrorString", *(f"f{number}" for number in range(500))]
-    (tmp_path / "lib.so").write_bytes(stand_ins.failing_library("lib.so", names))
+    (tmp_path / "lib.so").write_bytes(rocm_stubs.failing_library("lib.so", names))
     program = (
         "import ctypes; lib = ctypes.CDLL('./lib.so')\n"
         "print(lib.hipInit(), lib.f499(), hasattr(lib, 'f500'))\n"

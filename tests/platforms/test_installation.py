@@ -124,10 +124,13 @@ def test_unknown_build_that_passes_the_self_test_is_used(hlo_opt, install_withou
 def test_unknown_build_that_gives_wrong_output_is_refused(run, tmp_path):
     program = (
         "import functools\n"
-        "from hlo_lit import _isolation, _probes, _releases, hlo_opt\n"
-        "_releases.is_verified = lambda *_: False\n"
-        "_isolation.run = functools.partial(_isolation.run, fork=True)\n"
-        "_probes.PROBES['hlo'] = _probes.PROBES['hlo']._replace(expected=b'what none prints')\n"
+        "from hlo_lit import hlo_opt\n"
+        "from hlo_lit._base import known_releases\n"
+        "from hlo_lit._process import isolation\n"
+        "from hlo_lit._selftest import probes\n"
+        "known_releases.is_verified = lambda *_: False\n"
+        "isolation.run = functools.partial(isolation.run, fork=True)\n"
+        "probes.PROBES['hlo'] = probes.PROBES['hlo']._replace(expected=b'what none prints')\n"
         "hlo_opt.run()"
     )
     env = {"HLO_LIT_CACHE_DIR": tmp_path}
@@ -149,8 +152,9 @@ def test_damaged_library_is_refused(install_without):
 
 
 def test_self_test_is_repeated_until_it_passes_and_then_remembered(monkeypatch, tmp_path):
-    from hlo_lit import _platforms, _releases, _selftest
-    from hlo_lit._errors import SetupError
+    from hlo_lit import _platforms, _selftest
+    from hlo_lit._base import known_releases
+    from hlo_lit._base.errors import SetupError
 
     outcomes = [True, False]
 
@@ -160,8 +164,8 @@ def test_self_test_is_repeated_until_it_passes_and_then_remembered(monkeypatch, 
         return {}
 
     monkeypatch.setenv("HLO_LIT_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(_releases, "is_verified", lambda *_: False)
-    monkeypatch.setattr(_selftest._cache, "_answers", {})
+    monkeypatch.setattr(known_releases, "is_verified", lambda *_: False)
+    monkeypatch.setattr(_selftest.cache, "_answers", {})
     monkeypatch.setattr(_selftest.features, "failed", {})
     monkeypatch.setattr(_selftest, "examine", self_test)
     with pytest.raises(SetupError):
@@ -204,11 +208,11 @@ def test_doctor_notes_what_is_merely_worth_mending(install_without, add_file):
 
 
 def test_cache_entry_belongs_to_one_question_and_one_library_file(monkeypatch, tmp_path):
-    from hlo_lit import _cache
+    from hlo_lit._base import cache
 
     def remember(*arguments):
-        monkeypatch.setattr(_cache, "_answers", {})  # As in a new process.
-        return _cache.remember(*arguments)
+        monkeypatch.setattr(cache, "_answers", {})  # As in a new process.
+        return cache.remember(*arguments)
 
     monkeypatch.setenv("HLO_LIT_CACHE_DIR", str(tmp_path / "cache"))
     library = tmp_path / "library.so"

@@ -11,9 +11,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from helpers import ADD, BIN, PATIENCE, error_of, output_of, write_suite
+from helpers import ADD, BIN, TIME_LIMIT, error_of, output_of, write_suite
 
-from hlo_lit import _cache, _installation, _platforms
+from hlo_lit import _platforms
+from hlo_lit._base.cache import _stored, remember
+from hlo_lit._base.installation import jaxlib
 
 READ = "--platform=transforms"
 NO_ROOM = "there is no room for the compiler's files in {}; free some space, or set TMPDIR"
@@ -58,10 +60,10 @@ def test_sixteen_first_calls_race_for_a_cache_that_ends_whole_and_private(
 
 def test_entry_that_others_could_have_written_is_not_trusted(tmp_path):
     entry = tmp_path / "entry"
-    assert _cache._stored(entry, lambda: 1) == 1
-    assert _cache._stored(entry, lambda: 2) == 1
+    assert _stored(entry, lambda: 1) == 1
+    assert _stored(entry, lambda: 2) == 1
     entry.chmod(0o666)
-    assert _cache._stored(entry, lambda: 3) == 3
+    assert _stored(entry, lambda: 3) == 3
     assert stat.S_IMODE(entry.stat().st_mode) == 0o600
 
 
@@ -77,7 +79,7 @@ def own_jaxlib(install_without):
 def test_library_replaced_in_place_is_read_anew(own_jaxlib, expected, tmp_path):
     (_, run), library = own_jaxlib
     env = {"HLO_LIT_CACHE_DIR": tmp_path}
-    library.symlink_to(_installation.jaxlib().library)
+    library.symlink_to(jaxlib().library)
     assert output_of(run("hlo-opt", READ, stdin=ADD, env=env)) == expected
     # The plugin has the same functions at other addresses, as a new release would.
     library.unlink()
@@ -88,7 +90,7 @@ def test_library_replaced_in_place_is_read_anew(own_jaxlib, expected, tmp_path):
 @pytest.mark.parametrize("padded", [False, True], ids=["cut short", "zeros to the full size"])
 def test_truncated_library_is_refused(own_jaxlib, padded):
     (_, run), library = own_jaxlib
-    whole = _installation.jaxlib().library
+    whole = jaxlib().library
     with whole.open("rb") as file:
         library.write_bytes(file.read(1 << 16))
     if padded:
@@ -110,7 +112,7 @@ def test_user_with_no_home_at_all_gets_no_cache(monkeypatch, add_file):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
     monkeypatch.chdir(add_file.parent)
-    assert _cache.remember(add_file, "question", lambda: 1) == 1
+    assert remember(add_file, "question", lambda: 1) == 1
     assert os.listdir() == [add_file.name]
 
 
@@ -174,7 +176,7 @@ def run_into(environment, add_file):
                 text=True,
                 env={**environment, "PYTHONUNBUFFERED": ""},
                 cwd=add_file.parent,
-                timeout=PATIENCE,
+                timeout=TIME_LIMIT,
             )
         return done.returncode, done.stderr
 

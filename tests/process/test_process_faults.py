@@ -7,7 +7,7 @@ import signal
 
 import psutil
 import pytest
-from helpers import ADD, CRASH_FLAGS, DOUBLE_NEGATION, PATIENCE, error_of, output_of
+from helpers import ADD, CRASH_FLAGS, DOUBLE_NEGATION, TIME_LIMIT, error_of, output_of
 from processes import assert_nothing_left_of
 
 CPU = "--platform=cpu"
@@ -28,7 +28,7 @@ def start_stuck(start, trap):
 
 def ending(process):
     """The signal that ended a process which printed no result, and its stderr."""
-    stdout, stderr = process.communicate(timeout=PATIENCE)
+    stdout, stderr = process.communicate(timeout=TIME_LIMIT)
     assert stdout == ""
     assert "Traceback" not in stderr
     assert_nothing_left_of(process)
@@ -109,11 +109,11 @@ def test_ctrl_c_also_ends_a_running_ptxas(start, scratch, add_file, tmp_path):
     for name in ("bin/ptxas", "nvvm/libdevice/libdevice.10.bc"):
         path = tmp_path / name
         path.parent.mkdir(parents=True)
-        path.write_text(f"#!/bin/sh\necho > '{fifo}'\nexec /bin/sleep {PATIENCE}\n")
+        path.write_text(f"#!/bin/sh\necho > '{fifo}'\nexec /bin/sleep {TIME_LIMIT}\n")
         path.chmod(0o755)
     with open(os.open(fifo, os.O_RDWR), "rb") as started:
         flag = f"--xla_gpu_cuda_data_dir={tmp_path}"
         process = start("hlo-opt", add_file, "--stage=ptx", flag, tmpdir=scratch)
-        assert started in select.select([started, process.stderr], [], [], PATIENCE)[0]
+        assert started in select.select([started, process.stderr], [], [], TIME_LIMIT)[0]
     os.killpg(process.pid, signal.SIGINT)
     assert ending(process) == (signal.SIGINT, "")

@@ -10,7 +10,7 @@ import sys
 
 import psutil
 import pytest
-from helpers import ADD, BIN, CRASH_FLAGS, PATIENCE, output_of, write_suite
+from helpers import ADD, BIN, CRASH_FLAGS, TIME_LIMIT, output_of, write_suite
 from processes import assert_nothing_left_of, in_session
 
 MODULE = """\
@@ -92,14 +92,14 @@ def test_parent_keeps_nothing_of_its_first_command(run, tmp_path):
     (tmp_path / "empty").mkdir()
     program = """if True:
         import os
-        from hlo_lit import _warm
-        _warm.want()
-        entry, plain = _warm.Entry("hlo_lit.probe", "main"), {"PYTHONPATH": "lib"}
+        from hlo_lit._process import warm
+        warm.want()
+        entry, plain = warm.Entry("hlo_lit.probe", "main"), {"PYTHONPATH": "lib"}
         os.umask(7)
-        _warm.start(entry, [], (0, 1, 2), {**plain, "MARK": "first"}).wait()
+        warm.start(entry, [], (0, 1, 2), {**plain, "MARK": "first"}).wait()
         os.umask(2)
         os.rmdir("empty")
-        _warm.start(entry, [], (0, 1, 2), plain).wait()
+        warm.start(entry, [], (0, 1, 2), plain).wait()
     """
     first, second = output_of(run(sys.executable, "-c", program, cwd=tmp_path)).splitlines()
     assert first.startswith("None first 7 ")
@@ -131,7 +131,7 @@ def forks_of_warm_parent(process):
 
 
 def console_of(process):
-    console = "".join(process.communicate(timeout=PATIENCE))
+    console = "".join(process.communicate(timeout=TIME_LIMIT))
     assert "Traceback" not in console
     assert_nothing_left_of(process)
     return console

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from helpers import output_of
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 # The debug flags in the late-2023 help text of XLA's hlo-opt that jaxlib 0.12.1 still accepts.
 HELP_TEXT_FLAGS = (

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
-from hlo_lit import _releases
+from hlo_lit._base import known_releases
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 TEXT = (ROOT / "pyproject.toml").read_text()
 PROJECT = tomllib.loads(TEXT)
 EXTRAS = PROJECT["project"]["optional-dependencies"]
@@ -30,8 +30,8 @@ def test_every_pinned_compiler_has_passed_its_self_test():
     compilers = [(name, pin) for name, pin in pins if re.fullmatch("jaxlib|jax-.*", name)]
     assert len(compilers) == 8
     for name, pin in compilers:
-        assert _releases.is_verified(name, pin.removeprefix("==")), name
-    assert ("jaxlib", f"=={_releases.pinned('jaxlib')}") in compilers
+        assert known_releases.is_verified(name, pin.removeprefix("==")), name
+    assert ("jaxlib", f"=={known_releases.pinned('jaxlib')}") in compilers
 
 
 def test_product_has_no_upper_bound_and_the_pytest_extra_is_light():

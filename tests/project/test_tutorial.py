@@ -6,7 +6,7 @@ from pathlib import Path
 
 from helpers import BIN
 
-PAGE = (Path(__file__).parents[1] / "docs/tutorial.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/tutorial.md").read_text()
 
 
 def test_empty_folder_to_green_suite_to_lost_donation(run, tmp_path):

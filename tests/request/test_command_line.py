@@ -8,7 +8,7 @@ import subprocess
 from importlib import metadata
 
 import pytest
-from helpers import ADD, BIN, DOUBLE_NEGATION, PATIENCE, STAGES, error_of, output_of
+from helpers import ADD, BIN, DOUBLE_NEGATION, STAGES, TIME_LIMIT, error_of, output_of
 
 CPU = "--platform=cpu"
 
@@ -121,7 +121,7 @@ def test_terminal_with_no_input_file_is_not_waited_on(environment):
             env=environment,
             capture_output=True,
             text=True,
-            timeout=PATIENCE,
+            timeout=TIME_LIMIT,
         )
     assert "give an input file" in error_of(result)
 
@@ -196,7 +196,7 @@ def test_closed_pipe_ends_the_command_quietly(environment, add_file):
             stdout=pipe,
             stderr=subprocess.PIPE,
             env=environment,
-            timeout=PATIENCE,
+            timeout=TIME_LIMIT,
         )
     assert (result.returncode, result.stderr) == (-signal.SIGPIPE, b"")
 

@@ -10,7 +10,7 @@ from packaging.version import Version
 
 CPU = "--platform=cpu"
 NO_PASSES = "xla_disable_all_hlo_passes"
-WARNS = Path(__file__).parents[1] / "testsuite/cpu/devices/gspmd_shardings_give_the_partitions.hlo"
+WARNS = Path(__file__).parents[2] / "testsuite/cpu/devices/gspmd_shardings_give_the_partitions.hlo"
 
 
 @pytest.mark.parametrize(

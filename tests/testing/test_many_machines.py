@@ -5,7 +5,7 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
-from helpers import ADD, PATIENCE, write_suite
+from helpers import ADD, TIME_LIMIT, write_suite
 
 FILES = {
     "compiles.hlo": f"// RUN: hlo-opt %s --platform=cpu | FileCheck %s\n// CHECK: ENTRY\n{ADD}",
@@ -79,4 +79,4 @@ def test_socket_workers_run_the_suite_each_in_its_own_copy(run, start, scratch, 
     assert [(copy / "Output/Output").is_dir() for copy in copies] == [False, True, True]
     for server in servers:
         server.terminate()
-        server.wait(PATIENCE)
+        server.wait(TIME_LIMIT)

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hlo_lit.testing._model import LitFile
-from hlo_lit.tools import _lint
+from hlo_lit.tools._harness import lint
 
 RUN = "// RUN: hlo-opt %s --platform=cpu | FileCheck %s\n"
 SPLIT = "// RUN: hlo-opt %s --platform=cpu --split-input-file | FileCheck %s\n"
@@ -105,4 +105,4 @@ def test_folder_without_tests_is_refused(run, tmp_path, command):
     ).map("".join)
 )
 def test_findings_lie_within_the_file(text):
-    assert all(1 <= each.line <= text.count("\n") + 1 for each in _lint.findings(LitFile(text)))
+    assert all(1 <= each.line <= text.count("\n") + 1 for each in lint.findings(LitFile(text)))

@@ -7,8 +7,10 @@ from helpers import DOUBLE_NEGATION, write_suite
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hlo_lit.tools import _conditions, _remedies, main
-from hlo_lit.tools._module_subjects import Check
+from hlo_lit.tools import main
+from hlo_lit.tools._blame import remedies as _remedies
+from hlo_lit.tools._predicates import conditions
+from hlo_lit.tools._predicates.on_modules import Check
 
 CPU = "--platform=cpu"
 LLVM = "--stage=llvm-before-optimizations"
@@ -19,7 +21,7 @@ THIRD = LOGISTIC.replace("logistic(x)", "divide(x, f32[4] constant({3, 3, 3, 3})
 @pytest.fixture
 def blame(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(_conditions, "REPEATS", 1)
+    monkeypatch.setattr(conditions, "REPEATS", 1)
 
     def blame(module, checks, *arguments):
         (tmp_path / "m.hlo").write_text(module)
@@ -81,11 +83,11 @@ def test_all_flags_goes_on_after_the_first_remedy(blame, monkeypatch):
 def test_a_compile_that_breaks_later_has_not_avoided_the_fault(tmp_path):
     (tmp_path / "m.hlo").write_text(LOGISTIC)
     (tmp_path / "checks").write_text("CHECK: logistic(")
-    subject = Check(str(tmp_path / "m.hlo"), [CPU], str(tmp_path / "checks"), ["CHECK"], False)
-    _, start = _conditions.confirm([subject], 1)
+    predicate = Check(str(tmp_path / "m.hlo"), [CPU], str(tmp_path / "checks"), ["CHECK"], False)
+    _, start = conditions.confirm([predicate], 1)
     flags = _remedies.disabling(["logistic-expander"])
-    assert subject.attempt(flags=flags).verdict == "good"
-    assert _remedies.Trials(subject, start, 1).of(flags).headline.startswith("the compile breaks")
+    assert predicate.attempt(flags=flags).verdict == "good"
+    assert _remedies.Trials(predicate, start, 1).of(flags).headline.startswith("the compile breaks")
 
 
 @settings(derandomize=True, max_examples=100, database=None, deadline=None)

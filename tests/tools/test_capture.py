@@ -7,7 +7,7 @@ import sys
 import pytest
 from helpers import output_of
 
-from hlo_lit import _captured
+from hlo_lit._compile import captured
 
 # It does all that would defeat XLA's dump flags, and its compiles are in a second process.
 PROGRAM = """
@@ -130,4 +130,4 @@ def test_nothing_saved_is_never_success(run, tmp_path, arguments, status, messag
     ],
 )
 def test_a_device_is_known_by_the_name_that_its_driver_gives(device, target):
-    assert _captured._gpu_named(device) == target
+    assert captured._gpu_named(device) == target

@@ -11,10 +11,12 @@ from helpers import ADD, CRASH_FLAGS, DOUBLE_NEGATION, write_suite
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hlo_lit import UsageError, _flags
-from hlo_lit._failure import gist
-from hlo_lit.tools import _conditions, _flag_words
-from hlo_lit.tools._environments import Environment
+from hlo_lit import UsageError
+from hlo_lit._base.failure import gist
+from hlo_lit._request import debug_flags
+from hlo_lit.tools._environments.environment import Environment
+from hlo_lit.tools._invoke import flag_words
+from hlo_lit.tools._predicates import conditions
 
 CPU = "--platform=cpu"
 NO_ALGSIMP = ["--xla_disable_hlo_passes=algsimp"]
@@ -85,17 +87,17 @@ def _files(tmp_path, monkeypatch):
     (tmp_path / "sought").write_text("CHECK: sine(%x)\n")
 
 
-def subjects(*arguments, flags=(), path="m é.hlo"):
+def predicates(*arguments, flags=(), path="m é.hlo"):
     parser = argparse.ArgumentParser()
-    _conditions.add_arguments(parser)
+    conditions.add_arguments(parser)
     options = parser.parse_args([str(path), *arguments])
     options.rest = list(flags)
-    return _conditions.subjects(options)
+    return conditions.predicates(options)
 
 
-def as_test(subject, tmp_path):
-    (tmp_path / "made.hlo").write_text(subject.as_test(DOUBLE_NEGATION))
-    return subjects(path=tmp_path / "made.hlo")[0].attempt()
+def as_test(predicate, tmp_path):
+    (tmp_path / "made.hlo").write_text(predicate.as_test(DOUBLE_NEGATION))
+    return predicates(path=tmp_path / "made.hlo")[0].attempt()
 
 
 @pytest.mark.parametrize("condition", CONDITIONS)
@@ -118,7 +120,7 @@ def test_each_command_follows_each_condition(hlo_lit, tmp_path, condition):
     assert report("reduce", "-o", "out.hlo", "--stop-after-seconds=1")["failure"].startswith(
         signature
     )
-    [test] = subjects(path=tmp_path / "out.hlo")
+    [test] = predicates(path=tmp_path / "out.hlo")
     assert test.attempt().verdict == ("good" if condition == "matches" else "bad")
 
 
@@ -142,9 +144,9 @@ def test_each_command_follows_each_condition(hlo_lit, tmp_path, condition):
 )
 def test_the_gpus_that_a_module_needs(tmp_path, condition, flags, gpus):
     (tmp_path / "amd.txt").write_text("gpu_device_info { rocm_compute_capability {} }")
-    [subject] = subjects(condition, flags=flags)
-    assert subject.gpus() == gpus
-    assert set(re.findall("REQUIRES: (.*)", subject.as_test(ADD))) == gpus
+    [predicate] = predicates(condition, flags=flags)
+    assert predicate.gpus() == gpus
+    assert set(re.findall("REQUIRES: (.*)", predicate.as_test(ADD))) == gpus
 
 
 def test_each_row_needs_its_own_gpus_alone(tmp_path):
@@ -156,7 +158,7 @@ def test_each_row_needs_its_own_gpus_alone(tmp_path):
         // REQUIRES: row-HOST || (row-AMD && rocm) || (!row-AMD && gpu)
         // RUN: hlo-opt %s %{options}
     """)
-    assert {each.row: each.gpus() for each in subjects(path=tmp_path / "t.hlo")} == {
+    assert {each.row: each.gpus() for each in predicates(path=tmp_path / "t.hlo")} == {
         "HOST": set(),
         "NVIDIA": {"cuda"},
         "AMD": {"rocm"},
@@ -166,36 +168,36 @@ def test_each_row_needs_its_own_gpus_alone(tmp_path):
 
 def test_a_written_test_keeps_the_default_platform_of_the_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("HLO_OPT_PLATFORM", "transforms")
-    [subject] = subjects("--check=checks", "--check-prefixes=A")
-    assert subject.gpus() == set()
-    assert subject.attempt().verdict == as_test(subject, tmp_path).verdict == "good"
+    [predicate] = predicates("--check=checks", "--check-prefixes=A")
+    assert predicate.gpus() == set()
+    assert predicate.attempt().verdict == as_test(predicate, tmp_path).verdict == "good"
 
 
 def test_expect_gives_figures_and_a_refusal_is_untested(tmp_path):
-    [subject] = subjects("--expect=instructions>2", flags=["--passes=algsimp,dce"])
-    missed = subject.attempt()
+    [predicate] = predicates("--expect=instructions>2", flags=["--passes=algsimp,dce"])
+    missed = predicate.attempt()
     assert (missed.verdict, missed.figures) == ("bad", {"instructions": 2})
-    assert subject.attempt(ADD).figures == {"instructions": 3}
-    assert subject.attempt(flags=NO_ALGSIMP).verdict == "good"
-    assert subject.attempt("ENTRY e { nonsense").verdict == "untested"
-    assert "not a flag" in subject.attempt(flags=["--xla_nonsense"]).detail
-    assert as_test(subject, tmp_path).is_like(missed)
+    assert predicate.attempt(ADD).figures == {"instructions": 3}
+    assert predicate.attempt(flags=NO_ALGSIMP).verdict == "good"
+    assert predicate.attempt("ENTRY e { nonsense").verdict == "untested"
+    assert "not a flag" in predicate.attempt(flags=["--xla_nonsense"]).detail
+    assert as_test(predicate, tmp_path).is_like(missed)
 
 
 def test_matches_is_the_opposite_of_check(tmp_path):
-    [check] = subjects("--check=checks", "--check-prefixes=A", flags=["--passes=algsimp"])
-    [matches] = subjects("--matches=checks", "--check-prefixes=A", flags=["--passes=algsimp"])
+    [check] = predicates("--check=checks", "--check-prefixes=A", flags=["--passes=algsimp"])
+    [matches] = predicates("--matches=checks", "--check-prefixes=A", flags=["--passes=algsimp"])
     assert check.attempt().signature == "unmet # A: negate(%x)"
     assert check.attempt(flags=NO_ALGSIMP).verdict == "good"
     assert matches.attempt().verdict == "good"
     assert matches.attempt(flags=NO_ALGSIMP).verdict == "bad"
     assert as_test(check, tmp_path).signature == "unmet A: negate(%x)"
     with pytest.raises(UsageError, match="no check strings"):
-        subjects("--check=checks")
+        predicates("--check=checks")
 
 
 def test_each_kind_of_failure_is_bad_for_its_own_condition_alone(tmp_path):
-    [crash], [error] = subjects("--crash", flags=[CPU]), subjects("--error", flags=[CPU])
+    [crash], [error] = predicates("--crash", flags=[CPU]), predicates("--error", flags=[CPU])
     crashed = crash.attempt(flags=CRASH_FLAGS)
     assert crashed.verdict == "bad"
     assert "hlo_pass_pipeline.cc" in crashed.signature
@@ -204,52 +206,54 @@ def test_each_kind_of_failure_is_bad_for_its_own_condition_alone(tmp_path):
     assert error.attempt(one).verdict == "bad"
     assert error.attempt(one).is_like(error.attempt(other))
     assert crash.attempt(one).verdict == "untested"
-    assert subjects("--error=other words", flags=[CPU])[0].attempt(one).verdict == "untested"
-    assert subjects("--time-limit=0.001", flags=[CPU])[0].attempt().signature == "time limit"
-    assert as_test(subjects("--crash", flags=[CPU, *CRASH_FLAGS])[0], tmp_path).is_like(crashed)
+    assert predicates("--error=other words", flags=[CPU])[0].attempt(one).verdict == "untested"
+    assert predicates("--time-limit=0.001", flags=[CPU])[0].attempt().signature == "time limit"
+    assert as_test(predicates("--crash", flags=[CPU, *CRASH_FLAGS])[0], tmp_path).is_like(crashed)
 
 
 def test_a_script_gets_the_module_and_the_flags(tmp_path):
-    [subject] = subjects('--script=hlo-opt "$1" --passes=algsimp | grep -q %twice')
-    assert subject.attempt().signature == "status 1"
-    assert subject.attempt(flags=NO_ALGSIMP).verdict == "good"
-    assert subject.attempt(flags=["--xla_nonsense"]).verdict == "untested"
-    assert as_test(subject, tmp_path).verdict == "bad"
-    [subject] = subjects('--script=test "$XLA_FLAGS" = --xla_a=1 -a -f', flags=[CPU, "--xla_a=1"])
-    assert subject.attempt().verdict == "good"
+    [predicate] = predicates('--script=hlo-opt "$1" --passes=algsimp | grep -q %twice')
+    assert predicate.attempt().signature == "status 1"
+    assert predicate.attempt(flags=NO_ALGSIMP).verdict == "good"
+    assert predicate.attempt(flags=["--xla_nonsense"]).verdict == "untested"
+    assert as_test(predicate, tmp_path).verdict == "bad"
+    [predicate] = predicates(
+        '--script=test "$XLA_FLAGS" = --xla_a=1 -a -f', flags=[CPU, "--xla_a=1"]
+    )
+    assert predicate.attempt().verdict == "good"
     for script in ("exit 125 #", "no-such-command", "sleep 60 #"):
-        [subject] = subjects(f"--script={script}")
-        subject.patience = 0.5
-        assert subject.attempt().verdict == "untested"
+        [predicate] = predicates(f"--script={script}")
+        predicate.time_limit = 0.5
+        assert predicate.attempt().verdict == "untested"
 
 
 def test_xfail_does_not_hide_a_failure(tmp_path):
     write_suite(tmp_path, {"t.hlo": f"{KEEPS_NEGATE}// XFAIL: *\n{DOUBLE_NEGATION}"})
-    [subject] = subjects(path=tmp_path / "t.hlo")
-    start = subject.attempt()
+    [predicate] = predicates(path=tmp_path / "t.hlo")
+    start = predicate.attempt()
     assert (start.verdict, start.signature) == ("bad", "unmet CHECK: negate(")
-    assert subject.attempt(flags=NO_ALGSIMP).verdict == "good"
-    assert subject.attempt(ADD.replace("add(a, b)", "negate(a)")).verdict == "good"
-    assert subject.attempt(flags=["--xla_nonsense"]).verdict == "untested"
-    assert subject.attempt(environment=Environment(sys.executable, {})).is_like(start)
-    assert subject.attempt(environment=Environment("/bin/false", {})).verdict == "untested"
+    assert predicate.attempt(flags=NO_ALGSIMP).verdict == "good"
+    assert predicate.attempt(ADD.replace("add(a, b)", "negate(a)")).verdict == "good"
+    assert predicate.attempt(flags=["--xla_nonsense"]).verdict == "untested"
+    assert predicate.attempt(environment=Environment(sys.executable, {})).is_like(start)
+    assert predicate.attempt(environment=Environment("/bin/false", {})).verdict == "untested"
 
 
 def test_confirm_picks_the_row_that_fails(tmp_path):
     rows = "// MATRIX: A --passes=dce\n// MATRIX: B --passes=algsimp\n"
     test = tmp_path / "t.hlo"
     test.write_text(rows + KEEPS_NEGATE.replace(CPU, "%{options}") + DOUBLE_NEGATION)
-    subject, _ = _conditions.confirm(subjects(path=test), 1)
-    assert subject.name == f"{test}@B"
+    predicate, _ = conditions.confirm(predicates(path=test), 1)
+    assert predicate.name == f"{test}@B"
     with pytest.raises(UsageError, match="is good as it stands"):
-        _conditions.confirm(subjects(path=f"{test}@A"), 1)
+        conditions.confirm(predicates(path=f"{test}@A"), 1)
     with pytest.raises(UsageError, match="no MATRIX row C"):
-        subjects(path=f"{test}@C")
+        predicates(path=f"{test}@C")
 
 
 def test_confirm_notices_a_flaky_condition():
     with pytest.raises(UsageError, match="flaky"):
-        _conditions.confirm(subjects("--script=! mkdir seen #"), 1)
+        conditions.confirm(predicates("--script=! mkdir seen #"), 1)
 
 
 @settings(derandomize=True, max_examples=50, database=None, deadline=None)
@@ -263,4 +267,4 @@ def test_gist_drops_names_and_numbers(name, sizes):
 @given(st.lists(st.text("ab '\"\\\n,=")))
 def test_xla_flags_reads_back(values):
     flags = [f"--xla_a={value}" for value in values]
-    assert _flags.split_environment(_flag_words.xla_flags([CPU, *flags])) == flags
+    assert debug_flags.split_environment(flag_words.xla_flags([CPU, *flags])) == flags

@@ -9,9 +9,9 @@ import subprocess
 import pytest
 from helpers import CRASH_FLAGS, DOUBLE_NEGATION, TWO_BY_TWO, output_of
 
-from hlo_lit._journal import Recording, State, Step
+from hlo_lit._compile.journal import Recording, State, Step
 from hlo_lit.tools import main
-from hlo_lit.tools._parting import Pipelines
+from hlo_lit.tools._diff.divergences import Pipelines
 
 MODULE = """\
 HloModule m
@@ -56,13 +56,13 @@ def test_it_leads_with_stats_and_names_the_pass(diff, run, tmp_path):
     )
     result = diff([DOUBLE_NEGATION], "--", *flags)
     assert (result.returncode, result.stderr) == (1, "")
-    _, stats, parting, lines, verdict = result.stdout.split("\n\n")
+    _, stats, divergence, lines, verdict = result.stdout.split("\n\n")
     assert stats.split("\n")[1].split() == ["instructions", "2", "4", "+2", "(+100.0%)"]
-    assert parting.startswith("They first part at algsimp, which only the old side runs there.")
+    assert divergence.startswith("They first part at algsimp, which only the old side runs there.")
     assert "\n+  %once = f32[4]{0} negate(%x)\n" in lines
 
     # The command that it gives shows that pass.
-    after = run(*shlex.split(parting.split("\n")[1]), cwd=tmp_path)
+    after = run(*shlex.split(divergence.split("\n")[1]), cwd=tmp_path)
     assert "// After algsimp (changed)" in output_of(after)
     assert verdict.endswith(f"To reproduce: hlo-lit diff 'a é.hlo' -- {' '.join(flags)}\n")
 
@@ -183,7 +183,7 @@ def recording(steps):
         ("a=sine b=tan c d=log", "a b=tan c=sine d", [("a", "old"), ("c", "new")]),
     ],
 )
-def test_the_parting_pass(old, new, partings):
+def test_the_parting_pass(old, new, divergences):
     sides = recording(old), recording(new)
-    found = Pipelines(*sides, False).partings()
-    assert [(each.step.name, each.side) for each in found] == partings
+    found = Pipelines(*sides, False).divergences()
+    assert [(each.step.name, each.side) for each in found] == divergences

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from hlo_lit.tools import _align, _code, _compare, _listings
+from hlo_lit.tools._text import align, code_blocks, compare, listings
 
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 
@@ -67,7 +67,7 @@ def as_hlo(program, rng):
         lines[-1] = f"ROOT {lines[-1]}"
         heading = f"{'ENTRY ' * (not at)}%{functions[at]} (a: f32[], b: f32[]) -> f32[] {{"
         texts.append("\n  ".join([heading, *lines]) + "\n}\n")
-    return _listings.hlo("\n".join([f"HloModule m{rng.randrange(9)}\n", *texts[::-1]]))
+    return listings.hlo("\n".join([f"HloModule m{rng.randrange(9)}\n", *texts[::-1]]))
 
 
 def as_llvm(program, rng):
@@ -88,7 +88,7 @@ def as_llvm(program, rng):
                 lines.append(f"  {name} = {operation} i32 {names[a]}, {names[b]}")
         texts.append("\n".join([*lines, f"  ret i32 {names[-1]}", "}"]))
     rng.shuffle(texts)
-    return _code.blocks("llvm", f"; ModuleID = '{rng.random()}'\n" + "\n".join(texts) + "\n")
+    return code_blocks.blocks("llvm", f"; ModuleID = '{rng.random()}'\n" + "\n".join(texts) + "\n")
 
 
 def as_ptx(program, rng):
@@ -108,7 +108,7 @@ def as_ptx(program, rng):
                 lines.append(f"\t{operation}.s32 \t{name}, {names[a]}, {names[b]};")
         texts.append("\n".join([*lines, "\tret;", "}\n"]))
     rng.shuffle(texts)
-    return _code.blocks("ptx", ".version 9.0\n.target sm_80\n" + "".join(texts))
+    return code_blocks.blocks("ptx", ".version 9.0\n.target sm_80\n" + "".join(texts))
 
 
 every_language = pytest.mark.parametrize("read", [as_hlo, as_llvm, as_ptx])
@@ -119,7 +119,7 @@ seeds = st.integers(0, 10**6).map(random.Random)
 @quick
 @given(programs(), seeds)
 def test_renaming_is_no_change(read, program, rng):
-    assert _compare.compare(read(program, rng), read(program, rng)).changes == []
+    assert compare.compare(read(program, rng), read(program, rng)).changes == []
 
 
 @every_language
@@ -127,7 +127,7 @@ def test_renaming_is_no_change(read, program, rng):
 @given(st.data(), programs(), seeds)
 def test_no_renaming_hides_a_change(read, data, program, rng):
     other = data.draw(changed(program))
-    changes = _compare.compare(read(program, rng), read(other, rng)).changes
+    changes = compare.compare(read(program, rng), read(other, rng)).changes
     assert any(mark != " " for each in changes for mark, _ in each.rows)
 
 
@@ -139,12 +139,12 @@ def test_one_new_line_in_a_long_function_is_all_that_is_shown(read):
     other[1000] = "call", *body[1000][1:]
     callee = [("add", 1, 0)]
     body[5] = other[5] = "call", *body[5][1:]
-    [change] = _compare.compare(read([body, callee], rng), read([other, callee], rng)).changes
+    [change] = compare.compare(read([body, callee], rng), read([other, callee], rng)).changes
     assert [mark for mark, _ in change.rows if mark != " "] == ["-", "+"]
 
 
 def differs(old, new):
-    return bool(_compare.compare(old, new).changes)
+    return bool(compare.compare(old, new).changes)
 
 
 @pytest.mark.parametrize(
@@ -165,7 +165,9 @@ def differs(old, new):
     ],
 )
 def test_what_only_looks_like_a_name_counts(stage, text, before, after):
-    assert differs(_code.blocks(stage, text), _code.blocks(stage, text.replace(before, after)))
+    assert differs(
+        code_blocks.blocks(stage, text), code_blocks.blocks(stage, text.replace(before, after))
+    )
 
 
 MODULE = """\
@@ -183,28 +185,28 @@ ENTRY %main (x: f32[]) -> f32[] {
 @pytest.mark.parametrize(("before", "after"), [("%t", "%s"), ("%u", "%v"), ('"n":0,', "")])
 def test_strings_and_a_users_configuration_count(before, after):
     texts = MODULE, MODULE.replace(before, after)
-    assert differs(*(_listings.hlo(each, across_releases=True) for each in texts))
+    assert differs(*(listings.hlo(each, across_releases=True) for each in texts))
 
 
 def test_order_counts_only_in_a_schedule():
     swapped = re.sub(r"(  %a .*\n)(  %b .*\n)", r"\2\1", MODULE)
-    assert differs(_listings.hlo(MODULE), _listings.hlo(swapped))
+    assert differs(listings.hlo(MODULE), listings.hlo(swapped))
     unscheduled = (each.replace(", is_scheduled=true", "") for each in (MODULE, swapped))
-    assert not differs(*map(_listings.hlo, unscheduled))
+    assert not differs(*map(listings.hlo, unscheduled))
 
 
 def test_thunks_that_trade_places_differ():
     old, new = "000: kernel [a]\n001: kernel [b]\n", "000: kernel [y]\n001: kernel [x]\n"
-    assert differs(_listings.thunks(old, {"a": "x", "b": "y"}), _listings.thunks(new, {}))
-    assert not differs(_listings.thunks(old, {"a": "y", "b": "x"}), _listings.thunks(new, {}))
+    assert differs(listings.thunks(old, {"a": "x", "b": "y"}), listings.thunks(new, {}))
+    assert not differs(listings.thunks(old, {"a": "y", "b": "x"}), listings.thunks(new, {}))
 
 
 @quick
 @given(*[st.lists(st.integers(0, 5), max_size=30)] * 2, st.sampled_from([1, 20]))
 def test_aligned_items_are_equal_and_in_order(old, new, times):
     old, new = old * times, new * times
-    pairs = _align.align([[(old, new)]])
+    pairs = align.align([[(old, new)]])
     assert all(old[a] == new[b] for a, b in pairs)
     assert all(a < c and b < d for (a, b), (c, d) in itertools.pairwise(pairs))
     assert bool(pairs) == bool(set(old) & set(new))
-    assert _align.align([[(old, old)]]) == [(at, at) for at in range(len(old))]
+    assert align.align([[(old, old)]]) == [(at, at) for at in range(len(old))]

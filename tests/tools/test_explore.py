@@ -8,8 +8,9 @@ import shutil
 import pytest
 from helpers import CRASH_FLAGS, DOUBLE_NEGATION, TWO_BY_TWO, output_of
 
-from hlo_lit.tools import _code, _record
-from hlo_lit.tools._compile_spec import Compile
+from hlo_lit.tools._invoke import recorder
+from hlo_lit.tools._invoke.compile import Compile
+from hlo_lit.tools._text import code_blocks
 
 HOSTILE = "</script><img src=x onerror=document.title='broken'><!-- $script ${script}"
 
@@ -100,7 +101,7 @@ def explored(run, tmp_path_factory):
 def test_a_recording_holds_what_hlo_opt_prints(hlo_opt, tmp_path, platform):
     module = tmp_path / "m.hlo"
     module.write_text(MODULE)
-    recording = _record.record(Compile(str(module), (f"--platform={platform}",)), detailed=True)
+    recording = recorder.record(Compile(str(module), (f"--platform={platform}",)), detailed=True)
 
     def printed(*flags):
         return output_of(hlo_opt(module, f"--platform={platform}", *flags))
@@ -113,8 +114,8 @@ def test_a_recording_holds_what_hlo_opt_prints(hlo_opt, tmp_path, platform):
     assert [each.name for each in recording.steps if each.name] == ran
     assert set(recording.outputs) == {"llvm", "asm" if platform == "cpu" else "ptx"}
     for stage, text in recording.outputs.items():
-        functions = _code.by_function(stage, text)
-        assert functions == _code.by_function(stage, printed(f"--stage={stage}"))
+        functions = code_blocks.by_function(stage, text)
+        assert functions == code_blocks.by_function(stage, printed(f"--stage={stage}"))
         assert set(recording.kernels.values()) <= functions.keys()
     assert len(recording.kernels) == recording.stats["stats"]["kernels"] > 0
 

@@ -7,7 +7,7 @@ import subprocess
 import time
 
 import pytest
-from helpers import ADD, BIN, CRASH_FLAGS, DOUBLE_NEGATION, PATIENCE, output_of, write_suite
+from helpers import ADD, BIN, CRASH_FLAGS, DOUBLE_NEGATION, TIME_LIMIT, output_of, write_suite
 
 CPU = "--platform=cpu"
 
@@ -230,7 +230,7 @@ def test_interrupted_update_leaves_the_file(new, environment, tmp_path):
             time.sleep(0.05)
         time.sleep(0.5)
         os.killpg(process.pid, signal.SIGINT)
-        assert process.communicate(timeout=PATIENCE)[1] == b"hlo-lit: interrupted\n"
+        assert process.communicate(timeout=TIME_LIMIT)[1] == b"hlo-lit: interrupted\n"
     assert test.read_bytes() == before
 
 

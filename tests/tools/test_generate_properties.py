@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hlo_lit.testing import _filecheck
+from hlo_lit.testing._filecheck import finder
 from hlo_lit.tools._generate import budget, layout, merge, pattern, refresh
 from hlo_lit.tools._generate.pattern import Check
 
@@ -67,7 +67,7 @@ PTX = """\
 def accepts(tmp_path_factory):
     file, command = (
         tmp_path_factory.mktemp("checks") / "checks",
-        _filecheck.find_filecheck().command,
+        finder.find_filecheck().command,
     )
 
     def accepts(checks, text):

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hlo_lit import CompileError
-from hlo_lit.tools import _hlo_text
-from hlo_lit.tools._hlo_text import Computation, Instruction, Module, Shape
+from hlo_lit.tools._text import hlo_text
+from hlo_lit.tools._text.hlo_text import Computation, Instruction, Module, Shape
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=30)
 
@@ -77,7 +77,7 @@ ENTRY main {
 @seeded
 @given(modules)
 def test_what_is_written_is_read_back(module):
-    assert _hlo_text.parse(str(module)) == module
+    assert hlo_text.parse(str(module)) == module
 
 
 @seeded
@@ -85,14 +85,14 @@ def test_what_is_written_is_read_back(module):
 def test_text_cut_short_is_read_or_refused(module, data):
     text = str(module)
     with contextlib.suppress(CompileError):
-        assert _hlo_text.parse(text[: data.draw(st.integers(0, len(text)))]).name == module.name
+        assert hlo_text.parse(text[: data.draw(st.integers(0, len(text)))]).name == module.name
 
 
 def test_xla_reads_the_rewritten_module_as_the_same(hlo_opt):
     def printed(text):
         return output_of(hlo_opt("--platform=transforms", stdin=text))
 
-    module = _hlo_text.parse(printed(AWKWARD))
+    module = hlo_text.parse(printed(AWKWARD))
     assert module.entry.root.operands == [*"zzzzzrx"]
     assert [each.callees() for each in module.instructions() if each.callees()] == [["sum"]]
     assert printed(str(module)) == printed(AWKWARD)

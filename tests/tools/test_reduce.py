@@ -9,16 +9,16 @@ import subprocess
 import time
 
 import pytest
-from helpers import BIN, PATIENCE, write_suite
+from helpers import BIN, TIME_LIMIT, write_suite
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from processes import heed_signals
 
-from hlo_lit import _warm
-from hlo_lit.tools import _hlo_text
+from hlo_lit._process import warm
 from hlo_lit.tools._reduce import names, start, steps
 from hlo_lit.tools._reduce.draft import Draft
 from hlo_lit.tools._reduce.search import Search
+from hlo_lit.tools._text import hlo_text
 
 NESTED = """\
 HloModule jit_secret_model, input_output_alias={ {1}: (1, {}, may-alias) }
@@ -93,7 +93,7 @@ STEPS = steps.all_steps(complaint, executes=False)
 
 @pytest.fixture(autouse=True)
 def _setting(tmp_path, monkeypatch):
-    monkeypatch.setattr(_warm, "_wanted", True)
+    monkeypatch.setattr(warm, "_wanted", True)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "my modèl.hlo").write_text(SMALL)
 
@@ -101,7 +101,7 @@ def _setting(tmp_path, monkeypatch):
 def reduced(wanted, jobs=1, text=NESTED):
     """The search's result, where the fault is that a regular expression matches."""
     search = Search(
-        _hlo_text.parse(text), True, lambda t: bool(re.search(wanted, t)) and not complaint(t), jobs
+        hlo_text.parse(text), True, lambda t: bool(re.search(wanted, t)) and not complaint(t), jobs
     )
     list(search.gains(STEPS))
     return search.best
@@ -114,7 +114,7 @@ def opcodes(module):
 @settings(max_examples=25, derandomize=True, deadline=None, database=None)
 @given(st.data())
 def test_every_step_keeps_a_module_valid(data):
-    module = _hlo_text.parse(NESTED)
+    module = hlo_text.parse(NESTED)
     for step in data.draw(st.lists(st.sampled_from(STEPS), min_size=2, max_size=3)):
         if places := step.places(Draft(module)):
             first = data.draw(st.integers(0, len(places) - 1))
@@ -146,21 +146,21 @@ def test_a_loop_that_is_needed_loses_the_rest_of_its_state():
 
 
 def test_dimensions_shrink_through_reshapes_slices_and_constants():
-    search = Search(_hlo_text.parse(NESTED), True, lambda text: not complaint(text), 1)
+    search = Search(hlo_text.parse(NESTED), True, lambda text: not complaint(text), 1)
     list(search.gains([each for each in STEPS if each.name == "shrink dimensions"]))
-    assert opcodes(search.best) == opcodes(_hlo_text.parse(NESTED))
+    assert opcodes(search.best) == opcodes(hlo_text.parse(NESTED))
     assert max(int(n) for each in search.best.instructions() for n in each.shape.dimensions) == 2
 
 
 def test_donation_follows_its_parameter_and_result():
-    draft = Draft(_hlo_text.parse(NESTED))
+    draft = Draft(hlo_text.parse(NESTED))
     [cut] = (each for each in STEPS if each.name == "cut instructions")
     cut.apply(draft, ["p"])
     assert draft.finish().attributes["input_output_alias"] == "{ {1}: (0, {}, may-alias) }"
 
 
 def test_anonymous_modules_are_valid_and_say_what_is_left():
-    module = names.anonymized(_hlo_text.parse(NESTED))
+    module = names.anonymized(hlo_text.parse(NESTED))
     assert re.findall(r"\w*secret\w*", str(module)) == ["secret_kernel"]
     assert names.free_text(module) == ['"secret_kernel"'] and complaint(str(module)) is None
 
@@ -190,7 +190,7 @@ def test_a_split_test_keeps_the_section_that_fails(run, tmp_path):
     write_suite(tmp_path, {"t.hlo": command + "// -----\n".join(sections)})
     assert run("hlo-lit", "reduce", "t.hlo", "-o", "out.hlo").returncode == 0
     text = (tmp_path / "out.hlo").read_text()
-    assert opcodes(_hlo_text.parse(text)) == ["parameter", "sine"] and "cosine" not in text
+    assert opcodes(hlo_text.parse(text)) == ["parameter", "sine"] and "cosine" not in text
     assert "excluded string found" in run("lit", "-v", "out.hlo").stdout
 
 
@@ -206,7 +206,7 @@ def test_a_search_that_runs_out_of_time_leaves_the_best_so_far(hlo_lit, tmp_path
     arguments = "--output=out.hlo", "--stop-after-seconds=1", "--json", "-j1", script
     report = json.loads(hlo_lit("reduce", "my modèl.hlo", *arguments).stdout)
     assert report["ending"] == "out of time"
-    assert "cosine" in opcodes(_hlo_text.parse((tmp_path / "out.hlo").read_text()))
+    assert "cosine" in opcodes(hlo_text.parse((tmp_path / "out.hlo").read_text()))
 
 
 @pytest.mark.rocm
@@ -230,13 +230,13 @@ def test_ctrl_c_leaves_the_best_so_far(environment, tmp_path):
         start_new_session=True,
         preexec_fn=heed_signals,
     ) as process:
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIME_LIMIT
         while not (tmp_path / "waiting").exists():
             assert process.poll() is None and time.monotonic() < deadline
             time.sleep(0.05)
         os.killpg(process.pid, signal.SIGINT)
         assert "(interrupted)" in process.communicate()[0] and process.returncode == 130
-    assert "custom-call" in opcodes(_hlo_text.parse((tmp_path / "out.hlo").read_text()))
+    assert "custom-call" in opcodes(hlo_text.parse((tmp_path / "out.hlo").read_text()))
 
 
 @pytest.mark.parametrize(

@@ -15,26 +15,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from packaging.version import Version
 
-from hlo_lit import _installation, _platforms
-from hlo_lit.tools import (
-    _conditions,
-    _index,
-    _old_syntax,
-    _release_cache,
-    _releases,
-    _upgrade,
-    _upgrade_report,
-    main,
-)
-from hlo_lit.tools._environments import Environment
-from hlo_lit.tools._module_subjects import Script
-from hlo_lit.tools._release_cache import Need
+from hlo_lit import _platforms
+from hlo_lit._base import installation
+from hlo_lit.tools import _releases, _upgrade, main
+from hlo_lit.tools._environments import old_syntax, package_index, release_cache
+from hlo_lit.tools._environments.environment import Environment
+from hlo_lit.tools._environments.release_cache import Need
+from hlo_lit.tools._predicates import conditions
+from hlo_lit.tools._predicates.on_modules import Script
+from hlo_lit.tools._upgrade import upgrade_report
 
-DONATED = Path(__file__).parents[1] / "testsuite/cpu/buffers/loop_reads_donated_array_in_place.hlo"
+DONATED = Path(__file__).parents[2] / "testsuite/cpu/buffers/loop_reads_donated_array_in_place.hlo"
 OLD = "0.11.0"  # The last release on which that test fails.
 
 newer_than_old = pytest.mark.skipif(
-    Version(_installation.jaxlib().version) <= Version(OLD), reason=f"compares with {OLD}"
+    Version(installation.jaxlib().version) <= Version(OLD), reason=f"compares with {OLD}"
 )
 
 PUBLISHED = {
@@ -108,17 +103,17 @@ def index(tmp_path, monkeypatch):
 @pytest.fixture
 def installed(index, monkeypatch):
     """Lets that index's wheels be installed. It gives those of JAX in each cached environment."""
-    monkeypatch.setattr(_release_cache, "_own_requirements", list)
+    monkeypatch.setattr(release_cache, "_own_requirements", list)
     return lambda: sorted(
         " ".join(sorted(each.stem for each in site.glob("jax*.dist-info")))
-        for site in _index.folder().glob("0.*/lib/*/site-packages")
+        for site in package_index.folder().glob("0.*/lib/*/site-packages")
     )
 
 
 def test_releases_are_listed_from_the_users_index(index):
-    assert _index.releases(Version("0.7.1"), None) == ["0.8.0", "0.9.0", "0.9.0.1", "0.10.0"]
-    assert _index.releases(Version("0.9"), Version("0.9.5")) == ["0.9.0", "0.9.0.1"]
-    assert _index.releases(Version("0.11"), None) == []
+    assert package_index.releases(Version("0.7.1"), None) == ["0.8.0", "0.9.0", "0.9.0.1", "0.10.0"]
+    assert package_index.releases(Version("0.9"), Version("0.9.5")) == ["0.9.0", "0.9.0.1"]
+    assert package_index.releases(Version("0.11"), None) == []
 
 
 def test_what_cannot_be_installed_is_untested(index, add_file, capsys):
@@ -131,14 +126,14 @@ def test_what_cannot_be_installed_is_untested(index, add_file, capsys):
 def test_installs_side_by_side_leave_one_whole_environment(installed, capsys):
     need = Need("0.8.0")
     with ThreadPoolExecutor(2) as pool:
-        results = list(pool.map(lambda _: _release_cache.prepare([need], 1), range(2)))
+        results = list(pool.map(lambda _: release_cache.prepare([need], 1), range(2)))
     assert all(each[need].startswith("cannot be driven") for each in results)
     assert "1 release to install" in capsys.readouterr().err
     assert installed() == ["jaxlib-0.8.0"]
-    assert not list(_index.folder().glob("draft-*"))
+    assert not list(package_index.folder().glob("draft-*"))
     with pytest.raises(SystemExit):
         main(["releases", "--clear-cache"])
-    assert list(_index.folder().iterdir()) == []
+    assert list(package_index.folder().iterdir()) == []
 
 
 def test_a_row_gets_the_releases_own_plugin_or_is_untested(installed, hlo_lit, tmp_path):
@@ -214,10 +209,10 @@ def test_a_release_before_the_first_plugin_is_refused(installed, hlo_lit, add_fi
 
 def test_an_installation_with_an_older_plugin_is_not_taken_for_the_release(installed, monkeypatch):
     here = {"jaxlib": "0.10.0", "jax-rocm7-pjrt": "0.9.0"}
-    monkeypatch.setattr(_release_cache, "_installed", here.get)
-    _release_cache.prepare([Need("0.10.0"), Need("0.10.0", frozenset(["rocm"]))], 1)
+    monkeypatch.setattr(release_cache, "_installed", here.get)
+    release_cache.prepare([Need("0.10.0"), Need("0.10.0", frozenset(["rocm"]))], 1)
     assert installed() == []
-    _release_cache.prepare([Need("0.10.0")], 1, exact=True)
+    release_cache.prepare([Need("0.10.0")], 1, exact=True)
     assert installed() == ["jaxlib-0.10.0"]
 
 
@@ -228,9 +223,9 @@ def test_every_change_is_reported_and_a_flaky_release_is_none(add_file, monkeypa
         for number, answer in enumerate(answers)
     }
     monkeypatch.chdir(add_file.parent)
-    monkeypatch.setattr(_index, "releases", lambda *_: [each.version for each in found])
-    monkeypatch.setattr(_release_cache, "prepare", lambda *_, **__: found)
-    monkeypatch.setattr(_conditions, "REPEATS", 2)
+    monkeypatch.setattr(package_index, "releases", lambda *_: [each.version for each in found])
+    monkeypatch.setattr(release_cache, "prepare", lambda *_, **__: found)
+    monkeypatch.setattr(conditions, "REPEATS", 2)
     assert main(["releases", "add.hlo", "--from=0", "--script=eval exit $ANSWER #"]) == 0
     lines = capsys.readouterr().out.splitlines()
     verdicts = [line.split()[1] for line in lines[1:7]]
@@ -247,19 +242,19 @@ def test_every_change_is_reported_and_a_flaky_release_is_none(add_file, monkeypa
 def test_a_mistyped_flag_is_found_before_any_download(index, add_file, capsys):
     assert main(["releases", str(add_file), "--crash", "--", "--platform=cpu", "--xla_oops"]) == 1
     assert "--xla_oops is not a flag" in capsys.readouterr().err
-    assert not _index.folder().exists()
+    assert not package_index.folder().exists()
 
 
 def test_locations_are_removed_for_a_release_that_refuses_them(tmp_path):
     (tmp_path / "m.hlo").write_text(LOCATED)
     script = 'grep -q StackFrames "$1" && exit 125; hlo-opt "$1" --platform=transforms'
-    subject = Script(str(tmp_path / "m.hlo"), [], script)
-    [row] = _releases.survey(subject, {"0.1": Environment(sys.executable, {})}, 1)
+    predicate = Script(str(tmp_path / "m.hlo"), [], script)
+    [row] = _releases.survey(predicate, {"0.1": Environment(sys.executable, {})}, 1)
     assert row.outcome.verdict == "good"
     assert row.module.count("\n") == LOCATED.count("\n")
     assert 'metadata={op_name="stack_frame_id=1"}' in row.module
     checked = f"// CHECK: stack_frame_id\n{LOCATED}"
-    assert _old_syntax.without_locations(checked) == checked
+    assert old_syntax.without_locations(checked) == checked
 
 
 @settings(derandomize=True, max_examples=100, database=None, deadline=None)
@@ -267,7 +262,7 @@ def test_locations_are_removed_for_a_release_that_refuses_them(tmp_path):
 def test_markdown_code_spans_cannot_be_left(text):
     from markdown_it import MarkdownIt  # rich brings it.
 
-    [inline] = MarkdownIt().parseInline(_upgrade_report._code(text))
+    [inline] = MarkdownIt().parseInline(upgrade_report._code(text))
     spans = [(each.type, each.content) for each in inline.children]
     assert spans == [("code_inline", " ".join(text.split()))]
 
@@ -275,7 +270,7 @@ def test_markdown_code_spans_cannot_be_left(text):
 @pytest.mark.usefixtures("installed_as_any_release")
 def test_upgrade_sets_a_flaky_test_apart(tmp_path, monkeypatch, capsys):
     write_suite(tmp_path, {"t.hlo": "// RUN: sh -c 'mkdir %S/seen'\n"})
-    monkeypatch.setattr(_conditions, "REPEATS", 2)
+    monkeypatch.setattr(conditions, "REPEATS", 2)
     monkeypatch.setattr(_upgrade, "_compilers", lambda *_: {})
     assert main(["upgrade", str(tmp_path), "--from=1", "--to=2", "--json"]) == 0
     assert [each["kind"] for each in json.loads(capsys.readouterr().out)["flips"]] == ["flaky"]
@@ -304,7 +299,7 @@ def test_upgrade_names_the_plugins_and_follows_a_failure_from_its_plugin(hlo_lit
 def test_amd_tests_run_on_an_old_releases_plugin(hlo_lit, tmp_path, monkeypatch):
     test = f"// RUN: hlo-opt %s --target=mi300\n// REQUIRES: rocm\n{ADD}"
     write_suite(tmp_path, {"t.hlo": f"{test}// RUN: %if rocm-plugin-eq-{OLD} %{{ false %}}\n"})
-    monkeypatch.setattr(_conditions, "REPEATS", 1)
+    monkeypatch.setattr(conditions, "REPEATS", 1)
     report = json.loads(hlo_lit("upgrade", "--to", OLD, "--json").stdout)
     assert [(each["from"], each["to"]) for each in report["flips"]] == [("PASS", "FAIL")]
     assert report["plugins"].keys() == {"rocm"}
@@ -352,7 +347,7 @@ def test_upgrade_and_releases_find_a_real_regression(tmp_path, monkeypatch, caps
     (tmp_path / "hlo/new.hlo").write_text(DONATED.read_text().replace("XFAIL", "COM"))
     (tmp_path / "test_model.py").write_text(fixture_test)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(_conditions, "REPEATS", 1)
+    monkeypatch.setattr(conditions, "REPEATS", 1)
     # Without a plugin here, none is downloaded.
     monkeypatch.setattr(_upgrade, "_works_here", lambda _: False)
     assert main(["upgrade", "--to", OLD, "--json"]) == 3
@@ -366,9 +361,9 @@ def test_upgrade_and_releases_find_a_real_regression(tmp_path, monkeypatch, caps
     assert (moved["key"], moved["to"]) == ("temp_bytes", 4194436) and moved["from"] < 1024
     assert report["flags"]["vanished"]
     assert report["passes"]["cpu"]["vanished"]
-    assert f"hlo/new.hlo temp_bytes: {moved['from']} -> 4,194,436" in _upgrade_report.text(report)
+    assert f"hlo/new.hlo temp_bytes: {moved['from']} -> 4,194,436" in upgrade_report.text(report)
     row = r"| `test_model.py::test_lowering` | `PASS` | `FAIL` | `AssertionError: old \| <jax>` |"
-    assert row in _upgrade_report.markdown(report)
+    assert row in upgrade_report.markdown(report)
 
     monkeypatch.setenv("HLO_LIT_REQUIRE", "cuda")
     assert main(["releases", "hlo/known.hlo", "--from", OLD, "--to", OLD, "--json"]) == 0

@@ -8,14 +8,16 @@ import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hlo_lit import UsageError
-from hlo_lit._options import Role, having, name_of
+from hlo_lit._internal import UsageError
+from hlo_lit._internal.compiler import Role, having, name_of
 
-from . import _conditions, _flag_words, _history, _parallel, _remedies
-from ._history import Change, History
-from ._outcomes import Outcome
-from ._remedies import Trials, disabling
-from ._subjects import Subject
+from .._cli import parallel
+from .._invoke import flag_words
+from .._predicates import conditions
+from .._predicates.outcomes import Outcome
+from .._predicates.predicate import Predicate
+from .history import Change, History, record
+from .remedies import Trials, disabling, flag_changes, may_disable, set_of_passes
 
 _DIFF_LINES = 24
 
@@ -32,28 +34,28 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
     parser.add_argument(
         "--all-flags", action="store_true", help="try every flag, even once a remedy is known"
     )
-    _parallel.add_arguments(parser)
-    _conditions.add_arguments(parser)
+    parallel.add_arguments(parser)
+    conditions.add_arguments(parser)
     parser.set_defaults(run=_run)
 
 
 def _run(options: argparse.Namespace) -> int:
-    subject, start = _conditions.confirm(_conditions.subjects(options), options.jobs)
+    predicate, start = conditions.confirm(conditions.predicates(options), options.jobs)
     with tempfile.TemporaryDirectory(prefix="hlo-lit-") as folder:
-        report = _Search(subject, start, options.jobs, Path(folder)).report(options.all_flags)
+        report = _Search(predicate, start, options.jobs, Path(folder)).report(options.all_flags)
     print(json.dumps(report, indent=2) if options.json else _text(report))
     if not (report["pass"] or report["fails_in"] or report["remedies"]):
         raise UsageError(
-            f"{subject.name}: no pass or flag is to blame; "
+            f"{predicate.name}: no pass or flag is to blame; "
             "'hlo-lit releases' may find a release without the fault"
         )
     return 0
 
 
 class _Search:
-    def __init__(self, subject: Subject, start: Outcome, jobs: int, scratch: Path) -> None:
-        self._subject, self._start, self._jobs, self._scratch = subject, start, jobs, scratch
-        self._trials = Trials(subject, start, jobs)
+    def __init__(self, predicate: Predicate, start: Outcome, jobs: int, scratch: Path) -> None:
+        self._predicate, self._start, self._jobs, self._scratch = predicate, start, jobs, scratch
+        self._trials = Trials(predicate, start, jobs)
         self._failure = self._trials.call.failure
         # The report of an error names no pass, so there the last dump must.
         self._is_error = bool(self._failure and self._failure.kind == "error")
@@ -65,20 +67,20 @@ class _Search:
         needed = [
             name for name, each in zip(passes, outcomes, strict=True) if each.verdict == "good"
         ]
-        singles = [disabling([each]) for each in needed[::-1] if _remedies.may_disable(each)]
-        undoing, others = _remedies.flag_changes(self._trials.call)
+        singles = [disabling([each]) for each in needed[::-1] if may_disable(each)]
+        undoing, others = flag_changes(self._trials.call)
         remedies = [*self._working(undoing), *singles]
         if all_flags or not remedies:
             remedies += self._working(others)
         if not needed:
-            needed = _remedies.set_of_passes(self._trials, self._changing)
+            needed = set_of_passes(self._trials, self._changing)
             remedies += [disabling(needed)] * bool(needed)
         if remedies:
             good = Outcome("good")
-            _conditions.require_steady(self._subject, good, self._jobs, flags=remedies[0])
+            conditions.require_steady(self._predicate, good, self._jobs, flags=remedies[0])
         culprit = self._by_snapshots() or self._by_absence(needed, joint=not singles)
         return {
-            "name": self._subject.name,
+            "name": self._predicate.name,
             "start": self._start.to_json(),
             "pass": culprit.name,
             "evidence": culprit.evidence,
@@ -86,13 +88,13 @@ class _Search:
             "fails_in": self._failing_pass(),
             "remedies": [self._describe(each) for each in remedies],
             "attempts": len(self._trials.made),
-            "reproduce": self._subject.command(),
-            "avoid": self._subject.command(flags=remedies[0]) if remedies else None,
+            "reproduce": self._predicate.command(),
+            "avoid": self._predicate.command(flags=remedies[0]) if remedies else None,
         }
 
     def _record(self, disabled: list[str]) -> History:
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
-        return _history.record(self._subject, disabling(disabled), folder, self._is_error)
+        return record(self._predicate, disabling(disabled), folder, self._is_error)
 
     def _changing(self, disabled: list[str]) -> list[str]:
         return self._suspects(self._record(disabled) if disabled else self._history)
@@ -134,13 +136,13 @@ class _Search:
         )
 
         def judge(snapshot: Path) -> Outcome:
-            return self._subject.attempt(_read(snapshot), flags)
+            return self._predicate.attempt(_read(snapshot), flags)
 
         if not judge(changes[-1].after).is_like(self._start):
             return None
         for end in range(len(changes), 0, -self._jobs):
             batch = changes[max(end - self._jobs, 0) : end][::-1]
-            outcomes = _parallel.each("Going back", [c.before for c in batch], judge, self._jobs)
+            outcomes = parallel.each("Going back", [c.before for c in batch], judge, self._jobs)
             for change, outcome in zip(batch, outcomes, strict=True):
                 if outcome.verdict == "untested":
                     return None
@@ -174,7 +176,7 @@ class _Search:
     def _describe(self, flags: list[str]) -> dict[str, Any]:
         names = set(map(name_of, flags)) - {"xla_disable_hlo_passes"}
         return {
-            "xla_flags": _flag_words.xla_flags(flags),
+            "xla_flags": flag_words.xla_flags(flags),
             "figures": self._trials.of(flags).figures,
             # The command line wins over XLA_FLAGS.
             "overridden_by": [

@@ -1,4 +1,4 @@
-"""What each pass did to a subject's module, from XLA's dumps.
+"""What each pass did to a predicate's module, from XLA's dumps.
 
 Dumps are asked for by flags alone, so they reach a compile inside any test or script, and they
 outlive a crash.
@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ._subjects import Subject
+from .._predicates.predicate import Predicate
 
 _DUMP = re.compile(r"(module_\d+\..*)\.\d{4,}\.[^.]*\.after_([^.]*)\.before_([^.]*)\.txt")
 
@@ -27,10 +27,10 @@ class History(NamedTuple):
     unfinished: str  # The pass that was to run after the last dump.
 
 
-def record(subject: Subject, flags: Sequence[str], folder: Path, every_pass: bool) -> History:
+def record(predicate: Predicate, flags: Sequence[str], folder: Path, every_pass: bool) -> History:
     # To XLA, ".*" alone means the passes that change something.
     dumping = [f"--xla_dump_to={folder}", f"--xla_dump_hlo_pass_re=.{'+' if every_pass else '*'}"]
-    subject.attempt(
+    predicate.attempt(
         flags=[*flags, *dumping, "--xla_dump_hlo_as_text", "--xla_dump_hlo_module_re=.*"]
     )
     changes: dict[str, list[Change]] = {}

@@ -1,17 +1,17 @@
-"""Searches for flags under which a subject is good."""
+"""Searches for flags under which a predicate is good."""
 
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from hlo_lit import Compiler, _command_line
-from hlo_lit._failure import Failure
-from hlo_lit._options import Role, name_of, without
+from hlo_lit._internal import Failure
+from hlo_lit._internal.compiler import Compiler, Role, command_line, name_of, without
 
-from . import _flag_words, _opt, _parallel
-from ._outcomes import Outcome, untested
-from ._shim import Call
-from ._subjects import Subject
+from .._cli import parallel
+from .._harness.shim import Call
+from .._invoke import flag_words, opt
+from .._predicates.outcomes import Outcome, untested
+from .._predicates.predicate import Predicate
 
 DISABLE = "--xla_disable_hlo_passes="
 
@@ -27,8 +27,8 @@ _NO_REMEDY = re.compile(
 class Trials:
     """Attempts with more flags, each made once. A compile that merely breaks is never good."""
 
-    def __init__(self, subject: Subject, start: Outcome, jobs: int) -> None:
-        self._subject, self._jobs = subject, jobs
+    def __init__(self, predicate: Predicate, start: Outcome, jobs: int) -> None:
+        self._predicate, self._jobs = predicate, jobs
         # The compile to study. A refusal here is one that the test expects.
         calls = [c for c in start.calls if not (c.failure and c.failure.kind == "refusal")]
         self.call = ([each for each in calls if each.failure] or calls or [Call([], None)])[-1]
@@ -42,7 +42,7 @@ class Trials:
         return self.made[tuple(flags)]
 
     def each(self, title: str, candidates: Sequence[Sequence[str]]) -> list[Outcome]:
-        return _parallel.each(title, candidates, self.of, self._jobs)
+        return parallel.each(title, candidates, self.of, self._jobs)
 
     def breaks(self, flags: Sequence[str]) -> bool:
         """Whether the compile now fails for a new reason, which to a lit test is just as bad."""
@@ -53,7 +53,7 @@ class Trials:
         return bool(failure and failure.kind != "budget" and failure.site not in self._known)
 
     def _attempt(self, flags: Sequence[str]) -> Outcome:
-        outcome = self._subject.attempt(flags=flags)
+        outcome = self._predicate.attempt(flags=flags)
         if outcome.verdict == "good":
             # A script can overlook a failure, and a check of HLO does not see the backend's.
             for failure in (*(each.failure for each in outcome.calls), self._finish(flags)):
@@ -62,8 +62,8 @@ class Trials:
         return outcome
 
     def _finish(self, flags: Sequence[str]) -> Failure | None:
-        """Take the subject's compile to its end, if it is one of a whole pipeline."""
-        line = _command_line.parse(self.call.arguments)
+        """Take the predicate's compile to its end, if it is one of a whole pipeline."""
+        line = command_line.parse(self.call.arguments)
         done = line.get("stage") in ("stats", "thunks", "executable")
         if (
             line.having(Role.PASSES | Role.START)
@@ -72,8 +72,11 @@ class Trials:
         ):
             return None
         dropped = Role.DESTINATION | Role.FIGURES | Role.STOP | Role.SHOWS_PASSES
-        kept, limit = without(dropped, self.call.arguments), f"--timeout={self._subject.patience:g}"
-        return _opt.hlo_opt([limit, *kept, *flags, "--stage=stats"]).failure
+        kept, limit = (
+            without(dropped, self.call.arguments),
+            f"--timeout={self._predicate.time_limit:g}",
+        )
+        return opt.hlo_opt([limit, *kept, *flags, "--stage=stats"]).failure
 
 
 def disabling(passes: Iterable[str]) -> list[str]:
@@ -130,12 +133,12 @@ def smallest(items: list[str], suffices: Callable[[list[str]], bool]) -> list[st
 
 
 def flag_changes(call: Call) -> tuple[list[str], list[str]]:
-    """Flags that undo one which the subject sets, and flags that leave a default."""
+    """Flags that undo one which the predicate sets, and flags that leave a default."""
     # jaxlib has the same flags as the plugins, and is always there.
     known = Compiler("cpu").flags()
-    given = [*_flag_words.inherited_flags(), *_command_line.parse(call.arguments).xla_flags]
+    given = [*flag_words.inherited_flags(), *command_line.parse(call.arguments).xla_flags]
     own = {name_of(each): each for each in given}
-    on_gpu = _flag_words.platform_of(call.arguments).maker
+    on_gpu = flag_words.platform_of(call.arguments).maker
     foreign = "xla_cpu_" if on_gpu else "xla_gpu_"
     undoing, others = [], ["--xla_backend_optimization_level=0"]
     for flag in known:

@@ -12,15 +12,11 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from hlo_lit import _captured
-from hlo_lit._captured import Captured, Record
-from hlo_lit._client import Client
-from hlo_lit._errors import CompilerCrash, UsageError
-from hlo_lit._files import write_whole
-from hlo_lit._setup import Setup
+from hlo_lit._internal import CompilerCrash, UsageError, write_whole
+from hlo_lit._internal.compiler import Captured, Client, Record, Setup, as_it_is, convert
 
-from . import _capture_hook
-from ._messages import complain, say
+from .._cli.messages import complain, say
+from . import sitecustomize_hook
 
 
 def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -48,7 +44,7 @@ def _run(options: argparse.Namespace) -> int:
     _prepare(options.o)
 
     with tempfile.TemporaryDirectory(prefix="hlo-lit-", ignore_cleanup_errors=True) as hook:
-        shutil.copyfile(_capture_hook.__file__, Path(hook, "sitecustomize.py"))
+        shutil.copyfile(sitecustomize_hook.__file__, Path(hook, "sitecustomize.py"))
         status = _run_program(options.rest, hook, options.name)
         names = {path: Record.read(path).name for path in sorted(Path(hook).glob("*.record"))}
         wanted = [path for path, name in names.items() if re.search(options.name, name)]
@@ -69,10 +65,10 @@ def _run(options: argparse.Namespace) -> int:
 
 def _convert(paths: Sequence[Path]) -> list[Captured]:
     try:
-        return Client(Setup("transforms")).run(_captured.convert, paths)
+        return Client(Setup("transforms")).run(convert, paths)
     except CompilerCrash as crash:
         if len(paths) == 1:
-            return [_captured.as_it_is(Record.read(paths[0]), [], crash)]
+            return [as_it_is(Record.read(paths[0]), [], crash)]
         return _convert(paths[: len(paths) // 2]) + _convert(paths[len(paths) // 2 :])
 
 
@@ -90,7 +86,7 @@ def _prepare(folder: Path) -> None:
 def _run_program(command: Sequence[str], hook: str, name: str) -> int:
     """Its status, as a shell gives it."""
     path = os.pathsep.join(filter(None, [hook, os.environ.get("PYTHONPATH")]))
-    environment = {**os.environ, "PYTHONPATH": path, _capture_hook.FILTER: name}
+    environment = {**os.environ, "PYTHONPATH": path, sitecustomize_hook.FILTER: name}
     try:
         program = subprocess.Popen(command, env=environment, close_fds=False)
     except OSError as error:

@@ -5,24 +5,18 @@ import json
 import shlex
 from typing import Any, NamedTuple
 
-from hlo_lit import Error, UsageError, _command_line, _platforms
-from hlo_lit._journal import Recording
+from hlo_lit._internal import Error, UsageError
+from hlo_lit._internal.compiler import Recording, command_line, platforms
 
-from . import (
-    _code,
-    _compare,
-    _diff_text,
-    _flag_words,
-    _listings,
-    _parallel,
-    _parting,
-    _record,
-    _release_cache,
-    _run_lines,
-)
-from ._compile_spec import Compile
-from ._environments import Environment
-from ._messages import complain, warn
+from .._cli import parallel
+from .._cli.messages import complain, warn
+from .._environments import release_cache
+from .._environments.environment import Environment
+from .._harness import inputs
+from .._invoke import flag_words, recorder
+from .._invoke.compile import Compile
+from .._text import code_blocks, compare, listings
+from . import diff_text, divergences
 
 _USAGE = "%(prog)s INPUT [NEW_INPUT] [options] [-- FLAGS] [--old FLAGS] [--new FLAGS]"
 _EPILOG = (
@@ -53,12 +47,12 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
     parser.add_argument(
         "--brief", action="store_true", help="print the stats and the pass, but no lines"
     )
-    _run_lines.add_arguments(parser)
+    inputs.add_arguments(parser)
     parser.set_defaults(run=_run)
 
 
 def _version(text: str) -> str:
-    return str(_release_cache.version(text))
+    return str(release_cache.version(text))
 
 
 def _run(options: argparse.Namespace) -> int:
@@ -72,7 +66,7 @@ def _run(options: argparse.Namespace) -> int:
     if options.json:
         print(json.dumps(report, indent=2))
     else:
-        _diff_text.show(report, options.brief)
+        diff_text.show(report, options.brief)
     for name in _SIDES:
         for warning in report[name]["warnings"]:
             warn(f"{name}: {warning}")
@@ -97,12 +91,12 @@ def _sides(options: argparse.Namespace) -> tuple[list[_Side], str]:
             group = word[2:]
         else:
             flags[group].append(word)
-    _run_lines.check_flags([flag for each in flags.values() for flag in each])
+    inputs.check_flags([flag for each in flags.values() for flag in each])
 
-    found = _run_lines.compiles(options.input, options)
+    found = inputs.compiles(options.input, options)
     releases = options.old_release, options.new_release
     if options.other:
-        pair = [found[0], _run_lines.compiles(options.other, options)[0]]
+        pair = [found[0], inputs.compiles(options.other, options)[0]]
     elif flags["old"] or flags["new"] or any(releases):
         pair = [found[0]] * 2
     elif len(found) == 2:
@@ -116,7 +110,7 @@ def _sides(options: argparse.Namespace) -> tuple[list[_Side], str]:
         _Side(name, each.adding(flags["both"]).adding(flags[name]), release)
         for name, each, release in zip(_SIDES, pair, releases, strict=True)
     ]
-    old, new = (_command_line.parse(each.compile.flags).get("stage") or "hlo" for each in sides)
+    old, new = (command_line.parse(each.compile.flags).get("stage") or "hlo" for each in sides)
     if old != new:
         raise UsageError(
             f"the old side has --stage={old} and the new --stage={new}; give one --stage for both"
@@ -131,19 +125,19 @@ def _recordings(sides: list[_Side]) -> list[Recording]:
 
     def record(side: _Side) -> Recording:
         try:
-            return _record.record(side.compile, False, environments.get(side))
+            return recorder.record(side.compile, False, environments.get(side))
         except Error as error:
             raise UsageError(f"{side.name}: {error}") from None
 
-    return _parallel.each("Compiling", sides, record, jobs=2)
+    return parallel.each("Compiling", sides, record, jobs=2)
 
 
 def _environments(sides: list[_Side]) -> dict[_Side, Environment]:
     needs = {
-        side: _release_cache.Need(str(side.release), _flag_words.gpus_of(side.compile.flags))
+        side: release_cache.Need(str(side.release), flag_words.gpus_of(side.compile.flags))
         for side in sides
     }
-    ready = _release_cache.require(needs.values(), jobs=2)
+    ready = release_cache.require(needs.values(), jobs=2)
     return {side: ready[need] for side, need in needs.items()}
 
 
@@ -164,18 +158,18 @@ def _report(sides: list[_Side], stage: str, recordings: list[Recording]) -> dict
     if stage == "stats" and complete and not stats:
         # Figures that neither side could measure may differ.
         complete = points[0] != "stats" or len(before) == len(
-            _platforms.named(old.compiler["platform"]).figures
+            platforms.named(old.compiler["platform"]).figures
         )
 
-    partings = _parting.Pipelines(old, new, across).partings()
+    found = divergences.Pipelines(old, new, across).divergences()
     report: dict[str, Any] = {
         "stage": stage,
         "same": not (stats if stage == "stats" else changes) if complete else None,
         "stats": stats,
         "measured_at": points[0] if points else None,
-        "partings": [_describe(each, sides) for each in partings],
+        "partings": [_describe(each, sides) for each in found],
         "changes": [
-            {"old": each.old, "new": each.new, "hunks": _diff_text.hunks(each.rows)}
+            {"old": each.old, "new": each.new, "hunks": diff_text.hunks(each.rows)}
             for each in changes
         ],
     }
@@ -193,16 +187,16 @@ def _report(sides: list[_Side], stage: str, recordings: list[Recording]) -> dict
     return report
 
 
-def _describe(parting: _parting.Parting, sides: list[_Side]) -> dict[str, Any]:
-    step, side = parting.step, sides[parting.side != "old"]
+def _describe(divergence: divergences.Divergence, sides: list[_Side]) -> dict[str, Any]:
+    step, side = divergence.step, sides[divergence.side != "old"]
     command = None
     if step and step.name and not side.release:
         stage = "--stage=hlo-backend" if step.backend else "--stage=hlo"
         command = side.compile.command(stage, f"--print-after=^{step.name}$")
     return {
         "pass": step.name if step else None,
-        "side": parting.side,
-        "reason": parting.reason,
+        "side": divergence.side,
+        "reason": divergence.reason,
         "command": command,
     }
 
@@ -215,22 +209,22 @@ def _has(recording: Recording, stage: str) -> bool:
     return stopped or stage in recording.reached or stage in recording.outputs
 
 
-def _changes(stage: str, recordings: list[Recording], across: bool) -> list[_compare.Change]:
+def _changes(stage: str, recordings: list[Recording], across: bool) -> list[compare.Change]:
     if stage == "stats":
         return []
     outputs = [each.outputs.get(stage, "") for each in recordings]
-    read = {"thunks": _listings.thunks, "buffer-assignment": _listings.buffers}.get(stage)
-    if stage not in _record.RECORDED and not read:
-        old, new = (_code.blocks(stage, each) for each in outputs)
-        return _compare.compare(old, new).changes
+    read = {"thunks": listings.thunks, "buffer-assignment": listings.buffers}.get(stage)
+    if stage not in recorder.RECORDED and not read:
+        old, new = (code_blocks.blocks(stage, each) for each in outputs)
+        return compare.compare(old, new).changes
     # Every stage but hlo is made from the last state that the backend's passes leave.
     texts = (each.text(each.reached["hlo"] if stage == "hlo" else -1) for each in recordings)
-    old, new = (_listings.hlo(each, across) for each in texts)
-    modules = _compare.compare(old, new)
+    old, new = (listings.hlo(each, across) for each in texts)
+    modules = compare.compare(old, new)
     if not read:
         return modules.changes
     renaming = {before: after for (scope, before), (_, after) in modules.renaming.items() if scope}
-    return _compare.compare(read(outputs[0], renaming), read(outputs[1], {})).changes
+    return compare.compare(read(outputs[0], renaming), read(outputs[1], {})).changes
 
 
 def _command(options: argparse.Namespace) -> str:
@@ -243,4 +237,4 @@ def _command(options: argparse.Namespace) -> str:
     words = ["hlo-lit", "diff", *filter(None, (options.input, options.other))]
     words += (f"--{name}={value}" for name, value in named.items() if value)
     flags = _words_of(options)
-    return _flag_words.with_flags([], shlex.join([*words, *["--"] * bool(flags), *flags]))
+    return flag_words.with_flags([], shlex.join([*words, *["--"] * bool(flags), *flags]))

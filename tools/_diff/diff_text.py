@@ -8,7 +8,7 @@ from rich.color import ColorSystem
 from rich.console import Console
 from rich.style import Style
 
-from ._compare import Row
+from .._text.compare import Row
 
 _CONTEXT = 3
 _COLORS = {"-": "red", "+": "green", "@": "cyan", "heading": "bold"}

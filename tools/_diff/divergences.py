@@ -5,15 +5,15 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hlo_lit._journal import Recording, Step
+from hlo_lit._internal.compiler import Recording, Step
 
-from . import _align, _compare, _listings
+from .._text import align, compare, listings
 
 # All that a comparison may pass over in an instruction's line.
 _NOT_TELLING = re.compile(r"%[\w.-]+|, (?:metadata|backend_config)=.*")
 
 
-class Parting(NamedTuple):
+class Divergence(NamedTuple):
     side: str  # Whose pass it is: "old", "new" or "both"; "neither" if the inputs differ.
     step: Step | None
     reason: str
@@ -44,15 +44,15 @@ class _Side:
 class Pipelines:
     def __init__(self, old: Recording, new: Recording, across_releases: bool) -> None:
         self._old, self._new = _Side(old), _Side(new)
-        self._read = functools.lru_cache(4)(lambda text: _listings.hlo(text, across_releases))
+        self._read = functools.lru_cache(4)(lambda text: listings.hlo(text, across_releases))
 
-    def partings(self) -> Iterator[Parting]:
+    def divergences(self) -> Iterator[Divergence]:
         """The first, and then the last if they meet again and do not end the same."""
         old, new = self._old, self._new
         if self._same(old, 0, new, 0):
             first = self._from(0, 0)
         else:
-            first = Parting("neither", None, "the modules differ before any pass", (-1, -1))
+            first = Divergence("neither", None, "the modules differ before any pass", (-1, -1))
         if not first:
             return
         yield first
@@ -66,7 +66,7 @@ class Pipelines:
                         yield last
                     return
 
-    def _from(self, a: int, b: int) -> Parting | None:
+    def _from(self, a: int, b: int) -> Divergence | None:
         """Follow two states that are the same until the next ones are not."""
         old, new = self._old, self._new
         while True:
@@ -80,7 +80,7 @@ class Pipelines:
             else:
                 return None if (a, b) == (old.last, new.last) else self._explain(a, b)
 
-    def _explain(self, a: int, b: int) -> Parting | None:
+    def _explain(self, a: int, b: int) -> Divergence | None:
         """Line up the passes that the two ran. The first to change a module is the one."""
         old, new = self._old.steps_from(a), self._new.steps_from(b)
         names = [_bare(each.name) for each in old], [_bare(each.name) for each in new]
@@ -88,7 +88,7 @@ class Pipelines:
         for own, each in zip(names, (self._old, self._new), strict=True):
             own += [_bare(each.recording.running)] * bool(each.recording.running)
         # What one compile does after the other has failed is no difference between them.
-        pairs = _align.align([[names]]) + [(len(old), len(new))] * (not any(failed))
+        pairs = align.align([[names]]) + [(len(old), len(new))] * (not any(failed))
         left = right = 0
         for at, there in pairs:
             alone = [("old", each) for each in old[left:at] if each.state > a]
@@ -96,16 +96,16 @@ class Pipelines:
             if alone:
                 side, step = alone[0]
                 reason = f"only the {side} side runs there"
-                return Parting(side, step, reason, (a, b))
+                return Divergence(side, step, reason, (a, b))
             if at == len(old) or there == len(new):
                 break
             match old[at].state > a, new[there].state > b:
                 case True, True:
-                    return Parting("both", new[there], "changes both, in different ways", (a, b))
+                    return Divergence("both", new[there], "changes both, in different ways", (a, b))
                 case True, False:
-                    return Parting("old", old[at], "changes only the old module", (a, b))
+                    return Divergence("old", old[at], "changes only the old module", (a, b))
                 case False, True:
-                    return Parting("new", new[there], "changes only the new module", (a, b))
+                    return Divergence("new", new[there], "changes only the new module", (a, b))
             left, right = at + 1, there + 1
         return None
 
@@ -115,7 +115,7 @@ class Pipelines:
             return True
         if left.sketch(a) != right.sketch(b):
             return False
-        return not _compare.compare(self._read(texts[0]), self._read(texts[1])).changes
+        return not compare.compare(self._read(texts[0]), self._read(texts[1])).changes
 
 
 def _bare(name: str) -> str:

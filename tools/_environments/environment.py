@@ -7,8 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar, cast
 
-from hlo_lit import Error, SetupError
-from hlo_lit._entry import Entry
+from hlo_lit._internal import Entry, Error, SetupError
 
 T = TypeVar("T")
 

@@ -19,7 +19,7 @@ from typing import NamedTuple
 import platformdirs
 from packaging.version import Version
 
-from hlo_lit import SetupError, _cache
+from hlo_lit._internal import SetupError, cache
 
 _OLDEST_PYTHON = (3, 11)
 _PIP_SETTINGS = {
@@ -36,7 +36,7 @@ class Resolution(NamedTuple):
 
 
 def folder() -> Path:
-    return _cache.directory().absolute() / "releases"
+    return cache.directory().absolute() / "releases"
 
 
 def uv(*arguments: str, stdin: str = "") -> str:

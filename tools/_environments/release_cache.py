@@ -17,11 +17,12 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
-import hlo_lit
-from hlo_lit import Error, SetupError, _platforms, _selftest
+from hlo_lit._internal import DATA_FOLDER, Error, SetupError
+from hlo_lit._internal.compiler import Compiler, platforms, selftest
 
-from . import _index, _parallel
-from ._environments import Environment
+from .._cli import parallel
+from . import package_index
+from .environment import Environment
 
 # Python runs this as it starts, and so do the workers and programs that tests start.
 _SITECUSTOMIZE = """\
@@ -33,7 +34,7 @@ for folder in filter(None, os.environ.get("HLO_LIT_USER_SITES", "").split(os.pat
 
 class Need(NamedTuple):
     version: str  # Of jaxlib.
-    gpus: frozenset[str] = frozenset()  # Keys of _platforms.EXTRAS.
+    gpus: frozenset[str] = frozenset()  # Keys of platforms.EXTRAS.
 
 
 class _Plugin(NamedTuple):
@@ -64,7 +65,7 @@ def prepare(
     """
     releases = {each: _Release(each, jax, exact) for each in needs}
     missing = [each for each in releases.values() if not each.python.exists()]
-    _parallel.each("Resolving", missing, _Release.resolve, jobs)
+    parallel.each("Resolving", missing, _Release.resolve, jobs)
     notes = [note for each in missing for note in each.notes()]
     if planned := [(each.version, each.resolution) for each in missing if each.resolution]:
         notes.append(_download_notice(planned))
@@ -72,7 +73,7 @@ def prepare(
         print(f"hlo-lit: {note}", file=sys.stderr)
     if dry_run:
         return {need: each.problem for need, each in releases.items() if each.problem}
-    ready = _parallel.each("Installing", [*releases.values()], _Release.environment, jobs)
+    ready = parallel.each("Installing", [*releases.values()], _Release.environment, jobs)
     return dict(zip(releases, ready, strict=True))
 
 
@@ -98,7 +99,7 @@ def with_users_packages(environment: Environment) -> Environment:
 
 def clear() -> int:
     """Remove every release. Returns the bytes that they took."""
-    folder = _index.folder()
+    folder = package_index.folder()
     if not folder.exists():
         return 0
     with _writing():
@@ -115,7 +116,7 @@ def clear() -> int:
 class _Release:
     def __init__(self, need: Need, jax: bool, exact: bool) -> None:
         self.version, self._jax, self._exact = need.version, jax, exact
-        self.resolution: _index.Resolution | None = None
+        self.resolution: package_index.Resolution | None = None
         self.problem = ""
         # If the release's own plugins are here already, the index need not be asked.
         self._choose({gpu: _Plugin(_kinds(gpu)[0], need.version) for gpu in sorted(need.gpus)})
@@ -125,18 +126,18 @@ class _Release:
         wheels = dict.fromkeys(["jaxlib", *["jax"] * self._jax], self.version)
         self._requirements = [f"{name}=={self.version}" for name in wheels] + _own_requirements()
         for gpu, (name, release) in plugins.items():
-            platform = _platforms.EXTRAS[gpu]
+            platform = platforms.EXTRAS[gpu]
             optional = (each.wheel for each in platform.tools.values() if each.wheel)
             self._requirements += [f"{name}>={release},{_up_to(release)}", *platform.wheels[name]]
             self._requirements += filter(_installed, optional)
         digest = _digest(self._requirements, sys.version_info[:2])
-        self._home = _index.folder() / "-".join(
+        self._home = package_index.folder() / "-".join(
             [self.version, *plugins, *["jax"] * self._jax, digest]
         )
         wheels.update(plugins.values())
         if self._exact:
             # A script may use any plugin that it finds, whatever we took it to need.
-            known = (name for each in _platforms.EXTRAS.values() for name in each.wheels)
+            known = (name for each in platforms.EXTRAS.values() for name in each.wheels)
             wheels.update(dict.fromkeys(filter(_installed, known), self.version))
         self._is_own = all(_installed(name) == release_of(each) for name, each in wheels.items())
         self.python = Path(sys.executable) if self._is_own else self._home / "bin/python"
@@ -147,19 +148,19 @@ class _Release:
             for gpu in self._plugins:
                 plugin = _published(gpu, self.version)
                 if not plugin or (self._exact and not _same(plugin.release, self.version)):
-                    self.problem = f"has no {_platforms.EXTRAS[gpu].title} plugin of its own"
+                    self.problem = f"has no {platforms.EXTRAS[gpu].title} plugin of its own"
                     self.problem += "" if plugin else ", nor has any earlier release"
                     return
                 plugins[gpu] = plugin
             self._choose(plugins)
             if not self.python.exists():
-                self.resolution = _index.resolve(self._requirements)
+                self.resolution = package_index.resolve(self._requirements)
         except SetupError as error:
             self.problem = f"cannot be installed: {error}"
 
     def notes(self) -> list[str]:
         return [
-            f"jaxlib {self.version} has no {_platforms.EXTRAS[gpu].title} plugin of its own, "
+            f"jaxlib {self.version} has no {platforms.EXTRAS[gpu].title} plugin of its own, "
             f"and gets {release}'s"
             for gpu, (_, release) in self._plugins.items()
             if not self.problem and not _same(release, self.version)
@@ -187,19 +188,19 @@ class _Release:
         # A plugin that the user requires may be left out here, and uv compiles no bytecode.
         return {"PYTHONPATH": path, "HLO_LIT_REQUIRE": "", "PYTHONDONTWRITEBYTECODE": ""}
 
-    def _install(self, resolution: _index.Resolution) -> None:
+    def _install(self, resolution: package_index.Resolution) -> None:
         if (self._home / "bin/python").is_symlink() and not self.python.exists():
             shutil.rmtree(self._home, ignore_errors=True)  # Its Python has been removed.
         with _appearing_whole(self._home) as draft:
-            _index.uv("venv", "--no-project", "--python", resolution.python, str(draft))
+            package_index.uv("venv", "--no-project", "--python", resolution.python, str(draft))
             python = str(draft / "bin/python")
             install = ("pip", "install", "--no-deps", "--only-binary=:all:", "--python", python)
-            _index.uv(*install, "-r", "-", stdin=resolution.pins)
+            package_index.uv(*install, "-r", "-", stdin=resolution.pins)
 
 
 def _kinds(gpu: str) -> list[str]:
     """The user's own kind of plugin comes first."""
-    return sorted(_platforms.EXTRAS[gpu].wheels, key=lambda name: not _installed(name))
+    return sorted(platforms.EXTRAS[gpu].wheels, key=lambda name: not _installed(name))
 
 
 def _published(gpu: str, version: str) -> _Plugin | None:
@@ -207,7 +208,7 @@ def _published(gpu: str, version: str) -> _Plugin | None:
     earlier = None
     for name in _kinds(gpu):
         # Versions that start with 0.0 only reserve the name.
-        if found := _index.newest(name, f">=0.1,{_up_to(version)}"):
+        if found := package_index.newest(name, f">=0.1,{_up_to(version)}"):
             if _same(found, version):
                 return _Plugin(name, version)
             earlier = earlier or _Plugin(name, release_of(found))
@@ -225,15 +226,15 @@ def _same(one: str, other: str) -> bool:
 
 def _require_release(version: str, plugins: dict[str, _Plugin]) -> None:
     """Runs in the environment. It also fills the caches, which no attempt's time should pay for."""
-    wanted = [(_platforms.EXTRAS[gpu], each.release) for gpu, each in plugins.items()]
-    for platform, release in [(_platforms.CPU, version), *wanted]:
-        build = _selftest.require_sound(platform)
+    wanted = [(platforms.EXTRAS[gpu], each.release) for gpu, each in plugins.items()]
+    for platform, release in [(platforms.CPU, version), *wanted]:
+        build = selftest.require_sound(platform)
         if not _same(build.version, release):
             raise SetupError(f"{build.library} is of {build}; take it off PYTHONPATH")
-        hlo_lit.Compiler(platform.name).flags()
+        Compiler(platform.name).flags()
 
 
-def _download_notice(planned: list[tuple[str, _index.Resolution]]) -> str:
+def _download_notice(planned: list[tuple[str, package_index.Resolution]]) -> str:
     count = len(dict(planned))
     sizes = {url: size for _, each in planned for url, size in each.sizes.items()}
     amount = f"up to {sum(filter(None, sizes.values())) / 1e6:,.0f} MB"
@@ -242,7 +243,7 @@ def _download_notice(planned: list[tuple[str, _index.Resolution]]) -> str:
     for python in sorted({each.python for _, each in planned if not os.path.isabs(each.python)}):
         amount += f" and Python {python}"
     return (
-        f"{count} release{'s' * (count > 1)} to install in {_index.folder()}: "
+        f"{count} release{'s' * (count > 1)} to install in {package_index.folder()}: "
         f"{amount} to download. 'hlo-lit releases --clear-cache' removes them"
     )
 
@@ -250,10 +251,10 @@ def _download_notice(planned: list[tuple[str, _index.Resolution]]) -> str:
 def _code() -> Path:
     """A folder for PYTHONPATH that holds hlo_lit and nothing else of the user's environment."""
     # In an editable install the tools lie outside the package.
-    parts = {each.name: each for each in Path(hlo_lit.__file__).parent.iterdir()}
+    parts = {each.name: each for each in DATA_FOLDER.parent.iterdir()}
     parts["tools"] = Path(__file__).parents[1]
     parts.pop("__pycache__", None)
-    home = _index.folder() / f"code-{_digest(sorted(parts.items()), _SITECUSTOMIZE)}"
+    home = package_index.folder() / f"code-{_digest(sorted(parts.items()), _SITECUSTOMIZE)}"
     if not home.exists():
         with _appearing_whole(home) as draft:
             (draft / "hlo_lit").mkdir(parents=True)
@@ -284,7 +285,7 @@ def _writing() -> Iterator[None]:
         yield
     except OSError as error:
         raise SetupError(
-            f"cannot write to {_index.folder()}: {error.strerror}; set HLO_LIT_CACHE_DIR"
+            f"cannot write to {package_index.folder()}: {error.strerror}; set HLO_LIT_CACHE_DIR"
         ) from None
 
 

@@ -6,12 +6,14 @@ import json
 import os
 from pathlib import Path
 
-from hlo_lit import UsageError
-from hlo_lit._files import write_whole
-from hlo_lit._journal import Recording, Step
+from hlo_lit._internal import UsageError, write_whole
+from hlo_lit._internal.compiler import Recording, Step
 
-from . import _page, _parallel, _record, _run_lines
-from ._messages import complain, warn
+from .._cli import parallel
+from .._cli.messages import complain, warn
+from .._harness import inputs
+from .._invoke import recorder
+from . import html_page
 
 
 def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -20,22 +22,22 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
     parser = commands.add_parser("explore", help=summary, description=summary, usage=usage)
     parser.add_argument("input", metavar="INPUT", help="a module, or a lit test (FILE or FILE@ROW)")
     parser.add_argument("-o", "--output", required=True, metavar="PAGE", help="the file to write")
-    _run_lines.add_arguments(parser)
+    inputs.add_arguments(parser)
     parser.set_defaults(run=_run)
 
 
 def _run(options: argparse.Namespace) -> int:
-    _run_lines.check_flags(options.rest)
-    first, *others = _run_lines.compiles(options.input, options)
+    inputs.check_flags(options.rest)
+    first, *others = inputs.compiles(options.input, options)
     compile_ = first.adding(options.rest).without("stage")
     output = Path(options.output)
     _check_output(output, compile_.path)
-    [recording] = _parallel.each(
-        "Compiling", [compile_], lambda each: _record.record(each, True), 1
+    [recording] = parallel.each(
+        "Compiling", [compile_], lambda each: recorder.record(each, True), 1
     )
     command = compile_.command()
     try:
-        write_whole(output, _page.html(recording, command))
+        write_whole(output, html_page.html(recording, command))
     except OSError as error:
         raise UsageError(
             f"cannot write {output}: {error.strerror}; choose another place with -o"
@@ -47,7 +49,11 @@ def _run(options: argparse.Namespace) -> int:
             {"pass": e.name, "seconds": e.seconds, "stats": recording.states[e.state].stats}
             for e in changes
         ]
-        facts = {"passes": passes, "stats": _page.final_stats(recording), "error": recording.error}
+        facts = {
+            "passes": passes,
+            "stats": html_page.final_stats(recording),
+            "error": recording.error,
+        }
         report = {"page": options.output, **recording.compiler, **facts, "command": command}
         print(json.dumps(report, indent=2))
     else:

@@ -9,9 +9,9 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from hlo_lit._journal import Recording
+from hlo_lit._internal.compiler import Recording
 
-from . import _code
+from .._text import code_blocks
 
 _FOLDER = Path(__file__).with_name("page")
 # They share one scope, and each may use at once what those before it define.
@@ -71,7 +71,7 @@ def _generated_code(recording: Recording) -> dict[str, Any]:
     places: dict[str, int] = {}
     stages = []
     for stage in sorted(recording.outputs, key=lambda each: each != "llvm"):
-        functions = _code.by_function(stage, recording.outputs[stage])
+        functions = code_blocks.by_function(stage, recording.outputs[stage])
         launched = sorted(functions.keys() & recording.kernels.values())
         kernels = [(name, places.setdefault(functions[name], len(places))) for name in launched]
         stages.append((stage, kernels))

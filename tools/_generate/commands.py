@@ -7,18 +7,25 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from hlo_lit import UsageError, _command_line, _platforms
-from hlo_lit._options import SPECIFICATION_FLAG, Role, name_of, role_of
-from hlo_lit._platforms import Platform
+from hlo_lit._internal import UsageError
+from hlo_lit._internal.compiler import (
+    SPECIFICATION_FLAG,
+    Platform,
+    Role,
+    command_line,
+    name_of,
+    platforms,
+    role_of,
+)
 
-from .. import _flag_words
+from .._invoke import flag_words
 
 _CHOSEN_HERE = ("platform", "target", "stage", "format")
 _REFUSED = Role.DESTINATION | Role.DUMP_FOLDER | Role.INFO | Role.TIMES
 _UNREADABLE_STAGES = ("executable", "html")
 
 
-class Machine(NamedTuple):
+class Chip(NamedTuple):
     platform: Platform
     target: str | None
     options: list[str]
@@ -29,17 +36,17 @@ class Machine(NamedTuple):
 
 
 class Plan(NamedTuple):
-    machines: list[Machine]
+    chips: list[Chip]
     stages: list[str]
     shared: list[str]  # The other options, quoted for a RUN line.
 
     def header(self, level: str) -> Iterator[str]:
         features = set()
         for stage in self.stages:
-            machines = [each for each in self.machines if stage in each.platform.stages]
-            for machine in machines:
-                features |= _features(machine, stage)
-                words = [*machine.options, *[f"--stage={stage}"] * (stage != "hlo"), *self.shared]
+            chips = [each for each in self.chips if stage in each.platform.stages]
+            for chip in chips:
+                features |= _features(chip, stage)
+                words = [*chip.options, *[f"--stage={stage}"] * (stage != "hlo"), *self.shared]
                 words += ["--stable-syntax"] * (
                     stage.startswith("hlo") and "--stable-syntax" not in words
                 )
@@ -48,7 +55,7 @@ class Plan(NamedTuple):
                     # A limit for update to replace.
                     yield from (f"{command} \\", "/// RUN:   --expect='instructions>=0'")
                 else:
-                    check = " ".join(["| FileCheck %s", *self._prefixes(stage, machine, machines)])
+                    check = " ".join(["| FileCheck %s", *self._prefixes(stage, chip, chips)])
                     long = len(command + check) >= 100
                     yield from (
                         [f"{command} \\", f"// RUN:   {check}"] if long else [f"{command} {check}"]
@@ -56,19 +63,19 @@ class Plan(NamedTuple):
         if features:
             yield f"// REQUIRES: {', '.join(sorted(features))}"
 
-    def _prefixes(self, stage: str, machine: Machine, machines: list[Machine]) -> list[str]:
+    def _prefixes(self, stage: str, chip: Chip, chips: list[Chip]) -> list[str]:
         common = stage.upper() if len(self.stages) > 1 else "CHECK"
-        if len(machines) == 1:
+        if len(chips) == 1:
             return [f"--check-prefix={common}"] * (common != "CHECK")
-        kin = [each for each in machines if each.platform.name == machine.platform.name]
-        own = [*[machine.platform.name.upper()] * (1 < len(kin) < len(machines)), machine.name]
+        kin = [each for each in chips if each.platform.name == chip.platform.name]
+        own = [*[chip.platform.name.upper()] * (1 < len(kin) < len(chips)), chip.name]
         own = own if common == "CHECK" else [f"{common}-{each}" for each in own]
         return [f"--check-prefixes={','.join([common, *own])}", "--allow-unused-prefixes"]
 
 
 def plan(arguments: Sequence[str], level: str, folder: Path) -> Plan:
     """--platform, --target and --stage may be repeated, or hold lists. `folder` is the test's."""
-    line = _flag_words.check_flags(arguments, _REFUSED, "has no place in a generated test; drop it")
+    line = flag_words.check_flags(arguments, _REFUSED, "has no place in a generated test; drop it")
     lists: dict[str, list[str]] = {name: [] for name in _CHOSEN_HERE}
     shared = []
     for argument in arguments:
@@ -80,7 +87,7 @@ def plan(arguments: Sequence[str], level: str, folder: Path) -> Plan:
         else:
             shared.append(quoted(argument))
 
-    machines = list(_machines(line, lists["platform"], list(dict.fromkeys(lists["target"]))))
+    chips = list(_chips(line, lists["platform"], list(dict.fromkeys(lists["target"]))))
     stages = list(dict.fromkeys(lists["stage"])) or ["stats" if level == "budget" else "hlo"]
     if level == "budget" and stages != ["stats"]:
         raise UsageError("--level=budget measures the whole compile; drop --stage")
@@ -89,12 +96,12 @@ def plan(arguments: Sequence[str], level: str, folder: Path) -> Plan:
     for stage in stages:
         if stage in _UNREADABLE_STAGES:
             raise UsageError(f"--stage={stage} is not text that checks can pin; choose another")
-        if not any(stage in each.platform.stages for each in machines):
-            machines[0].platform.check_stage(stage)
-    for machine in machines:
-        if not set(stages) & set(machine.platform.stages):
-            machine.platform.check_stage(stages[0])
-    return Plan(machines, stages, shared)
+        if not any(stage in each.platform.stages for each in chips):
+            chips[0].platform.check_stage(stage)
+    for chip in chips:
+        if not set(stages) & set(chip.platform.stages):
+            chip.platform.check_stage(stages[0])
+    return Plan(chips, stages, shared)
 
 
 def with_captured(arguments: list[str], data: bytes) -> list[str]:
@@ -121,44 +128,42 @@ def quoted(argument: str) -> str:
     return word.replace("%", "%%")
 
 
-def _machines(
-    line: _command_line.CommandLine, platforms: list[str], targets: list[str]
-) -> Iterator[Machine]:
+def _chips(line: command_line.CommandLine, asked: list[str], targets: list[str]) -> Iterator[Chip]:
     """Each target on its platform, and each platform that has none on its default."""
     default = line.default_platform({})
     own_gpu = SPECIFICATION_FLAG in map(name_of, line.xla_flags)
     served = set()
     for target in targets:
-        owner = _platforms.owner(target)
+        owner = platforms.owner(target)
         fitting = [
             name
-            for name in platforms
-            if _platforms.named(name) is owner or (name == "gpu" and owner in _platforms.GPUS)
+            for name in asked
+            if platforms.named(name) is owner or (name == "gpu" and owner in platforms.GPUS)
         ]
-        if not owner or (len(platforms) == 1 and len(targets) == 1 and not fitting):
-            _platforms.named((platforms or ["gpu"])[0]).check_target(target)
+        if not owner or (len(asked) == 1 and len(targets) == 1 and not fitting):
+            platforms.named((asked or ["gpu"])[0]).check_target(target)
         assert owner
         served |= set(fitting)
-        yield _machine(line, owner.name, target)
-    for name in dict.fromkeys(platforms or [default] * (not targets)):
+        yield _chip(line, owner.name, target)
+    for name in dict.fromkeys(asked or [default] * (not targets)):
         if name not in served:
-            platform = _platforms.named(name)
-            own = own_gpu and platform in _platforms.GPUS
-            yield _machine(
+            platform = platforms.named(name)
+            own = own_gpu and platform in platforms.GPUS
+            yield _chip(
                 line, name if own else platform.name, None if own else platform.default_target
             )
 
 
-def _machine(line: _command_line.CommandLine, platform: str, target: str | None) -> Machine:
+def _chip(line: command_line.CommandLine, platform: str, target: str | None) -> Chip:
     setup = line.setup(platform, {})._replace(platform=platform, target=target)
     options = [f"--platform={platform}", *[f"--target={target}"] * bool(target)]
-    return Machine(_platforms.of(setup), target, options)
+    return Chip(platforms.of(setup), target, options)
 
 
-def _features(machine: Machine, stage: str) -> set[str]:
-    extras = {name for name, platform in _platforms.EXTRAS.items() if platform is machine.platform}
+def _features(chip: Chip, stage: str) -> set[str]:
+    extras = {name for name, platform in platforms.EXTRAS.items() if platform is chip.platform}
     return extras | {
         name
-        for name, tool in _platforms.named(machine.platform.name).tools.items()
+        for name, tool in platforms.named(chip.platform.name).tools.items()
         if stage in tool.stages
     }

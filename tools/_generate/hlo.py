@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from .. import _hlo_text
-from .._hlo_text import Computation, Instruction, Module
+from .._text import hlo_text
+from .._text.hlo_text import Computation, Instruction, Module
 from .pattern import ANYTHING, LINE_END, LINE_START, Check, Variables, check, regex
 
 _NAME = "[^ ]+"
@@ -24,7 +24,7 @@ _NOISE = {
 
 # What an opcode and its shapes leave open about what is computed, or how.
 _TELLING = {
-    *_hlo_text.CALLS,
+    *hlo_text.CALLS,
     "algorithm",
     "batch_group_count",
     "buffer_donor",
@@ -64,7 +64,7 @@ _ROLES = {"calls": "CALLEE", "to_apply": "APPLIED", "body": "BODY", "condition":
 
 
 def checks(output: str, full: bool) -> list[Check]:
-    module = _hlo_text.parse(output)
+    module = hlo_text.parse(output)
     writer = _Writer(module, full)
     header = writer.attributes(module.attributes, Variables(), f"HloModule {module.name}")
     found = [check("-LABEL", f"HloModule {module.name},")]
@@ -89,7 +89,7 @@ class _Writer:
         self._roles = {
             name: "FUSED" if each.opcode == "fusion" else _ROLES.get(key, "CALLEE")
             for each in module.instructions()
-            for key in each.attributes.keys() & _hlo_text.CALLS
+            for key in each.attributes.keys() & hlo_text.CALLS
             for name in each.names_in(key)
         }
         # --xla_dump_hlo_as_long_text=false prints names without their sign.
@@ -146,7 +146,7 @@ class _Writer:
                 line += ANYTHING.join(["", *telling, ""]) if telling else ""
                 skipped = True
                 continue
-            if key in _hlo_text.CALLS or key == "control-predecessors":
+            if key in hlo_text.CALLS or key == "control-predecessors":
                 scope = values if key == "control-predecessors" else self._computations
                 value = re.sub(r"[\w.-]+", lambda name: self._named(name[0], scope), value)  # noqa: B023
             line += f"{ANYTHING * (not line.endswith(ANYTHING))} " if skipped else ", "

@@ -3,7 +3,7 @@
 import difflib
 import re
 
-from hlo_lit._source import SECTION_END
+from hlo_lit._internal.compiler import SECTION_END
 
 LEVELS = ("structure", "full", "budget")
 

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Sequence
 
-from hlo_lit import CompileError, _source
-from hlo_lit._options import Role, having
+from hlo_lit._internal import CompileError
+from hlo_lit._internal.compiler import Role, having, source
 
-from .. import _hlo_text, _opt
-from .._messages import warn
+from .._cli.messages import warn
+from .._invoke import opt
+from .._text import hlo_text
 from .commands import Plan
 from .pattern import DIRECTIVE
 
@@ -19,11 +20,11 @@ _ACTIVE = re.compile(rf"{DIRECTIVE}|// -----")
 
 def sections(path: str, data: bytes, arguments: Sequence[str], plan: Plan) -> list[str]:
     # StableHLO is converted for a platform, and the CPU's conversion suits the others too.
-    machine = min(plan.machines, key=lambda each: each.platform.name != "cpu")
+    chip = min(plan.chips, key=lambda each: each.platform.name != "cpu")
     reading = having(Role.FORMAT | Role.SPLIT | Role.DEVICES, arguments)
     printing = ["--passes=", "--stable-syntax", "--xla_dump_large_constants"]
-    done = _opt.hlo_opt(
-        [*machine.options, *reading, *printing, "--", path],
+    done = opt.hlo_opt(
+        [*chip.options, *reading, *printing, "--", path],
         stdin=data if path == "-" else b"",
         environment={"HLO_OPT_SEPARATORS": "1", "XLA_FLAGS": ""},
     )
@@ -33,14 +34,14 @@ def sections(path: str, data: bytes, arguments: Sequence[str], plan: Plan) -> li
         warn(warning)
     # XLA invents these constants' values, which may be gigabytes of them.
     elided = {name.decode() for name in _ELIDED.findall(data)}
-    outputs = re.split(rf"(?m)^{_source.SEPARATOR}\n", done.output)
-    return [_tidied(_hlo_text.parse(each), elided) for each in outputs]
+    outputs = re.split(rf"(?m)^{source.SEPARATOR}\n", done.output)
+    return [_tidied(hlo_text.parse(each), elided) for each in outputs]
 
 
-def _tidied(module: _hlo_text.Module, elided: set[str]) -> str:
+def _tidied(module: hlo_text.Module, elided: set[str]) -> str:
     module.source_tables = ""
     for holder in (module, *module.instructions()):
-        assert isinstance(holder, _hlo_text.Module | _hlo_text.Instruction)
+        assert isinstance(holder, hlo_text.Module | hlo_text.Instruction)
         holder.attributes = {
             key: _inert(key, value) for key, value in holder.attributes.items() if key not in _NOISE
         }

@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hlo_lit import CompileError, CompilerTimeout, UsageError
-from hlo_lit.testing import _filecheck, _sections
-from hlo_lit.testing._model import LitFile, prefixes_in
+from hlo_lit._internal import CompileError, CompilerTimeout, UsageError
+from hlo_lit._internal.testing import LitFile, finder, prefixes_in, split_files
 
-from .._trials import Suite
+from .._harness.suites import Suite
 from . import budget, code, hlo, layout, lines, merge
 from .pattern import Check, printable
 
@@ -51,7 +50,7 @@ def refreshed(suite: Suite, rows: list[Any], text: str, level: str) -> Refreshed
             runs = list(_runs(open_, (number, len(sections)), level == "full", path))
             sections[number] = layout.replaced(section, old, _lines(runs), end)
     new = "".join(line for section in sections for line in section)
-    command = _filecheck.find_filecheck().command
+    command = finder.find_filecheck().command
     return Refreshed(new, "".join(_complaint(command, new, each, path) for each in inputs))
 
 
@@ -117,7 +116,7 @@ def _runs(
 ) -> Iterator[merge.Run]:
     number, count = place
     for each in inputs:
-        outputs = _sections.outputs(each.data)
+        outputs = split_files.outputs(each.data)
         if len(outputs) != count and number:
             continue  # Output that is not in parts is checked as a whole.
         output = outputs[number] if len(outputs) == count else each.data
@@ -183,7 +182,7 @@ def _complaint(command: list[str], text: str, given: Input, path: str) -> str:
         if given.prefixes != prefixes_in(arguments):
             arguments = [each for each in arguments if "-check-prefix" not in each]
             arguments.append(f"--check-prefixes={','.join(sorted(used))}")
-        verdicts = _sections.check(
+        verdicts = split_files.check(
             command, [*arguments, "--dump-input=never"], str(copy), given.data
         )
     said = b"".join(each.explanation for each in verdicts if each.status)

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from hlo_lit.testing._model import LitFile
+from hlo_lit._internal.testing import LitFile
 
-from . import _lint, _trials
-from ._trials import Suite
+from . import lint, suites
+from .suites import Suite
 
 
 def findings_in(suite: Suite, rows: list[Any]) -> Iterator[dict[str, Any]]:
@@ -16,7 +16,7 @@ def findings_in(suite: Suite, rows: list[Any]) -> Iterator[dict[str, Any]]:
     try:
         file = LitFile.read(path)
         found = [
-            *_lint.findings(file),
+            *lint.findings(file),
             *_unoptimized(suite, rows, file),
             *_idle_flags(suite, rows, file),
         ]
@@ -56,8 +56,8 @@ def _unoptimized(suite: Suite, rows: list[Any], file: LitFile) -> Iterator[tuple
 
 def _idle_flags(suite: Suite, rows: list[Any], file: LitFile) -> Iterator[tuple[int, str, str]]:
     """Flags whose removal from every RUN line and row leaves the test passing."""
-    for flag in sorted({flag for row in rows for flag in _trials.flags_of(row, file)}):
-        using = (row for row in rows if flag in _trials.flags_of(row, file))
+    for flag in sorted({flag for row in rows for flag in suites.flags_of(row, file)}):
+        using = (row for row in rows if flag in suites.flags_of(row, file))
         verdicts = set()
         for row in using:
             verdicts.add(suite.run(row, drop_flag=flag).verdict)

@@ -4,24 +4,26 @@ import argparse
 import os
 from collections.abc import Iterator, Sequence
 
-from hlo_lit import UsageError, _flags
-from hlo_lit._options import Role, without
-from hlo_lit.testing._model import LitFile
+from hlo_lit._internal import UsageError
+from hlo_lit._internal.compiler import Role, debug_flags, without
+from hlo_lit._internal.testing import LitFile
 
-from . import _flag_words, _parallel, _test_commands, _trials
-from ._compile_spec import Compile
+from .._cli import parallel
+from .._invoke import flag_words
+from .._invoke.compile import Compile
+from . import run_lines, suites
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--run",
         dest="call",
-        type=_parallel.positive,
+        type=parallel.positive,
         metavar="N",
         help="in a test, take the Nth call of hlo-opt instead of the first",
     )
     parser.add_argument(
-        "--section", type=_parallel.positive, metavar="N", help="in a split file, the Nth module"
+        "--section", type=parallel.positive, metavar="N", help="in a split file, the Nth module"
     )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.set_defaults(rest=[])
@@ -31,12 +33,12 @@ def check_flags(flags: Sequence[str]) -> None:
     if "--json" in flags:
         raise UsageError("--json stands among the flags for hlo-opt; put it before them")
     why = "would have no effect among the flags for hlo-opt; drop it"
-    _flag_words.check_flags(flags, Role.OUTPUT_ONLY | Role.INFO, why)
+    flag_words.check_flags(flags, Role.OUTPUT_ONLY | Role.INFO, why)
 
 
 def compiles(input_: str, options: argparse.Namespace) -> list[Compile]:
     """There are several for a test with several rows or calls, unless the input picks one."""
-    path, row = _trials.split_row(input_)
+    path, row = suites.split_row(input_)
     if not LitFile.read(path).is_test():
         if row or options.call:
             choice = f"@{row}" if row else "--run"
@@ -61,9 +63,9 @@ def compiles(input_: str, options: argparse.Namespace) -> list[Compile]:
 
 
 def _calls_by_row(path: str, row: str | None) -> Iterator[list[Compile]]:
-    for name in _trials.rows_of(path, row):
+    for name in suites.rows_of(path, row):
         try:
-            commands = _test_commands.commands(_trials.find(path, name)[1], path)
+            commands = run_lines.commands(suites.find(path, name)[1], path)
             yield list(filter(None, map(_call_in, commands)))
         except ValueError as error:
             raise UsageError(f"{path}: {error}; mend the test") from None
@@ -79,6 +81,6 @@ def _call_in(words: list[str]) -> Compile | None:
     if len(paths) != 1 or not os.path.isfile(paths[0]):
         return None
     settings = [each.partition("=")[2] for each in words[:at] if each.startswith("XLA_FLAGS=")]
-    inherited = _flags.split_environment(settings[-1]) if settings else []
+    inherited = debug_flags.split_environment(settings[-1]) if settings else []
     flags = (each for each in (*inherited, *words[at + 1 :]) if each.startswith("--"))
     return Compile(paths[0], tuple(without(Role.OUTPUT_ONLY, flags)))

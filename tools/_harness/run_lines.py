@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from hlo_lit import _platforms
+from hlo_lit._internal.compiler import platforms
 
-from . import _flag_words
+from .._invoke import flag_words
 
 
 def commands(test: Any, path: str) -> Iterator[list[str]]:
@@ -52,16 +52,16 @@ def gpus_of(test: Any, path: str) -> frozenset[str]:
         for words in commands(test, path):
             if "hlo-opt" in words:
                 settings = dict(each.partition("=")[::2] for each in words)
-                found |= _flag_words.gpus_of(words, test.config.environment | settings)
+                found |= flag_words.gpus_of(words, test.config.environment | settings)
             else:
-                found |= _flag_words.gpus_in(" ".join(words))
+                found |= flag_words.gpus_in(" ".join(words))
         # A single pass may be a GPU compiler's, with no platform to show it.
         row = [f"row-{test.row.name}"] if hasattr(test, "row") else []
         required = {
             each.partition("-plugin-")[0] for each in _fewest_features(path, [*found, *row])
         }
-        found |= {_platforms.named("gpu").feature} if "gpu" in required else set()
-        found |= required & _platforms.EXTRAS.keys()
+        found |= {platforms.named("gpu").feature} if "gpu" in required else set()
+        found |= required & platforms.EXTRAS.keys()
     return frozenset(found)
 
 

@@ -9,13 +9,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hlo_lit import _failure
-from hlo_lit._entry import HLO_LIT, HLO_OPT, Entry
-from hlo_lit._failure import Failure
-from hlo_lit._options import Role, having, without
-from hlo_lit.testing import _sections, _tools
+from hlo_lit._internal import HLO_LIT, HLO_OPT, Entry, Failure, listeners, report_outcome
+from hlo_lit._internal.compiler import Role, having, without
+from hlo_lit._internal.testing import launchers, split_files
 
-from . import _flag_words, _opt
+from .._invoke import flag_words, opt
 
 _VARIABLE = "HLO_LIT_TRIAL"
 _NOT_THE_WHOLE_PIPELINE = (
@@ -52,7 +50,7 @@ class Shim:
         entries = {"hlo-opt": hlo_opt, "hlo-lit": hlo_lit}
         entries |= {"FileCheck": filecheck} if plan.unoptimized or plan.log_inputs else {}
         commands = {name: Entry.of(each).command() for name, each in entries.items()}
-        self.folder = str(_tools.install(scratch, commands))
+        self.folder = str(launchers.install(scratch, commands))
         self.variables = {_VARIABLE: json.dumps(plan._replace(log=str(self._log)))}
 
     def events(self) -> list[dict[str, Any]]:
@@ -80,7 +78,7 @@ def hlo_opt() -> None:
     if "--stage=stats" in altered and unlimited != altered:
         figures = Path(f"{plan.log}.figures")
         altered = [*unlimited, "--json", f"--o={figures}"]
-        _failure.listeners.append(
+        listeners.append(
             lambda failure: (
                 None
                 if failure
@@ -105,12 +103,12 @@ def filecheck() -> None:
     command, test_file = json.loads(os.environ["HLO_LIT_SECTIONS"])
     if _plan().unoptimized:
         # It fails only for the whole file: other sections' verdicts may lie in later RUN lines.
-        for verdict in _sections.check(command, sys.argv[1:], test_file):
+        for verdict in split_files.check(command, sys.argv[1:], test_file):
             _log(section=verdict.section, passed=not verdict.status)
             if verdict.status and not verdict.section:
                 sys.exit(1)
     elif test_file in sys.argv[1:]:
-        arguments, data = _sections.input_of(sys.argv[1:])
+        arguments, data = split_files.input_of(sys.argv[1:])
         _log(arguments=arguments, input=data.decode(errors="surrogateescape"))
     else:
         # Checks in another file are not ours to write.
@@ -118,17 +116,17 @@ def filecheck() -> None:
 
 
 def _run(command: Entry, arguments: list[str], logged_as: list[str]) -> None:
-    _failure.listeners.append(lambda failure: _log(call=logged_as, failure=failure))
+    listeners.append(lambda failure: _log(call=logged_as, failure=failure))
     sys.argv[1:] = arguments
     try:
         command.load()()
     finally:
         # This is heard only if the command has not reported.
-        _failure.report(Failure("refusal", f"{shlex.join(arguments)}: the command gave no result"))
+        report_outcome(Failure("refusal", f"{shlex.join(arguments)}: the command gave no result"))
 
 
 def _whole_pipeline_of(arguments: list[str]) -> str | None:
-    platform, inputs = _flag_words.platform_of(arguments), having(Role.INPUT, arguments)
+    platform, inputs = flag_words.platform_of(arguments), having(Role.INPUT, arguments)
     whole = platform.compiler and not having(_NOT_THE_WHOLE_PIPELINE, arguments)
     # Input from a pipe could be read only once.
     return platform.name if whole and inputs not in ([], ["-"]) else None
@@ -139,7 +137,7 @@ def _changed_by(arguments: list[str]) -> list[str]:
     backend = having(Role.FIGURES, arguments) or stages - {"hlo", "html"}
     kept = without(Role.DESTINATION | Role.STAGE | Role.FIGURES | Role.DUMP, arguments)
     stage = "--stage=hlo-backend" if backend else "--stage=hlo"
-    output = _opt.hlo_opt(["--print-changed", stage, *kept], fork=True).output
+    output = opt.hlo_opt(["--print-changed", stage, *kept], fork=True).output
     return sorted(set(re.findall(r"(?m)^(\S+)@\d+ ", output)))
 
 

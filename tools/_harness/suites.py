@@ -11,12 +11,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from hlo_lit import UsageError, _flags
-from hlo_lit._failure import Failure
-from hlo_lit.testing._model import LitFile
+from hlo_lit._internal import Failure, UsageError
+from hlo_lit._internal.compiler import debug_flags
+from hlo_lit._internal.testing import LitFile
 
-from . import _flag_words, _parallel
-from ._shim import Call, Plan, Shim
+from .._cli import parallel
+from .._invoke import flag_words
+from .shim import Call, Plan, Shim
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -54,17 +55,16 @@ class NoTests(UsageError):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="*", default=["."], metavar="PATH", help="tests or folders")
-    _parallel.add_arguments(parser)
+    parallel.add_arguments(parser)
 
 
 class Suite:
     def __init__(self, paths: Sequence[str], jobs: int) -> None:
         import lit.discovery
 
-        from hlo_lit.testing import _lit
-        from hlo_lit.testing._format import HloTest
+        from hlo_lit._internal.lit import HloTest, embedding
 
-        self._settings = _lit.settings()
+        self._settings = embedding.settings()
         self._jobs = jobs
         self._plain: Any = None
         suites: dict[Any, Any] = {}
@@ -95,7 +95,7 @@ class Suite:
         import lit.Test
         import lit.TestingConfig
 
-        from hlo_lit.testing import configure
+        from hlo_lit._internal.testing import configure
 
         if not path.is_file():
             return []
@@ -116,7 +116,7 @@ class Suite:
             return self.run_in(Path(folder), test, Plan(**plan))
 
     def run_in(self, scratch: Path, test: Any, plan: Plan) -> Trial:
-        from hlo_lit.testing import _lit
+        from hlo_lit._internal.lit import embedding
 
         shim = Shim(scratch, plan)
         # Running a test fills these in, and trials of one test may run side by side.
@@ -133,9 +133,9 @@ class Suite:
         }
         if plan.flags:
             # Other programs in the RUN lines, such as a JAX script, get the flags this way.
-            own = _flags.split_environment(environment.get("XLA_FLAGS", ""))
-            environment["XLA_FLAGS"] = _flag_words.xla_flags([*own, *plan.flags])
-        _lit.execute(test, self._settings)
+            own = debug_flags.split_environment(environment.get("XLA_FLAGS", ""))
+            environment["XLA_FLAGS"] = flag_words.xla_flags([*own, *plan.flags])
+        embedding.execute(test, self._settings)
         result = test.result
         return Trial(
             result.code.name,
@@ -151,7 +151,7 @@ class Suite:
         return [[*rows] for _, rows in itertools.groupby(self.tests, lambda t: t.getSourcePath())]
 
     def each(self, title: str, items: Sequence[T], work: Callable[[T], R]) -> list[R]:
-        return _parallel.each(title, items, work, self._jobs)
+        return parallel.each(title, items, work, self._jobs)
 
 
 def name_of(test: Any) -> str:

@@ -4,10 +4,9 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hlo_lit import _command_line, _platforms
-from hlo_lit._options import OPTIONS, name_of
+from hlo_lit._internal.compiler import OPTIONS, command_line, name_of, platforms
 
-from . import _flag_words
+from . import flag_words
 
 
 class Compile(NamedTuple):
@@ -18,10 +17,10 @@ class Compile(NamedTuple):
     def adding(self, flags: Sequence[str]) -> "Compile":
         """With these flags after its own. An option among them replaces one of the same name, and
         a platform or a target makes way for one that it does not fit."""
-        own, given = (_command_line.parse(each).values for each in (self.flags, flags))
+        own, given = (command_line.parse(each).values for each in (self.flags, flags))
         options = {name_of(each) for each in flags} & set(OPTIONS)
         platform, target = ((own | given).get(each, "").lower() for each in ("platform", "target"))
-        owner = _platforms.owner(target)
+        owner = platforms.owner(target)
         if owner and platform and platform not in (owner.name, owner.maker and "gpu"):
             if "platform" not in given and "target" in given:
                 options, flags = options | {"platform"}, [f"--platform={owner.name}", *flags]
@@ -35,6 +34,6 @@ class Compile(NamedTuple):
 
     def command(self, *more: str) -> str:
         """For a shell. On a split file it compiles every section."""
-        return _flag_words.with_flags(
+        return flag_words.with_flags(
             [], shlex.join(["hlo-opt", self.path, *self.adding(more).flags])
         )

@@ -5,11 +5,16 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 
-from hlo_lit import _command_line, _flags, _platforms
-from hlo_lit._command_line import CommandLine
-from hlo_lit._errors import Error, UsageError
-from hlo_lit._options import Role, having
-from hlo_lit._platforms.platform import Platform
+from hlo_lit._internal import Error, UsageError
+from hlo_lit._internal.compiler import (
+    CommandLine,
+    Platform,
+    Role,
+    command_line,
+    debug_flags,
+    having,
+    platforms,
+)
 
 _CHOOSES_PLATFORM = Role.MACHINE | Role.PASSES | Role.INSTEAD | Role.INFO
 
@@ -18,15 +23,15 @@ def platform_of(arguments: Sequence[str], variables: Mapping[str, str] = os.envi
     """The platform that hlo-opt uses for these arguments, of which some may be nonsense."""
     words = (each for each in arguments if re.match(r"--[\w-]+(=|$)", each))
     try:
-        line = _command_line.parse(having(_CHOOSES_PLATFORM, words))
-        return _platforms.of(_platforms.setup_of(line, variables))
+        line = command_line.parse(having(_CHOOSES_PLATFORM, words))
+        return platforms.of(platforms.setup_of(line, variables))
     except Error:
-        return _platforms.TRANSFORMS
+        return platforms.TRANSFORMS
 
 
 def gpus_of(arguments: Sequence[str], variables: Mapping[str, str] = os.environ) -> frozenset[str]:
     platform = platform_of(arguments, variables)
-    return frozenset(name for name, each in _platforms.EXTRAS.items() if each is platform)
+    return frozenset(name for name, each in platforms.EXTRAS.items() if each is platform)
 
 
 def gpus_in(script: str) -> frozenset[str]:
@@ -48,7 +53,7 @@ def xla_flags(flags: Sequence[str]) -> str:
 
 
 def inherited_flags() -> list[str]:
-    return _flags.split_environment(os.environ.get("XLA_FLAGS", ""))
+    return debug_flags.split_environment(os.environ.get("XLA_FLAGS", ""))
 
 
 def with_flags(flags: Sequence[str], command: str) -> str:
@@ -59,7 +64,7 @@ def with_flags(flags: Sequence[str], command: str) -> str:
 
 def check_flags(flags: Sequence[str], refused: Role, why: str) -> CommandLine:
     """The flags for hlo-opt that follow a command's "--"."""
-    line = _command_line.parse(flags)
+    line = command_line.parse(flags)
     if line.inputs:
         raise UsageError(f"'{line.inputs[0]}' after '--' is no flag; write --name=value")
     for flag in having(refused, flags):

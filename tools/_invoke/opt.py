@@ -4,11 +4,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from hlo_lit import _command_line, _platforms
-from hlo_lit._client import Client, Sinks
-from hlo_lit._errors import Error, failure_of
-from hlo_lit._failure import Failure
-from hlo_lit.hlo_opt import answer
+from hlo_lit._internal import Error, Failure, failure_of
+from hlo_lit._internal.compiler import Client, Sinks, answer, command_line, platforms
 
 
 class Invocation(NamedTuple):
@@ -31,7 +28,7 @@ def hlo_opt(
         {**os.environ, **(environment or {})},
     )
     try:
-        output = answer(_command_line.parse(arguments), variables, sinks, fork, stdin)
+        output = answer(command_line.parse(arguments), variables, sinks, fork, stdin)
     except Error as error:
         return Invocation("", failure_of(error), warnings)
     text = b"".join([*printed, output, b"\n"]).decode(errors="surrogateescape")
@@ -40,4 +37,4 @@ def hlo_opt(
 
 def own_passes(platform: str) -> list[str]:
     """The passes of a platform's pipeline, under XLA_FLAGS."""
-    return Client(_platforms.setup_of(_command_line.parse([]), os.environ, platform)).own_passes()
+    return Client(platforms.setup_of(command_line.parse([]), os.environ, platform)).own_passes()

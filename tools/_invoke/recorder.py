@@ -5,22 +5,24 @@ import os
 import tempfile
 from pathlib import Path
 
-from hlo_lit import (
-    Error,
-    UsageError,
-    _command_line,
-    _journal,
-    _recording,
+from hlo_lit._internal import Error, UsageError
+from hlo_lit._internal.compiler import (
+    Client,
+    Recording,
+    Section,
+    Sinks,
+    Writer,
+    command_line,
+    read_journal,
+    read_sections,
+    record_job,
+    setup_for,
 )
-from hlo_lit._client import Client, Sinks
-from hlo_lit._journal import Recording
-from hlo_lit._source import Section
-from hlo_lit.hlo_opt import read_sections, setup_for
 
-from . import _old_syntax
-from ._compile_spec import Compile
-from ._environments import Environment
-from ._messages import say
+from .._cli.messages import say
+from .._environments import old_syntax
+from .._environments.environment import Environment
+from .compile import Compile
 
 # The stages that a recording holds without a second compile.
 RECORDED = ("hlo", "hlo-backend", "stats")
@@ -36,35 +38,35 @@ def record(compile_: Compile, detailed: bool, environment: Environment | None = 
         journal.touch()
         job = functools.partial(_write, compile_, detailed, bool(environment), os.fspath(journal))
         environment.call(job) if environment else job()
-        recording = _journal.read(journal)
+        recording = read_journal(journal)
     if recording.refusal or not recording.states:
         raise UsageError(recording.refusal or recording.error)
     return recording
 
 
 def _write(compile_: Compile, detailed: bool, elsewhere: bool, path: str) -> None:
-    journal = _journal.Writer(Path(path))
+    journal = Writer(Path(path))
     try:
         _record(compile_, detailed, elsewhere, journal)
     except Error as error:
         journal.add("refusal" if isinstance(error, UsageError) else "error", str(error))
 
 
-def _record(compile_: Compile, detailed: bool, elsewhere: bool, journal: _journal.Writer) -> None:
+def _record(compile_: Compile, detailed: bool, elsewhere: bool, journal: Writer) -> None:
     # What a comparison cannot see, it would pass for the same.
     whole = () if detailed else ("--xla_dump_large_constants",)
-    line = _command_line.parse([*compile_.flags, *whole, "--", compile_.path])
+    line = command_line.parse([*compile_.flags, *whole, "--", compile_.path])
     request = line.request()
     section = _section(read_sections(line), compile_)
     if elsewhere and section.format == "hlo":
         section = section._replace(
-            data=_old_syntax.without_locations(section.data.decode()).encode()
+            data=old_syntax.without_locations(section.data.decode()).encode()
         )
     sinks = Sinks(functools.partial(journal.add, "warning"), say)
     client = Client(setup_for(line, os.environ, [section]), line.timeout(), sinks)
     client.check(request)
     try:
-        client.run(_recording.record, section, request, detailed, journal.path)
+        client.run(record_job, section, request, detailed, journal.path)
     except Error as error:
         if request.stage in RECORDED or isinstance(error, UsageError):
             raise

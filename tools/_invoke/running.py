@@ -4,17 +4,28 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from hlo_lit import _platforms, _run_job, _source
-from hlo_lit._client import Client, Sinks
-from hlo_lit._command_line import CommandLine
-from hlo_lit._errors import CompileError, CompilerCrash, CompilerTimeout, UsageError, failure_of
-from hlo_lit._failure import Failure
-from hlo_lit._options import Role
-from hlo_lit._run_request import RunRequest
-from hlo_lit._setup import Setup
-from hlo_lit._source import Section
+from hlo_lit._internal import (
+    CompileError,
+    CompilerCrash,
+    CompilerTimeout,
+    Failure,
+    UsageError,
+    failure_of,
+)
+from hlo_lit._internal.compiler import (
+    Client,
+    CommandLine,
+    Role,
+    RunRequest,
+    Section,
+    Setup,
+    Sinks,
+    platforms,
+    run_job,
+    source,
+)
 
-from . import _flag_words
+from . import flag_words
 
 _NOT_FOR_RUNS = (Role.OUTPUT_ONLY | Role.SPLIT | Role.STAGE | Role.INFO) & ~Role.DUMP_FOLDER
 
@@ -27,8 +38,8 @@ class Run:
     ) -> None:
         self.request, self._sinks = request, sinks or Sinks()
         why = "chooses what hlo-opt prints, and a run has no use for it"
-        line = _flag_words.check_flags(flags, _NOT_FOR_RUNS, why)
-        (section,) = _source.read(path, line.get("format"))
+        line = flag_words.check_flags(flags, _NOT_FOR_RUNS, why)
+        (section,) = source.read(path, line.get("format"))
         self.name = section.file
         try:
             self.report = self._execute(line, section)
@@ -52,7 +63,7 @@ class Run:
 
     def _execute(self, line: CommandLine, section: Section) -> dict[str, Any]:
         request, passes = self.request, line.request()
-        setup = _platforms.setup_of(
+        setup = platforms.setup_of(
             line, os.environ, "cpu" if passes.passes is None else "transforms"
         )
         if passes.passes is not None or passes.stop_after or passes.start_from:
@@ -67,12 +78,12 @@ class Run:
                 transformed=Section(f"{self.name} after the passes", "hlo", text)
             )
             setup = Setup("cpu", devices=setup.devices)
-        elif _platforms.of(setup).compiler != "cpu":
+        elif platforms.of(setup).compiler != "cpu":
             raise UsageError(
                 f"--platform={setup.platform} cannot run here; drop it, or name passes to check "
                 "with --passes or --stop-after"
             )
-        return Client(setup, line.timeout(), self._sinks).run(_run_job.run, section, request)
+        return Client(setup, line.timeout(), self._sinks).run(run_job.run, section, request)
 
     def _judge(self) -> str:
         """Raises where the results agree but that proves nothing."""

@@ -5,15 +5,17 @@ import math
 import shlex
 from collections.abc import Sequence
 
-from hlo_lit import UsageError, _warm
-from hlo_lit._options import Role
-from hlo_lit.testing._model import LitFile
+from hlo_lit._internal import UsageError
+from hlo_lit._internal.compiler import Role, warm
+from hlo_lit._internal.testing import LitFile
 
-from . import _flag_words, _parallel, _trials
-from . import _module_subjects as modules
-from ._outcomes import Outcome
-from ._subjects import Subject
-from ._test_subjects import LitTest
+from .._cli import parallel
+from .._harness import suites
+from .._invoke import flag_words
+from . import on_modules as modules
+from .on_tests import LitTest
+from .outcomes import Outcome
+from .predicate import Predicate
 
 REPEATS = 3
 
@@ -40,18 +42,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(rest=[])
 
 
-def subjects(options: argparse.Namespace) -> list[Subject]:
+def predicates(options: argparse.Namespace) -> list[Predicate]:
     """What the options describe. There are several only for a test with MATRIX rows."""
-    _warm.want()
-    path, row = _trials.split_row(options.input)
+    warm.want()
+    path, row = suites.split_row(options.input)
     if options.check_prefixes and options.check is None and options.matches is None:
         raise UsageError("--check-prefixes goes with --check or --matches; add one, or drop it")
-    _flag_words.inherited_flags()
-    if module := _module_subject(options, path):
+    flag_words.inherited_flags()
+    if module := _module_predicate(options, path):
         if row:
             raise UsageError(f"@{row} picks a row of a test; drop it, or the condition")
         return [module]
-    rows = _trials.rows_of(path, row)
+    rows = suites.rows_of(path, row)
     if not LitFile.read(path).is_test():
         raise UsageError(
             f"{path} has no RUN line, so it is no test; say what is wrong with the module, "
@@ -65,17 +67,17 @@ def subjects(options: argparse.Namespace) -> list[Subject]:
     return [LitTest(path, each) for each in rows]
 
 
-def confirm(candidates: Sequence[Subject], jobs: int) -> tuple[Subject, Outcome]:
-    """The first subject that is bad, once it has been so in the same way several times."""
-    outcomes = _parallel.each("Confirming", candidates, lambda each: each.attempt(), jobs)
-    for subject, outcome in zip(candidates, outcomes, strict=True):
+def confirm(candidates: Sequence[Predicate], jobs: int) -> tuple[Predicate, Outcome]:
+    """The first predicate that is bad, once it has been so in the same way several times."""
+    outcomes = parallel.each("Confirming", candidates, lambda each: each.attempt(), jobs)
+    for predicate, outcome in zip(candidates, outcomes, strict=True):
         if outcome.verdict == "bad":
-            subject.patience = max(30.0, 10 * outcome.seconds)
-            require_steady(subject, outcome, jobs)
-            return subject, outcome
-    for subject, outcome in zip(candidates, outcomes, strict=True):
+            predicate.time_limit = max(30.0, 10 * outcome.seconds)
+            require_steady(predicate, outcome, jobs)
+            return predicate, outcome
+    for predicate, outcome in zip(candidates, outcomes, strict=True):
         if outcome.verdict == "untested":
-            raise UsageError(f"{subject.name}: the condition cannot be judged: {outcome.detail}")
+            raise UsageError(f"{predicate.name}: the condition cannot be judged: {outcome.detail}")
     raise UsageError(
         f"{candidates[0].path} is good as it stands, so there is no fault to follow; "
         f"check the condition with:\n  {candidates[0].command()}"
@@ -83,7 +85,7 @@ def confirm(candidates: Sequence[Subject], jobs: int) -> tuple[Subject, Outcome]
 
 
 def require_steady(
-    subject: Subject,
+    predicate: Predicate,
     outcome: Outcome,
     jobs: int,
     module: str | None = None,
@@ -91,12 +93,12 @@ def require_steady(
 ) -> None:
     """Repeat the attempt that gave `outcome`. A search that rests on chance finds nonsense."""
     rounds = range(REPEATS - 1)
-    for again in _parallel.each(
-        "Repeating", rounds, lambda _: subject.attempt(module, flags), jobs
+    for again in parallel.each(
+        "Repeating", rounds, lambda _: predicate.attempt(module, flags), jobs
     ):
         if not again.is_like(outcome):
             raise UsageError(
-                f"{subject.name}: the condition is flaky: the same attempt was {outcome}, "
+                f"{predicate.name}: the condition is flaky: the same attempt was {outcome}, "
                 f"then {again}; make it steady, as with a wider limit or -j 1"
             )
 
@@ -109,12 +111,12 @@ def command_line(name: str, path: str, own: Sequence[str], options: argparse.Nam
             words.append(f"--{option}={value}")
     words += ["--crash"] * options.crash + ["--wrong-result"] * options.wrong_result
     rest = ["--", *options.rest] if options.rest else []
-    return _flag_words.with_flags([], shlex.join(["hlo-lit", name, path, *own, *words, *rest]))
+    return flag_words.with_flags([], shlex.join(["hlo-lit", name, path, *own, *words, *rest]))
 
 
-def _module_subject(options: argparse.Namespace, path: str) -> Subject | None:
+def _module_predicate(options: argparse.Namespace, path: str) -> Predicate | None:
     flags = options.rest
-    line = _flag_words.check_flags(
+    line = flag_words.check_flags(
         flags, Role.DESTINATION, "cannot be among the flags for hlo-opt; drop it"
     )
     if line.expectations:

@@ -12,23 +12,27 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from hlo_lit import BudgetExceeded, CheckFailed, _budget, _check, _command_line, _files
-from hlo_lit._errors import Error, failure_of
-from hlo_lit._failure import gist
-from hlo_lit._options import Role, having, role_of, without
-from hlo_lit._run_request import RunRequest
-from hlo_lit.testing import _filecheck, _tools
-from hlo_lit.testing._model import LitFile
+from hlo_lit._internal import BudgetExceeded, CheckFailed, Error, failure_of, files, gist
+from hlo_lit._internal.compiler import (
+    Role,
+    RunRequest,
+    budget,
+    command_line,
+    having,
+    role_of,
+    without,
+)
+from hlo_lit._internal.testing import LitFile, check, finder, launchers
 
-from . import _flag_words, _opt, _running
-from ._outcomes import Outcome, bad, mismatch_of, untested
-from ._shim import Call, Plan, Shim
-from ._subjects import Subject
+from .._harness.shim import Call, Plan, Shim
+from .._invoke import flag_words, opt, running
+from .outcomes import Outcome, bad, mismatch_of, untested
+from .predicate import Predicate
 
 _CHOOSES_OUTPUT = Role.STAGE | Role.PASSES | Role.STOP | Role.SHOWS_PASSES | Role.INSTEAD
 
 
-class ModuleSubject(Subject):
+class ModulePredicate(Predicate):
     def _attempt(self, module: str | None, flags: list[str], scratch: Path) -> Outcome:
         if module is None:
             return self._judge(self.path, self.flags, flags, scratch)
@@ -48,7 +52,7 @@ class ModuleSubject(Subject):
 
     def as_test(self, module: str) -> str:
         # A test runs in a folder of its own, and without today's variables.
-        flags = [*map(_absolute, (*_flag_words.inherited_flags(), *_for_text(self.flags)))]
+        flags = [*map(_absolute, (*flag_words.inherited_flags(), *_for_text(self.flags)))]
         run = self._run_line("\0", flags).replace("%", "%%").replace("\n", " ")
         if platform := os.environ.get("HLO_OPT_PLATFORM"):
             run = f"env HLO_OPT_PLATFORM={shlex.quote(platform)} {run}"
@@ -60,13 +64,13 @@ class ModuleSubject(Subject):
         return self._command(path, flags)
 
     def gpus(self) -> frozenset[str]:
-        return _flag_words.gpus_of(self.flags)
+        return flag_words.gpus_of(self.flags)
 
     def _checks(self) -> list[str]:
         return []
 
 
-class _Compiled(ModuleSubject):
+class _Compiled(ModulePredicate):
     """A condition on one run of hlo-opt."""
 
     def _arguments(self, flags: list[str]) -> list[str]:
@@ -74,7 +78,7 @@ class _Compiled(ModuleSubject):
 
     def _judge(self, path: str, own: list[str], extra: list[str], scratch: Path) -> Outcome:
         arguments = [path, *self._arguments(own)]
-        done = _opt.hlo_opt([f"--timeout={self.patience:g}", *self._asking(arguments), *extra])
+        done = opt.hlo_opt([f"--timeout={self.time_limit:g}", *self._asking(arguments), *extra])
         call = Call(arguments, done.failure)
         outcome = self._verdict(call, done.output)
         return dataclasses.replace(outcome, calls=(call,))
@@ -92,7 +96,7 @@ class _Compiled(ModuleSubject):
 class Expect(_Compiled):
     def __init__(self, path: str, flags: Sequence[str], limits: Sequence[str]) -> None:
         super().__init__(path, flags)
-        self.limits = [_budget.parse(each) for each in limits]
+        self.limits = [budget.parse(each) for each in limits]
 
     def _arguments(self, flags: list[str]) -> list[str]:
         others = without(Role.STAGE, flags)
@@ -115,7 +119,7 @@ class Expect(_Compiled):
         }
         for stats, limit in itertools.product(sections, self.limits):
             try:
-                _budget.enforce([limit], stats, "")
+                budget.enforce([limit], stats, "")
             except BudgetExceeded as miss:
                 return dataclasses.replace(bad(failure_of(miss)), figures=figures)
         return Outcome("good", figures=figures)
@@ -125,7 +129,7 @@ def budgeted_figures(calls: Sequence[Call]) -> dict[str, int]:
     """The figures that these calls put limits on, which hlo-opt does not print while they hold."""
     figures = {}
     budgeted = [
-        (arguments, _command_line.parse(arguments))
+        (arguments, command_line.parse(arguments))
         for arguments, failure in calls
         if any(each.startswith("--expect=") for each in arguments)
         and (not failure or failure.kind == "budget")
@@ -146,16 +150,16 @@ class Check(_Compiled):
     ) -> None:
         super().__init__(path, flags)
         self._file, self._prefixes, self._sought = file, list(prefixes), sought
-        self._text = _files.read_text(file, "--matches" if sought else "--check")
+        self._text = files.read_text(file, "--matches" if sought else "--check")
         # Checks that FileCheck cannot use are refused now, not at each attempt.
         with contextlib.suppress(CheckFailed):
-            _check.check("", self._text, prefixes)
+            check.check("", self._text, prefixes)
 
     def _verdict(self, call: Call, output: str) -> Outcome:
         if call.failure:
             return untested(call.failure.detail)
         try:
-            _check.check(output, self._text, self._prefixes)
+            check.check(output, self._text, self._prefixes)
         except CheckFailed as error:
             unmet = mismatch_of(str(error)) or Outcome("bad", "unmet checks", str(error))
             return Outcome("good") if self._sought else unmet
@@ -203,10 +207,10 @@ class Fails(_Compiled):
         return untested(failure.detail)
 
 
-class WrongResult(ModuleSubject):
+class WrongResult(ModulePredicate):
     def _judge(self, path: str, own: list[str], extra: list[str], scratch: Path) -> Outcome:
         try:
-            run = _running.Run(path, [f"--timeout={self.patience:g}", *own, *extra], RunRequest())
+            run = running.Run(path, [f"--timeout={self.time_limit:g}", *own, *extra], RunRequest())
             failure = run.failure()
         except Error as error:
             failure = failure_of(error)
@@ -221,10 +225,10 @@ class WrongResult(ModuleSubject):
 
     def gpus(self) -> frozenset[str]:
         # The result is computed on the CPU, but the passes before that may be a GPU's.
-        return _flag_words.gpus_of(["--platform=cpu", *self.flags])
+        return flag_words.gpus_of(["--platform=cpu", *self.flags])
 
 
-class Script(ModuleSubject):
+class Script(ModulePredicate):
     """A shell command that answers as for `git bisect run`."""
 
     def __init__(self, path: str, flags: Sequence[str], script: str) -> None:
@@ -233,12 +237,12 @@ class Script(ModuleSubject):
 
     def _judge(self, path: str, own: list[str], extra: list[str], scratch: Path) -> Outcome:
         shim = Shim(scratch, Plan(extra))
-        others = _tools.install(scratch, _tools.commands(_filecheck.find_filecheck()))
+        others = launchers.install(scratch, launchers.commands(finder.find_filecheck()))
         variables = {
             **os.environ,
             **shim.variables,
             "PATH": os.pathsep.join([shim.folder, str(others), *os.get_exec_path()]),
-            "XLA_FLAGS": _flag_words.xla_flags([*_flag_words.inherited_flags(), *own, *extra]),
+            "XLA_FLAGS": flag_words.xla_flags([*flag_words.inherited_flags(), *own, *extra]),
         }
         status = self._run(os.path.abspath(path), variables, scratch / "output")
         calls = shim.calls()
@@ -248,7 +252,7 @@ class Script(ModuleSubject):
         if refusal := next((each for each in failures if each.kind == "refusal"), None):
             outcome = untested(refusal.detail)
         elif status is None:
-            outcome = untested(f"the script was stopped after {self.patience:g} s")
+            outcome = untested(f"the script was stopped after {self.time_limit:g} s")
         elif status in (125, 126, 127):  # The last two are the shell's, for no such command.
             outcome = untested(ending)
         elif status:
@@ -268,7 +272,7 @@ class Script(ModuleSubject):
                 env=variables,
             )
         try:
-            return script.wait(self.patience)
+            return script.wait(self.time_limit)
         except subprocess.TimeoutExpired:
             import lit.util
 
@@ -277,15 +281,15 @@ class Script(ModuleSubject):
             return None
 
     def _command(self, path: str, flags: list[str]) -> str:
-        return _flag_words.with_flags(flags, f"sh -c {shlex.quote(self._script)} sh {path}")
+        return flag_words.with_flags(flags, f"sh -c {shlex.quote(self._script)} sh {path}")
 
     def _run_line(self, path: str, flags: list[str]) -> str:
         script = shlex.quote(f"cd {shlex.quote(os.getcwd())} || exit; {self._script}")
-        setting = shlex.quote(f"XLA_FLAGS={_flag_words.xla_flags(flags)}")
+        setting = shlex.quote(f"XLA_FLAGS={flag_words.xla_flags(flags)}")
         return f"env {setting} sh -c {script} sh {path}"
 
     def gpus(self) -> frozenset[str]:
-        return _flag_words.gpus_in(f"{self._script}\nhlo-opt {' '.join(self.flags)}")
+        return flag_words.gpus_in(f"{self._script}\nhlo-opt {' '.join(self.flags)}")
 
 
 def _absolute(flag: str) -> str:

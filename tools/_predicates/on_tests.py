@@ -10,20 +10,21 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hlo_lit import Error
-from hlo_lit.testing._model import LitFile
+from hlo_lit._internal import Error
+from hlo_lit._internal.testing import LitFile
 
-from . import _flag_words, _test_commands, _trials
-from ._module_subjects import budgeted_figures
-from ._outcomes import Outcome, bad, mismatch_of, untested
-from ._shim import Plan
-from ._subjects import Subject
-from ._trials import Suite, Trial
+from .._harness import run_lines, suites
+from .._harness.shim import Plan
+from .._harness.suites import Suite, Trial
+from .._invoke import flag_words
+from .on_modules import budgeted_figures
+from .outcomes import Outcome, bad, mismatch_of, untested
+from .predicate import Predicate
 
 _CONFIG_NAMES = ("lit.cfg.py", "lit.cfg", "lit.site.cfg.py", "lit.site.cfg")
 
 
-class LitTest(Subject):
+class LitTest(Predicate):
     def __init__(self, path: str, row: str | None) -> None:
         super().__init__(path)
         self.row = row
@@ -31,7 +32,7 @@ class LitTest(Subject):
 
     def _attempt(self, module: str | None, flags: list[str], scratch: Path) -> Outcome:
         try:
-            suite, test = _trials.find(self.path, self.row)
+            suite, test = suites.find(self.path, self.row)
         except Error as error:
             return untested(str(error))
         source = Path(self.path).absolute()
@@ -46,12 +47,12 @@ class LitTest(Subject):
         return _run(suite, test, flags, scratch, self.measuring)[1]
 
     def gpus(self) -> frozenset[str]:
-        return _test_commands.gpus_of(_trials.find(self.path, self.row)[1], self.path)
+        return run_lines.gpus_of(suites.find(self.path, self.row)[1], self.path)
 
     def command(self, path: str | None = None, flags: Sequence[str] = ()) -> str:
         only = f" --filter='@{self.row}$'" if self.row else ""
         test = path or self.path
-        command = _flag_words.with_flags(flags, f"lit -v {shlex.quote(test)}{only}")
+        command = flag_words.with_flags(flags, f"lit -v {shlex.quote(test)}{only}")
         folder = shlex.quote(os.path.dirname(test) or ".")
         return command if _is_in_a_suite(test) else f"hlo-lit init {folder} && {command}"
 

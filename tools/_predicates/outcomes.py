@@ -4,9 +4,9 @@ import dataclasses
 import re
 from typing import Any, Literal
 
-from hlo_lit._failure import Failure
+from hlo_lit._internal import Failure
 
-from ._shim import Call
+from .._harness.shim import Call
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What every subject of a search can do. See _conditions for how one is chosen."""
+"""What every predicate of a search can do. See conditions.py for how one is chosen."""
 
 import abc
 import dataclasses
@@ -8,19 +8,19 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from hlo_lit import Error
+from hlo_lit._internal import Error
 
-from ._environments import Environment
-from ._outcomes import Outcome, untested
+from .._environments.environment import Environment
+from .outcomes import Outcome, untested
 
 
-class Subject(abc.ABC):
+class Predicate(abc.ABC):
     """A file, and a way to tell whether the compiler treats it well. Attempts may run at once."""
 
     def __init__(self, path: str, flags: Sequence[str] = ()) -> None:
         self.path = self.name = path
         self.flags = list(flags)  # The user's, for hlo-opt. A lit test has them in its RUN lines.
-        self.patience = 600.0  # Seconds after which a compile that hangs is given up as untested.
+        self.time_limit = 600.0  # Seconds after which a compile that hangs is given up as untested.
         self.measuring = False  # Whether figures are worth a compile of their own.
 
     def attempt(
@@ -29,7 +29,7 @@ class Subject(abc.ABC):
         flags: Sequence[str] = (),
         environment: Environment | None = None,
     ) -> Outcome:
-        """Judge the subject, with other HLO text, more flags for hlo-opt or another release."""
+        """Judge the predicate, with other HLO text, more flags for hlo-opt or another release."""
         if environment:
             try:
                 return environment.call(functools.partial(self.attempt, module, flags))
@@ -49,7 +49,7 @@ class Subject(abc.ABC):
 
     @abc.abstractmethod
     def command(self, path: str | None = None, flags: Sequence[str] = ()) -> str:
-        """A shell command that repeats an attempt, on the subject or on a test from `as_test`."""
+        """A shell command that repeats an attempt, on the predicate or on a test from `as_test`."""
 
     @abc.abstractmethod
     def as_test(self, module: str) -> str:

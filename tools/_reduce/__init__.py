@@ -11,15 +11,16 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from hlo_lit import UsageError, _installation
-from hlo_lit._files import write_whole
+from hlo_lit._internal import UsageError, installation, write_whole
 
-from .. import _conditions, _old_syntax, _parallel, _release_cache
-from .._environments import Environment
-from .._hlo_text import Module
-from .._messages import say, warn
-from .._outcomes import Outcome
-from .._subjects import Subject
+from .._cli import parallel
+from .._cli.messages import say, warn
+from .._environments import old_syntax, release_cache
+from .._environments.environment import Environment
+from .._predicates import conditions
+from .._predicates.outcomes import Outcome
+from .._predicates.predicate import Predicate
+from .._text.hlo_text import Module
 from . import names, start, steps
 from .search import OutOfTime, Search
 
@@ -48,29 +49,29 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
     )
     add(
         "--good-on",
-        type=_release_cache.version,
+        type=release_cache.version,
         metavar="V",
         help="keep only modules that are good on this release of jaxlib",
     )
     add(
         "--stop-after-seconds",
-        type=_parallel.positive,
+        type=parallel.positive,
         metavar="N",
         help="settle for the best by then",
     )
-    _conditions.add_arguments(parser)
-    _parallel.add_arguments(parser)
+    conditions.add_arguments(parser)
+    parallel.add_arguments(parser)
     parser.set_defaults(run=_run)
 
 
 class _Reduction:
-    """The subject's failure, and the smallest module that is known to show it."""
+    """The predicate's failure, and the smallest module that is known to show it."""
 
-    def __init__(self, options: argparse.Namespace, subject: Subject, failure: Outcome) -> None:
-        self._options, self._subject, self._failure = options, subject, failure
+    def __init__(self, options: argparse.Namespace, predicate: Predicate, failure: Outcome) -> None:
+        self._options, self._predicate, self._failure = options, predicate, failure
         self._began = self._shown_at = time.monotonic()
         self.attempts = 0
-        self._good_release = _environment(options, subject)
+        self._good_release = _environment(options, predicate)
         self._start, self._shortcut, self._seen = self._reproduce()
         self.best = self._start.module
         self.first_count = self._shown_count = _count(self.best)
@@ -80,10 +81,10 @@ class _Reduction:
         options, seen = self._options, []
         asked = self._failure.calls[-1].arguments if self._failure.calls else []
         early = (options.crash or options.error is not None) and "--stage=stats" in asked
-        for each in start.starts(self._subject, self._failure, options.anonymize):
+        for each in start.starts(self._predicate, self._failure, options.anonymize):
             text = each.comments + str(each.module)
             for shortcut in [_PASSES_ONLY] * early + [[]]:
-                seen.append(self._subject.attempt(text, shortcut))
+                seen.append(self._predicate.attempt(text, shortcut))
                 if seen[-1].is_like(self._failure):
                     if other := self._objection(text):
                         raise UsageError(
@@ -106,8 +107,8 @@ class _Reduction:
         flags, release = self._options.good_with, self._good_release
         if not flags and not release:
             return None
-        plain = _old_syntax.without_locations(text) if release else text
-        outcome = self._subject.attempt(plain, flags, release)
+        plain = old_syntax.without_locations(text) if release else text
+        outcome = self._predicate.attempt(plain, flags, release)
         return None if outcome.verdict == "good" else outcome
 
     def _holds(self, module: str) -> bool:
@@ -115,7 +116,7 @@ class _Reduction:
             return False
         self.attempts += 1
         text = self._start.comments + module
-        outcome = self._subject.attempt(text, self._shortcut)
+        outcome = self._predicate.attempt(text, self._shortcut)
         return outcome.is_like(self._failure) and not self._objection(text)
 
     def search(self) -> None:
@@ -142,10 +143,10 @@ class _Reduction:
         renumbered = [names.anonymized(self.best)] * self._options.anonymize
         for module in (*renumbered, self.best):
             text = self._start.comments + str(module)
-            if (outcome := self._subject.attempt(text)).is_like(self._failure):
+            if (outcome := self._predicate.attempt(text)).is_like(self._failure):
                 self.best, self._seen = module, outcome
                 self._save()
-                _conditions.require_steady(self._subject, outcome, self._options.jobs, text)
+                conditions.require_steady(self._predicate, outcome, self._options.jobs, text)
                 return
         raise UsageError(
             f"{self._options.output}: the condition is flaky: this module failed as the input "
@@ -154,9 +155,9 @@ class _Reduction:
 
     def test(self) -> str:
         module = str(self.best)
-        test = self._subject.as_test(self._start.comments + module)
+        test = self._predicate.as_test(self._start.comments + module)
         counts = f"from {self.first_count} to {_count(self.best)} instructions"
-        notes = [f"{counts}, with {_installation.jaxlib()}."]
+        notes = [f"{counts}, with {installation.jaxlib()}."]
         if self._options.matches:
             notes.append("This test passes for as long as the output has what the checks describe.")
         else:
@@ -181,9 +182,9 @@ class _Reduction:
 
 def _run(options: argparse.Namespace) -> int:
     began = time.monotonic()
-    subjects = _conditions.subjects(options)
-    _check_output(options.output, subjects[0].path)
-    subject, failure = _conditions.confirm(subjects, options.jobs)
+    predicates = conditions.predicates(options)
+    _check_output(options.output, predicates[0].path)
+    predicate, failure = conditions.confirm(predicates, options.jobs)
     say(f"Holding on to: {failure.headline}")
     loose = re.match(r"unmet (?!.*-NOT:)|missed ", failure.signature)
     if loose and not options.good_with and not options.good_on:
@@ -191,7 +192,7 @@ def _run(options: argparse.Namespace) -> int:
             "a module can miss a check or a limit for reasons of its own, so the "
             "result may not show this fault; add --good-with or --good-on"
         )
-    reduction = _Reduction(options, subject, failure)
+    reduction = _Reduction(options, predicate, failure)
     ending = "finished"
     try:
         try:
@@ -213,7 +214,7 @@ def _run(options: argparse.Namespace) -> int:
         "attempts": reduction.attempts,
         "seconds": round(time.monotonic() - began, 1),
         "leftovers": leftovers,
-        "command": subject.command(options.output),
+        "command": predicate.command(options.output),
     }
     if options.json:
         print(json.dumps(report, indent=2))
@@ -226,11 +227,11 @@ def _run(options: argparse.Namespace) -> int:
     return _INTERRUPTED if ending == "interrupted" else 0
 
 
-def _environment(options: argparse.Namespace, subject: Subject) -> Environment | None:
+def _environment(options: argparse.Namespace, predicate: Predicate) -> Environment | None:
     if not options.good_on:
         return None
-    need = _release_cache.Need(str(options.good_on), subject.gpus())
-    return _release_cache.require([need], options.jobs)[need]
+    need = release_cache.Need(str(options.good_on), predicate.gpus())
+    return release_cache.require([need], options.jobs)[need]
 
 
 def _quoted(outcome: Outcome) -> Iterator[str]:

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from .._hlo_text import Instruction, Shape, parse_shape
+from .._text.hlo_text import Instruction, Shape, parse_shape
 from .draft import CONTROL_FLOW, Draft, Groups
 
 # An instruction, the path to an array in its shape, and a dimension of that.

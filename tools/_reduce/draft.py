@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Generic, TypeVar
 
-from .._hlo_text import Computation, Instruction, Module, Shape
+from .._text.hlo_text import Computation, Instruction, Module, Shape
 from . import signature
 
 T = TypeVar("T", bound=Hashable)

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Callable, Sequence
 
-from .._hlo_text import CALLS, Computation, Instruction, Module
+from .._text.hlo_text import CALLS, Computation, Instruction, Module
 from .draft import CONTROL, Draft
 from .steps import Step
 

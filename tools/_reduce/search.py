@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from .._hlo_text import Module, Shape
+from .._text.hlo_text import Module, Shape
 from .draft import Draft, is_operation
 from .steps import Step
 

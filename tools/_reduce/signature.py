@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections.abc import Iterator
 
-from .._hlo_text import Computation, Instruction, Module, Shape, parse_shape
+from .._text.hlo_text import Computation, Instruction, Module, Shape, parse_shape
 
 _LAYOUT, _ALIASES, _DONORS = "entry_computation_layout", "input_output_alias", "buffer_donor"
 _PER_ARRAY = "allow_spmd_sharding_propagation_to_"

@@ -4,15 +4,16 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hlo_lit import Error, UsageError, _command_line, _source, _syntax
-from hlo_lit._source import Section
-from hlo_lit.testing._model import LitFile
+from hlo_lit._internal import Error, UsageError
+from hlo_lit._internal.compiler import Section, command_line, source, syntax
+from hlo_lit._internal.testing import LitFile
 
-from .. import _hlo_text, _opt
-from .._hlo_text import Module
-from .._outcomes import Outcome
-from .._subjects import Subject
-from .._test_subjects import LitTest
+from .._invoke import opt
+from .._predicates.on_tests import LitTest
+from .._predicates.outcomes import Outcome
+from .._predicates.predicate import Predicate
+from .._text import hlo_text
+from .._text.hlo_text import Module
 from . import names
 
 NOTE = "// COM: hlo-lit reduce: "
@@ -24,19 +25,19 @@ class Start(NamedTuple):
     comments: str  # Those that make a module the lit test that it came from, or nothing.
 
 
-def starts(subject: Subject, outcome: Outcome, anonymous: bool) -> Iterator[Start]:
+def starts(predicate: Predicate, outcome: Outcome, anonymous: bool) -> Iterator[Start]:
     """One for each section of the input."""
-    line = _command_line.parse(outcome.calls[-1].arguments if outcome.calls else subject.flags)
+    line = command_line.parse(outcome.calls[-1].arguments if outcome.calls else predicate.flags)
     if "entry_computation_layout" in line.values:
         raise UsageError(
             "--entry_computation_layout would not fit a module with other parameters; "
             "put it in the module's first line"
         )
-    sections = _source.read(subject.path, line.get("format"), "split-input-file" in line.values)
+    sections = source.read(predicate.path, line.get("format"), "split-input-file" in line.values)
     for section in sections:
         module, valid = _read(section)
         names.make_unique(module)
-        comments = _comments(sections, section, anonymous) if isinstance(subject, LitTest) else ""
+        comments = _comments(sections, section, anonymous) if isinstance(predicate, LitTest) else ""
         yield Start(names.anonymized(module) if anonymous else module, valid, comments)
 
 
@@ -46,8 +47,8 @@ def complaint(text: str) -> str | None:
     return str(failure) if failure else None
 
 
-def _transforms(data: bytes, *flags: str) -> _opt.Invocation:
-    return _opt.hlo_opt(["-", "--platform=transforms", *flags], data, {"XLA_FLAGS": ""})
+def _transforms(data: bytes, *flags: str) -> opt.Invocation:
+    return opt.hlo_opt(["-", "--platform=transforms", *flags], data, {"XLA_FLAGS": ""})
 
 
 def _read(section: Section) -> tuple[Module, bool]:
@@ -55,13 +56,13 @@ def _read(section: Section) -> tuple[Module, bool]:
     flags += [f"--format={section.format}"] * (section.format in ("pb", "pbtxt", "stablehlo"))
     done = _transforms(section.data, *flags)
     if not done.failure:
-        return _hlo_text.parse(done.output), True
+        return hlo_text.parse(done.output), True
     # The parser itself may be what crashes, so XLA cannot print the module for us.
     try:
-        text = _syntax.COMMENT_OR_STRING.sub(
+        text = syntax.COMMENT_OR_STRING.sub(
             lambda found: found[0] * found[0].startswith('"'), section.data.decode(errors="replace")
         )
-        module = _hlo_text.parse(re.sub(r"(?m)^[ \t]+|[ \t]+$", "", text) + "\n")
+        module = hlo_text.parse(re.sub(r"(?m)^[ \t]+|[ \t]+$", "", text) + "\n")
         _require_definitions(module)
     except Error as error:
         raise UsageError(
@@ -92,7 +93,7 @@ def _comments(sections: list[Section], own: Section, anonymous: bool) -> str:
     prefixes = LitFile("\n".join(texts)).prefixes
     kept = []
     for section, text in zip(sections, texts, strict=True):
-        for comment in _syntax.COMMENT_OR_STRING.findall(text):
+        for comment in syntax.COMMENT_OR_STRING.findall(text):
             is_check = any(LitFile(comment).directives(prefixes))
             is_own = section is own and comment.startswith("//") and not comment.startswith(NOTE)
             if any(each.opens_comment for each in LitFile(comment).keywords()) or (

@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from .._hlo_text import CALLS as CALLING_ATTRIBUTES
-from .._hlo_text import Computation, Instruction
+from .._text.hlo_text import CALLS as CALLING_ATTRIBUTES
+from .._text.hlo_text import Computation, Instruction
 from . import dimensions
 from .draft import CALLS, CONTROL_FLOW, Draft, is_operation, set_elements
 

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ._compare import Block, Name
-from ._listings import line_of
+from .compare import Block, Name
+from .listings import line_of
 
 
 class _Definition(NamedTuple):

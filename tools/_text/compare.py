@@ -12,7 +12,7 @@ import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from ._align import Pair, align
+from .align import Pair, align
 
 Name = tuple[str, str]  # A scope, and the name as it is written.
 Row = tuple[str, str]  # " ", "-" or "+", and a line.

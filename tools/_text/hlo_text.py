@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from hlo_lit import CompileError
+from hlo_lit._internal import CompileError
 
 # Attributes whose values name computations.
 CALLS = (

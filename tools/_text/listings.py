@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from . import _hlo_text
-from ._compare import Block, Line, Name
-from ._hlo_text import Computation, Instruction
+from . import hlo_text
+from .compare import Block, Line, Name
+from .hlo_text import Computation, Instruction
 
 _STRING = r'"(?:\\.|[^"\\])*+"'
 _HLO_TOKEN = re.compile(rf"{_STRING}|%([\w.-]+)")
@@ -35,7 +35,7 @@ def line_of(
 
 
 def hlo(text: str, across_releases: bool = False) -> list[Block]:
-    module = _hlo_text.parse(text)
+    module = hlo_text.parse(text)
     header = dict(module.attributes)
     rest = _FINGERPRINT.sub("", header.pop("frontend_attributes", "{}")).replace("{,", "{")
     header |= {"frontend_attributes": rest} if rest != "{}" else {}
@@ -60,7 +60,7 @@ def _computation(computation: Computation, ordered: bool, across_releases: bool)
         each.attributes.pop("metadata", None)
         if across_releases:
             _drop_defaults(each)
-        calls = {key: each.attributes.pop(key) for key in _hlo_text.CALLS if key in each.attributes}
+        calls = {key: each.attributes.pop(key) for key in hlo_text.CALLS if key in each.attributes}
         # An instruction and a computation may share a name, so the two are read apart.
         config = each.attributes.pop("backend_config", None)
         head = line_of(f"  {each}", _HLO_TOKEN, lambda token: (scope, token[1]))

@@ -12,23 +12,20 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hlo_lit import Error, SetupError, UsageError, _installation, _platforms, _selftest
+from hlo_lit._internal import Error, SetupError, UsageError, installation
+from hlo_lit._internal.compiler import platforms, selftest
 
-from . import (
-    _conditions,
-    _flag_words,
-    _opt,
-    _parallel,
-    _release_cache,
-    _suite_results,
-    _test_commands,
-    _upgrade_report,
-)
-from ._environments import Environment
-from ._messages import complain
-from ._release_cache import Need
-from ._suite_results import RED, Result
-from ._trials import NoTests, Suite, name_of
+from .._cli import parallel
+from .._cli.messages import complain
+from .._environments import release_cache
+from .._environments.environment import Environment
+from .._environments.release_cache import Need
+from .._harness import run_lines
+from .._harness.suites import NoTests, Suite, name_of
+from .._invoke import flag_words, opt
+from .._predicates import conditions
+from . import suite_results, upgrade_report
+from .suite_results import RED, Result
 
 BREAKS = 3
 
@@ -42,27 +39,27 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
     summary = "show what another release of jaxlib would do to a suite"
     epilog = f"Exits with {BREAKS} if a test would start to fail."
     parser = commands.add_parser("upgrade", help=summary, description=summary, epilog=epilog)
-    add, version = parser.add_argument, _release_cache.version
+    add, version = parser.add_argument, release_cache.version
     add("paths", nargs="*", default=["."], metavar="SUITE", help="lit tests, Python tests, folders")
     add("--to", dest="new", type=version, required=True, metavar="V", help="the release to try")
     add("--from", dest="old", type=version, metavar="V", help="the installed one by default")
     form = parser.add_mutually_exclusive_group().add_argument
     form("--markdown", action="store_true", help="print the result for a pull request")
     form("--json", action="store_true", help="print the result as JSON")
-    _parallel.add_jobs(parser)
+    parallel.add_jobs(parser)
     parser.set_defaults(run=_run)
 
 
 def _run(options: argparse.Namespace) -> int:
-    versions = [str(options.old or _installation.jaxlib().version), str(options.new)]
+    versions = [str(options.old or installation.jaxlib().version), str(options.new)]
     if versions[0] == versions[1]:
         raise UsageError(f"both sides are jaxlib {options.new}; give another --to, or --from")
     plan = _Plan(options.paths, options.jobs)
     # Without --from, the old side is what is installed, whichever plugins that has.
     installed = [] if options.old else [Environment(sys.executable, {})]
     needs = [Need(each, frozenset(plan.gpus)) for each in versions[len(installed) :]]
-    sides = [*installed, *_release_cache.require(needs, options.jobs, bool(plan.fixtures)).values()]
-    old, new = (side.call(functools.partial(_suite_results.plugins, plan.gpus)) for side in sides)
+    sides = [*installed, *release_cache.require(needs, options.jobs, bool(plan.fixtures)).values()]
+    old, new = (side.call(functools.partial(suite_results.plugins, plan.gpus)) for side in sides)
 
     before, after = (
         plan.results(side, f"On {version}") for side, version in zip(sides, versions, strict=True)
@@ -92,9 +89,9 @@ def _run(options: argparse.Namespace) -> int:
         "flips": flips,
         "budgets": _moved(before, after),
         **_compilers(sides, plan.gpus),
-        "reproduce": _flag_words.with_flags([], shlex.join(words)),
+        "reproduce": flag_words.with_flags([], shlex.join(words)),
     }
-    render = _upgrade_report.markdown if options.markdown else _upgrade_report.text
+    render = upgrade_report.markdown if options.markdown else upgrade_report.text
     print(json.dumps(report, indent=2) if options.json else render(report))
     if broken := sum(each["kind"] == "breaks" for each in flips):
         complain(f"on jaxlib {versions[1]}, {broken} more would fail")
@@ -115,16 +112,16 @@ class _Plan:
         self.files = sorted({os.path.relpath(each.getSourcePath()) for each in tests})
         self.fixtures: Results = {}
         if importlib.util.find_spec("pytest") and any(map(_has_python_tests, paths)):
-            collect = functools.partial(_suite_results.fixture_tests, self._paths, True)
+            collect = functools.partial(suite_results.fixture_tests, self._paths, True)
             self.fixtures = Environment(sys.executable, {}).call(collect)
         if not (self.files or self.fixtures):
             raise UsageError(
                 f"{', '.join(paths)}: no tests; give a suite with a lit.cfg.py, "
                 "or Python tests of the hlo fixture that pytest can import"
             )
-        self._needs = {name_of(t): _test_commands.gpus_of(t, t.getSourcePath()) for t in tests}
+        self._needs = {name_of(t): run_lines.gpus_of(t, t.getSourcePath()) for t in tests}
         # A fixture test may compile for any.
-        wanted = _platforms.EXTRAS if self.fixtures else frozenset().union(*self._needs.values())
+        wanted = platforms.EXTRAS if self.fixtures else frozenset().union(*self._needs.values())
         # Tests that are skipped here need not be run there.
         self.gpus = sorted(filter(_works_here, wanted))
 
@@ -139,7 +136,7 @@ class _Plan:
         files = sorted({file for name in names if (file := self.file_of(name))})
         python = sorted({name.partition("::")[0] for name in names if not self.file_of(name)})
         found = set()
-        for side, first in [*zip(sides, seen, strict=True)] * (_conditions.REPEATS - 1):
+        for side, first in [*zip(sides, seen, strict=True)] * (conditions.REPEATS - 1):
             again = self._run(side, "Repeating", files, python)
             found |= {n for n in names if again.get(n, _ABSENT)[0] != first.get(n, _ABSENT)[0]}
         return found
@@ -151,19 +148,19 @@ class _Plan:
     def _run(self, side: Environment, title: str, files: list[str], python: list[str]) -> Results:
         count = min(len(files), max(self._jobs, len(files) // _BATCH))
         work: list[tuple[Environment, Callable[[], Results]]] = [
-            (side, functools.partial(_suite_results.lit_tests, files[start::count]))
+            (side, functools.partial(suite_results.lit_tests, files[start::count]))
             for start in range(count)
         ]
         if python:
-            job = functools.partial(_suite_results.fixture_tests, python)
-            work.insert(0, (_release_cache.with_users_packages(side), job))
-        parts = _parallel.each(title, work, lambda each: each[0].call(each[1]), self._jobs)
+            job = functools.partial(suite_results.fixture_tests, python)
+            work.insert(0, (release_cache.with_users_packages(side), job))
+        parts = parallel.each(title, work, lambda each: each[0].call(each[1]), self._jobs)
         return dict(sorted(item for part in parts for item in part.items()))
 
 
 def _works_here(gpu: str) -> bool:
     try:
-        _selftest.require_sound(_platforms.EXTRAS[gpu])
+        selftest.require_sound(platforms.EXTRAS[gpu])
     except SetupError:
         return False
     return True
@@ -242,12 +239,12 @@ def _moved(before: Results, after: Results) -> list[dict[str, Any]]:
 
 
 def _compilers(sides: list[Environment], gpus: list[str]) -> dict[str, Any]:
-    old, new = (side.call(_suite_results.flags) for side in sides)
+    old, new = (side.call(suite_results.flags) for side in sides)
     changed = sorted(name for name in old.keys() & new.keys() if old[name] != new[name])
     passes: dict[str, Any] = {}
-    for platform in ["cpu", *(each.name for each in _platforms.GPUS if each.name in gpus)]:
+    for platform in ["cpu", *(each.name for each in platforms.GPUS if each.name in gpus)]:
         try:
-            job = functools.partial(_opt.own_passes, platform)
+            job = functools.partial(opt.own_passes, platform)
             passes[platform] = _difference(*(set(side.call(job)) for side in sides))
         except Error as error:
             passes[platform] = {"unknown": str(error).partition("\n")[0]}

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hlo_lit import Compiler, SetupError, _platforms, _warm
-from hlo_lit._installation import Build
+from hlo_lit._internal import Build, SetupError
+from hlo_lit._internal.compiler import Compiler, platforms, warm
 
-from . import _test_subjects
-from ._trials import Suite, name_of
+from .._harness.suites import Suite, name_of
+from .._predicates import on_tests
 
 RED = ("FAIL", "XPASS", "TIMEOUT", "UNRESOLVED")
 
@@ -21,11 +21,11 @@ class Result(NamedTuple):
 
 
 def lit_tests(files: Sequence[str]) -> dict[str, Result]:
-    _warm.want()
+    warm.want()
     suite = Suite(files, 1)
     results = {}
     for test in suite.tests:
-        verdict, outcome = _test_subjects.run_measuring(suite, test)
+        verdict, outcome = on_tests.run_measuring(suite, test)
         results[name_of(test)] = Result(verdict, outcome.headline, outcome.figures)
     return results
 
@@ -83,4 +83,4 @@ def flags() -> dict[str, str]:
 
 
 def plugins(gpus: Sequence[str]) -> dict[str, Build]:
-    return {gpu: _platforms.EXTRAS[gpu].build() for gpu in gpus}
+    return {gpu: platforms.EXTRAS[gpu].build() for gpu in gpus}

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from hlo_lit import _platforms
+from hlo_lit._internal.compiler import platforms
 
 _KINDS = {
     "breaks": "Tests that start to fail",
@@ -79,7 +79,7 @@ def _tables(report: dict[str, Any]) -> list[_Table]:
     sides = (report["from"], report["to"])
     rows: list[tuple[str, ...]] = [
         (
-            _platforms.EXTRAS[gpu].title,
+            platforms.EXTRAS[gpu].title,
             each["from"],
             each["to"],
             "the same" * (each["from"] == each["to"]),
@@ -100,7 +100,7 @@ def _tables(report: dict[str, Any]) -> list[_Table]:
     rows = [(each["name"], each["from"], each["to"]) for each in report["flags"]["defaults"]]
     tables.append(_Table("Flags with a new default", ("Flag", *sides), rows))
     passes = {
-        f"{_platforms.named(name).title} passes": each for name, each in report["passes"].items()
+        f"{platforms.named(name).title} passes": each for name, each in report["passes"].items()
     }
     for what, found in {"Flags": report["flags"], **passes}.items():
         for how in ("vanished", "appeared"):

@@ -11,7 +11,7 @@ Prologue = list[tuple[str, int, int]]
 _alive: list[Any] = []
 
 
-class Machine(Protocol):
+class Architecture(Protocol):
     """The modules x86_64 and aarch64."""
 
     JUMP_SIZE: int

@@ -10,10 +10,11 @@ import functools
 import os
 from collections.abc import Callable, Iterator
 
-from .. import _cache
-from . import executable_memory, process
-from .library import WORD, Library, machine, word
-from .symbols import OBJECT, REPLACED, SYMBOLS, WRAPPED
+from ..._base import cache
+from .. import process
+from ..symbols import OBJECT, REPLACED, SYMBOLS, WRAPPED
+from . import executable_memory
+from .library import WORD, Library, architecture, word
 
 # Called with the original function, then the argument words.
 Handler = Callable[..., int]
@@ -48,9 +49,9 @@ def _detour(library: Library, name: str) -> _Hook:
     form, address, code = SYMBOLS[name].form, library.address(name), library.contents(name)
     assert form & (REPLACED | WRAPPED), f"the record of {name} does not say that it is intercepted"
     hook = _Hook(_original(library, name) if WRAPPED in form else None)
-    callback = machine.callback(hook.enter, OBJECT in form)
-    if len(code) >= machine.JUMP_SIZE:
-        executable_memory.write_code(address, machine.jump(address, callback))
+    callback = architecture.callback(hook.enter, OBJECT in form)
+    if len(code) >= architecture.JUMP_SIZE:
+        executable_memory.write_code(address, architecture.jump(address, callback))
     else:
         executable_memory.write_constant(_vtable_entry(library, name), callback)
     return hook
@@ -61,12 +62,12 @@ def _original(library: Library, name: str) -> Callable[..., int]:
     address, code = library.address(name), library.contents(name)
     # Importing the decoder takes longer than a small compile.
     question = f"prologue of {SYMBOLS[name].patterns}"
-    prologue = _cache.remember(library.path, question, lambda: machine.decode_prologue(code))
-    if prologue is None or len(code) < machine.JUMP_SIZE:
+    prologue = cache.remember(library.path, question, lambda: architecture.decode_prologue(code))
+    if prologue is None or len(code) < architecture.JUMP_SIZE:
         raise library.unknown(f"the start of {name}")
     stub, returns_object = executable_memory.new_page(near=address), OBJECT in SYMBOLS[name].form
-    executable_memory.write_code(stub, machine.resumption(prologue, address, stub))
-    return lambda *arguments: machine.call(stub, arguments, returns_object)
+    executable_memory.write_code(stub, architecture.resumption(prologue, address, stub))
+    return lambda *arguments: architecture.call(stub, arguments, returns_object)
 
 
 # By the function's address, or by its stand-in.
@@ -93,16 +94,16 @@ def replace(library: Library, name: str, function: Callable[..., int]) -> None:
     _hook(library, name).handlers[:] = [lambda _original, *arguments: function(*arguments)]
 
 
-def stand_in(library: Library, name: str, function: Callable[..., int]) -> Callable[..., int]:
+def polyfill(library: Library, name: str, function: Callable[..., int]) -> Callable[..., int]:
     """Give the library a function that it lacks, which can be intercepted like its own."""
     hook = _Hook(function)
-    library.stand_ins[name] = enter = hook.enter
+    library.polyfills[name] = enter = hook.enter
     _hooks[enter] = hook
     return enter
 
 
 def _hook(library: Library, name: str) -> _Hook:
-    key = library.stand_ins.get(name) or library.address(name)
+    key = library.polyfills.get(name) or library.address(name)
     if key not in _hooks:
         _hooks[key] = _detour(library, name)
     return _hooks[key]

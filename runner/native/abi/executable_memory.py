@@ -6,8 +6,8 @@ import mmap
 import os
 import sys
 
-from .. import _host
-from .._errors import SetupError
+from ..._base import host
+from ..._base.errors import SetupError
 
 _READ, _WRITE, _EXECUTE = mmap.PROT_READ, mmap.PROT_WRITE, mmap.PROT_EXEC
 _VM_PROT_COPY = 0x10
@@ -62,7 +62,7 @@ def write_code(address: int, code: bytes) -> None:
     start, end = ctypes.c_void_p(address), ctypes.c_void_p(address + len(code))
     if sys.platform == "darwin":
         _libc.sys_icache_invalidate(start, ctypes.c_size_t(len(code)))
-    elif _host.MACHINE == "aarch64":
+    elif host.MACHINE == "aarch64":
         ctypes.CDLL("libgcc_s.so.1")["__clear_cache"](start, end)
 
 

@@ -2,7 +2,7 @@
 
 Callers and handlers see one form of call on every machine: a list of words. A result that is not
 trivially copyable comes back through an address that stands first, such a parameter is passed by
-address, and the caller owns both. `machine` puts the words where this machine expects them.
+address, and the caller owns both. `architecture` puts the words where this machine expects them.
 """
 
 import ctypes
@@ -12,15 +12,16 @@ import sys
 import threading
 from collections.abc import Callable
 
-from .. import _host
-from .._errors import SetupError, Unavailable
-from .._installation import Build
-from . import aarch64, features, symbol_table, x86_64
-from .arguments import FirstOfTwo, Machine
-from .status import StatusError
-from .symbols import OBJECT, SYMBOLS
+from ..._base import host
+from ..._base.errors import SetupError, Unavailable
+from ..._base.installation import Build
+from .. import features, symbol_table
+from ..status import StatusError
+from ..symbols import OBJECT, SYMBOLS
+from . import aarch64, x86_64
+from .arguments import Architecture, FirstOfTwo
 
-machine: Machine = aarch64 if _host.MACHINE == "aarch64" else x86_64
+architecture: Architecture = aarch64 if host.MACHINE == "aarch64" else x86_64
 
 WORD = 8
 
@@ -102,7 +103,7 @@ def pointers(vector: int) -> list[int]:
 class Library:
     def __init__(self, build: Build) -> None:
         self.build, self.path = build, build.library
-        self.stand_ins: dict[str, Callable[..., int]] = {}
+        self.polyfills: dict[str, Callable[..., int]] = {}
         self._per_thread = threading.local()
         self._symbols = symbol_table.table(self.path)
         self._inventory = features.Inventory(build, self._symbols)
@@ -126,9 +127,9 @@ class Library:
         except OSError:
             if self.build.compiler != "rocm":
                 raise
-        from . import stand_ins
+        from . import rocm_stubs
 
-        stand_ins.load_for(self.path)
+        rocm_stubs.load_for(self.path)
         return ctypes.CDLL(str(self.path))
 
     def has(self, name: str) -> bool:
@@ -196,7 +197,7 @@ class Library:
         """The address of this thread's variable, or 0 if the thread has none yet."""
         if sys.platform == "darwin":
             # The symbol is a descriptor, which starts with a function that takes it.
-            return machine.call(word(self.address(name)), [self.address(name)], False)
+            return architecture.call(word(self.address(name)), [self.address(name)], False)
         block = ctypes.c_uint64()
         _libc.dlinfo(ctypes.c_void_p(self._handle), _RTLD_DI_TLS_DATA, ctypes.byref(block))
         return block.value and block.value + self._entry(name)[0]
@@ -210,9 +211,9 @@ class Library:
         return self.address(f"{class_name}::vtable") + 2 * WORD
 
     def call(self, name: str, *arguments: int) -> int:
-        if name in self.stand_ins:
-            return self.stand_ins[name](*arguments)
-        return machine.call(self.address(name), arguments, OBJECT in SYMBOLS[name].form)
+        if name in self.polyfills:
+            return self.polyfills[name](*arguments)
+        return architecture.call(self.address(name), arguments, OBJECT in SYMBOLS[name].form)
 
     def call_bool(self, name: str, *arguments: int) -> bool:
         return bool(self.call(name, *arguments) & 0xFF)

@@ -14,7 +14,7 @@ import struct
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from .. import _cache
+from ..._base import cache
 
 _ROCM_LIBRARY = re.compile(r"lib(amd|hip|hsa|MIOpen|rccl|roc)")
 _GIVES_TEXT = re.compile(r".*(ErrorString|ErrorName|status_string|ncclGetLastError)$")
@@ -37,7 +37,7 @@ _GLOBAL_FUNCTION = 0x12
 
 def load_for(plugin: Path) -> None:
     """Load stand-ins for the ROCm libraries that `plugin` links. Raises OSError."""
-    libraries, functions = _cache.remember(plugin, "ROCm imports", lambda: imports(plugin))
+    libraries, functions = cache.remember(plugin, "ROCm imports", lambda: imports(plugin))
     _load(failing_library(_FUNCTIONS, functions))
     for name in libraries:
         _load(shared_object(name, [_FUNCTIONS], {}))

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Callable
 
-from . import llvm, older
-from .compiler import Compiler, cancel
-from .detour import Handler, replace
-from .flags import DebugOptions
-from .library import Library, word
-from .module import Module
+from ..abi.detour import Handler, replace
+from ..abi.library import Library, word
+from ..xla import llvm, older
+from ..xla.compiler import Compiler, cancel
+from ..xla.flags import DebugOptions
+from ..xla.module import Module
 
 _DEFINITION = re.compile(rb"(?m)^(define |@)")
 

@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from .._errors import SetupError
-from .detour import Handler, intercept, replace
-from .flags import DebugOptions
+from ..._base.errors import SetupError
+from ..abi.detour import Handler, intercept, replace
+from ..abi.library import OK, UNAVAILABLE, WORD, Library, read, set_words, word
+from ..status import StatusError
+from ..xla.flags import DebugOptions
+from ..xla.module import Module
 from .gpu import GpuCompiler
-from .library import OK, UNAVAILABLE, WORD, Library, read, set_words, word
-from .module import Module
-from .status import StatusError
 
 
 def learn_ahead(library: Library, toolkit: Path) -> None:

@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from . import llvm, messages
-from .compiler import Compiler, cancel
-from .detour import Handler, intercept, replace
-from .flags import NO_DUMPS, DebugOptions
-from .library import OK, WORD, Library, allocate, machine, set_words, word, words
-from .module import Module
+from ..abi.detour import Handler, intercept, replace
+from ..abi.library import OK, WORD, Library, allocate, architecture, set_words, word, words
+from ..xla import llvm, messages
+from ..xla.compiler import Compiler, cancel
+from ..xla.flags import NO_DUMPS, DebugOptions
+from ..xla.module import Module
 
 GPUS_PER_HOST = 8
 
@@ -120,7 +120,7 @@ class GpuCompiler(Compiler):
     def _options_that_keep_the_module(self) -> int:
         # embed_hlo_module comes soon after the key-value store (compiler.h), whose shared_ptr is
         # the first thing that the destructor loads. A tiny compile shows which word it is.
-        store = machine.members_loaded(self.library.contents("~CompileOptions"))[:1]
+        store = architecture.members_loaded(self.library.contents("~CompileOptions"))[:1]
         for offset in (at + distance * WORD for at in store for distance in (2, 3)):
             options = allocate()
             set_words(options + offset, True)

@@ -4,12 +4,12 @@ import itertools
 import threading
 from collections.abc import Callable
 
-from . import llvm
-from .detour import Handler, keep
-from .flags import DebugOptions
+from ..abi.detour import Handler, keep
+from ..abi.library import OK, Library, set_words, words
+from ..xla import llvm
+from ..xla.flags import DebugOptions
+from ..xla.module import Module
 from .gpu import GpuCompiler, Kernel, first_function, in_order
-from .library import OK, Library, set_words, words
-from .module import Module
 
 
 class RocmCompiler(GpuCompiler):
@@ -38,12 +38,12 @@ class RocmCompiler(GpuCompiler):
             compiling[threading.get_ident()] = arguments[3]
             return original(*arguments)
 
-        def add_passes(original: Callable[..., int], machine: int, *arguments: int) -> int:
+        def add_passes(original: Callable[..., int], architecture: int, *arguments: int) -> int:
             # Printing the assembly comes through here too, and by then the entry is gone.
             if kernel := compiling.pop(threading.get_ident(), None):
                 name = first_function(llvm.to_text(self.library, kernel))
-                kernels.append(Kernel(name, llvm.assembly(self.library, kernel, machine)))
-            return original(machine, *arguments)
+                kernels.append(Kernel(name, llvm.assembly(self.library, kernel, architecture)))
+            return original(architecture, *arguments)
 
         handlers: dict[str, Handler] = {
             self._compile_binary: compile_binary,

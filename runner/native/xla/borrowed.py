@@ -1,10 +1,10 @@
-"""Running what a rehearsal lends on another module, where a plain call would not do."""
+"""Running what a stub compile lends on another module, where a plain call would not do."""
 
-from .._errors import Unavailable
+from ..._base.errors import Unavailable
+from ..abi.library import WORD, allocate, read, set_words, word, write
 from . import messages
-from .library import WORD, allocate, read, set_words, word, write
 from .module import Module
-from .rehearsal import Leaf, Rehearsal
+from .stub_compile import Leaf, StubCompile
 
 SCHEDULE = "ScheduleModule"
 SCHEDULE_FOR_GPU = "ScheduleGpuModule"
@@ -38,24 +38,24 @@ def with_three_fry(leaf: Leaf) -> Leaf:
     raise Unavailable(f"{leaf.name} has an unknown layout in this release; pass --platform=cpu")
 
 
-def schedule(rehearsal: Rehearsal, module: Module) -> None:
-    """Order the module with the algorithm of a rehearsal that waits at SCHEDULE."""
+def schedule(stub: StubCompile, module: Module) -> None:
+    """Order the module with the algorithm of a stub compile that waits at SCHEDULE."""
     library = module.library
-    order = library.call_status_or(SCHEDULE, module.address, *rehearsal.arguments[2:])
+    order = library.call_status_or(SCHEDULE, module.address, *stub.arguments[2:])
     library.call_status_or("HloModule::set_schedule", module.address, order)
 
 
-def schedule_for_gpu(rehearsal: Rehearsal, module: Module) -> None:
-    """Run the whole of GPU scheduling, given a rehearsal that waits at SCHEDULE_FOR_GPU."""
-    module.library.call_status_or(SCHEDULE_FOR_GPU, module.address, *rehearsal.arguments[2:])
+def schedule_for_gpu(stub: StubCompile, module: Module) -> None:
+    """Run the whole of GPU scheduling, given a stub compile that waits at SCHEDULE_FOR_GPU."""
+    module.library.call_status_or(SCHEDULE_FOR_GPU, module.address, *stub.arguments[2:])
 
 
-def describe_saved_buffers(rehearsal: Rehearsal, module: Module, assignment: bytes) -> bytes:
-    """Print a serialized BufferAssignmentProto, given a rehearsal that waits at ASSIGN_BUFFERS."""
+def describe_saved_buffers(stub: StubCompile, module: Module, assignment: bytes) -> bytes:
+    """Print a serialized BufferAssignmentProto, given a compile that waits at ASSIGN_BUFFERS."""
     library = module.library
     proto = library.construct("BufferAssignmentProto()", 0)
     messages.parse_into(library, proto, assignment)
-    sizes, alias_info = rehearsal.arguments[3:5]
+    sizes, alias_info = stub.arguments[3:5]
     restored = library.call_status_or(
         "BufferAssignment::FromProto", proto, module.address, sizes, alias_info
     )

@@ -5,12 +5,12 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, TypeVar
 
+from ..abi.detour import Handler, intercept
+from ..abi.library import CANCELLED, OK, WORD, Library, allocate, set_words, word, words
+from ..status import StatusError
 from . import messages
-from .detour import Handler, intercept
 from .flags import DebugOptions
-from .library import CANCELLED, OK, WORD, Library, allocate, set_words, word, words
 from .module import Module
-from .status import StatusError
 
 T = TypeVar("T")
 

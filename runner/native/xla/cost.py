@@ -8,8 +8,8 @@ import functools
 import struct
 from collections.abc import Callable
 
+from ..abi.library import WORD, allocate, architecture, pointers, read, set_words, word, words
 from .compiler import Compiler
-from .library import WORD, allocate, machine, pointers, read, set_words, word, words
 from .module import Module
 
 _POSTPROCESS = "HloCostAnalysis::Postprocess"
@@ -73,6 +73,6 @@ def _analyze(compiler: Compiler, module: Module, visit: Callable[[int], None]) -
     vtable = pointers(words(start, start + _VTABLE_WORDS * WORD))
     if library.address(_POSTPROCESS) not in vtable:
         raise library.unknown("the layout of HloCostAnalysis")
-    vtable[vtable.index(library.address(_POSTPROCESS))] = machine.callback(postprocess, True)
+    vtable[vtable.index(library.address(_POSTPROCESS))] = architecture.callback(postprocess, True)
     set_words(analysis, words(*vtable) + 2 * WORD)
     library.call_status_or("HloComputation::Accept", entry, analysis)

@@ -3,8 +3,8 @@
 import ctypes
 import functools
 
-from .arguments import c_callback, c_function
-from .library import WORD, Library, allocate, copy_of, read, set_words, word, words, write
+from ..abi.arguments import c_callback, c_function
+from ..abi.library import WORD, Library, allocate, copy_of, read, set_words, word, words, write
 
 # In XLA_FFI_Api (xla/ffi/api/c_api.h), which is a stable C interface.
 _API_VERSION = slice(2 * WORD, 5 * WORD)

@@ -4,9 +4,9 @@ import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ..abi.library import OK, WORD, Library, allocate, set_words, word, words
 from . import messages
 from .compiler import Compiler
-from .library import OK, WORD, Library, allocate, set_words, word, words
 from .module import Module
 
 _NO_LOOP_LIMIT = 2**64 - 1

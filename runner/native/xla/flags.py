@@ -7,9 +7,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal
 
+from ..abi.detour import intercept
+from ..abi.library import Library, copy_of, word, words
 from . import messages
-from .detour import intercept
-from .library import Library, copy_of, word, words
 
 NO_DUMPS = "--xla_dump_hlo_module_re=a^"  # No name matches.
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable
 
-from .detour import intercept
-from .library import pointers
+from ..abi.detour import intercept
+from ..abi.library import pointers
 from .module import Module
 
 

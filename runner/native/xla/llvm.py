@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from .arguments import Large
-from .library import WORD, Library, allocate, copy_of, free, read, set_words, word
-from .status import StatusError
+from ..abi.arguments import Large
+from ..abi.library import WORD, Library, allocate, copy_of, free, read, set_words, word
+from ..status import StatusError
 
 _OVERRIDE_FROM_SOURCE = 1  # llvm::Linker::Flags
 _ASSEMBLY_FILE = 0  # llvm::CodeGenFileType

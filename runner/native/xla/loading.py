@@ -4,10 +4,10 @@ import functools
 import os
 import re
 
-from .._installation import Build
+from ..._base.installation import Build
+from ..abi.library import Library
 from . import older
 from .flags import DebugOptions
-from .library import Library
 
 __all__ = ["Library", "hide_environment", "load_library"]
 

@@ -1,8 +1,8 @@
 """Passes of XLA's hlo-opt that a wheel holds but no pipeline lends, with that tool's options."""
 
-from .library import Library, allocate, set_words
+from ..abi.library import Library, allocate, set_words
 from .module import all_threads, verifier
-from .rehearsal import Leaf
+from .stub_compile import Leaf
 
 _VERIFIER = "hlo-verifier"
 

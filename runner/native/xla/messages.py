@@ -2,8 +2,8 @@
 
 import re
 
-from .library import Library, copy_of
-from .status import StatusError
+from ..abi.library import Library, copy_of
+from ..status import StatusError
 
 
 def parse_into(library: Library, message: int, serialized: bytes) -> int:

@@ -1,7 +1,7 @@
 """An MLIR module of StableHLO or MHLO, and the conversion to HLO that starts PJRT's compile."""
 
+from ..abi.library import WORD, Library, allocate, copy_of, word, words
 from . import llvm, messages
-from .library import WORD, Library, allocate, copy_of, word, words
 
 _ORDINAL = 0x5D
 

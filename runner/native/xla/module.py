@@ -6,11 +6,21 @@ import re
 import struct
 from collections.abc import Callable, Iterable, Iterator
 
+from ..abi.detour import intercept
+from ..abi.library import (
+    WORD,
+    Library,
+    allocate,
+    architecture,
+    copy_of,
+    pointers,
+    set_words,
+    word,
+    words,
+)
+from ..status import StatusError
 from . import messages
-from .detour import intercept
 from .flags import DebugOptions
-from .library import WORD, Library, allocate, copy_of, machine, pointers, set_words, word, words
-from .status import StatusError
 
 MAX_NESTING = 1000
 
@@ -134,7 +144,7 @@ class Module:
     def _proto(self) -> int:
         proto = self.library.construct("HloModuleProto()", 0)
         # HloProtoOptions is passed by value, and has grown. Zeros turn off all deduplication.
-        self.library.call("HloModule::ToProto", self.address, proto, *machine.zeroed_struct())
+        self.library.call("HloModule::ToProto", self.address, proto, *architecture.zeroed_struct())
         return proto
 
     def verify(self) -> None:

@@ -6,14 +6,14 @@ Where an old function can be called just like the new one, a second pattern in i
 import threading
 from collections.abc import Callable
 
-from . import detour, executable_memory
-from .library import (
+from ..abi import detour, executable_memory
+from ..abi.library import (
     OK,
     WORD,
     Library,
     allocate,
+    architecture,
     copy_of,
-    machine,
     pointers,
     set_words,
     word,
@@ -45,9 +45,9 @@ def adapt(library: Library) -> None:
         functions["Compiler::GetForPlatform"] = make_compiler
     for name, function in functions.items():
         if not library.should_have(name):
-            library.stand_ins[name] = function
+            library.polyfills[name] = function
     if not library.should_have("ShouldProcess"):
-        detour.stand_in(library, "ShouldProcess", lambda *_: False)
+        detour.polyfill(library, "ShouldProcess", lambda *_: False)
     if not library.has(RUN):
         _VirtualRun(library)
 
@@ -81,8 +81,8 @@ class _VirtualRun:
         self._slot = slot_of(library, "HloPassPipeline", "HloPassPipeline::Run")
         self._methods = {library.vtable("HloPassPipeline"): library.address("HloPassPipeline::Run")}
         self._running: set[tuple[int, int]] = set()
-        self._enter = detour.stand_in(library, RUN, self._run)
-        self._callback = machine.callback(self._enter, returns_object=True)
+        self._enter = detour.polyfill(library, RUN, self._run)
+        self._callback = architecture.callback(self._enter, returns_object=True)
         detour.keep(library, "HloPassPipeline::Run", self._run_pipeline)
 
     def _run(self, *arguments: int) -> int:
@@ -91,7 +91,7 @@ class _VirtualRun:
         method = self._methods.get(vtable) or word(vtable + self._slot)
         self._running.add(running)
         try:
-            return machine.call(method, arguments[:4], returns_object=True)
+            return architecture.call(method, arguments[:4], returns_object=True)
         finally:
             self._running.discard(running)
 

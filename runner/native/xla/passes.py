@@ -7,10 +7,10 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
-from .detour import intercept
-from .library import CANCELLED, OK, WORD, Library, pointers, read, set_words, word, words
+from ..abi.detour import intercept
+from ..abi.library import CANCELLED, OK, WORD, Library, pointers, read, set_words, word, words
+from ..status import StatusError
 from .module import Module
-from .status import StatusError
 
 RUN = "HloPassInterface::Run"
 
@@ -78,7 +78,7 @@ def on_each_pass(
 def observed(library: Library, observer: Observer) -> Iterator[None]:
     """Show `observer` the passes of the real pipeline, but not those that a pass runs itself.
 
-    Occurrences are numbered as a rehearsal numbers them: a pass in a loop keeps its number.
+    Occurrences are numbered as a stub compile numbers them: a pass in a loop keeps its number.
     """
     library.require("trace")
     thread = threading.get_ident()

@@ -8,9 +8,9 @@ import re
 import threading
 from collections.abc import Callable, Sequence
 
+from ..abi.detour import intercept
+from ..abi.library import CANCELLED, WORD, Library, allocate, read, set_words, words, write
 from . import passes
-from .detour import intercept
-from .library import CANCELLED, WORD, Library, allocate, read, set_words, words, write
 from .module import Module, all_threads
 
 Step = tuple[str, Callable[[], bool]]  # A name, and what to run; it says if the module changed.

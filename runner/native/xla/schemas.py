@@ -11,10 +11,10 @@ from google.protobuf import (
     text_format,
 )
 
-from .._errors import UsageError
-from .._installation import Build
+from ..._base.errors import UsageError
+from ..._base.installation import Build
+from ..abi.library import Library
 from . import messages
-from .library import Library
 
 _FILES = {
     "xla.BufferAssignmentProto": "xla/service/hlo.proto",

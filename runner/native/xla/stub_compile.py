@@ -1,7 +1,7 @@
 """A compile in which no pass runs, to see the real pipeline and to borrow its pass objects.
 
 A pass is built with the options of its place in the pipeline, and may point into the stack of
-the function that built it. So the rehearsal runs in a thread, and waits there while we use it.
+the function that built it. So the stub compile runs in a thread, and waits there while we use it.
 """
 
 import contextlib
@@ -10,19 +10,19 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Literal, NamedTuple
 
-from .._errors import SetupError
+from ..._base.errors import SetupError
+from ..abi.detour import Handler, intercept
+from ..abi.library import CANCELLED, set_words
+from ..status import StatusError
 from . import passes, pipeline
 from .compiler import ASSIGN_BUFFERS, Compiler, cancel
-from .detour import Handler, intercept
-from .library import CANCELLED, set_words
 from .module import Module, all_threads
-from .status import StatusError
 
-Phase = Literal["RunHloPasses", "RunBackend"]
+Method = Literal["RunHloPasses", "RunBackend"]
 
 
 class Leaf(NamedTuple):
-    """A pass. Its address and threads are valid only while its rehearsal waits at its unit."""
+    """A pass. Its address and threads are valid only while its stub compile waits at its unit."""
 
     name: str
     cxx_class: str
@@ -53,7 +53,7 @@ def leaves(node: Node) -> list[Leaf]:
     return [leaf for child in node.children for leaf in leaves(child)]
 
 
-class Rehearsal:
+class StubCompile:
     """Runs on entry, to the end of the phase or to `wait_at`, and ends on exit.
 
     A unit is a pipeline or pass that the compiler itself runs. `wait_at` is the index of a unit,
@@ -61,7 +61,7 @@ class Rehearsal:
     """
 
     def __init__(
-        self, compiler: Compiler, phase: Phase, module: Module, wait_at: int | str | None = None
+        self, compiler: Compiler, phase: Method, module: Module, wait_at: int | str | None = None
     ) -> None:
         self.module = module
         self.units: list[Node] = []
@@ -75,7 +75,7 @@ class Rehearsal:
         self._arrived, self._released = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._compile, daemon=True)
 
-    def __enter__(self) -> "Rehearsal":
+    def __enter__(self) -> "StubCompile":
         self._library.require("passes")
         handlers: dict[str, Handler] = {
             passes.RUN: self._visit,

@@ -3,10 +3,10 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
+from ..abi.detour import intercept
+from ..abi.library import OK, WORD, Library, word
 from . import passes
 from .compiler import ASSIGN_BUFFERS
-from .detour import intercept
-from .library import OK, WORD, Library, word
 from .module import Module
 
 

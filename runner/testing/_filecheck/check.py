@@ -7,15 +7,15 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from ._errors import CheckFailed, UsageError
-from .testing import _filecheck
+from ..._base.errors import CheckFailed, UsageError
+from . import finder
 
 
 def check(text: str, checks: str, prefixes: Sequence[str] = ("CHECK",)) -> None:
     """Raise CheckFailed, with FileCheck's explanation, unless `text` satisfies `checks`."""
-    filecheck = _filecheck.find_filecheck()
+    filecheck = finder.find_filecheck()
     if not filecheck.is_llvm:
-        warnings.warn(_filecheck.WEAKER_VERDICTS, stacklevel=2)
+        warnings.warn(finder.WEAKER_VERDICTS, stacklevel=2)
     chosen = prefixes if isinstance(prefixes, str) else ",".join(prefixes)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "checks").write_text(checks, encoding="utf-8")

@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
 
-from .._errors import Error, UsageError
-from .._files import read_text
+from ..._base.errors import Error, UsageError
+from ..._base.files import read_text
 
 _SWITCHES = ("--strict-whitespace", "--allow-empty")
 _SUFFIX = re.compile(r"(-(NEXT|SAME|NOT|DAG|LABEL|EMPTY|COUNT-[1-9]\d*))?(\{LITERAL\})?")

@@ -9,9 +9,9 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
-from .._entry import Entry
-from .._errors import SetupError
-from . import _fallback
+from ..._base.entry import Entry
+from ..._base.errors import SetupError
+from . import fallback
 
 WEAKER_VERDICTS = (
     "LLVM's FileCheck was not found, so the filecheck package stands in. Its verdicts are weaker: "
@@ -39,7 +39,7 @@ def find_filecheck() -> FileCheck:
             "HLO_LIT_FILECHECK=llvm, but LLVM's FileCheck does not run here; put one on PATH"
         )
     version = importlib.metadata.version("filecheck")
-    return FileCheck(Entry.of(_fallback.main).command(), f"filecheck {version}", is_llvm=False)
+    return FileCheck(Entry.of(fallback.main).command(), f"filecheck {version}", is_llvm=False)
 
 
 def _llvm_candidates() -> list[str]:

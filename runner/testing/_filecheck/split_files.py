@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from ._model import LitFile, prefixes_in
+from .._model import LitFile, prefixes_in
 
 _OUTPUT_SEPARATOR = re.compile(rb"(?m)^// -----\n")
 

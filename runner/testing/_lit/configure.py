@@ -4,12 +4,13 @@ import os
 from pathlib import Path
 from typing import Any
 
-from .. import _cache
-from .._entry import Entry
-from .._errors import Error
-from .._version import VERSION
-from . import _driver, _features, _filecheck, _sections, _tools
-from ._format import HloTest
+from ..._base import cache
+from ..._base.entry import Entry
+from ..._base.errors import Error
+from ..._base.version import VERSION
+from .._filecheck import finder, split_files
+from . import driver, features, launchers
+from .format import HloTest
 
 DEFAULT_TIMEOUT = 120
 
@@ -28,23 +29,23 @@ def fill_in(config: Any, lit_config: Any, cfg_file: str) -> None:
     if config.maxIndividualTestTime is None:
         config.maxIndividualTestTime = DEFAULT_TIMEOUT
     config.environment.update({name: os.environ[name] for name in _PASSED_ON if name in os.environ})
-    config.environment["HLO_LIT_CACHE_DIR"] = str(_cache.directory().absolute())
+    config.environment["HLO_LIT_CACHE_DIR"] = str(cache.directory().absolute())
     if path := os.environ.get("PYTHONPATH"):
         # Tests run in another folder, and must find the wheels that the header names.
         folders = map(os.path.abspath, path.split(os.pathsep))
         config.environment["PYTHONPATH"] = os.pathsep.join(folders)
-    _driver.install()
+    driver.install()
 
     try:
-        versions, present, missing, notes = _features.survey()
-        filecheck = _filecheck.find_filecheck()
-        tools = _tools.install(root / "Output", _tools.commands(filecheck))
-        by_section = {"FileCheck": Entry.of(_sections.main).command()}
-        section_tools = _tools.install(root / "Output", by_section)
+        versions, present, missing, notes = features.survey()
+        filecheck = finder.find_filecheck()
+        tools = launchers.install(root / "Output", launchers.commands(filecheck))
+        by_section = {"FileCheck": Entry.of(split_files.main).command()}
+        section_tools = launchers.install(root / "Output", by_section)
     except Error as error:
         lit_config.fatal(str(error))
     config.environment["PATH"] = os.pathsep.join([str(tools), config.environment["PATH"]])
-    config.available_features |= _features.fixed(present, llvm_filecheck=filecheck.is_llvm)
+    config.available_features |= features.fixed(present, llvm_filecheck=filecheck.is_llvm)
     config.test_format = HloTest(versions, missing, filecheck.command, section_tools)
 
     installed = ", ".join(f"{name} {version}" for name, version in versions.items())
@@ -52,7 +53,7 @@ def fill_in(config: Any, lit_config: Any, cfg_file: str) -> None:
         f"hlo-lit {VERSION}: {installed}, {filecheck.description}",
         f"XLA_FLAGS: {os.environ.get('XLA_FLAGS') or '(not set)'}",
         *notes,
-        *([] if filecheck.is_llvm else [_filecheck.WEAKER_VERDICTS]),
+        *([] if filecheck.is_llvm else [finder.WEAKER_VERDICTS]),
     ]
     for line in config.hlo_lit_header:
         lit_config.note(line)

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
-from .. import _host, _installation, _platforms, _selftest
-from .._errors import SetupError
+from ... import _platforms, _selftest
+from ..._base import host, installation
+from ..._base.errors import SetupError
 
 _COMPARISONS = {
     "lt": operator.lt,
@@ -26,7 +27,7 @@ _TOOLS = {
 # `gpu` is the platform that --platform=gpu means when no target is named.
 _PLAIN = ("cpu", "gpu", *_platforms.EXTRAS, *_TOOLS)
 ADVICE = (
-    f"write {', '.join((*_PLAIN, *_host.MACHINES))}, row-NAME for a MATRIX row, "
+    f"write {', '.join((*_PLAIN, *host.MACHINES))}, row-NAME for a MATRIX row, "
     "or a range such as jaxlib-ge-0.11.1 or cuda-plugin-lt-0.12"
 )
 
@@ -51,7 +52,7 @@ def survey() -> Survey:
                 plugin = _selftest.require_sound(platform)
                 platform.require_tools(plugin)
                 found.versions[f"{feature}-plugin"] = plugin.version
-                notes = [_installation.mismatch(plugin), *_losses(plugin)]
+                notes = [installation.mismatch(plugin), *_losses(plugin)]
                 found.notes.extend(each for each in notes if each and each not in found.notes)
             else:
                 _TOOLS[feature].find()
@@ -66,7 +67,7 @@ def survey() -> Survey:
     return found
 
 
-def _losses(build: _installation.Build) -> list[str]:
+def _losses(build: installation.Build) -> list[str]:
     lost = ", ".join(_selftest.lost_features(build))
     return [f"{build} has lost {lost}, so tests of that fail; see hlo-lit doctor"] * bool(lost)
 
@@ -78,7 +79,7 @@ def reasons_to_skip(requirements: Iterable[str], missing: dict[str, str]) -> lis
 
 
 def fixed(present: set[str], llvm_filecheck: bool) -> set[str]:
-    features = {*present, _host.MACHINE, *(["gpu"] if "cuda" in present else [])}
+    features = {*present, host.MACHINE, *(["gpu"] if "cuda" in present else [])}
     if llvm_filecheck:
         features.add("llvm-filecheck")
     return features
@@ -107,9 +108,7 @@ def misspelled(features: Iterable[str]) -> list[str]:
     return [
         each
         for each in features
-        if ours.match(each)
-        and each not in (*_PLAIN, *_host.MACHINES)
-        and not _RANGE.fullmatch(each)
+        if ours.match(each) and each not in (*_PLAIN, *host.MACHINES) and not _RANGE.fullmatch(each)
     ]
 
 

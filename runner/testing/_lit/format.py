@@ -17,11 +17,11 @@ import lit.formats
 import lit.Test
 import lit.TestRunner
 
-from .._entry import HLO_LIT
-from .._errors import SetupError
-from .._files import explain
-from . import _features, _paths, _processes
-from ._model import LitFile, Row
+from ..._base.entry import HLO_LIT
+from ..._base.errors import SetupError
+from ..._base.files import explain
+from .._model import LitFile, Row
+from . import features, paths, processes
 
 
 class RowTest(lit.Test.Test):  # type: ignore[misc]
@@ -79,7 +79,7 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
         except (OSError, ValueError) as error:
             return lit.Test.Result(lit.Test.UNRESOLVED, f"{test.getSourcePath()}: {error}")
 
-        _processes.install()
+        processes.install()
         # A timeout kills hlo-opt outright, so its scratch folder is ours to remove.
         # On Ctrl-C lit kills this process too, and then removes the folder that it gave us.
         parent = test.config.environment.get("TMPDIR")
@@ -93,7 +93,7 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
             return lit.Test.Result(lit.Test.UNRESOLVED, f"{test.getSourcePath()}: {reason}")
 
         if result.code is lit.Test.UNSUPPORTED:
-            reasons = _features.reasons_to_skip(test.getMissingRequiredFeatures(), self._missing)
+            reasons = features.reasons_to_skip(test.getMissingRequiredFeatures(), self._missing)
             result.output = "\n".join([result.output, *reasons])
         else:
             note = _hold_to_its_reason(test, file, result)
@@ -109,19 +109,19 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
         rows = [f"row-{row.name}" for row in file.rows()]
         used = test.getUsedFeatures()
         unknown_rows = [each for each in used if each.startswith("row-") and each not in rows]
-        for misspelled in (*_features.misspelled(used), *unknown_rows):
-            raise ValueError(f"there is no feature '{misspelled}'; {_features.ADVICE}")
+        for misspelled in (*features.misspelled(used), *unknown_rows):
+            raise ValueError(f"there is no feature '{misspelled}'; {features.ADVICE}")
 
         # lit applies XFAIL after we return, from the features of test.config.
         test.config = config = copy.copy(test.config)
         config.environment = dict(config.environment)
-        config.available_features = config.available_features | _features.version_ranges(
+        config.available_features = config.available_features | features.version_ranges(
             file.text, self._versions
         )
         if isinstance(test, RowTest):
             config.available_features.add(f"row-{test.row.name}")
             config.substitutions = [*_substitutions(test.row, file), *config.substitutions]
-        config.substitutions = [*config.substitutions, *_paths.quoted(test)]
+        config.substitutions = [*config.substitutions, *paths.quoted(test)]
         config.environment["HLO_LIT_SECTIONS"] = json.dumps([self._filecheck, test.getSourcePath()])
         if len(file.sections()) > 1:
             config.environment["HLO_OPT_SEPARATORS"] = "1"

@@ -6,11 +6,11 @@ import re
 import shlex
 from pathlib import Path
 
-from .._entry import HLO_LIT, HLO_OPT, Entry
-from .._errors import SetupError
-from .._files import write_whole
-from . import _not
-from ._filecheck import FileCheck
+from ..._base.entry import HLO_LIT, HLO_OPT, Entry
+from ..._base.errors import SetupError
+from ..._base.files import write_whole
+from .._filecheck.finder import FileCheck
+from . import not_command
 
 
 def commands(filecheck: FileCheck) -> dict[str, list[str]]:
@@ -19,7 +19,7 @@ def commands(filecheck: FileCheck) -> dict[str, list[str]]:
         "hlo-lit": HLO_LIT.command(),
         "FileCheck": filecheck.command,
         # lit has `not` built in, but leaves `not --crash` to a program.
-        "not": Entry.of(_not.main).command(),
+        "not": Entry.of(not_command.main).command(),
     }
 
 

@@ -14,10 +14,10 @@ from typing import IO, Any
 
 import lit.TestRunner
 
-from .. import _warm
-from .._client import preload_for
-from .._entry import Entry
-from . import _interrupts, _tools
+from ..._base.entry import Entry
+from ..._client import preload_for
+from ..._process import warm
+from . import interrupts, launchers
 
 
 class _Subprocess:
@@ -26,7 +26,7 @@ class _Subprocess:
 
     @staticmethod
     def Popen(arguments: list[str], **options: Any) -> Any:
-        command = _tools.launched_by(options.get("executable"))
+        command = launchers.launched_by(options.get("executable"))
         if isinstance(command, Entry):
             return _Ours(command, arguments, options)
         if command:
@@ -50,7 +50,7 @@ class _Ours:
                 else far_ends.enter_context(_stream(options["stderr"], "rb"))
             )
             streams = (stdin, stdout, stderr)
-            self._process = _warm.start(
+            self._process = warm.start(
                 entry, arguments[1:], streams, environment, options["cwd"], preload
             )
         self.pid, self.wait = self._process.pid, self._process.wait
@@ -89,6 +89,6 @@ def _stream(given: Any, mode: str) -> Iterator[tuple[int, IO[bytes] | None]]:
 
 
 def install() -> None:
-    _warm.want()
-    _interrupts.install()
+    warm.want()
+    interrupts.install()
     lit.TestRunner.subprocess = _Subprocess()

@@ -13,13 +13,14 @@ from typing import Any, ParamSpec, TypeVar
 
 import pytest
 
-from . import _installation, _platforms
-from ._api import Compiler, FlagValue
-from ._check import check
-from ._errors import CheckFailed, Error, SetupError, UsageError
-from ._platforms.gpu import gpu_figures
-from .testing import _features
-from .testing._model import LitFile
+from ... import _platforms
+from ..._api import Compiler, FlagValue
+from ..._base import installation
+from ..._base.errors import CheckFailed, Error, SetupError, UsageError
+from ..._platforms.gpu import gpu_figures
+from .._filecheck.check import check
+from .._lit import features
+from .._model import LitFile
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -43,7 +44,7 @@ def _from_the_caller(method: Callable[P, T]) -> Callable[P, T]:
     return call
 
 
-class Functions:
+class HloFixture:
     """`function` is plain, jitted or traced, and `args` are arrays or jax.ShapeDtypeStruct."""
 
     def __init__(self, skipped: str) -> None:
@@ -149,11 +150,11 @@ def _lower(
     return compiler, bytecode
 
 
-def _bytecode(module: Any, reader: _installation.Build) -> bytes:
+def _bytecode(module: Any, reader: installation.Build) -> bytes:
     """MLIR's own bytecode holds only within a release, so a plugin of another gets StableHLO's."""
     raw = io.BytesIO()
     module.operation.write_bytecode(raw)
-    if not _installation.mismatch(reader):
+    if not installation.mismatch(reader):
         return raw.getvalue()
     stablehlo = importlib.import_module("jaxlib.mlir.dialects.stablehlo")
     serialize = importlib.import_module("jaxlib._jax").mlir.serialize_portable_artifact
@@ -183,9 +184,9 @@ def _on_device(
 
 
 @functools.cache
-def _survey(_required: str | None) -> _features.Survey:
+def _survey(_required: str | None) -> features.Survey:
     """The survey reads HLO_LIT_REQUIRE itself, and raises if that names what is missing."""
-    return _features.survey()
+    return features.survey()
 
 
 def _refuse_idle_lines(checks: str, cite: Callable[[int], str]) -> None:

@@ -4,22 +4,22 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from . import _host
+from ..._base import host
 
 if TYPE_CHECKING:
-    from ._functions import Functions
+    from .fixture import HloFixture
 
 MARKER = "hlo_fixture"
 SKIPPED = "hlo-lit cannot compile for "
 
 
 @pytest.fixture(scope="session")
-def hlo() -> "Functions":
+def hlo() -> "HloFixture":
     """Compiles JAX functions with no device: hlo.check, hlo.expect and hlo.compile."""
-    _host.require_supported()
-    from ._functions import Functions
+    host.require_supported()
+    from .fixture import HloFixture
 
-    return Functions(SKIPPED)
+    return HloFixture(SKIPPED)
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -80,11 +80,11 @@ class HloItem(pytest.Item):
     def runtest(self) -> None:
         import lit.Test
 
-        from .testing import _lit
+        from .._lit import embedding
 
         suites = self.config.stash[_SUITES]
         test = suites.tests_in(self.path)[self.index]
-        _lit.execute(test, suites.lit_config)
+        embedding.execute(test, suites.lit_config)
         code, output = test.result.code, test.result.output
         for report in filter(None, test.result.test_updater_outputs):
             self.add_report_section("call", _UPDATE, report)
@@ -109,9 +109,9 @@ class _Suites:
 
     @functools.cached_property
     def lit_config(self) -> Any:
-        from .testing import _lit
+        from .._lit import embedding
 
-        return _lit.settings(self._timeout, self._update)
+        return embedding.settings(self._timeout, self._update)
 
     def header(self, paths: list[Path]) -> list[str]:
         suites = (self._suite(path) for path in paths)

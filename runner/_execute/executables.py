@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from google.protobuf.wrappers_pb2 import BytesValue
 
-from . import _installation
-from ._errors import CompileError, UsageError
-from ._setup import Setup
-from ._worker import Worker
-from .native.schemas import element_type, schemas_alone
+from .._base import installation
+from .._base.errors import CompileError, UsageError
+from .._process.worker import Worker
+from .._request.setup import Setup
+from ..native.xla.schemas import element_type, schemas_alone
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -36,7 +36,7 @@ def execute(
     worker.announce("running", f"running {file}")
     os.environ.pop("XLA_FLAGS", None)
     xla = importlib.import_module("jaxlib.xla_client")
-    schemas = schemas_alone(_installation.jaxlib())
+    schemas = schemas_alone(installation.jaxlib())
     config = schemas.parse("xla.cpu.CompilationResultProto", serialized).hlo_module.config
     if config.num_partitions * config.replica_count > 1:
         raise UsageError(f"{file} is for several devices; only a one-device executable can run")

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, files, the cache, the host and its wheels."""

@@ -1,0 +1,1 @@
+"""Inside the worker: stages, passes, figures and recordings."""

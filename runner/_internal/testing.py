@@ -1,0 +1,6 @@
+"""Test files, FileCheck and the launchers of our commands."""
+
+from ..testing import configure
+from ..testing._filecheck import check, finder, split_files
+from ..testing._lit import launchers
+from ..testing._model import KEYWORDS, KINDS, LitFile, prefixes_in

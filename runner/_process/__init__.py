@@ -1,0 +1,1 @@
+"""The worker that may die, and its warm parent. They know no job by name."""

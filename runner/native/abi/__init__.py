@@ -1,0 +1,1 @@
+"""Calls into a library and back out of it: ELF, registers, C++ types and detours."""

@@ -1,0 +1,1 @@
+"""What differs between the CPU, CUDA and ROCm compilers."""

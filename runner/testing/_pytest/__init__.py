@@ -1,0 +1,1 @@
+"""pytest's two plugins, and the fixture."""

@@ -1,0 +1,116 @@
+"""A failed compile is described by data, whatever its input is called and wherever it ran."""
+
+import functools
+import json
+import sys
+
+import pytest
+from helpers import ADD, CRASH_FLAGS, DOUBLE_NEGATION, output_of
+
+from hlo_lit import Compiler, Error
+from hlo_lit._base.errors import failure_of
+from hlo_lit._base.failure import Failure
+from hlo_lit._client import Client
+from hlo_lit._request.setup import Setup
+from hlo_lit.tools._environments.environment import Environment
+from hlo_lit.tools._invoke.opt import hlo_opt
+
+CPU = "--platform=cpu"
+NO_KERNEL = 'ENTRY e { ROOT c = f32[] custom-call(), custom_call_target="__unknown" }'
+# Names that hold the words of our own messages.
+NAMES = ["m.hlo", "loading.hlo", "starting here.hlo", "XLA crashed (Aborted): stage hlo: .hlo"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    ("module", "flags", "kind", "phase"),
+    [
+        (ADD, CRASH_FLAGS, "crash", "compiling"),
+        (NO_KERNEL, ["--stage=llvm"], "error", "compiling"),
+        (ADD, ["--expect=kernels>5"], "budget", "compiling"),
+        (ADD.replace("add(", "ad("), [], "refusal", "starting"),
+        (ADD.replace("c = f32[4]", "c = f32[5]"), [], "refusal", "verifying"),
+    ],
+)
+def test_kind_does_not_depend_on_the_inputs_name(
+    tmp_path, monkeypatch, name, module, flags, kind, phase
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / name).write_text(module)
+    failure = hlo_opt([name, CPU, *flags]).failure
+    assert (failure.kind, failure.phase) == (kind, phase)
+    assert str(failure).startswith(name)
+
+
+def test_crash_has_its_pass_and_the_check_that_failed_in_any_process(add_file, hlo_opt_says):
+    arguments = [str(add_file), CPU, *CRASH_FLAGS]
+    failure = hlo_opt(arguments).failure
+    assert failure.location.startswith("hlo_pass_pipeline.cc:")
+    assert "Check failed" in failure.check
+    assert failure.last_pass
+    elsewhere = Environment(sys.executable, {}).call(functools.partial(hlo_opt, arguments))
+    assert elsewhere.failure == failure
+    assert str(Failure(*json.loads(json.dumps(failure)))) == str(failure)
+    assert hlo_opt_says(*arguments) == f"hlo-opt: error: {failure}\n"
+
+
+@pytest.fixture
+def hlo_opt_says(run):
+    return lambda *arguments: run("hlo-opt", *arguments).stderr
+
+
+def test_missed_limits_carry_their_figures():
+    with pytest.raises(Error) as raised:
+        Compiler("cpu").stats(ADD, "argument_bytes<4", "copies==0", "output_bytes>99")
+    assert failure_of(raised.value).figures == {"argument_bytes": 32, "output_bytes": 16}
+
+
+def test_defect_of_ours_is_no_crash_of_xlas():
+    with pytest.raises(Error, match="hlo-lit has a defect") as raised:
+        Client(Setup("cpu")).run(divmod)
+    assert failure_of(raised.value).kind == "refusal"
+
+
+@pytest.mark.parametrize("name", NAMES[1:3])
+def test_reduce_follows_a_crash_in_a_file_of_any_name(run, tmp_path, name):
+    (tmp_path / name).write_text(DOUBLE_NEGATION)
+    command = ("reduce", name, "-o", "out.hlo", "--crash", "--json", "--", CPU, *CRASH_FLAGS)
+    report = json.loads(run("hlo-lit", *command, cwd=tmp_path).stdout)
+    assert report["failure"].startswith("crash in ")
+    assert report["instructions"] < report["instructions_before"]
+
+
+@pytest.mark.parametrize(
+    ("target", "platform"),
+    [
+        ("host", "cpu"),
+        pytest.param("H100_SXM", "cuda", marks=pytest.mark.cuda),
+        pytest.param("MI300", "rocm", marks=pytest.mark.rocm),
+    ],
+)
+def test_named_target_brings_its_platform(run, add_file, target, platform):
+    assert Compiler(target=target).platform == platform
+    for options in (["--passes=dce"], ["--stage=llvm"], ["--list-passes"]):
+        named = run(
+            "hlo-opt",
+            add_file,
+            f"--target={target}",
+            *options,
+            env={"HLO_OPT_PLATFORM": "transforms"},
+        )
+        whole = run("hlo-opt", add_file, f"--target={target}", f"--platform={platform}", *options)
+        assert output_of(named) == output_of(whole)
+    compared = (
+        "diff",
+        add_file,
+        "--json",
+        "--",
+        f"--target={target}",
+        "--passes=dce",
+        "--new",
+        "--v=0",
+    )
+    assert json.loads(output_of(run("hlo-lit", *compared)))["old"]["platform"] == platform
+    assert "agrees" in output_of(
+        run("hlo-lit", "run", add_file, "--", f"--target={target}", "--passes=dce")
+    )

@@ -1,0 +1,1 @@
+"""Other releases, and the package index."""

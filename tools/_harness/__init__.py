@@ -1,0 +1,1 @@
+"""Runs a suite's tests with hlo-opt or FileCheck altered."""

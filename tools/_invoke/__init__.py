@@ -1,0 +1,1 @@
+"""The ways in which tools ask the compiler, all through its one client."""

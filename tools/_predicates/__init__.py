@@ -1,0 +1,1 @@
+"""Is this bad, and in the same way? For reduce, blame and releases."""
