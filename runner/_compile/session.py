@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from .. import _platforms
 from .._base import installation
-from .._base.errors import CompileError, UsageError
+from .._base.errors import CompileError, UsageError, failure_of
 from .._base.failure import Failure, Kind, Phase
 from .._base.files import read_text
 from .._input import device_config, syntax
@@ -97,6 +97,8 @@ class Session(Context):
             kind: Kind = "error" if phase == "compiling" else "refusal"
             last_pass = Progress.read(self.worker.scratch).last_pass
             raise CompileError(Failure(kind, _tidy(error), phase, step, last_pass)) from None
+        except CompileError as error:
+            raise CompileError(failure_of(error)._replace(phase=phase)) from None
 
     def load(self, section: Section) -> Module:
         if self.platform.compiler:

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy
 
@@ -166,7 +166,7 @@ def _require_memory(section: Section, needed: int) -> None:
 
 def _compile(session: Session, section: Section) -> LoadedProgram:
     target = session.setup.target or cpu.DEFAULT_CPU
-    level = cpu.capped_cpu(target, session.options.get("xla_cpu_max_isa"))
+    level = cast(cpu.Cpu, session.platform).level(session, target)
     if level and (missing := _missing_features(level)):
         raise UsageError(
             f"this machine cannot run code for --target={target}, since it lacks "

@@ -82,9 +82,25 @@ class Cpu(Platform):
                     f"the test 'REQUIRES: {machine}'"
                 )
 
+    def level(self, context: Context, target: str | None) -> CpuTarget | None:
+        """The target, lowered to --xla_cpu_max_isa. None for the host, which XLA caps itself."""
+        name, max_isa = target or DEFAULT_CPU, context.options.get("xla_cpu_max_isa")
+        levels = list(CPU_TARGETS)
+        # Of a name that it does not know, XLA only logs a warning. It does not know sse2.
+        known = [each for each in levels if each != "sse2"]
+        if max_isa and max_isa.lower() not in known:
+            family = "Arm" if CPU_TARGETS is _ARM_LEVELS else "x86"
+            raise UsageError(
+                f"--xla_cpu_max_isa={max_isa} is not an {family} level; "
+                f"use one of {', '.join(known).upper()}"
+            )
+        if name == HOST:
+            return None
+        return CPU_TARGETS[min(name, max_isa.lower() or name, key=levels.index)]
+
     def start(self, context: Context, target: str | None) -> CpuCompiler:
         compiler = CpuCompiler(context.library, context.options)
-        if level := capped_cpu(target or DEFAULT_CPU, context.options.get("xla_cpu_max_isa")):
+        if level := self.level(context, target):
             compiler.pretend_host(CPU_TRIPLE, *level, CPU_CORES)
         return compiler
 
@@ -105,22 +121,6 @@ class Cpu(Platform):
 
 
 CPU = register(Cpu())
-
-
-def capped_cpu(name: str, max_isa: str) -> CpuTarget | None:
-    """The named level, lowered to --xla_cpu_max_isa. None for the host, which XLA caps itself."""
-    levels = list(CPU_TARGETS)
-    # Of a name that it does not know, XLA only logs a warning. It does not know sse2.
-    known = [each for each in levels if each != "sse2"]
-    if max_isa and max_isa.lower() not in known:
-        family = "Arm" if CPU_TARGETS is _ARM_LEVELS else "x86"
-        raise UsageError(
-            f"--xla_cpu_max_isa={max_isa} is not an {family} level; "
-            f"use one of {', '.join(known).upper()}"
-        )
-    if name == HOST:
-        return None
-    return CPU_TARGETS[min(name, max_isa.lower() or name, key=levels.index)]
 
 
 def _thunks(sequence: Any, indent: str = "") -> Iterator[str]:

@@ -28,7 +28,7 @@ NAMES = ["m.hlo", "loading.hlo", "starting here.hlo", "XLA crashed (Aborted): st
         (ADD, CRASH_FLAGS, "crash", "compiling"),
         (NO_KERNEL, ["--stage=llvm"], "error", "compiling"),
         (ADD, ["--expect=kernels>5"], "budget", "compiling"),
-        (ADD.replace("add(", "ad("), [], "refusal", "starting"),
+        (ADD.replace("add(", "ad("), [], "refusal", "reading"),
         (ADD.replace("c = f32[4]", "c = f32[5]"), [], "refusal", "verifying"),
     ],
 )

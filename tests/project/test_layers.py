@@ -23,8 +23,8 @@ class Toy(Cpu):
     def targets(self):
         return {"toy_1": "the first toy"}
 
-    def start(self, context, target):
-        return super().start(context, Cpu.self_test_target)
+    def level(self, context, target):
+        return super().level(context, Cpu.self_test_target)
 
     def own_stage(self, stage, context, compiler, module):
         if stage == "shout":
