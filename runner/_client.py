@@ -1,6 +1,5 @@
 """The one way to call the compiler: a job, in a worker, on a library that can be trusted."""
 
-import contextlib
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +11,7 @@ from ._base.entry import Entry
 from ._base.errors import Error, SetupError, UsageError
 from ._compile import catalog, jobs
 from ._compile.pass_runner import UnknownPass
+from ._compile.session import Session
 from ._input import source, syntax
 from ._input.source import Section
 from ._platforms.gpu import gpu_figures
@@ -89,7 +89,7 @@ class Client:
         return self.run(jobs.own_passes)
 
     def run(self, job: Callable[..., T], *arguments: object) -> T:
-        """What `job(setup, *arguments, worker)` gives in a worker."""
+        """What `job(session, *arguments)` gives in a worker."""
         build, sinks = _selftest.require_sound(self.platform), self._sinks
         # Logs that nobody asked for wait for success: an error's message has what matters of them.
         held: list[str] = []
@@ -126,7 +126,7 @@ def _borrowing(
 ) -> T:
     """A pass that jaxlib lacks is sought in the CUDA plugin, which holds the CPU's passes too."""
     try:
-        return job(setup, *arguments, worker)
+        return job(Session(setup, worker), *arguments)
     except UnknownPass as unknown:
         if _platforms.of(setup).maker:
             raise
@@ -137,7 +137,7 @@ def _borrowing(
         raise UsageError(f"{first}\n  The CUDA compiler has more passes, but {error}") from None
     worker.warnings.clear()
     try:
-        return job(setup, *arguments, worker)
+        return job(Session(setup, worker), *arguments)
     except UnknownPass as second:
         if second.name not in first.known:
             raise
@@ -147,12 +147,15 @@ def _borrowing(
         ) from None
 
 
-def _every_pass(setup: Setup, worker: Worker) -> list[str]:
-    setups = [setup]
-    if not _platforms.of(setup).maker:
-        with contextlib.suppress(SetupError):
-            setups.append(_with_plugin(setup))
-    return sorted({name for each in setups for name in jobs.list_passes(each, worker)})
+def _every_pass(session: Session) -> list[str]:
+    names = jobs.list_passes(session)
+    if not session.platform.maker:
+        try:
+            setup = _with_plugin(session.setup)
+        except SetupError:
+            return sorted(names)
+        names |= jobs.list_passes(Session(setup, session.worker))
+    return sorted(names)
 
 
 def _with_plugin(setup: Setup) -> Setup:

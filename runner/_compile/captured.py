@@ -12,9 +12,7 @@ from .._input import stablehlo
 from .._input.source import Section
 from .._platforms import cpu
 from .._platforms.gpu import gpu_figures
-from .._process.worker import Worker
 from .._request import debug_flags
-from .._request.setup import Setup
 from .session import Session
 
 # Flags that say where files are or what is logged, and leave the result alone.
@@ -60,8 +58,7 @@ class Captured(NamedTuple):
     warnings: list[str]
 
 
-def convert(setup: Setup, paths: Sequence[Path], worker: Worker) -> list[Captured]:
-    session = Session(setup, worker)
+def convert(session: Session, paths: Sequence[Path]) -> list[Captured]:
     return [_convert(session, Record.read(path)) for path in paths]
 
 

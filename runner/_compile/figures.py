@@ -60,7 +60,7 @@ def of_compile(
     With `visit` it runs to the end, and `visit` sees the executable's proto if that can be had.
     A figure that this release cannot measure is left out, with a warning.
     """
-    compiler = session.compiler_of(session.platform)
+    compiler = session.compiler
     stats: dict[str, int] = {}
     features = dict.fromkeys(feature_of(key, session.platform) for key in wanted)
     usable = [each for each in features if session.can(each)]

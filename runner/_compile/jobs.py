@@ -1,4 +1,4 @@
-"""What a worker can be asked to do. The last argument of each job is the worker."""
+"""What a worker can be asked to do. The first argument of each job is its session."""
 
 import contextlib
 import json
@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from .._base.errors import CompileError
 from .._input.source import Section
-from .._process.worker import Worker
 from .._request import budget, debug_flags
 from .._request.budget import Figures
 from .._request.pipeline import Pipeline
-from .._request.setup import Request, Setup
+from .._request.setup import Request
 from ..native.xla.flags import NO_DUMPS
 from ..native.xla.module import Module
 from ..native.xla.passes import Stop
@@ -38,11 +37,10 @@ class Settings(NamedTuple):
 
 
 def compile_sections(
-    setup: Setup, sections: Sequence[Section], request: Request, worker: Worker
+    session: Session, sections: Sequence[Section], request: Request
 ) -> list[bytes]:
     if request.passes is not None:
-        return [output for output, _ in run_passes(setup, sections, request, False, worker)]
-    session = Session(setup, worker)
+        return [output for output, _ in run_passes(session, sections, request, False)]
     session.start_compiler()
     if sections[0].format == "executable":
         with session.working_on(sections[0], "reading"):
@@ -69,15 +67,13 @@ def compile_sections(
 
 
 def run_passes(
-    setup: Setup,
+    session: Session,
     sections: Sequence[Section],
     request: Request,
     with_diffs: bool,
-    worker: Worker,
     trace_of: Callable[[Session, Module], Trace] | None = None,
 ) -> list[tuple[bytes, list[PassReport]]]:
     assert request.passes is not None
-    session = Session(setup, worker)
     prepared = _prepare(session, sections, request.passes)
     results = []
     for section, (module, valid, runner) in zip(sections, prepared, strict=True):
@@ -104,8 +100,7 @@ def run_passes(
     return results
 
 
-def list_passes(setup: Setup, worker: Worker) -> set[str]:
-    session = Session(setup, worker)
+def list_passes(session: Session) -> set[str]:
     session.start_compiler()
     section = Section("--list-passes", "hlo", TRIVIAL)
     module = session.load(section)
@@ -113,15 +108,13 @@ def list_passes(setup: Setup, worker: Worker) -> set[str]:
         return PassRunner(session, module).names()
 
 
-def own_passes(setup: Setup, worker: Worker) -> list[str]:
-    session = Session(setup, worker)
+def own_passes(session: Session) -> list[str]:
     session.start_compiler()
     module = session.load(Section("the pipeline", "hlo", TRIVIAL))
     return sorted(set(Catalog(session, session.platform, module).own_names()))
 
 
-def own_pipelines(setup: Setup, sections: Sequence[Section], worker: Worker) -> list[Pipeline]:
-    session = Session(setup, worker)
+def own_pipelines(session: Session, sections: Sequence[Section]) -> list[Pipeline]:
     session.start_compiler()
     pipelines = []
     for section in sections:
@@ -132,15 +125,13 @@ def own_pipelines(setup: Setup, sections: Sequence[Section], worker: Worker) -> 
     return pipelines
 
 
-def emit_protos(setup: Setup, sections: Sequence[Section], worker: Worker) -> list[bytes]:
+def emit_protos(session: Session, sections: Sequence[Section]) -> list[bytes]:
     """Each module as an HloProto in text form, with no pass run."""
-    session = Session(setup, worker)
     protos = (session.load(section).to_text_proto() for section in sections)
     return [f"hlo_module {{\n{textwrap.indent(proto, '  ')}}}\n".encode() for proto in protos]
 
 
-def settings(setup: Setup, worker: Worker) -> Settings:
-    session = Session(setup, worker)
+def settings(session: Session) -> Settings:
     flags, values = debug_flags.parse_usage(session.options.usage()), session.options.values()
     return Settings(flags, values, session.platform.compute_capability(session))
 

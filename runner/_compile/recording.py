@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from .._input.source import Section
-from .._process.worker import Worker
 from .._request.options import SPECIFICATION_FLAG
-from .._request.setup import Request, Setup
+from .._request.setup import Request
 from ..native.status import StatusError
 from ..native.xla import passes, watching
 from ..native.xla.compiler import Compiler
@@ -88,7 +87,7 @@ class _Recorder(Trace):
 
 
 def record(
-    setup: Setup, section: Section, request: Request, detailed: bool, path: Path, worker: Worker
+    session: Session, section: Section, request: Request, detailed: bool, path: Path
 ) -> None:
     """`detailed` adds the figures of each state, buffer lifetimes and the generated code."""
     recorders: list[_Recorder] = []
@@ -98,16 +97,15 @@ def record(
         return recorders[-1]
 
     if request.passes is not None:
-        jobs.run_passes(setup, [section], request, False, worker, start)
+        jobs.run_passes(session, [section], request, False, start)
         recorders[-1].reach("hlo")
         return
-    session = Session(setup, worker)
     session.start_compiler()
     recorder = start(session, session.load(section))
     with session.working_on(section, "compiling"):
         try:
             if session.platform.compiler:
-                _compile(recorder, session.compiler_of(session.platform))
+                _compile(recorder, session.compiler)
             else:
                 recorder.reach("hlo")
         except StatusError:
@@ -119,7 +117,7 @@ def record(
 def _compile(recorder: _Recorder, compiler: Compiler) -> None:
     session, journal = recorder.session, recorder.journal
     # This runs a trial compile, whose passes must not be counted among the module's.
-    if not session.library.refusal("executable"):
+    if not session.library.inventory.refusal("executable"):
         compiler.prepare_to_save()
     with (
         passes.observed(session.library, recorder),

@@ -23,6 +23,11 @@ from ..native.xla.compiler import Compiler
 from ..native.xla.module import Module
 
 _FAST_MIN_MAX = "xla_cpu_enable_fast_min_max"
+_HIDE_PASSES = (
+    "xla_disable_hlo_passes",
+    "xla_enable_hlo_passes_only",
+    "xla_disable_all_hlo_passes",
+)
 
 
 class Session(Context):
@@ -42,13 +47,17 @@ class Session(Context):
 
     def can(self, feature: str) -> bool:
         """Whether a part of a result can be had. If not, the user hears why."""
-        if refusal := self.library.refusal(feature):
+        if refusal := self.library.inventory.refusal(feature):
             self.worker.warn(str(refusal))
         return not refusal
 
     def start_compiler(self) -> None:
         """Call this before loading modules: starting a compiler completes the flags."""
         self.compiler_of(self._library_platform())
+
+    @property
+    def compiler(self) -> Compiler:
+        return self.compiler_of(self.platform)
 
     def compiler_of(self, platform: Platform) -> Compiler:
         if platform.name not in self._compilers:
@@ -71,16 +80,10 @@ class Session(Context):
 
     def enable_every_pass(self) -> None:
         """Undo the flags that hide passes. Their lists can only grow through the flag parser."""
-        text = self.options.as_text()
-        if re.search(
-            r"(?m)^xla_(disable_hlo_passes|enable_hlo_passes_only|disable_all_hlo_passes: t)", text
-        ):
+        values = self.options.values()
+        if any(values.get(each, "false") != "false" for each in _HIDE_PASSES):
             proto = self.schemas.parse("xla.DebugOptions", self.options.serialize())
-            for name in (
-                "xla_disable_hlo_passes",
-                "xla_enable_hlo_passes_only",
-                "xla_disable_all_hlo_passes",
-            ):
+            for name in _HIDE_PASSES:
                 proto.ClearField(name)
             self.options.restore(proto.SerializeToString())
 

@@ -101,15 +101,14 @@ def optimized(session: Session, module: Module) -> Module:
     module.dump(session.options, "before_optimizations")
     if module.came_scheduled():
         return module
-    return session.compiler_of(session.platform).run_hlo_passes(module)
+    return session.compiler.run_hlo_passes(module)
 
 
 def to_stage(session: Session, module: Module, stage: str) -> bytes:
     if not session.platform.compiler:
         return module.to_text()
     session.library.require(_FEATURE_OF.get(stage, stage))
-    compiler = session.compiler_of(session.platform)
-    dumps = session.options.dumps(module.name)
+    compiler, dumps = session.compiler, session.options.dumps(module.name)
     module = optimized(session, module)
 
     match stage:
@@ -132,7 +131,7 @@ def to_stage(session: Session, module: Module, stage: str) -> bytes:
 
 def register_custom_calls(session: Session, module: Module) -> None:
     """Nothing is executed, so any target that the module names can have a handler."""
-    platform = session.compiler_of(session.platform).ffi_platform
+    platform = session.compiler.ffi_platform
     for target, rest in _CUSTOM_CALL.findall(module.as_read):
         typed, batched = b"api_version=API_VERSION_TYPED_FFI" in rest, b"num_batch_dims=" in rest
         if typed or batched or not _MARKER.match(target):
@@ -155,8 +154,7 @@ def read_executable(session: Session, section: Section, stage: str) -> bytes:
             "ask for hlo or buffer-assignment"
         )
     session.library.require("saved-buffers" if stage == "buffer-assignment" else "saved-hlo")
-    compiler = session.compiler_of(session.platform)
-    unpacked = compiler.executable_proto(saved.serialized)
+    unpacked = session.compiler.executable_proto(saved.serialized)
     proto = session.schemas.parse(session.platform.executable_proto, unpacked)
     stored = getattr(proto, "hlo_module_with_config", None) or proto.hlo_module
     module = Module.from_proto(

@@ -1,18 +1,15 @@
 """Runs a saved CPU executable on jaxlib's runtime, in a worker process."""
 
 import importlib
-import os
 import types
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from google.protobuf.wrappers_pb2 import BytesValue
 
-from .._base import installation
 from .._base.errors import CompileError, UsageError
-from .._process.worker import Worker
-from .._request.setup import Setup
-from ..native.xla.schemas import element_type, schemas_alone
+from .._compile.session import Session
+from ..native.xla.schemas import element_type
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -29,15 +26,13 @@ _TYPES = {
 
 
 def execute(
-    setup: Setup, file: str, serialized: bytes, arguments: Sequence["ArrayLike"], worker: Worker
+    session: Session, file: str, serialized: bytes, arguments: Sequence["ArrayLike"]
 ) -> "list[NDArray[Any]]":
     import numpy
 
-    worker.announce("running", f"running {file}")
-    os.environ.pop("XLA_FLAGS", None)
+    session.worker.announce("running", f"running {file}")
     xla = importlib.import_module("jaxlib.xla_client")
-    schemas = schemas_alone(installation.jaxlib())
-    config = schemas.parse("xla.cpu.CompilationResultProto", serialized).hlo_module.config
+    config = session.schemas.parse("xla.cpu.CompilationResultProto", serialized).hlo_module.config
     if config.num_partitions * config.replica_count > 1:
         raise UsageError(f"{file} is for several devices; only a one-device executable can run")
     signature = config.entry_computation_layout

@@ -28,7 +28,7 @@ class LoadedProgram:
         def allocations(assignment: bytes) -> Any:
             return session.schemas.parse("xla.BufferAssignmentProto", assignment).buffer_allocations
 
-        compiler = session.compiler_of(session.platform)
+        compiler = session.compiler
         module.dump(session.options, "before_optimizations")
         if not module.is_scheduled():
             module = compiler.run_hlo_passes(module)

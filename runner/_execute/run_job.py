@@ -2,13 +2,12 @@
 
 from typing import Any
 
+from .._compile.session import Session
 from .._input.source import Section
-from .._process.worker import Worker
-from .._request.setup import Setup
 from .run_request import RunRequest
 
 
-def run(setup: Setup, section: Section, request: RunRequest, worker: Worker) -> dict[str, Any]:
+def run(session: Session, section: Section, request: RunRequest) -> dict[str, Any]:
     from . import run_module
 
-    return run_module.run(setup, section, request, worker)
+    return run_module.run(session, section, request)

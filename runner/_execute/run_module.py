@@ -12,8 +12,6 @@ from .._base.errors import CompileError, UsageError
 from .._compile.session import Session
 from .._input.source import MAX_BYTES, Section
 from .._platforms import cpu
-from .._process.worker import Worker
-from .._request.setup import Setup
 from ..native.xla.execution import Evaluator
 from ..native.xla.module import Module
 from ..native.xla.schemas import element_type
@@ -35,9 +33,8 @@ _PROBES = 4
 _UNSTABLE_PER_WRONG = 4
 
 
-def run(setup: Setup, section: Section, request: RunRequest, worker: Worker) -> dict[str, Any]:
+def run(session: Session, section: Section, request: RunRequest) -> dict[str, Any]:
     """The findings, as hlo-lit run prints them with --json."""
-    session = Session(setup, worker)
     session.library.require("run")
     session.start_compiler()
     module = session.load(section)
@@ -68,7 +65,7 @@ def run(setup: Setup, section: Section, request: RunRequest, worker: Worker) -> 
         report["results"] = _compare(reference, arguments, got, expected, request)
         if not _hangs_on_rounding(report["results"]):
             return report
-        worker.warn(
+        session.worker.warn(
             f"{section.locate()}: with --values={report['values']} the results differ, but the "
             "reference is too unstable to judge them"
         )

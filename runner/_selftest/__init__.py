@@ -68,8 +68,7 @@ def lost_features(build: Build) -> list[str]:
 
 def examine(platform: _platforms.Platform) -> dict[str, Verdict]:
     """Try each feature. Raises SetupError if not even a plain compile works."""
-    if platform.compiler is None:
-        platform = _platforms.CPU
+    platform = platform if platform.compiler else _platforms.CPU
     build = platform.build()
     # A missing ptxas is not the build's fault, and has a message of its own.
     platform.require_tools(build)

@@ -31,6 +31,7 @@ ENTRY main {
   ROOT product = s32[1024] multiply(twice, back)
 }
 """
+_SECTION = Section("self-test", "hlo", _MODULE)
 _INVALID = _MODULE.replace(b"s32[1024] multiply", b"s32[7] multiply")
 _DEAD_CODE = _MODULE.replace(b"multiply(twice", b"multiply(x")
 _SCHEDULED = _DEAD_CODE.replace(b"self_test", b"self_test, is_scheduled=true")
@@ -77,9 +78,8 @@ class Bench:
     def compile(
         self, request: Request, data: bytes = _MODULE, format_: Format = "hlo", **changes: object
     ) -> bytes:
-        setup = self.setup._replace(**changes)  # type: ignore[arg-type]
-        section = Section("self-test", format_, data)
-        return jobs.compile_sections(setup, [section], request, self.worker)[0]
+        session = Session(self.setup._replace(**changes), self.worker)  # type: ignore[arg-type]
+        return jobs.compile_sections(session, [Section("self-test", format_, data)], request)[0]
 
     def stages(self, *names: str) -> bytes:
         return b"".join(self.compile(Request(each)) for each in names)
@@ -93,7 +93,7 @@ class Bench:
         return session
 
     def figures(self, *keys: str) -> bytes:
-        session, section = self.session(), Section("self-test", "hlo", _MODULE)
+        session, section = self.session(), _SECTION
         request = Request(expect=tuple(Expectation(key, ">=", 0) for key in keys))
         module = session.load(section)
         with session.working_on(section, "compiling", "stage stats"):
@@ -132,9 +132,9 @@ def _kernels(bench: Bench) -> bytes:
 
 def _lifetimes(bench: Bench) -> bytes:
     session = bench.session()
-    module = optimized(session, session.load(Section("self-test", "hlo", _MODULE)))
+    module = optimized(session, session.load(_SECTION))
     with watching.live_ranges(module) as ranges:
-        session.compiler_of(session.platform).visit_buffers(module, lambda _: None, finish=False)
+        session.compiler.visit_buffers(module, lambda _: None, finish=False)
     return b"".join(ranges)
 
 
@@ -162,7 +162,7 @@ def _cpu_passes(bench: Bench) -> bytes:
 
 
 def _protos(bench: Bench) -> bytes:
-    [text] = jobs.emit_protos(bench.setup, [Section("self-test", "hlo", _MODULE)], bench.worker)
+    [text] = jobs.emit_protos(bench.session(), [_SECTION])
     return bench.compile(Request(), text, "pbtxt")
 
 
@@ -175,7 +175,7 @@ def _stablehlo(bench: Bench) -> bytes:
 
 def _custom_calls(bench: Bench) -> bytes:
     # Only a backend asks for handlers, and another feature may be what it lacks.
-    has_backend = not bench.session().library.refusal("llvm")
+    has_backend = not bench.session().library.inventory.refusal("llvm")
     if has_backend:
         bench.compile(Request("llvm"), _CUSTOM_CALLS)
     return bench.compile(Request(), _CUSTOM_CALLS)
@@ -188,7 +188,7 @@ def _saved(stage: str) -> Callable[[Bench], bytes]:
 def _run(bench: Bench) -> bytes:
     request = run_request.RunRequest()
     section = Section("self-test", "hlo", _WITH_CONSTANT)
-    return json.dumps(run_job.run(bench.setup, section, request, bench.worker)["results"]).encode()
+    return json.dumps(run_job.run(bench.session(), section, request)["results"]).encode()
 
 
 def _dumps(bench: Bench) -> bytes:
@@ -198,7 +198,7 @@ def _dumps(bench: Bench) -> bytes:
 
 
 def _list_flags(bench: Bench) -> bytes:
-    flags = debug_flags.parse_usage(Session(bench.setup, bench.worker).options.usage())
+    flags = debug_flags.parse_usage(bench.session().options.usage())
     return "".join(f"{each.name} {each.type}\n" for each in flags).encode()
 
 

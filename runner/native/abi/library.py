@@ -106,7 +106,7 @@ class Library:
         self.polyfills: dict[str, Callable[..., int]] = {}
         self._per_thread = threading.local()
         self._symbols = symbol_table.table(self.path)
-        self._inventory = features.Inventory(build, self._symbols)
+        self.inventory = features.Inventory(build, self._symbols)
         self.require(features.EVERY_COMPILE)
         try:
             handle = self._open()
@@ -132,23 +132,8 @@ class Library:
         rocm_stubs.load_for(self.path)
         return ctypes.CDLL(str(self.path))
 
-    def has(self, name: str) -> bool:
-        """False only if this release is known to lack the symbol. Else its absence is refused."""
-        return self._inventory.has(name)
-
-    def should_have(self, name: str) -> bool:
-        return self._inventory.should_have(name)
-
-    def happens_to_have(self, name: str) -> bool:
-        """For a symbol that no result depends on."""
-        return name in self._symbols
-
-    def refusal(self, feature: str) -> Unavailable | None:
-        """Why the feature cannot be used, if it cannot."""
-        return self._inventory.refusal(feature)
-
     def require(self, feature: str) -> None:
-        if refusal := self.refusal(feature):
+        if refusal := self.inventory.refusal(feature):
             raise refusal
 
     def unknown(self, what: str) -> Unavailable:
@@ -174,7 +159,7 @@ class Library:
 
     def _entry(self, name: str) -> tuple[int, int, int]:
         if name not in self._symbols:
-            raise self._inventory.refusal_for(name)
+            raise self.inventory.refusal_for(name)
         return self._symbols[name]
 
     def reset_hash_seed(self) -> None:

@@ -27,7 +27,7 @@ class CpuCompiler(Compiler):
         """
         library = self.library
         replace(library, "NumSchedulableCPUs", lambda *_: cores)
-        if not library.has("TargetMachineOptions(flags)"):
+        if not library.inventory.has("TargetMachineOptions(flags)"):
             older.pretend_cpu(library, cpu, features)
             return
         names = [each for name in (triple, cpu, features) for each in library.view(name.encode())]

@@ -15,10 +15,10 @@ from .gpu import GpuCompiler
 
 def learn_ahead(library: Library, toolkit: Path) -> None:
     """Have XLA find out what it keeps for the life of a process, and no flag can change."""
-    if library.happens_to_have("HloOpProfiles::Singleton"):
+    if library.inventory.found("HloOpProfiles::Singleton"):
         library.call("HloOpProfiles::Singleton")
     for tool in (toolkit / "bin/ptxas", toolkit / "bin/nvlink"):
-        if library.happens_to_have("GetToolVersion") and tool.exists():
+        if library.inventory.found("GetToolVersion") and tool.exists():
             library.construct("GetToolVersion", *library.view(bytes(tool)))
 
 

@@ -27,7 +27,7 @@ class RocmCompiler(GpuCompiler):
                 return set_words(result, OK)
             return original(*arguments)
 
-        if library.has("MIOpen::IsSupported"):
+        if library.inventory.has("MIOpen::IsSupported"):
             keep(library, "NativeEmitter::ApplyConfig", apply_config)
 
     def assembly(self, module: Module) -> bytes:

@@ -24,7 +24,10 @@ def names(library: Library) -> list[str]:
     """Those that this release should have. A lost one must not be borrowed with other options."""
     symbols = {name: each[0] for name, each in _CONSTRUCTED.items()}
     symbols |= {name: f"{each}::vtable" for name, each in _BLANK.items()}
-    return [_VERIFIER, *(name for name, symbol in symbols.items() if library.should_have(symbol))]
+    return [
+        _VERIFIER,
+        *(name for name, symbol in symbols.items() if library.inventory.should_have(symbol)),
+    ]
 
 
 def make(library: Library, name: str) -> Leaf:

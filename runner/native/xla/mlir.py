@@ -57,7 +57,7 @@ def _build_options(library: Library, serialized: bytes) -> int:
 def _chlo_options(library: Library, for_gpu: bool) -> int:
     """A row of bools that say which of acos, sinh and the like stay single instructions."""
     names = ["chlo options: GPU"] if for_gpu else ["chlo options: CPU", "chlo options: default"]
-    for name in filter(library.has, names):
+    for name in filter(library.inventory.has, names):
         return words(*library.call_pair(library.address(name)))
     # jaxlib lacks the GPU's, which keep them all.
     return copy_of(bytes([for_gpu]) * 2 * WORD)

@@ -44,11 +44,11 @@ def adapt(library: Library) -> None:
     if library.build.compiler == "cuda":
         functions["Compiler::GetForPlatform"] = make_compiler
     for name, function in functions.items():
-        if not library.should_have(name):
+        if not library.inventory.should_have(name):
             library.polyfills[name] = function
-    if not library.should_have("ShouldProcess"):
+    if not library.inventory.should_have("ShouldProcess"):
         detour.polyfill(library, "ShouldProcess", lambda *_: False)
-    if not library.has(RUN):
+    if not library.inventory.has(RUN):
         _VirtualRun(library)
 
 

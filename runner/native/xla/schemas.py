@@ -12,7 +12,6 @@ from google.protobuf import (
 )
 
 from ..._base.errors import UsageError
-from ..._base.installation import Build
 from ..abi.library import Library
 from . import messages
 
@@ -63,11 +62,6 @@ def element_type(shape: Any) -> str:
     """A ShapeProto's element type, as HLO text spells it."""
     types = shape.DESCRIPTOR.fields_by_name["element_type"].enum_type
     return str(types.values_by_number[shape.element_type].name).lower()
-
-
-def schemas_alone(build: Build) -> Schemas:
-    """For a process in which jaxlib's own Python is to set the library up."""
-    return Schemas(Library(build))
 
 
 def parse_text(schemas: Schemas, name: str, text: str, origin: str) -> Any:
