@@ -1,6 +1,6 @@
 """Compares hlo-opt on StableHLO with JAX's own compile: `compare_stablehlo.py cpu|cuda [REGEX]`.
 
-Each program of tests/jax_programs.py, and a few more, reaches hlo-opt in four forms. Its scheduled
+Each program of tests/compile/jax_programs.py, and a few more, reaches hlo-opt in four forms. Its scheduled
 HLO is the same as JAX's if they are equal line for line, but for names and metadata. JAX compiles
 for CUDA through the plugin's own PJRT entry point, with no device.
 """
@@ -28,7 +28,7 @@ TARGET = "h100_sxm"
 
 
 def programs() -> dict[str, Any]:
-    known = runpy.run_path(str(Path(__file__).parents[1] / "tests/jax_programs.py"))
+    known = runpy.run_path(str(Path(__file__).parents[1] / "tests/compile/jax_programs.py"))
     import jax
     import jax.numpy as jnp
     from jax.experimental.layout import Format, Layout

@@ -142,7 +142,10 @@ class Inventory:
 
     def advice(self, feature: str) -> str:
         build = self._build
-        whole = known_releases.with_feature(build.distribution, feature)
+        # This Python may have no release after its pin.
+        newest = known_releases.pinned("jaxlib") or ""
+        having = known_releases.with_feature(build.distribution, feature)
+        whole = [each for each in having if known_releases.is_within(each, "", newest)]
         nearest = known_releases.nearest(build.distribution, build.version, whole)
         if nearest is None:
             return "No release is known to have it; upgrade hlo-lit"

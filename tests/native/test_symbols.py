@@ -19,6 +19,7 @@ from hlo_lit.native.symbols import SYMBOLS
 
 CPU = "--platform=cpu"
 JAXLIB = installation.jaxlib()
+NEWER = f"{JAXLIB.version}.99"
 MARKS = {"cpu": (), "cuda": pytest.mark.cuda, "rocm": pytest.mark.rocm}
 
 every_compiler = pytest.mark.parametrize(
@@ -125,9 +126,9 @@ def test_refusal_names_the_nearest_release_that_has_the_feature():
         return str(inventory(version, *absent, **more).refusal(feature)).partition("has it is ")[2]
 
     assert advice("0.8.0", "parseIR").startswith("jaxlib 0.9.1; run: pip install jaxlib==0.9.1")
-    newest = known_releases.surveyed("jaxlib")[-1]
+    newest = known_releases.pinned("jaxlib")
     assert advice("99.0", "parseIR").startswith(f"jaxlib {newest}; run: pip install jaxlib==")
-    assert advice("0.11.1", "parseIR").startswith("the published jaxlib 0.11.1; run: pip install -")
+    assert advice("0.10.2", "parseIR").startswith("the published jaxlib 0.10.2; run: pip install -")
     plugin = advice("0.8.0", "ThunkExecutor()", feature="thunks", distribution="jax-cuda13-pjrt")
     assert plugin == "jax-cuda13-pjrt 0.9.2; run: pip install jax-cuda13-pjrt==0.9.2"
 
@@ -137,8 +138,8 @@ def lacking(tmp_path_factory):
     """The variables for a newer jaxlib, whose file lacks one symbol of flops and one of asm."""
     site = tmp_path_factory.mktemp("site")
     (site / "jaxlib").mkdir()
-    (site / "jaxlib-99.0.dist-info").mkdir()
-    (site / "jaxlib-99.0.dist-info/METADATA").write_text("Name: jaxlib\nVersion: 99.0\n")
+    (site / f"jaxlib-{NEWER}.dist-info").mkdir()
+    (site / f"jaxlib-{NEWER}.dist-info/METADATA").write_text(f"Name: jaxlib\nVersion: {NEWER}\n")
     library = Path(shutil.copy(JAXLIB.library, site / "jaxlib"))
     with library.open("r+b") as file, mmap.mmap(file.fileno(), 0) as image:
         for name in (b"_ZN3xla15HloCostAnalysis11Postprocess", b"_ZN4llvm11LLVMContextC"):
@@ -179,7 +180,7 @@ def test_tools_do_without_a_lost_figure_or_stage(run, lacking, add_file, tmp_pat
 def test_doctor_and_a_runs_header_name_the_lost_features(run, lacking, tmp_path):
     doctor = run("hlo-lit", "doctor", "--symbols", env=lacking)
     assert doctor.returncode == 1
-    assert "BROKEN jaxlib 99.0 has lost asm, flops\n" in doctor.stdout
+    assert f"BROKEN jaxlib {NEWER} has lost asm, flops\n" in doctor.stdout
     assert re.findall(r"(?m)^  MISSING +(\S+) +(.*)", doctor.stdout) == [
         ("HloCostAnalysis::Postprocess", "flops"),
         ("LLVMContext()", "asm"),
@@ -188,8 +189,8 @@ def test_doctor_and_a_runs_header_name_the_lost_features(run, lacking, tmp_path)
     assert f"newer than {known_releases.pinned('jaxlib')}," in doctor.stdout
     suite = write_suite(tmp_path, {"a.hlo": f"// RUN: hlo-opt %s {CPU} --stage=asm\n{ADD}"})
     result = run("lit", "-v", suite, env=lacking)
-    assert "jaxlib 99.0 has lost asm, flops, so tests of that fail" in result.stderr
-    assert f"has it is jaxlib {known_releases.surveyed('jaxlib')[-1]};" in result.stdout
+    assert f"jaxlib {NEWER} has lost asm, flops, so tests of that fail" in result.stderr
+    assert f"has it is jaxlib {known_releases.pinned('jaxlib')};" in result.stdout
 
 
 def test_probe_that_crashes_or_is_wrong_costs_only_its_feature(run, tmp_path):

@@ -105,14 +105,14 @@ def test_plugin_that_trails_jaxlib_is_told_of_once_and_not_by_each_call(install_
     (site_packages / "jax_plugins").mkdir()
     plugin = _platforms.CUDA.build().library.parent
     (site_packages / "jax_plugins" / plugin.name).symlink_to(plugin)
-    set_version(site_packages, "jaxlib", "99.0")
+    set_version(site_packages, "jaxlib", newer := f"{JAXLIB}.99")
     assert " add(" in output_of(run("hlo-opt", stdin=ADD))
     doctor = output_of(run("hlo-lit", "doctor"))
     test = f"// RUN: hlo-opt %s\n{ADD}"
     header = run("lit", write_suite(tmp_path, {"a.hlo": test, "b.hlo": test})).stderr
     for said in (doctor, header):
-        assert said.count("trails jaxlib 99.0") == 1
-        assert "==99.0" not in said
+        assert said.count(f"trails jaxlib {newer}") == 1
+        assert f"=={newer}" not in said
 
 
 def test_unknown_build_that_passes_the_self_test_is_used(hlo_opt, install_without):

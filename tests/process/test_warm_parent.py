@@ -126,7 +126,7 @@ def start_run(start, trap, scratch, tmp_path):
 
 def forks_of_warm_parent(process):
     """The warm parent, hlo-opt and its worker, which share a command line."""
-    found = [each for each in in_session(process) if "_warm_parent" in " ".join(each.cmdline())]
+    found = [each for each in in_session(process) if ".warm_parent" in " ".join(each.cmdline())]
     return sorted(found, key=lambda each: len(each.parents()))
 
 

@@ -1,5 +1,6 @@
 """The commands and programs that the manual shows work as shown."""
 
+import os
 import re
 import shlex
 import shutil
@@ -54,8 +55,9 @@ def test_commands_succeed(run, clone, page):
     commands = [shlex.split(line.split(" && ")[-1]) for line in lines]
     commands = [each for each in commands if each != ["pytest", "-n", "auto"]]
     assert commands
+    path = os.pathsep.join([str(BIN), os.environ["PATH"]])
     for program, *arguments in commands:
-        result = run(BIN / program, *arguments, cwd=clone)
+        result = run(program, *arguments, cwd=clone, env={"PATH": path})
         assert result.returncode == 0, f"{program} {arguments}: {result.stdout}{result.stderr}"
 
 

@@ -8,7 +8,7 @@ this process's memory alone, with a jump.
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from ..._base import cache
 from .. import process
@@ -82,6 +82,14 @@ def intercept(library: Library, name: str, handler: Handler) -> Iterator[None]:
         yield
     finally:
         _hook(library, name).handlers.remove(handler)
+
+
+@contextlib.contextmanager
+def intercept_all(library: Library, handlers: Mapping[str, Handler]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for name, handler in handlers.items():
+            stack.enter_context(intercept(library, name, handler))
+        yield
 
 
 def keep(library: Library, name: str, handler: Handler) -> None:

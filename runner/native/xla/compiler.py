@@ -2,10 +2,10 @@
 
 import abc
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, TypeVar
 
-from ..abi.detour import Handler, intercept
+from ..abi.detour import Handler, intercept, intercept_all
 from ..abi.library import CANCELLED, OK, WORD, Library, allocate, set_words, word, words
 from ..status import StatusError
 from . import messages
@@ -145,7 +145,7 @@ class Compiler(abc.ABC):
 
     def _run_backend(self, module: Module, handlers: dict[str, Handler], options: int = 0) -> int:
         """The address of the Executable, or 0 if a handler stopped the compile."""
-        with self._intercepting(handlers):
+        with intercept_all(self.library, handlers):
             if self._sharers:
                 self._sharers.pop(0)()
                 return 0
@@ -156,13 +156,6 @@ class Compiler(abc.ABC):
     def _options_that_keep_the_module(self) -> int:
         """CompileOptions under which the executable holds its HLO, as saving it requires."""
         return allocate()
-
-    @contextlib.contextmanager
-    def _intercepting(self, handlers: dict[str, Handler]) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            for name, handler in handlers.items():
-                stack.enter_context(intercept(self.library, name, handler))
-            yield
 
     def _run(self, method: str, owner: int, options: int) -> int:
         """Call the compiler with no device. Zeroed CompileOptions have every member empty."""

@@ -4,14 +4,12 @@ A pass is built with the options of its place in the pipeline, and may point int
 the function that built it. So the stub compile runs in a thread, and waits there while we use it.
 """
 
-import contextlib
 import threading
 from collections.abc import Callable
-from types import TracebackType
 from typing import Literal, NamedTuple
 
 from ..._base.errors import SetupError
-from ..abi.detour import Handler, intercept
+from ..abi.detour import Handler, intercept_all
 from ..abi.library import CANCELLED, set_words
 from ..status import StatusError
 from . import passes, pipeline
@@ -85,9 +83,7 @@ class StubCompile:
         }
         if isinstance(self._wait_at, str):
             handlers[self._wait_at] = self._wait_in_call
-        with contextlib.ExitStack() as stack:
-            for name, handler in handlers.items():
-                stack.enter_context(intercept(self._library, name, handler))
+        with intercept_all(self._library, handlers):
             self._thread.start()
             self._arrived.wait()
         if self._error:
@@ -96,12 +92,7 @@ class StubCompile:
             raise self._library.unknown(f"the way to {self._wait_at}")
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        trace: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self._released.set()
         self._thread.join()
 
