@@ -90,11 +90,11 @@ class Client:
 
     def run(self, job: Callable[..., T], *arguments: object) -> T:
         """What `job(session, *arguments)` gives in a worker."""
-        build, sinks = _selftest.require_sound(self.platform), self._sinks
+        build, sinks = self.setup.build or _selftest.require_sound(self.platform), self._sinks
         # Logs that nobody asked for wait for success: an error's message has what matters of them.
         held: list[str] = []
         value, printed = isolation.run(
-            _selftest.guarded(build, functools.partial(_borrowing, job, self.setup, arguments)),
+            functools.partial(_borrowing, job, self.setup._replace(build=build), arguments),
             timeout=self._timeout,
             warn=sinks.warn,
             log=sinks.log if self.setup.logging.min_severity == 0 else held.append,

@@ -1,8 +1,8 @@
 """Compares hlo-opt on StableHLO with JAX's own compile: `compare_stablehlo.py cpu|cuda [REGEX]`.
 
-Each program of tests/compile/jax_programs.py, and a few more, reaches hlo-opt in four forms. Its scheduled
-HLO is the same as JAX's if they are equal line for line, but for names and metadata. JAX compiles
-for CUDA through the plugin's own PJRT entry point, with no device.
+Each program of tests/compile/jax_programs.py, and a few more, reaches hlo-opt in four forms. Its
+scheduled HLO is the same as JAX's if they are equal line for line, but for names and metadata. JAX
+compiles for CUDA through the plugin's own PJRT entry point, with no device.
 """
 
 import difflib

@@ -3,7 +3,7 @@
     python scripts/fuzz_parsers.py [--seconds N] [--seed N] [PARSER...]
 
 Some mutations repeat a few characters up to 64 KB, on which a pattern that backtracks stalls.
-Keep what this finds in tests/test_parser_limits.py.
+Keep what this finds in tests/input/test_parser_limits.py.
 """
 
 import argparse

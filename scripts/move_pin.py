@@ -71,7 +71,7 @@ def examine(wheel: str) -> dict[str, Any]:
     platform = _platforms.EXTRAS.get(WHEELS[wheel], _platforms.CPU)
     build = platform.build()
     try:
-        _selftest.retest(platform)
+        build, _ = _selftest.retest(platform)
         failure = {}
     except Error as error:
         failure = {"hlo": str(error)}

@@ -68,8 +68,8 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def _compiler(which: platforms.Platform) -> str:
-    build = which.build()
-    verdicts, inventory = selftest.retest(which), features.inventory(build)
+    build, verdicts = selftest.retest(which)
+    inventory = features.inventory(build)
     causes = {name: inventory.cause_of_loss(name) or each.fault for name, each in verdicts.items()}
     lost = {name: cause for name, cause in causes.items() if cause}
     working = "working: " + ", ".join(name for name in causes if name not in lost)

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from . import cache, host, known_releases
+from . import cache, known_releases
 from .errors import SetupError
 
 
@@ -16,6 +16,7 @@ class Build(NamedTuple):
     version: str
     library: Path
     compiler: str = "cpu"  # Whose backend it is loaded for.
+    faults: tuple[tuple[str, str], ...] = ()  # Each feature that failed its self-test, and how.
 
     def __str__(self) -> str:
         return f"{self.distribution} {self.version}"
@@ -59,19 +60,10 @@ def install_command(build: Build, version: str) -> str:
     return f"pip install {build.distribution}=={version}" + f" jax=={version}" * bool(with_jax)
 
 
-def advice(extra: str, wheels: str, x86_only: bool = False) -> str:
-    """How to install a plugin."""
-    if sys.platform != "linux" or (x86_only and host.MACHINE != "x86_64"):
-        where = "x86-64 Linux" if x86_only else "Linux"
-        return f"it is published for {where} alone, so use a container, or pass --platform=cpu"
-    return f'run pip install ".[{extra}]" in your clone of hlo-lit, or:\n  pip install {wheels}'
-
-
-def plugins(vendor: str, major: int) -> list[Build]:
-    libraries = installed(f"jax_plugins/xla_{vendor}{major}/xla_{vendor}_plugin.so")
-    return [
-        _build(f"jax-{vendor}{major}-pjrt", each, each.parents[2], vendor) for each in libraries
-    ]
+def plugin(distribution: str, compiler: str) -> list[Build]:
+    """The wheel jax-cuda13-pjrt, for one, has its library in the folder xla_cuda13."""
+    found = installed(f"jax_plugins/xla_{distribution.split('-')[1]}/xla_{compiler}_plugin.so")
+    return [_build(distribution, each, each.parents[2], compiler) for each in found]
 
 
 def installed(relative: str) -> list[Path]:

@@ -31,14 +31,10 @@ def of_module(session: Session, module: Module) -> dict[str, int]:
     everything = [each for computation in proto.computations for each in computation.instructions]
     fusions = [each for each in everything if each.opcode == "fusion"]
     fused = {called for each in fusions for called in each.called_computation_ids}
+    unfused = [i for each in proto.computations if each.id not in fused for i in each.instructions]
     stats = {
-        "instructions": sum(len(c.instructions) for c in proto.computations if c.id not in fused),
-        "fusions": sum(
-            each.opcode == "fusion"
-            for computation in proto.computations
-            if computation.id not in fused
-            for each in computation.instructions
-        ),
+        "instructions": len(unfused),
+        "fusions": sum(each.opcode == "fusion" for each in unfused),
         "copies": sum(each.opcode in ("copy", "copy-start") for each in everything),
     }
     for name in budget.COLLECTIVES:

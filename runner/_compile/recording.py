@@ -11,7 +11,6 @@ from typing import Any
 from .._input.source import Section
 from .._request.options import SPECIFICATION_FLAG
 from .._request.setup import Request
-from ..native.status import StatusError
 from ..native.xla import passes, watching
 from ..native.xla.compiler import Compiler
 from ..native.xla.flags import NO_DUMPS
@@ -30,12 +29,7 @@ class _Recorder(Trace):
     """It compares texts, because a pass's own word on whether it changed anything can be wrong."""
 
     def __init__(
-        self,
-        journal: Writer,
-        request: Request,
-        detailed: bool,
-        session: Session,
-        module: Module,
+        self, journal: Writer, request: Request, detailed: bool, session: Session, module: Module
     ) -> None:
         super().__init__(request)
         session.library.require("stats")
@@ -102,16 +96,11 @@ def record(
         return
     session.start_compiler()
     recorder = start(session, session.load(section))
-    with session.working_on(section, "compiling"):
-        try:
-            if session.platform.compiler:
-                _compile(recorder, session.compiler)
-            else:
-                recorder.reach("hlo")
-        except StatusError:
-            if recorder.stopped_at is None and not recorder.skipping():
-                raise
-        recorder.check_reached(section.locate())
+    with session.working_on(section, "compiling"), recorder.following(section.locate()):
+        if session.platform.compiler:
+            _compile(recorder, session.compiler)
+        else:
+            recorder.reach("hlo")
 
 
 def _compile(recorder: _Recorder, compiler: Compiler) -> None:

@@ -59,17 +59,9 @@ def _compile_traced(session: Session, module: Module, request: Request, where: s
     if not (request.shows_passes or request.start_from):
         return to_stage(session, module, request.stage)
     output = b""
-    try:
-        with passes.observed(session.library, trace):
-            # The pass to stop at may be the backend's; if it is not, the backend never starts.
-            output = to_stage(
-                session, module, "hlo-backend" if request.stop_after else request.stage
-            )
-    except StatusError:
-        # With every pass left out, XLA's complaint would hide that --start-from names none.
-        if trace.stopped_at is None and not trace.skipping():
-            raise
-    trace.check_reached(where)
+    # The pass to stop at may be the backend's; if it is not, the backend never starts.
+    with trace.following(where), passes.observed(session.library, trace):
+        output = to_stage(session, module, "hlo-backend" if request.stop_after else request.stage)
     return trace.output() if request.shows_passes else output
 
 
@@ -80,13 +72,10 @@ def measure(session: Session, module: Module, request: Request, where: str) -> b
     session.library.require("stats")
     if not session.platform.compiler:
         return figures.of_module(session, module)
-    wanted = (
-        list(session.platform.figures)
-        if request.stage == "stats"
-        else [each.key for each in request.expect]
-    )
-    for each in request.expect:
-        session.library.require(figures.feature_of(each.key, session.platform))
+    limited = [each.key for each in request.expect]
+    wanted = session.platform.figures if request.stage == "stats" else limited
+    for key in limited:
+        session.library.require(figures.feature_of(key, session.platform))
     trace = Trace(Request(start_from=request.start_from))
     with (
         passes.observed(session.library, trace) if request.start_from else contextlib.nullcontext()

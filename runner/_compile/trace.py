@@ -1,12 +1,14 @@
 """Watches passes run, for --stop-after, --start-from, --print-after and --print-changed."""
 
+import contextlib
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from .._base.errors import UsageError, did_you_mean
 from .._request.setup import Request
+from ..native.status import StatusError
 from ..native.xla.module import Module
 from ..native.xla.passes import Stop
 
@@ -56,6 +58,17 @@ class Trace:
             self.stopped_at = module.to_text()
             raise Stop
         return changed
+
+    @contextlib.contextmanager
+    def following(self, where: str) -> Iterator[None]:
+        """Around a compile that this may stop, or whose passes it may leave out."""
+        try:
+            yield
+        except StatusError:
+            # With every pass left out, XLA's complaint would hide that --start-from names none.
+            if self.stopped_at is None and not self._skipping:
+                raise
+        self.check_reached(where)
 
     def check_reached(self, where: str) -> None:
         """Refuse an option that named no pass, rather than show a module it did not ask for."""

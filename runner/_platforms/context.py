@@ -8,7 +8,7 @@ from .._base.errors import SetupError
 from .._base.installation import Build
 from .._request.setup import Setup
 from ..native.xla.flags import set_logging
-from ..native.xla.loading import Library, hide_environment, load_library
+from ..native.xla.loading import Library, load_library
 
 if TYPE_CHECKING:
     from ..native.xla.schemas import Schemas
@@ -24,7 +24,6 @@ class Context:
 
     def __init__(self, setup: Setup, build: Build) -> None:
         self.setup, self.build = setup, build
-        hide_environment()
         self.library, self.options = load_library(build)
         set_logging(self.library, *setup.logging)
 

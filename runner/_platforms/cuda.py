@@ -80,16 +80,6 @@ class Cuda(Gpu):
         "Falling back to the CUDA driver|Used ptxas at",
     )
 
-    def build(self) -> Build:
-        """Of several plugins, jaxlib's own release wins, then CUDA 13."""
-        release = installation.jaxlib().version
-        builds = [*installation.plugins("cuda", 13), *installation.plugins("cuda", 12)]
-        if not builds:
-            wheels = f"'{_CUDA_13}<={release}' nvidia-cuda-nvcc nvidia-nvvm"
-            advice = installation.advice("cuda", wheels)
-            raise SetupError(f"the CUDA compiler is not installed; {advice}")
-        return min(builds, key=lambda build: build.version != release)
-
     def require_tools(self, build: Build) -> None:
         cuda_toolkit(build)
 
@@ -113,7 +103,7 @@ class Cuda(Gpu):
         if capability < _OLDEST_FOR_CUDA_13 and context.build.distribution == _CUDA_13:
             limit = (
                 f"CUDA 13's ptxas cannot compile for sm_{capability[0]}{capability[1]}, so this "
-                f"stage needs CUDA 12; {_cuda_12_advice()}"
+                f"stage needs CUDA 12; {CUDA_12.advice()}"
             )
         return CudaCompiler(context.library, context.options, limit)
 
@@ -147,19 +137,9 @@ class Cuda12(Cuda):
     tools: Mapping[str, Tool] = {}
     self_test_target = "v100"
 
-    def build(self) -> Build:
-        for build in installation.plugins("cuda", 12):
-            return build
-        raise SetupError(f"the CUDA 12 compiler is not installed; {_cuda_12_advice()}")
 
-
-CUDA: Platform = register(Cuda())
-CUDA_12: Platform = register(Cuda12())
-
-
-def _cuda_12_advice() -> str:
-    wheels = f"'{_CUDA_12}<={installation.jaxlib().version}' nvidia-cuda-nvcc-cu12"
-    return installation.advice("cuda12", wheels)
+CUDA: Gpu = register(Cuda())
+CUDA_12: Gpu = register(Cuda12())
 
 
 def _capability_in(text: str) -> tuple[int, int]:

@@ -4,13 +4,16 @@ import contextlib
 import functools
 import json
 import re
+import shlex
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from .._base import cache
-from .._base.errors import UsageError
+from .._base import cache, host, installation
+from .._base.errors import SetupError, UsageError
 from .._base.files import DATA_FOLDER, read_text
+from .._base.installation import Build
 from .._request import budget
 from .._request.options import SPECIFICATION_FLAG, name_of
 from .._request.setup import Setup
@@ -28,11 +31,31 @@ def gpu_figures() -> dict[str, dict[str, Any]]:
 
 
 class Gpu(Platform):
+    x86_only = False
     figures = budget.ALL_KEYS
     executable_proto = "xla.gpu.GpuExecutableProto"
     variants: Sequence[Variant] = ON_GPUS
     # Before 0.10.2, every compile says this, with or without a sort.
     harmless_logs: tuple[str, ...] = (r"gpu_compiler\.cc\S* Using fallback sort",)
+
+    def build(self) -> Build:
+        """Of several plugins, jaxlib's own release wins, and then the first wheel."""
+        release = installation.jaxlib().version
+        builds = [
+            each for name in self.wheels for each in installation.plugin(name, str(self.compiler))
+        ]
+        if not builds:
+            raise SetupError(f"the {self.title} compiler is not installed; {self.advice()}")
+        return min(builds, key=lambda build: build.version != release)
+
+    def advice(self) -> str:
+        if sys.platform != "linux" or (self.x86_only and host.MACHINE != "x86_64"):
+            where = "x86-64 Linux" if self.x86_only else "Linux"
+            return f"it is published for {where} alone, so use a container, or pass --platform=cpu"
+        name = next(iter(self.wheels))
+        wheels = [f"{name}<={installation.jaxlib().version}", *self.wheels[name]]
+        clone = f'run pip install ".[{self.feature}]" in your clone of hlo-lit'
+        return f"{clone}, or:\n  pip install {shlex.join(wheels)}"
 
     @property
     def capability_field(self) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from .._base import installation
 from .._base.errors import UsageError, did_you_mean
@@ -28,6 +28,8 @@ COMMON_STAGES = (
     "llvm-before-optimizations",
     "stats",
 )
+
+P = TypeVar("P", bound="Platform")
 
 registered: list["Platform"] = []
 
@@ -116,6 +118,6 @@ class Platform:
         )
 
 
-def register(platform: Platform) -> Platform:
+def register(platform: P) -> P:
     registered.append(platform)
     return platform

@@ -4,9 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from .._base import installation
-from .._base.errors import SetupError, UsageError
-from .._base.installation import Build
+from .._base.errors import UsageError
 from .._request.options import SPECIFICATION_FLAG
 from ..native.backends.rocm import RocmCompiler
 from ..native.xla.module import Module
@@ -21,18 +19,12 @@ class Rocm(Gpu):
     compiler = "rocm"
     maker = "AMD"
     wheels: Mapping[str, tuple[str, ...]] = {"jax-rocm7-pjrt": ()}
+    x86_only = True
     stages = ("asm", *COMMON_STAGES, "thunks")
     code_stage = "asm"
     default_target = self_test_target = "mi300"
     # What LLVM says of XLA's name for AMD's GPUs.
     harmless_logs = (*Gpu.harmless_logs, "no subarch in the target triple")
-
-    def build(self) -> Build:
-        for build in installation.plugins("rocm", 7):
-            return build
-        wheels = f"'jax-rocm7-pjrt<={installation.jaxlib().version}'"
-        advice = installation.advice("rocm", wheels, x86_only=True)
-        raise SetupError(f"the ROCm compiler is not installed; {advice}")
 
     def chip_name(self, capability: Mapping[str, Any]) -> str:
         return str(capability["gcn_arch_name"].partition(":")[0])
@@ -55,4 +47,4 @@ class Rocm(Gpu):
         return super().own_stage(stage, context, compiler, module)
 
 
-ROCM = register(Rocm())
+register(Rocm())

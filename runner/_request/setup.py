@@ -37,7 +37,7 @@ class Setup(NamedTuple):
     logging: Logging = Logging()
     devices: Devices = Devices()
     stable_syntax: bool = False
-    build: Build | None = None  # Load this library in place of the platform's own.
+    build: Build | None = None  # The library to load, once a client has chosen it.
 
 
 class Request(NamedTuple):

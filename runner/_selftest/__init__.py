@@ -4,8 +4,8 @@ import functools
 import hashlib
 import re
 import threading
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from .. import _platforms
 from .._base import cache, installation, known_releases
@@ -17,7 +17,7 @@ from .._request.setup import Setup
 from ..native import features, symbol_table
 from ..native.xla.loading import load_library
 
-T = TypeVar("T")
+_QUESTION = f"faults of {list(features.FEATURES)} with {symbol_table.QUESTION}"
 
 # A few seconds will do, but not on a busy or emulated machine.
 _TIMEOUT = 900
@@ -30,43 +30,28 @@ class Verdict(NamedTuple):
     digest: str = ""  # Of what it gave.
 
 
+def is_known(build: Build) -> bool:
+    return known_releases.is_verified(*build[:2], build.library.stat().st_size)
+
+
 def require_sound(platform: _platforms.Platform) -> Build:
-    """The platform's build. One that we do not know is self-tested the first time.
-
-    From then on, this process and its `guarded` jobs refuse the features that failed.
-    """
+    """The platform's build, with its faults. One that we do not know is self-tested at first."""
     build = platform.build()
-    if not known_releases.is_verified(
-        build.distribution, build.version, build.library.stat().st_size
-    ):
-        with _testing:
-            features.failed[build.library] = cache.remember(
-                build.library, _question(), lambda: _faults(build, examine(platform))
-            )
-    return build
+    if is_known(build):
+        return build
+    with _testing:
+        faults = cache.remember(build.library, _QUESTION, lambda: examine(platform)[0].faults)
+    return build._replace(faults=tuple((name, how) for name, how in faults))
 
 
-def guarded(build: Build, job: Callable[[Worker], T]) -> Callable[[Worker], T]:
-    """The job, for a worker that may not be a fork of this process."""
-    faults = features.failed.get(build.library)
-    return functools.partial(_with_faults, build, faults, job) if faults else job
-
-
-def retest(platform: _platforms.Platform) -> dict[str, Verdict]:
+def retest(platform: _platforms.Platform) -> tuple[Build, dict[str, Verdict]]:
     """Test a build whether or not we know it, and replace what was remembered of it."""
-    build = platform.build()
-    verdicts = examine(platform)
-    faults = features.failed[build.library] = _faults(build, verdicts)
-    cache.remember(build.library, _question(), lambda: faults, afresh=True)
-    return verdicts
+    build, verdicts = examine(platform)
+    cache.remember(build.library, _QUESTION, lambda: build.faults, afresh=True)
+    return build, verdicts
 
 
-def lost_features(build: Build) -> list[str]:
-    """Of a build that `require_sound` has seen."""
-    return features.inventory(build).lost() if build.library in features.failed else []
-
-
-def examine(platform: _platforms.Platform) -> dict[str, Verdict]:
+def examine(platform: _platforms.Platform) -> tuple[Build, dict[str, Verdict]]:
     """Try each feature. Raises SetupError if not even a plain compile works."""
     platform = platform if platform.compiler else _platforms.CPU
     build = platform.build()
@@ -74,19 +59,17 @@ def examine(platform: _platforms.Platform) -> dict[str, Verdict]:
     platform.require_tools(build)
     setup = Setup(platform.name, platform.self_test_target)
     names = features.of(build.compiler)
-    features.failed.pop(build.library, None)
     try:
         if refusal := features.inventory(build).refusal(features.EVERY_COMPILE):
             raise refusal
         verdicts = _try(setup, build, names)
         # A probe that goes wrong may have damaged its process, so then each gets its own.
-        if _faults(build, verdicts):
+        if _with_faults(build, verdicts).faults:
             verdicts = _try(setup, build, [features.EVERY_COMPILE])
             if fault := verdicts[features.EVERY_COMPILE].fault:
                 raise SetupError(fault)
             for name in names[1:]:
-                features.failed[build.library] = _faults(build, verdicts)
-                verdicts |= _try(setup, build, [name])
+                verdicts |= _try(setup, _with_faults(build, verdicts), [name])
     except Unavailable:
         raise
     except Error as error:
@@ -97,32 +80,22 @@ def examine(platform: _platforms.Platform) -> dict[str, Verdict]:
             f"{build} failed hlo-lit's self-test, so its results cannot be trusted: {error}\n"
             f"  {fix if command else 'Install another release, or a newer hlo-lit.'}"
         ) from None
-    return verdicts
+    return _with_faults(build, verdicts), verdicts
 
 
-def _question() -> str:
-    return f"self-test of {list(features.FEATURES)} with {symbol_table.QUESTION}"
-
-
-def _faults(build: Build, verdicts: dict[str, Verdict]) -> dict[str, str]:
-    """The failures that no missing symbol accounts for."""
+def _with_faults(build: Build, verdicts: dict[str, Verdict]) -> Build:
+    """They are the failures that no missing symbol accounts for."""
     lost = {name for each in features.inventory(build).missing.values() for name in each}
-    return {
-        name: f"it failed its self-test ({each.fault}), which hlo-lit doctor repeats"
+    faults = (
+        (name, f"it failed its self-test ({each.fault}), which hlo-lit doctor repeats")
         for name, each in verdicts.items()
         if each.fault and name not in lost
-    }
-
-
-def _with_faults(
-    build: Build, faults: dict[str, str], job: Callable[[Worker], T], worker: Worker
-) -> T:
-    features.failed[build.library] = faults
-    return job(worker)
+    )
+    return build._replace(faults=tuple(faults))
 
 
 def _try(setup: Setup, build: Build, names: Sequence[str]) -> dict[str, Verdict]:
-    job = guarded(build, functools.partial(_probe, setup, build, names))
+    job = functools.partial(_probe, setup._replace(build=build), build, names)
     try:
         return isolation.run(job, timeout=_TIMEOUT).value
     except (CompileError, CompilerCrash, Unavailable, UsageError) as error:

@@ -38,18 +38,10 @@ _SCHEDULED = _DEAD_CODE.replace(b"self_test", b"self_test, is_scheduled=true")
 _SHARDED = _MODULE.replace(b"parameter(0)", b"parameter(0), sharding={devices=[2]<=[2]}")
 _TWO_KERNELS = b"""
 ENTRY main {
-  x = s32[1024] parameter(0)
-  y = s32[512] parameter(1)
-  square = s32[1024] multiply(x, x)
-  other = s32[512] negate(y)
-  ROOT both = (s32[1024], s32[512]) tuple(square, other)
-}
-"""
-_WITH_CONSTANT = b"""
-ENTRY main {
   x = s32[4] parameter(0)
   k = s32[4] constant({3, 1, 4, 1})
-  ROOT y = s32[4] multiply(x, k)
+  y = s32[512] parameter(1)
+  ROOT both = (s32[4], s32[512]) tuple(s32[4] multiply(x, k), s32[512] negate(y))
 }
 """
 _CUSTOM_CALLS = b"""
@@ -187,7 +179,7 @@ def _saved(stage: str) -> Callable[[Bench], bytes]:
 
 def _run(bench: Bench) -> bytes:
     request = run_request.RunRequest()
-    section = Section("self-test", "hlo", _WITH_CONSTANT)
+    section = Section("self-test", "hlo", _TWO_KERNELS)
     return json.dumps(run_job.run(bench.session(), section, request)["results"]).encode()
 
 

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Collection, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 from .._base import known_releases
@@ -53,9 +52,6 @@ FEATURES = {
     "vmodule": Feature("--vmodule"),
     "vlog": Feature("--v"),
 }
-
-# By library, why each feature that failed its self-test did so.
-failed: dict[Path, dict[str, str]] = {}
 
 
 def of(compiler: str) -> list[str]:
@@ -124,9 +120,8 @@ class Inventory:
             return None  # A platform's own stage, which needs no symbols of its own.
         if names := [name for name, lost in self.missing.items() if feature in lost]:
             return _lacks(names)
-        faults = failed.get(self._build.library, {})
         below = foundations(feature, self._build.compiler)
-        return next((fault for name, fault in faults.items() if name in below), None)
+        return next((fault for name, fault in self._build.faults if name in below), None)
 
     def lost(self) -> list[str]:
         return [each for each in of(self._build.compiler) if self.cause_of_loss(each)]

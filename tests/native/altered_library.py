@@ -36,8 +36,9 @@ def hide():
     verdicts, examine = {}, _selftest.examine
 
     def watched(which):
-        verdicts.update(examine(which))
-        return verdicts
+        found = examine(which)
+        verdicts.update(found[1])
+        return found
 
     _selftest.examine = watched
     try:
@@ -50,11 +51,13 @@ def hide():
     return {"doctor": doctor, "verdicts": verdicts}
 
 
-def probe(name, job=None):
+def probe(name, job=None, faults=()):
     """What the job gives, or the error."""
 
     def plain(worker):
-        probes.PROBES[name].run(probes.Bench(Setup(compiler, TARGET), worker))
+        probes.PROBES[name].run(
+            probes.Bench(Setup(compiler, TARGET, build=build._replace(faults=faults)), worker)
+        )
 
     try:
         job = functools.partial(job, plain) if job else plain
@@ -80,11 +83,7 @@ def trace():
 
 
 def distrust():
-    found = {}
-    for name in features.of(compiler):
-        features.failed[build.library] = {name: "it went wrong"}
-        found[name] = probe(name)
-    return found
+    return {name: probe(name, faults=((name, "it went wrong"),)) for name in features.of(compiler)}
 
 
 TARGET = platform.self_test_target

@@ -219,8 +219,8 @@ def test_probe_that_crashes_or_is_wrong_costs_only_its_feature(run, tmp_path):
 def test_failed_self_test_reaches_a_worker_that_is_no_fork(monkeypatch):
     from hlo_lit import Compiler, SetupError
 
-    monkeypatch.setattr(_selftest, "require_sound", lambda _: JAXLIB)
-    monkeypatch.setitem(features.failed, JAXLIB.library, {"llvm": "it went wrong"})
+    faulty = JAXLIB._replace(faults=(("llvm", "it went wrong"),))
+    monkeypatch.setattr(_selftest, "require_sound", lambda _: faulty)
     with pytest.raises(SetupError, match="it went wrong"):
         Compiler("cpu").compile(ADD, "llvm")
     assert " add(" in Compiler("cpu").compile(ADD)

@@ -161,12 +161,11 @@ def test_self_test_is_repeated_until_it_passes_and_then_remembered(monkeypatch, 
     def self_test(_platform):
         if not outcomes.pop():
             raise SetupError("failed")
-        return {}
+        return _platform.build(), {}
 
     monkeypatch.setenv("HLO_LIT_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(known_releases, "is_verified", lambda *_: False)
     monkeypatch.setattr(_selftest.cache, "_answers", {})
-    monkeypatch.setattr(_selftest.features, "failed", {})
     monkeypatch.setattr(_selftest, "examine", self_test)
     with pytest.raises(SetupError):
         _selftest.require_sound(_platforms.CPU)

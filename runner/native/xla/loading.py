@@ -5,23 +5,29 @@ import os
 import re
 
 from ..._base.installation import Build
+from .. import features
 from ..abi.library import Library
 from . import older
 from .flags import DebugOptions
 
-__all__ = ["Library", "hide_environment", "load_library"]
+__all__ = ["Library", "load_library"]
+
+
+def load_library(build: Build) -> tuple[Library, DebugOptions]:
+    """The library, with every flag at its default. A warm parent does this for its children."""
+    _hide_environment()
+    library, options = _load(build._replace(faults=()))
+    library.inventory = features.inventory(build)
+    return library, options
 
 
 @functools.cache
-def load_library(build: Build) -> tuple[Library, DebugOptions]:
-    """The library, with every flag at its default. A warm parent does this for its children."""
-    hide_environment()
-    library = Library(build)
-    older.adapt(library)
+def _load(build: Build) -> tuple[Library, DebugOptions]:
+    older.adapt(library := Library(build))
     return library, DebugOptions(library)
 
 
-def hide_environment() -> None:
+def _hide_environment() -> None:
     """Take away what would let XLA find its own flags, or tools on the host."""
     for name in list(os.environ):
         if re.match(r"XLA_FLAGS$|TF_CPP_|CUDA_HOME$|TF_XLA_HSACO_", name):

@@ -11,6 +11,7 @@ from packaging.version import InvalidVersion, Version
 from ... import _platforms, _selftest
 from ..._base import host, installation
 from ..._base.errors import SetupError
+from ...native.features import inventory
 
 _COMPARISONS = {
     "lt": operator.lt,
@@ -44,8 +45,8 @@ def survey() -> Survey:
     names = os.environ.get("HLO_LIT_REQUIRE", "").lower().replace(",", " ").split()
     required = {each if each in _PLAIN[2:] else _platforms.named(each).name for each in names}
     # Doing this now also fills the cache once, before the workers would race to.
-    found = Survey({"jaxlib": _selftest.require_sound(_platforms.CPU).version}, {"cpu"}, {}, [])
-    found.notes.extend(_losses(_platforms.CPU.build()))
+    jaxlib = _selftest.require_sound(_platforms.CPU)
+    found = Survey({"jaxlib": jaxlib.version}, {"cpu"}, {}, _losses(jaxlib))
     for feature in _PLAIN[2:]:
         try:
             if platform := _platforms.EXTRAS.get(feature):
@@ -68,7 +69,7 @@ def survey() -> Survey:
 
 
 def _losses(build: installation.Build) -> list[str]:
-    lost = ", ".join(_selftest.lost_features(build))
+    lost = "" if _selftest.is_known(build) else ", ".join(inventory(build).lost())
     return [f"{build} has lost {lost}, so tests of that fail; see hlo-lit doctor"] * bool(lost)
 
 
