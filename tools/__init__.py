@@ -1,4 +1,4 @@
-"""The hlo-lit command. Each subcommand is a module here."""
+"""The hlo-lit command. Each subcommand is a module here, with `add_arguments` and `run`."""
 
 import argparse
 import importlib
@@ -14,22 +14,22 @@ from ._cli.messages import complain
 
 __all__: list[str] = []
 
-_COMMANDS = (
-    "audit",
-    "blame",
-    "capture",
-    "coverage",
-    "diff",
-    "doctor",
-    "explore",
-    "init",
-    "new",
-    "reduce",
-    "releases",
-    "run",
-    "update",
-    "upgrade",
-)
+_COMMANDS = {
+    "audit": "find tests that cannot fail, or that check less than they seem to",
+    "blame": "find the pass that brings a fault in, and the fewest flags that avoid it",
+    "capture": "run a JAX program and save each module that it compiles",
+    "coverage": "disable each pass and drop each flag in turn, and report whether a test notices",
+    "diff": "compare a module under two flag sets, targets or releases",
+    "doctor": "check the installation and say how to mend it",
+    "explore": "write a page with a compile's passes, stats, graph, buffers and generated code",
+    "init": "make a suite with one passing test",
+    "new": "write a complete test from a module",
+    "reduce": "shrink a module for as long as it fails in the same way",
+    "releases": "find the releases of jaxlib on which a test fails",
+    "run": "execute a module on the CPU, and compare its results with XLA's evaluator",
+    "update": "rerun tests' RUN lines, and rewrite their generated checks",
+    "upgrade": "show what another release of jaxlib would do to a suite",
+}
 
 
 def run() -> NoReturn:
@@ -82,8 +82,11 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     named = [name for name in _COMMANDS if [name] == arguments[:1]]
     for name in named or _COMMANDS:
-        importlib.import_module(f"._{name}", __name__).add_command(commands)
-    if named and "--" in arguments and commands.choices[named[0]].get_default("rest") is not None:
+        module = importlib.import_module(f"._{name}", __name__)
+        command = commands.add_parser(name, help=_COMMANDS[name], description=_COMMANDS[name])
+        command.set_defaults(run=module.run)
+        module.add_arguments(command)
+    if named and "--" in arguments and command.get_default("rest") is not None:
         cut = arguments.index("--")
         options = parser.parse_args(arguments[:cut])
         options.rest = arguments[cut + 1 :]

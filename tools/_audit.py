@@ -9,14 +9,11 @@ from ._harness.findings import findings_in
 from ._harness.suites import Suite
 
 
-def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
-    summary = "find tests that cannot fail, or that check less than they seem to"
-    parser = commands.add_parser("audit", help=summary, description=summary)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     suites.add_arguments(parser)
-    parser.set_defaults(run=_run)
 
 
-def _run(options: argparse.Namespace) -> int:
+def run(options: argparse.Namespace) -> int:
     suite = Suite(options.paths, options.jobs)
     files = suite.by_file()
     results = suite.each("Auditing", files, lambda rows: list(findings_in(suite, rows)))

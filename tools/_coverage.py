@@ -36,18 +36,15 @@ class Catch(NamedTuple):
     tried: int
 
 
-def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
-    summary = "disable each pass and drop each flag in turn, and report whether a test notices"
-    parser = commands.add_parser("coverage", help=summary, description=summary)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     suites.add_arguments(parser)
     parser.add_argument("--only", choices=_GROUPS, action="append", help="measure just this")
     parser.add_argument(
         "--max-tests", type=parallel.positive, metavar="N", help="try at most N tests for each"
     )
-    parser.set_defaults(run=_run)
 
 
-def _run(options: argparse.Namespace) -> int:
+def run(options: argparse.Namespace) -> int:
     suite = Suite(options.paths, options.jobs)
     baseline = suite.each("Running the tests", suite.tests, lambda t: suite.run(t, log_passes=True))
     passing = [

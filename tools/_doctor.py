@@ -30,16 +30,13 @@ class _Note(Exception):
     """A finding that is worth mending, but leaves hlo-lit usable."""
 
 
-def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
-    summary = "check the installation and say how to mend it"
-    parser = commands.add_parser("doctor", help=summary, description=summary)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--symbols", action="store_true", help="list each private symbol, and what needs it"
     )
-    parser.set_defaults(run=_run)
 
 
-def _run(options: argparse.Namespace) -> int:
+def run(options: argparse.Namespace) -> int:
     print(f"hlo-lit {VERSION}, Python {platform.python_version()} ({sys.executable})")
     compilers = [platforms.CPU, *platforms.EXTRAS.values()]
     checks: dict[str, Callable[[], str]] = {}

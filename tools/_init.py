@@ -31,14 +31,11 @@ ENTRY main {
 }
 
 
-def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
-    summary = "make a suite with one passing test"
-    parser = commands.add_parser("init", help=summary, description=summary)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="made if it does not exist")
-    parser.set_defaults(run=_run)
 
 
-def _run(options: argparse.Namespace) -> int:
+def run(options: argparse.Namespace) -> int:
     folder: Path = options.folder
     try:
         for name in (*_FILES, "lit.cfg"):

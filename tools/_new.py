@@ -18,15 +18,9 @@ from ._harness.suites import DRAFT, Suite
 _WAIVER = "// AUDIT-OK: unoptimized, the claim is that the compiler leaves this as it is."
 
 
-def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
-    summary = "write a complete test from a module"
-    parser = commands.add_parser(
-        "new",
-        help=summary,
-        description=summary,
-        usage="%(prog)s INPUT -o TEST [--level LEVEL] [--force] [-- hlo-opt's options]",
-        epilog="After '--', --platform, --target and --stage may be repeated or hold lists.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s INPUT -o TEST [--level LEVEL] [--force] [-- hlo-opt's options]"
+    parser.epilog = "After '--', --platform, --target and --stage may be repeated or hold lists."
     parser.add_argument("input", metavar="INPUT", help="anything that hlo-opt reads, or -")
     parser.add_argument("-o", dest="test", type=Path, required=True, metavar="TEST")
     parser.add_argument(
@@ -36,10 +30,10 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
         help="pin the structure (the default), every line, or figures with headroom",
     )
     parser.add_argument("--force", action="store_true", help="replace TEST if it exists")
-    parser.set_defaults(run=_run, rest=[])
+    parser.set_defaults(rest=[])
 
 
-def _run(options: argparse.Namespace) -> int:
+def run(options: argparse.Namespace) -> int:
     test: Path = options.test
     if os.path.isdir(test) or test.suffix != ".hlo":
         raise UsageError(f"lit and pytest would not find {test}; name a file that ends in .hlo")

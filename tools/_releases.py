@@ -39,9 +39,7 @@ class _ClearCache(argparse.Action):
         parser.exit()
 
 
-def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
-    summary = "find the releases of jaxlib on which a test fails"
-    parser = commands.add_parser("releases", help=summary, description=summary)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, version = parser.add_argument, release_cache.version
     add("--from", dest="first", type=version, metavar="V", help=f"{OLDEST} by default")
     add("--to", dest="last", type=version, metavar="V", help="the newest by default")
@@ -52,10 +50,9 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
     add("--clear-cache", action=_ClearCache, nargs=0, help="remove the installed releases")
     parallel.add_arguments(parser)
     conditions.add_arguments(parser)
-    parser.set_defaults(run=_run)
 
 
-def _run(options: argparse.Namespace) -> int:
+def run(options: argparse.Namespace) -> int:
     predicates = conditions.predicates(options)
     if not (options.first or options.last or options.dry_run):
         _require_judgeable(predicates, options.jobs)

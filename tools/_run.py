@@ -22,15 +22,11 @@ DIFFERS = 3
 _TIMED_RUNS = 5
 
 
-def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
-    summary = "execute a module on the CPU, and compare its results with XLA's evaluator"
-    parser = commands.add_parser(
-        "run",
-        help=summary,
-        description=summary,
-        usage="hlo-lit run MODULE [options] [-- hlo-opt flags]",
-        epilog=f"Exits with 0 if they agree, {DIFFERS} if they differ or the run is too slow, and "
-        "1 if there is no answer. A crash of the compiler or of its code ends in a signal.",
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "hlo-lit run MODULE [options] [-- hlo-opt flags]"
+    parser.epilog = (
+        f"Exits with 0 if they agree, {DIFFERS} if they differ or the run is too slow, and "
+        "1 if there is no answer. A crash of the compiler or of its code ends in a signal."
     )
     add = parser.add_argument
     add("module", metavar="MODULE", help="any input of hlo-opt, or - for stdin")
@@ -55,7 +51,7 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
     add("--max-seconds", type=_seconds, metavar="S", help="fail if that time is longer")
     add("--repeat", type=parallel.positive, metavar="N", help="time this many runs instead")
     add("--json", action="store_true", help="print the result as JSON")
-    parser.set_defaults(run=_run, rest=[])
+    parser.set_defaults(rest=[])
 
 
 def _amount(text: str) -> float:
@@ -86,7 +82,7 @@ def _given(text: str) -> tuple[int, str]:
     return int(number), value
 
 
-def _run(options: argparse.Namespace) -> int:
+def run(options: argparse.Namespace) -> int:
     timed = bool(options.time or options.max_seconds or options.repeat)
     request = RunRequest(
         seed=options.seed,
@@ -100,10 +96,10 @@ def _run(options: argparse.Namespace) -> int:
         timed=timed,
     )
     try:
-        run = Run(options.module, options.rest, request, Sinks(warn, say))
+        done = Run(options.module, options.rest, request, Sinks(warn, say))
     except (CompilerCrash, CompilerTimeout) as error:
         _abort(error)
-    name, report, verdict = run.name, run.report, run.verdict
+    name, report, verdict = done.name, done.report, done.verdict
     if options.json:
         command = shlex.join(_command(options, report["values"]))
         print(json.dumps({"verdict": verdict, **report, "command": command}, indent=2))
@@ -113,7 +109,7 @@ def _run(options: argparse.Namespace) -> int:
         if timed:
             print(describe_time(report, request))
         print(f"{verdict}: {name}, with --seed={request.seed} --values={report['values']}")
-    report_outcome(failure := run.failure())
+    report_outcome(failure := done.failure())
     if failure:
         complain(failure)
     return DIFFERS if failure else 0

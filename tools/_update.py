@@ -25,19 +25,16 @@ class _Result(NamedTuple):
     error: str = ""
 
 
-def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
-    summary = "rerun tests' RUN lines, and rewrite their generated checks"
-    parser = commands.add_parser("update", help=summary, description=summary)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="TEST", help="tests or folders")
     parser.add_argument(
         "--check", action="store_true", help="change nothing, and fail if anything would change"
     )
     parser.add_argument("--level", choices=layout.LEVELS[:2], help="change the level of detail")
     parallel.add_jobs(parser)
-    parser.set_defaults(run=_run)
 
 
-def _run(options: argparse.Namespace) -> int:
+def run(options: argparse.Namespace) -> int:
     warn_of_environment()
     suite = Suite(options.paths, options.jobs)
     files = suite.by_file()

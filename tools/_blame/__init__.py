@@ -28,18 +28,15 @@ class Culprit(NamedTuple):
     diff: str = ""
 
 
-def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
-    summary = "find the pass that brings a fault in, and the fewest flags that avoid it"
-    parser = commands.add_parser("blame", help=summary, description=summary)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--all-flags", action="store_true", help="try every flag, even once a remedy is known"
     )
     parallel.add_arguments(parser)
     conditions.add_arguments(parser)
-    parser.set_defaults(run=_run)
 
 
-def _run(options: argparse.Namespace) -> int:
+def run(options: argparse.Namespace) -> int:
     predicate, start = conditions.confirm(conditions.predicates(options), options.jobs)
     with tempfile.TemporaryDirectory(prefix="hlo-lit-") as folder:
         report = _Search(predicate, start, options.jobs, Path(folder)).report(options.all_flags)

@@ -19,22 +19,17 @@ from .._cli.messages import complain, say
 from . import sitecustomize_hook
 
 
-def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
-    summary = "run a JAX program and save each module that it compiles"
-    parser = commands.add_parser(
-        "capture",
-        help=summary,
-        description=f"{summary}; the exit status is the program's",
-        usage="%(prog)s -o DIR [--name REGEX] -- COMMAND...",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s -o DIR [--name REGEX] -- COMMAND..."
+    parser.description = f"{parser.description}; the exit status is the program's"
     parser.add_argument("-o", required=True, type=Path, metavar="DIR", help="the folder to save in")
     parser.add_argument(
         "--name", default="", metavar="REGEX", help="save only modules with this in their name"
     )
-    parser.set_defaults(run=_run, rest=[])
+    parser.set_defaults(rest=[])
 
 
-def _run(options: argparse.Namespace) -> int:
+def run(options: argparse.Namespace) -> int:
     if not options.rest:
         raise UsageError("give the program after '--', as in: capture -o DIR -- python train.py")
     try:

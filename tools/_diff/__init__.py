@@ -18,11 +18,6 @@ from .._invoke.compile import Compile
 from .._text import code_blocks, compare, listings
 from . import diff_text, divergences
 
-_USAGE = "%(prog)s INPUT [NEW_INPUT] [options] [-- FLAGS] [--old FLAGS] [--new FLAGS]"
-_EPILOG = (
-    "After '--' come hlo-opt's flags, --stage among them: first those of both sides, then after "
-    "--old and --new those of one. The status is 0 for the same, 1 for different, 2 for trouble."
-)
 _SIDES = ("old", "new")
 
 
@@ -32,11 +27,14 @@ class _Side(NamedTuple):
     release: str | None
 
 
-def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
-    summary = "compare a module under two flag sets, targets or releases"
-    parser = commands.add_parser(
-        "diff", help=summary, description=summary, usage=_USAGE, epilog=_EPILOG, allow_abbrev=False
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s INPUT [NEW_INPUT] [options] [-- FLAGS] [--old FLAGS] [--new FLAGS]"
+    parser.epilog = (
+        "After '--' come hlo-opt's flags, --stage among them: first those of both sides, then "
+        "after --old and --new those of one. The status is 0 for the same, 1 for different, 2 for "
+        "trouble."
     )
+    parser.allow_abbrev = False
     parser.add_argument("input", metavar="INPUT", help="a module, or a lit test (FILE or FILE@ROW)")
     parser.add_argument("other", nargs="?", metavar="NEW_INPUT", help="another for the new side")
     for side in _SIDES:
@@ -48,14 +46,13 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
         "--brief", action="store_true", help="print the stats and the pass, but no lines"
     )
     inputs.add_arguments(parser)
-    parser.set_defaults(run=_run)
 
 
 def _version(text: str) -> str:
     return str(release_cache.version(text))
 
 
-def _run(options: argparse.Namespace) -> int:
+def run(options: argparse.Namespace) -> int:
     try:
         sides, stage = _sides(options)
         report = _report(sides, stage, _recordings(sides))

@@ -16,17 +16,14 @@ from .._invoke import recorder
 from . import html_page
 
 
-def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
-    summary = "write a page with a compile's passes, stats, graph, buffers and generated code"
-    usage = "%(prog)s INPUT -o PAGE [options] [-- hlo-opt flags]"
-    parser = commands.add_parser("explore", help=summary, description=summary, usage=usage)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s INPUT -o PAGE [options] [-- hlo-opt flags]"
     parser.add_argument("input", metavar="INPUT", help="a module, or a lit test (FILE or FILE@ROW)")
     parser.add_argument("-o", "--output", required=True, metavar="PAGE", help="the file to write")
     inputs.add_arguments(parser)
-    parser.set_defaults(run=_run)
 
 
-def _run(options: argparse.Namespace) -> int:
+def run(options: argparse.Namespace) -> int:
     inputs.check_flags(options.rest)
     first, *others = inputs.compiles(options.input, options)
     compile_ = first.adding(options.rest).without("stage")

@@ -29,14 +29,8 @@ _INTERRUPTED = 130
 _PASSES_ONLY = ["--stage=hlo"]
 
 
-def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
-    summary = "shrink a module for as long as it fails in the same way"
-    parser = commands.add_parser(
-        "reduce",
-        help=summary,
-        description=summary,
-        usage="hlo-lit reduce INPUT -o OUT [condition] [options] [-- hlo-opt flags]",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "hlo-lit reduce INPUT -o OUT [condition] [options] [-- hlo-opt flags]"
     add = parser.add_argument
     add("-o", "--output", required=True, metavar="OUT", help="the best so far, as a lit test")
     add("--anonymize", action="store_true", help="leave no name, path or metadata of the input")
@@ -61,7 +55,6 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
     )
     conditions.add_arguments(parser)
     parallel.add_arguments(parser)
-    parser.set_defaults(run=_run)
 
 
 class _Reduction:
@@ -180,7 +173,7 @@ class _Reduction:
         return [*names.free_text(self.best), *(each for each in paths if each != "/dev/null")]
 
 
-def _run(options: argparse.Namespace) -> int:
+def run(options: argparse.Namespace) -> int:
     began = time.monotonic()
     predicates = conditions.predicates(options)
     _check_output(options.output, predicates[0].path)

@@ -35,10 +35,8 @@ _ABSENT = Result("UNSUPPORTED", "it did not run", {})
 Results = dict[str, Result]
 
 
-def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
-    summary = "show what another release of jaxlib would do to a suite"
-    epilog = f"Exits with {BREAKS} if a test would start to fail."
-    parser = commands.add_parser("upgrade", help=summary, description=summary, epilog=epilog)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = f"Exits with {BREAKS} if a test would start to fail."
     add, version = parser.add_argument, release_cache.version
     add("paths", nargs="*", default=["."], metavar="SUITE", help="lit tests, Python tests, folders")
     add("--to", dest="new", type=version, required=True, metavar="V", help="the release to try")
@@ -47,10 +45,9 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
     form("--markdown", action="store_true", help="print the result for a pull request")
     form("--json", action="store_true", help="print the result as JSON")
     parallel.add_jobs(parser)
-    parser.set_defaults(run=_run)
 
 
-def _run(options: argparse.Namespace) -> int:
+def run(options: argparse.Namespace) -> int:
     versions = [str(options.old or installation.jaxlib().version), str(options.new)]
     if versions[0] == versions[1]:
         raise UsageError(f"both sides are jaxlib {options.new}; give another --to, or --from")
