@@ -30,6 +30,7 @@ from hlo_lit._request import command_line
 from hlo_lit.testing._filecheck import finder
 from hlo_lit.testing._lit import configure
 from hlo_lit.tools._cli import parallel
+from hlo_lit.tools._cli.options import add_jobs
 from hlo_lit.tools._invoke import opt
 from hlo_lit.tools._text import hlo_text
 
@@ -45,7 +46,7 @@ def main() -> None:
     parser.add_argument("task", choices=tasks)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--every", type=int, default=1, help="take only every Nth module")
-    parallel.add_jobs(parser)
+    add_jobs(parser)
     parser.add_argument(
         "--reuse", action="store_true", help="compile each module to each stage only once"
     )

@@ -15,6 +15,7 @@ from pathlib import Path
 from hlo_lit._base.entry import HLO_LIT
 from hlo_lit._input import source
 from hlo_lit.tools._cli import parallel
+from hlo_lit.tools._cli.options import add_jobs
 
 _ANSWERS = {0: "agrees", 1: "no answer", 3: "DIFFERS"}
 
@@ -35,7 +36,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("--every", type=int, default=1, help="take every Nth module")
-    parallel.add_jobs(parser)
+    add_jobs(parser)
     options = parser.parse_args()
     modules = [
         (f"{path}:{number}", part)

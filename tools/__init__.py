@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from hlo_lit._internal import VERSION, Error, failure_of, files, host, report_outcome
 
-from ._cli.messages import complain
+from ._cli.messages import complain, inform
 
 __all__: list[str] = []
 
@@ -53,12 +53,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         complain(error)
         return 1
     except KeyboardInterrupt:
-        print("hlo-lit: interrupted", file=sys.stderr)
+        inform("interrupted")
         return 130
     except BrokenPipeError:
         return 128 + signal.SIGPIPE
     except OSError as error:
-        complain(f"{files.explain(error)}")
+        complain(files.explain(error))
         return 1
     except MemoryError:
         complain("out of memory; lower -j, or give hlo-lit more")

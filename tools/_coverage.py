@@ -10,8 +10,8 @@ from hlo_lit._internal import UsageError
 from hlo_lit._internal.compiler import Compiler, platforms
 from hlo_lit._internal.testing import LitFile
 
-from ._cli import parallel
 from ._cli.messages import warn
+from ._cli.options import positive
 from ._harness import suites
 from ._harness.suites import Suite, Trial
 from ._invoke import opt
@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     suites.add_arguments(parser)
     parser.add_argument("--only", choices=_GROUPS, action="append", help="measure just this")
     parser.add_argument(
-        "--max-tests", type=parallel.positive, metavar="N", help="try at most N tests for each"
+        "--max-tests", type=positive, metavar="N", help="try at most N tests for each"
     )
 
 

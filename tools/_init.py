@@ -6,6 +6,8 @@ from pathlib import Path
 
 from hlo_lit._internal import UsageError, write_whole
 
+from ._cli.messages import trying_to
+
 _FILES = {
     "lit.cfg.py": """\
 from hlo_lit.testing import configure
@@ -37,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     folder: Path = options.folder
-    try:
+    with trying_to(f"make {folder}", "name another folder"):
         for name in (*_FILES, "lit.cfg"):
             if (folder / name).exists():
                 raise UsageError(
@@ -47,8 +49,6 @@ def run(options: argparse.Namespace) -> int:
         folder.mkdir(parents=True, exist_ok=True)
         for name, text in _FILES.items():
             write_whole(folder / name, text.encode())
-    except OSError as error:
-        raise UsageError(f"cannot make {folder}: {error.strerror}; name another folder") from None
     quoted = shlex.quote(str(folder))
     print(f"Made a suite in {folder}. Run it with: lit {quoted}  or: pytest {quoted}")
     return 0

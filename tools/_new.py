@@ -9,7 +9,7 @@ from pathlib import Path
 from hlo_lit._internal import CompileError, Error, UsageError, write_whole
 from hlo_lit._internal.compiler import source
 
-from ._cli.messages import warn, warn_of_environment
+from ._cli.messages import trying_to, warn, warn_of_environment
 from ._generate import commands as run_lines
 from ._generate import layout, module, refresh
 from ._harness.findings import findings_in
@@ -46,12 +46,10 @@ def run(options: argparse.Namespace) -> int:
     header = "\n".join([*plan.header(options.level), layout.note(options.level)])
     modules = module.sections(options.input, data, arguments, plan)
     skeleton = f"{header}\n\n" + f"\n{source.SEPARATOR}\n\n".join(modules)
-    try:
+    with trying_to(f"write {test}", "name another place"):
         test.parent.mkdir(parents=True, exist_ok=True)
         text, warnings = _completed(skeleton, test, options.level, options.input)
         write_whole(test, text.encode(errors="surrogateescape"))
-    except OSError as error:
-        raise UsageError(f"cannot write {test}: {error.strerror}; name another place") from None
     for warning in warnings:
         warn(f"{test}: {warning}")
     if not any((folder / "lit.cfg.py").exists() for folder in test.absolute().parents):

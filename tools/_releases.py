@@ -3,17 +3,18 @@
 import argparse
 import itertools
 import json
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from packaging.version import Version
 
-from hlo_lit._internal import SetupError, UsageError
+from hlo_lit._internal import UsageError
 from hlo_lit._internal.compiler import platforms
 
 from ._cli import parallel
+from ._cli.messages import inform
+from ._cli.options import add_jobs, add_json
 from ._environments import old_syntax, package_index, release_cache
 from ._environments.environment import Environment
 from ._environments.release_cache import Need
@@ -32,10 +33,7 @@ class Row(NamedTuple):
 
 class _ClearCache(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
-        try:
-            print(f"Removed {release_cache.clear() / 1e6:,.0f} MB from {package_index.folder()}")
-        except SetupError as error:
-            parser.exit(1, f"hlo-lit: error: {error}\n")
+        print(f"Removed {release_cache.clear() / 1e6:,.0f} MB from {package_index.folder()}")
         parser.exit()
 
 
@@ -48,7 +46,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add(f"--{each.feature}", action="store_true", help=help_)
     add("--dry-run", action="store_true", help="only say how much would be downloaded")
     add("--clear-cache", action=_ClearCache, nargs=0, help="remove the installed releases")
-    parallel.add_arguments(parser)
+    add_json(parser)
+    add_jobs(parser)
     conditions.add_arguments(parser)
 
 
@@ -66,7 +65,7 @@ def run(options: argparse.Namespace) -> int:
     )
     if options.dry_run:
         for line in dict.fromkeys(f"{need.version} {why}" for need, why in ready.items()):
-            print(f"hlo-lit: jaxlib {line}", file=sys.stderr)
+            inform(f"jaxlib {line}")
         print(json.dumps({"releases": versions}) if options.json else " ".join(versions))
         return 0
     tables = {

@@ -13,13 +13,17 @@ from typing import NoReturn
 from hlo_lit._internal import CompilerCrash, CompilerTimeout, Error, failure_of, report_outcome
 from hlo_lit._internal.compiler import RunRequest, Sinks, run_request
 
-from ._cli import parallel
 from ._cli.messages import complain, say, warn
+from ._cli.options import add_json, argument_type, positive
 from ._invoke.running import Run, describe_result, describe_time
 
 DIFFERS = 3
 
 _TIMED_RUNS = 5
+
+_tolerance = argument_type(float, "a number from 0", lambda text: 0 <= float(text) < math.inf)
+_seconds = argument_type(float, "between 0 and a million seconds", lambda t: 0 < float(t) < 1e6)
+_seed = argument_type(int, "a whole number below 2^32", lambda t: t.isdecimal() and int(t) < 2**32)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,44 +42,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--argument",
-        type=_given,
+        type=_parameter_value,
         action="append",
         default=[],
         metavar="N=VALUE",
         help="fill parameter N with a number, or from a .npy file; may be repeated",
     )
-    add("--rtol", type=_amount, metavar="R", help="floats agree within A + R * |reference|")
-    add("--atol", type=_amount, metavar="A", help="by default both follow the element types")
+    add("--rtol", type=_tolerance, metavar="R", help="floats agree within A + R * |reference|")
+    add("--atol", type=_tolerance, metavar="A", help="by default both follow the element types")
     add("--no-compare", action="store_true", help="only run, with no reference")
     add("--time", action="store_true", help=f"print the best time of {_TIMED_RUNS} runs")
     add("--max-seconds", type=_seconds, metavar="S", help="fail if that time is longer")
-    add("--repeat", type=parallel.positive, metavar="N", help="time this many runs instead")
-    add("--json", action="store_true", help="print the result as JSON")
+    add("--repeat", type=positive, metavar="N", help="time this many runs instead")
+    add_json(parser)
     parser.set_defaults(rest=[])
 
 
-def _amount(text: str) -> float:
-    try:
-        if 0 <= float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"'{text}' is not a number from 0")
-
-
-def _seconds(text: str) -> float:
-    if not 0 < _amount(text) < 1e6:
-        raise argparse.ArgumentTypeError(f"'{text}' is not between 0 and a million seconds")
-    return float(text)
-
-
-def _seed(text: str) -> int:
-    if not text.isdecimal() or int(text) >= 2**32:
-        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number below 2^32")
-    return int(text)
-
-
-def _given(text: str) -> tuple[int, str]:
+def _parameter_value(text: str) -> tuple[int, str]:
     number, _, value = text.partition("=")
     if not number.isdecimal() or not value:
         raise argparse.ArgumentTypeError(f"'{text}' is not like 0=1.5 or 2=ids.npy")

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from hlo_lit._internal import Error, UsageError, write_whole
 from hlo_lit._internal.testing import LitFile
 
-from ._cli import parallel
-from ._cli.messages import complain, say, warn_of_environment
+from ._cli.messages import complain, warn, warn_of_environment
+from ._cli.options import add_jobs
 from ._generate import layout, refresh
 from ._harness.suites import Suite
 
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--check", action="store_true", help="change nothing, and fail if anything would change"
     )
     parser.add_argument("--level", choices=layout.LEVELS[:2], help="change the level of detail")
-    parallel.add_jobs(parser)
+    add_jobs(parser)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -42,9 +42,11 @@ def run(options: argparse.Namespace) -> int:
     for rows, result in zip(files, results, strict=True):
         sys.stdout.buffer.write(result.diff.encode(errors="surrogateescape"))
         sys.stdout.flush()
-        for kind, message in (("warning", result.warning), ("error", result.error)):
-            if message:
-                say(f"hlo-lit: {kind}: {os.path.relpath(rows[0].getSourcePath())}: {message}")
+        name = os.path.relpath(rows[0].getSourcePath())
+        if result.warning:
+            warn(f"{name}: {result.warning}")
+        if result.error:
+            complain(f"{name}: {result.error}")
     states = sorted(each.state for each in results)
     print(", ".join(f"{len(list(same))} {state}" for state, same in itertools.groupby(states)))
     if "out of date" in states:

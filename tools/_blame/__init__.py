@@ -12,6 +12,7 @@ from hlo_lit._internal import UsageError
 from hlo_lit._internal.compiler import Role, having, name_of
 
 from .._cli import parallel
+from .._cli.options import add_jobs, add_json
 from .._invoke import flag_words
 from .._predicates import conditions
 from .._predicates.outcomes import Outcome
@@ -32,7 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--all-flags", action="store_true", help="try every flag, even once a remedy is known"
     )
-    parallel.add_arguments(parser)
+    add_json(parser)
+    add_jobs(parser)
     conditions.add_arguments(parser)
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from hlo_lit._internal import CompilerCrash, UsageError, write_whole
 from hlo_lit._internal.compiler import Captured, Client, Record, Setup, as_it_is, convert
 
-from .._cli.messages import complain, say
+from .._cli.messages import complain, inform, say, trying_to
 from . import sitecustomize_hook
 
 
@@ -36,7 +36,10 @@ def run(options: argparse.Namespace) -> int:
         re.compile(options.name)
     except re.error as error:
         raise UsageError(f"--name={options.name} is not a regex: {error.msg}; mend it") from None
-    _prepare(options.o)
+    # Find out before a long run, not after it.
+    with trying_to(f"write in {options.o}", "name another folder"):
+        options.o.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=options.o).close()
 
     with tempfile.TemporaryDirectory(prefix="hlo-lit-", ignore_cleanup_errors=True) as hook:
         shutil.copyfile(sitecustomize_hook.__file__, Path(hook, "sitecustomize.py"))
@@ -46,11 +49,11 @@ def run(options: argparse.Namespace) -> int:
         saved = {_save(each, options.o): each for each in _convert(wanted)} if wanted else {}
 
     if status:
-        say(f"hlo-lit: {shlex.join(options.rest)} ended with status {status}")
+        inform(f"{shlex.join(options.rest)} ended with status {status}")
     if not saved:
-        complain(f"{_why_nothing(list(names.values()), options.name)}")
+        complain(_why_nothing(list(names.values()), options.name))
         return status or 1
-    say(f"hlo-lit: saved {len(saved)} module{'s' * (len(saved) > 1)}. Compile with:")
+    inform(f"saved {len(saved)} module{'s' * (len(saved) > 1)}. Compile with:")
     for path, captured in saved.items():
         say(f"  {shlex.join(['hlo-opt', str(path), *captured.flags])}")
         for warning in captured.warnings:
@@ -67,27 +70,12 @@ def _convert(paths: Sequence[Path]) -> list[Captured]:
         return _convert(paths[: len(paths) // 2]) + _convert(paths[len(paths) // 2 :])
 
 
-def _prepare(folder: Path) -> None:
-    """Find out before a long run, not after it."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise UsageError(
-            f"cannot write in {folder}: {error.strerror}; name another folder"
-        ) from None
-
-
 def _run_program(command: Sequence[str], hook: str, name: str) -> int:
     """Its status, as a shell gives it."""
     path = os.pathsep.join(filter(None, [hook, os.environ.get("PYTHONPATH")]))
     environment = {**os.environ, "PYTHONPATH": path, sitecustomize_hook.FILTER: name}
-    try:
+    with trying_to(f"run {command[0]}", "give a command, as in -- python train.py"):
         program = subprocess.Popen(command, env=environment, close_fds=False)
-    except OSError as error:
-        raise UsageError(
-            f"cannot run {command[0]}: {error.strerror}; give a command, as in -- python train.py"
-        ) from None
     # Stopping a long run is the usual way to end a capture. Ctrl-C reaches the program by itself.
     handlers = {
         signal.SIGINT: signal.signal(signal.SIGINT, signal.SIG_IGN),
@@ -110,13 +98,9 @@ def _save(captured: Captured, folder: Path) -> Path:
     stem = re.sub(r"[^\w-]", "_", captured.name, flags=re.ASCII)[:100]
     names = itertools.chain([stem], (f"{stem}.{number}" for number in itertools.count(2)))
     paths = (folder / f"{name}{captured.suffix}" for name in names)
-    try:
+    with trying_to(f"write in {folder}", "name another folder"):
         path = next(each for each in paths if _is_free(each, contents))
         write_whole(path, contents)
-    except OSError as error:
-        raise UsageError(
-            f"cannot write in {folder}: {error.strerror}; name another folder"
-        ) from None
     return path
 
 

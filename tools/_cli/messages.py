@@ -1,21 +1,38 @@
 """What the commands say on stderr."""
 
+import contextlib
 import os
 import sys
+from collections.abc import Iterator
+
+from hlo_lit._internal import Error, UsageError
 
 
 def say(line: str) -> None:
     print(line, file=sys.stderr, flush=True)
 
 
+def inform(message: object) -> None:
+    say(f"hlo-lit: {message}")
+
+
 def warn(message: object) -> None:
-    say(f"hlo-lit: warning: {message}")
+    inform(f"warning: {message}")
 
 
 def complain(message: object) -> None:
-    say(f"hlo-lit: error: {message}")
+    inform(f"error: {message}")
 
 
 def warn_of_environment() -> None:
     if flags := os.environ.get("XLA_FLAGS"):
         warn(f"XLA_FLAGS is set, so the checks may hold only under it: {flags}")
+
+
+@contextlib.contextmanager
+def trying_to(action: str, advice: str, kind: type[Error] = UsageError) -> Iterator[None]:
+    """Turn an OSError into an error that gives the action, the cause and the next step."""
+    try:
+        yield
+    except OSError as error:
+        raise kind(f"cannot {action}: {error.strerror}; {advice}") from None

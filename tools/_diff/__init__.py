@@ -5,6 +5,8 @@ import json
 import shlex
 from typing import Any, NamedTuple
 
+from packaging.version import Version
+
 from hlo_lit._internal import Error, UsageError
 from hlo_lit._internal.compiler import Recording, command_line, platforms
 
@@ -24,7 +26,7 @@ _SIDES = ("old", "new")
 class _Side(NamedTuple):
     name: str
     compile: Compile
-    release: str | None
+    release: Version | None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,17 +41,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("other", nargs="?", metavar="NEW_INPUT", help="another for the new side")
     for side in _SIDES:
         help_ = f"compile the {side} side with this jaxlib instead of the installed one"
-        parser.add_argument(f"--{side}-release", type=_version, metavar="VERSION", help=help_)
+        parser.add_argument(
+            f"--{side}-release", type=release_cache.version, metavar="VERSION", help=help_
+        )
         # With no flags for both sides, the "--" may be left out.
         parser.add_argument(f"--{side}", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     parser.add_argument(
         "--brief", action="store_true", help="print the stats and the pass, but no lines"
     )
     inputs.add_arguments(parser)
-
-
-def _version(text: str) -> str:
-    return str(release_cache.version(text))
 
 
 def run(options: argparse.Namespace) -> int:

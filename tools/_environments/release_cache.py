@@ -1,6 +1,5 @@
 """An environment in the cache for each release of jaxlib, in which this very hlo-lit runs."""
 
-import argparse
 import contextlib
 import functools
 import hashlib
@@ -15,12 +14,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from hlo_lit._internal import DATA_FOLDER, Error, SetupError
 from hlo_lit._internal.compiler import Compiler, platforms, selftest
 
 from .._cli import parallel
+from .._cli.messages import inform, trying_to
+from .._cli.options import argument_type
 from . import package_index
 from .environment import Environment
 
@@ -31,6 +32,8 @@ for folder in filter(None, os.environ.get("HLO_LIT_USER_SITES", "").split(os.pat
     site.addsitedir(folder)
 """
 
+version = argument_type(Version, "a version such as 0.11.1")
+
 
 class Need(NamedTuple):
     version: str  # Of jaxlib.
@@ -40,14 +43,6 @@ class Need(NamedTuple):
 class _Plugin(NamedTuple):
     name: str
     release: str
-
-
-def version(text: str) -> Version:
-    """For argparse."""
-    try:
-        return Version(text)
-    except InvalidVersion:
-        raise argparse.ArgumentTypeError(f"'{text}' is not a version such as 0.11.1") from None
 
 
 def release_of(version: str) -> str:
@@ -70,7 +65,7 @@ def prepare(
     if planned := [(each.version, each.resolution) for each in missing if each.resolution]:
         notes.append(_download_notice(planned))
     for note in dict.fromkeys(notes):
-        print(f"hlo-lit: {note}", file=sys.stderr)
+        inform(note)
     if dry_run:
         return {need: each.problem for need, each in releases.items() if each.problem}
     ready = parallel.each("Installing", [*releases.values()], _Release.environment, jobs)
@@ -279,14 +274,8 @@ def _appearing_whole(home: Path) -> Iterator[Path]:
                     raise
 
 
-@contextlib.contextmanager
-def _writing() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise SetupError(
-            f"cannot write to {package_index.folder()}: {error.strerror}; set HLO_LIT_CACHE_DIR"
-        ) from None
+def _writing() -> contextlib.AbstractContextManager[None]:
+    return trying_to(f"write to {package_index.folder()}", "set HLO_LIT_CACHE_DIR", SetupError)
 
 
 @functools.cache

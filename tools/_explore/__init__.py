@@ -10,7 +10,7 @@ from hlo_lit._internal import UsageError, write_whole
 from hlo_lit._internal.compiler import Recording, Step
 
 from .._cli import parallel
-from .._cli.messages import complain, warn
+from .._cli.messages import complain, trying_to, warn
 from .._harness import inputs
 from .._invoke import recorder
 from . import html_page
@@ -33,12 +33,8 @@ def run(options: argparse.Namespace) -> int:
         "Compiling", [compile_], lambda each: recorder.record(each, True), 1
     )
     command = compile_.command()
-    try:
+    with trying_to(f"write {output}", "choose another place with -o"):
         write_whole(output, html_page.html(recording, command))
-    except OSError as error:
-        raise UsageError(
-            f"cannot write {output}: {error.strerror}; choose another place with -o"
-        ) from None
 
     changes = _changes(recording)
     if options.json:

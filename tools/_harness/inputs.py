@@ -8,7 +8,7 @@ from hlo_lit._internal import UsageError
 from hlo_lit._internal.compiler import Role, debug_flags, without
 from hlo_lit._internal.testing import LitFile
 
-from .._cli import parallel
+from .._cli.options import add_json, positive
 from .._invoke import flag_words
 from .._invoke.compile import Compile
 from . import run_lines, suites
@@ -18,14 +18,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--run",
         dest="call",
-        type=parallel.positive,
+        type=positive,
         metavar="N",
         help="in a test, take the Nth call of hlo-opt instead of the first",
     )
     parser.add_argument(
-        "--section", type=parallel.positive, metavar="N", help="in a split file, the Nth module"
+        "--section", type=positive, metavar="N", help="in a split file, the Nth module"
     )
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    add_json(parser)
     parser.set_defaults(rest=[])
 
 

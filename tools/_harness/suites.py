@@ -16,6 +16,8 @@ from hlo_lit._internal.compiler import debug_flags
 from hlo_lit._internal.testing import LitFile
 
 from .._cli import parallel
+from .._cli.messages import trying_to
+from .._cli.options import add_jobs, add_json
 from .._invoke import flag_words
 from .shim import Call, Plan, Shim
 
@@ -55,7 +57,8 @@ class NoTests(UsageError):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="*", default=["."], metavar="PATH", help="tests or folders")
-    parallel.add_arguments(parser)
+    add_json(parser)
+    add_jobs(parser)
 
 
 class Suite:
@@ -170,12 +173,10 @@ def split_row(input_: str) -> tuple[str, str | None]:
     path, row = input_, None
     if not os.path.exists(path) and os.path.isfile(path.rpartition("@")[0]):
         path, _, row = path.rpartition("@")
-    try:
+    with trying_to(f"read {path}", "give a module or a test"):
         if os.path.exists(path) and not os.path.isfile(path):
             raise UsageError(f"cannot read {path}: it is not a plain file; give a module or a test")
         open(path, "rb").close()
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}; give a module or a test") from None
     return path, row
 
 

@@ -10,6 +10,7 @@ from hlo_lit._internal.compiler import Role, warm
 from hlo_lit._internal.testing import LitFile
 
 from .._cli import parallel
+from .._cli.options import argument_type
 from .._harness import suites
 from .._invoke import flag_words
 from . import on_modules as modules
@@ -18,6 +19,8 @@ from .outcomes import Outcome
 from .predicate import Predicate
 
 REPEATS = 3
+
+_seconds = argument_type(float, "a number of seconds above 0", lambda t: 0 < float(t) < math.inf)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -141,12 +144,3 @@ def _module_predicate(options: argparse.Namespace, path: str) -> Predicate | Non
             raise UsageError("--script is empty; give a command")
         return modules.Script(path, flags, options.script)
     return None
-
-
-def _seconds(text: str) -> float:
-    try:
-        if 0 < float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"'{text}' is not a number of seconds above 0")

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from hlo_lit._internal import UsageError, installation, write_whole
 
-from .._cli import parallel
-from .._cli.messages import say, warn
+from .._cli.messages import say, trying_to, warn
+from .._cli.options import add_jobs, add_json, positive
 from .._environments import old_syntax, release_cache
 from .._environments.environment import Environment
 from .._predicates import conditions
@@ -47,14 +47,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="V",
         help="keep only modules that are good on this release of jaxlib",
     )
-    add(
-        "--stop-after-seconds",
-        type=parallel.positive,
-        metavar="N",
-        help="settle for the best by then",
-    )
+    add("--stop-after-seconds", type=positive, metavar="N", help="settle for the best by then")
     conditions.add_arguments(parser)
-    parallel.add_arguments(parser)
+    add_json(parser)
+    add_jobs(parser)
 
 
 class _Reduction:
@@ -159,12 +155,8 @@ class _Reduction:
         return "\n".join([head, *(start.NOTE + each for each in notes), "", module])
 
     def _save(self) -> None:
-        try:
+        with trying_to(f"write {self._options.output}", "choose another -o"):
             write_whole(Path(self._options.output), self.test().encode(errors="surrogateescape"))
-        except OSError as error:
-            raise UsageError(
-                f"cannot write {self._options.output}: {error.strerror}; choose another -o"
-            ) from None
 
     def leftovers(self) -> list[str]:
         """What an anonymous test could not do without."""

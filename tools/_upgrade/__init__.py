@@ -17,6 +17,7 @@ from hlo_lit._internal.compiler import platforms, selftest
 
 from .._cli import parallel
 from .._cli.messages import complain
+from .._cli.options import add_jobs, add_json
 from .._environments import release_cache
 from .._environments.environment import Environment
 from .._environments.release_cache import Need
@@ -41,10 +42,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("paths", nargs="*", default=["."], metavar="SUITE", help="lit tests, Python tests, folders")
     add("--to", dest="new", type=version, required=True, metavar="V", help="the release to try")
     add("--from", dest="old", type=version, metavar="V", help="the installed one by default")
-    form = parser.add_mutually_exclusive_group().add_argument
-    form("--markdown", action="store_true", help="print the result for a pull request")
-    form("--json", action="store_true", help="print the result as JSON")
-    parallel.add_jobs(parser)
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--markdown", action="store_true", help="print the result for a pull request")
+    add_json(form)
+    add_jobs(parser)
 
 
 def run(options: argparse.Namespace) -> int:

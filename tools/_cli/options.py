@@ -1,0 +1,36 @@
+"""The options, and the types of value, that several commands take."""
+
+import argparse
+import contextlib
+import os
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def argument_type(
+    convert: Callable[[str], T], description: str, is_valid: Callable[[str], bool] = bool
+) -> Callable[[str], T]:
+    """A type for argparse. A ValueError from either function also refuses the text."""
+
+    def parse(text: str) -> T:
+        with contextlib.suppress(ValueError):
+            if is_valid(text):
+                return convert(text)
+        raise argparse.ArgumentTypeError(f"'{text}' is not {description}")
+
+    return parse
+
+
+positive = argument_type(int, "a count from 1", lambda text: text.isdecimal() and int(text) > 0)
+
+
+def add_json(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def add_jobs(parser: argparse.ArgumentParser) -> None:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    help_ = "how much to run at a time; one per core by default"
+    parser.add_argument("-j", "--jobs", type=positive, default=cores or 1, metavar="N", help=help_)
