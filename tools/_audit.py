@@ -3,10 +3,10 @@
 import argparse
 import json
 
+from ._cli import parallel
 from ._cli.messages import complain
 from ._harness import suites
 from ._harness.findings import findings_in
-from ._harness.suites import Suite
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,9 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    suite = Suite(options.paths, options.jobs)
+    suite = suites.Suite(options.paths)
     files = suite.by_file()
-    results = suite.each("Auditing", files, lambda rows: list(findings_in(suite, rows)))
+    results = parallel.each("Auditing", files, lambda rows: findings_in(suite, rows), options.jobs)
     findings = [finding for each in results for finding in each]
     if options.json:
         print(json.dumps({"files": len(files), "findings": findings}, indent=2))

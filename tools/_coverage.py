@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import functools
 import json
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -10,10 +11,10 @@ from hlo_lit._internal import UsageError
 from hlo_lit._internal.compiler import Compiler, platforms
 from hlo_lit._internal.testing import LitFile
 
+from ._cli import parallel
 from ._cli.messages import warn
 from ._cli.options import positive
 from ._harness import suites
-from ._harness.suites import Suite, Trial
 from ._invoke import opt
 
 _GROUPS = (*(each.name for each in platforms.COMPILERS), "flags")
@@ -45,13 +46,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    suite = Suite(options.paths, options.jobs)
-    baseline = suite.each("Running the tests", suite.tests, lambda t: suite.run(t, log_passes=True))
-    passing = [
-        pair for pair in zip(suite.tests, baseline, strict=True) if pair[1].verdict == "PASS"
-    ]
+    suite = suites.Suite(options.paths)
+    run_logging = functools.partial(suite.run, log_passes=True)
+    baseline = parallel.each("Running the tests", suite.tests, run_logging, options.jobs)
+    passing = []
     for test, trial in zip(suite.tests, baseline, strict=True):
-        if trial.verdict not in ("PASS", "XFAIL", "UNSUPPORTED"):
+        if trial.verdict == "PASS":
+            passing.append((test, trial))
+        elif trial.verdict not in ("XFAIL", "UNSUPPORTED"):
             warn(f"{suites.name_of(test)} fails as it is, so it is left out")
     if not passing:
         raise UsageError("no test passes as it is, so none can catch anything; run lit -v")
@@ -60,8 +62,7 @@ def run(options: argparse.Namespace) -> int:
     # For each platform's passes, and for flags: the tests that could notice, quickest first.
     candidates: dict[str, dict[str, list[Any]]] = collections.defaultdict(dict)
     for test, trial in passing:
-        logged = (event for event in trial.events if "changed" in event)
-        for event in logged:
+        for event in trial.events_with("changed"):
             by_pass = candidates[event["platform"]]
             for name in event["changed"]:
                 tests = by_pass.setdefault(name, [])
@@ -70,7 +71,7 @@ def run(options: argparse.Namespace) -> int:
             candidates["flags"].setdefault(flag, []).append(test)
 
     report = {
-        group: _measure(suite, group, candidates[group], options.max_tests)
+        group: _measure(suite, group, candidates[group], options)
         for group in options.only or _GROUPS
         if group in candidates or group == "flags"
     }
@@ -82,24 +83,22 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _measure(
-    suite: Suite, group: str, candidates: dict[str, list[Any]], most: int | None
+    suite: suites.Suite, group: str, candidates: dict[str, list[Any]], options: argparse.Namespace
 ) -> list[Catch]:
     if group == "flags":
-        names = {flag.name for flag in Compiler("cpu").flags()}
+        title, names = "Dropping flags", {flag.name for flag in Compiler("cpu").flags()}
     else:
-        names = set(opt.own_passes(group))
+        title, names = f"Disabling {group} passes", set(opt.own_passes(group))
 
     def attempt(name: str) -> Catch:
-        change: dict[str, Any] = (
-            {"drop_flag": name} if group == "flags" else {"disable": [group, name]}
-        )
-        return _first_catch(name, candidates.get(name, [])[:most], lambda t: suite.run(t, **change))
+        change = {"drop_flag": name} if group == "flags" else {"disable": [group, name]}
+        tests = candidates.get(name, [])[: options.max_tests]
+        return _first_catch(name, tests, lambda test: suite.run(test, **change))
 
-    title = "Dropping flags" if group == "flags" else f"Disabling {group} passes"
-    return suite.each(title, sorted(names | set(candidates)), attempt)
+    return parallel.each(title, sorted(names | set(candidates)), attempt, options.jobs)
 
 
-def _first_catch(name: str, tests: Sequence[Any], run: Callable[[Any], Trial]) -> Catch:
+def _first_catch(name: str, tests: Sequence[Any], run: Callable[[Any], suites.Trial]) -> Catch:
     broken: Catch | None = None
     tried = 0
     for tried, test in enumerate(tests, start=1):
@@ -119,8 +118,8 @@ def _first_catch(name: str, tests: Sequence[Any], run: Callable[[Any], Trial]) -
 
 def _describe(group: str, entries: list[Catch]) -> str:
     counts = collections.Counter(each.outcome for each in entries)
-    subject = "flags" if group == "flags" else f"{group} passes"
-    lines = [f"{subject}: {counts['check'] + counts['break']} of {len(entries)} caught"]
+    title = "flags" if group == "flags" else f"{group} passes"
+    lines = [f"{title}: {counts['check'] + counts['break']} of {len(entries)} caught"]
     for outcome, meaning in OUTCOMES.items():
         unset = (group, outcome) == ("flags", "idle")
         lines.append(f"  {counts[outcome]} {'set by no test' if unset else meaning}")

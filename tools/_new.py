@@ -10,12 +10,12 @@ from hlo_lit._internal import CompileError, Error, UsageError, write_whole
 from hlo_lit._internal.compiler import source
 
 from ._cli.messages import trying_to, warn, warn_of_environment
-from ._generate import commands as run_lines
-from ._generate import layout, module, refresh
+from ._generate import commands, layout, module, refresh
 from ._harness.findings import findings_in
-from ._harness.suites import DRAFT, Suite
+from ._harness.suites import DRAFT, Suite, is_in_a_suite
 
 _WAIVER = "// AUDIT-OK: unoptimized, the claim is that the compiler leaves this as it is."
+_UNCHANGED = "the compiler changes nothing that these checks pin, so that is their claim"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,8 +40,8 @@ def run(options: argparse.Namespace) -> int:
     if os.path.lexists(test) and not options.force:
         raise UsageError(f"{test} exists; pass --force to replace it, or use hlo-lit update")
     data = source.read_file(options.input)
-    arguments = run_lines.with_captured(options.rest, data)
-    plan = run_lines.plan(arguments, options.level, test.parent)
+    arguments = commands.with_captured(options.rest, data)
+    plan = commands.plan(arguments, options.level, test.parent)
     warn_of_environment()
     header = "\n".join([*plan.header(options.level), layout.note(options.level)])
     modules = module.sections(options.input, data, arguments, plan)
@@ -52,7 +52,7 @@ def run(options: argparse.Namespace) -> int:
         write_whole(test, text.encode(errors="surrogateescape"))
     for warning in warnings:
         warn(f"{test}: {warning}")
-    if not any((folder / "lit.cfg.py").exists() for folder in test.absolute().parents):
+    if not is_in_a_suite(test):
         print(f"It is in no suite yet; make one with: hlo-lit init {shlex.quote(str(test.parent))}")
     print(f"Wrote {test}. Read its checks, then run it with: lit -v {shlex.quote(str(test))}")
     return 0
@@ -64,7 +64,7 @@ def _completed(skeleton: str, test: Path, level: str, input_: str) -> tuple[str,
     with tempfile.NamedTemporaryFile(dir=test.parent, suffix=DRAFT) as file:
         draft = Path(file.name).absolute()
         draft.write_bytes(skeleton.encode(errors="surrogateescape"))
-        suite = Suite([str(draft)], jobs=1)
+        suite = Suite([str(draft)])
         try:
             text, complaint = refresh.refreshed(suite, suite.tests, skeleton, level)
         except Error as error:
@@ -75,12 +75,11 @@ def _completed(skeleton: str, test: Path, level: str, input_: str) -> tuple[str,
                 + complaint.replace(str(draft), str(test))
             )
         draft.write_bytes(text.encode(errors="surrogateescape"))
-        findings = list(findings_in(suite, suite.tests))
+        findings = findings_in(suite, suite.tests)
     lines = text.split("\n")
     warnings = [each["message"] for each in findings if each["kind"] != "unoptimized"]
-    for each in reversed([each for each in findings if each["kind"] == "unoptimized"]):
-        lines.insert(each["line"] - 1, _WAIVER)
-        warnings.append(
-            "the compiler changes nothing that these checks pin, so that is their claim"
-        )
+    for each in reversed(findings):
+        if each["kind"] == "unoptimized":
+            lines.insert(each["line"] - 1, _WAIVER)
+            warnings.append(_UNCHANGED)
     return "\n".join(lines), list(dict.fromkeys(warnings))

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from hlo_lit._internal import Error, UsageError, write_whole
 from hlo_lit._internal.testing import LitFile
 
+from ._cli import parallel
 from ._cli.messages import complain, warn, warn_of_environment
 from ._cli.options import add_jobs
 from ._generate import layout, refresh
@@ -36,9 +37,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     warn_of_environment()
-    suite = Suite(options.paths, options.jobs)
+    suite = Suite(options.paths)
     files = suite.by_file()
-    results = suite.each("Updating", files, lambda rows: _update(suite, rows, options))
+    results = parallel.each("Updating", files, lambda f: _update(suite, f, options), options.jobs)
     for rows, result in zip(files, results, strict=True):
         sys.stdout.buffer.write(result.diff.encode(errors="surrogateescape"))
         sys.stdout.flush()
@@ -65,9 +66,8 @@ def _update(suite: Suite, rows: list[Any], options: argparse.Namespace) -> _Resu
         if not (level := _level(text, options.level)):
             return _Result("written by hand")
         if LitFile(text).keywords("XFAIL") and _is_expected_to_fail(suite, rows):
-            return _Result(
-                "expected to fail", warning="its output is known to be wrong; left as it is"
-            )
+            warning = "its output is known to be wrong; left as it is"
+            return _Result("expected to fail", warning=warning)
         new, complaint = refresh.refreshed(suite, rows, text, level)
         error = complaint and f"it fails even with new generated checks; mend these:\n{complaint}"
         if new == text:

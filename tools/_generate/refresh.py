@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from hlo_lit._internal import CompileError, CompilerTimeout, UsageError
 from hlo_lit._internal.testing import LitFile, finder, prefixes_in, split_files
 
-from .._harness.suites import Suite
+from .._harness.suites import Suite, row_name
 from . import budget, code, hlo, layout, lines, merge
 from .pattern import Check, printable
 
@@ -81,18 +81,14 @@ def _observe(
         if trial.verdict not in ("PASS", "XPASS"):
             reason = trial.failure() or trial.last_run_line()[2] or trial.output.strip()
             raise CompileError(str(reason))
-        for event in (each for each in trial.events if "input" in each):
+        for event in trial.events_with("input"):
             prefixes = prefixes_in(event["arguments"])
-            if (
-                "%{prefixes}" in text
-                and hasattr(row, "row")
-                and {*prefixes} <= {"CHECK", row.row.name}
-            ):
+            if "%{prefixes}" in text and (name := row_name(row)) and {*prefixes} <= {"CHECK", name}:
                 # It names only those of the two that have checks so far.
-                prefixes = ["CHECK", row.row.name]
+                prefixes = ["CHECK", name]
             data = event["input"].encode(errors="surrogateescape")
             inputs.append(Input(event["arguments"], prefixes, data))
-        measurements.append([each["figures"] for each in trial.events if "figures" in each])
+        measurements.append([each["figures"] for each in trial.events_with("figures")])
     return inputs, measurements
 
 
@@ -182,8 +178,7 @@ def _complaint(command: list[str], text: str, given: Input, path: str) -> str:
         if given.prefixes != prefixes_in(arguments):
             arguments = [each for each in arguments if "-check-prefix" not in each]
             arguments.append(f"--check-prefixes={','.join(sorted(used))}")
-        verdicts = split_files.check(
-            command, [*arguments, "--dump-input=never"], str(copy), given.data
-        )
+        arguments.append("--dump-input=never")
+        verdicts = split_files.check(command, arguments, str(copy), given.data)
     said = b"".join(each.explanation for each in verdicts if each.status)
     return os.fsdecode(said).replace(str(copy), path)

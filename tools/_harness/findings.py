@@ -8,28 +8,25 @@ from typing import Any
 from hlo_lit._internal.testing import LitFile
 
 from . import lint, suites
-from .suites import Suite
 
 
-def findings_in(suite: Suite, rows: list[Any]) -> Iterator[dict[str, Any]]:
+def findings_in(suite: suites.Suite, rows: list[Any]) -> list[dict[str, Any]]:
     path = rows[0].getSourcePath()
     try:
         file = LitFile.read(path)
-        found = [
-            *lint.findings(file),
-            *_unoptimized(suite, rows, file),
-            *_idle_flags(suite, rows, file),
-        ]
+        found = [*lint.findings(file), *_unoptimized(suite, rows, file)]
+        found += _idle_flags(suite, rows, file)
     except (OSError, ValueError) as error:
-        file, found = LitFile(""), [(1, "malformed", str(error))]
-    parts = file.sections()
-    for line, kind, message in sorted(found):
-        part = [each for each in parts if each.first_line <= line][-1]
-        if not re.search(rf"AUDIT-OK:[ \t]*{kind}[ \t,:]+\S", part.text):
-            yield {"file": os.path.relpath(path), "line": line, "kind": kind, "message": message}
+        file, found = LitFile(""), [lint.Finding(1, "malformed", str(error))]
+    parts, reported = file.sections(), []
+    for each in sorted(found):
+        part = [part for part in parts if part.first_line <= each.line][-1]
+        if not re.search(rf"AUDIT-OK:[ \t]*{each.kind}[ \t,:]+\S", part.text):
+            reported.append({"file": os.path.relpath(path), **each._asdict()})
+    return reported
 
 
-def _unoptimized(suite: Suite, rows: list[Any], file: LitFile) -> Iterator[tuple[int, str, str]]:
+def _unoptimized(suite: suites.Suite, rows: list[Any], file: LitFile) -> Iterator[lint.Finding]:
     """Sections whose every check, in every row, also holds when nothing is compiled."""
     if "--expect=" in file.text or file.expects_a_failure() or "hlo-opt" not in file.commands:
         return
@@ -39,7 +36,7 @@ def _unoptimized(suite: Suite, rows: list[Any], file: LitFile) -> Iterator[tuple
         trial = suite.run(row, unoptimized=True)
         if trial.verdict not in ("PASS", "XPASS", "UNSUPPORTED"):
             return  # Something other than FileCheck has noticed.
-        for event in (each for each in trial.events if "section" in each):
+        for event in trial.events_with("section"):
             checked.add(event["section"])
             if not event["passed"]:
                 failed.add(event["section"])
@@ -51,18 +48,18 @@ def _unoptimized(suite: Suite, rows: list[Any], file: LitFile) -> Iterator[tuple
             part = parts[number - 1] if number else file
             line = next((each.line for each in part.directives(file.prefixes)), part.first_line)
             message = "the input satisfies these checks as it is; check what the compiler changes"
-            yield line, "unoptimized", message
+            yield lint.Finding(line, "unoptimized", message)
 
 
-def _idle_flags(suite: Suite, rows: list[Any], file: LitFile) -> Iterator[tuple[int, str, str]]:
+def _idle_flags(suite: suites.Suite, rows: list[Any], file: LitFile) -> Iterator[lint.Finding]:
     """Flags whose removal from every RUN line and row leaves the test passing."""
     for flag in sorted({flag for row in rows for flag in suites.flags_of(row, file)}):
-        using = (row for row in rows if flag in suites.flags_of(row, file))
         verdicts = set()
-        for row in using:
+        for row in (row for row in rows if flag in suites.flags_of(row, file)):
             verdicts.add(suite.run(row, drop_flag=flag).verdict)
             if not verdicts <= {"PASS", "UNSUPPORTED"}:
                 break
         if verdicts - {"UNSUPPORTED"} == {"PASS"}:
             line = next(number for number, each in file.lines() if f"--{flag}" in each)
-            yield line, "flag", f"the test passes without --{flag}; check its effect, or drop it"
+            message = f"the test passes without --{flag}; check its effect, or drop it"
+            yield lint.Finding(line, "flag", message)

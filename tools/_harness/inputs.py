@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from hlo_lit._internal import UsageError
 from hlo_lit._internal.compiler import Role, debug_flags, without
@@ -43,11 +43,15 @@ def compiles(input_: str, options: argparse.Namespace) -> list[Compile]:
         if row or options.call:
             choice = f"@{row}" if row else "--run"
             raise UsageError(f"{path} has no RUN line, so {choice} has nothing to pick; drop it")
-        flags = ("--split-input-file",) if options.section else ()
-        return [Compile(path, flags, options.section)]
+        return [Compile(path, ("--split-input-file",) if options.section else (), options.section)]
 
     found = []
-    for calls in _calls_by_row(path, row):
+    for name in suites.rows_of(path, row):
+        try:
+            commands = run_lines.commands(suites.find(path, name)[1], path)
+            calls = list(filter(None, map(_call_in, commands)))
+        except ValueError as error:
+            raise UsageError(f"{path}: {error}; mend the test") from None
         if options.call and options.call > len(calls):
             raise UsageError(
                 f"{path} has {len(calls)} calls of hlo-opt on a file, so --run={options.call} "
@@ -60,15 +64,6 @@ def compiles(input_: str, options: argparse.Namespace) -> list[Compile]:
             "and give its flags after '--'"
         )
     return [each._replace(section=options.section) for each in dict.fromkeys(found)]
-
-
-def _calls_by_row(path: str, row: str | None) -> Iterator[list[Compile]]:
-    for name in suites.rows_of(path, row):
-        try:
-            commands = run_lines.commands(suites.find(path, name)[1], path)
-            yield list(filter(None, map(_call_in, commands)))
-        except ValueError as error:
-            raise UsageError(f"{path}: {error}; mend the test") from None
 
 
 def _call_in(words: list[str]) -> Compile | None:

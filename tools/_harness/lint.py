@@ -26,9 +26,8 @@ def findings(file: LitFile) -> Iterator[Finding]:
         message = "any failure satisfies this XFAIL; add an XFAIL-REASON line"
         yield Finding(xfails[0].line, "xfail", message)
 
-    judged_otherwise = _OTHER_JUDGES.search(file.commands) or any(
-        "--expect=" in row.options for row in file.rows()
-    )
+    has_budget = any("--expect=" in row.options for row in file.rows())
+    judged_otherwise = has_budget or _OTHER_JUDGES.search(file.commands)
     parts = [file] if file.expects_a_failure() else file.sections()
     for part in parts:
         checks = part.directives(file.prefixes)
@@ -37,9 +36,8 @@ def findings(file: LitFile) -> Iterator[Finding]:
         if not checks and not judged_otherwise:
             yield Finding(line, "no-check", "nothing is checked here; add a CHECK or an --expect")
         if kinds - {"LABEL"} == {"NOT"}:
-            yield Finding(
-                line, "only-not", "these checks only forbid; add one for something that must appear"
-            )
+            message = "these checks only forbid; add one for something that must appear"
+            yield Finding(line, "only-not", message)
         if checks and len(parts) > 1 and "LABEL" not in kinds:
             yield Finding(line, "no-label", "this section has no CHECK-LABEL to fence it; add one")
 
@@ -55,32 +53,23 @@ def _ignored_directives(file: LitFile) -> Iterator[Finding]:
         word, colon = re.sub(r"-COUNT-[1-9]\d*$", "", found[1]), found[2]
         if word in _REMARKS or (word in known and colon == ":"):
             continue
+        is_miscased = word.upper() in ("CHECK", "RUN") or ("-" in word and word.upper() in known)
         # Prose can start with a prefix such as CPU, but not with CHECK or CPU-NEXT.
         if word in known and (colon or word == "CHECK" or word not in (*prefixes, *KEYWORDS)):
-            yield Finding(
-                number, "misspelled", f"'{found[1]}' is ignored; put a colon right after it"
-            )
-        elif colon and (
-            word.isupper()
-            or word.upper() in ("CHECK", "RUN")
-            or ("-" in word and word.upper() in known)
-        ):
+            message = f"'{found[1]}' is ignored; put a colon right after it"
+            yield Finding(number, "misspelled", message)
+        elif colon and (word.isupper() or is_miscased):
             prefix = re.sub(rf"({'|'.join(_KINDS[1:])})$", "", word)
             nearest = difflib.get_close_matches(word.upper(), known, n=1, cutoff=0.8)
             if nearest and not (prefix == "CHECK" or _is_sibling(prefix, prefixes)):
-                yield Finding(
-                    number, "misspelled", f"'{word}:' is ignored; did you mean '{nearest[0]}:'?"
-                )
+                message = f"'{word}:' is ignored; did you mean '{nearest[0]}:'?"
+                yield Finding(number, "misspelled", message)
             else:
-                yield Finding(
-                    number,
-                    "unused-prefix",
-                    f"no RUN line selects the prefix {prefix}; add it to --check-prefixes",
-                )
+                message = f"no RUN line selects the prefix {prefix}; add it to --check-prefixes"
+                yield Finding(number, "unused-prefix", message)
 
 
 def _is_sibling(prefix: str, prefixes: list[str]) -> bool:
     """Whether it differs from a selected prefix only in digits, as SM80 does from SM90."""
-    return prefix not in prefixes and re.sub(r"\d", "", prefix) in {
-        re.sub(r"\d", "", each) for each in prefixes
-    }
+    stems = {re.sub(r"\d", "", each) for each in prefixes}
+    return prefix not in prefixes and re.sub(r"\d", "", prefix) in stems

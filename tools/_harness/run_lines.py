@@ -11,6 +11,7 @@ from typing import Any
 from hlo_lit._internal.compiler import platforms
 
 from .._invoke import flag_words
+from . import suites
 
 
 def commands(test: Any, path: str) -> Iterator[list[str]]:
@@ -56,10 +57,9 @@ def gpus_of(test: Any, path: str) -> frozenset[str]:
             else:
                 found |= flag_words.gpus_in(" ".join(words))
         # A single pass may be a GPU compiler's, with no platform to show it.
-        row = [f"row-{test.row.name}"] if hasattr(test, "row") else []
-        required = {
-            each.partition("-plugin-")[0] for each in _fewest_features(path, [*found, *row])
-        }
+        row = [f"row-{name}"] if (name := suites.row_name(test)) else []
+        features = _fewest_features(path, [*found, *row])
+        required = {each.partition("-plugin-")[0] for each in features}
         found |= {platforms.named("gpu").feature} if "gpu" in required else set()
         found |= required & platforms.EXTRAS.keys()
     return frozenset(found)

@@ -54,7 +54,7 @@ class Shim:
         self.variables = {_VARIABLE: json.dumps(plan._replace(log=str(self._log)))}
 
     def events(self) -> list[dict[str, Any]]:
-        return list(map(json.loads, self._log.read_bytes().splitlines()))
+        return _json_lines(self._log)
 
     def calls(self) -> tuple[Call, ...]:
         """In the order that they ended."""
@@ -78,13 +78,7 @@ def hlo_opt() -> None:
     if "--stage=stats" in altered and unlimited != altered:
         figures = Path(f"{plan.log}.figures")
         altered = [*unlimited, "--json", f"--o={figures}"]
-        listeners.append(
-            lambda failure: (
-                None
-                if failure
-                else _log(figures=list(map(json.loads, figures.read_bytes().splitlines())))
-            )
-        )
+        listeners.append(lambda failure: None if failure else _log(figures=_json_lines(figures)))
     _run(HLO_OPT, [*altered, *plan.flags], arguments)
 
 
@@ -148,3 +142,7 @@ def _plan() -> Plan:
 def _log(**event: object) -> None:
     with open(_plan().log, "a", encoding="utf-8") as file:
         file.write(json.dumps(event) + "\n")
+
+
+def _json_lines(path: Path) -> list[dict[str, Any]]:
+    return list(map(json.loads, path.read_bytes().splitlines()))

@@ -7,25 +7,22 @@ import os
 import re
 import tempfile
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from hlo_lit._internal import Failure, UsageError
 from hlo_lit._internal.compiler import debug_flags
-from hlo_lit._internal.testing import LitFile
+from hlo_lit._internal.testing import LitFile, configure
 
-from .._cli import parallel
 from .._cli.messages import trying_to
 from .._cli.options import add_jobs, add_json
 from .._invoke import flag_words
 from .shim import Call, Plan, Shim
 
-T = TypeVar("T")
-R = TypeVar("R")
-
 # The suffix of a test that is being written, and which no run of a suite should find.
 DRAFT = ".draft"
+_CONFIG_NAMES = ("lit.cfg.py", "lit.cfg", "lit.site.cfg.py", "lit.site.cfg")
 
 _found: dict[str, "Suite"] = {}
 _finding = threading.Lock()
@@ -38,6 +35,9 @@ class Trial(NamedTuple):
     calls: tuple[Call, ...]
     events: list[dict[str, Any]]  # What the shim logged.
     failed_otherwise: bool  # Than its XFAIL-REASON says.
+
+    def events_with(self, key: str) -> list[dict[str, Any]]:
+        return [each for each in self.events if key in each]
 
     def last_run_line(self) -> tuple[str, list[str], str]:
         """Its number, its commands and what they wrote. lit stops at the first that fails."""
@@ -62,23 +62,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 class Suite:
-    def __init__(self, paths: Sequence[str], jobs: int) -> None:
+    def __init__(self, paths: Sequence[str]) -> None:
         import lit.discovery
 
         from hlo_lit._internal.lit import HloTest, embedding
 
         self._settings = embedding.settings()
-        self._jobs = jobs
         self._plain: Any = None
         suites: dict[Any, Any] = {}
         local: dict[Any, Any] = {}
         tests = {}
         for path in paths:
             try:
-                if (
-                    not path.endswith(DRAFT)
-                    and (lit.discovery.getTestSuite(path, self._settings, suites)[0])
-                ):
+                is_draft = path.endswith(DRAFT)
+                if not is_draft and lit.discovery.getTestSuite(path, self._settings, suites)[0]:
                     found = lit.discovery.getTests(path, self._settings, suites, local)[1]
                 else:
                     found = self._outside_any_suite(Path(path).absolute())
@@ -97,8 +94,6 @@ class Suite:
         """A file's tests under a plain configuration, whose launchers last as long as we do."""
         import lit.Test
         import lit.TestingConfig
-
-        from hlo_lit._internal.testing import configure
 
         if not path.is_file():
             return []
@@ -139,32 +134,31 @@ class Suite:
             own = debug_flags.split_environment(environment.get("XLA_FLAGS", ""))
             environment["XLA_FLAGS"] = flag_words.xla_flags([*own, *plan.flags])
         embedding.execute(test, self._settings)
-        result = test.result
-        return Trial(
-            result.code.name,
-            result.output,
-            result.elapsed,
-            shim.calls(),
-            shim.events(),
-            test.xfail_not,
-        )
+        verdict, output, seconds = test.result.code.name, test.result.output, test.result.elapsed
+        return Trial(verdict, output, seconds, shim.calls(), shim.events(), test.xfail_not)
 
     def by_file(self) -> list[list[Any]]:
         """Each file's rows."""
         return [[*rows] for _, rows in itertools.groupby(self.tests, lambda t: t.getSourcePath())]
 
-    def each(self, title: str, items: Sequence[T], work: Callable[[T], R]) -> list[R]:
-        return parallel.each(title, items, work, self._jobs)
+
+def row_name(test: Any) -> str | None:
+    return test.row.name if hasattr(test, "row") else None
 
 
 def name_of(test: Any) -> str:
-    row = f"@{test.row.name}" if hasattr(test, "row") else ""
-    return f"{os.path.relpath(test.getSourcePath())}{row}"
+    path, row = os.path.relpath(test.getSourcePath()), row_name(test)
+    return f"{path}@{row}" if row else path
+
+
+def is_in_a_suite(path: str | Path) -> bool:
+    folders = Path(path).absolute().parents
+    return any(os.path.exists(folder / name) for folder in folders for name in _CONFIG_NAMES)
 
 
 def flags_of(test: Any, file: LitFile) -> list[str]:
     """The debug flags that a test sets."""
-    options = test.row.options if hasattr(test, "row") else ""
+    options = test.row.options if row_name(test) else ""
     return sorted(set(re.findall(r"(?<![\w=])--(xla_\w+)", f"{file.commands}\n{options}")))
 
 
@@ -195,5 +189,5 @@ def find(path: str, row: str | None) -> tuple[Suite, Any]:
     """lit's test for a file or its row. It is sought once in each process."""
     key = os.path.abspath(path)
     with _finding:
-        suite = _found[key] = _found.get(key) or Suite([path], 1)
+        suite = _found[key] = _found.get(key) or Suite([path])
     return suite, next(each for each in suite.tests if not row or each.row.name == row)

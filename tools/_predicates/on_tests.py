@@ -15,13 +15,10 @@ from hlo_lit._internal.testing import LitFile
 
 from .._harness import run_lines, suites
 from .._harness.shim import Plan
-from .._harness.suites import Suite, Trial
 from .._invoke import flag_words
 from .on_modules import budgeted_figures
 from .outcomes import Outcome, bad, mismatch_of, untested
 from .predicate import Predicate
-
-_CONFIG_NAMES = ("lit.cfg.py", "lit.cfg", "lit.site.cfg.py", "lit.site.cfg")
 
 
 class LitTest(Predicate):
@@ -54,7 +51,7 @@ class LitTest(Predicate):
         test = path or self.path
         command = flag_words.with_flags(flags, f"lit -v {shlex.quote(test)}{only}")
         folder = shlex.quote(os.path.dirname(test) or ".")
-        return command if _is_in_a_suite(test) else f"hlo-lit init {folder} && {command}"
+        return command if suites.is_in_a_suite(test) else f"hlo-lit init {folder} && {command}"
 
     def as_test(self, module: str) -> str:
         """The test's comments, then the module, unless that is a whole test already."""
@@ -64,14 +61,14 @@ class LitTest(Predicate):
         return "".join(line.rstrip("\n") + "\n" for line in comments) + "\n" + module
 
 
-def run_measuring(suite: Suite, test: Any) -> tuple[str, Outcome]:
+def run_measuring(suite: suites.Suite, test: Any) -> tuple[str, Outcome]:
     """lit's verdict on a test, and ours with the figures of its budgets."""
     with tempfile.TemporaryDirectory(prefix="hlo-lit-", ignore_cleanup_errors=True) as scratch:
         return _run(suite, test, [], Path(scratch), measuring=True)
 
 
 def _run(
-    suite: Suite, test: Any, flags: list[str], scratch: Path, measuring: bool
+    suite: suites.Suite, test: Any, flags: list[str], scratch: Path, measuring: bool
 ) -> tuple[str, Outcome]:
     trial = suite.run_in(scratch, test, Plan(flags))
     calls, outcome = trial.calls, _outcome_of(trial)
@@ -79,7 +76,7 @@ def _run(
     return trial.verdict, dataclasses.replace(outcome, calls=calls, figures=figures)
 
 
-def _outcome_of(trial: Trial) -> Outcome:
+def _outcome_of(trial: suites.Trial) -> Outcome:
     if trial.verdict in ("PASS", "XPASS"):
         return Outcome("good")
     if trial.verdict == "TIMEOUT":
@@ -97,8 +94,3 @@ def _outcome_of(trial: Trial) -> Outcome:
     return mismatch_of(written) or Outcome(
         "bad", f"RUN line {number} fails", f"the RUN line at {number} fails\n{written}".strip()
     )
-
-
-def _is_in_a_suite(path: str) -> bool:
-    folders = Path(path).absolute().parents
-    return any(os.path.exists(folder / name) for folder in folders for name in _CONFIG_NAMES)

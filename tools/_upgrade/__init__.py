@@ -26,7 +26,7 @@ from .._harness.suites import NoTests, Suite, name_of
 from .._invoke import flag_words, opt
 from .._predicates import conditions
 from . import suite_results, upgrade_report
-from .suite_results import RED, Result
+from .suite_results import FAILING, Result
 
 BREAKS = 3
 
@@ -82,7 +82,7 @@ def run(options: argparse.Namespace) -> int:
         "still_failing": [
             name
             for name, old in before.items()
-            if old.verdict in RED and name in after and after[name].verdict in RED
+            if old.verdict in FAILING and name in after and after[name].verdict in FAILING
         ],
         "flips": flips,
         "budgets": _moved(before, after),
@@ -106,7 +106,7 @@ class _Plan:
             if not os.path.exists(path):
                 raise UsageError(f"{path} does not exist; give a test or a folder of tests")
         roots = [root for path in paths for root in _lit_roots(path)]
-        tests = Suite(roots, jobs).tests if roots else []
+        tests = Suite(roots).tests if roots else []
         self.files = sorted({os.path.relpath(each.getSourcePath()) for each in tests})
         self.fixtures: Results = {}
         if importlib.util.find_spec("pytest") and any(map(_has_python_tests, paths)):
@@ -189,7 +189,7 @@ def _lit_roots(path: str) -> list[str]:
     roots = []
     for each in [path, *(folder for folder, files in _walk(path) if "lit.cfg.py" in files)]:
         with contextlib.suppress(NoTests):
-            Suite([each], 1)
+            Suite([each])
             roots.append(each)
     return roots
 
@@ -198,9 +198,9 @@ def _flips(before: Results, after: Results) -> list[dict[str, Any]]:
     flips = []
     for name in sorted(before.keys() | after.keys()):
         old, new = before.get(name, _ABSENT), after.get(name, _ABSENT)
-        if old.verdict == new.verdict or {old.verdict, new.verdict} <= {*RED} - {"XPASS"}:
+        if old.verdict == new.verdict or {old.verdict, new.verdict} <= {*FAILING} - {"XPASS"}:
             continue
-        if new.verdict in RED and old.verdict not in RED:
+        if new.verdict in FAILING and old.verdict not in FAILING:
             kind = "breaks"
         elif new.verdict == "UNSUPPORTED":
             kind = "untested"

@@ -11,7 +11,7 @@ from hlo_lit._internal.compiler import Compiler, platforms, warm
 from .._harness.suites import Suite, name_of
 from .._predicates import on_tests
 
-RED = ("FAIL", "XPASS", "TIMEOUT", "UNRESOLVED")
+FAILING = ("FAIL", "XPASS", "TIMEOUT", "UNRESOLVED")
 
 
 class Result(NamedTuple):
@@ -22,7 +22,7 @@ class Result(NamedTuple):
 
 def lit_tests(files: Sequence[str]) -> dict[str, Result]:
     warm.want()
-    suite = Suite(files, 1)
+    suite = Suite(files)
     results = {}
     for test in suite.tests:
         verdict, outcome = on_tests.run_measuring(suite, test)
