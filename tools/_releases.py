@@ -3,7 +3,7 @@
 import argparse
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,10 +17,8 @@ from ._cli.messages import inform
 from ._cli.options import add_jobs, add_json
 from ._environments import old_syntax, package_index, release_cache
 from ._environments.environment import Environment
-from ._environments.release_cache import Need
 from ._predicates import conditions
-from ._predicates.outcomes import Outcome, untested
-from ._predicates.predicate import Predicate
+from ._predicates.predicate import Outcome, Predicate, untested
 
 OLDEST = Version("0.7.1")
 
@@ -54,12 +52,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     predicates = conditions.predicates(options)
     if not (options.first or options.last or options.dry_run):
-        _require_judgeable(predicates, options.jobs)
+        _require_testable(predicates, options.jobs)
     versions = _versions(options.first or min(OLDEST, options.last or OLDEST), options.last)
     needs = {}
     for predicate in predicates:
         gpus = predicate.gpus().union(_asked_for(options))
-        needs[predicate] = [Need(version, gpus) for version in versions]
+        needs[predicate] = [release_cache.Need(version, gpus) for version in versions]
     ready = release_cache.prepare(
         itertools.chain(*needs.values()), options.jobs, exact=True, dry_run=options.dry_run
     )
@@ -76,7 +74,7 @@ def run(options: argparse.Namespace) -> int:
     if options.json:
         print(json.dumps({"subjects": reports}, indent=2))
     else:
-        print("\n\n".join(map(_text, reports)))
+        print("\n\n".join(map(_text, reports, tables.values())))
     if all(row.outcome.verdict == "untested" for rows in tables.values() for row in rows):
         raise UsageError(f"{options.input}: no release could be tested; see the reasons above")
     return 0
@@ -86,7 +84,7 @@ def _asked_for(options: argparse.Namespace) -> list[str]:
     return [each.feature for each in platforms.GPUS if getattr(options, each.feature)]
 
 
-def _require_judgeable(predicates: Sequence[Predicate], jobs: int) -> None:
+def _require_testable(predicates: Sequence[Predicate], jobs: int) -> None:
     """A mistyped flag should not cost the download of every release."""
     outcomes = parallel.each("Confirming", predicates, lambda each: each.attempt(), jobs)
     if all(each.verdict == "untested" for each in outcomes):
@@ -113,7 +111,7 @@ def survey(
 ) -> list[Row]:
     predicate.measuring = True
     text = Path(predicate.path).read_text(encoding="utf-8-sig", errors="surrogateescape")
-    plainer = old_syntax.without_locations(text)
+    without_locations = old_syntax.without_locations(text)
 
     def attempt(release: str, module: str | None = None) -> Row:
         environment = environments[release]
@@ -123,8 +121,8 @@ def survey(
 
     def judge(release: str) -> Row:
         row = attempt(release)
-        if row.outcome.verdict == "untested" and plainer != text:
-            return attempt(release, plainer)
+        if row.outcome.verdict == "untested" and without_locations != text:
+            return attempt(release, without_locations)
         return row
 
     def repeat(row: Row) -> Row:
@@ -137,16 +135,14 @@ def survey(
     rows = {row.release: row for row in parallel.each("Testing", [*environments], judge, jobs)}
     # The findings are the changes, so the releases beside them must be steady.
     repeated: set[str] = set()
-    while (
-        doubtful := {each.release for pair in changes([*rows.values()]) for each in pair} - repeated
-    ):
+    while doubtful := {row.release for pair in changes(rows.values()) for row in pair} - repeated:
         repeated |= doubtful
         again = parallel.each("Repeating", [rows[each] for each in doubtful], repeat, jobs)
         rows.update({row.release: row for row in again})
     return list(rows.values())
 
 
-def changes(rows: Sequence[Row]) -> list[tuple[Row, Row]]:
+def changes(rows: Iterable[Row]) -> list[tuple[Row, Row]]:
     tested = [row for row in rows if row.outcome.verdict != "untested"]
     return [(a, b) for a, b in itertools.pairwise(tested) if a.outcome.verdict != b.outcome.verdict]
 
@@ -163,7 +159,8 @@ def _report(name: str, rows: list[Row], options: argparse.Namespace) -> dict[str
         for before, after in changes(rows)
     ]
     tested = [row for row in rows if row.outcome.verdict != "untested"]
-    runs = [[*run] for _, run in itertools.groupby(tested, lambda row: row.outcome.verdict)]
+    runs = itertools.groupby(tested, lambda row: row.outcome.verdict)
+    bad_runs = [[*run] for verdict, run in runs if verdict == "bad"]
     first, last = (found[0]["after"], found[-1]["release"]) if found else (order[0], order[-1])
     own = ["--from", str(first), "--to", str(last), *(f"--{gpu}" for gpu in _asked_for(options))]
     return {
@@ -173,25 +170,21 @@ def _report(name: str, rows: list[Row], options: argparse.Namespace) -> dict[str
             for release, outcome, module in rows
         ],
         "changes": found,
-        "bad": [
-            [run[0].release, run[-1].release] for run in runs if run[0].outcome.verdict == "bad"
-        ],
+        "bad": [[run[0].release, run[-1].release] for run in bad_runs],
         "reproduce": conditions.command_line("releases", name, own, options),
     }
 
 
-def _text(report: dict[str, Any]) -> str:
+def _text(report: dict[str, Any], rows: list[Row]) -> str:
     lines = [report["name"]]
-    for row in report["releases"]:
-        figures = ", ".join(f"{key} {value:,}" for key, value in row["figures"].items())
+    for release, outcome, module in rows:
+        figures = ", ".join(f"{key} {value:,}" for key, value in outcome.figures.items())
         notes = [figures] * bool(figures)
-        if row["detail"] and not (figures and row["signature"].startswith("missed ")):
-            notes.append(row["detail"].partition("\n")[0][:300])
-        notes += ["source locations removed"] * row["locations_removed"]
-        time = f"{row['seconds']:.1f} s" if row["seconds"] else ""
-        lines.append(
-            f"  {row['release']:<10}{row['verdict']:<9}{time:>8}  {'; '.join(notes)}".rstrip()
-        )
+        if outcome.detail and not (figures and outcome.kind == "budget"):
+            notes.append(outcome.headline[:300])
+        notes += ["source locations removed"] * (module is not None)
+        time = f"{outcome.seconds:.1f} s" if outcome.seconds else ""
+        lines.append(f"  {release:<10}{outcome.verdict:<9}{time:>8}  {'; '.join(notes)}".rstrip())
     for change in report["changes"]:
         word = "Breaks" if change["verdict"] == "bad" else "Mended"
         doubt = "".join(f" or {each} (untested)" for each in change["untested_between"])

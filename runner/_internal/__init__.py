@@ -16,7 +16,7 @@ from .._base.errors import (
     UsageError,
     failure_of,
 )
-from .._base.failure import Failure, gist, listeners, report_outcome
+from .._base.failure import Failure, Kind, gist, listeners, report_outcome
 from .._base.files import DATA_FOLDER, write_whole
 from .._base.installation import Build
 from .._base.version import VERSION

@@ -93,4 +93,4 @@ def test_a_compile_that_breaks_later_has_not_avoided_the_fault(tmp_path):
 @settings(derandomize=True, max_examples=100, database=None, deadline=None)
 @given(st.sets(st.sampled_from("abcdefghijk"), min_size=1))
 def test_smallest_keeps_just_what_is_needed(needed):
-    assert _remedies.smallest([*"abcdefghijk"], needed.issubset) == sorted(needed)
+    assert _remedies.minimize([*"abcdefghijk"], needed.issubset) == sorted(needed)

@@ -15,10 +15,9 @@ from .._cli import parallel
 from .._cli.options import add_jobs, add_json
 from .._invoke import flag_words
 from .._predicates import conditions
-from .._predicates.outcomes import Outcome
-from .._predicates.predicate import Predicate
-from .history import Change, History, record
-from .remedies import Trials, disabling, flag_changes, may_disable, set_of_passes
+from .._predicates.predicate import Outcome, Predicate
+from . import remedies
+from .history import Change, History, record_history
 
 _DIFF_LINES = 24
 
@@ -54,7 +53,7 @@ def run(options: argparse.Namespace) -> int:
 class _Search:
     def __init__(self, predicate: Predicate, start: Outcome, jobs: int, scratch: Path) -> None:
         self._predicate, self._start, self._jobs, self._scratch = predicate, start, jobs, scratch
-        self._trials = Trials(predicate, start, jobs)
+        self._trials = remedies.Trials(predicate, start, jobs)
         self._failure = self._trials.call.failure
         # The report of an error names no pass, so there the last dump must.
         self._is_error = bool(self._failure and self._failure.kind == "error")
@@ -62,21 +61,20 @@ class _Search:
 
     def report(self, all_flags: bool) -> dict[str, Any]:
         passes = self._suspects(self._history)
-        outcomes = self._trials.each("Disabling passes", [disabling([each]) for each in passes])
-        needed = [
-            name for name, each in zip(passes, outcomes, strict=True) if each.verdict == "good"
-        ]
-        singles = [disabling([each]) for each in needed[::-1] if may_disable(each)]
-        undoing, others = flag_changes(self._trials.call)
-        remedies = [*self._working(undoing), *singles]
-        if all_flags or not remedies:
-            remedies += self._working(others)
+        self._trials.try_each("Disabling passes", [remedies.disabling([each]) for each in passes])
+        needed = [each for each in passes if self._trials.avoids(remedies.disabling([each]))]
+        optional = filter(remedies.may_disable, reversed(needed))
+        singles = [remedies.disabling([each]) for each in optional]
+        undoing, others = remedies.flag_changes(self._trials.call)
+        found = self._trials.working(undoing) + singles
+        if all_flags or not found:
+            found += self._trials.working(others)
         if not needed:
-            needed = set_of_passes(self._trials, self._changing)
-            remedies += [disabling(needed)] * bool(needed)
-        if remedies:
+            needed = remedies.set_of_passes(self._trials, self._changing)
+            found += [remedies.disabling(needed)] * bool(needed)
+        if found:
             good = Outcome("good")
-            conditions.require_steady(self._predicate, good, self._jobs, flags=remedies[0])
+            conditions.require_repeatable(self._predicate, good, self._jobs, flags=found[0])
         culprit = self._by_snapshots() or self._by_absence(needed, joint=not singles)
         return {
             "name": self._predicate.name,
@@ -85,15 +83,15 @@ class _Search:
             "evidence": culprit.evidence,
             "diff": culprit.diff,
             "fails_in": self._failing_pass(),
-            "remedies": [self._describe(each) for each in remedies],
+            "remedies": [self._describe(each) for each in found],
             "attempts": len(self._trials.made),
             "reproduce": self._predicate.command(),
-            "avoid": self._predicate.command(flags=remedies[0]) if remedies else None,
+            "avoid": self._predicate.command(flags=found[0]) if found else None,
         }
 
     def _record(self, disabled: list[str]) -> History:
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
-        return record(self._predicate, disabling(disabled), folder, self._is_error)
+        return record_history(self._predicate, remedies.disabling(disabled), folder, self._is_error)
 
     def _changing(self, disabled: list[str]) -> list[str]:
         return self._suspects(self._record(disabled) if disabled else self._history)
@@ -112,30 +110,21 @@ class _Search:
     def _failing_pass(self) -> str | None:
         """The last pass to start, unless the failure is the same without it."""
         last = self._last_started(self._history)
-        flags = disabling([last])
-        if last and (self._trials.of(flags).verdict == "good" or self._trials.breaks(flags)):
-            return last
-        return None
-
-    def _working(self, flags: list[str]) -> list[list[str]]:
-        outcomes = self._trials.each("Changing flags", [[each] for each in flags])
-        return [
-            [flag] for flag, each in zip(flags, outcomes, strict=True) if each.verdict == "good"
-        ]
+        flags = remedies.disabling([last])
+        return last if last and (self._trials.avoids(flags) or self._trials.breaks(flags)) else None
 
     def _by_snapshots(self) -> Culprit | None:
         """Where the condition can judge a module as it stands, the pass after the last good one."""
         changes, calls = self._history.changes, self._start.calls
         if not changes or len(calls) != 1 or having(Role.SPLIT, calls[0].arguments):
             return None
-        single = having(Role.PASSES, calls[0].arguments)
         # With these, hlo-opt prints a module as it was given.
-        flags = (
-            ["--xla_disable_all_hlo_passes"] if single else ["--platform=transforms", "--target="]
-        )
+        flags = ["--platform=transforms", "--target="]
+        if having(Role.PASSES, calls[0].arguments):
+            flags = ["--xla_disable_all_hlo_passes"]
 
         def judge(snapshot: Path) -> Outcome:
-            return self._predicate.attempt(_read(snapshot), flags)
+            return self._predicate.attempt(snapshot.read_text("utf-8", "surrogateescape"), flags)
 
         if not judge(changes[-1].after).is_like(self._start):
             return None
@@ -174,18 +163,13 @@ class _Search:
 
     def _describe(self, flags: list[str]) -> dict[str, Any]:
         names = set(map(name_of, flags)) - {"xla_disable_hlo_passes"}
+        arguments = self._trials.call.arguments
         return {
             "xla_flags": flag_words.xla_flags(flags),
             "figures": self._trials.of(flags).figures,
             # The command line wins over XLA_FLAGS.
-            "overridden_by": [
-                each for each in self._trials.call.arguments if name_of(each) in names
-            ],
+            "overridden_by": [each for each in arguments if name_of(each) in names],
         }
-
-
-def _read(snapshot: Path) -> str:
-    return snapshot.read_text(encoding="utf-8", errors="surrogateescape")
 
 
 def _diff(change: Change) -> str:
@@ -199,9 +183,8 @@ def _text(report: dict[str, Any]) -> str:
     lines.append(f"Pass: {report['pass'] or 'none'} ({report['evidence']})")
     if report["fails_in"] not in (None, report["pass"]):
         lines.append(f"The compile then fails in {report['fails_in']}.")
-    diff = [
-        each for each in report["diff"].splitlines()[2:] if each.strip("+- ") and each[0] != "@"
-    ]
+    rows = report["diff"].splitlines()[2:]
+    diff = [each for each in rows if each.strip("+- ") and each[0] != "@"]
     lines += (f"  {each[:160]}" for each in diff[:_DIFF_LINES])
     if len(diff) > _DIFF_LINES:
         lines.append(f"  ({len(diff) - _DIFF_LINES} more lines with --json)")

@@ -1,4 +1,4 @@
-"""What each pass did to a predicate's module, from XLA's dumps.
+"""What each pass did to a module, from XLA's dumps.
 
 Dumps are asked for by flags alone, so they reach a compile inside any test or script, and they
 outlive a crash.
@@ -27,12 +27,13 @@ class History(NamedTuple):
     unfinished: str  # The pass that was to run after the last dump.
 
 
-def record(predicate: Predicate, flags: Sequence[str], folder: Path, every_pass: bool) -> History:
+def record_history(
+    predicate: Predicate, flags: Sequence[str], folder: Path, every_pass: bool
+) -> History:
     # To XLA, ".*" alone means the passes that change something.
     dumping = [f"--xla_dump_to={folder}", f"--xla_dump_hlo_pass_re=.{'+' if every_pass else '*'}"]
-    predicate.attempt(
-        flags=[*flags, *dumping, "--xla_dump_hlo_as_text", "--xla_dump_hlo_module_re=.*"]
-    )
+    dumping += ["--xla_dump_hlo_as_text", "--xla_dump_hlo_module_re=.*"]
+    predicate.attempt(flags=[*flags, *dumping])
     changes: dict[str, list[Change]] = {}
     latest: dict[str, Path] = {}
     unfinished = ""

@@ -1,4 +1,4 @@
-"""Searches for flags under which a predicate is good."""
+"""Searches for flags that avoid a fault."""
 
 import os
 import re
@@ -10,10 +10,7 @@ from hlo_lit._internal.compiler import Compiler, Role, command_line, name_of, wi
 from .._cli import parallel
 from .._harness.shim import Call
 from .._invoke import flag_words, opt
-from .._predicates.outcomes import Outcome, untested
-from .._predicates.predicate import Predicate
-
-DISABLE = "--xla_disable_hlo_passes="
+from .._predicates.predicate import Outcome, Predicate, untested
 
 # Without these a module may still compile, but to code that overwrites or misreads its arrays.
 _NEEDED_FOR_RIGHT_CODE = {"copy-insertion", "layout-assignment"}
@@ -41,8 +38,16 @@ class Trials:
             self.made[tuple(flags)] = self._attempt(flags)
         return self.made[tuple(flags)]
 
-    def each(self, title: str, candidates: Sequence[Sequence[str]]) -> list[Outcome]:
-        return parallel.each(title, candidates, self.of, self._jobs)
+    def avoids(self, flags: Sequence[str]) -> bool:
+        return self.of(flags).verdict == "good"
+
+    def try_each(self, title: str, candidates: Sequence[Sequence[str]]) -> None:
+        parallel.each(title, candidates, self.of, self._jobs)
+
+    def working(self, flags: Sequence[str]) -> list[list[str]]:
+        """A remedy for each flag that avoids the fault by itself."""
+        self.try_each("Changing flags", [[each] for each in flags])
+        return [[each] for each in flags if self.avoids([each])]
 
     def breaks(self, flags: Sequence[str]) -> bool:
         """Whether the compile now fails for a new reason, which to a lit test is just as bad."""
@@ -62,26 +67,21 @@ class Trials:
         return outcome
 
     def _finish(self, flags: Sequence[str]) -> Failure | None:
-        """Take the predicate's compile to its end, if it is one of a whole pipeline."""
+        """Take the compile to its end, if it is one of a whole pipeline."""
         line = command_line.parse(self.call.arguments)
         done = line.get("stage") in ("stats", "thunks", "executable")
-        if (
-            line.having(Role.PASSES | Role.START)
-            or done
-            or not any(map(os.path.isfile, line.inputs))
-        ):
+        has_file = any(map(os.path.isfile, line.inputs))
+        if line.having(Role.PASSES | Role.START) or done or not has_file:
             return None
         dropped = Role.DESTINATION | Role.FIGURES | Role.STOP | Role.SHOWS_PASSES
-        kept, limit = (
-            without(dropped, self.call.arguments),
-            f"--timeout={self._predicate.time_limit:g}",
-        )
+        kept = without(dropped, self.call.arguments)
+        limit = f"--timeout={self._predicate.time_limit:g}"
         return opt.hlo_opt([limit, *kept, *flags, "--stage=stats"]).failure
 
 
 def disabling(passes: Iterable[str]) -> list[str]:
     names = ",".join(passes)
-    return [DISABLE + names] if names else []
+    return [f"--xla_disable_hlo_passes={names}"] if names else []
 
 
 def may_disable(name: str) -> bool:
@@ -97,27 +97,24 @@ def set_of_passes(trials: Trials, changing: Callable[[list[str]], list[str]]) ->
     chosen: list[str] = []
     seen: set[str] = set()
 
-    def verdict(passes: Iterable[str]) -> str:
-        return trials.of(disabling(passes)).verdict
-
     def works_without(passes: list[str]) -> bool:
         return not trials.breaks(disabling(passes))
 
     while fresh := [each for each in changing(chosen) if each not in seen and may_disable(each)]:
         seen.update(fresh)
-        trials.each("Disabling passes", [disabling([each]) for each in fresh])
+        trials.try_each("Disabling passes", [disabling([each]) for each in fresh])
         optional = [each for each in fresh if works_without([each])]
         # Most often they can all go at once.
         for group in [optional] if works_without([*chosen, *optional]) else zip(optional):
             if works_without([*chosen, *group]):
                 chosen += group
-            if chosen and verdict(chosen) == "good":
-                return smallest(chosen, lambda passes: verdict(passes) == "good")
+            if chosen and trials.avoids(disabling(chosen)):
+                return minimize(chosen, lambda passes: trials.avoids(disabling(passes)))
     return []
 
 
-def smallest(items: list[str], suffices: Callable[[list[str]], bool]) -> list[str]:
-    """Leave out ever shorter runs of items, until no single one can go."""
+def minimize(items: list[str], suffices: Callable[[list[str]], bool]) -> list[str]:
+    """Delta debugging: leave out ever shorter runs of items, until no single one can go."""
     size = max(len(items) // 2, 1)
     while True:
         before, start = len(items), 0
@@ -133,7 +130,7 @@ def smallest(items: list[str], suffices: Callable[[list[str]], bool]) -> list[st
 
 
 def flag_changes(call: Call) -> tuple[list[str], list[str]]:
-    """Flags that undo one which the predicate sets, and flags that leave a default."""
+    """Flags that undo one which the call sets, and flags that leave a default."""
     # jaxlib has the same flags as the plugins, and is always there.
     known = Compiler("cpu").flags()
     given = [*flag_words.inherited_flags(), *command_line.parse(call.arguments).xla_flags]

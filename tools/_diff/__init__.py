@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import shlex
 from typing import Any, NamedTuple
 
 from packaging.version import Version
@@ -13,7 +12,6 @@ from hlo_lit._internal.compiler import Recording, command_line, platforms
 from .._cli import parallel
 from .._cli.messages import complain, warn
 from .._environments import release_cache
-from .._environments.environment import Environment
 from .._harness import inputs
 from .._invoke import flag_words, recorder
 from .._invoke.compile import Compile
@@ -118,24 +116,22 @@ def _sides(options: argparse.Namespace) -> tuple[list[_Side], str]:
 
 
 def _recordings(sides: list[_Side]) -> list[Recording]:
-    environments = _environments([each for each in sides if each.release])
+    needs = {
+        side: release_cache.Need(str(side.release), flag_words.gpus_of(side.compile.flags))
+        for side in sides
+        if side.release
+    }
+    ready = release_cache.require(needs.values(), jobs=2)
 
     def record(side: _Side) -> Recording:
         try:
-            return recorder.record(side.compile, False, environments.get(side))
+            return recorder.record(
+                side.compile, False, ready[needs[side]] if side.release else None
+            )
         except Error as error:
             raise UsageError(f"{side.name}: {error}") from None
 
     return parallel.each("Compiling", sides, record, jobs=2)
-
-
-def _environments(sides: list[_Side]) -> dict[_Side, Environment]:
-    needs = {
-        side: release_cache.Need(str(side.release), flag_words.gpus_of(side.compile.flags))
-        for side in sides
-    }
-    ready = release_cache.require(needs.values(), jobs=2)
-    return {side: ready[need] for side, need in needs.items()}
 
 
 def _report(sides: list[_Side], stage: str, recordings: list[Recording]) -> dict[str, Any]:
@@ -145,25 +141,23 @@ def _report(sides: list[_Side], stage: str, recordings: list[Recording]) -> dict
     changes = _changes(stage, recordings, across) if complete else []
 
     # Figures can be compared only if they were taken at the same point.
-    points = [
-        each for each in ("stats", "hlo-backend", "hlo") if each in old.stats.keys() & new.stats
-    ]
-    before, after = (each.stats[points[0]] if points else {} for each in recordings)
+    common = old.stats.keys() & new.stats.keys()
+    point = next((each for each in ("stats", "hlo-backend", "hlo") if each in common), None)
+    before, after = (each.stats[point] if point else {} for each in recordings)
     stats = {key: [before.get(key), after.get(key)] for key in before | after}
     stats = {key: pair for key, pair in stats.items() if pair[0] != pair[1]}
 
     if stage == "stats" and complete and not stats:
         # Figures that neither side could measure may differ.
-        complete = points[0] != "stats" or len(before) == len(
-            platforms.named(old.compiler["platform"]).figures
-        )
+        figures = platforms.named(old.compiler["platform"]).figures
+        complete = point != "stats" or len(before) == len(figures)
 
     found = divergences.Pipelines(old, new, across).divergences()
     report: dict[str, Any] = {
         "stage": stage,
         "same": not (stats if stage == "stats" else changes) if complete else None,
         "stats": stats,
-        "measured_at": points[0] if points else None,
+        "measured_at": point,
         "partings": [_describe(each, sides) for each in found],
         "changes": [
             {"old": each.old, "new": each.new, "hunks": diff_text.hunks(each.rows)}
@@ -174,13 +168,8 @@ def _report(sides: list[_Side], stage: str, recordings: list[Recording]) -> dict
         warnings, error = recording.warnings, recording.error
         if error and _has(recording, stage):
             warnings, error = [*warnings, f"the compile fails after this stage: {error}"], ""
-        command = side.compile.command()
-        report[side.name] = {
-            **recording.compiler,
-            "command": command,
-            "warnings": warnings,
-            "error": error,
-        }
+        facts = {"command": side.compile.command(), "warnings": warnings, "error": error}
+        report[side.name] = {**recording.compiler, **facts}
     return report
 
 
@@ -234,4 +223,4 @@ def _command(options: argparse.Namespace) -> str:
     words = ["hlo-lit", "diff", *filter(None, (options.input, options.other))]
     words += (f"--{name}={value}" for name, value in named.items() if value)
     flags = _words_of(options)
-    return flag_words.with_flags([], shlex.join([*words, *["--"] * bool(flags), *flags]))
+    return flag_words.shell_command([*words, *["--"] * bool(flags), *flags])

@@ -13,6 +13,7 @@ from .._text.compare import Row
 _CONTEXT = 3
 _COLORS = {"-": "red", "+": "green", "@": "cyan", "heading": "bold"}
 _MEASURED = {"stats": "stats", "hlo-backend": "HLO and memory stats", "hlo": "HLO stats"}
+_BETWEEN_PASSES = "in a step that is no pass, such as scheduling"
 
 Styled = tuple[str, str]  # A key of _COLORS or none, and a line.
 
@@ -39,7 +40,7 @@ def _lines(report: dict[str, Any], brief: bool) -> Iterator[Styled]:
         yield "heading", f"{marks} {side['command']}  # {compiler}"
     paragraphs = (
         _stats(report["stats"], report["measured_at"]),
-        _partings(report),
+        _divergences(report),
         () if brief else _changes(report["changes"]),
         [("heading", _verdict(report)), ("", f"To reproduce: {report['command']}")],
     )
@@ -66,27 +67,18 @@ def _stats(stats: dict[str, list[int | None]], point: str | None) -> Iterator[St
         yield "" if number else "heading", line.rstrip()
 
 
-def _partings(report: dict[str, Any]) -> Iterator[Styled]:
-    if (
-        not report["partings"]
-        and report["same"] is not None
-        and (report["stats"] or not report["same"])
-    ):
-        yield (
-            "",
-            "No pass sets them apart: the HLO is the same, and only what is made of it differs.",
-        )
+def _divergences(report: dict[str, Any]) -> Iterator[Styled]:
+    differ = report["same"] is not None and (report["stats"] or not report["same"])
+    if differ and not report["partings"]:
+        only_later = "the HLO is the same, and only what is made of it differs"
+        yield "", f"No pass sets them apart: {only_later}."
     leads = ("They first part", "They meet again, and part for good")
     for lead, each in zip(leads, report["partings"], strict=False):
         if each["pass"] is None:
             yield "", "They differ before any pass."
-        elif each["pass"]:
-            yield "", f"{lead} at {each['pass']}, which {each['reason']}."
         else:
-            yield (
-                "",
-                f"{lead} in a step that is no pass, such as scheduling, which {each['reason']}.",
-            )
+            where = f"at {each['pass']}" if each["pass"] else _BETWEEN_PASSES
+            yield "", f"{lead} {where}, which {each['reason']}."
         if each["command"]:
             yield "", f"  {each['command']}"
 

@@ -1,4 +1,4 @@
-"""Finds the pass at which two compiles of a module part."""
+"""Finds the pass at which two compiles of a module diverge."""
 
 import functools
 import re
@@ -10,7 +10,7 @@ from hlo_lit._internal.compiler import Recording, Step
 from .._text import align, compare, listings
 
 # All that a comparison may pass over in an instruction's line.
-_NOT_TELLING = re.compile(r"%[\w.-]+|, (?:metadata|backend_config)=.*")
+_IGNORED = re.compile(r"%[\w.-]+|, (?:metadata|backend_config)=.*")
 
 
 class Divergence(NamedTuple):
@@ -23,16 +23,16 @@ class Divergence(NamedTuple):
 class _Side:
     def __init__(self, recording: Recording) -> None:
         self.recording, self.last = recording, len(recording.states) - 1
-        self._sketches: dict[str, int] = {}
+        self._hashes: dict[str, int] = {}
 
-    def sketch(self, state: int) -> int:
+    def fingerprint(self, state: int) -> int:
         """Equal for states that are the same, and far cheaper than comparing them."""
         total = 0
         for line in self.recording.lines_of(state):
-            if line not in self._sketches:
+            if line not in self._hashes:
                 is_instruction = re.match(r"  (ROOT )?%\S+ = ", line)
-                self._sketches[line] = hash(_NOT_TELLING.sub("", line)) if is_instruction else 0
-            total += self._sketches[line]
+                self._hashes[line] = hash(_IGNORED.sub("", line)) if is_instruction else 0
+            total += self._hashes[line]
         return total
 
     def steps_from(self, state: int) -> list[Step]:
@@ -56,11 +56,11 @@ class Pipelines:
         if not first:
             return
         yield first
-        by_sketch: dict[int, list[int]] = {}
+        by_fingerprint: dict[int, list[int]] = {}
         for state in range(new.last, first.states[1], -1):
-            by_sketch.setdefault(new.sketch(state), []).append(state)
+            by_fingerprint.setdefault(new.fingerprint(state), []).append(state)
         for a in range(old.last, first.states[0], -1):
-            for b in by_sketch.get(old.sketch(a), ()):
+            for b in by_fingerprint.get(old.fingerprint(a), ()):
                 if self._same(old, a, new, b):
                     if last := self._from(a, b):
                         yield last
@@ -95,8 +95,7 @@ class Pipelines:
             alone += [("new", each) for each in new[right:there] if each.state > b]
             if alone:
                 side, step = alone[0]
-                reason = f"only the {side} side runs there"
-                return Divergence(side, step, reason, (a, b))
+                return Divergence(side, step, f"only the {side} side runs there", (a, b))
             if at == len(old) or there == len(new):
                 break
             match old[at].state > a, new[there].state > b:
@@ -113,7 +112,7 @@ class Pipelines:
         texts = left.recording.text(a), right.recording.text(b)
         if texts[0] == texts[1]:
             return True
-        if left.sketch(a) != right.sketch(b):
+        if left.fingerprint(a) != right.fingerprint(b):
             return False
         return not compare.compare(self._read(texts[0]), self._read(texts[1])).changes
 

@@ -1,6 +1,5 @@
 """A module with flags for hlo-opt."""
 
-import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -34,6 +33,4 @@ class Compile(NamedTuple):
 
     def command(self, *more: str) -> str:
         """For a shell. On a split file it compiles every section."""
-        return flag_words.with_flags(
-            [], shlex.join(["hlo-opt", self.path, *self.adding(more).flags])
-        )
+        return flag_words.shell_command(["hlo-opt", self.path, *self.adding(more).flags])

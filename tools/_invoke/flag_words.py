@@ -6,20 +6,14 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from hlo_lit._internal import Error, UsageError
-from hlo_lit._internal.compiler import (
-    CommandLine,
-    Platform,
-    Role,
-    command_line,
-    debug_flags,
-    having,
-    platforms,
-)
+from hlo_lit._internal.compiler import Role, command_line, debug_flags, having, platforms
 
 _CHOOSES_PLATFORM = Role.MACHINE | Role.PASSES | Role.INSTEAD | Role.INFO
 
 
-def platform_of(arguments: Sequence[str], variables: Mapping[str, str] = os.environ) -> Platform:
+def platform_of(
+    arguments: Sequence[str], variables: Mapping[str, str] = os.environ
+) -> platforms.Platform:
     """The platform that hlo-opt uses for these arguments, of which some may be nonsense."""
     words = (each for each in arguments if re.match(r"--[\w-]+(=|$)", each))
     try:
@@ -62,7 +56,12 @@ def with_flags(flags: Sequence[str], command: str) -> str:
     return f"XLA_FLAGS={shlex.quote(value)} {command}" if value else command
 
 
-def check_flags(flags: Sequence[str], refused: Role, why: str) -> CommandLine:
+def shell_command(words: Sequence[str]) -> str:
+    """A command that repeats these words under the present XLA_FLAGS."""
+    return with_flags([], shlex.join(words))
+
+
+def check_flags(flags: Sequence[str], refused: Role, why: str) -> command_line.CommandLine:
     """The flags for hlo-opt that follow a command's "--"."""
     line = command_line.parse(flags)
     if line.inputs:

@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import shlex
 from collections.abc import Sequence
 
 from hlo_lit._internal import UsageError
@@ -13,10 +12,9 @@ from .._cli import parallel
 from .._cli.options import argument_type
 from .._harness import suites
 from .._invoke import flag_words
-from . import on_modules as modules
+from . import on_modules
 from .on_tests import LitTest
-from .outcomes import Outcome
-from .predicate import Predicate
+from .predicate import Outcome, Predicate
 
 REPEATS = 3
 
@@ -51,7 +49,7 @@ def predicates(options: argparse.Namespace) -> list[Predicate]:
     path, row = suites.split_row(options.input)
     if options.check_prefixes and options.check is None and options.matches is None:
         raise UsageError("--check-prefixes goes with --check or --matches; add one, or drop it")
-    flag_words.inherited_flags()
+    flag_words.inherited_flags()  # A malformed XLA_FLAGS is refused here, not at each attempt.
     if module := _module_predicate(options, path):
         if row:
             raise UsageError(f"@{row} picks a row of a test; drop it, or the condition")
@@ -76,7 +74,7 @@ def confirm(candidates: Sequence[Predicate], jobs: int) -> tuple[Predicate, Outc
     for predicate, outcome in zip(candidates, outcomes, strict=True):
         if outcome.verdict == "bad":
             predicate.time_limit = max(30.0, 10 * outcome.seconds)
-            require_steady(predicate, outcome, jobs)
+            require_repeatable(predicate, outcome, jobs)
             return predicate, outcome
     for predicate, outcome in zip(candidates, outcomes, strict=True):
         if outcome.verdict == "untested":
@@ -87,7 +85,7 @@ def confirm(candidates: Sequence[Predicate], jobs: int) -> tuple[Predicate, Outc
     )
 
 
-def require_steady(
+def require_repeatable(
     predicate: Predicate,
     outcome: Outcome,
     jobs: int,
@@ -96,9 +94,8 @@ def require_steady(
 ) -> None:
     """Repeat the attempt that gave `outcome`. A search that rests on chance finds nonsense."""
     rounds = range(REPEATS - 1)
-    for again in parallel.each(
-        "Repeating", rounds, lambda _: predicate.attempt(module, flags), jobs
-    ):
+    repeats = parallel.each("Repeating", rounds, lambda _: predicate.attempt(module, flags), jobs)
+    for again in repeats:
         if not again.is_like(outcome):
             raise UsageError(
                 f"{predicate.name}: the condition is flaky: the same attempt was {outcome}, "
@@ -114,33 +111,31 @@ def command_line(name: str, path: str, own: Sequence[str], options: argparse.Nam
             words.append(f"--{option}={value}")
     words += ["--crash"] * options.crash + ["--wrong-result"] * options.wrong_result
     rest = ["--", *options.rest] if options.rest else []
-    return flag_words.with_flags([], shlex.join(["hlo-lit", name, path, *own, *words, *rest]))
+    return flag_words.shell_command(["hlo-lit", name, path, *own, *words, *rest])
 
 
 def _module_predicate(options: argparse.Namespace, path: str) -> Predicate | None:
     flags = options.rest
-    line = flag_words.check_flags(
-        flags, Role.DESTINATION, "cannot be among the flags for hlo-opt; drop it"
-    )
-    if line.expectations:
+    why = "cannot be among the flags for hlo-opt; drop it"
+    if flag_words.check_flags(flags, Role.DESTINATION, why).expectations:
         raise UsageError("--expect cannot be among the flags for hlo-opt; put it before '--'")
     if options.expect:
-        return modules.Expect(path, flags, options.expect)
+        return on_modules.Expect(path, flags, options.expect)
     if options.check is not None or options.matches is not None:
         prefixes = (options.check_prefixes or "CHECK").split(",")
-        sought = options.check is None
-        file = options.matches if sought else options.check
-        return modules.Check(path, flags, file, prefixes, sought)
+        inverted = options.check is None
+        file = options.matches if inverted else options.check
+        return on_modules.Check(path, flags, file, prefixes, inverted)
     if options.crash:
-        return modules.Fails(path, flags, "crash")
+        return on_modules.Fails(path, flags, "crash")
     if options.error is not None:
-        return modules.Fails(path, flags, "error", options.error)
+        return on_modules.Fails(path, flags, "error", options.error)
     if options.time_limit:
-        return modules.Fails(path, [*flags, f"--timeout={options.time_limit:g}"], "timeout")
+        return on_modules.Fails(path, [*flags, f"--timeout={options.time_limit:g}"], "timeout")
     if options.wrong_result:
-        return modules.WrongResult(path, flags)
+        return on_modules.WrongResult(path, flags)
     if options.script is not None:
         if not options.script.strip():
             raise UsageError("--script is empty; give a command")
-        return modules.Script(path, flags, options.script)
+        return on_modules.Script(path, flags, options.script)
     return None

@@ -1,8 +1,7 @@
-"""Subjects that are a module, flags for hlo-opt and one condition."""
+"""Predicates on a module: its flags for hlo-opt, and one condition."""
 
 import abc
 import contextlib
-import dataclasses
 import itertools
 import json
 import os
@@ -12,7 +11,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from hlo_lit._internal import BudgetExceeded, CheckFailed, Error, failure_of, files, gist
+from hlo_lit._internal import BudgetExceeded, CheckFailed, Error, Failure, failure_of, files, gist
 from hlo_lit._internal.compiler import (
     Role,
     RunRequest,
@@ -26,10 +25,10 @@ from hlo_lit._internal.testing import LitFile, check, finder, launchers
 
 from .._harness.shim import Call, Plan, Shim
 from .._invoke import flag_words, opt, running
-from .outcomes import Outcome, bad, mismatch_of, untested
-from .predicate import Predicate
+from .predicate import Outcome, Predicate, bad, mismatch_of, untested
 
 _CHOOSES_OUTPUT = Role.STAGE | Role.PASSES | Role.STOP | Role.SHOWS_PASSES | Role.INSTEAD
+_UNMET = Outcome("bad", "unmet checks", kind="missing match")
 
 
 class ModulePredicate(Predicate):
@@ -70,7 +69,7 @@ class ModulePredicate(Predicate):
         return []
 
 
-class _Compiled(ModulePredicate):
+class _OneCompile(ModulePredicate):
     """A condition on one run of hlo-opt."""
 
     def _arguments(self, flags: list[str]) -> list[str]:
@@ -78,22 +77,24 @@ class _Compiled(ModulePredicate):
 
     def _judge(self, path: str, own: list[str], extra: list[str], scratch: Path) -> Outcome:
         arguments = [path, *self._arguments(own)]
-        done = opt.hlo_opt([f"--timeout={self.time_limit:g}", *self._asking(arguments), *extra])
-        call = Call(arguments, done.failure)
-        outcome = self._verdict(call, done.output)
-        return dataclasses.replace(outcome, calls=(call,))
+        done = opt.hlo_opt([f"--timeout={self.time_limit:g}", *self._as_run(arguments), *extra])
+        outcome = self._on_failure(done.failure) if done.failure else self._on_output(done.output)
+        return outcome._replace(calls=(Call(arguments, done.failure),))
 
-    def _asking(self, arguments: list[str]) -> list[str]:
+    def _as_run(self, arguments: list[str]) -> list[str]:
         return arguments
 
-    @abc.abstractmethod
-    def _verdict(self, call: Call, output: str) -> Outcome: ...
+    def _on_failure(self, failure: Failure) -> Outcome:
+        return untested(failure.detail)
+
+    def _on_output(self, output: str) -> Outcome:
+        return Outcome("good")
 
     def _command(self, path: str, flags: list[str]) -> str:
         return f"hlo-opt {path} {shlex.join(self._arguments(flags))}".rstrip()
 
 
-class Expect(_Compiled):
+class Expect(_OneCompile):
     def __init__(self, path: str, flags: Sequence[str], limits: Sequence[str]) -> None:
         super().__init__(path, flags)
         self.limits = [budget.parse(each) for each in limits]
@@ -102,13 +103,11 @@ class Expect(_Compiled):
         others = without(Role.STAGE, flags)
         return [*others, "--stage=stats", *(f"--expect={each}" for each in self.limits)]
 
-    def _asking(self, arguments: list[str]) -> list[str]:
+    def _as_run(self, arguments: list[str]) -> list[str]:
         # On a miss hlo-opt would print no figures.
         return [*arguments[: -len(self.limits)], "--json"]
 
-    def _verdict(self, call: Call, output: str) -> Outcome:
-        if call.failure:
-            return untested(call.failure.detail)
+    def _on_output(self, output: str) -> Outcome:
         sections = [json.loads(line) for line in output.strip().splitlines()]
         if unknown := [each.key for each in self.limits if sections[0].get(each.key) is None]:
             return untested(f"this compile has no figure {unknown[0]}; see --stage=stats")
@@ -121,20 +120,17 @@ class Expect(_Compiled):
             try:
                 budget.enforce([limit], stats, "")
             except BudgetExceeded as miss:
-                return dataclasses.replace(bad(failure_of(miss)), figures=figures)
+                return bad(failure_of(miss))._replace(figures=figures)
         return Outcome("good", figures=figures)
 
 
 def budgeted_figures(calls: Sequence[Call]) -> dict[str, int]:
     """The figures that these calls put limits on, which hlo-opt does not print while they hold."""
     figures = {}
-    budgeted = [
-        (arguments, command_line.parse(arguments))
-        for arguments, failure in calls
-        if any(each.startswith("--expect=") for each in arguments)
-        and (not failure or failure.kind == "budget")
-    ]
-    for number, (arguments, line) in enumerate(budgeted, start=1):
+    finished = (each for each, failure in calls if not failure or failure.kind == "budget")
+    budgeted = (each for each in finished if any(word.startswith("--expect=") for word in each))
+    for number, arguments in enumerate(budgeted, start=1):
+        line = command_line.parse(arguments)
         flags = without(Role.INPUT | Role.DESTINATION | Role.FIGURES | Role.DUMP, arguments)
         for path in filter(os.path.isfile, line.inputs):
             for key, value in Expect(path, flags, line.expectations).attempt().figures.items():
@@ -142,29 +138,27 @@ def budgeted_figures(calls: Sequence[Call]) -> dict[str, int]:
     return figures
 
 
-class Check(_Compiled):
-    """Bad when the output does not satisfy the checks or, if `sought`, when it does."""
+class Check(_OneCompile):
+    """Bad when the output does not satisfy the checks or, if `inverted`, when it does."""
 
     def __init__(
-        self, path: str, flags: Sequence[str], file: str, prefixes: Sequence[str], sought: bool
+        self, path: str, flags: Sequence[str], file: str, prefixes: Sequence[str], inverted: bool
     ) -> None:
         super().__init__(path, flags)
-        self._file, self._prefixes, self._sought = file, list(prefixes), sought
-        self._text = files.read_text(file, "--matches" if sought else "--check")
+        self._file, self._prefixes, self._inverted = file, list(prefixes), inverted
+        self._text = files.read_text(file, "--matches" if inverted else "--check")
         # Checks that FileCheck cannot use are refused now, not at each attempt.
         with contextlib.suppress(CheckFailed):
             check.check("", self._text, prefixes)
 
-    def _verdict(self, call: Call, output: str) -> Outcome:
-        if call.failure:
-            return untested(call.failure.detail)
+    def _on_output(self, output: str) -> Outcome:
         try:
             check.check(output, self._text, self._prefixes)
         except CheckFailed as error:
-            unmet = mismatch_of(str(error)) or Outcome("bad", "unmet checks", str(error))
-            return Outcome("good") if self._sought else unmet
+            unmet = mismatch_of(str(error)) or _UNMET._replace(detail=str(error))
+            return Outcome("good") if self._inverted else unmet
         matched = Outcome("bad", "matches", f"the output matches {self._file}")
-        return matched if self._sought else Outcome("good")
+        return matched if self._inverted else Outcome("good")
 
     def _command(self, path: str, flags: list[str]) -> str:
         return self._piped(path, flags, shlex.quote(self._file))
@@ -185,7 +179,7 @@ class Check(_Compiled):
         ]
 
 
-class Fails(_Compiled):
+class Fails(_OneCompile):
     """Bad when the compile ends in a failure of one kind, with `text` in its message."""
 
     def __init__(self, path: str, flags: Sequence[str], kind: str, text: str = "") -> None:
@@ -196,10 +190,7 @@ class Fails(_Compiled):
         # hlo-opt's default stage would leave out the backend, where the fault may lie.
         return flags if having(_CHOOSES_OUTPUT, flags) else [*flags, "--stage=stats"]
 
-    def _verdict(self, call: Call, output: str) -> Outcome:
-        failure = call.failure
-        if not failure:
-            return Outcome("good")
+    def _on_failure(self, failure: Failure) -> Outcome:
         if self._text and failure.kind in ("error", "refusal") and self._text in failure.detail:
             return Outcome("bad", f"error: {gist(self._text)}", failure.detail)
         if failure.kind == self._kind and not self._text:
@@ -218,7 +209,7 @@ class WrongResult(ModulePredicate):
         if failure:
             outcome = bad(failure) if failure.kind == "wrong result" else untested(failure.detail)
         call = Call([path, "--platform=cpu", "--stage=executable", *own], failure)
-        return dataclasses.replace(outcome, calls=(call,))
+        return outcome._replace(calls=(call,))
 
     def _command(self, path: str, flags: list[str]) -> str:
         return f"hlo-lit run {path}" + f" -- {shlex.join(flags)}" * bool(flags)
@@ -260,7 +251,7 @@ class Script(ModulePredicate):
             outcome = Outcome("bad", how, ending)
         else:
             outcome = Outcome("good")
-        return dataclasses.replace(outcome, calls=calls or (Call([path, *own], None),))
+        return outcome._replace(calls=calls or (Call([path, *own], None),))
 
     def _run(self, path: str, variables: dict[str, str], output: Path) -> int | None:
         with output.open("wb") as file:
@@ -294,11 +285,8 @@ class Script(ModulePredicate):
 
 def _absolute(flag: str) -> str:
     name, _, value = flag.partition("=")
-    return (
-        f"{name}={os.path.abspath(value)}"
-        if os.path.exists(value) and Role.FILE in role_of(flag)
-        else flag
-    )
+    is_file = os.path.exists(value) and Role.FILE in role_of(flag)
+    return f"{name}={os.path.abspath(value)}" if is_file else flag
 
 
 def _for_text(flags: Sequence[str]) -> list[str]:

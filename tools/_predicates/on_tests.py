@@ -1,7 +1,6 @@
-"""Subjects that are a lit test, or one row of it: bad when it fails, expectedly or not."""
+"""The predicate of a lit test, or of one row of it: bad when it fails, expectedly or not."""
 
 import copy
-import dataclasses
 import os
 import re
 import shlex
@@ -17,8 +16,7 @@ from .._harness import run_lines, suites
 from .._harness.shim import Plan
 from .._invoke import flag_words
 from .on_modules import budgeted_figures
-from .outcomes import Outcome, bad, mismatch_of, untested
-from .predicate import Predicate
+from .predicate import Outcome, Predicate, bad, mismatch_of, untested
 
 
 class LitTest(Predicate):
@@ -71,9 +69,9 @@ def _run(
     suite: suites.Suite, test: Any, flags: list[str], scratch: Path, measuring: bool
 ) -> tuple[str, Outcome]:
     trial = suite.run_in(scratch, test, Plan(flags))
-    calls, outcome = trial.calls, _outcome_of(trial)
-    figures = (budgeted_figures(calls) if measuring else {}) or outcome.figures
-    return trial.verdict, dataclasses.replace(outcome, calls=calls, figures=figures)
+    outcome = _outcome_of(trial)
+    figures = (budgeted_figures(trial.calls) if measuring else {}) or outcome.figures
+    return trial.verdict, outcome._replace(calls=trial.calls, figures=figures)
 
 
 def _outcome_of(trial: suites.Trial) -> Outcome:
@@ -91,6 +89,5 @@ def _outcome_of(trial: suites.Trial) -> Outcome:
     expected = any(re.match(r"not\b.*\bhlo-", each) for each in commands)
     if failure and not (expected and failure.kind not in ("crash", "timeout")):
         return bad(failure)
-    return mismatch_of(written) or Outcome(
-        "bad", f"RUN line {number} fails", f"the RUN line at {number} fails\n{written}".strip()
-    )
+    detail = f"the RUN line at {number} fails\n{written}".strip()
+    return mismatch_of(written) or Outcome("bad", f"RUN line {number} fails", detail)

@@ -1,17 +1,63 @@
-"""What every predicate of a search can do. See conditions.py for how one is chosen."""
+"""What a search tests, and the outcome of one attempt. conditions.py chooses the predicate."""
 
 import abc
-import dataclasses
 import functools
+import re
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
-from hlo_lit._internal import Error
+from hlo_lit._internal import Error, Failure, Kind
 
 from .._environments.environment import Environment
-from .outcomes import Outcome, untested
+from .._harness.shim import Call
+
+
+class Outcome(NamedTuple):
+    verdict: Literal["good", "bad", "untested"]
+    signature: str = ""  # Equal for bad outcomes that fail in the same way.
+    detail: str = ""  # The failure in the tools' own words, or why nothing was tested.
+    figures: Mapping[str, int] = {}
+    seconds: float = 0.0
+    calls: tuple[Call, ...] = ()
+    kind: Kind | Literal["missing match", "excluded match"] | None = None  # If bad, and known.
+
+    def is_like(self, other: "Outcome") -> bool:
+        return (self.verdict, self.signature) == (other.verdict, other.signature)
+
+    @property
+    def headline(self) -> str:
+        return self.detail.partition("\n")[0]
+
+    def __str__(self) -> str:
+        return f"{self.verdict} ({self.headline})" if self.detail else self.verdict
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {name: getattr(self, name) for name in ("verdict", "signature", "detail")}
+        return {**fields, "figures": self.figures, "seconds": round(self.seconds, 3)}
+
+
+def bad(failure: Failure) -> Outcome:
+    figures = {key: value for key, value in failure.figures.items() if value is not None}
+    return Outcome("bad", failure.signature, failure.detail, figures, kind=failure.kind)
+
+
+def untested(reason: str) -> Outcome:
+    return Outcome("untested", detail=reason)
+
+
+def mismatch_of(explanation: str) -> Outcome | None:
+    """The first check that FileCheck found wanting. It is known by its text, as lines can move."""
+    found = re.search(
+        r"(?m)^.*?:\d+:\d+: error: [\w-]+: (.*(?:found|match|line).*)\n(.*)", explanation
+    )
+    if not found:
+        return None
+    check = " ".join(found[2].split()).removeprefix("// ")
+    unmet = Outcome("bad", f"unmet {check}", f"{check}: {found[1]}\n{explanation}")
+    return unmet._replace(kind="excluded match" if "-NOT:" in check else "missing match")
 
 
 class Predicate(abc.ABC):
@@ -29,7 +75,7 @@ class Predicate(abc.ABC):
         flags: Sequence[str] = (),
         environment: Environment | None = None,
     ) -> Outcome:
-        """Judge the predicate, with other HLO text, more flags for hlo-opt or another release."""
+        """Judge the file as it is, or with other HLO text, more flags or another release."""
         if environment:
             try:
                 return environment.call(functools.partial(self.attempt, module, flags))
@@ -38,7 +84,7 @@ class Predicate(abc.ABC):
         start = time.monotonic()
         with tempfile.TemporaryDirectory(prefix="hlo-lit-", ignore_cleanup_errors=True) as folder:
             outcome = self._attempt(module, list(flags), Path(folder))
-        return dataclasses.replace(outcome, seconds=time.monotonic() - start)
+        return outcome._replace(seconds=time.monotonic() - start)
 
     @abc.abstractmethod
     def _attempt(self, module: str | None, flags: list[str], scratch: Path) -> Outcome: ...
@@ -49,7 +95,7 @@ class Predicate(abc.ABC):
 
     @abc.abstractmethod
     def command(self, path: str | None = None, flags: Sequence[str] = ()) -> str:
-        """A shell command that repeats an attempt, on the predicate or on a test from `as_test`."""
+        """A shell command that repeats an attempt, on the file or on a test from `as_test`."""
 
     @abc.abstractmethod
     def as_test(self, module: str) -> str:

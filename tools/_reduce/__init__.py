@@ -16,10 +16,8 @@ from hlo_lit._internal import UsageError, installation, write_whole
 from .._cli.messages import say, trying_to, warn
 from .._cli.options import add_jobs, add_json, positive
 from .._environments import old_syntax, release_cache
-from .._environments.environment import Environment
 from .._predicates import conditions
-from .._predicates.outcomes import Outcome
-from .._predicates.predicate import Predicate
+from .._predicates.predicate import Outcome, Predicate
 from .._text.hlo_text import Module
 from . import names, start, steps
 from .search import OutOfTime, Search
@@ -54,13 +52,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 class _Reduction:
-    """The predicate's failure, and the smallest module that is known to show it."""
+    """The input's failure, and the smallest module that is known to show it."""
 
     def __init__(self, options: argparse.Namespace, predicate: Predicate, failure: Outcome) -> None:
         self._options, self._predicate, self._failure = options, predicate, failure
         self._began = self._shown_at = time.monotonic()
         self.attempts = 0
-        self._good_release = _environment(options, predicate)
+        self._good_release = None
+        if options.good_on:
+            need = release_cache.Need(str(options.good_on), predicate.gpus())
+            self._good_release = release_cache.require([need], options.jobs)[need]
         self._start, self._shortcut, self._seen = self._reproduce()
         self.best = self._start.module
         self.first_count = self._shown_count = _count(self.best)
@@ -75,7 +76,7 @@ class _Reduction:
             for shortcut in [_PASSES_ONLY] * early + [[]]:
                 seen.append(self._predicate.attempt(text, shortcut))
                 if seen[-1].is_like(self._failure):
-                    if other := self._objection(text):
+                    if other := self._failed_control(text):
                         raise UsageError(
                             f"{options.input} is {other} under --good-with or --good-on; "
                             "give flags or a release that avoid the fault"
@@ -91,8 +92,8 @@ class _Reduction:
             f"is then {seen[-1]}; reduce the output of hlo-opt --platform=transforms instead"
         )
 
-    def _objection(self, text: str) -> Outcome | None:
-        """The outcome that the user wants to be good, if it is not."""
+    def _failed_control(self, text: str) -> Outcome | None:
+        """The outcome under --good-with or --good-on, unless it is good."""
         flags, release = self._options.good_with, self._good_release
         if not flags and not release:
             return None
@@ -100,23 +101,21 @@ class _Reduction:
         outcome = self._predicate.attempt(plain, flags, release)
         return None if outcome.verdict == "good" else outcome
 
-    def _holds(self, module: str) -> bool:
+    def _is_interesting(self, module: str) -> bool:
         if self._start.valid and start.complaint(module):
             return False
         self.attempts += 1
         text = self._start.comments + module
         outcome = self._predicate.attempt(text, self._shortcut)
-        return outcome.is_like(self._failure) and not self._objection(text)
+        return outcome.is_like(self._failure) and not self._failed_control(text)
 
     def search(self) -> None:
         """Raises OutOfTime. Whenever it ends, `best` is on disk."""
         options = self._options
         self._save()
-        chosen = steps.all_steps(
-            start.complaint, executes=self._failure.signature == "wrong result"
-        )
+        chosen = steps.all_steps(start.complaint, executes=self._failure.kind == "wrong result")
         chosen += [names.REPLACE_STRINGS] * options.anonymize
-        search = Search(self.best, self._start.valid, self._holds, options.jobs)
+        search = Search(self.best, self._start.valid, self._is_interesting, options.jobs)
         for step in search.gains(chosen, self._began + (options.stop_after_seconds or math.inf)):
             self._gain(step, search.best)
 
@@ -135,7 +134,7 @@ class _Reduction:
             if (outcome := self._predicate.attempt(text)).is_like(self._failure):
                 self.best, self._seen = module, outcome
                 self._save()
-                conditions.require_steady(self._predicate, outcome, self._options.jobs, text)
+                conditions.require_repeatable(self._predicate, outcome, self._options.jobs, text)
                 return
         raise UsageError(
             f"{self._options.output}: the condition is flaky: this module failed as the input "
@@ -171,8 +170,7 @@ def run(options: argparse.Namespace) -> int:
     _check_output(options.output, predicates[0].path)
     predicate, failure = conditions.confirm(predicates, options.jobs)
     say(f"Holding on to: {failure.headline}")
-    loose = re.match(r"unmet (?!.*-NOT:)|missed ", failure.signature)
-    if loose and not options.good_with and not options.good_on:
+    if failure.kind in ("missing match", "budget") and not (options.good_with or options.good_on):
         warn(
             "a module can miss a check or a limit for reasons of its own, so the "
             "result may not show this fault; add --good-with or --good-on"
@@ -212,16 +210,9 @@ def run(options: argparse.Namespace) -> int:
     return _INTERRUPTED if ending == "interrupted" else 0
 
 
-def _environment(options: argparse.Namespace, predicate: Predicate) -> Environment | None:
-    if not options.good_on:
-        return None
-    need = release_cache.Need(str(options.good_on), predicate.gpus())
-    return release_cache.require([need], options.jobs)[need]
-
-
 def _quoted(outcome: Outcome) -> Iterator[str]:
     """The gist of a failure, with no path in it, and no word that lit would take for its own."""
-    for line in outcome.detail.splitlines()[: 3 if outcome.signature.startswith("crash") else 1]:
+    for line in outcome.detail.splitlines()[: 3 if outcome.kind == "crash" else 1]:
         words = re.sub(r"(?<![\w.])/\S+|(?<=[A-Z]{3})[:.]", "", line)
         yield "  " + textwrap.shorten(words, 200, placeholder=" ...")
 

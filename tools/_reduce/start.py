@@ -10,8 +10,7 @@ from hlo_lit._internal.testing import LitFile
 
 from .._invoke import opt
 from .._predicates.on_tests import LitTest
-from .._predicates.outcomes import Outcome
-from .._predicates.predicate import Predicate
+from .._predicates.predicate import Outcome, Predicate
 from .._text import hlo_text
 from .._text.hlo_text import Module
 from . import names

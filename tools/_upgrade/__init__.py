@@ -9,8 +9,10 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+
+from packaging.version import Version
 
 from hlo_lit._internal import Error, SetupError, UsageError, installation
 from hlo_lit._internal.compiler import platforms, selftest
@@ -20,20 +22,19 @@ from .._cli.messages import complain
 from .._cli.options import add_jobs, add_json
 from .._environments import release_cache
 from .._environments.environment import Environment
-from .._environments.release_cache import Need
 from .._harness import run_lines
 from .._harness.suites import NoTests, Suite, name_of
 from .._invoke import flag_words, opt
 from .._predicates import conditions
 from . import suite_results, upgrade_report
-from .suite_results import FAILING, Result
 
 BREAKS = 3
 
+_FAILING = {"FAIL", "XPASS", "TIMEOUT", "UNRESOLVED"}
 _BATCH = 12  # Test files for each process: enough to repay its start.
-_ABSENT = Result("UNSUPPORTED", "it did not run", {})
+_ABSENT = suite_results.Result("UNSUPPORTED", "it did not run", {})
 
-Results = dict[str, Result]
+Results = dict[str, suite_results.Result]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,7 +56,7 @@ def run(options: argparse.Namespace) -> int:
     plan = _Plan(options.paths, options.jobs)
     # Without --from, the old side is what is installed, whichever plugins that has.
     installed = [] if options.old else [Environment(sys.executable, {})]
-    needs = [Need(each, frozenset(plan.gpus)) for each in versions[len(installed) :]]
+    needs = [release_cache.Need(each, frozenset(plan.gpus)) for each in versions[len(installed) :]]
     sides = [*installed, *release_cache.require(needs, options.jobs, bool(plan.fixtures)).values()]
     old, new = (side.call(functools.partial(suite_results.plugins, plan.gpus)) for side in sides)
 
@@ -63,11 +64,12 @@ def run(options: argparse.Namespace) -> int:
         plan.results(side, f"On {version}") for side, version in zip(sides, versions, strict=True)
     )
     flips = _flips(before, after)
-    unsteady = plan.unsteady([each["name"] for each in flips], sides, [before, after])
+    flaky = plan.flaky([each["name"] for each in flips], sides, [before, after])
     for flip in flips:
-        flip["kind"] = "flaky" if flip["name"] in unsteady else flip["kind"]
+        flip["kind"] = "flaky" if flip["name"] in flaky else flip["kind"]
         used = [each[gpu].version for each in (old, new) for gpu in plan.gpus_of(flip["name"])]
         flip["reproduce"] = _flip_command(flip["name"], plan, versions, used)
+    verdicts = {name: {before[name].verdict, after.get(name, _ABSENT).verdict} for name in before}
     words = ["hlo-lit", "upgrade", *options.paths, "--from", versions[0], "--to", versions[1]]
     report = {
         "from": versions[0],
@@ -75,19 +77,12 @@ def run(options: argparse.Namespace) -> int:
         "plugins": {gpu: {"from": str(old[gpu]), "to": str(new[gpu])} for gpu in plan.gpus},
         "tests": len(before.keys() | after.keys()),
         "fixture_tests": len(plan.fixtures),
-        "skipped": sum(
-            before[name].verdict == after.get(name, _ABSENT).verdict == "UNSUPPORTED"
-            for name in before
-        ),
-        "still_failing": [
-            name
-            for name, old in before.items()
-            if old.verdict in FAILING and name in after and after[name].verdict in FAILING
-        ],
+        "skipped": sum(both == {"UNSUPPORTED"} for both in verdicts.values()),
+        "still_failing": [name for name, both in verdicts.items() if both <= _FAILING],
         "flips": flips,
         "budgets": _moved(before, after),
         **_compilers(sides, plan.gpus),
-        "reproduce": flag_words.with_flags([], shlex.join(words)),
+        "reproduce": flag_words.shell_command(words),
     }
     render = upgrade_report.markdown if options.markdown else upgrade_report.text
     print(json.dumps(report, indent=2) if options.json else render(report))
@@ -129,7 +124,7 @@ class _Plan:
     def results(self, side: Environment, title: str) -> Results:
         return self._run(side, title, self.files, self._paths if self.fixtures else [])
 
-    def unsteady(self, names: list[str], sides: list[Environment], seen: list[Results]) -> set[str]:
+    def flaky(self, names: list[str], sides: list[Environment], seen: list[Results]) -> set[str]:
         """Those tests whose verdict on either side changes when they run again."""
         files = sorted({file for name in names if (file := self.file_of(name))})
         python = sorted({name.partition("::")[0] for name in names if not self.file_of(name)})
@@ -164,17 +159,13 @@ def _works_here(gpu: str) -> bool:
     return True
 
 
-def _walk(path: str) -> list[tuple[str, list[str]]]:
-    found = []
+def _walk(path: str) -> Iterator[tuple[str, list[str]]]:
     for folder, below, files in os.walk(path):
+        below[:] = [each for each in below if each[0] != "." and each not in ("Output", "build")]
         if "pyvenv.cfg" in files:
             below.clear()
         else:
-            below[:] = [
-                each for each in below if each[0] != "." and each not in ("Output", "build")
-            ]
-            found.append((folder, files))
-    return found
+            yield folder, files
 
 
 def _has_python_tests(path: str) -> bool:
@@ -198,9 +189,9 @@ def _flips(before: Results, after: Results) -> list[dict[str, Any]]:
     flips = []
     for name in sorted(before.keys() | after.keys()):
         old, new = before.get(name, _ABSENT), after.get(name, _ABSENT)
-        if old.verdict == new.verdict or {old.verdict, new.verdict} <= {*FAILING} - {"XPASS"}:
+        if old.verdict == new.verdict or {old.verdict, new.verdict} <= _FAILING - {"XPASS"}:
             continue
-        if new.verdict in FAILING and old.verdict not in FAILING:
+        if new.verdict in _FAILING and old.verdict not in _FAILING:
             kind = "breaks"
         elif new.verdict == "UNSUPPORTED":
             kind = "untested"
@@ -216,8 +207,6 @@ def _flips(before: Results, after: Results) -> list[dict[str, Any]]:
 
 
 def _flip_command(name: str, plan: _Plan, versions: list[str], plugins: list[str]) -> str:
-    from packaging.version import Version
-
     if plan.file_of(name):
         # `releases` tries a plugin at its own release, which may come before either side's.
         own = re.findall(r"(?m)^\d+(?:\.\d+)+", "\n".join(plugins))

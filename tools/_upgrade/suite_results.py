@@ -1,23 +1,21 @@
 """What `upgrade` learns in one release's environment: verdicts, figures, flags and passes."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hlo_lit._internal import Build, SetupError
+from hlo_lit._internal import SetupError, installation
 from hlo_lit._internal.compiler import Compiler, platforms, warm
 
 from .._harness.suites import Suite, name_of
 from .._predicates import on_tests
 
-FAILING = ("FAIL", "XPASS", "TIMEOUT", "UNRESOLVED")
-
 
 class Result(NamedTuple):
     verdict: str  # lit's word for it.
     detail: str
-    figures: dict[str, int]
+    figures: Mapping[str, int]
 
 
 def lit_tests(files: Sequence[str]) -> dict[str, Result]:
@@ -82,5 +80,5 @@ def flags() -> dict[str, str]:
     return {each.name: each.default for each in Compiler("cpu").flags()}
 
 
-def plugins(gpus: Sequence[str]) -> dict[str, Build]:
+def plugins(gpus: Sequence[str]) -> dict[str, installation.Build]:
     return {gpu: platforms.EXTRAS[gpu].build() for gpu in gpus}

@@ -29,10 +29,8 @@ def text(report: dict[str, Any]) -> str:
     for title, header, rows, _ in _tables(report):
         lines += ["", f"{title} ({len(rows)})"]
         if header:
-            lines += (
-                f"  {name}: {old} -> {new}  {' '.join(rest)}".rstrip()
-                for name, old, new, *rest in rows
-            )
+            for name, old, new, *rest in rows:
+                lines.append(f"  {name}: {old} -> {new}  {' '.join(rest)}".rstrip())
         else:
             names = ", ".join(name for (name,) in rows)
             wrapped = textwrap.wrap(names, 98, break_on_hyphens=False, break_long_words=False)
@@ -77,15 +75,10 @@ def _commands(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 def _tables(report: dict[str, Any]) -> list[_Table]:
     sides = (report["from"], report["to"])
-    rows: list[tuple[str, ...]] = [
-        (
-            platforms.EXTRAS[gpu].title,
-            each["from"],
-            each["to"],
-            "the same" * (each["from"] == each["to"]),
-        )
-        for gpu, each in report["plugins"].items()
-    ]
+    rows: list[tuple[str, ...]] = []
+    for gpu, each in report["plugins"].items():
+        old, new = each["from"], each["to"]
+        rows.append((platforms.EXTRAS[gpu].title, old, new, "the same" * (old == new)))
     tables = [_Table("GPU plugins", ("Platform", *sides, "Note"), rows)]
     for kind, title in _KINDS.items():
         flips = [each for each in report["flips"] if each["kind"] == kind]
@@ -99,9 +92,7 @@ def _tables(report: dict[str, Any]) -> list[_Table]:
     tables.append(_Table("Budgets that move", ("Figure", *sides, "Change"), rows))
     rows = [(each["name"], each["from"], each["to"]) for each in report["flags"]["defaults"]]
     tables.append(_Table("Flags with a new default", ("Flag", *sides), rows))
-    passes = {
-        f"{platforms.named(name).title} passes": each for name, each in report["passes"].items()
-    }
+    passes = {f"{platforms.named(key).title} passes": v for key, v in report["passes"].items()}
     for what, found in {"Flags": report["flags"], **passes}.items():
         for how in ("vanished", "appeared"):
             names: list[tuple[str, ...]] = [(name,) for name in found.get(how, [])]
