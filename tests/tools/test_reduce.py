@@ -87,7 +87,7 @@ ENTRY secret_main {
 """
 
 
-complaint = functools.cache(start.complaint)
+complaint = functools.cache(start.verifier_error)
 STEPS = steps.all_steps(complaint, executes=False)
 
 

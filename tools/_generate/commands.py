@@ -10,7 +10,6 @@ from typing import NamedTuple
 from hlo_lit._internal import UsageError
 from hlo_lit._internal.compiler import (
     SPECIFICATION_FLAG,
-    Platform,
     Role,
     command_line,
     name_of,
@@ -26,7 +25,7 @@ _UNREADABLE_STAGES = ("executable", "html")
 
 
 class Chip(NamedTuple):
-    platform: Platform
+    platform: platforms.Platform
     target: str | None
     options: list[str]
 
@@ -47,19 +46,17 @@ class Plan(NamedTuple):
             for chip in chips:
                 features |= _features(chip, stage)
                 words = [*chip.options, *[f"--stage={stage}"] * (stage != "hlo"), *self.shared]
-                words += ["--stable-syntax"] * (
-                    stage.startswith("hlo") and "--stable-syntax" not in words
-                )
+                if stage.startswith("hlo") and "--stable-syntax" not in words:
+                    words.append("--stable-syntax")
                 command = " ".join(["// RUN: hlo-opt %s", *words])
+                check = " ".join(["| FileCheck %s", *self._prefixes(stage, chip, chips)])
                 if level == "budget":
                     # A limit for update to replace.
                     yield from (f"{command} \\", "/// RUN:   --expect='instructions>=0'")
+                elif len(command + check) >= 100:
+                    yield from (f"{command} \\", f"// RUN:   {check}")
                 else:
-                    check = " ".join(["| FileCheck %s", *self._prefixes(stage, chip, chips)])
-                    long = len(command + check) >= 100
-                    yield from (
-                        [f"{command} \\", f"// RUN:   {check}"] if long else [f"{command} {check}"]
-                    )
+                    yield f"{command} {check}"
         if features:
             yield f"// REQUIRES: {', '.join(sorted(features))}"
 
@@ -67,8 +64,9 @@ class Plan(NamedTuple):
         common = stage.upper() if len(self.stages) > 1 else "CHECK"
         if len(chips) == 1:
             return [f"--check-prefix={common}"] * (common != "CHECK")
-        kin = [each for each in chips if each.platform.name == chip.platform.name]
-        own = [*[chip.platform.name.upper()] * (1 < len(kin) < len(chips)), chip.name]
+        same_platform = [each for each in chips if each.platform.name == chip.platform.name]
+        has_group = 1 < len(same_platform) < len(chips)
+        own = [*[chip.platform.name.upper()] * has_group, chip.name]
         own = own if common == "CHECK" else [f"{common}-{each}" for each in own]
         return [f"--check-prefixes={','.join([common, *own])}", "--allow-unused-prefixes"]
 
@@ -148,10 +146,10 @@ def _chips(line: command_line.CommandLine, asked: list[str], targets: list[str])
     for name in dict.fromkeys(asked or [default] * (not targets)):
         if name not in served:
             platform = platforms.named(name)
-            own = own_gpu and platform in platforms.GPUS
-            yield _chip(
-                line, name if own else platform.name, None if own else platform.default_target
-            )
+            if own_gpu and platform in platforms.GPUS:
+                yield _chip(line, name, None)
+            else:
+                yield _chip(line, platform.name, platform.default_target)
 
 
 def _chip(line: command_line.CommandLine, platform: str, target: str | None) -> Chip:
@@ -162,8 +160,5 @@ def _chip(line: command_line.CommandLine, platform: str, target: str | None) -> 
 
 def _features(chip: Chip, stage: str) -> set[str]:
     extras = {name for name, platform in platforms.EXTRAS.items() if platform is chip.platform}
-    return extras | {
-        name
-        for name, tool in platforms.named(chip.platform.name).tools.items()
-        if stage in tool.stages
-    }
+    tools = platforms.named(chip.platform.name).tools
+    return extras | {name for name, tool in tools.items() if stage in tool.stages}

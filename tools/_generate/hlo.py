@@ -3,32 +3,22 @@
 import re
 from collections.abc import Iterator
 
-from .._text import hlo_text
-from .._text.hlo_text import Computation, Instruction, Module
+from .._text.hlo_text import CALLS, CONTROL, PROVENANCE, Computation, Instruction, Module, parse
 from .pattern import ANYTHING, LINE_END, LINE_START, Check, Variables, check, regex
 
 _NAME = "[^ ]+"
 _VALUE_END = regex(",|$")
 
 # What says where code came from, or is a number that XLA hands out.
-_NOISE = {
-    "backend_config",
-    "channel_id",
-    "debug_attributes",
-    "frontend_attributes",
-    "metadata",
-    "origin",
-    "origin_recovery_table",
-    "statistics",
-}
+_NOISE = {*PROVENANCE, "backend_config", "channel_id", "frontend_attributes"}
 
 # What an opcode and its shapes leave open about what is computed, or how.
-_TELLING = {
-    *hlo_text.CALLS,
+_SIGNIFICANT = {
+    *CALLS,
+    CONTROL,
     "algorithm",
     "batch_group_count",
     "buffer_donor",
-    "control-predecessors",
     "custom_call_target",
     "dim_labels",
     "dimensions",
@@ -56,7 +46,7 @@ _TELLING = {
 }
 
 # The few entries of a backend config that say what will run.
-_TELLING_CONFIG = re.compile(
+_SIGNIFICANT_CONFIG = re.compile(
     r'"kind":"__\w+"|"epilogue":"\w+"|"activation_mode":"\w+"|"known_trip_count":\{"n":"\d+"'
 )
 
@@ -64,7 +54,7 @@ _ROLES = {"calls": "CALLEE", "to_apply": "APPLIED", "body": "BODY", "condition":
 
 
 def checks(output: str, full: bool) -> list[Check]:
-    module = hlo_text.parse(output)
+    module = parse(output)
     writer = _Writer(module, full)
     header = writer.attributes(module.attributes, Variables(), f"HloModule {module.name}")
     found = [check("-LABEL", f"HloModule {module.name},")]
@@ -79,7 +69,7 @@ def checks(output: str, full: bool) -> list[Check]:
 def _is_pinned(attribute: str, full: bool) -> bool:
     if full:
         return attribute not in _NOISE
-    return attribute in _TELLING or attribute.endswith("_dims")
+    return attribute in _SIGNIFICANT or attribute.endswith("_dims")
 
 
 class _Writer:
@@ -89,7 +79,7 @@ class _Writer:
         self._roles = {
             name: "FUSED" if each.opcode == "fusion" else _ROLES.get(key, "CALLEE")
             for each in module.instructions()
-            for key in each.attributes.keys() & hlo_text.CALLS
+            for key in each.attributes.keys() & CALLS
             for name in each.names_in(key)
         }
         # --xla_dump_hlo_as_long_text=false prints names without their sign.
@@ -106,7 +96,7 @@ class _Writer:
         used = {
             name.partition("#")[0]
             for each in computation.instructions
-            for name in (*each.operands, *each.names_in("control-predecessors"))
+            for name in (*each.operands, *each.names_in(CONTROL))
         }
         for each in computation.instructions:
             yield check("-NEXT", self._instruction(each, values, each.name in used))
@@ -120,18 +110,15 @@ class _Writer:
         # The shape and operands as printed, with the comments that XLA puts among them.
         head = instruction.text.partition(" = ")[2]
         shape, _, rest = head.partition(f" {instruction.opcode}(")
-        if instruction.operands:
-            pieces = []
-            for operand in instruction.operands:
-                found = re.search(rf"(?<![\w.=-]){re.escape(operand)}(?=[,)])", rest)
-                assert found
-                # Without --stable-syntax, a tuple's element may be written as name#0.
-                source, *index = operand.partition("#")
-                pieces += [rest[: found.start()], self._named(source, values), *index]
-                rest = rest[found.end() :]
-            inside = "".join(pieces)
-        else:
-            inside = instruction.literal
+        pieces = []
+        for operand in instruction.operands:
+            found = re.search(rf"(?<![\w.=-]){re.escape(operand)}(?=[,)])", rest)
+            assert found
+            # Without --stable-syntax, a tuple's element may be written as name#0.
+            source, *index = operand.partition("#")
+            pieces += [rest[: found.start()], self._named(source, values), *index]
+            rest = rest[found.end() :]
+        inside = "".join(pieces) or instruction.literal
         line = f"{'ROOT ' * instruction.is_root}{self._sign}{name} = {shape} {instruction.opcode}"
         return self.attributes(instruction.attributes, values, f"{line}({inside})")
 
@@ -141,13 +128,13 @@ class _Writer:
         for key, value in attributes.items():
             # How a mesh names and splits its axes is the partitioner's own affair.
             if not _is_pinned(key, self._full) or (value.startswith("mesh[") and not self._full):
-                telling = _TELLING_CONFIG.findall(value) if key == "backend_config" else []
+                entries = _SIGNIFICANT_CONFIG.findall(value) if key == "backend_config" else []
                 line = _bounded(line) if not skipped else line
-                line += ANYTHING.join(["", *telling, ""]) if telling else ""
+                line += ANYTHING.join(["", *entries, ""]) if entries else ""
                 skipped = True
                 continue
-            if key in hlo_text.CALLS or key == "control-predecessors":
-                scope = values if key == "control-predecessors" else self._computations
+            if key in CALLS or key == CONTROL:
+                scope = values if key == CONTROL else self._computations
                 value = re.sub(r"[\w.-]+", lambda name: self._named(name[0], scope), value)  # noqa: B023
             line += f"{ANYTHING * (not line.endswith(ANYTHING))} " if skipped else ", "
             line += f"{key}={value}" if value else key

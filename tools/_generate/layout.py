@@ -3,7 +3,7 @@
 import difflib
 import re
 
-from hlo_lit._internal.compiler import SECTION_END
+from hlo_lit._internal.compiler import source
 
 LEVELS = ("structure", "full", "budget")
 
@@ -37,7 +37,7 @@ def sections(text: str) -> list[list[str]]:
     found: list[list[str]] = [[]]
     for line in re.findall(r"[^\n]*\n|[^\n]+", text):
         found[-1].append(line)
-        if SECTION_END.search(line.rstrip("\r\n")):
+        if source.SECTION_END.search(line.rstrip("\r\n")):
             found.append([])
     return found
 
@@ -60,13 +60,8 @@ def replaced(lines: list[str], old: list[int], new: list[str], end: str) -> list
         code = (at for at, line in enumerate(lines) if not re.match(r"\ufeff?\s*(//|$)", line))
         at = next(code, len(lines))
         before = [end] * bool(new and at and lines[at - 1].strip())
-        return [
-            *lines[:at],
-            *before,
-            *(each + end for each in new),
-            *[end] * bool(new),
-            *lines[at:],
-        ]
+        after = [end] * bool(new)
+        return [*lines[:at], *before, *(each + end for each in new), *after, *lines[at:]]
     texts = [lines[at].rstrip("\r\n") for at in old]
     if texts == new:
         return lines

@@ -59,9 +59,7 @@ def _merged(
     for places in (*_common(streams), ends):
         if any(starts[index] < places[index] for index in streams):
             for part in _parts(members, groups):
-                gap = {
-                    index: streams[index][starts[index] : places[index]] for index in sorted(part)
-                }
+                gap = {run: streams[run][starts[run] : places[run]] for run in sorted(part)}
                 yield from _merged(gap, groups)
         if places is not ends:
             yield groups[members], first[places[min(members)]]

@@ -12,7 +12,6 @@ from .._text import hlo_text
 from .commands import Plan
 from .pattern import DIRECTIVE
 
-_NOISE = ("metadata", "origin", "origin_recovery_table", "statistics", "debug_attributes")
 _ELIDED = re.compile(rb"([\w.-]+) = [^=\n]*constant\(\s*\{\s*\.\.\.\s*\}\s*\)")
 # What lit, FileCheck or hlo-opt would act on, even inside a string.
 _ACTIVE = re.compile(rf"{DIRECTIVE}|// -----")
@@ -42,16 +41,15 @@ def _tidied(module: hlo_text.Module, elided: set[str]) -> str:
     module.source_tables = ""
     for holder in (module, *module.instructions()):
         assert isinstance(holder, hlo_text.Module | hlo_text.Instruction)
-        holder.attributes = {
-            key: _inert(key, value) for key, value in holder.attributes.items() if key not in _NOISE
-        }
+        kept = (each for each in holder.attributes.items() if each[0] not in hlo_text.PROVENANCE)
+        holder.attributes = {key: _escaped(key, value) for key, value in kept}
     for each in module.instructions():
         if each.opcode == "constant" and each.name in elided:
             each.literal = "{...}"
     return str(module)
 
 
-def _inert(key: str, value: str) -> str:
+def _escaped(key: str, value: str) -> str:
     """The same value to XLA, with the last character of each active word written as an escape."""
     if not _ACTIVE.search(value):
         return value

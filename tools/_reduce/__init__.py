@@ -102,7 +102,7 @@ class _Reduction:
         return None if outcome.verdict == "good" else outcome
 
     def _is_interesting(self, module: str) -> bool:
-        if self._start.valid and start.complaint(module):
+        if self._start.valid and start.verifier_error(module):
             return False
         self.attempts += 1
         text = self._start.comments + module
@@ -113,7 +113,9 @@ class _Reduction:
         """Raises OutOfTime. Whenever it ends, `best` is on disk."""
         options = self._options
         self._save()
-        chosen = steps.all_steps(start.complaint, executes=self._failure.kind == "wrong result")
+        chosen = steps.all_steps(
+            start.verifier_error, executes=self._failure.kind == "wrong result"
+        )
         chosen += [names.REPLACE_STRINGS] * options.anonymize
         search = Search(self.best, self._start.valid, self._is_interesting, options.jobs)
         for step in search.gains(chosen, self._began + (options.stop_after_seconds or math.inf)):

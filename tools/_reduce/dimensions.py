@@ -5,13 +5,13 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from .._text.hlo_text import Instruction, Shape, parse_shape
+from .._text.hlo_text import Instruction, Shape, numbers, parse_shape
 from .draft import CONTROL_FLOW, Draft, Groups
 
 # An instruction, the path to an array in its shape, and a dimension of that.
 Slot = tuple[str, tuple[int, ...], int]
 # What XLA's verifier says against a module, if anything.
-Complaint = Callable[[str], str | None]
+Verifier = Callable[[str], str | None]
 
 # Halving rounds up first: a size just past a power of two is often the point.
 RULES: tuple[Callable[[int], int], ...] = (
@@ -24,7 +24,7 @@ RULES: tuple[Callable[[int], int], ...] = (
 OPERAND_LAYOUTS = "operand_layout_constraints"
 
 _MOST_REPAIRS = 10
-_MISFIT = re.compile(r"(?s)shape equal to (.+?), actual shape is.*?%([\w.-]+) = ")
+_WRONG_SHAPE = re.compile(r"(?s)shape equal to (.+?), actual shape is.*?%([\w.-]+) = ")
 # Operands of the same shape as the result do not line up with it.
 _REARRANGING = ("convolution", "gather", "scatter", "ragged-dot", "scaled-dot", "triangular-solve")
 
@@ -35,16 +35,16 @@ def smaller(rule: Callable[[int], int], draft: Draft) -> list[tuple[Slot, int]]:
     return [(slot, rule(size)) for slot, size in sizes.items() if 0 < rule(size) < size]
 
 
-def shrink(complaint: Complaint, draft: Draft, wanted: Sequence[tuple[Slot, int]]) -> None:
+def shrink(verify: Verifier, draft: Draft, wanted: Sequence[tuple[Slot, int]]) -> None:
     sizes = _Sizes(draft)
     sizes.new.update(wanted)
     for _ in range(_MOST_REPAIRS):
         sizes.write()
         # The verifier knows every shape rule, and says what a result's shape should have been.
-        misfit = _MISFIT.search(complaint(str(draft.fitted())) or "")
-        if not misfit or misfit[2] not in draft.named:
+        wrong = _WRONG_SHAPE.search(verify(str(draft.fitted())) or "")
+        if not wrong or wrong[2] not in draft.named:
             return
-        expected = dict(_slots(misfit[2], parse_shape(misfit[1])))
+        expected = dict(_slots(wrong[2], parse_shape(wrong[1])))
         if not sizes.adopt(expected):
             return
 
@@ -75,9 +75,8 @@ class _Sizes:
                 self._balance(*sides)
         for each in self._before.values():
             if each.opcode in ("slice", "dynamic-slice", "dynamic-update-slice"):
-                self._confine(
-                    each.operands[1] if "update" in each.opcode else each.name, each.operands[0]
-                )
+                part = each.operands[1] if "update" in each.opcode else each.name
+                self._confine(part, each.operands[0])
         for name, each in self._draft.named.items():
             each.shape = self._resized(name, self._before[name].shape, ())
         for name, each in self._draft.named.items():
@@ -87,13 +86,13 @@ class _Sizes:
         """Mend what spells out a size."""
         source = self._draft.named[each.operands[0]].shape if each.operands else each.shape
         if each.opcode == "constant" and each.shape != old.shape:
-            each.literal = _truncated(old.literal, _numbers(each.shape.dimensions))
+            each.literal = _truncated(old.literal, each.shape.sizes)
         elif each.opcode == "slice":
             each.attributes["slice"] = _slice(old.attributes["slice"], source, each.shape)
         elif each.opcode == "dynamic-slice":
-            each.attributes["dynamic_slice_sizes"] = _listed(_numbers(each.shape.dimensions))
+            each.attributes["dynamic_slice_sizes"] = _listed(each.shape.sizes)
         elif each.opcode == "convolution" and "window" in each.attributes:
-            kernel = _numbers(self._draft.named[each.operands[1]].shape.dimensions)
+            kernel = self._draft.named[each.operands[1]].shape.sizes
             labels = re.split("[_-]", each.attributes["dim_labels"])[1]
             spatial = (kernel[labels.index(str(at))] for at in range(len(labels) - 2))
             size = f"size={'x'.join(map(str, spatial))}"
@@ -104,8 +103,8 @@ class _Sizes:
             shapes = (str(self._resized(operand, shape, ())) for operand, shape in pairs)
             each.attributes[OPERAND_LAYOUTS] = f"{{{', '.join(shapes)}}}"
         elif each.opcode == "gather":
-            taken = _numbers([old.attributes["slice_sizes"]])
-            each.attributes["slice_sizes"] = _listed(map(min, taken, _numbers(source.dimensions)))
+            taken = numbers(old.attributes["slice_sizes"])
+            each.attributes["slice_sizes"] = _listed(map(min, taken, source.sizes))
 
     def _size(self, slot: Slot) -> int:
         group = self._groups.find(slot)
@@ -134,8 +133,9 @@ class _Sizes:
 
     def _tie(self, at: Instruction) -> None:
         name, operands = at.name, at.operands
-        listed = _numbers([at.attributes.get("dimensions", "")])
+        listed = numbers(at.attributes.get("dimensions", ""))
         ranks = [len(self._draft.named[each].shape.dimensions) for each in operands]
+        rank = len(at.shape.dimensions)
         for first, *others in self._draft.same_values(at):
             for other in others:
                 self._line_up(first.name, (), other.name)
@@ -145,11 +145,10 @@ class _Sizes:
         elif at.opcode == "get-tuple-element":
             self._line_up(operands[0], (int(at.attributes["index"]),), name)
         elif at.opcode in ("broadcast", "transpose"):
-            first_name, second = (
-                (operands[0], name) if at.opcode == "broadcast" else (name, operands[0])
-            )
-            for position, other_position in enumerate(listed):
-                self._join((first_name, (), position), (second, (), other_position))
+            is_broadcast = at.opcode == "broadcast"
+            origin, target = (operands[0], name) if is_broadcast else (name, operands[0])
+            for position, image in enumerate(listed):
+                self._join((origin, (), position), (target, (), image))
         elif at.opcode == "reshape":
             for left, right in self._factors(at):
                 if len(left) == len(right) == 1:
@@ -162,34 +161,23 @@ class _Sizes:
                 self._join((name, (), position), (operands[0], (), source))
         elif at.opcode in (*CONTROL_FLOW, "custom-call", "parameter", "constant", "iota"):
             pass
-        elif (
-            at.opcode in _REARRANGING
-            or at.shape.elements
-            or set(ranks) - {0, len(at.shape.dimensions)}
-        ):
+        elif at.opcode in _REARRANGING or at.shape.elements or set(ranks) - {0, rank}:
             self._join(*(slot for each in (name, *operands) for slot in self._slots[each]))
         else:
-            for position in range(len(at.shape.dimensions)):
+            for position in range(rank):
                 if at.opcode != "concatenate" or position not in listed:
                     self._join(*((each, (), position) for each in (name, *operands)))
 
     def _tie_dot(self, at: Instruction, ranks: list[int]) -> None:
-        batch, contracting = (
-            [
-                [
-                    (operand, (), each)
-                    for each in _numbers([at.attributes.get(f"{side}_{role}_dims", "")])
-                ]
-                for side, operand in zip(("lhs", "rhs"), at.operands, strict=False)
-            ]
-            for role in ("batch", "contracting")
-        )
+        def slots(role: str) -> Iterator[list[Slot]]:
+            for side, operand in zip(("lhs", "rhs"), at.operands, strict=False):
+                listed = numbers(at.attributes.get(f"{side}_{role}_dims", ""))
+                yield [(operand, (), each) for each in listed]
+
+        batch, contracting = list(slots("batch")), list(slots("contracting"))
         bound = {slot for side in (*batch, *contracting) for slot in side}
-        every = [
-            (o, (), each)
-            for o, rank in zip(at.operands, ranks, strict=True)
-            for each in range(rank)
-        ]
+        operands = zip(at.operands, ranks, strict=True)
+        every = ((operand, (), each) for operand, rank in operands for each in range(rank))
         free = [slot for slot in every if slot not in bound]
         for pair in (*zip(*batch, strict=False), *zip(*contracting, strict=False)):
             self._join(*pair)
@@ -230,25 +218,21 @@ class _Sizes:
 
 def _slots(name: str, shape: Shape, path: tuple[int, ...] = ()) -> Iterator[tuple[Slot, int]]:
     for position, text in enumerate(shape.dimensions):
-        for size in _numbers([text]):
+        for size in numbers(text):
             yield (name, path, position), size
     for position, element in enumerate(shape.elements):
         yield from _slots(name, element, (*path, position))
 
 
-def _numbers(texts: Sequence[str]) -> list[int]:
-    return [int(each) for text in texts for each in re.findall(r"\d+", text)]
-
-
-def _listed(numbers: Iterable[int]) -> str:
-    return f"{{{','.join(map(str, numbers))}}}"
+def _listed(sizes: Iterable[int]) -> str:
+    return f"{{{','.join(map(str, sizes))}}}"
 
 
 def _slice(text: str, source: Shape, result: Shape) -> str:
     """The ranges that give this result, each starting as near as it can to where it did."""
     ranges = []
-    olds = (_numbers([each]) for each in re.findall(r"\[(.*?)\]", text))
-    sizes = (_numbers(source.dimensions), _numbers(result.dimensions))
+    olds = (numbers(each) for each in re.findall(r"\[(.*?)\]", text))
+    sizes = source.sizes, result.sizes
     for (start, _, *stride), available, wanted in zip(olds, *sizes, strict=False):
         span = max(0, (wanted - 1) * math.prod(stride) + 1)
         start = max(0, min(start, available - span))

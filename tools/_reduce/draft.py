@@ -7,14 +7,13 @@ import itertools
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Generic, TypeVar
 
-from .._text.hlo_text import Computation, Instruction, Module, Shape
+from .._text.hlo_text import CONTROL, Computation, Instruction, Module, Shape, post_order
 from . import signature
 
 T = TypeVar("T", bound=Hashable)
 
-CONTROL = "control-predecessors"
-CALLS = ("call", "fusion")  # Their computations may gain and lose parameters.
-CONTROL_FLOW = (*CALLS, "while", "conditional")
+CALL_OPCODES = ("call", "fusion")  # Their computations may gain and lose parameters.
+CONTROL_FLOW = (*CALL_OPCODES, "while", "conditional")
 
 _PASSES_ON = ("opt-barrier", "copy", "add-dependency")
 _ANY_TUPLE = {"tuple", "parameter", *CONTROL_FLOW, *_PASSES_ON}
@@ -42,9 +41,9 @@ def is_operation(instruction: Instruction, named: dict[str, Instruction]) -> boo
     """As opposed to a plain value, or the packing of values: all that a cut can add."""
     if instruction.opcode == "broadcast":
         return named[instruction.operands[0]].opcode != "constant"
-    return instruction.opcode not in ("parameter", "constant", "tuple", "get-tuple-element") and (
-        instruction.opcode != "after-all" or bool(instruction.operands)
-    )
+    if instruction.opcode == "after-all":
+        return bool(instruction.operands)
+    return instruction.opcode not in ("parameter", "constant", "tuple", "get-tuple-element")
 
 
 class Draft:
@@ -65,9 +64,7 @@ class Draft:
         self.named = {each.name: each for each in self.module.instructions()}
         self.home = {i.name: c for c in self.module.computations for i in c.instructions}
         self.roots = {each.name: each.root for each in self.module.computations}
-        self.parameters = {
-            each.name: signature.parameters(each) for each in self.module.computations
-        }
+        self.parameters = {each.name: each.parameters() for each in self.module.computations}
         self.callers: dict[str, list[Instruction]] = collections.defaultdict(list)
         self.users: dict[str, list[Instruction]] = collections.defaultdict(list)
         for each in self.named.values():
@@ -85,7 +82,7 @@ class Draft:
 
     def is_open(self, computation: Computation) -> bool:
         """Whether it may gain and lose parameters."""
-        return all(each.opcode in CALLS for each in self.callers[computation.name])
+        return all(each.opcode in CALL_OPCODES for each in self.callers[computation.name])
 
     def same_values(self, at: Instruction) -> Iterator[list[Instruction]]:
         """The groups of instructions that must have one shape, because of this instruction."""
@@ -155,7 +152,7 @@ class Draft:
             _become(value, "parameter", literal=str(len(parameters)), **sharding)
             parameters.append(value)
             for caller in self.callers[computation.name]:
-                if caller.opcode in CALLS:
+                if caller.opcode in CALL_OPCODES:
                     caller.operands.append(self._input_beside(caller, value.shape))
         elif parameters and parameters[0].name in self.webs:
             index = self._widen(self.webs[parameters[0].name], value.shape, {})
@@ -227,9 +224,8 @@ class Draft:
                 called.update(name for each in computation.instructions for name in each.callees())
             computation.is_entry = computation is self.entry
         self.module.computations = [c for c in self.module.computations if c.name in called]
-        if not any(
-            "stack_frame_id" in i.attributes.get("metadata", "") for i in self.module.instructions()
-        ):
+        metadata = (each.attributes.get("metadata", "") for each in self.module.instructions())
+        if not any("stack_frame_id" in each for each in metadata):
             self.module.source_tables = ""
         return self.fitted()
 
@@ -265,21 +261,12 @@ class Draft:
         for number, old in enumerate(kept):
             parameters[old].literal = str(number)
         for caller in self.callers[computation.name]:
-            if caller.opcode in CALLS and computation.name in caller.callees():
+            if caller.opcode in CALL_OPCODES and computation.name in caller.callees():
                 caller.operands = [each for at, each in enumerate(caller.operands) if at in kept]
 
     def _in_order(self, names: Iterable[str]) -> list[str]:
         """These and all that they use, each after its operands."""
-        done: dict[str, None] = {}
-        entered = set()
-        pending = list(names)[::-1]
-        while pending:
-            if (name := pending[-1]) in entered:
-                done[pending.pop()] = None
-            else:
-                entered.add(name)
-                pending += (each for each in self.named[name].operands[::-1] if each not in entered)
-        return list(done)
+        return post_order(names, lambda name: self.named[name].operands)
 
 
 def set_elements(member: Instruction, elements: list[Shape]) -> None:

@@ -4,8 +4,8 @@ import itertools
 import re
 from collections.abc import Callable, Sequence
 
-from .._text.hlo_text import CALLS, Computation, Instruction, Module
-from .draft import CONTROL, Draft
+from .._text.hlo_text import CALLS, CONTROL, Computation, Instruction, Module
+from .draft import Draft
 from .steps import Step
 
 # These say where an instruction came from, and nothing of what it does.
@@ -52,9 +52,8 @@ def free_text(module: Module) -> list[str]:
     """What may still tell where an anonymous module is from."""
     found = _strings(module)
     for attributes in _attribute_sets(module):
-        found += re.findall(
-            r"[{,]([\w.-]+)=", _STRING.sub("", attributes.get("frontend_attributes", ""))
-        )
+        frontend = _STRING.sub("", attributes.get("frontend_attributes", ""))
+        found += re.findall(r"[{,]([\w.-]+)=", frontend)
     return list(dict.fromkeys(found))
 
 

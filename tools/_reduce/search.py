@@ -5,7 +5,6 @@ import contextlib
 import hashlib
 import itertools
 import math
-import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -44,11 +43,13 @@ class OutOfTime(Exception):
 class Search:
     """Candidates are judged several at once, but taken in order: `jobs` changes no result."""
 
-    def __init__(self, start: Module, valid: bool, holds: Callable[[str], bool], jobs: int) -> None:
+    def __init__(
+        self, start: Module, valid: bool, is_interesting: Callable[[str], bool], jobs: int
+    ) -> None:
         self.best, self.size = start, Size.of(start, str(start))
-        self._holds, self._jobs = holds, jobs
+        self._is_interesting, self._jobs = is_interesting, jobs
         # The steps count on the attributes and operands that a valid instruction has.
-        self._misfits = () if valid else (LookupError, ValueError)
+        self._tolerated_errors = () if valid else (LookupError, ValueError)
         self._deadline = math.inf
         self._verdicts: dict[bytes, bool] = {}
 
@@ -82,14 +83,14 @@ class Search:
             width = (width + 1) // 2 if width > 1 else 0
 
     def _places(self, step: Step) -> Sequence[Any]:
-        with contextlib.suppress(*self._misfits):
+        with contextlib.suppress(*self._tolerated_errors):
             return step.places(Draft(self.best))
         return []
 
     def _take_first(
         self, pool: ThreadPoolExecutor, step: Step, chunks: Iterable[tuple[int, Sequence[Any]]]
     ) -> int | None:
-        """Adopt the first candidate that holds, and give the position of its chunk."""
+        """Adopt the first candidate that is interesting, and give the position of its chunk."""
         waiting = iter(chunks)
         running: collections.deque[tuple[int, Future[tuple[Module, Size] | None]]]
         running = collections.deque()
@@ -97,9 +98,8 @@ class Search:
             if time.monotonic() > self._deadline:
                 raise OutOfTime
             for position, places in itertools.islice(waiting, self._jobs - len(running)):
-                running.append(
-                    (position, pool.submit(self._try, self.best, self.size, step, places))
-                )
+                future = pool.submit(self._try, self.best, self.size, step, places)
+                running.append((position, future))
             if not running:
                 return None
             position, future = running.popleft()
@@ -119,14 +119,13 @@ class Search:
             text = str(module)
             if (size := Size.of(module, text)) >= limit:
                 return None
-        except self._misfits:
+        except self._tolerated_errors:
             return None
         key = hashlib.sha256(text.encode(errors="surrogateescape")).digest()
         if key not in self._verdicts:
-            self._verdicts[key] = self._holds(text)
+            self._verdicts[key] = self._is_interesting(text)
         return (module, size) if self._verdicts[key] else None
 
 
 def _extent(shape: Shape) -> int:
-    own = sum(map(int, re.findall(r"\d+", " ".join(shape.dimensions))))
-    return own + sum(map(_extent, shape.elements))
+    return sum(shape.sizes) + sum(map(_extent, shape.elements))

@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections.abc import Iterator
 
-from .._text.hlo_text import Computation, Instruction, Module, Shape, parse_shape
+from .._text.hlo_text import Computation, Instruction, Module, Shape, numbers, parse_shape
 
 _LAYOUT, _ALIASES, _DONORS = "entry_computation_layout", "input_output_alias", "buffer_donor"
 _PER_ARRAY = "allow_spmd_sharding_propagation_to_"
@@ -12,17 +12,12 @@ _ALIAS = re.compile(r"\{([\d, ]*)\}: \((\d+), \{([\d, ]*)\}([^)]*)\)")
 _DONOR = re.compile(r"\((\d+), (\{[\d, ]*\})\)")
 
 
-def parameters(computation: Computation) -> list[Instruction]:
-    found = (each for each in computation.instructions if each.opcode == "parameter")
-    return sorted(found, key=lambda each: int(each.literal))
-
-
 def refit(old: Module, new: Module) -> None:
     """A parameter or a result keeps its layout and its donation as long as it keeps its name."""
     header = new.attributes
-    before, after = parameters(old.entry), parameters(new.entry)
-    numbers = {each.name: number for number, each in enumerate(after)}
-    moved = {str(at): numbers[each.name] for at, each in enumerate(before) if each.name in numbers}
+    before, after = old.entry.parameters(), new.entry.parameters()
+    places = {each.name: number for number, each in enumerate(after)}
+    moved = {str(at): places[each.name] for at, each in enumerate(before) if each.name in places}
     if _LAYOUT in header:
         header[_LAYOUT] = _layouts(header[_LAYOUT], old.entry, new.entry)
     if _ALIASES in header:
@@ -41,12 +36,12 @@ def refit(old: Module, new: Module) -> None:
 
 def _layouts(text: str, old: Computation, new: Computation) -> str:
     arguments, result = map(parse_shape, text[1:-1].split("->"))
-    stated = dict(zip((each.name for each in parameters(old)), arguments.elements, strict=False))
+    stated = dict(zip((each.name for each in old.parameters()), arguments.elements, strict=False))
     if old.root.opcode == "tuple":
         results = dict(zip(old.root.operands, result.elements, strict=False))
     else:
         results = {old.root.name: result}
-    taken = tuple(_laid_out(each.shape, stated.get(each.name)) for each in parameters(new))
+    taken = tuple(_laid_out(each.shape, stated.get(each.name)) for each in new.parameters())
     given = _laid_out(new.root.shape, results.get(new.root.name))
     if new.root.opcode == "tuple":
         pairs = zip(new.root.shape.elements, map(results.get, new.root.operands), strict=True)
@@ -67,7 +62,7 @@ def _aliases(
     text: str, old: Instruction, new: Instruction, moved: dict[str, int], inputs: list[Instruction]
 ) -> Iterator[tuple[str, str]]:
     for output, number, within, kind in _ALIAS.findall(text):
-        index = _index(output)
+        index = numbers(output)
         if old.opcode == "tuple" and index:
             name = old.operands[index[0]]
             if new.opcode == "tuple" and name in new.operands:
@@ -79,13 +74,9 @@ def _aliases(
         elif new.opcode == "tuple" and old.name in new.operands:
             index.insert(0, new.operands.index(old.name))
         with contextlib.suppress(KeyError, IndexError):
-            if _part(new.shape, index) == _part(inputs[moved[number]].shape, _index(within)):
+            if _part(new.shape, index) == _part(inputs[moved[number]].shape, numbers(within)):
                 place = f"{{{','.join(map(str, index))}}}"
                 yield place, f"{place}: ({moved[number]}, {{{within}}}{kind})"
-
-
-def _index(text: str) -> list[int]:
-    return list(map(int, re.findall(r"\d+", text)))
 
 
 def _part(shape: Shape, index: list[int]) -> Shape:

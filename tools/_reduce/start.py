@@ -5,21 +5,20 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hlo_lit._internal import Error, UsageError
-from hlo_lit._internal.compiler import Section, command_line, source, syntax
+from hlo_lit._internal.compiler import command_line, source, syntax
 from hlo_lit._internal.testing import LitFile
 
 from .._invoke import opt
 from .._predicates.on_tests import LitTest
 from .._predicates.predicate import Outcome, Predicate
 from .._text import hlo_text
-from .._text.hlo_text import Module
 from . import names
 
 NOTE = "// COM: hlo-lit reduce: "
 
 
 class Start(NamedTuple):
-    module: Module
+    module: hlo_text.Module
     valid: bool  # If not, its being invalid is the fault, and candidates need not be valid either.
     comments: str  # Those that make a module the lit test that it came from, or nothing.
 
@@ -40,7 +39,7 @@ def starts(predicate: Predicate, outcome: Outcome, anonymous: bool) -> Iterator[
         yield Start(names.anonymized(module) if anonymous else module, valid, comments)
 
 
-def complaint(text: str) -> str | None:
+def verifier_error(text: str) -> str | None:
     """What XLA's parser or verifier has against a module."""
     failure = _transforms(text.encode(errors="surrogateescape")).failure
     return str(failure) if failure else None
@@ -50,7 +49,7 @@ def _transforms(data: bytes, *flags: str) -> opt.Invocation:
     return opt.hlo_opt(["-", "--platform=transforms", *flags], data, {"XLA_FLAGS": ""})
 
 
-def _read(section: Section) -> tuple[Module, bool]:
+def _read(section: source.Section) -> tuple[hlo_text.Module, bool]:
     flags = ["--xla_dump_large_constants", "--stable-syntax"]
     flags += [f"--format={section.format}"] * (section.format in ("pb", "pbtxt", "stablehlo"))
     done = _transforms(section.data, *flags)
@@ -71,7 +70,7 @@ def _read(section: Section) -> tuple[Module, bool]:
     return module, False
 
 
-def _require_definitions(module: Module) -> None:
+def _require_definitions(module: hlo_text.Module) -> None:
     computations: set[str] = set()
     for computation in module.computations:
         defined: set[str] = set()
@@ -86,7 +85,7 @@ def _require_definitions(module: Module) -> None:
         computations.add(computation.name)
 
 
-def _comments(sections: list[Section], own: Section, anonymous: bool) -> str:
+def _comments(sections: list[source.Section], own: source.Section, anonymous: bool) -> str:
     """The file's lines for lit, with this section's checks and, unless anonymous, its prose."""
     texts = [each.data.decode(errors="replace") for each in sections]
     prefixes = LitFile("\n".join(texts)).prefixes

@@ -6,14 +6,13 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from .._text.hlo_text import CALLS as CALLING_ATTRIBUTES
-from .._text.hlo_text import Computation, Instruction
+from .._text.hlo_text import CALLS, Computation, Instruction
 from . import dimensions
-from .draft import CALLS, CONTROL_FLOW, Draft, is_operation, set_elements
+from .draft import CALL_OPCODES, CONTROL_FLOW, Draft, is_operation, set_elements
 
 # Without one of these an instruction is not valid, so it is not worth a try.
 _REQUIRED = {
-    *CALLING_ATTRIBUTES,
+    *CALLS,
     *("custom_call_target", "dim_labels", "dimensions", "direction", "dynamic_slice_sizes"),
     *("index", "index_vector_dim", "iota_dimension", "kind", "padding", "slice", "slice_sizes"),
     *("collapsed_slice_dims", "offset_dims", "start_index_map", "inserted_window_dims", "window"),
@@ -30,13 +29,13 @@ class Step(NamedTuple):
     together: bool = True  # Whether many places can be changed at once.
 
 
-def all_steps(complaint: dimensions.Complaint, executes: bool) -> list[Step]:
+def all_steps(verify: dimensions.Verifier, executes: bool) -> list[Step]:
     """Those that can remove the most come first, so that later compiles are small."""
 
     def inner(find: Callable[[Draft, Computation], Iterator[Any]]) -> Callable[[Draft], list[Any]]:
         return lambda draft: [p for c in _editable(draft, executes) for p in find(draft, c)]
 
-    shrink = functools.partial(dimensions.shrink, complaint)
+    shrink = functools.partial(dimensions.shrink, verify)
     return [
         Step("promote a computation", _large_computations, _promote, together=False),
         Step("cut instructions", lambda draft: list(_operations(draft, draft.entry)), _cut),
@@ -92,9 +91,8 @@ def _inner_operations(draft: Draft, computation: Computation) -> Iterator[str]:
 def _values(draft: Draft, computation: Computation) -> Iterator[str]:
     """A scalar constant stays: it is as short as a parameter, and says more."""
     for each in computation.instructions if draft.is_open(computation) else ():
-        plain = each.opcode == "parameter" or (
-            each.opcode == "constant" and not each.shape.dimensions
-        )
+        is_scalar_constant = each.opcode == "constant" and not each.shape.dimensions
+        plain = each.opcode == "parameter" or is_scalar_constant
         if not (plain or each.is_root or is_operation(each, draft.named)):
             yield each.name
 
@@ -124,11 +122,8 @@ def _cut(draft: Draft, names: Sequence[str]) -> None:
             elif is_operation(each, draft.named):
                 used.update(each.operands)
                 outputs.append(each)
-    if (
-        outputs
-        and draft.root(draft.entry).name in cut
-        and draft.home[outputs[0].name] is draft.entry
-    ):
+    root_is_cut = draft.root(draft.entry).name in cut
+    if root_is_cut and outputs and draft.home[outputs[0].name] is draft.entry:
         draft.roots[draft.entry.name] = outputs.pop(0)
     for each in reversed(inputs):
         draft.make_input(each)
@@ -224,7 +219,7 @@ def _root_chain(draft: Draft) -> Iterator[Computation]:
     """The computations whose result is the module's, and so may have any shape."""
     computation = draft.entry
     yield computation
-    while (root := draft.root(computation)).opcode in CALLS:
+    while (root := draft.root(computation)).opcode in CALL_OPCODES:
         computation = draft.computations[root.callees()[0]]
         yield computation
 

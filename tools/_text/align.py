@@ -3,7 +3,7 @@
 import bisect
 import collections
 import difflib
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 
 Pair = tuple[int, int]
 Keys = tuple[Sequence[Hashable], Sequence[Hashable]]  # A key for each item of each sequence.
@@ -82,10 +82,7 @@ def _rising(pairs: list[Pair]) -> list[Pair]:
         length = bisect.bisect(ends, pair[1], key=lambda each: each[1])
         before[pair] = ends[length - 1] if length else None
         ends[length : length + 1] = [pair]
-
-    def backwards(pair: Pair | None) -> Iterator[Pair]:
-        while pair:
-            yield pair
-            pair = before[pair]
-
-    return list(backwards(ends[-1] if ends else None))[::-1]
+    run = ends[-1:]
+    while run and (previous := before[run[-1]]):
+        run.append(previous)
+    return run[::-1]

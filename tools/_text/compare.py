@@ -205,10 +205,8 @@ class _Matcher:
             [name for name in line.names[1:] if name in side.named]
             for side, line in ((self._old, old), (self._new, new))
         )
-        for names in (
-            *zip(old.names[:1], new.names[:1], strict=False),
-            *zip(*called, strict=False),
-        ):
+        defined = zip(old.names[:1], new.names[:1], strict=False)
+        for names in (*defined, *zip(*called, strict=False)):
             self._bind(*names)
         return False
 
@@ -238,20 +236,15 @@ class _Matcher:
                 yield Change(None, block.title, [("+", line.written()) for line in block.lines])
             elif not self._is_same(at):
                 before = old.blocks[new.partners[at]]
-                rows = self._rows(before.lines, block.lines, *self._lines[at], renaming)
+                rows = self._rows(before.lines, at, renaming)
                 yield Change(before.title, block.title, list(rows))
         for at, block in enumerate(old.blocks):
             if at not in old.partners:
                 yield Change(block.title, None, [("-", line.written()) for line in block.lines])
 
-    def _rows(
-        self,
-        old: list[Line],
-        new: list[Line],
-        together: list[Pair],
-        same: dict[int, int],
-        renaming: dict[Name, Name],
-    ) -> Iterator[Row]:
+    def _rows(self, old: list[Line], block: int, renaming: dict[Name, Name]) -> Iterator[Row]:
+        new = self._new.blocks[block].lines
+        together, same = self._lines[block]
         taken = {name[1] for line in new for name in line.names}
 
         def spell(name: Name) -> str:

@@ -5,7 +5,7 @@ This is no parser of users' files: hlo-opt reads those, and prints them in this 
 
 import dataclasses
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from hlo_lit._internal import CompileError
@@ -23,6 +23,9 @@ CALLS = (
     "branch_computations",
     "called_computations",
 )
+CONTROL = "control-predecessors"
+# Attributes that say where an instruction came from, and nothing of what it does.
+PROVENANCE = ("metadata", "origin", "origin_recovery_table", "statistics", "debug_attributes")
 
 MAX_TUPLE_NESTING = 200
 
@@ -51,6 +54,11 @@ class Shape(NamedTuple):
             return f"{'b' * (self.element_type == 'b')}({', '.join(map(str, self.elements))})"
         return f"{self.element_type}[{','.join(self.dimensions)}]{self.layout}"
 
+    @property
+    def sizes(self) -> list[int]:
+        """Of each dimension that has a size or a bound."""
+        return numbers(",".join(self.dimensions))
+
     def without_layouts(self) -> "Shape":
         return self._replace(layout="", elements=tuple(e.without_layouts() for e in self.elements))
 
@@ -64,9 +72,8 @@ class Instruction:
     literal: str = ""  # What a parameter or a constant has in place of operands.
     attributes: dict[str, str] = dataclasses.field(default_factory=dict)  # Values as written.
     is_root: bool = False
-    # Where it was read: the text from "ROOT" or the name on, and the offset of that text.
+    # As it was read, from "ROOT" or the name on.
     text: str = dataclasses.field(default="", compare=False, repr=False)
-    offset: int = dataclasses.field(default=0, compare=False, repr=False)
 
     def callees(self) -> list[str]:
         return [name for key in self.attributes if key in CALLS for name in self.names_in(key)]
@@ -91,6 +98,10 @@ class Computation:
     @property
     def root(self) -> Instruction:
         return next((each for each in self.instructions if each.is_root), self.instructions[-1])
+
+    def parameters(self) -> list[Instruction]:
+        found = (each for each in self.instructions if each.opcode == "parameter")
+        return sorted(found, key=lambda each: int(each.literal))
 
     def __str__(self) -> str:
         body = "".join(f"  {each}\n" for each in self.instructions)
@@ -140,6 +151,24 @@ def parse_shape(text: str) -> Shape:
     return _shape(text, 0, MAX_TUPLE_NESTING)[0]
 
 
+def numbers(text: str) -> list[int]:
+    return list(map(int, re.findall(r"\d+", text)))
+
+
+def post_order(names: Iterable[str], needs: Callable[[str], list[str]]) -> list[str]:
+    """These names and all that they need, each after what it needs."""
+    done: dict[str, None] = {}
+    entered = set()
+    pending = list(names)[::-1]
+    while pending:
+        if (name := pending[-1]) in entered:
+            done[pending.pop()] = None
+        else:
+            entered.add(name)
+            pending += (each for each in reversed(needs(name)) if each not in entered)
+    return list(done)
+
+
 def _instruction(text: str, position: int) -> tuple[Instruction, int]:
     head = _expect(_INSTRUCTION.match, text, position, "an instruction")
     shape, position = _shape(text, head.end(), MAX_TUPLE_NESTING)
@@ -147,7 +176,7 @@ def _instruction(text: str, position: int) -> tuple[Instruction, int]:
     (parenthesized, *rest), end = _pieces(text, opcode.end())
     start = head.end() - len(head[0].lstrip())
     instruction = Instruction(head[2], shape, opcode[1], [], "", _attributes(rest), bool(head[1]))
-    instruction.text, instruction.offset = text[start:end], start
+    instruction.text = text[start:end]
     if opcode[1] in ("parameter", "constant"):
         instruction.literal = parenthesized[1:-1]
     elif inside := _COMMENT.sub("", parenthesized[1:-1]).strip():

@@ -1,13 +1,12 @@
-"""Reads the output of each stage as blocks for _compare: what is a name, and what is only noise."""
+"""Reads the output of each stage as blocks to compare: what is a name, and what is only noise."""
 
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from . import hlo_text
 from .compare import Block, Line, Name
-from .hlo_text import Computation, Instruction
+from .hlo_text import CALLS, CONTROL, Computation, Instruction, parse, post_order
 
 _STRING = r'"(?:\\.|[^"\\])*+"'
 _HLO_TOKEN = re.compile(rf"{_STRING}|%([\w.-]+)")
@@ -35,7 +34,7 @@ def line_of(
 
 
 def hlo(text: str, across_releases: bool = False) -> list[Block]:
-    module = hlo_text.parse(text)
+    module = parse(text)
     header = dict(module.attributes)
     rest = _FINGERPRINT.sub("", header.pop("frontend_attributes", "{}")).replace("{,", "{")
     header |= {"frontend_attributes": rest} if rest != "{}" else {}
@@ -60,7 +59,7 @@ def _computation(computation: Computation, ordered: bool, across_releases: bool)
         each.attributes.pop("metadata", None)
         if across_releases:
             _drop_defaults(each)
-        calls = {key: each.attributes.pop(key) for key in hlo_text.CALLS if key in each.attributes}
+        calls = {key: each.attributes.pop(key) for key in CALLS if key in each.attributes}
         # An instruction and a computation may share a name, so the two are read apart.
         config = each.attributes.pop("backend_config", None)
         head = line_of(f"  {each}", _HLO_TOKEN, lambda token: (scope, token[1]))
@@ -75,20 +74,9 @@ def _computation(computation: Computation, ordered: bool, across_releases: bool)
 def _from_the_root(computation: Computation) -> list[Instruction]:
     """Operands before their users, in an order that the graph alone decides."""
     named = {each.name: each for each in computation.instructions}
-    parameters = [each for each in computation.instructions if each.opcode == "parameter"]
-    parameters.sort(key=lambda each: int(each.literal))
-    order: dict[str, Instruction] = {}
-    entered = set()
-    pending = [*parameters, computation.root, *computation.instructions][::-1]
-    while pending:
-        each = pending.pop()
-        if each.name in entered:
-            order.setdefault(each.name, each)
-        else:
-            entered.add(each.name)
-            before = [*each.operands, *each.names_in("control-predecessors")]
-            pending += each, *(named[name] for name in reversed(before) if name not in entered)
-    return list(order.values())
+    starts = (each.name for each in (*computation.parameters(), computation.root, *named.values()))
+    order = post_order(starts, lambda name: named[name].operands + named[name].names_in(CONTROL))
+    return [named[name] for name in order]
 
 
 def _drop_defaults(instruction: Instruction) -> None:
