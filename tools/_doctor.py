@@ -12,14 +12,7 @@ import textwrap
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from hlo_lit._internal import (
-    VERSION,
-    Error,
-    SetupError,
-    cache,
-    installation,
-    known_releases,
-)
+from hlo_lit._internal import VERSION, Error, SetupError, cache, installation, known_releases
 from hlo_lit._internal.compiler import SYMBOLS, Tool, features, platforms, selftest
 from hlo_lit._internal.testing import finder
 
@@ -41,11 +34,10 @@ def run(options: argparse.Namespace) -> int:
     compilers = [platforms.CPU, *platforms.EXTRAS.values()]
     checks: dict[str, Callable[[], str]] = {}
     for each in compilers:
-        checks[each.feature] = functools.partial(
-            _compiler if each is compilers[0] else _extra, each
-        )
+        examine = _compiler if each is compilers[0] else _plugin
+        checks[each.feature] = functools.partial(examine, each)
         checks |= {name: functools.partial(_tool, each, tool) for name, tool in each.tools.items()}
-    checks |= {"FileCheck": _verdicts, "cache": _cache_folder}
+    checks |= {"FileCheck": _filecheck, "cache": _cache_folder}
     broken = []
     for name, check in checks.items():
         try:
@@ -86,7 +78,7 @@ def _compiler(which: platforms.Platform) -> str:
     return "\n  ".join(lines)
 
 
-def _extra(which: platforms.Platform) -> str:
+def _plugin(which: platforms.Platform) -> str:
     try:
         build = which.build()
     except SetupError as error:
@@ -130,7 +122,7 @@ def _version_of(tool: Path) -> str:
     return version[1] if version else "unknown version"
 
 
-def _verdicts() -> str:
+def _filecheck() -> str:
     found = finder.find_filecheck()
     if not found.is_llvm:
         raise _Note(finder.WEAKER_VERDICTS)

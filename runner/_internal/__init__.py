@@ -18,5 +18,4 @@ from .._base.errors import (
 )
 from .._base.failure import Failure, Kind, gist, listeners, report_outcome
 from .._base.files import DATA_FOLDER, write_whole
-from .._base.installation import Build
 from .._base.version import VERSION

@@ -4,18 +4,16 @@ from .. import _platforms as platforms
 from .. import _selftest as selftest
 from .._api import Compiler
 from .._client import Client, Sinks
-from .._compile.captured import Captured, Record, as_it_is, convert
+from .._compile import captured
 from .._compile.journal import Recording, Step, Writer
 from .._compile.journal import read as read_journal
 from .._compile.recording import record as record_job
 from .._execute import run_job, run_request
 from .._execute.run_request import RunRequest
 from .._input import source, syntax
-from .._input.source import SECTION_END, Section
-from .._platforms.platform import Platform, Tool
+from .._platforms.platform import Tool
 from .._process import isolation, warm
 from .._request import budget, command_line, debug_flags
-from .._request.command_line import CommandLine
 from .._request.options import OPTIONS, SPECIFICATION_FLAG, Role, having, name_of, role_of, without
 from .._request.setup import Setup
 from ..hlo_opt import answer, read_sections, setup_for

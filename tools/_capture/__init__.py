@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hlo_lit._internal import CompilerCrash, UsageError, write_whole
-from hlo_lit._internal.compiler import Captured, Client, Record, Setup, as_it_is, convert
+from hlo_lit._internal.compiler import Client, Setup, captured
 
 from .._cli.messages import complain, inform, say, trying_to
 from . import sitecustomize_hook
@@ -44,7 +44,8 @@ def run(options: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix="hlo-lit-", ignore_cleanup_errors=True) as hook:
         shutil.copyfile(sitecustomize_hook.__file__, Path(hook, "sitecustomize.py"))
         status = _run_program(options.rest, hook, options.name)
-        names = {path: Record.read(path).name for path in sorted(Path(hook).glob("*.record"))}
+        records = sorted(Path(hook).glob("*.record"))
+        names = {path: captured.Record.read(path).name for path in records}
         wanted = [path for path, name in names.items() if re.search(options.name, name)]
         saved = {_save(each, options.o): each for each in _convert(wanted)} if wanted else {}
 
@@ -54,19 +55,19 @@ def run(options: argparse.Namespace) -> int:
         complain(_why_nothing(list(names.values()), options.name))
         return status or 1
     inform(f"saved {len(saved)} module{'s' * (len(saved) > 1)}. Compile with:")
-    for path, captured in saved.items():
-        say(f"  {shlex.join(['hlo-opt', str(path), *captured.flags])}")
-        for warning in captured.warnings:
+    for path, module in saved.items():
+        say(f"  {shlex.join(['hlo-opt', str(path), *module.flags])}")
+        for warning in module.warnings:
             say(f"    warning: {warning}")
     return status
 
 
-def _convert(paths: Sequence[Path]) -> list[Captured]:
+def _convert(paths: Sequence[Path]) -> list[captured.Captured]:
     try:
-        return Client(Setup("transforms")).run(convert, paths)
+        return Client(Setup("transforms")).run(captured.convert, paths)
     except CompilerCrash as crash:
         if len(paths) == 1:
-            return [as_it_is(Record.read(paths[0]), [], crash)]
+            return [captured.as_it_is(captured.Record.read(paths[0]), [], crash)]
         return _convert(paths[: len(paths) // 2]) + _convert(paths[len(paths) // 2 :])
 
 
@@ -89,15 +90,15 @@ def _run_program(command: Sequence[str], hook: str, name: str) -> int:
     return 128 - status if status < 0 else status
 
 
-def _save(captured: Captured, folder: Path) -> Path:
+def _save(module: captured.Captured, folder: Path) -> Path:
     """Under the first of NAME, NAME.2 and so on that is free or already holds just this."""
-    contents = captured.contents
-    if captured.suffix == ".hlo":
-        flags = " ".join(shlex.join(captured.flags).splitlines())
+    contents = module.contents
+    if module.suffix == ".hlo":
+        flags = " ".join(shlex.join(module.flags).splitlines())
         contents = os.fsencode(f"// Compile with: {flags}\n") + contents
-    stem = re.sub(r"[^\w-]", "_", captured.name, flags=re.ASCII)[:100]
+    stem = re.sub(r"[^\w-]", "_", module.name, flags=re.ASCII)[:100]
     names = itertools.chain([stem], (f"{stem}.{number}" for number in itertools.count(2)))
-    paths = (folder / f"{name}{captured.suffix}" for name in names)
+    paths = (folder / f"{name}{module.suffix}" for name in names)
     with trying_to(f"write in {folder}", "name another folder"):
         path = next(each for each in paths if _is_free(each, contents))
         write_whole(path, contents)

@@ -114,7 +114,8 @@ class _Release:
         self.resolution: package_index.Resolution | None = None
         self.problem = ""
         # If the release's own plugins are here already, the index need not be asked.
-        self._choose({gpu: _Plugin(_kinds(gpu)[0], need.version) for gpu in sorted(need.gpus)})
+        gpus = sorted(need.gpus)
+        self._choose({gpu: _Plugin(_plugin_wheels(gpu)[0], need.version) for gpu in gpus})
 
     def _choose(self, plugins: dict[str, _Plugin]) -> None:
         self._plugins = plugins
@@ -126,9 +127,8 @@ class _Release:
             self._requirements += [f"{name}>={release},{_up_to(release)}", *platform.wheels[name]]
             self._requirements += filter(_installed, optional)
         digest = _digest(self._requirements, sys.version_info[:2])
-        self._home = package_index.folder() / "-".join(
-            [self.version, *plugins, *["jax"] * self._jax, digest]
-        )
+        name = "-".join([self.version, *plugins, *["jax"] * self._jax, digest])
+        self._home = package_index.folder() / name
         wheels.update(plugins.values())
         if self._exact:
             # A script may use any plugin that it finds, whatever we took it to need.
@@ -179,21 +179,21 @@ class _Release:
     def _variables(self) -> dict[str, str]:
         if self._is_own:
             return {}
-        path = os.pathsep.join(filter(None, [str(_code()), os.environ.get("PYTHONPATH")]))
+        path = os.pathsep.join(filter(None, [str(_code_folder()), os.environ.get("PYTHONPATH")]))
         # A plugin that the user requires may be left out here, and uv compiles no bytecode.
         return {"PYTHONPATH": path, "HLO_LIT_REQUIRE": "", "PYTHONDONTWRITEBYTECODE": ""}
 
     def _install(self, resolution: package_index.Resolution) -> None:
         if (self._home / "bin/python").is_symlink() and not self.python.exists():
             shutil.rmtree(self._home, ignore_errors=True)  # Its Python has been removed.
-        with _appearing_whole(self._home) as draft:
+        with _atomic_folder(self._home) as draft:
             package_index.uv("venv", "--no-project", "--python", resolution.python, str(draft))
             python = str(draft / "bin/python")
             install = ("pip", "install", "--no-deps", "--only-binary=:all:", "--python", python)
             package_index.uv(*install, "-r", "-", stdin=resolution.pins)
 
 
-def _kinds(gpu: str) -> list[str]:
+def _plugin_wheels(gpu: str) -> list[str]:
     """The user's own kind of plugin comes first."""
     return sorted(platforms.EXTRAS[gpu].wheels, key=lambda name: not _installed(name))
 
@@ -201,7 +201,7 @@ def _kinds(gpu: str) -> list[str]:
 def _published(gpu: str, version: str) -> _Plugin | None:
     """The release's own plugin, or else the newest before it."""
     earlier = None
-    for name in _kinds(gpu):
+    for name in _plugin_wheels(gpu):
         # Versions that start with 0.0 only reserve the name.
         if found := package_index.newest(name, f">=0.1,{_up_to(version)}"):
             if _same(found, version):
@@ -243,7 +243,7 @@ def _download_notice(planned: list[tuple[str, package_index.Resolution]]) -> str
     )
 
 
-def _code() -> Path:
+def _code_folder() -> Path:
     """A folder for PYTHONPATH that holds hlo_lit and nothing else of the user's environment."""
     # In an editable install the tools lie outside the package.
     parts = {each.name: each for each in DATA_FOLDER.parent.iterdir()}
@@ -251,7 +251,7 @@ def _code() -> Path:
     parts.pop("__pycache__", None)
     home = package_index.folder() / f"code-{_digest(sorted(parts.items()), _SITECUSTOMIZE)}"
     if not home.exists():
-        with _appearing_whole(home) as draft:
+        with _atomic_folder(home) as draft:
             (draft / "hlo_lit").mkdir(parents=True)
             (draft / "sitecustomize.py").write_text(_SITECUSTOMIZE)
             for name, target in parts.items():
@@ -260,7 +260,7 @@ def _code() -> Path:
 
 
 @contextlib.contextmanager
-def _appearing_whole(home: Path) -> Iterator[Path]:
+def _atomic_folder(home: Path) -> Iterator[Path]:
     """A folder to fill, which then becomes `home` in one step, unless another run was first."""
     with _writing():
         home.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

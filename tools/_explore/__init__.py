@@ -29,9 +29,7 @@ def run(options: argparse.Namespace) -> int:
     compile_ = first.adding(options.rest).without("stage")
     output = Path(options.output)
     _check_output(output, compile_.path)
-    [recording] = parallel.each(
-        "Compiling", [compile_], lambda each: recorder.record(each, True), 1
-    )
+    [recording] = parallel.each("Compiling", [compile_], lambda c: recorder.record(c, True), 1)
     command = compile_.command()
     with trying_to(f"write {output}", "choose another place with -o"):
         write_whole(output, html_page.html(recording, command))
@@ -42,13 +40,9 @@ def run(options: argparse.Namespace) -> int:
             {"pass": e.name, "seconds": e.seconds, "stats": recording.states[e.state].stats}
             for e in changes
         ]
-        facts = {
-            "passes": passes,
-            "stats": html_page.final_stats(recording),
-            "error": recording.error,
-        }
-        report = {"page": options.output, **recording.compiler, **facts, "command": command}
-        print(json.dumps(report, indent=2))
+        report = {"page": options.output, **recording.compiler, "passes": passes}
+        facts = {"stats": html_page.final_stats(recording), "error": recording.error}
+        print(json.dumps({**report, **facts, "command": command}, indent=2))
     else:
         runs = sum(bool(each.name) for each in recording.steps)
         print(f"Wrote {output}: {len(changes)} of {runs} pass runs changed the module.")

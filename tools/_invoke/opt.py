@@ -23,10 +23,8 @@ def hlo_opt(
     """`environment` adds to ours. See Client for `fork`."""
     warnings: list[str] = []
     printed: list[bytes] = []
-    sinks, variables = (
-        Sinks(warnings.append, stdout=printed.append),
-        {**os.environ, **(environment or {})},
-    )
+    sinks = Sinks(warnings.append, stdout=printed.append)
+    variables = {**os.environ, **(environment or {})}
     try:
         output = answer(command_line.parse(arguments), variables, sinks, fork, stdin)
     except Error as error:

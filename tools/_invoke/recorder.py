@@ -9,7 +9,6 @@ from hlo_lit._internal import Error, UsageError
 from hlo_lit._internal.compiler import (
     Client,
     Recording,
-    Section,
     Sinks,
     Writer,
     command_line,
@@ -17,6 +16,7 @@ from hlo_lit._internal.compiler import (
     read_sections,
     record_job,
     setup_for,
+    source,
 )
 
 from .._cli.messages import say
@@ -44,24 +44,23 @@ def record(compile_: Compile, detailed: bool, environment: Environment | None = 
     return recording
 
 
-def _write(compile_: Compile, detailed: bool, elsewhere: bool, path: str) -> None:
+def _write(compile_: Compile, detailed: bool, other_release: bool, path: str) -> None:
     journal = Writer(Path(path))
     try:
-        _record(compile_, detailed, elsewhere, journal)
+        _record(compile_, detailed, other_release, journal)
     except Error as error:
         journal.add("refusal" if isinstance(error, UsageError) else "error", str(error))
 
 
-def _record(compile_: Compile, detailed: bool, elsewhere: bool, journal: Writer) -> None:
+def _record(compile_: Compile, detailed: bool, other_release: bool, journal: Writer) -> None:
     # What a comparison cannot see, it would pass for the same.
     whole = () if detailed else ("--xla_dump_large_constants",)
     line = command_line.parse([*compile_.flags, *whole, "--", compile_.path])
     request = line.request()
     section = _section(read_sections(line), compile_)
-    if elsewhere and section.format == "hlo":
-        section = section._replace(
-            data=old_syntax.without_locations(section.data.decode()).encode()
-        )
+    if other_release and section.format == "hlo":
+        text = old_syntax.without_locations(section.data.decode())
+        section = section._replace(data=text.encode())
     sinks = Sinks(functools.partial(journal.add, "warning"), say)
     client = Client(setup_for(line, os.environ, [section]), line.timeout(), sinks)
     client.check(request)
@@ -77,7 +76,7 @@ def _record(compile_: Compile, detailed: bool, elsewhere: bool, journal: Writer)
         journal.add("output", request.stage, output.decode(errors="replace"))
 
 
-def _section(sections: list[Section], compile_: Compile) -> Section:
+def _section(sections: list[source.Section], compile_: Compile) -> source.Section:
     if (len(sections) > 1 and not compile_.section) or (compile_.section or 1) > len(sections):
         raise UsageError(
             f"{compile_.path} holds {len(sections)} module{'s' * (len(sections) > 1)}; "

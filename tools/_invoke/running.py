@@ -14,12 +14,11 @@ from hlo_lit._internal import (
 )
 from hlo_lit._internal.compiler import (
     Client,
-    CommandLine,
     Role,
     RunRequest,
-    Section,
     Setup,
     Sinks,
+    command_line,
     platforms,
     run_job,
     source,
@@ -46,9 +45,8 @@ class Run:
         except (CompilerCrash, CompilerTimeout) as error:
             if failure_of(error).phase != "evaluating":
                 raise
-            raise CompileError(
-                f"{error}\n  Nothing was compared; --no-compare only runs."
-            ) from None
+            advice = "Nothing was compared; --no-compare only runs."
+            raise CompileError(f"{error}\n  {advice}") from None
         self.verdict = self._judge()
 
     def failure(self) -> Failure | None:
@@ -56,16 +54,14 @@ class Run:
             first = next(each for each in self.report["results"] if each["wrong"])
             return Failure("wrong result", next(describe_result(first)), "running", self.name)
         if self.verdict == "too slow":
-            return Failure(
-                "slow run", describe_time(self.report, self.request), "running", self.name
-            )
+            message = describe_time(self.report, self.request)
+            return Failure("slow run", message, "running", self.name)
         return None
 
-    def _execute(self, line: CommandLine, section: Section) -> dict[str, Any]:
+    def _execute(self, line: command_line.CommandLine, section: source.Section) -> dict[str, Any]:
         request, passes = self.request, line.request()
-        setup = platforms.setup_of(
-            line, os.environ, "cpu" if passes.passes is None else "transforms"
-        )
+        default = "cpu" if passes.passes is None else "transforms"
+        setup = platforms.setup_of(line, os.environ, default)
         if passes.passes is not None or passes.stop_after or passes.start_from:
             if request.timed or not request.compare:
                 raise UsageError(
@@ -74,9 +70,8 @@ class Run:
                 )
             whole = setup._replace(flags=(*setup.flags, "--xla_dump_large_constants"))
             (text,) = Client(whole, line.timeout(), self._sinks).compile([section], passes)
-            request = request._replace(
-                transformed=Section(f"{self.name} after the passes", "hlo", text)
-            )
+            transformed = source.Section(f"{self.name} after the passes", "hlo", text)
+            request = request._replace(transformed=transformed)
             setup = Setup("cpu", devices=setup.devices)
         elif platforms.of(setup).compiler != "cpu":
             raise UsageError(
@@ -96,10 +91,8 @@ class Run:
             return "ran"
         for each in results:
             size, where, warn = each["elements"], f"{self.name}: {_label(each)}", self._sinks.warn
-            if each["unstable"]:
-                warn(
-                    f"{where}: {each['unstable']} elements are off where the reference is unstable"
-                )
+            if unstable := each["unstable"]:
+                warn(f"{where}: {unstable} elements are off where the reference is unstable")
             if 2 * each["finite"] < size:
                 count = f"{size - each['finite']} of {size} elements"
                 warn(f"{where}: {count} are NaN or infinite, and agreeing on that proves little")
