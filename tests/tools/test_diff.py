@@ -170,7 +170,7 @@ def recording(steps):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "partings"),
+    ("old", "new", "divergences"),
     [
         ("a=sine b=tan", "a=sine rename=sine b=tan", []),
         ("a=sine b=tan", "a=sine b=log", [("b", "both")]),
@@ -183,7 +183,7 @@ def recording(steps):
         ("a=sine b=tan c d=log", "a b=tan c=sine d", [("a", "old"), ("c", "new")]),
     ],
 )
-def test_the_parting_pass(old, new, divergences):
+def test_the_diverging_pass(old, new, divergences):
     sides = recording(old), recording(new)
     found = Pipelines(*sides, False).divergences()
     assert [(each.step.name, each.side) for each in found] == divergences

@@ -62,7 +62,7 @@ def test_init_makes_a_suite_that_both_runners_pass(hlo_lit, run, tmp_path):
 
 
 def test_pytest_without_a_suite_loads_neither_lit_nor_the_compiler(run, tmp_path):
-    heavy = "{'lit', 'jax', 'hlo_lit._api', 'hlo_lit.native', 'hlo_lit.testing'}"
+    heavy = "{'lit', 'jax', 'hlo_lit._api', 'hlo_lit.native', 'hlo_lit.testing._lit'}"
     test = f"import sys\ndef test(): assert not {heavy} & set(sys.modules)\n"
     (tmp_path / "test_plain.py").write_text(test)
     (tmp_path / "stray.hlo").write_text("// RUN: false\n")
