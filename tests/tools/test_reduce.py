@@ -165,6 +165,12 @@ def test_anonymous_modules_are_valid_and_say_what_is_left():
     assert names.free_text(module) == ['"secret_kernel"'] and complaint(str(module)) is None
 
 
+def test_anonymous_modules_lose_their_debug_attributes():
+    module = hlo_text.parse(NESTED)
+    module.attributes["debug_attributes"] = '{{"secret"}:({log_mode=default,callback_id=1})}'
+    assert "debug_attributes" not in str(names.anonymized(module))
+
+
 def test_the_result_is_an_anonymous_test(run, tmp_path):
     (tmp_path / "checks").write_text("CHECK: custom-call(\n")
     write_suite(tmp_path, {})

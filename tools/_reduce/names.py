@@ -4,12 +4,10 @@ import itertools
 import re
 from collections.abc import Callable, Sequence
 
-from .._text.hlo_text import CALLS, CONTROL, Computation, Instruction, Module
+from .._text.hlo_text import CALLS, CONTROL, PROVENANCE, Computation, Instruction, Module
 from .draft import Draft
 from .steps import Step
 
-# These say where an instruction came from, and nothing of what it does.
-_PROVENANCE = ("metadata", "origin", "original_value", "statistics", "origin_recovery_table")
 _STRING = re.compile(r'"(?:\\.|[^"\\])*+"' + r"|'[^'\n]*'")
 _NEUTRAL = re.compile(r".(s\d+)?.")
 
@@ -43,7 +41,7 @@ def anonymized(original: Module) -> Module:
         computation.name = callees[computation.name]
         _rename(computation, lambda _: f"v{next(numbers)}", callees)
     for attributes in _attribute_sets(module):
-        for key in _PROVENANCE:
+        for key in (*PROVENANCE, "original_value"):
             attributes.pop(key, None)
     return module
 
