@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import resource
 import signal
 import sys
 import traceback
@@ -20,6 +19,7 @@ from ._compile import jobs
 from ._input import saved_executable, source
 from ._input.source import Section
 from ._platforms.platform import Platform
+from ._process.isolation import die_by
 from ._request import command_line
 from ._request.command_line import CommandLine
 from ._request.options import Role
@@ -52,9 +52,7 @@ def run() -> NoReturn:
         report_outcome(Failure("refusal", f"hlo-lit has a defect: {defect!r}"))
         status = -signal.SIGABRT
     if status < 0:
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        signal.signal(-status, signal.SIG_DFL)
-        signal.raise_signal(-status)
+        die_by(-status)
     sys.exit(status)
 
 

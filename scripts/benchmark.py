@@ -218,7 +218,6 @@ def _compile_twice(line: command_line.CommandLine, worker: Worker) -> Floor:
     session = Session(setup, worker)
     if request.passes is not None or not line.inputs or not session.platform.compiler:
         return Floor(0, 0, 0)
-    session.start_compiler()
     compiler = session.compiler_of(session.platform)
     sections = read_sections(line)
     times, peak = [0.0, 0.0], 0.0

@@ -45,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             options = _parse(list(sys.argv[1:] if arguments is None else arguments))
             warm.want()
             with isolation.interruptible():
-                status: int = options.run(options)
+                status: int = options.command(options)
         finally:
             _flush()
     except Error as error:
@@ -84,7 +84,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     for name in named or _COMMANDS:
         module = importlib.import_module(f"._{name}", __name__)
         command = commands.add_parser(name, help=_COMMANDS[name], description=_COMMANDS[name])
-        command.set_defaults(run=module.run)
+        command.set_defaults(command=module.run)
         module.add_arguments(command)
     if named and "--" in arguments and command.get_default("rest") is not None:
         cut = arguments.index("--")

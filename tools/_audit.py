@@ -8,9 +8,7 @@ from ._cli.messages import complain
 from ._harness import suites
 from ._harness.findings import findings_in
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    suites.add_arguments(parser)
+add_arguments = suites.add_arguments
 
 
 def run(options: argparse.Namespace) -> int:

@@ -3,18 +3,15 @@
 import argparse
 import json
 import math
-import os
-import resource
 import shlex
 import signal
 from collections.abc import Iterator
-from typing import NoReturn
 
-from hlo_lit._internal import CompilerCrash, CompilerTimeout, Error, failure_of, report_outcome
-from hlo_lit._internal.compiler import RunRequest, Sinks, run_request
+from hlo_lit._internal import CompilerCrash, CompilerTimeout, failure_of, report_outcome
+from hlo_lit._internal.compiler import RunRequest, Sinks, isolation, run_request
 
 from ._cli.messages import complain, say, warn
-from ._cli.options import add_json, argument_type, positive
+from ._cli.options import add_json, argument_type, positive, spelled
 from ._invoke.running import Run, describe_result, describe_time
 
 DIFFERS = 3
@@ -81,7 +78,9 @@ def run(options: argparse.Namespace) -> int:
     try:
         done = Run(options.module, options.rest, request, Sinks(warn, say))
     except (CompilerCrash, CompilerTimeout) as error:
-        _abort(error)
+        report_outcome(failure_of(error))
+        complain(error)
+        isolation.die_by(signal.SIGABRT)
     name, report, verdict = done.name, done.report, done.verdict
     if options.json:
         command = shlex.join(_command(options, report["values"]))
@@ -102,16 +101,5 @@ def _command(options: argparse.Namespace, values: str) -> Iterator[str]:
     """The command that repeats this run."""
     yield from ("hlo-lit", "run", options.module, f"--seed={options.seed}", f"--values={values}")
     yield from (f"--argument={number}={value}" for number, value in options.argument)
-    for name in ("rtol", "atol", "max_seconds", "repeat", "time", "no_compare"):
-        if (value := getattr(options, name)) is not None and value is not False:
-            yield f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
+    yield from spelled(options, "rtol", "atol", "max-seconds", "repeat", "time", "no-compare")
     yield from ("--", *options.rest) if options.rest else ()
-
-
-def _abort(error: Error) -> NoReturn:
-    """End in a signal as hlo-opt does, so that `not hlo-lit run` fails on a crash."""
-    report_outcome(failure_of(error))
-    complain(error)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    signal.signal(signal.SIGABRT, signal.SIG_DFL)
-    os.abort()

@@ -40,14 +40,9 @@ def pinned(distribution: str) -> str | None:
 
     for ours in importlib.metadata.distributions(name="hlo-lit"):
         for each in map(Requirement, ours.requires or []):
-            if (
-                each.name == distribution
-                and each.marker
-                and each.marker.evaluate({"extra": "test"})
-            ):
-                return next(
-                    (spec.version for spec in each.specifier if spec.operator == "=="), None
-                )
+            applies = each.marker and each.marker.evaluate({"extra": "test"})
+            if each.name == distribution and applies:
+                return next((pin.version for pin in each.specifier if pin.operator == "=="), None)
     return None
 
 

@@ -1,6 +1,5 @@
 """Which passes a compiler has, and where in its pipeline each can be borrowed."""
 
-import functools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -42,6 +41,7 @@ class Catalog:
 
     def __init__(self, session: Session, platform: Platform, module: Module) -> None:
         self._session, self._platform, self._module = session, platform, module
+        self._variants = [variants.OWN, *platform.variants]
         self._units: dict[tuple[Variant, Method], list[Node]] = {}
 
     def own_names(self) -> list[str]:
@@ -120,10 +120,6 @@ class Catalog:
             if not variant.own:
                 session.enable_every_pass()
         return StubCompile(compiler, phase, donor, wait_at)
-
-    @functools.cached_property
-    def _variants(self) -> list[Variant]:
-        return [variants.OWN, *self._platform.variants]
 
     def _survey(self, variant: Variant, phase: Method) -> list[Node]:
         if (variant, phase) not in self._units:

@@ -41,7 +41,6 @@ def compile_sections(
 ) -> list[bytes]:
     if request.passes is not None:
         return [output for output, _ in run_passes(session, sections, request, False)]
-    session.start_compiler()
     if sections[0].format == "executable":
         with session.working_on(sections[0], "reading"):
             return [stages.read_executable(session, sections[0], request.stage)]
@@ -101,7 +100,6 @@ def run_passes(
 
 
 def list_passes(session: Session) -> set[str]:
-    session.start_compiler()
     section = Section("--list-passes", "hlo", TRIVIAL)
     module = session.load(section)
     with session.working_on(section, "reading", "reading the pipeline"):
@@ -109,13 +107,11 @@ def list_passes(session: Session) -> set[str]:
 
 
 def own_passes(session: Session) -> list[str]:
-    session.start_compiler()
     module = session.load(Section("the pipeline", "hlo", TRIVIAL))
     return sorted(set(Catalog(session, session.platform, module).own_names()))
 
 
 def own_pipelines(session: Session, sections: Sequence[Section]) -> list[Pipeline]:
-    session.start_compiler()
     pipelines = []
     for section in sections:
         module = session.load(section)
@@ -145,7 +141,6 @@ def _render(stats: Figures, request: Request) -> bytes:
 
 def _prepare(session: Session, sections: Sequence[Section], passes: Pipeline) -> list[_Prepared]:
     session.library.require("passes")
-    session.start_compiler()
     partitions = any(each.partition("@")[0] in _PARTITIONERS for each in passes._references())
     infer_devices = partitions or bool(session.platform.compiler)
     modules = [session.load_unverified(section, infer_devices) for section in sections]

@@ -94,7 +94,6 @@ def record(
         jobs.run_passes(session, [section], request, False, start)
         recorders[-1].reach("hlo")
         return
-    session.start_compiler()
     recorder = start(session, session.load(section))
     with session.working_on(section, "compiling"), recorder.following(section.locate()):
         if session.platform.compiler:
@@ -132,8 +131,12 @@ def _compile(recorder: _Recorder, compiler: Compiler) -> None:
             if ranges:
                 journal.add("buffers", _buffers(session, module, assignment, ranges[0]))
 
-        code = _code_stages(session, compiler, module) if recorder.detailed else {}
-        code = {stage: output for stage, output in code.items() if session.can(stage)}
+        last = session.platform.code_stage
+        code: dict[str, Callable[[], bytes]] = {
+            "llvm": lambda: compiler.llvm_ir(module, finish=True, optimized=True),
+            last: lambda: session.platform.own_stage(last, session, compiler, module),
+        }
+        code = {key: code[key] for key in code if recorder.detailed and session.can(key)}
         unwatched = contextlib.nullcontext(list[bytes]())
         watched = recorder.detailed and session.can("lifetimes")
         live = watching.live_ranges(module) if watched else unwatched
@@ -143,21 +146,9 @@ def _compile(recorder: _Recorder, compiler: Compiler) -> None:
             )
 
 
-def _code_stages(
-    session: Session, compiler: Compiler, module: Module
-) -> dict[str, Callable[[], bytes]]:
-    last = session.platform.code_stage
-    return {
-        "llvm": lambda: compiler.llvm_ir(module, finish=True, optimized=True),
-        last: lambda: session.platform.own_stage(last, session, compiler, module),
-    }
-
-
 def _describe(session: Session) -> dict[str, str]:
     facts = {"platform": session.platform.name, "release": str(session.build)}
-    given = session.platform.maker and SPECIFICATION_FLAG in " ".join(
-        (*session.setup.environment_flags, *session.setup.flags)
-    )
+    given = session.platform.maker and session.setup.naming(SPECIFICATION_FLAG)
     target = session.setup.target or (None if given else session.platform.default_target)
     return facts | ({"target": target} if target else {})
 

@@ -15,7 +15,6 @@ from .._platforms import Platform
 from .._platforms.context import Context
 from .._process.worker import Progress, Worker
 from .._request import debug_flags
-from .._request.options import name_of
 from .._request.setup import Setup
 from ..native.status import StatusError
 from ..native.xla import passes
@@ -50,10 +49,6 @@ class Session(Context):
         if refusal := self.library.inventory.refusal(feature):
             self.worker.warn(str(refusal))
         return not refusal
-
-    def start_compiler(self) -> None:
-        """Call this before loading modules: starting a compiler completes the flags."""
-        self.compiler_of(self._library_platform())
 
     @property
     def compiler(self) -> Compiler:
@@ -111,6 +106,7 @@ class Session(Context):
         return module
 
     def load_unverified(self, section: Section, infer_devices: bool) -> Module:
+        self.compiler_of(self._library_platform())  # Starting it completes the flags.
         with self.working_on(section, "reading", "parsing"):
             module = self._parse(section)
             self._apply_jax_defaults(module)
@@ -125,10 +121,9 @@ class Session(Context):
 
     def _apply_jax_defaults(self, module: Module) -> None:
         """JAX names its modules after jit or pmap, and compiles them with a default of its own."""
-        if self.platform.compiler == "cpu" and module.name.startswith(("jit_", "pmap_")):
-            named = map(name_of, (*self.setup.environment_flags, *self.setup.flags))
-            if _FAST_MIN_MAX not in named and not self.was_set(_FAST_MIN_MAX):
-                module.set_flags(self.options, f"--{_FAST_MIN_MAX}=false")
+        is_jaxs = self.platform.compiler == "cpu" and module.name.startswith(("jit_", "pmap_"))
+        if is_jaxs and not (self.setup.naming(_FAST_MIN_MAX) or self.was_set(_FAST_MIN_MAX)):
+            module.set_flags(self.options, f"--{_FAST_MIN_MAX}=false")
 
     def _parse(self, section: Section) -> Module:
         if section.format == "executable":

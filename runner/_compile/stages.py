@@ -43,25 +43,18 @@ _NEEDS_A_DEVICE = {
 
 def compile_module(session: Session, module: Module, request: Request, where: str) -> bytes:
     targets = tuple(target for target, _ in _CUSTOM_CALL.findall(module.as_read))
+    trace, output = Trace(request), b""
     try:
-        return _compile_traced(session, module, request, where)
+        if not (request.shows_passes or request.start_from):
+            return to_stage(session, module, request.stage)
+        # The pass to stop at may be the backend's; if it is not, the backend never starts.
+        stage = "hlo-backend" if request.stop_after else request.stage
+        with trace.following(where), passes.observed(session.library, trace):
+            output = to_stage(session, module, stage)
     except StatusError as error:
-        limits = (
-            limit
-            for start, limit in _NEEDS_A_DEVICE.items()
-            if any(target.startswith(start) for target in targets)
-        )
+        named = (start for start in _NEEDS_A_DEVICE for each in targets if each.startswith(start))
+        limits = dict.fromkeys(_NEEDS_A_DEVICE[each] for each in named)
         raise StatusError("\n  ".join([str(error).strip(), *limits])) from None
-
-
-def _compile_traced(session: Session, module: Module, request: Request, where: str) -> bytes:
-    trace = Trace(request)
-    if not (request.shows_passes or request.start_from):
-        return to_stage(session, module, request.stage)
-    output = b""
-    # The pass to stop at may be the backend's; if it is not, the backend never starts.
-    with trace.following(where), passes.observed(session.library, trace):
-        output = to_stage(session, module, "hlo-backend" if request.stop_after else request.stage)
     return trace.output() if request.shows_passes else output
 
 

@@ -26,21 +26,18 @@ class Trace:
     def __init__(self, request: Request, with_diffs: bool = False) -> None:
         self.reports: list[PassReport] = []
         self._request, self._with_diffs = request, with_diffs
-        self._skipping = request.start_from is not None
+        self.skipping = request.start_from is not None
         self._snapshots: list[bytes] = []
         self._seen: set[str] = set()
         self.stopped_at: bytes | None = None
-
-    def skipping(self) -> bool:
-        return self._skipping
 
     def observe(self, name: str, number: int, module: Module, run: Callable[[], bool]) -> bool:
         request = self._request
         label = f"{name}@{number}" if number else name
         self._seen |= {name, label}
-        if self._skipping and request.start_from not in (name, label):
+        if self.skipping and request.start_from not in (name, label):
             return False
-        self._skipping = False
+        self.skipping = False
 
         before = module.to_text() if self._with_diffs else b""
         start = time.perf_counter()
@@ -66,7 +63,7 @@ class Trace:
             yield
         except StatusError:
             # With every pass left out, XLA's complaint would hide that --start-from names none.
-            if self.stopped_at is None and not self._skipping:
+            if self.stopped_at is None and not self.skipping:
                 raise
         self.check_reached(where)
 
@@ -74,7 +71,7 @@ class Trace:
         """Refuse an option that named no pass, rather than show a module it did not ask for."""
         request = self._request
         for option, wanted, missed in (
-            ("--start-from", request.start_from, self._skipping),
+            ("--start-from", request.start_from, self.skipping),
             ("--stop-after", request.stop_after, self.stopped_at is None),
             ("--print-after", request.print_after, not self._snapshots),
         ):

@@ -36,7 +36,6 @@ _UNSTABLE_PER_WRONG = 4
 def run(session: Session, section: Section, request: RunRequest) -> dict[str, Any]:
     """The findings, as hlo-lit run prints them with --json."""
     session.library.require("run")
-    session.start_compiler()
     module = session.load(section)
     graph = _graph(session, module)
     _require_runnable(session, section, module, graph)

@@ -1,9 +1,6 @@
 """Finds the module in an input that is a protocol buffer."""
 
-from google.protobuf import (
-    message,
-    text_format,
-)
+from google.protobuf import message, text_format
 
 from .._base.errors import CompileError
 from ..native.xla.schemas import Schemas

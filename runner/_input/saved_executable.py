@@ -26,11 +26,9 @@ class Saved(NamedTuple):
     def require(self, file: str, platform: str, build: Build) -> None:
         """XLA promises nothing about loading an executable in another release."""
         if (self.platform, self.distribution, self.version) != (platform, *build[:2]):
-            fix = (
-                f"pass --platform={self.platform}"
-                if self.platform != platform
-                else (f"compile it again, or run: pip install {self.distribution}=={self.version}")
-            )
+            fix = f"compile it again, or run: pip install {self.distribution}=={self.version}"
+            if self.platform != platform:
+                fix = f"pass --platform={self.platform}"
             raise CompileError(
                 f"{file} was compiled for {self.platform} by {self.distribution} {self.version}, "
                 f"but this is {platform} with {build}; {fix}"

@@ -69,16 +69,6 @@ class Section(NamedTuple):
         return f"{self.file}:{self.first_line}: section {self.number}"
 
 
-def choose_format(requested: str | None, file: str) -> Format:
-    if not requested:
-        return _FORMATS.get(PurePath(file).suffix.lstrip(".").lower(), "hlo")
-    if requested not in _FORMATS:
-        raise UsageError(
-            f"--format={requested} is not known; use hlo, stablehlo, mhlo, pb or pbtxt"
-        )
-    return _FORMATS[requested]
-
-
 def read_file(path: str) -> bytes:
     """The bytes of a file, or of stdin for "-"."""
     name = "<stdin>" if path == "-" else path
@@ -105,7 +95,9 @@ def read(
     path: str, format: str | None = None, split: bool = False, stdin: bytes | None = None
 ) -> list[Section]:
     """The modules in a file or, for "-", in `stdin` or the real one."""
-    chosen = choose_format(format, path)
+    if format and format not in _FORMATS:
+        raise UsageError(f"--format={format} is not known; use hlo, stablehlo, mhlo, pb or pbtxt")
+    chosen = _FORMATS.get(format or PurePath(path).suffix.lstrip(".").lower(), "hlo")
     data = stdin if path == "-" and stdin is not None else read_file(path)
     return sections(data, "<stdin>" if path == "-" else path, chosen, split)
 

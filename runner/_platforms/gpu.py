@@ -117,8 +117,7 @@ def glance(setup: Setup) -> str:
     """The setup's GPU as text, in which to find its maker and chip before any library is loaded."""
     if setup.target:
         return json.dumps(gpu_figures().get(setup.target))
-    flags = (*setup.environment_flags, *setup.flags)
-    files = [each.partition("=")[2] for each in flags if name_of(each) == SPECIFICATION_FLAG]
+    files = [each.partition("=")[2] for each in setup.naming(SPECIFICATION_FLAG)]
     with contextlib.suppress(UsageError):
         return re.sub("#.*", "", read_text(files[-1], "")) if files else ""
     return ""

@@ -2,9 +2,11 @@
 
 import collections
 import contextlib
+import math
 import os
 import pickle
 import re
+import resource
 import select
 import shutil
 import signal
@@ -61,20 +63,28 @@ def run(
     """
     with _scratch_folder() as scratch:
         tail: collections.deque[str] = collections.deque(maxlen=500)
-        with _Child(job, scratch, fork and host.CAN_FORK, preload) as child:
-            for line in _without_noise(child.stderr_lines(timeout), harmless):
+        process, stderr = _start(job, scratch, fork, preload)
+        timed_out = False
+        try:
+            for line in _without_noise(_lines(stderr, timeout), harmless):
                 tail.append(line)
                 log(line)
+        except TimeoutError:
+            timed_out = True
+        finally:
+            with _uninterrupted():
+                status = _end(process)
+                os.close(stderr)
         if _interrupted.is_set():
             raise KeyboardInterrupt
         progress = Progress.read(scratch)
-        if child.timed_out:
+        if timed_out:
             headline = f"XLA was stopped after {timeout:g} s; raise --timeout if it is merely slow"
             raise CompilerTimeout(_failure("timeout", headline, progress, []))
-        if child.status == worker.DISK_FULL:
+        if status == worker.DISK_FULL:
             raise _no_room(scratch)
-        if child.status != 0 or not (scratch / worker.OUTCOME).exists():
-            raise _death(progress, child.status, list(tail))
+        if status != 0 or not (scratch / worker.OUTCOME).exists():
+            raise _death(progress, status, list(tail))
         with (scratch / worker.OUTCOME).open("rb") as file:
             outcome: Outcome = pickle.load(file)
         for warning in outcome.warnings:
@@ -104,6 +114,13 @@ def interruptible() -> Iterator[None]:
         _interrupted.clear()
 
 
+def die_by(number: int) -> None:
+    """End this process by a signal, with no core file. `not` does not take that for a refusal."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+
+
 class _OwnFork(NamedTuple):
     pid: int
 
@@ -114,78 +131,60 @@ class _OwnFork(NamedTuple):
         return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
 
 
-class _Child:
-    """The worker and whatever it starts (ptxas), as one process group."""
-
-    def __init__(
-        self, job: Callable[[Worker], object], scratch: Path, fork: bool, preload: "Preload | None"
-    ) -> None:
-        self._job, self._scratch, self._fork, self._preload = job, scratch, fork, preload
-        self.timed_out = False
-        self.status = 0
-
-    def __enter__(self) -> "_Child":
-        self._stderr, write_end = os.pipe()
-        try:
-            self._process = self._start_fork(write_end) if self._fork else self._spawn(write_end)
-        except OSError as error:
-            os.close(self._stderr)
-            if error.errno in NO_ROOM:
-                raise _no_room(self._scratch) from None
-            raise SetupError(f"cannot start the compiler's process: {error}") from None
-        finally:
-            os.close(write_end)
-        return self
-
-    def _start_fork(self, stderr: int) -> "_OwnFork":
-        parent = os.getpid()
-        sys.stderr.flush()
-        pid = os.fork()
-        if pid == 0:
-            os.dup2(stderr, 2)
-            worker.serve(self._job, self._scratch, {parent})
-        return _OwnFork(pid)
-
-    def _spawn(self, stderr: int) -> "Process":
+def _start(
+    job: Callable[[Worker], object], scratch: Path, fork: bool, preload: "Preload | None"
+) -> "tuple[_OwnFork | Process, int]":
+    """The worker, and our end of its stderr."""
+    ours, theirs = os.pipe()
+    try:
+        if fork and host.CAN_FORK:
+            parent = os.getpid()
+            sys.stderr.flush()
+            if not (pid := os.fork()):
+                os.dup2(theirs, 2)
+                worker.serve(job, scratch, {parent})
+            return _OwnFork(pid), ours
         from . import warm
 
-        (self._scratch / worker.JOB).write_bytes(pickle.dumps(self._job))
+        (scratch / worker.JOB).write_bytes(pickle.dumps(job))
         # The worker must find the same wheels as we do.
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        entry, arguments = Entry.of(worker.main), [str(scratch), str(os.getpid())]
         with open(os.devnull, "r+b") as null:
-            return warm.start(
-                Entry.of(worker.main),
-                [str(self._scratch), str(os.getpid())],
-                (null.fileno(), null.fileno(), stderr),
-                environment,
-                preload=self._preload,
-            )
+            streams = (null.fileno(), null.fileno(), theirs)
+            return warm.start(entry, arguments, streams, environment, preload=preload), ours
+    except OSError as error:
+        os.close(ours)
+        if error.errno in NO_ROOM:
+            raise _no_room(scratch) from None
+        raise SetupError(f"cannot start the compiler's process: {error}") from None
+    finally:
+        os.close(theirs)
 
-    def __exit__(self, *_: object) -> None:
-        with _uninterrupted():
-            # The group may not exist yet. A process that has begun to exit keeps its own status.
-            self._process.send_signal(signal.SIGKILL)
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            self.status = self._process.wait()
-            os.close(self._stderr)
 
-    def stderr_lines(self, timeout: float | None) -> Iterator[str]:
-        """Lines until the worker exits or its time is up."""
-        deadline = None if timeout is None else time.monotonic() + timeout
-        poll = select.poll()
-        poll.register(self._stderr, select.POLLIN)
-        pending = b""
-        while not _interrupted.is_set() and (deadline is None or time.monotonic() < deadline):
-            wait = 0.2 if deadline is None else min(0.2, max(0.0, deadline - time.monotonic()))
-            if not poll.poll(wait * 1000):
-                continue
-            chunk = os.read(self._stderr, 1 << 16)
+def _end(process: "_OwnFork | Process") -> int:
+    """The worker's status, once it and all that it started (ptxas) are gone."""
+    # The group may not exist yet. A process that has begun to exit keeps its own status.
+    process.send_signal(signal.SIGKILL)
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+    return process.wait()
+
+
+def _lines(stderr: int, timeout: float | None) -> Iterator[str]:
+    """Until the worker exits. Raises TimeoutError when its time is up, or on Ctrl-C."""
+    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+    poll = select.poll()
+    poll.register(stderr, select.POLLIN)
+    pending = b""
+    while not _interrupted.is_set() and (left := deadline - time.monotonic()) > 0:
+        if poll.poll(min(0.2, left) * 1000):
+            chunk = os.read(stderr, 1 << 16)
             *lines, pending = (pending + (chunk or b"\n" * bool(pending))).split(b"\n")
             yield from (line.decode(errors="replace") for line in lines)
             if not chunk:
                 return
-        self.timed_out = True
+    raise TimeoutError
 
 
 @contextlib.contextmanager

@@ -1,6 +1,6 @@
 """hlo-opt's command line. It follows tsl::Flags, as XLA's tool does, which argparse cannot."""
 
-import math
+import contextlib
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -29,17 +29,12 @@ class CommandLine(NamedTuple):
         return [name for name, each in OPTIONS.items() if name in self.values and each.role & roles]
 
     def timeout(self) -> float | None:
-        if "timeout" not in self.values:
+        if (text := self.values.get("timeout")) is None:
             return None
-        try:
-            seconds = float(self.values["timeout"])
-        except ValueError:
-            seconds = math.nan
-        if not seconds > 0:
-            raise UsageError(
-                f"--timeout={self.values['timeout']}: give a number of seconds above 0"
-            )
-        return seconds
+        with contextlib.suppress(ValueError):
+            if float(text) > 0:
+                return float(text)
+        raise UsageError(f"--timeout={text}: give a number of seconds above 0")
 
     def default_platform(self, environment: Mapping[str, str]) -> str:
         if self.having(Role.PASSES) or self.get("emit-proto") or self.get("list-passes"):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from .._base.errors import UsageError
 from .._base.installation import Build
 from .budget import GPU_KEYS, MODULE_KEYS, Expectation
+from .options import name_of
 from .pipeline import Pipeline, split_reference
 
 
@@ -38,6 +39,9 @@ class Setup(NamedTuple):
     devices: Devices = Devices()
     stable_syntax: bool = False
     build: Build | None = None  # The library to load, once a client has chosen it.
+
+    def naming(self, flag: str) -> list[str]:
+        return [each for each in (*self.environment_flags, *self.flags) if name_of(each) == flag]
 
 
 class Request(NamedTuple):

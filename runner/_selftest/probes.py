@@ -80,9 +80,7 @@ class Bench:
         return self.compile(Request(passes=Pipeline(*names)), data)
 
     def session(self) -> Session:
-        session = Session(self.setup, self.worker)
-        session.start_compiler()
-        return session
+        return Session(self.setup, self.worker)
 
     def figures(self, *keys: str) -> bytes:
         session, section = self.session(), _SECTION

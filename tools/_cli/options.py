@@ -3,8 +3,10 @@
 import argparse
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
+
+from hlo_lit._internal import UsageError
 
 T = TypeVar("T")
 
@@ -34,3 +36,21 @@ def add_jobs(parser: argparse.ArgumentParser) -> None:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     help_ = "how much to run at a time; one per core by default"
     parser.add_argument("-j", "--jobs", type=positive, default=cores or 1, metavar="N", help=help_)
+
+
+def check_output(output: str, input_: str) -> None:
+    """Refuse now an -o that would otherwise cost the work, or the input."""
+    if os.path.exists(output) and os.path.samefile(output, input_):
+        raise UsageError(f"-o {output} is the input, which would be lost; choose another file")
+    if os.path.isdir(output or "."):
+        raise UsageError(f"-o {output} is a folder; name a file")
+    folder = os.path.dirname(output) or "."
+    if not (os.path.exists(output) or os.access(f"{folder}/", os.W_OK)):
+        raise UsageError(f"-o {output}: there is no folder {folder} to write in; choose another")
+
+
+def spelled(options: argparse.Namespace, *names: str) -> Iterator[str]:
+    """Those of these options that were given, as words for another command line."""
+    for name in names:
+        if (value := getattr(options, name.replace("-", "_"))) is not None and value is not False:
+            yield f"--{name}" + f"={value}" * (value is not True)

@@ -11,6 +11,7 @@ from hlo_lit._internal.compiler import Recording, command_line, platforms
 
 from .._cli import parallel
 from .._cli.messages import complain, warn
+from .._cli.options import spelled
 from .._environments import release_cache
 from .._harness import inputs
 from .._invoke import flag_words, recorder
@@ -214,13 +215,7 @@ def _changes(stage: str, recordings: list[Recording], across: bool) -> list[comp
 
 
 def _command(options: argparse.Namespace) -> str:
-    named = {
-        "old-release": options.old_release,
-        "new-release": options.new_release,
-        "run": options.call,
-        "section": options.section,
-    }
     words = ["hlo-lit", "diff", *filter(None, (options.input, options.other))]
-    words += (f"--{name}={value}" for name, value in named.items() if value)
+    words += spelled(options, "old-release", "new-release", "run", "section")
     flags = _words_of(options)
     return flag_words.shell_command([*words, *["--"] * bool(flags), *flags])

@@ -3,14 +3,14 @@
 import argparse
 import itertools
 import json
-import os
 from pathlib import Path
 
-from hlo_lit._internal import UsageError, write_whole
+from hlo_lit._internal import write_whole
 from hlo_lit._internal.compiler import Recording, Step
 
 from .._cli import parallel
 from .._cli.messages import complain, trying_to, warn
+from .._cli.options import check_output
 from .._harness import inputs
 from .._invoke import recorder
 from . import html_page
@@ -28,7 +28,7 @@ def run(options: argparse.Namespace) -> int:
     first, *others = inputs.compiles(options.input, options)
     compile_ = first.adding(options.rest).without("stage")
     output = Path(options.output)
-    _check_output(output, compile_.path)
+    check_output(options.output, compile_.path)
     [recording] = parallel.each("Compiling", [compile_], lambda c: recorder.record(c, True), 1)
     command = compile_.command()
     with trying_to(f"write {output}", "choose another place with -o"):
@@ -54,15 +54,6 @@ def run(options: argparse.Namespace) -> int:
     if recording.error:
         complain(f"{recording.error}\n  The page shows what ran before.")
     return 1 if recording.error else 0
-
-
-def _check_output(output: Path, input_: str) -> None:
-    """Refuse now what would otherwise cost a compile, or the input."""
-    if output.exists() and output.samefile(input_):
-        raise UsageError(f"-o {output} is the input; name another file, such as page.html")
-    if output.is_dir() or not os.path.isdir(output.parent):
-        cause = "it is a folder" if output.is_dir() else f"there is no folder {output.parent}"
-        raise UsageError(f"cannot write {output}: {cause}; choose another place with -o")
 
 
 def _changes(recording: Recording) -> list[Step]:

@@ -1,6 +1,7 @@
 """The compiles that an input stands for: a module with flags, or what a test's RUN lines do."""
 
 import argparse
+import functools
 import os
 from collections.abc import Sequence
 
@@ -15,16 +16,9 @@ from . import run_lines, suites
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--run",
-        dest="call",
-        type=positive,
-        metavar="N",
-        help="in a test, take the Nth call of hlo-opt instead of the first",
-    )
-    parser.add_argument(
-        "--section", type=positive, metavar="N", help="in a split file, the Nth module"
-    )
+    add = functools.partial(parser.add_argument, type=positive, metavar="N")
+    add("--run", help="in a test, take the Nth call of hlo-opt instead of the first")
+    add("--section", help="in a split file, the Nth module")
     add_json(parser)
     parser.set_defaults(rest=[])
 
@@ -40,7 +34,7 @@ def compiles(input_: str, options: argparse.Namespace) -> list[Compile]:
     """There are several for a test with several rows or calls, unless the input picks one."""
     path, row = suites.split_row(input_)
     if not LitFile.read(path).is_test():
-        if row or options.call:
+        if row or options.run:
             choice = f"@{row}" if row else "--run"
             raise UsageError(f"{path} has no RUN line, so {choice} has nothing to pick; drop it")
         return [Compile(path, ("--split-input-file",) if options.section else (), options.section)]
@@ -52,12 +46,12 @@ def compiles(input_: str, options: argparse.Namespace) -> list[Compile]:
             calls = list(filter(None, map(_call_in, commands)))
         except ValueError as error:
             raise UsageError(f"{path}: {error}; mend the test") from None
-        if options.call and options.call > len(calls):
+        if options.run and options.run > len(calls):
             raise UsageError(
-                f"{path} has {len(calls)} calls of hlo-opt on a file, so --run={options.call} "
+                f"{path} has {len(calls)} calls of hlo-opt on a file, so --run={options.run} "
                 "picks none; give a lower number"
             )
-        found += calls[options.call - 1 : options.call] if options.call else calls
+        found += calls[options.run - 1 : options.run] if options.run else calls
     if not found:
         raise UsageError(
             f"no RUN line of {path} calls hlo-opt on a file; save the module without RUN lines, "

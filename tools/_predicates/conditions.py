@@ -9,7 +9,7 @@ from hlo_lit._internal.compiler import Role, warm
 from hlo_lit._internal.testing import LitFile
 
 from .._cli import parallel
-from .._cli.options import argument_type
+from .._cli.options import argument_type, spelled
 from .._harness import suites
 from .._invoke import flag_words
 from . import on_modules
@@ -106,10 +106,8 @@ def require_repeatable(
 def command_line(name: str, path: str, own: Sequence[str], options: argparse.Namespace) -> str:
     """An hlo-lit command with the condition of `options`, and with options of its own."""
     words = [f"--expect={each}" for each in options.expect or []]
-    for option in ("check", "matches", "check-prefixes", "error", "time-limit", "script"):
-        if (value := getattr(options, option.replace("-", "_"))) is not None:
-            words.append(f"--{option}={value}")
-    words += ["--crash"] * options.crash + ["--wrong-result"] * options.wrong_result
+    words += spelled(options, "check", "matches", "check-prefixes", "error", "time-limit", "script")
+    words += spelled(options, "crash", "wrong-result")
     rest = ["--", *options.rest] if options.rest else []
     return flag_words.shell_command(["hlo-lit", name, path, *own, *words, *rest])
 

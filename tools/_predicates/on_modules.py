@@ -160,15 +160,12 @@ class Check(_OneCompile):
         matched = Outcome("bad", "matches", f"the output matches {self._file}")
         return matched if self._inverted else Outcome("good")
 
-    def _command(self, path: str, flags: list[str]) -> str:
-        return self._piped(path, flags, shlex.quote(self._file))
-
     def _run_line(self, path: str, flags: list[str]) -> str:
-        return self._piped(path, flags, path)
+        return self._command(path, flags, checks=path)
 
-    def _piped(self, path: str, flags: list[str], checks: str) -> str:
+    def _command(self, path: str, flags: list[str], checks: str = "") -> str:
         chosen = shlex.quote(f"--check-prefixes={','.join(self._prefixes)}")
-        words = [super()._command(path, flags), "| FileCheck", checks]
+        words = [super()._command(path, flags), "| FileCheck", checks or shlex.quote(self._file)]
         return " ".join(words + [chosen] * (self._prefixes != ["CHECK"]))
 
     def _checks(self) -> list[str]:

@@ -14,7 +14,7 @@ from pathlib import Path
 from hlo_lit._internal import UsageError, installation, write_whole
 
 from .._cli.messages import say, trying_to, warn
-from .._cli.options import add_jobs, add_json, positive
+from .._cli.options import add_jobs, add_json, check_output, positive
 from .._environments import old_syntax, release_cache
 from .._predicates import conditions
 from .._predicates.predicate import Outcome, Predicate
@@ -169,7 +169,9 @@ class _Reduction:
 def run(options: argparse.Namespace) -> int:
     began = time.monotonic()
     predicates = conditions.predicates(options)
-    _check_output(options.output, predicates[0].path)
+    check_output(output := options.output, predicates[0].path)
+    if output == "-" or (os.path.exists(output) and not os.path.isfile(output)):
+        raise UsageError(f"-o {output} is no plain file; name one, as it is written many times")
     predicate, failure = conditions.confirm(predicates, options.jobs)
     say(f"Holding on to: {failure.headline}")
     if failure.kind in ("missing match", "budget") and not (options.good_with or options.good_on):
@@ -217,16 +219,6 @@ def _quoted(outcome: Outcome) -> Iterator[str]:
     for line in outcome.detail.splitlines()[: 3 if outcome.kind == "crash" else 1]:
         words = re.sub(r"(?<![\w.])/\S+|(?<=[A-Z]{3})[:.]", "", line)
         yield "  " + textwrap.shorten(words, 200, placeholder=" ...")
-
-
-def _check_output(output: str, input_: str) -> None:
-    if os.path.exists(output) and os.path.samefile(output, input_):
-        raise UsageError(f"-o {output} is the input, which would be lost; choose another file")
-    folder = os.path.dirname(output) or "."
-    if output in ("", "-") or (os.path.exists(output) and not os.path.isfile(output)):
-        raise UsageError(f"-o {output} is no plain file; name one, as it is written many times")
-    if not os.path.isdir(folder) or not os.access(folder, os.W_OK):
-        raise UsageError(f"-o {output}: there is no folder {folder} to write in; choose another")
 
 
 def _count(module: Module) -> int:

@@ -116,9 +116,8 @@ class Library:
             raise SetupError(f"cannot load {self.path}: {error}; {advice}") from None
         self._handle = handle._handle
         exported = handle[SYMBOLS["anchor"].patterns[self.form_of("anchor")]]
-        self._base = (ctypes.cast(exported, ctypes.c_void_p).value or 0) - self._symbols["anchor"][
-            0
-        ]
+        anchor = ctypes.cast(exported, ctypes.c_void_p).value or 0
+        self._base = anchor - self._symbols["anchor"][0]
         self._libstdcxx = self.form_of("HloModule::ToString") == 1
 
     def _open(self) -> ctypes.CDLL:
@@ -220,7 +219,8 @@ class Library:
 
     def call_view(self, function: int, *arguments: int) -> bytes:
         """Call the function at an address, which returns a std::string_view."""
-        return self.view_contents(*self.call_pair(function, *arguments))
+        pair = self.call_pair(function, *arguments)
+        return ctypes.string_at(*(pair[::-1] if self._libstdcxx else pair))
 
     def call_pair(self, function: int, *arguments: int) -> tuple[int, int]:
         """Call the function at an address, which returns a plain struct of up to two words."""
@@ -241,10 +241,6 @@ class Library:
         if self._libstdcxx:
             return FirstOfTwo(len(data)), copy_of(data)
         return FirstOfTwo(copy_of(data)), len(data)
-
-    def view_contents(self, first: int, second: int) -> bytes:
-        data, size = (second, first) if self._libstdcxx else (first, second)
-        return ctypes.string_at(data, size)
 
     def string(self, address: int) -> bytes:
         """The contents of a std::string."""

@@ -38,12 +38,12 @@ class RocmCompiler(GpuCompiler):
             compiling[threading.get_ident()] = arguments[3]
             return original(*arguments)
 
-        def add_passes(original: Callable[..., int], architecture: int, *arguments: int) -> int:
+        def add_passes(original: Callable[..., int], machine: int, *arguments: int) -> int:
             # Printing the assembly comes through here too, and by then the entry is gone.
             if kernel := compiling.pop(threading.get_ident(), None):
                 name = first_function(llvm.to_text(self.library, kernel))
-                kernels.append(Kernel(name, llvm.assembly(self.library, kernel, architecture)))
-            return original(architecture, *arguments)
+                kernels.append(Kernel(name, llvm.assembly(self.library, kernel, machine)))
+            return original(machine, *arguments)
 
         handlers: dict[str, Handler] = {
             self._compile_binary: compile_binary,

@@ -20,8 +20,7 @@ class Stop(Exception):
 
 
 class Observer(Protocol):
-    def skipping(self) -> bool:
-        """Whether passes are being left out, so that the module is not yet as they expect."""
+    skipping: bool  # Passes are being left out, so the module is not yet as they expect.
 
     def observe(self, name: str, number: int, module: Module, run: Callable[[], bool]) -> bool:
         """Call `run`, or do not, for this occurrence of a pass. Did the module change?"""
@@ -57,10 +56,8 @@ def on_each_pass(
     library: Library, notify: Callable[[bytes], object]
 ) -> contextlib.AbstractContextManager[None]:
     """While in the block, `notify` gets the name of each pass as it starts."""
-    verifier, slot = (
-        library.vtable("HloVerifier"),
-        slot_of(library, "HloVerifier", "HloVerifier::name"),
-    )
+    verifier = library.vtable("HloVerifier")
+    slot = slot_of(library, "HloVerifier", "HloVerifier::name")
 
     # This runs hundreds of times in a compile that may take only milliseconds.
     def run(original: Callable[..., int], *arguments: int) -> int:
@@ -92,7 +89,7 @@ def observed(library: Library, observer: Observer) -> Iterator[None]:
         if in_pass or threading.get_ident() != thread:
             return original(*arguments)
         if is_verifier(library, hlo_pass):
-            return answer(result, False) if observer.skipping() else original(*arguments)
+            return answer(result, False) if observer.skipping else original(*arguments)
         if depth == 0:
             # The last pipeline's objects are gone, and their addresses free for new ones.
             numbers.clear()

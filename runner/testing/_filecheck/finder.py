@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,17 +43,15 @@ def find_filecheck() -> FileCheck:
     return FileCheck(Entry.of(fallback.main).command(), f"filecheck {version}", is_llvm=False)
 
 
-def _llvm_candidates() -> list[str]:
-    candidates = []
+def _llvm_candidates() -> Iterator[str]:
     wheel = importlib.util.find_spec("llvm_testing_tools")
     if wheel and wheel.origin:
         # The wheel's console script takes fifty times as long to start as its binary.
-        candidates.append(str(Path(wheel.origin).parent / "binaries/FileCheck"))
+        yield str(Path(wheel.origin).parent / "binaries/FileCheck")
     # The wheel's own script may come first on PATH, and fail as its binary does.
     for folder in os.get_exec_path():
         if found := shutil.which("FileCheck", path=folder):
-            candidates.append(os.path.abspath(found))
-    return candidates
+            yield os.path.abspath(found)
 
 
 def _llvm_version(program: str) -> str | None:

@@ -45,7 +45,7 @@ def fill_in(config: Any, lit_config: Any, cfg_file: str) -> None:
     except Error as error:
         lit_config.fatal(str(error))
     config.environment["PATH"] = os.pathsep.join([str(tools), config.environment["PATH"]])
-    config.available_features |= features.fixed(present, llvm_filecheck=filecheck.is_llvm)
+    config.available_features |= present | ({"llvm-filecheck"} if filecheck.is_llvm else set())
     config.test_format = HloTest(versions, missing, filecheck.command, section_tools)
 
     installed = ", ".join(f"{name} {version}" for name, version in versions.items())

@@ -6,10 +6,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from packaging.version import InvalidVersion, Version
-
 from ... import _platforms, _selftest
-from ..._base import host, installation
+from ..._base import host, installation, known_releases
 from ..._base.errors import SetupError
 from ...native.features import inventory
 
@@ -46,7 +44,7 @@ def survey() -> Survey:
     required = {each if each in _PLAIN[2:] else _platforms.named(each).name for each in names}
     # Doing this now also fills the cache once, before the workers would race to.
     jaxlib = _selftest.require_sound(_platforms.CPU)
-    found = Survey({"jaxlib": jaxlib.version}, {"cpu"}, {}, _losses(jaxlib))
+    found = Survey({"jaxlib": jaxlib.version}, {"cpu", host.MACHINE}, {}, _losses(jaxlib))
     for feature in _PLAIN[2:]:
         try:
             if platform := _platforms.EXTRAS.get(feature):
@@ -57,7 +55,7 @@ def survey() -> Survey:
                 found.notes.extend(each for each in notes if each and each not in found.notes)
             else:
                 _TOOLS[feature].find()
-            found.present.add(feature)
+            found.present.update([feature], ["gpu"] * (feature == "cuda"))
         except SetupError as error:
             if feature in required:
                 raise SetupError(f"HLO_LIT_REQUIRE names {feature}, but {error}") from None
@@ -79,13 +77,6 @@ def reasons_to_skip(requirements: Iterable[str], missing: dict[str, str]) -> lis
     return [why for feature, why in missing.items() if feature in named]
 
 
-def fixed(present: set[str], llvm_filecheck: bool) -> set[str]:
-    features = {*present, host.MACHINE, *(["gpu"] if "cuda" in present else [])}
-    if llvm_filecheck:
-        features.add("llvm-filecheck")
-    return features
-
-
 def version_ranges(text: str, versions: dict[str, str]) -> set[str]:
     """Those features like jaxlib-ge-0.11.1 in a test's text that hold.
 
@@ -96,8 +87,8 @@ def version_ranges(text: str, versions: dict[str, str]) -> set[str]:
     for found in _RANGE.finditer(text):
         component, comparison, bound = found.groups()
         if component in versions:
-            wanted = Version(bound).release
-            have = (*_release(versions[component]), *[0] * len(wanted))[: len(wanted)]
+            wanted = known_releases.numbers(bound)
+            have = (*known_releases.numbers(versions[component]), *[0] * len(wanted))[: len(wanted)]
             if _COMPARISONS[comparison](have, wanted):
                 holding.add(found[0])
     return holding
@@ -111,11 +102,3 @@ def misspelled(features: Iterable[str]) -> list[str]:
         for each in features
         if ours.match(each) and each not in (*_PLAIN, *host.MACHINES) and not _RANGE.fullmatch(each)
     ]
-
-
-def _release(version: str) -> tuple[int, ...]:
-    try:
-        return Version(version).release
-    except InvalidVersion:
-        # A build without metadata is most likely one from source, and newer than any release.
-        return (10**6,)

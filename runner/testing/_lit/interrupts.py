@@ -9,6 +9,8 @@ import lit.TestRunner
 import lit.util
 import lit.worker
 
+from ..._process.isolation import die_by
+
 _execute = lit.TestRunner.executeShCmd
 _current = threading.local()
 
@@ -51,8 +53,7 @@ def _end_with_descendants(number: int, _frame: object) -> None:
     for process in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):
             process.kill()
-    signal.signal(number, signal.SIG_DFL)
-    signal.raise_signal(number)
+    die_by(number)
 
 
 def install() -> None:
