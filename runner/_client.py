@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from . import _platforms, _selftest
-from ._base.entry import Entry
+from ._base.entry import Entry, Preload
 from ._base.errors import Error, SetupError, UsageError
 from ._compile import catalog, jobs
 from ._compile.pass_runner import UnknownPass
@@ -16,7 +16,6 @@ from ._input import source, syntax
 from ._input.source import Section
 from ._platforms.gpu import gpu_figures
 from ._process import isolation
-from ._process.warm import Preload
 from ._process.worker import Worker
 from ._request import command_line
 from ._request.setup import Request, Setup

@@ -3,6 +3,7 @@
 import importlib
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -23,6 +24,13 @@ class Entry(NamedTuple):
     def command(self, python: str = sys.executable) -> list[str]:
         # -P keeps the working folder off sys.path.
         return [python, "-P", "-c", f"from {self.module} import {self.function}; {self.function}()"]
+
+
+class Preload(NamedTuple):
+    """A library that a command will load, and the function that does so ahead of it in a parent."""
+
+    function: Entry
+    library: Path
 
 
 # Lower layers start these as processes, and must not import them.

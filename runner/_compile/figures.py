@@ -10,8 +10,8 @@ from .._platforms.platform import Platform
 from .._request import budget
 from ..native.backends.cuda import CudaCompiler
 from ..native.xla import cost
+from ..native.xla.messages import element_type
 from ..native.xla.module import Module
-from ..native.xla.schemas import element_type
 from . import machine_code
 from .session import Session
 

@@ -9,7 +9,7 @@ from google.protobuf.wrappers_pb2 import BytesValue
 
 from .._base.errors import CompileError, UsageError
 from .._compile.session import Session
-from ..native.xla.schemas import element_type
+from ..native.xla.messages import element_type
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray

@@ -9,7 +9,7 @@ import numpy
 from numpy.typing import NDArray
 
 from .._base.errors import UsageError
-from ..native.xla.schemas import element_type
+from ..native.xla.messages import element_type
 
 Array = NDArray[Any]
 Index = tuple[int, ...]  # Of an element in nested tuples.

@@ -13,8 +13,8 @@ from .._compile.session import Session
 from .._input.source import MAX_BYTES, Section
 from .._platforms import cpu
 from ..native.xla.execution import Evaluator
+from ..native.xla.messages import element_type
 from ..native.xla.module import Module
-from ..native.xla.schemas import element_type
 from . import comparison, numpy_arrays, random_arguments
 from .graph import Graph
 from .numpy_arrays import Array, Index, Leaf

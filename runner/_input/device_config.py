@@ -8,8 +8,8 @@ from .._base.errors import CompileError, UsageError
 from .._platforms.context import Context
 from .._request.setup import Devices
 from ..native.status import StatusError
+from ..native.xla.messages import element_type
 from ..native.xla.module import Module
-from ..native.xla.schemas import element_type
 from .source import Section
 
 _TILED = re.compile(rb"\{devices=\[(\d{1,18}(?:,\d{1,18}){0,99})\]")

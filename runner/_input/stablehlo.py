@@ -8,9 +8,9 @@ from .. import _platforms
 from .._base.errors import CompileError
 from .._platforms.context import Context
 from ..native.status import StatusError
+from ..native.xla.messages import element_type
 from ..native.xla.mlir import MlirModule
 from ..native.xla.module import Module
-from ..native.xla.schemas import element_type
 from . import jax_export, syntax
 from .source import MLIR_MAGIC, Section
 

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from .._base import host
-from .._base.entry import Entry
+from .._base.entry import Entry, Preload
 from .._base.errors import CompilerCrash, CompilerTimeout, SetupError, UsageError
 from .._base.failure import Failure, Kind
 from .._base.files import NO_ROOM
@@ -27,7 +27,7 @@ from . import worker
 from .worker import Outcome, Progress, Worker
 
 if TYPE_CHECKING:
-    from .warm import Preload, Process
+    from .warm import Process
 
 T = TypeVar("T")
 
@@ -54,7 +54,7 @@ def run(
     log: Callable[[str], None] = lambda _: None,
     harmless: str = "(?!)",
     fork: bool = False,
-    preload: "Preload | None" = None,
+    preload: Preload | None = None,
 ) -> Result[T]:
     """Run `job`. `warn` gets our warnings, and `log` each line that XLA logs, but for
     those that match `harmless`.
@@ -132,7 +132,7 @@ class _OwnFork(NamedTuple):
 
 
 def _start(
-    job: Callable[[Worker], object], scratch: Path, fork: bool, preload: "Preload | None"
+    job: Callable[[Worker], object], scratch: Path, fork: bool, preload: Preload | None
 ) -> "tuple[_OwnFork | Process, int]":
     """The worker, and our end of its stderr."""
     ours, theirs = os.pipe()

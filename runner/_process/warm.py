@@ -14,10 +14,9 @@ import subprocess
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from .._base import host
-from .._base.entry import Entry
+from .._base.entry import Entry, Preload
 from .._base.errors import SetupError
 from . import warm_parent
 from .warm_parent import NUMBER, Command
@@ -28,13 +27,6 @@ _READ_AT_START = (
     *("HLO_LIT_CACHE_DIR", "HLO_LIT_USER_SITES", "TF_", "TSL_"),
 )
 _PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH", "HLO_LIT_CACHE_DIR")
-
-
-class Preload(NamedTuple):
-    """A library that a command will load, and the function that does so ahead of it in a parent."""
-
-    function: Entry
-    library: Path
 
 
 class Fork:

@@ -112,3 +112,12 @@ def test_backend_output_compiles_to_the_same_code(hlo_opt, compiled, platform):
     scheduled = compiled(platform, "hlo-backend")
     again = output_of(hlo_opt(f"--platform={platform}", "--stage=llvm", stdin=scheduled))
     assert again == compiled(platform, "llvm")
+
+
+def test_a_plain_compile_imports_nothing_that_is_slow_and_unused(hlo_opt):
+    result = hlo_opt(
+        "--platform=cpu", "--minloglevel=0", stdin=ADD, env={"PYTHONPROFILEIMPORTTIME": 1}
+    )
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert result.returncode == 0 and "hlo_lit._client" in imported
+    assert not imported & {"google.protobuf", "numpy", "capstone", "socket", "lit"}

@@ -36,7 +36,8 @@ def other(x):
 
 jax.jit(step, in_shardings=rows)(numpy.ones(32))
 jax.jit(step, compiler_options={"xla_cpu_ftz": False})(numpy.ones((2, 32)))
-jax.jit(other, compiler_options={"optimization_level": "O1"})(1)
+level = "O1" if jax.__version_info__ >= (0, 12) else 19  # The number of O1.
+jax.jit(other, compiler_options={"optimization_level": level})(1)
 print("site", getattr(sys, "customized", False))
 sys.exit(3)
 """

@@ -1,6 +1,5 @@
 """XLA's process-wide debug options and logging, set through XLA's own flag parser."""
 
-import ast
 import contextlib
 import os
 import re
@@ -129,5 +128,6 @@ class DebugOptions:
 
 
 def _unquote(value: str) -> str:
-    """A value of a text proto. Its strings have C escapes, as Python's bytes do."""
-    return os.fsdecode(ast.literal_eval("b" + value)) if value.startswith('"') else value
+    """A value of a text proto. Its strings have C escapes for their bytes."""
+    text = value[1:-1] if value.startswith('"') else value
+    return os.fsdecode(text.encode().decode("unicode_escape").encode("latin-1"))

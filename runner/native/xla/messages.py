@@ -1,6 +1,7 @@
 """C++ protocol buffers, and the schemas that the library embeds for them."""
 
 import re
+from typing import Any
 
 from ..abi.library import Library, copy_of
 from ..status import StatusError
@@ -27,3 +28,9 @@ def file_descriptor(library: Library, proto_file: str) -> bytes:
     # protoc leaves it in the library as data, followed by a NUL, and names it after the file.
     member = re.sub(r"[^A-Za-z0-9]", lambda found: f"_{ord(found[0]):02x}", proto_file)
     return library.contents(f"descriptor {member}").rstrip(b"\0")
+
+
+def element_type(shape: Any) -> str:
+    """A ShapeProto's element type, as HLO text spells it."""
+    types = shape.DESCRIPTOR.fields_by_name["element_type"].enum_type
+    return str(types.values_by_number[shape.element_type].name).lower()

@@ -58,12 +58,6 @@ def schemas_of(library: Library) -> Schemas:
     return Schemas(library)
 
 
-def element_type(shape: Any) -> str:
-    """A ShapeProto's element type, as HLO text spells it."""
-    types = shape.DESCRIPTOR.fields_by_name["element_type"].enum_type
-    return str(types.values_by_number[shape.element_type].name).lower()
-
-
 def parse_text(schemas: Schemas, name: str, text: str, origin: str) -> Any:
     """A user's text proto of the named type."""
     try:
