@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 from . import _platforms, _selftest
 from ._base.errors import UsageError, did_you_mean
 from ._client import Client, Sinks
-from ._compile import jobs
+from ._compile import pass_jobs
 from ._compile.trace import PassReport
 from ._input import saved_executable, source
 from ._input.source import Section
@@ -144,7 +144,7 @@ class Compiler:
 
     def pipeline(self, module: Source) -> Pipeline:
         """The HLO passes that `compile` would run on this module."""
-        return self._client.run(jobs.own_pipelines, _sections(module))[0]
+        return self._client.run(pass_jobs.own_pipelines, _sections(module))[0]
 
     def run(self, pipeline: Pipeline | str, module: Source) -> str:
         """The module after these passes. Constants are printed whole, so it can be run again."""
@@ -160,7 +160,7 @@ class Compiler:
         passes = Pipeline.parse(pipeline) if isinstance(pipeline, str) else pipeline
         request = Request(passes=passes.resolve(self))
         whole = self._client.with_flags_first("--xla_dump_large_constants")
-        return whole.run(jobs.run_passes, _sections(module), request, with_diffs)[0]
+        return whole.run(pass_jobs.run_passes, _sections(module), request, with_diffs)[0]
 
 
 def run_executable(

@@ -8,9 +8,8 @@ from typing import NamedTuple, TypeVar
 
 from . import _platforms, _selftest
 from ._base.entry import Entry, Preload
-from ._base.errors import Error, SetupError, UsageError
-from ._compile import catalog, jobs
-from ._compile.pass_runner import UnknownPass
+from ._base.errors import Error, SetupError, UnknownPass, UsageError
+from ._compile import jobs
 from ._compile.session import Session
 from ._input import source, syntax
 from ._input.source import Section
@@ -83,10 +82,6 @@ class Client:
     def passes(self) -> list[str]:
         return self.run(_every_pass)
 
-    def own_passes(self) -> list[str]:
-        """The passes of the platform's pipeline under these flags, for one device."""
-        return self.run(jobs.own_passes)
-
     def run(self, job: Callable[..., T], *arguments: object) -> T:
         """What `job(session, *arguments)` gives in a worker."""
         build, sinks = self.setup.build or _selftest.require_sound(self.platform), self._sinks
@@ -147,13 +142,15 @@ def _borrowing(
 
 
 def _every_pass(session: Session) -> list[str]:
-    names = jobs.list_passes(session)
+    from ._compile import pass_jobs
+
+    names = pass_jobs.list_passes(session)
     if not session.platform.maker:
         try:
             setup = _with_plugin(session.setup)
         except SetupError:
             return sorted(names)
-        names |= jobs.list_passes(Session(setup, session.worker))
+        names |= pass_jobs.list_passes(Session(setup, session.worker))
     return sorted(names)
 
 
@@ -170,7 +167,7 @@ def _preload(path: Path) -> None:
 
     import elftools.elf.elffile  # noqa: F401
 
-    from ._compile import figures  # noqa: F401
+    from ._compile import catalog, figures, pass_jobs  # noqa: F401
     from .native.xla.schemas import schemas_of
 
     platform = _platforms.with_library(path)

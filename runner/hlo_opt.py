@@ -4,7 +4,6 @@ import contextlib
 import os
 import signal
 import sys
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -48,7 +47,7 @@ def run() -> NoReturn:
     except BrokenPipeError:
         status = -signal.SIGPIPE
     except Exception as defect:
-        traceback.print_exc()
+        sys.excepthook(*sys.exc_info())
         report_outcome(Failure("refusal", f"hlo-lit has a defect: {defect!r}"))
         status = -signal.SIGABRT
     if status < 0:
@@ -99,7 +98,9 @@ def answer(
     if len(instead) > 1:
         raise UsageError("--emit-proto and --print-pipeline each replace the output; keep one")
     if line.get("print-pipeline"):
-        pipelines = client.run(jobs.own_pipelines, sections)
+        from ._compile import pass_jobs
+
+        pipelines = client.run(pass_jobs.own_pipelines, sections)
         return f"\n{source.SEPARATOR}\n".join(map(str, pipelines)).encode()
     outputs = (
         client.run(jobs.emit_protos, sections) if instead else client.compile(sections, request)

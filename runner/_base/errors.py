@@ -1,6 +1,6 @@
 """The ways in which a compile can fail. Each message is written for the user."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from .failure import Failure
 
@@ -11,6 +11,13 @@ class Error(Exception):
 
 class UsageError(Error):
     """An option, flag or name that cannot be honoured."""
+
+
+class UnknownPass(UsageError):
+    """No compiler in the library at hand has the pass."""
+
+    name = ""
+    known: Collection[str] = ()
 
 
 class SetupError(Error):

@@ -12,9 +12,10 @@ from .._platforms.variants import Variant
 from .._request import pipeline
 from .._request.options import SPECIFICATION_FLAG
 from .._request.pipeline import FIXED_POINT, Pipeline
+from ..native.xla.compiler import Method
 from ..native.xla.flags import NO_DUMPS
 from ..native.xla.module import Module
-from ..native.xla.stub_compile import Leaf, Method, Node, StubCompile, leaves
+from ..native.xla.stub_compile import Leaf, Node, StubCompile, leaves
 from .session import Session
 
 TRIVIAL = b"ENTRY e { p = f32[2] parameter(0)\n ROOT n = f32[2] negate(p) }"

@@ -2,10 +2,10 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 from .. import _platforms
-from .._base.errors import CompileError, UsageError, did_you_mean
+from .._base.errors import CompileError, UnknownPass, UsageError, did_you_mean
 from .._platforms import Platform, variants
 from .._request.pipeline import FIXED_POINT, MAX_ROUNDS, Pipeline, split_reference
 from ..native.status import StatusError
@@ -39,13 +39,6 @@ _AS_IN_XLAS_TOOL = {
 }
 
 Action = Callable[[], bool]
-
-
-class UnknownPass(UsageError):
-    """No compiler in the library at hand has the pass."""
-
-    name = ""
-    known: Collection[str] = ()
 
 
 class PassRunner:

@@ -15,7 +15,7 @@ from ..native.xla import passes, watching
 from ..native.xla.compiler import Compiler
 from ..native.xla.flags import NO_DUMPS
 from ..native.xla.module import Module
-from . import jobs, stages
+from . import pass_jobs, stages
 from .figures import fields, of_buffers, of_compile, of_module
 from .journal import Writer
 from .session import Session
@@ -91,7 +91,7 @@ def record(
         return recorders[-1]
 
     if request.passes is not None:
-        jobs.run_passes(session, [section], request, False, start)
+        pass_jobs.run_passes(session, [section], request, False, start)
         recorders[-1].reach("hlo")
         return
     recorder = start(session, session.load(section))

@@ -10,10 +10,9 @@ from .._platforms import variants
 from .._request import budget
 from .._request.setup import Request
 from ..native.status import StatusError
-from ..native.xla import borrowed, custom_calls, graph, passes
+from ..native.xla import custom_calls, graph, passes
 from ..native.xla.compiler import ASSIGN_BUFFERS
 from ..native.xla.module import Module
-from .catalog import Catalog
 from .session import Session
 from .trace import Trace
 
@@ -149,6 +148,9 @@ def read_executable(session: Session, section: Section, stage: str) -> bytes:
     # The CUDA summary needs live ranges, which are not saved; newer releases save the summary.
     if summary := getattr(proto, "buffer_allocations_debug_summary", ""):
         return str(summary).encode()
+    from ..native.xla import borrowed
+    from .catalog import Catalog
+
     # Rebuilding an assignment takes the platform's buffer sizes and aliasing rules.
     catalog = Catalog(session, session.platform, module)
     with catalog.stub_compile(variants.OWN, "RunBackend", ASSIGN_BUFFERS) as stub:

@@ -8,7 +8,7 @@ from .._base.errors import SetupError
 from .._base.installation import Build
 from .._request.setup import Setup
 from ..native.xla.flags import set_logging
-from ..native.xla.loading import Library, load_library
+from ..native.xla.loading import load_library
 
 if TYPE_CHECKING:
     from ..native.xla.schemas import Schemas
@@ -19,8 +19,6 @@ _files: dict[bytes, Path] = {}
 
 class Context:
     """XLA's flags are global and cannot be unset, so a process holds one for each library."""
-
-    library: Library
 
     def __init__(self, setup: Setup, build: Build) -> None:
         self.setup, self.build = setup, build

@@ -7,7 +7,7 @@ oldest and newest releases.
 
 from typing import NamedTuple
 
-from ..native.xla.stub_compile import Method
+from ..native.xla.compiler import Method
 
 
 class Variant(NamedTuple):

@@ -9,7 +9,6 @@ import resource
 import signal
 import sys
 import threading
-import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -125,7 +124,7 @@ def _die_of(error: BaseException) -> NoReturn:
         os._exit(OUT_OF_MEMORY)
     if isinstance(error, OSError) and error.errno in NO_ROOM:
         os._exit(DISK_FULL)
-    traceback.print_exception(error)
+    sys.excepthook(type(error), error, error.__traceback__)
     sys.stderr.flush()
     os._exit(OUR_DEFECT)
 

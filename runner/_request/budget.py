@@ -1,5 +1,6 @@
 """The keys of --stage=stats, and the limits that --expect puts on them."""
 
+import json
 import operator
 import re
 from collections.abc import Iterable, Mapping
@@ -91,3 +92,10 @@ def enforce(expectations: Iterable[Expectation], stats: Figures, where: str) -> 
         )
         figures = {each.key: value for each, value in missed}
         raise BudgetExceeded(Failure("budget", message, "compiling", where, figures=figures))
+
+
+def render(stats: Figures, as_json: bool) -> bytes:
+    if as_json:
+        return json.dumps(stats).encode()
+    shown = {key: "unknown" if value is None else value for key, value in stats.items()}
+    return "".join(f"{key}: {value}\n" for key, value in shown.items()).encode()

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from hlo_lit._internal import Error, Failure, failure_of
-from hlo_lit._internal.compiler import Client, Sinks, answer, command_line, platforms
+from hlo_lit._internal.compiler import Client, Sinks, answer, command_line, pass_jobs, platforms
 
 
 class Invocation(NamedTuple):
@@ -35,4 +35,5 @@ def hlo_opt(
 
 def own_passes(platform: str) -> list[str]:
     """The passes of a platform's pipeline, under XLA_FLAGS."""
-    return Client(platforms.setup_of(command_line.parse([]), os.environ, platform)).own_passes()
+    setup = platforms.setup_of(command_line.parse([]), os.environ, platform)
+    return Client(setup).run(pass_jobs.own_passes)

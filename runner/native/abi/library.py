@@ -39,8 +39,7 @@ _RTLD_DI_TLS_DATA = 10
 _libc = ctypes.CDLL(None)
 _libc.aligned_alloc.argtypes = [ctypes.c_size_t, ctypes.c_size_t]
 _libc.aligned_alloc.restype = ctypes.c_void_p
-_libc.free.argtypes = [ctypes.c_void_p]
-_libc.free.restype = None
+free: Callable[[int], None] = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", _libc))
 
 
 class _TwoWords(ctypes.Structure):
@@ -59,10 +58,6 @@ def allocate(size: int = _OBJECT_SIZE) -> int:
         raise MemoryError
     ctypes.memset(address, 0, size)
     return address
-
-
-def free(address: int) -> None:
-    _libc.free(address)
 
 
 def copy_of(data: bytes) -> int:

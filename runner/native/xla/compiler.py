@@ -14,6 +14,8 @@ from .module import Module
 
 T = TypeVar("T")
 
+Method = Literal["RunHloPasses", "RunBackend"]
+
 ASSIGN_BUFFERS = "BufferAssigner::Run"
 
 
@@ -42,9 +44,7 @@ class Compiler(abc.ABC):
         result = self._run("RunHloPasses", words(module.address), allocate())
         return Module(self.library, word(self.library.value_of(result)))
 
-    def run_until_stopped(
-        self, phase: Literal["RunHloPasses", "RunBackend"], module: Module
-    ) -> None:
+    def run_until_stopped(self, phase: Method, module: Module) -> None:
         """Run a phase that the caller's own handlers may end with CANCELLED."""
         result = self._run(phase, words(module.address), allocate())
         if word(result) != CANCELLED:

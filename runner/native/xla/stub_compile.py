@@ -6,17 +6,15 @@ the function that built it. So the stub compile runs in a thread, and waits ther
 
 import threading
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from ..._base.errors import SetupError
 from ..abi.detour import Handler, intercept_all
 from ..abi.library import CANCELLED, set_words
 from ..status import StatusError
 from . import passes, pipeline
-from .compiler import ASSIGN_BUFFERS, Compiler, cancel
+from .compiler import ASSIGN_BUFFERS, Compiler, Method, cancel
 from .module import Module, all_threads
-
-Method = Literal["RunHloPasses", "RunBackend"]
 
 
 class Leaf(NamedTuple):

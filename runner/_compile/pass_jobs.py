@@ -1,0 +1,105 @@
+"""The jobs that look passes up or run single ones. A whole compile loads none of this."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from .._base.errors import CompileError
+from .._input.source import Section
+from .._request import budget
+from .._request.pipeline import Pipeline
+from .._request.setup import Request
+from ..native.xla.module import Module
+from ..native.xla.passes import Stop
+from . import stages
+from .catalog import TRIVIAL, Catalog
+from .pass_runner import PassRunner
+from .session import Session
+from .trace import PassReport, Trace
+
+_PARTITIONERS = {"sharding-propagation", "shardy-xla", "spmd-partitioning"}
+
+
+class _Prepared(NamedTuple):
+    module: Module
+    valid: bool
+    runner: PassRunner
+
+
+def run_passes(
+    session: Session,
+    sections: Sequence[Section],
+    request: Request,
+    with_diffs: bool,
+    trace_of: Callable[[Session, Module], Trace] | None = None,
+) -> list[tuple[bytes, list[PassReport]]]:
+    assert request.passes is not None
+    prepared = _prepare(session, sections, request.passes)
+    results = []
+    for section, (module, valid, runner) in zip(sections, prepared, strict=True):
+        trace = trace_of(session, module) if trace_of else Trace(request, with_diffs)
+        with session.working_on(section, "compiling", "--passes"):
+            if session.platform.compiler:
+                stages.register_custom_calls(session, module)
+            module.dump(session.options, "before_optimization")
+            with contextlib.suppress(Stop):
+                runner.run(request.passes, trace)
+            trace.check_reached(section.locate())
+            module.dump(session.options, "after_optimization")
+        if valid:
+            session.verify(section, module, after_passes=True)
+        output = trace.output() if request.shows_passes else module.to_text()
+        if request.expect or request.stage == "stats":
+            from . import figures
+
+            session.library.require("stats")
+            stats = figures.of_module(session, module)
+            budget.enforce(request.expect, stats, section.locate())
+            output = budget.render(stats, request.json) if request.stage == "stats" else output
+        results.append((output, trace.reports))
+    return results
+
+
+def list_passes(session: Session) -> set[str]:
+    section = Section("--list-passes", "hlo", TRIVIAL)
+    module = session.load(section)
+    with session.working_on(section, "reading", "reading the pipeline"):
+        return PassRunner(session, module).names()
+
+
+def own_passes(session: Session) -> list[str]:
+    module = session.load(Section("the pipeline", "hlo", TRIVIAL))
+    return sorted(set(Catalog(session, session.platform, module).own_names()))
+
+
+def own_pipelines(session: Session, sections: Sequence[Section]) -> list[Pipeline]:
+    pipelines = []
+    for section in sections:
+        module = session.load(section)
+        with session.working_on(section, "reading", "reading the pipeline"):
+            catalog = Catalog(session, session.platform, module)
+            pipelines.append(Pipeline() if module.is_scheduled() else catalog.pipeline())
+    return pipelines
+
+
+def _prepare(session: Session, sections: Sequence[Section], passes: Pipeline) -> list[_Prepared]:
+    session.library.require("passes")
+    partitions = any(each.partition("@")[0] in _PARTITIONERS for each in passes._references())
+    infer_devices = partitions or bool(session.platform.compiler)
+    modules = [session.load_unverified(section, infer_devices) for section in sections]
+    prepared = []
+    for section, module in zip(sections, modules, strict=True):
+        valid = True
+        try:
+            session.verify(section, module)
+        except CompileError as error:
+            # XLA's hlo-opt never verifies, and some of XLA's single-pass tests are not valid.
+            if session.platform.compiler:
+                raise
+            session.worker.warn(f"{error}\n  The passes run all the same; a --platform refuses it.")
+            valid = False
+        runner = PassRunner(session, module)
+        with session.working_on(section, "reading", "looking up passes"):
+            runner.check(passes)
+        prepared.append(_Prepared(module, valid, runner))
+    return prepared
