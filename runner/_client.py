@@ -101,8 +101,11 @@ class Client:
                 sinks.warn(_LOGGED_WARNING.sub(r"\1: ", line, count=1))
             else:
                 sinks.log(line)
-        if printed:
+        if printed and self.setup.dumps_to_stdout():
             sinks.stdout(printed)
+        elif printed:
+            # A check could match them in place of the result.
+            sinks.warn("dumps are left out, as they have no folder; pass --xla_dump_to=DIR or =-")
         return value
 
 

@@ -59,7 +59,7 @@ def _clean_up(text: str) -> None:
 
 def _test_lines(text: str) -> None:
     try:
-        format._refuse_what_lit_would_misread(text.encode())
+        format._refuse_what_lit_would_misread(LitFile(text), text.encode())
         rows = (file := LitFile(text)).rows()
     except ValueError as error:
         assert "; " in str(error), "a refusal gives the next step"

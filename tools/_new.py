@@ -14,6 +14,8 @@ from ._generate import commands, layout, module, refresh
 from ._harness.findings import findings_in
 from ._harness.suites import DRAFT, Suite, is_in_a_suite
 
+_MOST_PINNED = 100_000  # Elements of a constant.
+_ELIDED = "constant({...})"
 _WAIVER = "// AUDIT-OK: unoptimized, the claim is that the compiler leaves this as it is."
 _UNCHANGED = "the compiler changes nothing that these checks pin, so that is their claim"
 
@@ -43,12 +45,21 @@ def run(options: argparse.Namespace) -> int:
     arguments = commands.with_captured(options.rest, data)
     plan = commands.plan(arguments, options.level, test.parent)
     warn_of_environment()
-    header = "\n".join([*plan.header(options.level), layout.note(options.level)])
     modules = module.sections(options.input, data, arguments, plan)
-    skeleton = f"{header}\n\n" + f"\n{source.SEPARATOR}\n\n".join(modules)
+    body = f"\n{source.SEPARATOR}\n\n".join(modules)
+
+    def completed(plan: commands.Plan) -> tuple[str, list[str]]:
+        header = "\n".join([*plan.header(options.level), layout.note(options.level)])
+        return _completed(f"{header}\n\n{body}", test, options.level, options.input)
+
     with trying_to(f"write {test}", "name another place"):
         test.parent.mkdir(parents=True, exist_ok=True)
-        text, warnings = _completed(skeleton, test, options.level, options.input)
+        text, warnings = completed(plan)
+        if options.level == "full" and (sizes := layout.elided_sizes(text)):
+            if max(sizes) > _MOST_PINNED or _ELIDED in body:
+                warnings.append(layout.UNPINNED)
+            else:
+                text, warnings = completed(plan._replace(whole_constants=True))
         write_whole(test, text.encode(errors="surrogateescape"))
     for warning in warnings:
         warn(f"{test}: {warning}")

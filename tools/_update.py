@@ -1,7 +1,6 @@
 """hlo-lit update: rewrites the generated checks of tests."""
 
 import argparse
-import difflib
 import itertools
 import os
 import re
@@ -17,6 +16,7 @@ from ._cli.messages import complain, warn, warn_of_environment
 from ._cli.options import add_jobs
 from ._generate import layout, refresh
 from ._harness.suites import Suite
+from ._text.align import unified_diff
 
 
 class _Result(NamedTuple):
@@ -61,26 +61,33 @@ def run(options: argparse.Namespace) -> int:
 def _update(suite: Suite, rows: list[Any], options: argparse.Namespace) -> _Result:
     path = Path(rows[0].getSourcePath())
     try:
-        data = path.read_bytes()
+        file, data = LitFile.read(str(path)), path.read_bytes()
         text = data.decode(errors="surrogateescape")
         if not (level := _level(text, options.level)):
             return _Result("written by hand")
-        if LitFile(text).keywords("XFAIL") and _is_expected_to_fail(suite, rows):
+        if not (layout.level_of(text) or file.checks_itself()):
+            return _Result(
+                "written by hand", warning="its checks are in another file; left as it is"
+            )
+        if file.keywords("XFAIL") and _is_expected_to_fail(suite, rows):
             warning = "its output is known to be wrong; left as it is"
             return _Result("expected to fail", warning=warning)
-        new, complaint = refresh.refreshed(suite, rows, text, level)
+        new, complaint = refresh.refreshed(suite, rows, text, level, bool(options.level))
         error = complaint and f"it fails even with new generated checks; mend these:\n{complaint}"
+        warning = layout.UNPINNED if level == "full" and layout.elided_sizes(new) else ""
         if new == text:
             return _Result("up to date", error=error)
         if not options.check:
+            if not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK)):
+                raise UsageError("it is read-only; make it writable, and run hlo-lit update again")
             # lit may update two rows of one file at once, to the same text.
             if path.read_bytes() not in (data, encoded := new.encode(errors="surrogateescape")):
                 raise UsageError("it was edited while it ran; run hlo-lit update again")
             write_whole(path, encoded)
         name = os.path.relpath(path)
         before, after = (re.findall(r".*\n", each + "\n") for each in (text, new))
-        diff = "".join(difflib.unified_diff(before, after, name, name))
-        return _Result("out of date" if options.check else "updated", diff, error=error)
+        diff = "".join(unified_diff(before, after, name))
+        return _Result("out of date" if options.check else "updated", diff, warning, error)
     except refresh.CannotRun as reason:
         return _Result("skipped", warning=f"left as it is: {reason}")
     except OSError as error_:

@@ -12,7 +12,7 @@ from ..native.backends.cuda import CudaCompiler
 from ..native.xla import cost
 from ..native.xla.messages import element_type
 from ..native.xla.module import Module
-from . import machine_code
+from . import machine_code, thunk_kinds
 from .session import Session
 
 
@@ -78,17 +78,34 @@ def of_compile(
     executable = session.schemas.parse(name, compiler.executable_proto(serialized))
     if visit:
         visit(executable)
-    parts = list(fields(executable))
-    launches = ("kernel_thunk", "custom_kernel_thunk")
-    stats["kernels"] = sum(field in launches for field, _ in parts)
+    launches, unknown = thunk_kinds.launches(value for _, value in fields(executable))
+    if unknown:
+        session.worker.warn(
+            f"hlo-lit does not know whether a {unknown[0]} holds a kernel, so the figures of "
+            "kernels are unknown; upgrade hlo-lit"
+        )
+        return stats
+    stats["kernels"] = len(launches)
     if session.platform.maker:
-        kernels = [value for field, value in parts if field in launches]
-        stats.update(_resources(kernels, executable.binary))
+        used = _resources(launches, executable.binary)
+        stats.update({key: max(getattr(each, key) for each in used) for key in budget.GPU_KEYS})
         spills = re.findall(rb"(\d+) bytes spill stores", b"\n".join(messages))
         stats["spill_bytes"] = max([stats["spill_bytes"], *map(int, spills)])
-        if feature_of("spill_bytes", session.platform) not in usable:
+        if feature_of("spill_bytes", session.platform) not in usable or (
+            any(each.has_stack for each in used) and _may_hide_spills(session, bool(messages))
+        ):
             del stats["spill_bytes"]
     return stats
+
+
+def _may_hide_spills(session: Session, ptxas_ran: bool) -> bool:
+    """Only a warning from ptxas tells spills from the rest of a kernel's stack."""
+    flags = ("xla_gpu_kernel_cache_file", "xla_gpu_ptx_compiler_extra_flags")
+    causes = [f"--{each} is set" for each in flags if session.options.get(each)]
+    causes += [] if ptxas_ran else ["ptxas did not run"]
+    for cause in causes[:1]:
+        session.worker.warn(f"spill_bytes is unknown: a kernel may spill unreported, as {cause}")
+    return bool(causes)
 
 
 def of_buffers(assignment: Any) -> dict[str, int]:
@@ -104,8 +121,7 @@ def of_buffers(assignment: Any) -> dict[str, int]:
     return stats
 
 
-def _resources(launches: list[Any], common_binary: bytes) -> dict[str, int]:
-    """The most registers, shared memory and spills of any kernel."""
+def _resources(launches: list[Any], common_binary: bytes) -> list[machine_code.Resources]:
     used = [machine_code.Resources(0, 0)]
     for launch in launches:
         parts = list(fields(launch))
@@ -121,7 +137,7 @@ def _resources(launches: list[Any], common_binary: bytes) -> dict[str, int]:
         for binary in binaries or [common_binary]:
             static = machine_code.resources(binary, name)
             used.append(static._replace(shared_bytes=static.shared_bytes + dynamic))
-    return {key: max(getattr(each, key) for each in used) for key in budget.GPU_KEYS}
+    return used
 
 
 def fields(message: Any) -> Iterator[tuple[str, Any]]:

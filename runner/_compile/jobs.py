@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from .._base.errors import did_you_mean
 from .._input.source import Section
 from .._request import budget, debug_flags
 from .._request.setup import Request
+from ..native.xla import watching
 from ..native.xla.flags import NO_DUMPS
 from . import stages
 from .session import Session
@@ -18,6 +20,23 @@ class Settings(NamedTuple):
 
 
 def compile_sections(
+    session: Session, sections: Sequence[Section], request: Request
+) -> list[bytes]:
+    named = debug_flags.named_passes(session.options.values())
+    if not named or request.stop_after or session.library.inventory.refusal("trace"):
+        return _compile_sections(session, sections, request)
+    with watching.pass_names(session.library) as met:
+        outputs = _compile_sections(session, sections, request)
+    for flag, name in named:
+        if name not in met:
+            session.worker.warn(
+                f"--{flag}: this compile meets no pass named '{name}'"
+                f"{did_you_mean(name, met)}; see --print-pipeline"
+            )
+    return outputs
+
+
+def _compile_sections(
     session: Session, sections: Sequence[Section], request: Request
 ) -> list[bytes]:
     if request.passes is not None:

@@ -9,6 +9,7 @@ from .._base.errors import SetupError
 
 _RESERVED_SHARED = 1024
 _REGISTER_COUNT = b"\x04\x2f\x08\x00"  # In a cubin's .nv.info: EIATTR_REGCOUNT, of 8 bytes.
+_FRAME_SIZE = b"\x04\x11\x08\x00"  # EIATTR_FRAME_SIZE.
 
 
 class Resources(NamedTuple):
@@ -17,6 +18,7 @@ class Resources(NamedTuple):
     registers: int
     shared_bytes: int
     spill_bytes: int = 0
+    has_stack: bool = False  # Of a cubin. With none, nothing can spill.
 
 
 def resources(binary: bytes, kernel: str | None) -> Resources:
@@ -38,8 +40,9 @@ def resources(binary: bytes, kernel: str | None) -> Resources:
         kernels = [kernel for each in metadata for kernel in each["amdhsa.kernels"]]
         # As in XLA's own report, spills are the scratch memory of one thread.
         keys = (".vgpr_count", ".group_segment_fixed_size", ".private_segment_fixed_size")
-        return Resources(*(max((each[key] for each in kernels), default=0) for key in keys))
-    registers, shared = [0], [0]
+        vector, shared_bytes, scratch = (max((e[key] for e in kernels), default=0) for key in keys)
+        return Resources(vector, shared_bytes, scratch)
+    registers, shared, has_stack = [0], [0], False
     # From Hopper on, a kernel's section starts with memory that the system reserves.
     reserved = _RESERVED_SHARED * elf.has_section(".nv.shared.reserved.0")
     for section in elf.iter_sections():
@@ -49,4 +52,6 @@ def resources(binary: bytes, kernel: str | None) -> Resources:
         elif section.name == ".nv.info":
             found = re.findall(rb"(?s)%s....(....)" % _REGISTER_COUNT, section.data())
             registers += (int.from_bytes(each, "little") for each in found)
-    return Resources(max(registers), max(shared))
+            frames = re.findall(rb"(?s)%s....(....)" % _FRAME_SIZE, section.data())
+            has_stack = any(map(any, frames))
+    return Resources(max(registers), max(shared), 0, has_stack)

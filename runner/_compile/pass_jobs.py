@@ -47,7 +47,7 @@ def run_passes(
             trace.check_reached(section.locate())
             module.dump(session.options, "after_optimization")
         if valid:
-            session.verify(section, module, after_passes=True)
+            _verify(session, section, module, after_passes=True)
         output = trace.output() if request.shows_passes else module.to_text()
         if request.expect or request.stage == "stats":
             from . import figures
@@ -89,17 +89,22 @@ def _prepare(session: Session, sections: Sequence[Section], passes: Pipeline) ->
     modules = [session.load_unverified(section, infer_devices) for section in sections]
     prepared = []
     for section, module in zip(sections, modules, strict=True):
-        valid = True
-        try:
-            session.verify(section, module)
-        except CompileError as error:
-            # XLA's hlo-opt never verifies, and some of XLA's single-pass tests are not valid.
-            if session.platform.compiler:
-                raise
-            session.worker.warn(f"{error}\n  The passes run all the same; a --platform refuses it.")
-            valid = False
+        valid = _verify(session, section, module)
         runner = PassRunner(session, module)
         with session.working_on(section, "reading", "looking up passes"):
             runner.check(passes)
         prepared.append(_Prepared(module, valid, runner))
     return prepared
+
+
+def _verify(session: Session, section: Section, module: Module, after_passes: bool = False) -> bool:
+    """XLA's hlo-opt never verifies, and some of XLA's single-pass tests are not valid."""
+    try:
+        session.verify(section, module, after_passes)
+    except CompileError as error:
+        if session.platform.compiler:
+            raise
+        going_on = "It is printed" if after_passes else "The passes run"
+        session.worker.warn(f"{error}\n  {going_on} all the same; a --platform refuses it.")
+        return False
+    return True

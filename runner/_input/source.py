@@ -153,6 +153,8 @@ def _text_format(text: str, format: Format) -> Format:
 
 def _clean(data: bytes, file: str) -> str:
     """The text without what editors, terminals, logs and reports add. Lines keep their numbers."""
+    if data.startswith(b"\x1f\x8b"):
+        raise CompileError(f"{file} is compressed with gzip; unpack it, as with gunzip")
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:

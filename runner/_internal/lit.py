@@ -1,4 +1,4 @@
 """What needs lit itself."""
 
-from ..testing._lit import embedding
+from ..testing._lit import embedding, features
 from ..testing._lit.format import HloTest

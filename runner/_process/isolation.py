@@ -1,5 +1,6 @@
 """Runs a job in a process that may die, and tells success, refusal, crash and timeout apart."""
 
+import atexit
 import collections
 import contextlib
 import math
@@ -96,22 +97,30 @@ def run(
 
 @contextlib.contextmanager
 def interruptible() -> Iterator[None]:
-    """In this block Ctrl-C ends the jobs of every thread, and not only the main one's."""
+    """In this block Ctrl-C ends the jobs of every thread, and not only the main one's.
 
-    def interrupt(*_: object) -> None:
+    So do SIGTERM and SIGHUP, which end the process once the block has cleaned up.
+    """
+    fatal: list[int] = []
+
+    def interrupt(number: int, _frame: object) -> None:
+        fatal.extend({number} - {signal.SIGINT})
         _interrupted.set()
         raise KeyboardInterrupt
 
     is_main = threading.current_thread() is threading.main_thread()
-    heeded = is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    if heeded:
-        signal.signal(signal.SIGINT, interrupt)
+    defaults = (signal.default_int_handler, signal.SIG_DFL)
+    heeded = [each for each in _INTERRUPTS if is_main and signal.getsignal(each) in defaults]
+    previous = {each: signal.signal(each, interrupt) for each in heeded}
     try:
         yield
     finally:
-        if heeded:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
         _interrupted.clear()
+        if fatal:
+            atexit._run_exitfuncs()  # They remove temporary folders.
+            die_by(fatal[0])
 
 
 def die_by(number: int) -> None:

@@ -32,6 +32,12 @@ _DROPPED = {
     ),
 }
 
+_NAME_PASSES = (
+    "xla_disable_hlo_passes",
+    "xla_enable_hlo_passes_only",
+    "xla_run_hlo_passes_starting_from",
+)
+
 # XLA's grammar for XLA_FLAGS (parse_flags_from_env.cc): quotes count only right after the "=".
 _WORD = re.compile(r"""(-[-\w]*=)(?:'([^']*)'|"((?:\\.|[^"\\])*)")|\S+""", re.DOTALL | re.ASCII)
 _USAGE_ENTRY = re.compile(r"(?ms)^\t--(\w+)=(.*?) *\t(bool|int32|int64|float|string)\t")
@@ -86,6 +92,16 @@ def apply(
             except Unavailable:
                 raise UsageError(f"{origin}{argument}: XLA refuses this flag; mend it") from None
             raise UsageError(origin + _explain(argument, flags))
+
+
+def named_passes(values: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Each flag that names passes, with each name. An entry may be PIPELINE/PASS:N, or @ID."""
+    return [
+        (flag, name)
+        for flag in _NAME_PASSES
+        for name in re.split("[,/]", re.sub(r"[:@]\d+(?=,|$)", "", values.get(flag, "")))
+        if name
+    ]
 
 
 def check_dump_flags(values: Mapping[str, str]) -> None:

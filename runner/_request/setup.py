@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from .._base.errors import UsageError
+from .._base.files import read_text
 from .._base.installation import Build
 from .budget import GPU_KEYS, MODULE_KEYS, Expectation
 from .options import name_of
@@ -42,6 +43,15 @@ class Setup(NamedTuple):
 
     def naming(self, flag: str) -> list[str]:
         return [each for each in (*self.environment_flags, *self.flags) if name_of(each) == flag]
+
+    def dumps_to_stdout(self) -> bool:
+        """XLA also does that, unasked, with dumps that have no folder."""
+        if named := self.naming("xla_dump_to"):
+            return named[-1] == "--xla_dump_to=-"
+        text = self.debug_options_file and read_text(
+            self.debug_options_file, "--debug_options_file"
+        )
+        return bool(re.search(r"""(?m)^[^#\n]*xla_dump_to\s*:\s*["']-["']""", text or ""))
 
 
 class Request(NamedTuple):

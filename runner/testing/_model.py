@@ -2,12 +2,13 @@
 
 import collections
 import functools
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from .._input.source import SECTION_END
+from .._input.source import MAX_BYTES, SECTION_END
 
 KEYWORDS = (
     "RUN",
@@ -19,6 +20,7 @@ KEYWORDS = (
     "DEFINE",
     "REDEFINE",
 )
+_READ_BY_LIT = set(KEYWORDS) - {"XFAIL-REASON", "MATRIX"}
 KINDS = ("NEXT", "SAME", "NOT", "DAG", "LABEL", "EMPTY")
 
 # As in lit, the first keyword on a line counts, wherever it stands.
@@ -63,7 +65,13 @@ class LitFile:
 
     @classmethod
     def read(cls, path: str) -> "LitFile":
-        return cls(Path(path).read_text(encoding="utf-8-sig", errors="surrogateescape"))
+        """Raises OSError, or ValueError for a file that can be no test of ours."""
+        if os.path.getsize(path) > MAX_BYTES:
+            raise ValueError("it is over the limit of 2 GiB; dump it without large constants")
+        text = Path(path).read_text(encoding="utf-8-sig", errors="surrogateescape")
+        if wide := re.search("R(\0+)U\\1N\\1:", text):
+            raise ValueError(f"this is UTF-{8 * len(wide[1]) + 8} text; save it as UTF-8")
+        return cls(text)
 
     def lines(self) -> Iterator[tuple[int, str]]:
         return enumerate(self.text.split("\n"), self.first_line)
@@ -85,6 +93,31 @@ class LitFile:
         """The RUN lines and what they can substitute, with continued lines joined."""
         values = (each.value for each in self.keywords("RUN", "DEFINE", "REDEFINE"))
         return "\n".join(values).replace("\\\n", " ")
+
+    def features(self) -> dict[str, int]:
+        """Each feature that a condition names, with the first line that does."""
+        found: dict[str, int] = {}
+        for each in self.keywords("REQUIRES", "UNSUPPORTED", "XFAIL"):
+            found = dict.fromkeys(_features_in(each.value), each.line) | found
+        for condition in re.findall(r"%if (.*?)%\{", self.commands):
+            for name in _features_in(condition):
+                lines = (e.line for e in self.keywords() if name in e.value)
+                found.setdefault(name, next(lines, self.first_line))
+        return found
+
+    def cut_off(self) -> tuple[Keyword, list[Keyword]] | None:
+        """The END. at which lit stops reading, and the lines for lit that follow it, if any do."""
+        for number, line in self.lines():
+            if line.rstrip().endswith("END.") and not _KEYWORD.search(line):
+                later = [e for e in self.keywords() if e.line > number and e.name in _READ_BY_LIT]
+                lead = line.rstrip().removesuffix("END.")
+                return (Keyword(number, "END", "", lead), later) if later else None
+        return None
+
+    def checks_itself(self) -> bool:
+        """Whether some FileCheck command takes its checks from this file."""
+        commands = re.sub(r"%if [^%\n]*|(-input-file[= ]|< *)\S+", " ", self.commands)
+        return bool(re.search(r"""\bFileCheck\b[^|&;\n]*\s["']?%/?s["']?(\s|$)""", commands))
 
     def expects_a_failure(self) -> bool:
         """Whether it checks an error of hlo-opt's, which is one text for the file as a whole."""
@@ -131,6 +164,12 @@ class LitFile:
             for prefix in prefixes_in(words):
                 prefixes |= {prefix.replace("%{prefix}", row) for row in rows or [""]}
         return sorted(prefixes - {""})
+
+
+def _features_in(condition: str) -> list[str]:
+    """But for those that are patterns."""
+    words = re.findall(r"(?:[-+=.\w]|\{\{.+?\}\})+", condition)
+    return [each for each in words if "{{" not in each]
 
 
 def prefixes_in(arguments: Sequence[str]) -> list[str]:

@@ -4,14 +4,17 @@ import json
 import re
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
-from helpers import ADD, DOUBLE_NEGATION, error_of, output_of
+from helpers import ADD, DOUBLE_NEGATION, cuda_release, error_of, output_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from packaging.version import Version
 
 import hlo_lit
 from hlo_lit import Compiler, UsageError
+from hlo_lit._compile import thunk_kinds
 from hlo_lit._request import budget
 
 COLLECTIVES = (
@@ -321,6 +324,57 @@ def test_spills_are_those_of_ptxas_and_stay_with_their_module(hlo_opt, measure, 
     first, again, other = measure([spilling(), spilling(), ADD], "--target=h100_sxm")
     assert part(first, theirs) == part(again, theirs) == theirs
     assert other["spill_bytes"] == 0
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    "flag", ["--xla_gpu_kernel_cache_file={}/cache", "--xla_gpu_ptx_compiler_extra_flags=-w"]
+)
+def test_spills_that_ptxas_may_not_report_are_unknown(measure, tmp_path, flag):
+    found = measure([spilling(), spilling(), ADD], "--target=h100_sxm", flag.format(tmp_path))
+    assert [each["spill_bytes"] for each in found] == [None, None, 0]
+
+
+@pytest.mark.cuda
+def test_a_generated_collective_kernel_counts(hlo_opt, measure, ptxas):
+    if cuda_release() < Version("0.12"):
+        pytest.skip("this release leaves the all-reduce to NCCL")
+    text = module(
+        "x = f32[2048] parameter(0)",
+        "y = f32[2048] all-reduce(x), replica_groups={{0,1,2,3}}, to_apply=sum",
+        before="sum {\na = f32[] parameter(0)\nb = f32[] parameter(1)\nc = f32[] add(a, b)\n}\n",
+    )
+    options = ("--target=h100_sxm", "--num_replicas=4")
+    theirs = ptxas(hlo_opt(*options, "--stage=ptx", stdin=text).stdout)
+    [ours] = measure([text], *options)
+    assert (ours["kernels"], ours["registers"]) == (1, theirs["registers"])
+
+
+LIST_THUNKS = """
+import sys
+from hlo_lit import _platforms
+from hlo_lit._compile.thunk_kinds import KNOWN
+from hlo_lit.native.xla import loading, schemas
+platform = _platforms.named(sys.argv[1])
+library, _ = loading.load_library(platform.build())
+executable = schemas.schemas_of(library).new(platform.executable_proto)
+file = executable.DESCRIPTOR.file
+kinds = file.pool.FindMessageTypeByName(f"{file.package}.ThunkProto").oneofs_by_name["impl"].fields
+print(len(kinds) > 10, sorted({each.name for each in kinds} - KNOWN))
+"""
+
+
+def test_every_kind_of_thunk_is_classified(run, platform):
+    assert run("python", "-c", LIST_THUNKS, platform).stdout == "True []\n"
+
+
+def test_an_unknown_kind_of_thunk_is_reported():
+    def thunk(kind):
+        descriptor = SimpleNamespace(name="ThunkProto")
+        return SimpleNamespace(DESCRIPTOR=descriptor, WhichOneof=lambda _: kind, **{kind: kind})
+
+    thunks = map(thunk, ["kernel_thunk", "gemm_thunk", "novel_thunk"])
+    assert thunk_kinds.launches(thunks) == (["kernel_thunk"], ["novel_thunk"])
 
 
 @pytest.mark.cuda

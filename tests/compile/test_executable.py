@@ -246,3 +246,14 @@ def test_loaded_autotuning_results_choose_the_tiling(hlo_opt, tmp_path):
 def test_a_missing_file_of_autotuning_results_is_an_error(hlo_opt, tmp_path):
     flag = f"--xla_gpu_load_autotune_results_from={tmp_path}/absent.textproto"
     assert "absent.textproto" in error_of(hlo_opt("--platform=gpu", flag, stdin=MATMUL))
+
+
+@pytest.mark.cuda
+def test_an_executable_is_the_same_wherever_cuda_is_installed(hlo_opt, tmp_path):
+    from hlo_lit._platforms import cuda
+
+    (tmp_path / "elsewhere").symlink_to(cuda.cuda_toolkit(cuda.CUDA.build()))
+    for name, flags in {"a": [], "b": [f"--xla_gpu_cuda_data_dir={tmp_path}/elsewhere"]}.items():
+        options = ("--target=h100_sxm", "--stage=executable", f"--o={tmp_path / name}")
+        output_of(hlo_opt(*options, *flags, stdin=ADD))
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()

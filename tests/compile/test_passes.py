@@ -253,6 +253,10 @@ def test_pass_that_leaves_invalid_hlo_is_refused(hlo_opt):
     """
     message = error_of(hlo_opt(CPU, "--passes=rng-bit-generator-expander", stdin=module))
     assert "the passes left invalid HLO" in message
+    # With no platform it is a warning, as XLA's own tool does not verify.
+    done = hlo_opt("--passes=rng-bit-generator-expander", stdin=module)
+    assert done.returncode == 0 and "HloModule" in done.stdout
+    assert done.stderr.startswith("hlo-opt: warning: ") and "left invalid HLO" in done.stderr
 
 
 def test_pass_that_removes_scheduled_instructions_keeps_the_schedule(hlo_opt):

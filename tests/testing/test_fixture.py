@@ -136,3 +136,18 @@ def test_a_run_without_the_fixture_imports_none_of_its_parts(run, tmp_path):
     test = f"import sys\ndef test():\n    assert not {parts} & set(sys.modules)\n"
     (tmp_path / "test_other.py").write_text(test)
     assert "1 passed" in run("pytest", "-q", cwd=tmp_path).stdout
+
+
+def test_a_changed_global_is_traced_anew(hlo):
+    import jax
+
+    settings = {"operation": jax.numpy.sin}
+    helper = jax.jit(lambda x: settings["operation"](x))
+
+    def model(x):
+        return helper(x)
+
+    x = jax.ShapeDtypeStruct((4,), "float32")
+    assert " sine(" in hlo.compile(model, x, platform="cpu")
+    settings["operation"] = jax.numpy.cos
+    assert " cosine(" in hlo.compile(model, x, platform="cpu")

@@ -1,17 +1,13 @@
 """lit and pytest run the same suites, and give the same verdicts and explanations."""
 
 import importlib.metadata
-import json
 import os
 import re
 import shlex
-from pathlib import Path
-from subprocess import CompletedProcess
-from typing import NamedTuple
-from xml.etree import ElementTree
 
 import pytest
-from helpers import BIN, CRASH_FLAGS, DOUBLE_NEGATION, write_suite
+from helpers import BIN, CRASH_FLAGS, write_suite
+from runners import hlo_test, run_suite
 
 JAXLIB = ".".join(importlib.metadata.version("jaxlib").split(".")[:3])
 XLA_FLAGS = "--xla_disable_hlo_passes='algsimp' --xla_gpu_ftz"
@@ -19,10 +15,6 @@ XLA_FLAGS = "--xla_disable_hlo_passes='algsimp' --xla_gpu_ftz"
 COMPILE = "hlo-opt %s --platform=cpu"
 CRASH = f"hlo-opt %s --platform=cpu {' '.join(CRASH_FLAGS)}"
 REFUSED = "hlo-opt %s --platform=tpu"
-
-
-def hlo_test(*lines):
-    return "".join(f"// {line}\n" for line in lines) + DOUBLE_NEGATION
 
 
 # Each test's verdict, and then its lines.
@@ -63,47 +55,6 @@ NOT_TESTS = ("Inputs/module.hlo", "Output/left_over.hlo", ".hidden.hlo", "notes.
 # XLA blocks when it opens the FIFO to dump the module.
 MAKE_FIFO = "RUN: mkdir %t && mkfifo %t/module_0000.double_negation.before_optimizations.txt"
 HANG = f"{COMPILE} --xla_dump_to=%t"
-
-
-class Report(NamedTuple):
-    process: CompletedProcess
-    verdicts: dict[str, str]
-    outputs: dict[str, str]
-
-    @property
-    def console(self):
-        return self.process.stdout + self.process.stderr
-
-
-def run_suite(run, runner, suite, *options, **settings):
-    """Run a suite, and read the runner's machine-readable report in lit's terms."""
-    path = suite.parent / "report"
-    path.unlink(missing_ok=True)
-    if runner == "lit":
-        arguments, read = ("-v", "-j2", f"--output={path}"), _read_json
-    else:
-        arguments, read = ("-ra", f"--junitxml={path}"), _read_junit
-    process = run(runner, *arguments, *options, ".", cwd=suite, **settings)
-    results = list(read(path.read_text())) if path.exists() else []
-    verdicts = {name: verdict for name, verdict, _ in results}
-    assert len(verdicts) == len(results), "a test ran twice"
-    return Report(process, verdicts, {name: output for name, _, output in results})
-
-
-def _read_json(text):
-    for test in json.loads(text)["tests"]:
-        yield Path(test["name"].partition(" :: ")[2]).stem, test["code"], test["output"]
-
-
-def _read_junit(text):
-    for case in ElementTree.fromstring(text).iter("testcase"):
-        if (failure := case.find("failure")) is not None:
-            yield case.get("name"), failure.text.split()[0], failure.text
-        elif (skip := case.find("skipped")) is not None:
-            verdict = "XFAIL" if skip.get("type") == "pytest.xfail" else "UNSUPPORTED"
-            yield case.get("name"), verdict, skip.get("message")
-        else:
-            yield case.get("name"), "PASS" if case.find("error") is None else "ERROR", ""
 
 
 @pytest.fixture(scope="module", params=["lit", "pytest"])

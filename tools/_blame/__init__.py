@@ -16,6 +16,7 @@ from .._cli.options import add_jobs, add_json
 from .._invoke import flag_words
 from .._predicates import conditions
 from .._predicates.predicate import Outcome, Predicate
+from .._text import directives
 from . import remedies
 from .history import Change, History, record_history
 
@@ -124,7 +125,8 @@ class _Search:
             flags = ["--xla_disable_all_hlo_passes"]
 
         def judge(snapshot: Path) -> Outcome:
-            return self._predicate.attempt(snapshot.read_text("utf-8", "surrogateescape"), flags)
+            text = directives.defused(snapshot.read_text("utf-8", "surrogateescape"))
+            return self._predicate.attempt(text, flags)
 
         if not judge(changes[-1].after).is_like(self._start):
             return None

@@ -78,10 +78,10 @@ def _run_program(command: Sequence[str], hook: str, name: str) -> int:
     with trying_to(f"run {command[0]}", "give a command, as in -- python train.py"):
         program = subprocess.Popen(command, env=environment, close_fds=False)
     # Stopping a long run is the usual way to end a capture. Ctrl-C reaches the program by itself.
-    handlers = {
-        signal.SIGINT: signal.signal(signal.SIGINT, signal.SIG_IGN),
-        signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: program.terminate()),
-    }
+    handlers = {signal.SIGINT: signal.signal(signal.SIGINT, signal.SIG_IGN)}
+    for each in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(each) != signal.SIG_IGN:
+            handlers[each] = signal.signal(each, lambda number, _: program.send_signal(number))
     try:
         status = program.wait()
     finally:

@@ -38,6 +38,7 @@ class Plan(NamedTuple):
     chips: list[Chip]
     stages: list[str]
     shared: list[str]  # The other options, quoted for a RUN line.
+    whole_constants: bool = False
 
     def header(self, level: str) -> Iterator[str]:
         features = set()
@@ -48,6 +49,8 @@ class Plan(NamedTuple):
                 words = [*chip.options, *[f"--stage={stage}"] * (stage != "hlo"), *self.shared]
                 if stage.startswith("hlo") and "--stable-syntax" not in words:
                     words.append("--stable-syntax")
+                if stage.startswith("hlo") and self.whole_constants:
+                    words.append("--xla_dump_large_constants")
                 command = " ".join(["// RUN: hlo-opt %s", *words])
                 check = " ".join(["| FileCheck %s", *self._prefixes(stage, chip, chips)])
                 if level == "budget":

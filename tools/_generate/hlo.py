@@ -50,12 +50,23 @@ _SIGNIFICANT_CONFIG = re.compile(
     r'"kind":"__\w+"|"epilogue":"\w+"|"activation_mode":"\w+"|"known_trip_count":\{"n":"\d+"'
 )
 
+# A key with a plain value, a list of those, or the opening of a message that says what kind it is.
+_CONFIG_ENTRY = re.compile(
+    r'"\w+":(?:"(?:[^"\\]|\\.)*+"|true|false|-?\d[-+.\de]*|\[[^][{}]*\]|(?<=_config":)\{)'
+)
+# Each release adds fields, which XLA prints at their defaults. Estimates and blobs are no choices.
+_UNCHOSEN = re.compile(
+    r'"\w+":(false|"?0"?|""|\[\]|"\w+_(INVALID|UNSPECIFIED|UNSET)"|".{200,}")'
+    r'|"\w*(cycles|_us|cost)":.*'
+)
+
 _ROLES = {"calls": "CALLEE", "to_apply": "APPLIED", "body": "BODY", "condition": "CONDITION"}
 
 
-def checks(output: str, full: bool) -> list[Check]:
+def checks(output: str, full: bool, configs: bool = False) -> list[Check]:
+    """`configs` pins all that the backend configs say was chosen."""
     module = parse(output)
-    writer = _Writer(module, full)
+    writer = _Writer(module, full, configs)
     header = writer.attributes(module.attributes, Variables(), f"HloModule {module.name}")
     found = [check("-LABEL", f"HloModule {module.name},")]
     # A label cannot say where the line ends.
@@ -66,6 +77,22 @@ def checks(output: str, full: bool) -> list[Check]:
     return found
 
 
+def _choices(instruction: Instruction) -> list[str]:
+    """The entries of a JSON backend config that are not at their default. Neighbours are joined."""
+    config = instruction.attributes.get("backend_config", "")
+    if not config.startswith('{"') or [*instruction.attributes][-1] != "backend_config":
+        return []
+    chosen: list[str] = []
+    end = 0
+    for entry in _CONFIG_ENTRY.finditer(config):
+        if not _UNCHOSEN.fullmatch(entry[0]):
+            gap = config[end : entry.start()]
+            is_next = chosen and gap in ("", ",")
+            chosen.append((chosen.pop() + gap if is_next else "") + entry[0])
+            end = entry.end()
+    return [each + regex("[],}]") * each[-1].isdigit() for each in chosen]
+
+
 def _is_pinned(attribute: str, full: bool) -> bool:
     if full:
         return attribute not in _NOISE
@@ -73,8 +100,8 @@ def _is_pinned(attribute: str, full: bool) -> bool:
 
 
 class _Writer:
-    def __init__(self, module: Module, full: bool) -> None:
-        self._full = full
+    def __init__(self, module: Module, full: bool, configs: bool) -> None:
+        self._full, self._configs = full, configs
         self._computations = Variables()
         self._roles = {
             name: "FUSED" if each.opcode == "fusion" else _ROLES.get(key, "CALLEE")
@@ -99,7 +126,12 @@ class _Writer:
             for name in (*each.operands, *each.names_in(CONTROL))
         }
         for each in computation.instructions:
+            chosen = _choices(each) if self._configs else []
+            if chosen:
+                each.attributes["backend_config"] = ""
             yield check("-NEXT", self._instruction(each, values, each.name in used))
+            # Apart, so that FileCheck need not backtrack through them for the captures.
+            yield from [check("-SAME", ANYTHING.join([*chosen, ""]))] if chosen else []
         yield check("-NEXT", f"{regex('^[}]')}{computation.trailer}")
 
     def _instruction(self, instruction: Instruction, values: Variables, is_used: bool) -> str:

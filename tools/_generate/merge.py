@@ -3,11 +3,14 @@
 Each run of FileCheck sees, in order, exactly the checks that were made from its own input.
 """
 
-import difflib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from .._text.align import Matcher
 from .pattern import Check
+
+# Tests on disk were merged by difflib, and must stay up to date.
+_MOST_FOR_DIFFLIB = 10**8
 
 
 class Run(NamedTuple):
@@ -74,7 +77,7 @@ def _common(streams: dict[int, list[Check]]) -> list[dict[int, int]]:
         if stream == first:
             blocks = [(0, 0, len(first))]
         else:
-            matcher = difflib.SequenceMatcher(None, first, stream)
+            matcher = Matcher(first, stream, _MOST_FOR_DIFFLIB)
             # Between unlike outputs, lone matches would only shred both.
             alike = matcher.ratio() >= 0.5
             found = matcher.get_matching_blocks()

@@ -8,13 +8,10 @@ from hlo_lit._internal.compiler import Role, having, source
 
 from .._cli.messages import warn
 from .._invoke import opt
-from .._text import hlo_text
+from .._text import directives, hlo_text
 from .commands import Plan
-from .pattern import DIRECTIVE
 
 _ELIDED = re.compile(rb"([\w.-]+) = [^=\n]*constant\(\s*\{\s*\.\.\.\s*\}\s*\)")
-# What lit, FileCheck or hlo-opt would act on, even inside a string.
-_ACTIVE = re.compile(rf"{DIRECTIVE}|// -----")
 
 
 def sections(path: str, data: bytes, arguments: Sequence[str], plan: Plan) -> list[str]:
@@ -42,17 +39,9 @@ def _tidied(module: hlo_text.Module, elided: set[str]) -> str:
     for holder in (module, *module.instructions()):
         assert isinstance(holder, hlo_text.Module | hlo_text.Instruction)
         kept = (each for each in holder.attributes.items() if each[0] not in hlo_text.PROVENANCE)
-        holder.attributes = {key: _escaped(key, value) for key, value in kept}
+        holder.attributes = dict(kept)
+    directives.defuse(module)
     for each in module.instructions():
         if each.opcode == "constant" and each.name in elided:
             each.literal = "{...}"
     return str(module)
-
-
-def _escaped(key: str, value: str) -> str:
-    """The same value to XLA, with the last character of each active word written as an escape."""
-    if not _ACTIVE.search(value):
-        return value
-    if key == "backend_config" and value.startswith("{"):
-        value = '"' + re.sub(r'["\\]', r"\\\g<0>", value).replace("\n", r"\n") + '"'
-    return _ACTIVE.sub(lambda found: f"{found[0][:-1]}\\{ord(found[0][-1]):03o}", value)

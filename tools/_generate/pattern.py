@@ -7,12 +7,11 @@ import collections
 import re
 from typing import NamedTuple
 
+from .._text.directives import DIRECTIVE
+
 _FENCED = "\0[^\1]*\1|\2[^\3]*\3"
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f\ufffd]+")
 _LOST = "\4"
-
-# lit and FileCheck look for directives anywhere in a line.
-DIRECTIVE = r"[A-Z][-A-Z0-9_]++(?:\{LITERAL\})?:"
 
 # The last character of each would start FileCheck's syntax, end it, or complete a directive or a
 # separator.

@@ -1,9 +1,10 @@
 """Runs a test's RUN lines, and gives its text with the generated lines made anew."""
 
+import functools
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,9 @@ from . import budget, code, hlo, layout, lines, merge
 from .pattern import Check, printable
 
 _SEVERAL_DEVICES = re.compile(r"num_partitions|replica|sharding")
+
+# For each row and each command with generated limits, the figures of each section.
+Measurements = list[list[list[dict[str, int]]]]
 
 
 class CannotRun(UsageError):
@@ -34,9 +38,24 @@ class Refreshed(NamedTuple):
     complaint: str  # FileCheck's, if the new text still fails.
 
 
-def refreshed(suite: Suite, rows: list[Any], text: str, level: str) -> Refreshed:
+def refreshed(
+    suite: Suite, rows: list[Any], text: str, level: str, deepen: bool = True
+) -> Refreshed:
+    """Without `deepen`, checks that pin less of backend configs, as older ones do, may stay."""
     path = rows[0].getSourcePath()
     inputs, measurements = _observe(suite, rows, text)
+    new = _rewritten(text, level, inputs, measurements, path, configs=level == "full")
+    may_stay = level == "full" and not deepen and new != text
+    if may_stay and _rewritten(text, level, inputs, measurements, path, configs=False) == text:
+        new = text
+    command = finder.find_filecheck().command
+    return Refreshed(new, "".join(_complaint(command, new, each, path) for each in inputs))
+
+
+def _rewritten(
+    text: str, level: str, inputs: list[Input], measurements: Measurements, path: str, configs: bool
+) -> str:
+    write = functools.partial(checks_for, full=level == "full", configs=configs)
     ours = layout.generated_prefixes(text, LitFile(text).prefixes)
     sections = layout.sections(layout.with_level(text, level))
     end = layout.line_end(text)
@@ -47,23 +66,19 @@ def refreshed(suite: Suite, rows: list[Any], text: str, level: str) -> Refreshed
         for number, section in enumerate(sections):
             old = [at for at, line in enumerate(section) if layout.prefix_of(line) in ours]
             open_ = [each for each in inputs if _is_ours_to_check(each, section, ours)]
-            runs = list(_runs(open_, (number, len(sections)), level == "full", path))
+            runs = list(_runs(open_, (number, len(sections)), write, path))
             sections[number] = layout.replaced(section, old, _lines(runs), end)
-    new = "".join(line for section in sections for line in section)
-    command = finder.find_filecheck().command
-    return Refreshed(new, "".join(_complaint(command, new, each, path) for each in inputs))
+    return "".join(line for section in sections for line in section)
 
 
-def checks_for(output: str, full: bool) -> list[Check]:
+def checks_for(output: str, full: bool, configs: bool = True) -> list[Check]:
     output = printable(output)
     if len(re.findall(r"(?m)^HloModule ", output)) == 1 and output.startswith("HloModule "):
-        return hlo.checks(output, full)
+        return hlo.checks(output, full, full and configs)
     return ([] if full else code.checks(output)) or lines.checks(output)
 
 
-def _observe(
-    suite: Suite, rows: list[Any], text: str
-) -> tuple[list[Input], list[list[list[dict[str, int]]]]]:
+def _observe(suite: Suite, rows: list[Any], text: str) -> tuple[list[Input], Measurements]:
     """What FileCheck was given, and each row's figures for each command with generated limits."""
     inputs, measurements = [], []
     ours = (each.value for each in LitFile(text).keywords("RUN") if each.lead == "/// ")
@@ -108,7 +123,7 @@ def _require_every_prefix(text: str, inputs: list[Input]) -> None:
 
 
 def _runs(
-    inputs: list[Input], place: tuple[int, int], full: bool, path: str
+    inputs: list[Input], place: tuple[int, int], write: Callable[[str], list[Check]], path: str
 ) -> Iterator[merge.Run]:
     number, count = place
     for each in inputs:
@@ -117,7 +132,7 @@ def _runs(
             continue  # Output that is not in parts is checked as a whole.
         output = outputs[number] if len(outputs) == count else each.data
         # The test's own path, as in an error message, is different in every clone.
-        checks = checks_for(output.decode(errors="replace").replace(path, "\0"), full)
+        checks = write(output.decode(errors="replace").replace(path, "\0"))
         if not checks:
             raise UsageError("a RUN line gives FileCheck no text to check; mend that line")
         yield merge.Run(each.prefixes, checks)
@@ -140,9 +155,7 @@ def _lines(runs: list[merge.Run]) -> list[str]:
     return written
 
 
-def _with_budgets(
-    section: list[str], measurements: list[list[list[dict[str, int]]]], text: str, end: str
-) -> list[str]:
+def _with_budgets(section: list[str], measurements: Measurements, text: str, end: str) -> list[str]:
     """Each run of generated RUN lines ends the command that was measured in the same turn."""
     groups: list[list[int]] = []
     for at, line in enumerate(section):

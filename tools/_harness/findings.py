@@ -14,8 +14,8 @@ def findings_in(suite: suites.Suite, rows: list[Any]) -> list[dict[str, Any]]:
     path = rows[0].getSourcePath()
     try:
         file = LitFile.read(path)
-        found = [*lint.findings(file), *_unoptimized(suite, rows, file)]
-        found += _idle_flags(suite, rows, file)
+        found = in_the_text(rows[0], file)
+        found += [*_unoptimized(suite, rows, file), *_idle_flags(suite, rows, file)]
     except (OSError, ValueError) as error:
         file, found = LitFile(""), [lint.Finding(1, "malformed", str(error))]
     parts, reported = file.sections(), []
@@ -24,6 +24,20 @@ def findings_in(suite: suites.Suite, rows: list[Any]) -> list[dict[str, Any]]:
         if not re.search(rf"AUDIT-OK:[ \t]*{each.kind}[ \t,:]+\S", part.text):
             reported.append({"file": os.path.relpath(path), **each._asdict()})
     return reported
+
+
+def in_the_text(test: Any, file: LitFile) -> list[lint.Finding]:
+    """The findings that take no run."""
+    from hlo_lit._internal.lit import features
+
+    try:
+        found, lines = list(lint.findings(file)), file.features()
+    except ValueError as error:
+        return [lint.Finding(1, "malformed", str(error))]
+    for name in features.undeclared(lines, test):
+        message = f"'{name}' never holds; mend it, or name it in lit.cfg.py"
+        found.append(lint.Finding(lines[name], "feature", message))
+    return found
 
 
 def _unoptimized(suite: suites.Suite, rows: list[Any], file: LitFile) -> Iterator[lint.Finding]:

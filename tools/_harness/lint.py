@@ -11,6 +11,10 @@ _KINDS = ("", *(f"-{each}" for each in KINDS))
 _REMARKS = ("ALLOW_RETRIES", "AUDIT-OK", "COM", "FIXME", "NOTE", "TODO")
 _WORD = re.compile(r"//[ \t]*([A-Za-z][-\w]*)(?:\{[^}]*\})?([ \t]*:)?")
 
+_COMMENT = re.compile(r"(?://|/\*)[^\w\n]*(\w.*)")
+# It may start with a prefix such as H100, but has no colon there, and nothing of a pattern.
+_PROSE = re.compile(r"[^\s:;]+(,? [a-z]+[,.]?( [^{\[%=]*)|[,.]( [^{\[%=]*)?)|\w+'s .*")
+
 _OTHER_JUDGES = re.compile(r"--expect=|\b(not|diff|cmp|grep|test|hlo-lit run)\s")
 
 
@@ -21,7 +25,12 @@ class Finding(NamedTuple):
 
 
 def findings(file: LitFile) -> Iterator[Finding]:
-    yield from _ignored_directives(file)
+    ignored = list(_ignored_directives(file))
+    yield from ignored
+    yield from _slips(file, {each.line for each in ignored})
+    if cut := file.cut_off():
+        message = f"lit stops reading at the END. on line {cut[0].line}; remove one or the other"
+        yield Finding(cut[1][0].line, "ignored", message)
     if (xfails := file.keywords("XFAIL")) and not file.keywords("XFAIL-REASON"):
         message = "any failure satisfies this XFAIL; add an XFAIL-REASON line"
         yield Finding(xfails[0].line, "xfail", message)
@@ -67,6 +76,42 @@ def _ignored_directives(file: LitFile) -> Iterator[Finding]:
             else:
                 message = f"no RUN line selects the prefix {prefix}; add it to --check-prefixes"
                 yield Finding(number, "unused-prefix", message)
+
+
+def _slips(file: LitFile, reported: set[int]) -> Iterator[Finding]:
+    """Comments that do nothing, but start one slip of the keyboard away from a directive."""
+    known = [*(prefix + kind for prefix in file.prefixes for kind in _KINDS), *KEYWORDS]
+    near = {each: re.compile(_one_slip_from(f"{each}:")) for each in known}
+    active = {each.line for each in file.directives(file.prefixes)}
+    active |= {each.line for each in file.keywords() if each.name != "MATRIX" or each.opens_comment}
+    active |= reported
+    for number, line in file.lines():
+        if stray := re.search(r"-NOT:(\S) ", line):
+            message = f"the '{stray[1]}' after the colon is part of what is forbidden; remove it"
+            yield Finding(number, "misspelled", message)
+        comment = None if number in active else _COMMENT.search(line)
+        if not comment or _PROSE.fullmatch(comment[1]) or comment[1].startswith(_REMARKS):
+            continue
+        text = re.sub(r"-COUNT-[1-9]\d*", "", comment[1], count=1)
+        # A missing colon is one slip, and a misspelling with it is still plain to see.
+        texts = (text, re.sub(r"^([A-Z]{3,}-[A-Z]+) ", r"\1: ", text))
+        meant = [each for each in known if any(map(near[each].match, texts))]
+        if meant or re.match(r"\S*COUNT\S*:", text):
+            name = max(meant, key=len, default="CHECK-COUNT-N")
+            message = f"'{comment[1].split()[0]}' is ignored; did you mean '{name}:'?"
+            yield Finding(number, "misspelled", message)
+
+
+def _one_slip_from(word: str) -> str:
+    """A pattern for it with a character changed, left out or added, or with two swapped."""
+    forms = []
+    for at in range(len(word)):
+        before, here, after = re.escape(word[:at]), re.escape(word[at]), word[at + 1 :]
+        forms += (
+            [f"{before}(?:.?|.{here}){re.escape(after)}"] if after else [rf"{before}(.:|\W|.\s|$)"]
+        )
+        forms += [before + re.escape(after[0]) + here + re.escape(after[1:])] if after else []
+    return "|".join(forms)
 
 
 def _is_sibling(prefix: str, prefixes: list[str]) -> bool:

@@ -170,7 +170,10 @@ def split_row(input_: str) -> tuple[str, str | None]:
     with trying_to(f"read {path}", "give a module or a test"):
         if os.path.exists(path) and not os.path.isfile(path):
             raise UsageError(f"cannot read {path}: it is not a plain file; give a module or a test")
-        open(path, "rb").close()
+        try:
+            LitFile.read(path)
+        except ValueError as error:
+            raise UsageError(f"{path}: {error}") from None
     return path, row
 
 

@@ -31,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "hlo-lit reduce INPUT -o OUT [condition] [options] [-- hlo-opt flags]"
     add = parser.add_argument
     add("-o", "--output", required=True, metavar="OUT", help="the best so far, as a lit test")
+    add("--force", action="store_true", help="replace OUT if it exists")
     add("--anonymize", action="store_true", help="leave no name, path or metadata of the input")
     add(
         "--good-with",
@@ -172,6 +173,10 @@ def run(options: argparse.Namespace) -> int:
     check_output(output := options.output, predicates[0].path)
     if output == "-" or (os.path.exists(output) and not os.path.isfile(output)):
         raise UsageError(f"-o {output} is no plain file; name one, as it is written many times")
+    for checks in filter(None, (options.check, options.matches)):
+        check_output(output, checks)
+    if os.path.lexists(output) and not options.force:
+        raise UsageError(f"-o {output} exists; pass --force to replace it, or choose another file")
     predicate, failure = conditions.confirm(predicates, options.jobs)
     say(f"Holding on to: {failure.headline}")
     if failure.kind in ("missing match", "budget") and not (options.good_with or options.good_on):

@@ -11,7 +11,7 @@ from hlo_lit._internal.testing import LitFile
 from .._invoke import opt
 from .._predicates.on_tests import LitTest
 from .._predicates.predicate import Outcome, Predicate
-from .._text import hlo_text
+from .._text import directives, hlo_text
 from . import names
 
 NOTE = "// COM: hlo-lit reduce: "
@@ -35,6 +35,7 @@ def starts(predicate: Predicate, outcome: Outcome, anonymous: bool) -> Iterator[
     for section in sections:
         module, valid = _read(section)
         names.make_unique(module)
+        directives.defuse(module)
         comments = _comments(sections, section, anonymous) if isinstance(predicate, LitTest) else ""
         yield Start(names.anonymized(module) if anonymous else module, valid, comments)
 

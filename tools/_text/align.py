@@ -3,7 +3,8 @@
 import bisect
 import collections
 import difflib
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
 
 Pair = tuple[int, int]
 Keys = tuple[Sequence[Hashable], Sequence[Hashable]]  # A key for each item of each sequence.
@@ -86,3 +87,38 @@ def _rising(pairs: list[Pair]) -> list[Pair]:
     while run and (previous := before[run[-1]]):
         run.append(previous)
     return run[::-1]
+
+
+class Matcher(difflib.SequenceMatcher[Any]):
+    """difflib's, whose answers stand where it is quick enough, and otherwise `align`'s."""
+
+    def __init__(
+        self, old: Sequence[Hashable], new: Sequence[Hashable], limit: int = 10**6
+    ) -> None:
+        super().__init__(None, old, new)
+        self._keys, self._is_small = (old, new), len(old) * len(new) <= limit
+
+    def get_matching_blocks(self) -> list[difflib.Match]:
+        if self._is_small:
+            return super().get_matching_blocks()
+        runs: list[difflib.Match] = []
+        for a, b in align([[self._keys]]):
+            if runs and (runs[-1].a + runs[-1].size, runs[-1].b + runs[-1].size) == (a, b):
+                runs[-1] = runs[-1]._replace(size=runs[-1].size + 1)
+            else:
+                runs.append(difflib.Match(a, b, 1))
+        return [*runs, difflib.Match(len(self._keys[0]), len(self._keys[1]), 0)]
+
+
+def unified_diff(old: Sequence[str], new: Sequence[str], name: str) -> Iterator[str]:
+    """Of lines with their ends, as difflib writes it."""
+
+    def span(first: int, past: int) -> str:
+        return f"{first + 1}" if past - first == 1 else f"{first + (past > first)},{past - first}"
+
+    yield f"--- {name}\n+++ {name}\n"
+    for hunk in Matcher(old, new).get_grouped_opcodes():
+        yield f"@@ -{span(hunk[0][1], hunk[-1][2])} +{span(hunk[0][3], hunk[-1][4])} @@\n"
+        for tag, i, past_i, j, past_j in hunk:
+            yield from (" -"[tag != "equal"] + each for each in old[i:past_i])
+            yield from ("+" + each for each in new[j:past_j] if tag != "equal")

@@ -68,6 +68,10 @@ class CudaCompiler(GpuCompiler):
         with intercept(self.library, "SubProcess::Communicate", communicate):
             yield written
 
+    def _forget_this_host(self, module: Module) -> None:
+        default = self.options.defaults.get("xla_gpu_cuda_data_dir", "")
+        module.set_flags(self.options, f"--xla_gpu_cuda_data_dir={default}")
+
     def _skipping_machine_code(self, optimized: bool) -> dict[str, Handler]:
         # Given empty PTX, XLA does not start ptxas.
         def discard_ptx(original: Callable[..., int], *arguments: int) -> int:

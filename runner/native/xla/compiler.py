@@ -71,6 +71,7 @@ class Compiler(abc.ABC):
         library, name = self.library, self._cxx_class
         self.prepare_to_save()
         executable = self._run_backend(module, {}, self._saving_options)
+        self._forget_this_host(module)
         exported = word(library.call_status_or(f"{name}::Export", self._address, executable))
         return library.take_string(library.call_status_or(f"{name}::Serialize", exported))
 
@@ -152,6 +153,9 @@ class Compiler(abc.ABC):
             result = self._run("RunBackend", words(module.address), options or allocate())
         # XLA's own errors carry a message, so a bare CANCELLED is one of our early stops.
         return 0 if word(result) == CANCELLED else word(self.library.value_of(result))
+
+    def _forget_this_host(self, module: Module) -> None:  # noqa: B027
+        """Take paths out of the flags of a compiled module, which its executable saves."""
 
     def _options_that_keep_the_module(self) -> int:
         """CompileOptions under which the executable holds its HLO, as saving it requires."""

@@ -1,10 +1,10 @@
-"""Sights of a compile that only a recording needs."""
+"""Sights of a compile that only some requests need."""
 
 import contextlib
 from collections.abc import Callable, Iterator
 
 from ..abi.detour import intercept
-from ..abi.library import OK, WORD, Library, word
+from ..abi.library import OK, WORD, Library, pointers, word
 from . import passes
 from .compiler import ASSIGN_BUFFERS
 from .module import Module
@@ -21,6 +21,23 @@ def pipeline_starts(
         return original(*arguments)
 
     return intercept(library, passes.RUN, run)
+
+
+@contextlib.contextmanager
+def pass_names(library: Library) -> Iterator[set[str]]:
+    """Those of the pipelines that run in the block and of all that they hold, disabled or not."""
+    names: set[str] = set()
+
+    def run(original: Callable[..., int], *arguments: int) -> int:
+        members = [arguments[1]]
+        if passes.is_pipeline(library, arguments[1]):
+            # hlo_pass_pipeline.h: the vtable, the name, then the vector of passes.
+            members += pointers(arguments[1] + WORD + library.string_size)
+        names.update(passes.name_of(library, each) for each in members)
+        return original(*arguments)
+
+    with intercept(library, passes.RUN, run):
+        yield names
 
 
 @contextlib.contextmanager

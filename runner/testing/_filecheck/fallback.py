@@ -49,8 +49,9 @@ def main() -> None:
 
 
 def _check(arguments: list[str]) -> int:
-    from filecheck.matcher import Matcher
     from filecheck.options import parse_argv_options
+
+    from .matcher import StrictMatcher
 
     options = _parse(arguments)
     prefixes = [each for value in options.prefixes or ["CHECK"] for each in value.split(",")]
@@ -82,7 +83,8 @@ def _check(arguments: list[str]) -> int:
             *(f"-D{definition}" for definition in options.definitions),
         ]
         try:
-            return int(Matcher.from_opts(parse_argv_options(["filecheck", *passed_on])).run())
+            plain = StrictMatcher.from_opts(parse_argv_options(["filecheck", *passed_on]))
+            return int(StrictMatcher(plain.opts, plain.file, plain.operations).run())
         except Exception as error:
             raise UsageError(
                 f"{options.check_file}: the filecheck package failed on it ({error!r}); "

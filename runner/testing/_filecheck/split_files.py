@@ -23,8 +23,9 @@ class Verdict(NamedTuple):
 
 
 def outputs(data: bytes) -> list[bytes]:
-    """Each section's part of what hlo-opt printed."""
-    return _OUTPUT_SEPARATOR.split(data)
+    """Each section's part of what hlo-opt printed. With --json, that is a line."""
+    is_json = re.fullmatch(rb'(?:\{"[^\n]*+(?<=\})\n)++', data)
+    return data.splitlines(keepends=True) if is_json else _OUTPUT_SEPARATOR.split(data)
 
 
 def check(
@@ -60,9 +61,14 @@ def check(
         for number, (part, output) in enumerate(zip(parts, printed, strict=True), start=1):
             # Blank lines stand for the earlier sections, so that line numbers stay the file's.
             checks = "\n" * (part.first_line - 1) + part.text
-            if part.directives(prefixes):
+            has_checks = bool(part.directives(prefixes))
+            if has_checks or re.search(rf"\b({'|'.join(map(re.escape, prefixes))})[-_{{]", checks):
+                # FileCheck judges what may be a malformed directive, and needs one that is not.
+                checks += f"\n{prefixes[0]}: {{{{^}}}}\n" * (not has_checks)
                 alone.write_text(checks, encoding="utf-8", errors="surrogateescape")
                 verdict = run(number, [*given, "--allow-unused-prefixes"], output)
+                if not has_checks and verdict.status in (0, 1):
+                    continue
                 heading = f"{test_file}:{part.first_line + (number > 1)}: in section {number}:\n"
                 explanation = verdict.explanation.replace(
                     os.fsencode(alone), os.fsencode(test_file)

@@ -1,12 +1,13 @@
 """Fills in a lit configuration: test format, features, environment and tools."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 from ..._base import cache
 from ..._base.entry import Entry
-from ..._base.errors import Error
+from ..._base.errors import Error, UsageError
 from ..._base.version import VERSION
 from .._filecheck import finder, split_files
 from . import driver, features, launchers
@@ -37,6 +38,10 @@ def fill_in(config: Any, lit_config: Any, cfg_file: str) -> None:
     driver.install()
 
     try:
+        if re.search(r"""--xla_dump_to=['"]?-['"]?(\s|$)""", os.environ.get("XLA_FLAGS", "")):
+            raise UsageError(
+                "XLA_FLAGS sends dumps to stdout, where checks match them; name a folder"
+            )
         versions, present, missing, notes = features.survey()
         filecheck = finder.find_filecheck()
         tools = launchers.install(root / "Output", launchers.commands(filecheck))

@@ -1,4 +1,4 @@
-"""Mends three ways in which the lit command leaves tests out and does not say so, or hangs.
+"""Mends the ways in which the lit command leaves tests out and does not say so, or hangs.
 
 lit has no hooks for these, but it loads a suite's configuration before it calls any of them.
 """
@@ -44,7 +44,12 @@ class _Run(lit.run.Run):  # type: ignore[misc]
 
     def _wait_for(self, results: list[Any], deadline: float) -> None:
         workers = multiprocessing.active_children()
-        super()._wait_for([_Result(each, workers) for each in results], deadline)
+        try:
+            super()._wait_for([_Result(each, workers) for each in results], deadline)
+        except lit.run.TimeoutError:
+            # It would also exit with 0.
+            self.lit_config.error("--max-time left tests out, so the run has not passed")
+            raise
 
 
 class _Result:

@@ -1,10 +1,12 @@
 """The features that REQUIRES, UNSUPPORTED, XFAIL and %if can name."""
 
+import difflib
 import operator
 import os
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from ... import _platforms, _selftest
 from ..._base import host, installation, known_releases
@@ -25,6 +27,7 @@ _TOOLS = {
 }
 # `gpu` is the platform that --platform=gpu means when no target is named.
 _PLAIN = ("cpu", "gpu", *_platforms.EXTRAS, *_TOOLS)
+_FIXED = (*_PLAIN, *host.MACHINES, "llvm-filecheck", "true", "false")
 ADVICE = (
     f"write {', '.join((*_PLAIN, *host.MACHINES))}, row-NAME for a MATRIX row, "
     "or a range such as jaxlib-ge-0.11.1 or cuda-plugin-lt-0.12"
@@ -94,11 +97,26 @@ def version_ranges(text: str, versions: dict[str, str]) -> set[str]:
     return holding
 
 
-def misspelled(features: Iterable[str]) -> list[str]:
-    """Near misses of ours. To lit they are just false, and would skip a test for ever."""
-    ours = re.compile(rf"(?i){_COMPONENTS}|({'|'.join(_PLAIN)}|x86(.64)?|amd64|arm(64)?|aarch64)$")
-    return [
-        each
-        for each in features
-        if ours.match(each) and each not in (*_PLAIN, *host.MACHINES) and not _RANGE.fullmatch(each)
-    ]
+def undeclared(features: Iterable[str], test: Any) -> list[str]:
+    """Those that are neither ours nor the suite's. To lit they are just false, for ever."""
+    available = test.config.available_features
+    strange = [e for e in features if e not in (*_FIXED, *available) and not _RANGE.fullmatch(e)]
+    if not strange:
+        return []
+    # A suite may add a feature only on some machines, but its configuration then has the name.
+    folders = (Path(test.suite.source_root), *Path(test.getSourcePath()).absolute().parents)
+    configs = (each for folder in folders for each in folder.glob("lit.*cfg*") if each.is_file())
+    words = set(re.findall(r"""['"]([-+=.\w]+)['"]""", "".join(map(_text_of, configs))))
+    return [each for each in strange if each not in words and not each.startswith("row-")]
+
+
+def is_near_miss(feature: str) -> bool:
+    """Whether an undeclared feature was surely meant for one of ours."""
+    machines = "x86(.64)?|amd64|arm(64)?"
+    ours = rf"(?i){_COMPONENTS}|({machines})$|(jax|cuda|rocm|xla)\d*-[lge][teq]-\d"
+    nearest = difflib.get_close_matches(feature.lower(), _FIXED, cutoff=0.75)
+    return bool(re.match(ours, feature) or nearest)
+
+
+def _text_of(config: Path) -> str:
+    return config.read_text(errors="replace")

@@ -104,12 +104,13 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
 
     def prepare(self, test: Any) -> LitFile:
         """Give the test a configuration of its own."""
-        _refuse_what_lit_would_misread(Path(test.getSourcePath()).read_bytes())
         file = LitFile.read(test.getSourcePath())
+        _refuse_what_lit_would_misread(file, Path(test.getSourcePath()).read_bytes())
         rows = [f"row-{row.name}" for row in file.rows()]
-        used = test.getUsedFeatures()
+        used = file.features()
         unknown_rows = [each for each in used if each.startswith("row-") and each not in rows]
-        for misspelled in (*features.misspelled(used), *unknown_rows):
+        near_misses = filter(features.is_near_miss, features.undeclared(used, test))
+        for misspelled in (*near_misses, *unknown_rows):
             raise ValueError(f"there is no feature '{misspelled}'; {features.ADVICE}")
 
         # lit applies XFAIL after we return, from the features of test.config.
@@ -160,16 +161,19 @@ def _update(test: Any) -> str:
         text=True,
         errors="replace",
     )
-    return "" if done.stdout.endswith("1 written by hand\n") else done.stdout
+    return "" if "1 written by hand" in done.stdout.splitlines() else done.stdout
 
 
-def _refuse_what_lit_would_misread(data: bytes) -> None:
+def _refuse_what_lit_would_misread(file: LitFile, data: bytes) -> None:
     # lit would take the rest of the file for part of the command.
     lines = (each for each in data.split(b"\n") if b"RUN:" in each)
     if any(b"\r" in each.partition(b"RUN:")[2].rstrip(b"\r") for each in lines):
         raise ValueError("its lines end in a bare CR; save it with LF or CRLF line ends")
-    if b"R\0U\0N\0:" in data:
-        raise ValueError("this is UTF-16 text; save it as UTF-8")
+    if (cut := file.cut_off()) and not cut[0].opens_comment:
+        raise ValueError(
+            f"line {cut[0].line} ends in 'END.', at which lit stops reading, so the "
+            f"{cut[1][0].name} on line {cut[1][0].line} would do nothing; reword it"
+        )
 
 
 def _hold_to_its_reason(test: Any, file: LitFile, result: Any) -> str:

@@ -32,9 +32,12 @@ def install(output: Path, commands: dict[str, list[str]]) -> Path:
         if not (output / ".gitignore").exists():
             write_whole(output / ".gitignore", b"*\n")
         for name, command in commands.items():
-            if not (folder / name).exists():
-                script = f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n'
-                write_whole(folder / name, os.fsencode(script), mode=0o777)
+            path = folder / name
+            script = os.fsencode(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+            # An emptied one would succeed at anything.
+            if not (os.access(path, os.X_OK) and path.read_bytes() == script):
+                write_whole(path, script, mode=0o777)
+                path.chmod(path.stat().st_mode | 0o100)
     except OSError as error:
         raise SetupError(
             f"cannot write to {output}: {error.strerror}; run the suite from a writable copy"

@@ -140,6 +140,9 @@ def _lower(
         raise UsageError(f"a {type(function).__name__} cannot be lowered; give the function itself")
     elif not isinstance(function, jax.stages.Wrapped):
         function = jax.jit(function)
+    if not isinstance(function, jax.stages.Traced):
+        # JAX would reuse a trace, of this function or of one that it calls, after a global changes.
+        jax.clear_caches()  # type: ignore[no-untyped-call,unused-ignore]
     with _on_device(jax.sharding, platform, target):
         traced = function if isinstance(function, jax.stages.Traced) else function.trace(*args)
         lowered = traced.lower(lowering_platforms=(platform,))

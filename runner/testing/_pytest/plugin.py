@@ -3,9 +3,10 @@
 Every pytest run in the environment imports this, so lit is imported only once a suite is seen.
 """
 
+import fnmatch
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -58,8 +59,28 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
             terminalreporter.write_line(line)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_ignore_collect(
+    collection_path: Path, config: pytest.Config
+) -> Generator[None, bool | None, bool | None]:
+    """Inside a suite lit decides, and it enters folders such as dist/ that pytest passes over."""
+    ignored, suites, path = (yield), config.stash[_SUITES], collection_path
+    if not ignored:
+        # Python tests there stay as pytest's own settings have it.
+        hidden = path.suffix == ".py" and not suites.entered.isdisjoint(path.parents)
+        return True if hidden and not suites.tests_in(path) else ignored
+    by_default = any(map(path.match, config.getini("norecursedirs")))
+    by_user = any(path == Path(os.path.abspath(e)) for e in config.getoption("ignore") or ())
+    globs = (os.path.abspath(each) for each in config.getoption("ignore_glob") or ())
+    by_user = by_user or any(fnmatch.fnmatch(str(path), each) for each in globs)
+    if by_default and not by_user and path.is_dir() and suites.has_tests_below(path):
+        suites.entered.add(path)
+        return False
+    return True
+
+
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.File | None:
-    if file_path.suffix != ".py" and parent.config.stash[_SUITES].tests_in(file_path):
+    if parent.config.stash[_SUITES].tests_in(file_path):
         return HloFile.from_parent(parent, path=file_path)
     return None
 
@@ -104,6 +125,7 @@ class _Suites:
 
     def __init__(self, timeout: int | None, update: bool) -> None:
         self._timeout, self._update = timeout, update
+        self.entered: set[Path] = set()  # Folders that pytest visits for our sake alone.
         self._suite_cache: dict[Any, Any] = {}
         self._local_cache: dict[Any, Any] = {}
 
@@ -120,20 +142,23 @@ class _Suites:
 
     def tests_in(self, path: Path) -> list[Any]:
         """The tests that lit would find in this file when given the whole suite. Each is new."""
+        return list(self._discover(path))
+
+    def has_tests_below(self, folder: Path) -> bool:
+        return next(self._discover(folder), None) is not None
+
+    def _discover(self, path: Path) -> Iterator[Any]:
         if not (found := self._suite(path)):
-            return []
+            return
         import lit.discovery
 
         suite, parts = found
+        caches = self._suite_cache, self._local_cache
         for depth, part in enumerate(parts):
-            local = lit.discovery.getLocalConfig(
-                suite, parts[:depth], self.lit_config, self._local_cache
-            )
-            if part == "Output" or part in local.excludes:
-                return []
-        if path.name.startswith(".") or path.suffix not in local.suffixes:
-            return []
-        return list(local.test_format.getTestsForPath(suite, parts, self.lit_config, local))
+            local = lit.discovery.getLocalConfig(suite, parts[:depth], self.lit_config, caches[1])
+            if part in ("Output", ".svn", ".git", *local.excludes) or local.standalone_tests:
+                return
+        yield from lit.discovery.getTestsInSuite(suite, parts, self.lit_config, *caches)
 
     def _suite(self, path: Path) -> tuple[Any, tuple[str, ...]] | None:
         if not _in_our_suite(path if path.is_dir() else path.parent):
@@ -150,7 +175,6 @@ class _Suites:
 @functools.cache
 def _in_our_suite(folder: Path) -> bool:
     """Whether the nearest lit.cfg.py is one of ours. Other projects' lit suites are left alone."""
-    config = folder / "lit.cfg.py"
-    if config.is_file():
+    for config in filter(Path.is_file, (folder / "lit.cfg.py", folder / "lit.cfg")):
         return b"hlo_lit" in config.read_bytes()
     return folder != folder.parent and _in_our_suite(folder.parent)

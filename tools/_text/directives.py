@@ -1,0 +1,35 @@
+"""Keeps the text in a module from being taken for a directive."""
+
+import re
+
+from . import hlo_text
+
+# lit and FileCheck look for directives anywhere in a line.
+DIRECTIVE = r"[A-Z][-A-Z0-9_]++(?:\{LITERAL\})?:"
+
+# What lit, FileCheck or hlo-opt would act on, even inside a string.
+_ACTIVE = re.compile(rf"{DIRECTIVE}|// -----")
+
+
+def defuse(module: hlo_text.Module) -> None:
+    """The module stays the same to XLA."""
+    for attributes in (module.attributes, *(each.attributes for each in module.instructions())):
+        attributes.update({key: _escaped(key, value) for key, value in attributes.items()})
+    module.source_tables = _escaped("", module.source_tables)
+
+
+def defused(text: str) -> str:
+    """The same for a module as XLA prints it."""
+    if not _ACTIVE.search(text):
+        return text
+    defuse(module := hlo_text.parse(text))
+    return str(module)
+
+
+def _escaped(key: str, value: str) -> str:
+    """With the last character of each active word written as an escape."""
+    if not _ACTIVE.search(value):
+        return value
+    if key == "backend_config" and value.startswith("{"):
+        value = '"' + re.sub(r'["\\]', r"\\\g<0>", value).replace("\n", r"\n") + '"'
+    return _ACTIVE.sub(lambda found: f"{found[0][:-1]}\\{ord(found[0][-1]):03o}", value)
