@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from hlo_lit import _platforms
 from hlo_lit._client import Client
-from hlo_lit._compile import jobs
+from hlo_lit._compile import pass_jobs
 from hlo_lit._request.setup import Setup
 
 CPU = "--platform=cpu"
@@ -89,7 +89,9 @@ def test_cpu_has_its_own_passes_without_the_plugin(install_without):
 @pytest.fixture(scope="module")
 def newer_than_the_plugin():
     builds = _platforms.CPU.build(), _platforms.CUDA.build()
-    own, lent = (Client(Setup("transforms", build=each)).run(jobs.list_passes) for each in builds)
+    own, lent = (
+        Client(Setup("transforms", build=each)).run(pass_jobs.list_passes) for each in builds
+    )
     return own - lent
 
 
