@@ -131,7 +131,7 @@ def test_full_pins_the_values_of_a_folded_constant(hlo_lit, run, tmp_path):
 
 
 @pytest.mark.cuda
-def test_full_pins_a_tiling_and_older_tests_stay_up_to_date(hlo_lit, tmp_path, monkeypatch):
+def test_full_pins_a_tiling_and_older_tests_stay_up_to_date(hlo_lit, run, tmp_path, monkeypatch):
     write_suite(tmp_path, {"m.txt": DOT})
     with monkeypatch.context() as older:
         older.setattr(refresh.hlo, "_choices", lambda _: [])
@@ -139,8 +139,11 @@ def test_full_pins_a_tiling_and_older_tests_stay_up_to_date(hlo_lit, tmp_path, m
     assert "num_warps" not in (tmp_path / "t.hlo").read_text()
     assert hlo_lit("update", "--check", "t.hlo").returncode == 0
     assert hlo_lit("update", "--level=full", "t.hlo").returncode == 0
-    assert re.search(r'CHECK-SAME: .*"num_warps":"?\d', (tmp_path / "t.hlo").read_text())
+    assert re.search(r'CHECK-DAG: +"num_warps":"?\d', (tmp_path / "t.hlo").read_text())
     assert hlo_lit("update", "--check", "t.hlo").returncode == 0
+    test = tmp_path / "t.hlo"
+    test.write_text(test.read_text().replace('"num_warps":"', '"num_warps":"9'))
+    assert run("lit", test).returncode == 1
 
 
 lines = st.lists(st.sampled_from([f"{each}\n" for each in "abcdef"]), max_size=30)

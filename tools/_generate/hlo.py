@@ -78,18 +78,11 @@ def checks(output: str, full: bool, configs: bool = False) -> list[Check]:
 
 
 def _choices(instruction: Instruction) -> list[str]:
-    """The entries of a JSON backend config that are not at their default. Neighbours are joined."""
+    """The entries of a JSON backend config that are not at their default."""
     config = instruction.attributes.get("backend_config", "")
     if not config.startswith('{"') or [*instruction.attributes][-1] != "backend_config":
         return []
-    chosen: list[str] = []
-    end = 0
-    for entry in _CONFIG_ENTRY.finditer(config):
-        if not _UNCHOSEN.fullmatch(entry[0]):
-            gap = config[end : entry.start()]
-            is_next = chosen and gap in ("", ",")
-            chosen.append((chosen.pop() + gap if is_next else "") + entry[0])
-            end = entry.end()
+    chosen = sorted(each for each in _CONFIG_ENTRY.findall(config) if not _UNCHOSEN.fullmatch(each))
     return [each + regex("[],}]") * each[-1].isdigit() for each in chosen]
 
 
@@ -130,8 +123,11 @@ class _Writer:
             if chosen:
                 each.attributes["backend_config"] = ""
             yield check("-NEXT", self._instruction(each, values, each.name in used))
-            # Apart, so that FileCheck need not backtrack through them for the captures.
-            yield from [check("-SAME", ANYTHING.join([*chosen, ""]))] if chosen else []
+            if chosen:
+                # Releases print them in different orders. A match on a later line would leave too
+                # few lines for the checks that follow.
+                yield from (check("-DAG", entry) for entry in chosen)
+                yield check("-SAME", ANYTHING)
         yield check("-NEXT", f"{regex('^[}]')}{computation.trailer}")
 
     def _instruction(self, instruction: Instruction, values: Variables, is_used: bool) -> str:
