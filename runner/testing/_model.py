@@ -99,7 +99,7 @@ class LitFile:
         found: dict[str, int] = {}
         for each in self.keywords("REQUIRES", "UNSUPPORTED", "XFAIL"):
             found = dict.fromkeys(_features_in(each.value), each.line) | found
-        for condition in re.findall(r"%if (.*?)%\{", self.commands):
+        for condition in re.findall(r"%if ([^%\n]*)%\{", self.commands):
             for name in _features_in(condition):
                 lines = (e.line for e in self.keywords() if name in e.value)
                 found.setdefault(name, next(lines, self.first_line))
@@ -168,7 +168,7 @@ class LitFile:
 
 def _features_in(condition: str) -> list[str]:
     """But for those that are patterns."""
-    words = re.findall(r"(?:[-+=.\w]|\{\{.+?\}\})+", condition)
+    words = re.findall(r"(?:[-+=.\w]|\{\{.{1,99}?\}\})+", condition)
     return [each for each in words if "{{" not in each]
 
 

@@ -57,7 +57,7 @@ def fallback(text):
 
 
 def misread(text):
-    return format._refuse_what_lit_would_misread(text.encode())
+    return format._refuse_what_lit_would_misread(LitFile(text), text.encode())
 
 
 # A parser, and the start, the repeated middle and the end of its input.
@@ -68,6 +68,8 @@ STALLS = [
     (clean_up, "```", " ", "!"),
     (shardings, "", "mesh<[", ""),
     (misread, "", "RUN:", ""),
+    (lambda text: LitFile(text).features(), "RUN: ", "%if ", ""),
+    (lambda text: LitFile(text).features(), "REQUIRES: ", "{{", ""),
     (lambda text: LitFile(text).keywords(), "XFAIL-REASON: a", " ", "b"),
     (lambda text: LitFile(text).rows(), "// MATRIX: A --b\n", "RUN:", "\nRUN: %{options}"),
     (fallback, "CHECK: ", "{{a", ""),

@@ -3,6 +3,7 @@
 import contextlib
 import operator
 import re
+from unittest import mock
 
 import pytest
 from helpers import ADD
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 from hlo_lit._base.errors import CompileError, UsageError
 from hlo_lit._input import source, syntax
 from hlo_lit._request import command_line, debug_flags
-from hlo_lit.testing._lit.features import misspelled, version_ranges
+from hlo_lit.testing._lit.features import is_near_miss, undeclared, version_ranges
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 
@@ -193,5 +194,9 @@ def test_versions_compare_as_numbers_as_far_as_the_feature_goes(installed, suffi
 def test_near_misses_of_a_feature_are_told_from_it(component, comparison, bound):
     right = f"{component}-{comparison}-{dotted(bound)}"
     wrong = [right.upper(), f"{right}.", f"{right}rc1", right.replace(f"-{comparison}-", "-")]
-    assert misspelled([right, "cpu", "cuda", "gpu", "my-own", *wrong]) == wrong
+    test = mock.Mock(getSourcePath=lambda: "/t.hlo")
+    test.config.available_features, test.suite.source_root = set(), "/"
+    strange = undeclared([right, "cpu", "cuda", "gpu", "my-own", *wrong], test)
+    assert strange == ["my-own", *wrong]
+    assert list(filter(is_near_miss, strange)) == wrong
     assert version_ranges(" ".join(wrong), {component: dotted(bound)}) == set()
