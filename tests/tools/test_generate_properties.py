@@ -123,11 +123,15 @@ def test_real_change_fails(accepts, text, old, new, full):
 
 @pytest.mark.parametrize("full", [False, True])
 @pytest.mark.parametrize("text", [HLO, LLVM, PTX], ids=["hlo", "llvm", "ptx"])
-def test_numbering_metadata_and_configs_are_not_pinned(accepts, text, full):
+def test_numbering_and_metadata_are_not_pinned_and_configs_only_in_full(accepts, text, full):
     numbered = r"(%\w+\.|%|%rd?|#|!|kernel_|channel_id=|version |queue\":\")(\d)"
     changed = re.sub(numbered, r"\g<1>7\2", text).replace('"one"', '"two"')
-    assert accepts(refresh.checks_for(text, full), changed)
-    assert refresh.checks_for(text, full) == refresh.checks_for(changed, full)
+    checks = refresh.checks_for(text, full, configs=False)
+    assert accepts(checks, changed)
+    assert checks == refresh.checks_for(changed, full, configs=False)
+    assert (refresh.checks_for(text, full) != refresh.checks_for(changed, full)) == (
+        full and text is HLO
+    )
 
 
 @pytest.mark.parametrize("full", [False, True])

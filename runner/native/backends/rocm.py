@@ -11,13 +11,14 @@ from ..xla.flags import DebugOptions
 from ..xla.module import Module
 from .gpu import GpuCompiler, Kernel, first_function, in_order
 
+_serial_numbers = itertools.count()  # One for the process, as XLA's cache is.
+
 
 class RocmCompiler(GpuCompiler):
     ffi_platform = "ROCM"
 
     def __init__(self, library: Library, options: DebugOptions) -> None:
         super().__init__(library, options, "Rocm")
-        self._serial_numbers = itertools.count()
 
         # With no device MIOpen offers no algorithm, and 0.12.0 then takes a convolution for a
         # fusion and aborts. It stays a call with no algorithm chosen, as in earlier releases.
@@ -56,7 +57,7 @@ class RocmCompiler(GpuCompiler):
         # XLA keeps each kernel's binary under a hash of its bitcode. On a hit it would not optimize
         # the kernel, and we would print it as it came, so every hash gets a number of its own.
         def hash_bitcode(original: Callable[..., int], stream: int, *arguments: int) -> int:
-            original(stream, words(next(self._serial_numbers)), 8, *arguments[2:])
+            original(stream, words(next(_serial_numbers)), 8, *arguments[2:])
             return original(stream, *arguments)
 
         return super()._run_backend(module, {**handlers, "Rocm::hash": hash_bitcode}, options)
