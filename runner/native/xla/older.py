@@ -20,7 +20,7 @@ from ..abi.library import (
     words,
     write,
 )
-from .passes import RUN, slot_of
+from .passes import RUN, passes_in, slot_of
 
 
 def adapt(library: Library) -> None:
@@ -99,8 +99,7 @@ class _VirtualRun:
         pipeline = arguments[1]
         if (threading.get_ident(), pipeline) not in self._running:
             return self._enter(*arguments)
-        # hlo_pass_pipeline.h: the vtable, the name, the passes, then the verifiers.
-        passes = pipeline + WORD + self._library.string_size
+        passes = passes_in(self._library, pipeline)
         for vtable in map(word, [*pointers(passes), *pointers(passes + 3 * WORD)]):
             if vtable not in self._methods:
                 self._methods[vtable] = word(vtable + self._slot)

@@ -43,6 +43,12 @@ def is_pipeline(library: Library, hlo_pass: int) -> bool:
     return _name_method(library, hlo_pass) == library.address("HloPassPipeline::name")
 
 
+def passes_in(library: Library, pipeline: int) -> int:
+    """The address of a pipeline's vector of passes, which the vector of verifiers follows."""
+    # hlo_pass_pipeline.h: the vtable and the name come first.
+    return pipeline + WORD + library.string_size
+
+
 def is_verifier(library: Library, hlo_pass: int) -> bool:
     return word(hlo_pass) == library.vtable("HloVerifier")
 

@@ -22,10 +22,9 @@ def run_steps(module: Module, name: str, steps: Sequence[Step]) -> bool:
     # An empty pipeline stands in for each step, since it can carry any name.
     actions = {_construct(library, each, allocate(1024)): action for each, action in steps}
     pipeline = _construct(library, name, allocate(1024))
-    # hlo_pass_pipeline.h: the vtable, the name, then the vector of passes.
     begin = words(*actions)
     end = begin + WORD * len(actions)
-    set_words(pipeline + WORD + library.string_size, begin, end, end)
+    set_words(passes.passes_in(library, pipeline), begin, end, end)
     raised: list[Exception] = []
 
     def run(original: Callable[..., int], *arguments: int) -> int:

@@ -31,8 +31,7 @@ def pass_names(library: Library) -> Iterator[set[str]]:
     def run(original: Callable[..., int], *arguments: int) -> int:
         members = [arguments[1]]
         if passes.is_pipeline(library, arguments[1]):
-            # hlo_pass_pipeline.h: the vtable, the name, then the vector of passes.
-            members += pointers(arguments[1] + WORD + library.string_size)
+            members += pointers(passes.passes_in(library, arguments[1]))
         names.update(passes.name_of(library, each) for each in members)
         return original(*arguments)
 

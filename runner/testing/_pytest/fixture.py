@@ -138,9 +138,8 @@ def _lower(
             raise UsageError("a traced function has its arguments already; drop these")
     elif not callable(function):
         raise UsageError(f"a {type(function).__name__} cannot be lowered; give the function itself")
-    elif not isinstance(function, jax.stages.Wrapped):
-        function = jax.jit(function)
-    if not isinstance(function, jax.stages.Traced):
+    else:
+        function = function if isinstance(function, jax.stages.Wrapped) else jax.jit(function)
         # JAX would reuse a trace, of this function or of one that it calls, after a global changes.
         jax.clear_caches()  # type: ignore[no-untyped-call,unused-ignore]
     with _on_device(jax.sharding, platform, target):
