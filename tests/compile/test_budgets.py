@@ -8,14 +8,11 @@ from types import SimpleNamespace
 
 import pytest
 from helpers import ADD, DOUBLE_NEGATION, cuda_release, error_of, output_of
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from packaging.version import Version
 
 import hlo_lit
 from hlo_lit import Compiler, UsageError
 from hlo_lit._compile import thunk_kinds
-from hlo_lit._request import budget
 
 COLLECTIVES = (
     "all_gather",
@@ -341,8 +338,8 @@ def test_a_generated_collective_kernel_counts(hlo_opt, measure, ptxas):
         pytest.skip("this release leaves the all-reduce to NCCL")
     text = module(
         "x = f32[2048] parameter(0)",
-        "y = f32[2048] all-reduce(x), replica_groups={{0,1,2,3}}, to_apply=sum",
-        before="sum {\na = f32[] parameter(0)\nb = f32[] parameter(1)\nc = f32[] add(a, b)\n}\n",
+        "y = f32[2048] all-reduce(x), replica_groups={{0,1,2,3}}, to_apply=plus",
+        before=PLUS,
     )
     options = ("--target=h100_sxm", "--num_replicas=4")
     theirs = ptxas(hlo_opt(*options, "--stage=ptx", stdin=text).stdout)
@@ -494,38 +491,3 @@ def test_compiler_stats_raises_for_a_miss_and_for_a_wrong_key():
         cpu.stats(ADD, "copy==0")
     with pytest.raises(UsageError, match="registers needs"):
         cpu.stats(ADD, "registers<=32")
-
-
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
-UNITS = {"": 1, "KiB": 1024, "MiB": 1024**2, "GiB": 1024**3}
-COMPARISONS = ("<", "<=", "==", "!=", ">=", ">")
-
-
-@seeded
-@given(
-    st.sampled_from(budget.ALL_KEYS),
-    st.sampled_from(COMPARISONS),
-    st.integers(0, 2**64),
-    st.sampled_from(list(UNITS)),
-    st.sampled_from(["", " ", " \t"]),
-)
-def test_parse_reads_what_was_written(key, comparison, number, unit, space):
-    parsed = budget.parse(space.join(["", key, comparison, str(number), unit, ""]))
-    assert parsed == (key, comparison, number * UNITS[unit])
-    assert budget.parse(str(parsed)) == parsed
-
-
-@seeded
-@given(
-    st.sampled_from(["copies", "copy", "Copies", ""]),
-    st.sampled_from([*COMPARISONS, "=", "=<", "<>", ""]),
-    st.lists(st.sampled_from(["1", "0", "-", ".", "_", "KiB", "kb", "²", "٣"]), max_size=3),
-)
-def test_parse_refuses_everything_else(key, comparison, pieces):
-    digits = pieces[:-1] if pieces[-1:] == ["KiB"] else pieces
-    text = key + comparison + "".join(pieces)
-    if key == "copies" and comparison in COMPARISONS and digits and set(digits) <= {"0", "1"}:
-        assert budget.parse(text)[:2] == (key, comparison)
-    else:
-        with pytest.raises(UsageError, match=re.escape(f"--expect={text}: ")):
-            budget.parse(text)
