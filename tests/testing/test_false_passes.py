@@ -81,8 +81,10 @@ def test_dumps_that_xla_flags_asks_for_satisfy_no_check(run, runner, tmp_path):
     suite = write_suite(tmp_path / "suite", {"a.hlo": hlo_test(*UNOPTIMIZED)})
     report = run_suite(run, runner, suite, env={"XLA_FLAGS": "--xla_dump_hlo_as_text"})
     assert report.verdicts == {"a": "FAIL"}
-    report = run_suite(run, runner, suite, env={"XLA_FLAGS": "--xla_dump_to=-"})
-    assert report.process.returncode and "name a folder" in report.console
+    (tmp_path / "flags").write_text("--xla_dump_to=-\n")
+    for flags in ("--xla_dump_to=-", tmp_path / "flags"):
+        report = run_suite(run, runner, suite, env={"XLA_FLAGS": flags})
+        assert report.process.returncode and "name a folder" in report.console
 
 
 @both_runners

@@ -1,7 +1,6 @@
 """Fills in a lit configuration: test format, features, environment and tools."""
 
 import os
-import re
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,8 @@ from ..._base import cache
 from ..._base.entry import Entry
 from ..._base.errors import Error, UsageError
 from ..._base.version import VERSION
+from ..._request.debug_flags import split_environment
+from ..._request.setup import Setup
 from .._filecheck import finder, split_files
 from . import driver, features, launchers
 from .format import HloTest
@@ -38,7 +39,7 @@ def fill_in(config: Any, lit_config: Any, cfg_file: str) -> None:
     driver.install()
 
     try:
-        if re.search(r"""--xla_dump_to=['"]?-['"]?(\s|$)""", os.environ.get("XLA_FLAGS", "")):
+        if _dumps_to_stdout(os.environ.get("XLA_FLAGS", "")):
             raise UsageError(
                 "XLA_FLAGS sends dumps to stdout, where checks match them; name a folder"
             )
@@ -62,3 +63,10 @@ def fill_in(config: Any, lit_config: Any, cfg_file: str) -> None:
     ]
     for line in config.hlo_lit_header:
         lit_config.note(line)
+
+
+def _dumps_to_stdout(xla_flags: str) -> bool:
+    try:
+        return Setup("", environment_flags=tuple(split_environment(xla_flags))).dumps_to_stdout()
+    except UsageError:
+        return False  # Each compile refuses such flags.
