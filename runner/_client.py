@@ -18,7 +18,7 @@ from ._process import isolation
 from ._process.worker import Worker
 from ._request import command_line
 from ._request.setup import Request, Setup
-from .native.xla import passes
+from .native.xla import activity
 from .native.xla.loading import load_library
 
 T = TypeVar("T")
@@ -182,6 +182,6 @@ def _preload(path: Path) -> None:
     _platforms.of(_platforms.setup_of(command_line.parse([]), {}))
     syntax.review(source.sections(catalog.TRIVIAL, "", "hlo", split=False)[0], print)
     # Entering the block patches the library, and the patch stays.
-    with passes.on_each_pass(library, lambda _: None):
+    with activity.followed(library, lambda *_: None):
         pass
     platform.warm_up(library)

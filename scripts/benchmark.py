@@ -25,7 +25,7 @@ from hlo_lit._process import isolation
 from hlo_lit._process.worker import Worker
 from hlo_lit._request import command_line
 from hlo_lit.hlo_opt import read_sections
-from hlo_lit.native.xla import passes
+from hlo_lit.native.xla import activity
 from hlo_lit.native.xla.module import Module
 
 BIN = Path(sys.executable).parent
@@ -207,7 +207,7 @@ def floor(arguments: list[str]) -> Floor:
         return Floor(0, 0, 0)
 
 
-@mock.patch.object(passes, "on_each_pass", lambda *_: contextlib.nullcontext())
+@mock.patch.object(activity, "followed", lambda *_: contextlib.nullcontext())
 def _compile_twice(line: command_line.CommandLine, worker: Worker) -> Floor:
     """XLA's parser, its passes and, if the stage needs it, its backend, with none of our hooks."""
 

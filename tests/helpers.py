@@ -10,6 +10,7 @@ import pytest
 from packaging.version import Version
 
 BIN = Path(sys.executable).parent
+REPORTS = Path(__file__).parent / "reports"  # Modules rebuilt from public bug reports.
 
 # Seconds after which a test gives up on a command. No test is meant to come near it.
 TIME_LIMIT = 300

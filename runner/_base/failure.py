@@ -8,6 +8,8 @@ from typing import Literal, NamedTuple
 # that cannot be driven, a defect of ours. It says nothing about a fault in XLA.
 Kind = Literal["crash", "timeout", "error", "budget", "wrong result", "slow run", "refusal"]
 Phase = Literal["starting", "reading", "verifying", "compiling", "running", "evaluating"]
+# What XLA is doing. It is empty for the steps between these, such as scheduling.
+Activity = Literal["pass", "verifier", "buffer assignment", "code generation", ""]
 
 
 class Failure(NamedTuple):
@@ -17,16 +19,32 @@ class Failure(NamedTuple):
     message: str  # For an error, XLA's own.
     phase: Phase = "starting"
     step: str = ""  # The input, and what was being done to it, in the user's words.
-    last_pass: str = ""  # The last to start, which for a fault in the backend is any.
+    last_pass: str = ""  # The last of the module's own to start. It may have ended.
     log: tuple[str, ...] = ()  # The last that XLA logged before it died.
     location: str = ""  # The file and line of XLA's check that failed.
     check: str = ""  # What that check said.
     figures: Mapping[str, int | None] = {}  # Those that missed their limits.
+    activity: Activity = ""
 
     def __str__(self) -> str:
-        started = [f"last pass started: {self.last_pass}"] * bool(self.last_pass)
-        lines = [self.message, *(started if self.kind != "error" else ()), *self.log]
+        died = self.kind in ("crash", "timeout") and bool(self.running)
+        lines = [self.message, *[f"running: {self.running}"] * died, *self.log]
         return f"{self.step}: " * bool(self.step) + "\n  ".join(lines)
+
+    @property
+    def failing_pass(self) -> str:
+        """The pass that started and did not end, if there is one."""
+        return self.last_pass if self.activity == "pass" else ""
+
+    @property
+    def running(self) -> str:
+        """What XLA was doing, in words."""
+        after = f", after {self.last_pass}" * bool(self.last_pass)
+        if self.activity == "pass":
+            return f"the pass {self.last_pass}"
+        if self.activity == "verifier":
+            return f"the verifier{after}"
+        return self.activity or (after and f"no pass{after}")
 
     @property
     def detail(self) -> str:
@@ -48,7 +66,8 @@ class Failure(NamedTuple):
     @property
     def signature(self) -> str:
         """Equal for two compiles that fail in the same way."""
-        return f"crash in {self.last_pass or 'no pass'}: " * (self.kind == "crash") + self.site
+        within = self.failing_pass or self.activity or "no pass"
+        return f"crash in {within}: " * (self.kind == "crash") + self.site
 
 
 # They hear how this process's command has ended, before it exits. None is success.

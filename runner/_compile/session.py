@@ -17,7 +17,7 @@ from .._process.worker import Progress, Worker
 from .._request import debug_flags
 from .._request.setup import Setup
 from ..native.status import StatusError
-from ..native.xla import passes
+from ..native.xla import activity
 from ..native.xla.compiler import Compiler
 from ..native.xla.module import Module
 
@@ -89,12 +89,13 @@ class Session(Context):
         self.worker.announce(phase, step)
         self.library.reset_hash_seed()
         try:
-            with passes.on_each_pass(self.library, self.worker.announce_pass):
+            with activity.followed(self.library, self.worker.announce_activity):
                 yield
         except StatusError as error:
             kind: Kind = "error" if phase == "compiling" else "refusal"
-            last_pass = Progress.read(self.worker.scratch).last_pass
-            raise CompileError(Failure(kind, _tidy(error), phase, step, last_pass)) from None
+            at = Progress.read(self.worker.scratch)
+            failure = Failure(kind, _tidy(error), phase, step, at.last_pass, activity=at.activity)
+            raise CompileError(failure) from None
         except CompileError as error:
             raise CompileError(failure_of(error)._replace(phase=phase)) from None
 

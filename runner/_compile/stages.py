@@ -11,7 +11,7 @@ from .._request import budget
 from .._request.setup import Request
 from ..native.status import StatusError
 from ..native.xla import custom_calls, graph, passes
-from ..native.xla.compiler import ASSIGN_BUFFERS
+from ..native.xla.activity import ASSIGN_BUFFERS
 from ..native.xla.module import Module
 from .session import Session
 from .trace import Trace

@@ -275,6 +275,5 @@ def _failure(kind: Kind, headline: str, progress: Progress, messages: list[str])
     log = tuple(message[:1000] for message in messages)
     checks = filter(None, (re.match(r"(\S+\.\w+:\d+): (.*)", each) for each in log))
     location, check = next((each.groups() for each in checks), ("", ""))
-    return Failure(
-        kind, headline, progress.phase, progress.step, progress.last_pass, log, location, check
-    )
+    failure = Failure(kind, headline, progress.phase, progress.step, progress.last_pass, log)
+    return failure._replace(location=location, check=check, activity=progress.activity)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from .._base.errors import Error
-from .._base.failure import Phase
+from .._base.failure import Activity, Phase
 from .._base.files import NO_ROOM
 from ..native import process
 
@@ -33,11 +33,12 @@ class Progress(NamedTuple):
     step: str = "starting"
     setting_flag: str = ""
     last_pass: str = ""
+    activity: Activity = ""
 
     @classmethod
     def read(cls, scratch: Path) -> "Progress":
         fields: list[Any] = os.fsdecode((scratch / PROGRESS).read_bytes()).split("\0")
-        return cls(*fields[:4]) if len(fields) > 4 else cls()
+        return cls(*fields[:5]) if len(fields) > 5 else cls()
 
 
 class Outcome(NamedTuple):
@@ -62,15 +63,16 @@ class Worker:
     def announce(self, phase: Phase, step: str) -> None:
         self._record(Progress(phase, step))
 
-    def announce_pass(self, name: bytes) -> None:
-        os.pwrite(self._progress_file, name + b"\0", self._pass_offset)
+    def announce_activity(self, last_pass: bytes, activity: Activity) -> None:
+        fields = b"%s\0%s\0" % (last_pass, activity.encode())
+        os.pwrite(self._progress_file, fields, self._pass_offset)
 
     def announce_flag(self, flag: str) -> None:
         self._record(Progress(setting_flag=flag))
 
     def _record(self, progress: Progress) -> None:
         written = os.pwrite(self._progress_file, os.fsencode("\0".join((*progress, ""))), 0)
-        self._pass_offset = written - 1
+        self._pass_offset = written - 2
 
 
 def main() -> NoReturn:

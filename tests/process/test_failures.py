@@ -2,21 +2,31 @@
 
 import functools
 import json
+import re
 import sys
 
 import pytest
-from helpers import ADD, CRASH_FLAGS, DOUBLE_NEGATION, output_of
+from helpers import ADD, CRASH_FLAGS, DOUBLE_NEGATION, REPORTS, cuda_release, output_of
+from packaging.version import Version
 
 from hlo_lit import Compiler, Error
 from hlo_lit._base.errors import failure_of
 from hlo_lit._base.failure import Failure
 from hlo_lit._client import Client
-from hlo_lit._request.setup import Setup
+from hlo_lit._compile.trace import Trace
+from hlo_lit._input import source
+from hlo_lit._request.setup import Request, Setup
+from hlo_lit.native.xla import passes, watching
 from hlo_lit.tools._environments.environment import Environment
 from hlo_lit.tools._invoke.opt import hlo_opt
 
 CPU = "--platform=cpu"
 NO_KERNEL = 'ENTRY e { ROOT c = f32[] custom-call(), custom_call_target="__unknown" }'
+MATMUL = """ENTRY e {
+  a = f16[64,64] parameter(0)
+  b = f32[64,64] convert(a)
+  ROOT c = f32[64,64] dot(b, b), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+}"""
 # Names that hold the words of our own messages.
 NAMES = ["m.hlo", "loading.hlo", "starting here.hlo", "XLA crashed (Aborted): stage hlo: .hlo"]
 
@@ -42,16 +52,54 @@ def test_kind_does_not_depend_on_the_inputs_name(
     assert str(failure).startswith(name)
 
 
-def test_crash_has_its_pass_and_the_check_that_failed_in_any_process(add_file, hlo_opt_says):
+def test_crash_has_the_check_that_failed_in_any_process(add_file, hlo_opt_says):
     arguments = [str(add_file), CPU, *CRASH_FLAGS]
     failure = hlo_opt(arguments).failure
     assert failure.location.startswith("hlo_pass_pipeline.cc:")
     assert "Check failed" in failure.check
-    assert failure.last_pass
     elsewhere = Environment(sys.executable, {}).call(functools.partial(hlo_opt, arguments))
     assert elsewhere.failure == failure
     assert str(Failure(*json.loads(json.dumps(failure)))) == str(failure)
     assert hlo_opt_says(*arguments) == f"hlo-opt: error: {failure}\n"
+
+
+def test_failure_in_code_generation_names_no_pass():
+    # The emitters take only scatters that a pass has simplified.
+    module = (REPORTS / "deterministic-scatter-set.hlo").read_bytes()
+    flags = [CPU, "--stage=llvm", "--xla_disable_hlo_passes=scatter_simplifier"]
+    failure = hlo_opt(["-", *flags], module).failure
+    assert (failure.failing_pass, failure.running) == ("", "code generation")
+
+
+def test_invalid_output_is_laid_to_the_verifier_and_the_pass_before_it():
+    failure = hlo_opt([str(REPORTS / "spmd-two-rotations.mlir"), CPU]).failure
+    assert "Failed after spmd-partitioning" in failure.message
+    assert failure.running == "the verifier, after spmd-partitioning"
+
+
+def passes_on_record(session, section):
+    """Those that a failure would name, those of the pipeline, and all that run at any depth."""
+    named, trace = [], Trace(Request())
+    session.worker.announce_activity = lambda *now: named.append(now)
+    module, library = session.load(section), session.library
+    with (
+        session.working_on(section, "compiling"),
+        watching.pass_names(library) as everything,
+        passes.observed(library, trace),
+    ):
+        session.compiler.run_hlo_passes(module)
+    own = [each.name.partition("@")[0] for each in trace.reports]
+    running = [name.decode() for name, activity in named if activity == "pass"]
+    return [re.sub(r"(?<=transforms)-\d+", "", each) for each in running], own, everything
+
+
+@pytest.mark.cuda
+def test_pass_that_compiles_other_modules_stays_on_record_meanwhile():
+    (section,) = source.sections(MATMUL.encode(), "m", "hlo", split=False)
+    running, own, everything = Client(Setup("cuda", "a6000")).run(passes_on_record, section)
+    assert running == own
+    # From 0.12.1 a pass tries out its kernels, and so runs passes of the backend.
+    assert "remat-pipeline" in everything or cuda_release() < Version("0.12.1")
 
 
 @pytest.fixture

@@ -41,7 +41,7 @@ def test_success_and_refusal_leave_nothing(hlo_opt, scratch, platform):
     error_of(hlo_opt(*options, stdin=ADD[:-5], env={"TMPDIR": scratch}))
 
 
-def test_abort_is_reported_with_section_stage_pass_and_message(hlo_opt, scratch, platform):
+def test_abort_is_reported_with_section_stage_and_message(hlo_opt, scratch, platform):
     scheduled = ADD.replace("HloModule m", "HloModule m, is_scheduled=true")
     result = hlo_opt(
         f"--platform={platform}",
@@ -51,9 +51,8 @@ def test_abort_is_reported_with_section_stage_pass_and_message(hlo_opt, scratch,
         env={"TMPDIR": scratch},
     )
     assert (result.returncode, result.stdout) == (-signal.SIGABRT, "")
-    headline, last_pass, message = result.stderr.splitlines()
+    headline, message = result.stderr.splitlines()
     assert headline == "hlo-opt: error: <stdin>:9: section 2: stage hlo: XLA crashed (Aborted)"
-    assert re.fullmatch(r"  last pass started: \S+", last_pass)
     assert re.match(r"  hlo_pass_pipeline\.cc:\d+: Check failed: ", message)
 
 
@@ -77,16 +76,14 @@ def test_death_of_the_worker_is_reported(start_stuck, scratch, number, headline)
     worker.send_signal(number)
     died_by, report = ending(process)
     assert died_by == signal.SIGABRT
-    assert re.search(
-        f"stuck.hlo: stage llvm: {re.escape(headline)}.*\n  last pass started: ", report
-    )
+    assert re.search(f"stuck.hlo: stage llvm: {re.escape(headline)}.*\n  running: ", report)
 
 
 def test_timeout_is_reported(start_stuck, scratch):
     died_by, report = ending(start_stuck("--timeout=5", tmpdir=scratch))
     assert died_by == signal.SIGABRT
     assert "stuck.hlo: stage llvm: XLA was stopped after 5 s; raise --timeout" in report
-    assert "\n  last pass started: " in report
+    assert "\n  running: " in report
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=repr)

@@ -8,15 +8,14 @@ from typing import Literal, TypeVar
 from ..abi.detour import Handler, intercept, intercept_all
 from ..abi.library import CANCELLED, OK, WORD, Library, allocate, set_words, word, words
 from ..status import StatusError
-from . import messages
+from . import activity, messages
+from .activity import ASSIGN_BUFFERS
 from .flags import DebugOptions
 from .module import Module
 
 T = TypeVar("T")
 
 Method = Literal["RunHloPasses", "RunBackend"]
-
-ASSIGN_BUFFERS = "BufferAssigner::Run"
 
 
 def cancel(_original: Callable[..., int], result: int, *_arguments: int) -> int:
@@ -164,4 +163,5 @@ class Compiler(abc.ABC):
     def _run(self, method: str, owner: int, options: int) -> int:
         """Call the compiler with no device. Zeroed CompileOptions have every member empty."""
         name = f"{self._cxx_class}::{method}"
-        return self.library.construct(name, self._address, owner, 0, options)
+        with activity.phase(self.library, backend=method == "RunBackend"):
+            return self.library.construct(name, self._address, owner, 0, options)

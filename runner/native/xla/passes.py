@@ -58,25 +58,6 @@ def answer(result: int, changed: bool) -> int:
     return set_words(result, OK, changed)
 
 
-def on_each_pass(
-    library: Library, notify: Callable[[bytes], object]
-) -> contextlib.AbstractContextManager[None]:
-    """While in the block, `notify` gets the name of each pass as it starts."""
-    verifier = library.vtable("HloVerifier")
-    slot = slot_of(library, "HloVerifier", "HloVerifier::name")
-
-    # This runs hundreds of times in a compile that may take only milliseconds.
-    def run(original: Callable[..., int], *arguments: int) -> int:
-        # What a pass makes of a hash table's order must not depend on what ran before it.
-        library.reset_hash_seed()
-        # The verifier runs between passes, and would hide the one at fault.
-        if (vtable := word(arguments[1])) != verifier:
-            notify(library.call_view(word(vtable + slot), arguments[1]))
-        return original(*arguments[:4])
-
-    return intercept(library, RUN, run)
-
-
 @contextlib.contextmanager
 def observed(library: Library, observer: Observer) -> Iterator[None]:
     """Show `observer` the passes of the real pipeline, but not those that a pass runs itself.

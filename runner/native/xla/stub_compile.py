@@ -13,7 +13,8 @@ from ..abi.detour import Handler, intercept_all
 from ..abi.library import CANCELLED, set_words
 from ..status import StatusError
 from . import passes, pipeline
-from .compiler import ASSIGN_BUFFERS, Compiler, Method, cancel
+from .activity import ASSIGN_BUFFERS
+from .compiler import Compiler, Method, cancel
 from .module import Module, all_threads
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from ..abi.detour import intercept
 from ..abi.library import OK, WORD, Library, pointers, word
 from . import passes
-from .compiler import ASSIGN_BUFFERS
+from .activity import ASSIGN_BUFFERS
 from .module import Module
 
 
