@@ -64,6 +64,10 @@ def _main(arguments: Sequence[str]) -> int:
     except (Error, MemoryError) as caught:
         no_memory = CompilerCrash("there is not enough memory for this input; give hlo-opt more")
         error = caught if isinstance(caught, Error) else no_memory
+        if error.partial_output:
+            # Not to --o, which a failure leaves alone.
+            with contextlib.suppress(Error, BrokenPipeError):
+                _print(error.partial_output)
         report_outcome(failure_of(error))
         _say(f"hlo-opt: error: {error}")
         return -signal.SIGABRT if isinstance(error, CompilerCrash | CompilerTimeout) else 1

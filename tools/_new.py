@@ -1,16 +1,18 @@
 """hlo-lit new: writes a complete test from a module."""
 
 import argparse
+import contextlib
 import os
 import shlex
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from hlo_lit._internal import CompileError, Error, UsageError, write_whole
 from hlo_lit._internal.compiler import source
 
 from ._cli.messages import trying_to, warn, warn_of_environment
-from ._generate import commands, layout, module, refresh
+from ._generate import commands, failing, layout, module, refresh
 from ._harness.findings import findings_in
 from ._harness.suites import DRAFT, Suite, is_in_a_suite
 
@@ -21,11 +23,13 @@ _UNCHANGED = "the compiler changes nothing that these checks pin, so that is the
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s INPUT -o TEST [--level LEVEL] [--force] [-- hlo-opt's options]"
+    parser.usage = "%(prog)s INPUT -o TEST [--level LEVEL | --failing] [--force] [-- OPTIONS]"
     parser.epilog = "After '--', --platform, --target and --stage may be repeated or hold lists."
     parser.add_argument("input", metavar="INPUT", help="anything that hlo-opt reads, or -")
     parser.add_argument("-o", dest="test", type=Path, required=True, metavar="TEST")
-    parser.add_argument(
+    kinds = parser.add_mutually_exclusive_group()
+    kinds.add_argument("--failing", action="store_true", help="pin a compile that fails, as XFAIL")
+    kinds.add_argument(
         "--level",
         choices=layout.LEVELS,
         default=layout.LEVELS[0],
@@ -43,12 +47,17 @@ def run(options: argparse.Namespace) -> int:
         raise UsageError(f"{test} exists; pass --force to replace it, or use hlo-lit update")
     data = source.read_file(options.input)
     arguments = commands.with_captured(options.rest, data)
-    plan = commands.plan(arguments, options.level, test.parent)
+    plan = commands.plan(arguments, "failing" if options.failing else options.level, test.parent)
     warn_of_environment()
     modules = module.sections(options.input, data, arguments, plan)
     body = f"\n{source.SEPARATOR}\n\n".join(modules)
 
     def completed(plan: commands.Plan) -> tuple[str, list[str]]:
+        if options.failing:
+            lines = failing.run_lines(plan)
+            with _draft("\n".join([*lines, "", body]), test, options.input) as (_, suite):
+                lines += failing.expectation(suite, options.input)
+            return "\n".join([*lines, failing.NOTE, "", body]), []
         header = "\n".join([*plan.header(options.level), layout.note(options.level)])
         return _completed(f"{header}\n\n{body}", test, options.level, options.input)
 
@@ -69,17 +78,25 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _completed(skeleton: str, test: Path, level: str, input_: str) -> tuple[str, list[str]]:
-    """The test with its checks, and what the audit makes of it."""
-    # The draft stands where the test will, so that %S is the same.
+@contextlib.contextmanager
+def _draft(text: str, test: Path, input_: str) -> Iterator[tuple[Path, Suite]]:
+    """It stands where the test will, so that %S is the same."""
     with tempfile.NamedTemporaryFile(dir=test.parent, suffix=DRAFT) as file:
         draft = Path(file.name).absolute()
-        draft.write_bytes(skeleton.encode(errors="surrogateescape"))
-        suite = Suite([str(draft)])
+        draft.write_bytes(text.encode(errors="surrogateescape"))
         try:
-            text, complaint = refresh.refreshed(suite, suite.tests, skeleton, level)
+            yield draft, Suite([str(draft)])
         except Error as error:
             raise type(error)(str(error).replace(str(draft), input_)) from None
+
+
+def _completed(skeleton: str, test: Path, level: str, input_: str) -> tuple[str, list[str]]:
+    """The test with its checks, and what the audit makes of it."""
+    with _draft(skeleton, test, input_) as (draft, suite):
+        try:
+            text, complaint = refresh.refreshed(suite, suite.tests, skeleton, level)
+        except CompileError as error:
+            raise CompileError(f"{error}\n  If XLA is at fault, --failing pins that.") from None
         if complaint:
             raise CompileError(
                 f"{input_}: FileCheck fails the checks for it; try another --level:\n"

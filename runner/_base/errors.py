@@ -8,6 +8,8 @@ from .failure import Failure
 class Error(Exception):
     """The base of every error that hlo-lit reports. Its argument is a Failure, or a message."""
 
+    partial_output = b""  # What --print-after or --print-changed had by then.
+
 
 class UsageError(Error):
     """An option, flag or name that cannot be honoured."""

@@ -72,17 +72,14 @@ class Catalog:
             for phase in variant.phases:
                 yield from self._sites(variant, phase)
 
-    def find(self, name: str, number: int | None) -> Site | None:
+    def find(self, name: str, number: int) -> Site | None:
         """The pass in the user's own pipeline or else in the first variant that has it."""
         for variant in self._variants:
             found: list[Site] = []
             for phase in variant.phases:
                 found += (site for site in self._sites(variant, phase) if site.name == name)
-                if found and len(found) >= (number or 1):
-                    if number:
-                        return found[number - 1]
-                    # A bare name runs once, so it avoids an occurrence that loops by itself.
-                    return min(found, key=lambda site: "HloPassFix" in site.cxx_class)
+                if len(found) >= number:
+                    return found[number - 1]
             if found:
                 raise UsageError(
                     f"{name}@{number}: the {self._platform.name} pipeline has {name} only "

@@ -37,7 +37,8 @@ def run_passes(
     prepared = _prepare(session, sections, request.passes)
     results = []
     for section, (module, valid, runner) in zip(sections, prepared, strict=True):
-        trace = trace_of(session, module) if trace_of else Trace(request, with_diffs)
+        keep = session.worker.keep
+        trace = trace_of(session, module) if trace_of else Trace(request, with_diffs, keep)
         with session.working_on(section, "compiling", "--passes"):
             if session.platform.compiler:
                 stages.register_custom_calls(session, module)

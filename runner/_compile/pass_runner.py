@@ -7,7 +7,7 @@ from collections.abc import Callable
 from .. import _platforms
 from .._base.errors import CompileError, UnknownPass, UsageError, did_you_mean
 from .._platforms import Platform, variants
-from .._request.pipeline import FIXED_POINT, MAX_ROUNDS, Pipeline, split_reference
+from .._request.pipeline import FIXED_POINT, MAX_ROUNDS, Pipeline, split_reference, usual_occurrence
 from ..native.status import StatusError
 from ..native.xla import borrowed, made, pipeline
 from ..native.xla.module import Module
@@ -27,9 +27,6 @@ _NEED_A_SCHEDULE = {
     "scheduler-memory-fencing",
     "scheduling-instruction-annotator",
 }
-
-# The first of these rewrites only FP8 matmuls, so as the bare name it would seem to do nothing.
-_USUAL_OCCURRENCE = {"cublas-gemm-rewriter": 2}
 
 # With no platform, these get the options of XLA's own hlo-opt instead of the CPU pipeline's.
 _AS_IN_XLAS_TOOL = {
@@ -80,7 +77,7 @@ class PassRunner:
         name, number = split_reference(reference)
         if name in self._made and number in (None, 1):
             return None
-        number = number or _USUAL_OCCURRENCE.get(name)
+        number = number or usual_occurrence(name)
         elsewhere: Platform | None = None
         for catalog in self._catalogs.values():
             if site := catalog.find(name, number):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from .._base.errors import UsageError, did_you_mean
+from .._request.pipeline import usual_occurrence
 from .._request.setup import Request
 from ..native.status import StatusError
 from ..native.xla.module import Module
@@ -23,7 +24,14 @@ class PassReport(NamedTuple):
 
 
 class Trace:
-    def __init__(self, request: Request, with_diffs: bool = False) -> None:
+    def __init__(
+        self,
+        request: Request,
+        with_diffs: bool = False,
+        keep: Callable[[bytes], None] = lambda _: None,
+    ) -> None:
+        """`keep` gets each part of the output at once, in case the compile does not end."""
+        self._keep = keep
         self.reports: list[PassReport] = []
         self._request, self._with_diffs = request, with_diffs
         self.skipping = request.start_from is not None
@@ -35,7 +43,9 @@ class Trace:
         request = self._request
         label = f"{name}@{number}" if number else name
         self._seen |= {name, label}
-        if self.skipping and request.start_from not in (name, label):
+        # A pass that --passes gives with no number has 0. Later runs count for want of the usual.
+        references = (label, name) if not 0 < number < usual_occurrence(name) else (label,)
+        if self.skipping and request.start_from not in references:
             return False
         self.skipping = False
 
@@ -45,13 +55,16 @@ class Trace:
         seconds = time.perf_counter() - start
         diff = _diff(before, module.to_text(), label) if self._with_diffs else ""
         self.reports.append(PassReport(label, changed, seconds, diff))
+        if request.print_changed and changed:
+            self._keep(_row(self.reports[-1]))
 
         if request.print_after and re.search(
             request.print_after, label if "@" in request.print_after else name
         ):
             heading = f"// After {label} ({'changed' if changed else 'unchanged'})\n"
             self._snapshots.append(heading.encode() + module.to_text())
-        if request.stop_after in (name, label):
+            self._keep(self._snapshots[-1])
+        if request.stop_after in references:
             self.stopped_at = module.to_text()
             raise Stop
         return changed
@@ -86,10 +99,13 @@ class Trace:
 
     def output(self) -> bytes:
         if self._request.print_changed:
-            changes = (each for each in self.reports if each.changed)
-            rows = [f"{each.name:<56} {each.seconds * 1000:9.3f} ms\n" for each in changes]
-            return "".join(rows or ["// No pass changed the module.\n"]).encode()
+            rows = b"".join(_row(each) for each in self.reports if each.changed)
+            return rows or b"// No pass changed the module.\n"
         return b"".join(self._snapshots) or self.stopped_at or b""
+
+
+def _row(report: PassReport) -> bytes:
+    return f"{report.name:<56} {report.seconds * 1000:9.3f} ms\n".encode()
 
 
 def _diff(before: bytes, after: bytes, label: str) -> str:

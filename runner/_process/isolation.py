@@ -17,11 +17,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from .._base import host
 from .._base.entry import Entry, Preload
-from .._base.errors import CompilerCrash, CompilerTimeout, SetupError, UsageError
+from .._base.errors import CompilerCrash, CompilerTimeout, Error, SetupError, UsageError
 from .._base.failure import Failure, Kind
 from .._base.files import NO_ROOM
 from . import worker
@@ -78,21 +78,37 @@ def run(
                 os.close(stderr)
         if _interrupted.is_set():
             raise KeyboardInterrupt
-        progress = Progress.read(scratch)
-        if timed_out:
-            headline = f"XLA was stopped after {timeout:g} s; raise --timeout if it is merely slow"
-            raise CompilerTimeout(_failure("timeout", headline, progress, []))
-        if status == worker.DISK_FULL:
-            raise _no_room(scratch)
-        if status != 0 or not (scratch / worker.OUTCOME).exists():
-            raise _death(progress, status, list(tail))
-        with (scratch / worker.OUTCOME).open("rb") as file:
-            outcome: Outcome = pickle.load(file)
-        for warning in outcome.warnings:
-            warn(warning)
-        if outcome.error:
-            raise outcome.error
-        return Result(outcome.value, (scratch / worker.STDOUT).read_bytes())
+        try:
+            return _result(scratch, status, timeout if timed_out else None, list(tail), warn)
+        except Error as error:
+            if not isinstance(error, UsageError) and (scratch / worker.PARTIAL).exists():
+                error.partial_output = (scratch / worker.PARTIAL).read_bytes()
+            raise
+
+
+def _result(
+    scratch: Path,
+    status: int,
+    limit: float | None,
+    log: list[str],
+    warn: Callable[[str], None],
+) -> Result[Any]:
+    """`limit` is the timeout, if the worker has run into it."""
+    progress = Progress.read(scratch)
+    if limit is not None:
+        headline = f"XLA was stopped after {limit:g} s; raise --timeout if it is merely slow"
+        raise CompilerTimeout(_failure("timeout", headline, progress, []))
+    if status == worker.DISK_FULL:
+        raise _no_room(scratch)
+    if status != 0 or not (scratch / worker.OUTCOME).exists():
+        raise _death(progress, status, log)
+    with (scratch / worker.OUTCOME).open("rb") as file:
+        outcome: Outcome = pickle.load(file)
+    for warning in outcome.warnings:
+        warn(warning)
+    if outcome.error:
+        raise outcome.error
+    return Result(outcome.value, (scratch / worker.STDOUT).read_bytes())
 
 
 @contextlib.contextmanager

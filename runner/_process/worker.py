@@ -18,7 +18,7 @@ from .._base.failure import Activity, Phase
 from .._base.files import NO_ROOM
 from ..native import process
 
-JOB, OUTCOME, PROGRESS, STDOUT = "job", "outcome", "progress", "stdout"
+JOB, OUTCOME, PARTIAL, PROGRESS, STDOUT = "job", "outcome", "partial", "progress", "stdout"
 
 # Statuses for what a worker may be unable to write down.
 DISK_FULL, OUT_OF_MEMORY, OUR_DEFECT = 174, 175, 176
@@ -59,6 +59,11 @@ class Worker:
     def warn(self, message: str) -> None:
         if message not in self.warnings:
             self.warnings.append(message)
+
+    def keep(self, output: bytes) -> None:
+        """Add to what is printed if the job fails."""
+        with (self.scratch / PARTIAL).open("ab") as file:
+            file.write(output)
 
     def announce(self, phase: Phase, step: str) -> None:
         self._record(Progress(phase, step))

@@ -30,6 +30,12 @@ def split_reference(reference: str) -> tuple[str, int | None]:
     return found[1], int(found[2]) if found[2] else None
 
 
+def usual_occurrence(name: str) -> int:
+    """The run that a name without "@N" means, in every option."""
+    # The first of these rewrites only FP8 matmuls, so it would seem to do nothing.
+    return 2 if name == "cublas-gemm-rewriter" else 1
+
+
 def label(name: str) -> str:
     """One of XLA's pipeline names, without the characters that pipeline text gives a meaning."""
     return re.sub(r"[\n,()*@?]", "-", name).strip()

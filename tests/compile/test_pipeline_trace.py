@@ -2,11 +2,13 @@
 
 import importlib.metadata
 import re
+import signal
 from collections import defaultdict
 from pathlib import Path
 
+import psutil
 import pytest
-from helpers import ADD, DOUBLE_NEGATION, error_of, output_of
+from helpers import ADD, DOUBLE_NEGATION, REPORTS, error_of, output_of
 
 from hlo_lit.testing._lit import features
 
@@ -127,6 +129,40 @@ def test_stop_after_and_start_from_divide_the_pipeline(hlo_opt):
 def test_stop_after_takes_the_first_occurrence_unless_told(hlo_opt, stop, last):
     output = output_of(hlo_opt(CPU, f"--stop-after={stop}", "--print-after=.", stdin=ADD))
     assert headings(output)[-1][0] == last
+
+
+@pytest.mark.cuda
+def test_bare_name_means_the_same_run_in_every_option(hlo_opt):
+    name, module = "cublas-gemm-rewriter", REPORTS / "scaled-bias.hlo"
+    options = (
+        module,
+        "--xla_gpu_enable_triton_gemm=false",
+        "--platform=cuda",
+        f"--print-after={name}",
+    )
+    stopped = succeeded(hlo_opt(*options, f"--stop-after={name}"))
+    assert headings(stopped) == [(f"{name}@1", "unchanged"), (f"{name}@2", "changed")]
+    started = succeeded(hlo_opt(*options, f"--start-from={name}", f"--stop-after={name}"))
+    assert headings(started) == [(f"{name}@2", "changed")]
+    assert headings(succeeded(hlo_opt(*options, f"--passes={name}"))) == [(name, "changed")]
+
+
+def test_what_ran_before_an_error_is_printed(hlo_opt, tmp_path):
+    module = REPORTS / "spmd-two-rotations.mlir"
+    done = hlo_opt(module, CPU, "--print-after=shardy|spmd-part", "--o=out", cwd=tmp_path)
+    assert (done.returncode, list(tmp_path.iterdir())) == (1, [])
+    assert [name for name, _ in headings(done.stdout)] == ["shardy-xla@1", "spmd-partitioning@1"]
+    assert "Failed after spmd-partitioning" in done.stderr
+
+
+def test_what_ran_before_a_crash_is_printed(start, trap, scratch):
+    arguments = [each.replace("=llvm", "=hlo-backend") for each in trap.arguments]
+    process = start("hlo-opt", *arguments, "--print-changed", tmpdir=scratch)
+    trap.await_(process)
+    psutil.Process(process.pid).children()[0].send_signal(signal.SIGSEGV)
+    printed, complaint = process.communicate()
+    assert re.search(r"(?m)^layout-assignment@1 +[\d.]+ ms$", printed)
+    assert "XLA crashed" in complaint
 
 
 def test_start_from_includes_its_pass(hlo_opt):

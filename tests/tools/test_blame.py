@@ -1,14 +1,15 @@
 """hlo-lit blame. scripts/blame_planted_faults.py has more cases."""
 
 import json
+import re
 
 import pytest
-from helpers import DOUBLE_NEGATION, write_suite
+from helpers import DOUBLE_NEGATION, REPORTS, write_suite
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hlo_lit.tools import main
-from hlo_lit.tools._blame import remedies as _remedies
+from hlo_lit.tools._culprit import remedies as _remedies
 from hlo_lit.tools._predicates import conditions
 from hlo_lit.tools._predicates.on_modules import Check
 
@@ -39,7 +40,9 @@ def remedies(report):
 def test_a_failing_test_leads_to_its_pass_and_to_flags_that_mend_it(run, tmp_path):
     test = f"// RUN: hlo-opt %s {CPU} | FileCheck %s\n// CHECK: negate(\n{DOUBLE_NEGATION}"
     write_suite(tmp_path, {"t.hlo": test})
-    output = run("hlo-lit", "blame", "t.hlo", cwd=tmp_path).stdout
+    done = run("hlo-lit", "blame", "t.hlo", cwd=tmp_path)
+    output = done.stdout
+    assert "Going back: 0 of " in done.stderr
     assert "Pass: algsimp (the module is good before it" in output
     assert "-  %once = f32[4]{0} negate(%x)" in output
     flags = "--xla_disable_hlo_passes=algsimp"
@@ -50,6 +53,30 @@ def test_a_failing_test_leads_to_its_pass_and_to_flags_that_mend_it(run, tmp_pat
 def test_a_fault_in_llvm_ir_leads_to_the_pass_without_which_it_goes(blame):
     report = blame(THIRD, "CHECK: fdiv", "--check=checks", "--", CPU, LLVM)
     assert (report["pass"], remedies(report)) == ("algsimp", ["--xla_disable_hlo_passes=algsimp"])
+    assert not report["direct"]
+
+
+def test_the_pass_that_builds_invalid_hlo_is_told_from_one_that_hides_it(blame):
+    report = blame((REPORTS / "spmd-two-rotations.mlir").read_text(), "", "--error", "--", CPU)
+    assert (report["pass"], report["direct"]) == ("spmd-partitioning", True)
+    assert re.search(r"(?m)^\+.* = f32\[4\]\S* concatenate\(", report["diff"])
+    assert remedies(report) == ["--xla_disable_hlo_passes=shardy-xla"]
+
+
+def test_a_missed_figure_takes_no_sweep_of_passes_and_flags(blame):
+    twice = "ENTRY e {\n  p = f32[4] parameter(0)\n  ROOT t = tuple(p, p)\n}\n"
+    report = blame(twice, "", "--expect=copies==0", "--", CPU)
+    assert (report["pass"], report["thorough"]) == ("copy-insertion", False)
+    assert report["attempts"] <= 3
+
+
+@pytest.mark.usefixtures("installed_as_any_release")
+def test_another_release_does_the_whole_search(hlo_lit, tmp_path):
+    (tmp_path / "m.hlo").write_text(DOUBLE_NEGATION)
+    condition = ("--expect=instructions>2", "--", "--passes=algsimp")
+    done = hlo_lit("blame", "m.hlo", "--release=1", *condition)
+    assert re.match(r"m.hlo is bad on jaxlib \S+: .*\n\nPass: algsimp ", done.stdout)
+    assert "Confirming: 0 of 1" in done.stderr
 
 
 def test_passes_that_stand_in_for_each_other_are_disabled_together(blame, monkeypatch):

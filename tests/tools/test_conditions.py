@@ -117,6 +117,7 @@ def test_each_command_follows_each_condition(hlo_lit, tmp_path, condition):
     blame = report("blame")
     assert blame["start"]["signature"].startswith(signature)
     assert blame["pass"] == culprit
+    assert blame["direct"] == (culprit is not None)
     assert report("reduce", "-o", "out.hlo", "--stop-after-seconds=1")["failure"].startswith(
         signature
     )
@@ -134,7 +135,11 @@ def test_each_command_follows_each_condition(hlo_lit, tmp_path, condition):
         ("--crash", ["--platform=ROCM", "--passes=dce"], {"rocm"}),
         ("--crash", ["--xla_gpu_target_config_filename=amd.txt"], {"rocm"}),
         pytest.param("--crash", ["--target=v100"], {"cuda12"}, marks=pytest.mark.cuda12),
+        ("--crash", ["--passes=dce,priority-fusion@1"], {"cuda"}),
         ("--wrong-result", [], set()),
+        ("--wrong-result", ["--target=rtx6000pro", "--stop-after=cublas-gemm-rewriter"], {"cuda"}),
+        ("--wrong-result", ["--passes=cublas-gemm-rewriter"], {"cuda"}),
+        ("--script=hlo-lit run $1 -- --passes=cublas-gemm-rewriter", [], {"cuda"}),
         ("--wrong-result", ["--platform=rocm", "--passes=dce"], {"rocm"}),
         ("--script=cc --target=x86_64 $1", [], set()),
         ("--script=./judge", ["--target=mi300"], {"rocm"}),

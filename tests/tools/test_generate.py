@@ -7,7 +7,16 @@ import subprocess
 import time
 
 import pytest
-from helpers import ADD, BIN, CRASH_FLAGS, DOUBLE_NEGATION, TIME_LIMIT, output_of, write_suite
+from helpers import (
+    ADD,
+    BIN,
+    CRASH_FLAGS,
+    DOUBLE_NEGATION,
+    REPORTS,
+    TIME_LIMIT,
+    output_of,
+    write_suite,
+)
 
 CPU = "--platform=cpu"
 
@@ -44,6 +53,26 @@ def new(hlo_lit, tmp_path):
         return tmp_path / name
 
     return new
+
+
+@pytest.mark.parametrize(
+    ("module", "flags", "reason"),
+    [
+        (ADD, CRASH_FLAGS, "Check failed: "),
+        ((REPORTS / "spmd-two-rotations.mlir").read_text(), (), "Expected instruction to have sh"),
+    ],
+    ids=["crash", "error"],
+)
+def test_a_compile_that_fails_is_pinned_to_its_message(
+    hlo_lit, run, tmp_path, module, flags, reason
+):
+    write_suite(tmp_path, {"in.txt": module, "good.txt": ADD})
+    assert "--failing" in hlo_lit("new", "in.txt", "-o", "t.hlo", "--", CPU, *flags).stderr
+    assert hlo_lit("new", "in.txt", "-o", "t.hlo", "--failing", "--", CPU, *flags).returncode == 0
+    assert f"// XFAIL: *\n// XFAIL-REASON: {reason}" in (tmp_path / "t.hlo").read_text()
+    assert "Expectedly Failed: 1" in run("lit", "t.hlo", cwd=tmp_path).stdout
+    refused = hlo_lit("new", "good.txt", "-o", "u.hlo", "--failing", "--", CPU)
+    assert "good.txt compiles; drop --failing" in refused.stderr
 
 
 def edit(path, old, new):

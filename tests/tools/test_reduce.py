@@ -15,9 +15,10 @@ from hypothesis import strategies as st
 from processes import heed_signals
 
 from hlo_lit._process import warm
-from hlo_lit.tools._reduce import names, start, steps
-from hlo_lit.tools._reduce.draft import Draft
-from hlo_lit.tools._reduce.search import Search
+from hlo_lit.tools._invoke import opt
+from hlo_lit.tools._reducer import names, steps
+from hlo_lit.tools._reducer.draft import Draft
+from hlo_lit.tools._reducer.search import Search
 from hlo_lit.tools._text import hlo_text
 
 NESTED = """\
@@ -87,7 +88,7 @@ ENTRY secret_main {
 """
 
 
-complaint = functools.cache(start.verifier_error)
+complaint = functools.cache(opt.verifier_error)
 STEPS = steps.all_steps(complaint, executes=False)
 
 

@@ -16,16 +16,17 @@ class Environment(NamedTuple):
     python: str
     variables: dict[str, str]  # Those that let it import this hlo-lit.
 
-    def call(self, job: Callable[[], T]) -> T:
+    def call(self, job: Callable[[], T], show_stderr: bool = False) -> T:
         """The job and its result travel as pickles, and so does an Error that it raises."""
         done = subprocess.run(
             Entry.of(serve).command(self.python),
             input=pickle.dumps(job),
-            capture_output=True,
+            stdout=subprocess.PIPE,
+            stderr=None if show_stderr else subprocess.PIPE,
             env={**os.environ, **self.variables},
         )
         if done.returncode:
-            last = os.fsdecode(done.stderr).strip().rpartition("\n")[2]
+            last = os.fsdecode(done.stderr or b"see above").strip().rpartition("\n")[2]
             raise SetupError(f"{self.python} ended with status {done.returncode}: {last}")
         result = pickle.loads(done.stdout)
         if isinstance(result, Error):
@@ -41,4 +42,6 @@ def serve() -> None:
             result = pickle.load(sys.stdin.buffer)()
         except Error as error:
             result = error
+        except KeyboardInterrupt:
+            sys.exit(130)  # Ctrl-C has reached the caller too.
         pickle.dump(result, answer)

@@ -72,10 +72,12 @@ def prepare(
     return dict(zip(releases, ready, strict=True))
 
 
-def require(needs: Iterable[Need], jobs: int, jax: bool = False) -> dict[Need, Environment]:
+def require(
+    needs: Iterable[Need], jobs: int, jax: bool = False, exact: bool = False
+) -> dict[Need, Environment]:
     """As `prepare`, for a command that cannot do without any of them."""
     ready = {}
-    for need, each in prepare(needs, jobs, jax).items():
+    for need, each in prepare(needs, jobs, jax, exact).items():
         if isinstance(each, str):
             raise SetupError(f"jaxlib {need.version} {each}\n  Choose another release.")
         ready[need] = each

@@ -56,6 +56,8 @@ class Plan(NamedTuple):
                 if level == "budget":
                     # A limit for update to replace.
                     yield from (f"{command} \\", "/// RUN:   --expect='instructions>=0'")
+                elif level == "failing":
+                    yield command
                 elif len(command + check) >= 100:
                     yield from (f"{command} \\", f"// RUN:   {check}")
                 else:
@@ -89,7 +91,8 @@ def plan(arguments: Sequence[str], level: str, folder: Path) -> Plan:
             shared.append(quoted(argument))
 
     chips = list(_chips(line, lists["platform"], list(dict.fromkeys(lists["target"]))))
-    stages = list(dict.fromkeys(lists["stage"])) or ["stats" if level == "budget" else "hlo"]
+    whole = level == "budget" or (level == "failing" and not line.having(Role.PASSES | Role.STOP))
+    stages = list(dict.fromkeys(lists["stage"])) or ["stats" if whole else "hlo"]
     if level == "budget" and stages != ["stats"]:
         raise UsageError("--level=budget measures the whole compile; drop --stage")
     if level == "budget" and line.get("split-input-file"):

@@ -36,7 +36,9 @@ def findings(file: LitFile) -> Iterator[Finding]:
         yield Finding(xfails[0].line, "xfail", message)
 
     has_budget = any("--expect=" in row.options for row in file.rows())
-    judged_otherwise = has_budget or _OTHER_JUDGES.search(file.commands)
+    # That a module compiles is claim enough, where some release is known to fail on it.
+    is_known_fault = file.keywords("XFAIL-REASON")
+    judged_otherwise = has_budget or is_known_fault or _OTHER_JUDGES.search(file.commands)
     parts = [file] if file.expects_a_failure() else file.sections()
     for part in parts:
         checks = part.directives(file.prefixes)

@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from hlo_lit._internal import Error, UsageError
 from hlo_lit._internal.compiler import Role, command_line, debug_flags, having, platforms
 
+from . import opt
+
 _CHOOSES_PLATFORM = Role.MACHINE | Role.PASSES | Role.INSTEAD | Role.INFO
 
 
@@ -25,13 +27,30 @@ def platform_of(
 
 def gpus_of(arguments: Sequence[str], variables: Mapping[str, str] = os.environ) -> frozenset[str]:
     platform = platform_of(arguments, variables)
+    if not platform.maker and _borrows_a_pass(arguments):
+        platform = platforms.CUDA
     return frozenset(name for name, each in platforms.EXTRAS.items() if each is platform)
+
+
+def gpus_of_run(flags: Sequence[str]) -> frozenset[str]:
+    """The same for hlo-lit run, whose platform is the CPU unless its flags name a machine."""
+    return gpus_of(flags if having(Role.MACHINE, flags) else ["--platform=cpu", *flags])
+
+
+def _borrows_a_pass(arguments: Sequence[str]) -> bool:
+    """Whether they name one that jaxlib lacks, which hlo-opt then seeks in the CUDA plugin."""
+    try:
+        passes = command_line.parse(having(Role.PASSES, arguments)).request().passes
+    except Error:
+        return False
+    names = {each.partition("@")[0] for each in passes._references()} if passes else set()
+    return bool(names and names - opt.jaxlibs_passes())
 
 
 def gpus_in(script: str) -> frozenset[str]:
     """Those that a shell script names. Its other commands may be anything, so they need none."""
     commands = re.split(r"[|;&\n()`]", re.sub(r"""\\\n|['"]""", "", script))
-    naming = re.compile(r"--platform=|--stage=(ptx|sass)|hlo-(opt|lit)\b.*--target=")
+    naming = re.compile(r"--platform=|--stage=(ptx|sass)|hlo-(opt|lit)\b.*--(target|passes)=")
     return frozenset().union(*(gpus_of(each.split()) for each in commands if naming.search(each)))
 
 

@@ -1,11 +1,20 @@
 """Does for a tool what hlo-opt does with these arguments, and gives a typed result."""
 
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from hlo_lit._internal import Error, Failure, failure_of
-from hlo_lit._internal.compiler import Client, Sinks, answer, command_line, pass_jobs, platforms
+from hlo_lit._internal.compiler import (
+    Client,
+    Setup,
+    Sinks,
+    answer,
+    command_line,
+    pass_jobs,
+    platforms,
+)
 
 
 class Invocation(NamedTuple):
@@ -31,6 +40,23 @@ def hlo_opt(
         return Invocation("", failure_of(error), warnings)
     text = b"".join([*printed, output, b"\n"]).decode(errors="surrogateescape")
     return Invocation(text, None, warnings)
+
+
+def transforms(data: bytes, *flags: str) -> Invocation:
+    """With no platform, and none of the user's flags."""
+    return hlo_opt(["-", "--platform=transforms", *flags], data, {"XLA_FLAGS": ""})
+
+
+def verifier_error(text: str) -> str | None:
+    """What XLA's parser or verifier has against a module."""
+    failure = transforms(text.encode(errors="surrogateescape")).failure
+    return str(failure) if failure else None
+
+
+@functools.cache
+def jaxlibs_passes() -> set[str]:
+    """Those that can be run with no GPU plugin."""
+    return Client(Setup("transforms")).run(pass_jobs.list_passes)
 
 
 def own_passes(platform: str) -> list[str]:

@@ -19,6 +19,7 @@ from hlo_lit._internal.compiler import (
     command_line,
     having,
     role_of,
+    source,
     without,
 )
 from hlo_lit._internal.testing import LitFile, check, finder, launchers
@@ -189,16 +190,25 @@ class Fails(_OneCompile):
 
     def _on_failure(self, failure: Failure) -> Outcome:
         if self._text and failure.kind in ("error", "refusal") and self._text in failure.detail:
-            return Outcome("bad", f"error: {gist(self._text)}", failure.detail)
+            return Outcome("bad", f"error: {gist(self._text)}", failure.detail, kind="error")
         if failure.kind == self._kind and not self._text:
             return bad(failure)
         return untested(failure.detail)
 
 
 class WrongResult(ModulePredicate):
+    def attempt_midway(self, module: str, arguments: Sequence[str]) -> Outcome:
+        """The module's values are held against those of the input."""
+        changed = source.Section("the module", "hlo", module.encode(errors="surrogateescape"))
+        flags = having(Role.FORMAT | Role.DEVICES, self.flags)
+        return self._run(self.path, flags, [], RunRequest(transformed=changed))
+
     def _judge(self, path: str, own: list[str], extra: list[str], scratch: Path) -> Outcome:
+        return self._run(path, own, extra, RunRequest())
+
+    def _run(self, path: str, own: list[str], extra: list[str], request: RunRequest) -> Outcome:
         try:
-            run = running.Run(path, [f"--timeout={self.time_limit:g}", *own, *extra], RunRequest())
+            run = running.Run(path, [f"--timeout={self.time_limit:g}", *own, *extra], request)
             failure = run.failure()
         except Error as error:
             failure = failure_of(error)
@@ -213,7 +223,7 @@ class WrongResult(ModulePredicate):
 
     def gpus(self) -> frozenset[str]:
         # The result is computed on the CPU, but the passes before that may be a GPU's.
-        return flag_words.gpus_of(["--platform=cpu", *self.flags])
+        return flag_words.gpus_of_run(self.flags)
 
 
 class Script(ModulePredicate):

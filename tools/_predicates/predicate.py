@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from hlo_lit._internal import Error, Failure, Kind
+from hlo_lit._internal.compiler import Role, having
 
 from .._environments.environment import Environment
 from .._harness.shim import Call
@@ -68,6 +69,7 @@ class Predicate(abc.ABC):
         self.flags = list(flags)  # The user's, for hlo-opt. A lit test has them in its RUN lines.
         self.time_limit = 600.0  # Seconds after which a compile that hangs is given up as untested.
         self.measuring = False  # Whether figures are worth a compile of their own.
+        self.stand_in: str | None = None  # The file's text, as an old release can read it.
 
     def attempt(
         self,
@@ -83,8 +85,14 @@ class Predicate(abc.ABC):
                 return untested(str(error))
         start = time.monotonic()
         with tempfile.TemporaryDirectory(prefix="hlo-lit-", ignore_cleanup_errors=True) as folder:
-            outcome = self._attempt(module, list(flags), Path(folder))
+            outcome = self._attempt(module or self.stand_in, list(flags), Path(folder))
         return outcome._replace(seconds=time.monotonic() - start)
+
+    def attempt_midway(self, module: str, arguments: Sequence[str]) -> Outcome:
+        """Judge a module as it stands, part-way through a compile that had these arguments."""
+        if having(Role.PASSES, arguments):
+            return self.attempt(module, ["--xla_disable_all_hlo_passes"])
+        return self.attempt(module, ["--platform=transforms", "--target="])
 
     @abc.abstractmethod
     def _attempt(self, module: str | None, flags: list[str], scratch: Path) -> Outcome: ...

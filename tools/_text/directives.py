@@ -2,6 +2,8 @@
 
 import re
 
+from hlo_lit._internal import Failure
+
 from . import hlo_text
 
 # lit and FileCheck look for directives anywhere in a line.
@@ -24,6 +26,16 @@ def defused(text: str) -> str:
         return text
     defuse(module := hlo_text.parse(text))
     return str(module)
+
+
+def reason(failure: Failure) -> str:
+    """Words of its message for XFAIL-REASON, with none of the names and numbers that may change."""
+    if failure.kind == "timeout":
+        return "XLA was stopped after"
+    line = (failure.check or failure.message).partition("\n")[0]
+    line = re.split(r"%?[\w.-]+ = ", line)[0]
+    pieces = re.split(rf"\S*[\d%/{{}}]\S*|{DIRECTIVE}|END\.", line)
+    return max((each.strip(" ,") for each in pieces), key=len)[:80].strip() or "error"
 
 
 def _escaped(key: str, value: str) -> str:

@@ -40,20 +40,10 @@ def starts(predicate: Predicate, outcome: Outcome, anonymous: bool) -> Iterator[
         yield Start(names.anonymized(module) if anonymous else module, valid, comments)
 
 
-def verifier_error(text: str) -> str | None:
-    """What XLA's parser or verifier has against a module."""
-    failure = _transforms(text.encode(errors="surrogateescape")).failure
-    return str(failure) if failure else None
-
-
-def _transforms(data: bytes, *flags: str) -> opt.Invocation:
-    return opt.hlo_opt(["-", "--platform=transforms", *flags], data, {"XLA_FLAGS": ""})
-
-
 def _read(section: source.Section) -> tuple[hlo_text.Module, bool]:
     flags = ["--xla_dump_large_constants", "--stable-syntax"]
     flags += [f"--format={section.format}"] * (section.format in ("pb", "pbtxt", "stablehlo"))
-    done = _transforms(section.data, *flags)
+    done = opt.transforms(section.data, *flags)
     if not done.failure:
         return hlo_text.parse(done.output), True
     # The parser itself may be what crashes, so XLA cannot print the module for us.

@@ -1,5 +1,6 @@
 """Searches for flags that avoid a fault."""
 
+import functools
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -13,7 +14,7 @@ from .._invoke import flag_words, opt
 from .._predicates.predicate import Outcome, Predicate, untested
 
 # Without these a module may still compile, but to code that overwrites or misreads its arrays.
-_NEEDED_FOR_RIGHT_CODE = {"copy-insertion", "layout-assignment"}
+_NEEDED_FOR_RIGHT_CODE = {"copy-insertion", "layout-assignment", "spmd-partitioning"}
 # Flags that change only what is logged or run, or that would dodge the compile and not the fault.
 _NO_REMEDY = re.compile(
     r"dump|mock|early_exit|disable_all|flags_reset|crash|profil|logging|debug|nccl|unsafe|cache"
@@ -29,9 +30,13 @@ class Trials:
         # The compile to study. A refusal here is one that the test expects.
         calls = [c for c in start.calls if not (c.failure and c.failure.kind == "refusal")]
         self.call = ([each for each in calls if each.failure] or calls or [Call([], None)])[-1]
-        failures = (*(each.failure for each in start.calls), self._finish([]))
-        self._known = {each.site for each in failures if each}
+        self._seen = {each.failure.site for each in start.calls if each.failure}
         self.made: dict[tuple[str, ...], Outcome] = {}
+
+    @functools.cached_property
+    def _later(self) -> Failure | None:
+        """How the compile ends with no flag of ours."""
+        return self._finish([])
 
     def of(self, flags: Sequence[str]) -> Outcome:
         if tuple(flags) not in self.made:
@@ -55,7 +60,9 @@ class Trials:
         return outcome.verdict == "untested" or any(self._is_new(c.failure) for c in outcome.calls)
 
     def _is_new(self, failure: Failure | None) -> bool:
-        return bool(failure and failure.kind != "budget" and failure.site not in self._known)
+        if not failure or failure.kind == "budget" or failure.site in self._seen:
+            return False
+        return not (self._later and self._later.site == failure.site)
 
     def _attempt(self, flags: Sequence[str]) -> Outcome:
         outcome = self._predicate.attempt(flags=flags)
@@ -88,7 +95,7 @@ def may_disable(name: str) -> bool:
     return name not in _NEEDED_FOR_RIGHT_CODE
 
 
-def set_of_passes(trials: Trials, changing: Callable[[list[str]], list[str]]) -> list[str]:
+def set_of_passes(trials: Trials, changing: Callable[[Sequence[str]], list[str]]) -> list[str]:
     """Passes whose joint absence avoids the fault, none of them spare. Empty if none is found.
 
     `changing` gives the passes that change the module while some are disabled, since one pass

@@ -13,14 +13,15 @@ from pathlib import Path
 
 from hlo_lit._internal import UsageError, installation, write_whole
 
-from .._cli.messages import say, trying_to, warn
-from .._cli.options import add_jobs, add_json, check_output, positive
-from .._environments import old_syntax, release_cache
-from .._predicates import conditions
-from .._predicates.predicate import Outcome, Predicate
-from .._text.hlo_text import Module
-from . import names, start, steps
-from .search import OutOfTime, Search
+from ._cli.messages import say, trying_to, warn
+from ._cli.options import add_jobs, add_json, check_output, positive
+from ._environments import old_syntax, release_cache
+from ._invoke import opt
+from ._predicates import conditions
+from ._predicates.predicate import Outcome, Predicate
+from ._reducer import names, start, steps
+from ._reducer.search import OutOfTime, Search
+from ._text.hlo_text import Module
 
 _INTERRUPTED = 130
 # A failure in the HLO passes shows at this stage, which spares good candidates the backend.
@@ -103,7 +104,7 @@ class _Reduction:
         return None if outcome.verdict == "good" else outcome
 
     def _is_interesting(self, module: str) -> bool:
-        if self._start.valid and start.verifier_error(module):
+        if self._start.valid and opt.verifier_error(module):
             return False
         self.attempts += 1
         text = self._start.comments + module
@@ -114,9 +115,7 @@ class _Reduction:
         """Raises OutOfTime. Whenever it ends, `best` is on disk."""
         options = self._options
         self._save()
-        chosen = steps.all_steps(
-            start.verifier_error, executes=self._failure.kind == "wrong result"
-        )
+        chosen = steps.all_steps(opt.verifier_error, executes=self._failure.kind == "wrong result")
         chosen += [names.REPLACE_STRINGS] * options.anonymize
         search = Search(self.best, self._start.valid, self._is_interesting, options.jobs)
         for step in search.gains(chosen, self._began + (options.stop_after_seconds or math.inf)):
