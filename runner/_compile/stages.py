@@ -40,9 +40,11 @@ _NEEDS_A_DEVICE = {
 }
 
 
-def compile_module(session: Session, module: Module, request: Request, where: str) -> bytes:
+def compile_module(
+    session: Session, module: Module, request: Request, where: str, trace: Trace | None = None
+) -> bytes:
     targets = tuple(target for target, _ in _CUSTOM_CALL.findall(module.as_read))
-    trace, output = Trace(request, keep=session.worker.keep), b""
+    trace, output = trace or Trace(request, keep=session.worker.keep), b""
     try:
         if not (request.shows_passes or request.start_from):
             return to_stage(session, module, request.stage)

@@ -20,6 +20,7 @@ _EXAMPLES = 5
 class Tolerance(NamedTuple):
     relative: float
     absolute: float | None  # None for `relative` times the reference's typical magnitude.
+    least: float = 0.0  # What the absolute one is at least.
 
 
 class Difference(NamedTuple):
@@ -31,7 +32,8 @@ class Difference(NamedTuple):
 class Compared(NamedTuple):
     wrong: int
     unstable: int  # Off, but where the reference itself hangs on rounding.
-    finite: int  # In the reference.
+    finite: int  # In the reference, as are the next.
+    infinite: int
     relative_tolerance: float
     absolute_tolerance: float
     largest_error: float  # Among the finite elements.
@@ -60,7 +62,7 @@ def compare(got: Array, expected: Array, tolerance: Tolerance, probes: Sequence[
     """`probes` are the reference's results on arguments that were moved by a rounding error."""
     magnitude = abs(numpy_arrays.widened(expected))
     known = numpy.isfinite(magnitude)
-    relative, absolute = tolerance
+    relative, absolute, least = tolerance
     if absolute is None:
         # The median, so that a mask of -1e30 does not excuse every other element.
         telling = magnitude[known & (magnitude > 0)]
@@ -69,19 +71,25 @@ def compare(got: Array, expected: Array, tolerance: Tolerance, probes: Sequence[
         )
         # The runtime flushes subnormal numbers to zero, and the evaluator keeps them.
         absolute += float(numpy.finfo("f8" if expected.real.itemsize == 8 else "f4").tiny)
+    absolute, told = max(absolute, least), (int(known.sum()), int(numpy.isinf(magnitude).sum()))
+    if got.shape != expected.shape:  # A dynamic size.
+        sizes = Difference([], f"the sizes {list(got.shape)}", str(list(expected.shape)))
+        unstable = any(each.shape != expected.shape for each in probes)
+        counts = (0, expected.size or 1) if unstable else (expected.size or 1, 0)
+        return Compared(*counts, *told, relative, absolute, 0.0, [sizes] * (not unstable))
     error = _distance(got, expected)
     allowed = absolute + relative * numpy.where(known, magnitude, 0)
     off = error > allowed
     wrong = off
-    for probe in probes:
+    for probe in (each for each in probes if each.shape == expected.shape):
         wrong = wrong & (error > allowed + _SPREAD * _distance(probe, expected))
     examples = [
         Difference(at.tolist(), str(got[*at]), str(expected[*at]))
         for at in numpy.argwhere(wrong)[:_EXAMPLES]
     ]
     largest = float(numpy.max(error, initial=0, where=numpy.isfinite(error)))
-    counts = int(wrong.sum()), int((off & ~wrong).sum()), int(known.sum())
-    return Compared(*counts, relative, absolute, largest, examples)
+    counts = int(wrong.sum()), int((off & ~wrong).sum())
+    return Compared(*counts, *told, relative, absolute, largest, examples)
 
 
 def _distance(first: Array, second: Array) -> Array:

@@ -1,5 +1,6 @@
 """Runs a saved CPU executable on jaxlib's runtime, in a worker process."""
 
+import functools
 import importlib
 import types
 from collections.abc import Sequence
@@ -42,10 +43,7 @@ def execute(
     if (given := [(each.dtype.name, each.shape) for each in arrays]) != wanted:
         raise UsageError(f"{file} takes {wanted}, but was given {given}; pass arrays that match")
 
-    lapack = importlib.import_module("jaxlib.cpu._lapack")
-    lapack.initialize()
-    for name, handler in lapack.registrations().items():
-        xla.register_custom_call_target(name, handler, "cpu", int(name.endswith("_ffi")))
+    register_lapack()
     client = xla.make_cpu_client()
     device = client.devices()[0]
     devices, options = xla.DeviceList((device,)), xla.CompileOptions()
@@ -76,6 +74,17 @@ def execute(
         return [numpy.array(each) for each in loaded.execute(inputs)]
     except RuntimeError as error:
         raise CompileError(f"{file}: running it failed: {error}") from None
+
+
+@functools.cache
+def register_lapack() -> None:
+    """Give XLA jaxlib's handlers for the LAPACK calls that JAX emits."""
+    # jaxlib.xla_client would hold them back until it has made a client.
+    xla = importlib.import_module("jaxlib.xla_client")._xla
+    lapack = importlib.import_module("jaxlib.cpu._lapack")
+    lapack.initialize()
+    for name, handler in lapack.registrations().items():
+        xla.register_custom_call_target(name, handler, "cpu", int(name.endswith("_ffi")))
 
 
 def _with_signature(file: str, parameters: Sequence[Any], results: Sequence[Any]) -> str:

@@ -4,14 +4,21 @@ from collections.abc import Container, Iterator
 from typing import Any
 
 from .._base.errors import CompileError
-from .numpy_arrays import Index
+from .numpy_arrays import Index, Leaf, leaves
 
 # Their result is their first operand's buffer, unless buffer assignment says otherwise.
 _FORWARDING = {"add-dependency", "bitcast", "domain", "opt-barrier", "while"}
 
+# The combiners that give one result in whatever order they are applied, and their NumPy names.
+COMMUTATIVE = {
+    **{each: each for each in ("add", "multiply", "maximum", "minimum")},
+    **{each: f"bitwise_{each}" for each in ("and", "or", "xor")},
+}
+
 
 class Graph:
     def __init__(self, module: Any) -> None:
+        self.module = module
         self.computations = {each.id: each for each in module.computations}
         self.instructions = {i.id: i for each in module.computations for i in each.instructions}
         self.entry = self.computations[module.entry_computation_id]
@@ -28,11 +35,40 @@ class Graph:
     def callees(self, instruction: Any) -> list[Any]:
         return [self.computations[each] for each in instruction.called_computation_ids]
 
+    def live(self, computation: Any) -> list[Any]:
+        """What its root reads, and its parameters. A proto lists operands before their users."""
+        needed, found = {computation.root_id}, []
+        for each in reversed(computation.instructions):
+            if each.id in needed or each.opcode == "parameter":
+                needed.update(each.operand_ids)
+                found.append(each)
+        return found[::-1]
+
+    def combiner(self, instruction: Any) -> str | None:
+        """The opcode, if all that the instruction's callee does is apply it to its two values."""
+
+        def source(at: Any) -> Any:
+            while at.opcode in ("convert", "copy", "bitcast"):
+                at = self.operands(at)[0]
+            return at
+
+        root = source(self.instructions[self.callees(instruction)[0].root_id])
+        read = {each.id for each in map(source, self.operands(root)) if each.opcode == "parameter"}
+        return root.opcode if len(read) == len(root.operand_ids) == 2 else None
+
+    def argument_leaves(self) -> list[Leaf]:
+        numbered = enumerate(self.parameters)
+        return [leaf for number, each in numbered for leaf in leaves(each.shape, (number,))]
+
     def behind(self, index: Index = ()) -> Iterator[Any]:
         """The instructions on which this part of the result may depend."""
         start = self.root
         while index and start.opcode == "tuple":
             start, index = self.operands(start)[index[0]], index[1:]
+        return self.sources(start)
+
+    def sources(self, start: Any) -> Iterator[Any]:
+        """The instruction, what it reads in its computation, and all that those call."""
         seen, pending = {start.id}, [start.id]
         while pending:
             yield (instruction := self.instructions[pending.pop()])

@@ -1,7 +1,7 @@
 """NumPy arrays as XLA holds them: in a LiteralProto, and in the runtime's memory."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -13,6 +13,8 @@ from ..native.xla.messages import element_type
 
 Array = NDArray[Any]
 Index = tuple[int, ...]  # Of an element in nested tuples.
+Arrays = dict[Index, Array]  # Of results, or of arguments, whose indices start with their number.
+Value = Any  # An array, a tuple of values, or None for a token.
 
 _PREFIXES = {"s": "int", "u": "uint", "f": "float", "c": "complex", "b": "bfloat"}
 
@@ -78,56 +80,110 @@ def widened(array: Array) -> Array:
     return array.astype(complex if array.dtype.kind == "c" else float)
 
 
-def fill_literal(literal: Any, shape: Any, arrays: Mapping[Index, Array]) -> None:
+def holds_floats(array: Array) -> bool:
+    return "float" in array.dtype.name or array.dtype.kind == "c"
+
+
+def nested(shape: Any, arrays: Mapping[Index, Array], index: Index = ()) -> Value:
+    if element_type(shape) != "tuple":
+        return arrays.get(index)
+    return tuple(nested(each, arrays, (*index, at)) for at, each in enumerate(shape.tuple_shapes))
+
+
+def flat(value: Value, index: Index = ()) -> Arrays:
+    if isinstance(value, tuple):
+        parts = (flat(each, (*index, at)) for at, each in enumerate(value))
+        return {at: array for part in parts for at, array in part.items()}
+    return {} if value is None else {index: numpy.asarray(value)}
+
+
+def filled(shape: Any, *arrays: Array) -> Value:
+    """A value whose first arrays are these, in its types. The rest, as for scratch, are zeros."""
+    found = {
+        leaf.index_: numpy.asarray(arrays[at]).astype(dtype(leaf.type), copy=False)
+        if at < len(arrays)
+        else numpy.broadcast_to(numpy.zeros((), dtype(leaf.type)), leaf.dimensions)
+        for at, leaf in enumerate(leaves(shape))
+    }
+    return nested(shape, found)
+
+
+def cropped(array: Array, sizes: Iterable[int]) -> Array:
+    return array[(*map(slice, sizes), ...)]
+
+
+def padded(array: Array, sizes: Iterable[int]) -> Array:
+    """What padding holds is unspecified. Zeros would hide a sum that reads it."""
+    whole = numpy.ones(tuple(sizes), array.dtype)
+    cropped(whole, array.shape)[...] = array
+    return whole
+
+
+def fill_literal(literal: Any, shape: Any, value: Value) -> None:
     literal.shape.CopyFrom(shape)
-    if element_type(shape) == "tuple":
-        for position, element in enumerate(shape.tuple_shapes):
-            inner = {index[1:]: each for index, each in arrays.items() if index[0] == position}
-            fill_literal(literal.tuple_literals.add(), element, inner)
-    elif arrays:
-        flat, field = _flattened(arrays[()], shape), f"{element_type(shape)}s"
+    if isinstance(value, tuple):
+        for element, each in zip(shape.tuple_shapes, value, strict=True):
+            fill_literal(literal.tuple_literals.add(), element, each)
+    elif value is not None:
+        elements, field = physical(numpy.asarray(value), shape).ravel(), f"{element_type(shape)}s"
         if isinstance(getattr(literal, field), bytes):
-            setattr(literal, field, flat.tobytes())
+            setattr(literal, field, elements.tobytes())
         else:
-            getattr(literal, field).extend(flat.view(flat.real.dtype).tolist())
+            getattr(literal, field).extend(elements.view(elements.real.dtype).tolist())
 
 
-def from_literal(literal: Any, index: Index) -> Array:
-    for position in index:
-        literal = literal.tuple_literals[position]
-    name = element_type(literal.shape)
+def from_literal(literal: Any) -> Value:
+    if (name := element_type(literal.shape)) in ("tuple", "token"):
+        return tuple(map(from_literal, literal.tuple_literals)) if name == "tuple" else None
     values, type_ = getattr(literal, f"{name}s"), dtype(name)
     if isinstance(values, bytes):
-        return _shaped(numpy.frombuffer(values, type_), literal.shape)
+        return logical(numpy.frombuffer(values, type_), literal.shape)
     parts = numpy.fromiter(values, numpy.empty(0, type_).real.dtype, len(values))
-    return _shaped(parts.view(type_), literal.shape)
+    return logical(parts.view(type_), literal.shape)
 
 
 def to_memory(array: Array, shape: Any) -> Array:
-    """The bytes of an array. Elements narrower than a byte are packed from its low end."""
-    data = _flattened(array, shape).view(numpy.uint8)
+    """The bytes of an array. Elements narrower than a byte are packed from its low end.
+
+    A dynamic array has no gaps, and its sizes follow the room for its bounds.
+    """
+    data = physical(array, shape).ravel().view(numpy.uint8)
     if 0 < (bits := shape.layout.element_size_in_bits) < 8:
         spread = numpy.unpackbits(data[:, None], axis=1, count=bits, bitorder="little")
-        return numpy.packbits(spread, bitorder="little")
+        data = numpy.packbits(spread, bitorder="little")
+    if any(shape.is_dynamic_dimension):
+        sizes = numpy.array(array.shape, numpy.int32).view(numpy.uint8)
+        return numpy.concatenate([padded(data, [byte_size(shape)]), sizes])
     return data
 
 
 def from_memory(data: Array, shape: Any) -> Array:
-    count, type_ = math.prod(shape.dimensions), dtype(element_type(shape))
+    sizes, type_ = list(shape.dimensions), dtype(element_type(shape))
+    if any(shape.is_dynamic_dimension):
+        stated = data[byte_size(shape) :][: 4 * len(sizes)].copy().view(numpy.int32)
+        sizes = numpy.clip(stated, 0, sizes).tolist()
+    count = math.prod(sizes)
     if 0 < (bits := shape.layout.element_size_in_bits) < 8:
         spread = numpy.unpackbits(data, count=count * bits, bitorder="little")
         data = numpy.packbits(spread.reshape(count, bits), axis=1, bitorder="little").ravel()
-    return _shaped(data[: count * type_.itemsize].copy().view(type_), shape)
+    return logical(data[: count * type_.itemsize].copy().view(type_), shape, sizes)
 
 
-def _major_to_minor(shape: Any) -> list[int]:
+def byte_size(shape: Any) -> int:
+    bits = shape.layout.element_size_in_bits or 8 * dtype(element_type(shape)).itemsize
+    return int(-(-math.prod(shape.dimensions) * bits // 8))
+
+
+def major_to_minor(shape: Any) -> list[int]:
     return list(shape.layout.minor_to_major)[::-1] or list(range(len(shape.dimensions)))
 
 
-def _flattened(array: Array, shape: Any) -> Array:
-    return array.transpose(_major_to_minor(shape)).ravel()
+def physical(array: Array, shape: Any) -> Array:
+    """The array with its dimensions in the order that the shape lays them out."""
+    return array.transpose(major_to_minor(shape))
 
 
-def _shaped(flat: Array, shape: Any) -> Array:
-    order = _major_to_minor(shape)
-    return flat.reshape([shape.dimensions[each] for each in order]).transpose(numpy.argsort(order))
+def logical(elements: Array, shape: Any, sizes: Sequence[int] | None = None) -> Array:
+    """The inverse of `physical`."""
+    order, sizes = major_to_minor(shape), sizes or shape.dimensions
+    return elements.reshape([sizes[each] for each in order]).transpose(numpy.argsort(order))

@@ -1,102 +1,129 @@
-"""Compiles a module for the CPU, lays out its memory and runs it."""
+"""Compiles a module for the CPU, lays out its memory and runs it on each of its devices."""
 
+import re
 import threading
 import time
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future
-from typing import Any
+from collections.abc import Callable, Sequence
+from concurrent import futures
+from typing import Any, NamedTuple
 
 import numpy
 
 from .._compile.session import Session
+from ..native.xla import custom_calls
 from ..native.xla.execution import Program
 from ..native.xla.module import Module
-from . import numpy_arrays
+from . import executables, numpy_arrays
+from .devices import Devices
 from .graph import Graph
-from .numpy_arrays import Array, Index
-
-# The arrays of the arguments. An index starts with the parameter's number.
-Arguments = Mapping[Index, Array]
+from .numpy_arrays import Array, Arrays
 
 # As a float of any width this byte makes a huge value, so what was never written stands out.
 _UNWRITTEN = 0x7B
 _RUNTIME_STACK = 64 << 20
 
 
+class _Device(NamedTuple):
+    memory: dict[int, Array]  # By allocation.
+    execute: Callable[[], object]
+
+
 class LoadedProgram:
-    def __init__(self, session: Session, module: Module, threads: int) -> None:
+    def __init__(self, session: Session, module: Module, threads: int, devices: Devices) -> None:
         def allocations(assignment: bytes) -> Any:
             return session.schemas.parse("xla.BufferAssignmentProto", assignment).buffer_allocations
 
         compiler = session.compiler
+        _register_libraries(session, module)
         module.dump(session.options, "before_optimizations")
         if not module.is_scheduled():
             module = compiler.run_hlo_passes(module)
         program = Program(compiler, module, lambda at: sum(a.is_constant for a in allocations(at)))
         self.graph = Graph(session.schemas.parse("xla.HloModuleProto", program.module))
-        self._assignment = session.schemas.parse("xla.BufferAssignmentProto", program.assignment)
-        self._program, self._threads = program, threads
-        self._memory: dict[int, Array] = {}
-        self._execute: Callable[[], object] | None = None
+        self._buffers = session.schemas.parse("xla.BufferAssignmentProto", program.assignment)
+        self._program, self._threads, self._count = program, threads, devices.size
+        self._assignment = _assignment(session, devices) if devices.size > 1 else None
+        self._devices: list[_Device] = []
 
     def size(self) -> int:
         """The bytes that a run needs."""
-        return sum(each.size for each in self._assignment.buffer_allocations)
+        return self._count * sum(each.size for each in self._buffers.buffer_allocations)
 
-    def run(self, arguments: Arguments, time_limit: float | None) -> float | None:
-        """The seconds that one run takes, or None if it is still going after `time_limit`."""
-        execute = self._execute = self._execute or self._bind()
-        self._load(arguments)
-        seconds: Future[float] = Future()
+    def run(self, arguments: Sequence[Arrays], time_limit: float | None) -> float | None:
+        """The seconds that the slowest device takes, or None if it outlasts `time_limit`."""
+        self._devices = self._devices or [self._bind(each) for each in range(self._count)]
+        for device, own in zip(self._devices, arguments, strict=True):
+            self._load(device, own)
+        started = [_start(each.execute) for each in self._devices]
+        # When one device fails, the others may wait for it for ever.
+        done, running = futures.wait(started, time_limit, futures.FIRST_EXCEPTION)
+        seconds = [each.result() for each in done]
+        return None if running else max(seconds)
 
-        def timed() -> None:
-            try:
-                start = time.perf_counter()
-                execute()
-                seconds.set_result(time.perf_counter() - start)
-            except Exception as error:
-                seconds.set_exception(error)
-
-        threading.stack_size(_RUNTIME_STACK)
-        threading.Thread(target=timed, daemon=True).start()
-        try:
-            return seconds.result(time_limit)
-        except TimeoutError:
-            return None
-
-    def results(self) -> dict[Index, Array]:
-        """Of the last run."""
+    def results(self) -> list[Arrays]:
+        """Of the last run, by device."""
         places = {
             assigned.logical_buffer_id: (allocation.index, assigned.offset)
-            for allocation in self._assignment.buffer_allocations
+            for allocation in self._buffers.buffer_allocations
             for assigned in allocation.assigned
         }
         defined = {
             (each.defined_at.instruction_id, tuple(each.defined_at.shape_index)): places[each.id]
-            for each in self._assignment.logical_buffers
+            for each in self._buffers.logical_buffers
         }
-        results = {}
+        results: list[Arrays] = [{} for _ in self._devices]
         for index, shape in numpy_arrays.leaves(self.graph.root.shape):
             allocation, offset = defined[self.graph.definition(index, defined)]
-            results[index] = numpy_arrays.from_memory(self._memory[allocation][offset:], shape)
+            for own, device in zip(results, self._devices, strict=True):
+                own[index] = numpy_arrays.from_memory(device.memory[allocation][offset:], shape)
         return results
 
-    def _bind(self) -> Callable[[], object]:
-        memory, execute = self._program.bind(self._assignment.buffer_allocations, self._threads)
-        self._memory = {at: numpy.frombuffer(each, numpy.uint8) for at, each in memory.items()}
-        return execute
+    def _bind(self, device: int) -> _Device:
+        allocations = self._buffers.buffer_allocations
+        memory, execute = self._program.bind(allocations, self._threads, device, self._assignment)
+        return _Device({at: numpy.frombuffer(each, "u1") for at, each in memory.items()}, execute)
 
-    def _load(self, arguments: Arguments) -> None:
+    def _load(self, device: _Device, arguments: Arrays) -> None:
         """Every run starts afresh, since a program overwrites the arguments that are donated."""
-        shapes = {
-            leaf.index_: leaf.shape
-            for number, parameter in enumerate(self.graph.parameters)
-            for leaf in numpy_arrays.leaves(parameter.shape, (number,))
-        }
-        for number, memory in self._memory.items():
+        shapes = dict(self.graph.argument_leaves())
+        for number, memory in device.memory.items():
             memory.fill(_UNWRITTEN)
-            allocation = self._assignment.buffer_allocations[number]
+            allocation = self._buffers.buffer_allocations[number]
             index = (allocation.parameter_number, *allocation.parameter_shape_index)
             if allocation.is_entry_computation_parameter and index in shapes:
                 data = numpy_arrays.to_memory(arguments[index], shapes[index])
                 memory[: len(data)] = data
+
+
+def _register_libraries(session: Session, module: Module) -> None:
+    if targets := set(re.findall(rb'custom_call_target="(lapack_\w+)"', module.as_read)):
+        session.library.require("custom-calls")
+        executables.register_lapack()
+        for each in targets:
+            custom_calls.register_batch_partitioner(session.library, each)
+
+
+def _assignment(session: Session, devices: Devices) -> bytes:
+    session.library.require("run-devices")
+    proto = session.schemas.new("xla.DeviceAssignmentProto")
+    proto.replica_count, proto.computation_count = devices
+    for column in devices.grid().T.tolist():
+        proto.computation_devices.add(replica_device_ids=column)
+    return bytes(proto.SerializeToString())
+
+
+def _start(execute: Callable[[], object]) -> futures.Future[float]:
+    """The seconds that it takes, in a thread that the process does not wait for."""
+    seconds: futures.Future[float] = futures.Future()
+
+    def timed() -> None:
+        try:
+            start = time.perf_counter()
+            execute()
+            seconds.set_result(time.perf_counter() - start)
+        except Exception as error:
+            seconds.set_exception(error)
+
+    threading.stack_size(_RUNTIME_STACK)
+    threading.Thread(target=timed, daemon=True).start()
+    return seconds

@@ -1,13 +1,76 @@
-"""The way into a run. Importing this, as a warm parent does, starts none of NumPy's threads."""
+"""The ways into a run. Importing this, as a warm parent does, starts none of NumPy's threads.
 
+One worker may take either job many times. For a GPU's passes, give `transform` a session of that
+GPU, and its answer to `run` in a session of the CPU.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
+from .._compile import stages
 from .._compile.session import Session
+from .._compile.trace import Trace
 from .._input.source import Section
-from .run_request import RunRequest
+from .._request.setup import Request
+from ..native.xla import passes
+from ..native.xla.module import Module
+from .run_request import RunRequest, Snapshot
 
 
 def run(session: Session, section: Section, request: RunRequest) -> dict[str, Any]:
     from . import run_module
 
     return run_module.run(session, section, request)
+
+
+def transform(session: Session, section: Section, request: Request) -> tuple[Snapshot, Snapshot]:
+    """The module before and after the passes that the request names: by default, all."""
+    if request.passes is not None:
+        return _around_single_passes(session, section, request)
+    module = session.load(section)
+    before, trace = Snapshot.of(session, module), _Stopping(session, request)
+    with session.working_on(section, "compiling", "stage hlo"):
+        if request.stop_after:
+            stages.compile_module(session, module, request, section.locate(), trace)
+            assert trace.last
+            return before, trace.last
+        if not request.start_from:
+            return before, Snapshot.of(session, stages.optimized(session, module))
+        with trace.following(section.locate()), passes.observed(session.library, trace):
+            module = stages.optimized(session, module)
+        return before, Snapshot.of(session, module)
+
+
+def _around_single_passes(
+    session: Session, section: Section, request: Request
+) -> tuple[Snapshot, Snapshot]:
+    from .._compile import pass_jobs
+
+    seen: list[tuple[Module, Snapshot]] = []
+
+    def trace_of(session: Session, module: Module) -> Trace:
+        # With no platform, hlo-opt only warns of invalid HLO.
+        session.verify(section, module)
+        seen.append((module, Snapshot.of(session, module)))
+        return Trace(request)
+
+    pass_jobs.run_passes(session, [section], request, False, trace_of)
+    ((module, before),) = seen
+    session.verify(section, module, after_passes=True)
+    return before, Snapshot.of(session, module)
+
+
+class _Stopping(Trace):
+    """Keeps the module at which the compile stops, which XLA then destroys."""
+
+    def __init__(self, session: Session, request: Request) -> None:
+        super().__init__(request)
+        self._session = session
+        self.last: Snapshot | None = None
+
+    def observe(self, name: str, number: int, module: Module, run: Callable[[], bool]) -> bool:
+        try:
+            return super().observe(name, number, module, run)
+        except passes.Stop:
+            self.last = Snapshot.of(self._session, module)
+            raise

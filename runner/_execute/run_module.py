@@ -1,261 +1,229 @@
-"""Executes a module and holds its results against XLA's evaluator. Runs in a worker process."""
+"""Holds a module's results to its reference, on several sets of arguments. Runs in a worker."""
 
-import os
-import re
+import contextlib
+import itertools
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy
 
-from .._base.errors import CompileError, UsageError
+from .._base.errors import CompileError, UsageError, failure_of
 from .._compile.session import Session
-from .._input.source import MAX_BYTES, Section
-from .._platforms import cpu
-from ..native.xla.execution import Evaluator
-from ..native.xla.messages import element_type
-from ..native.xla.module import Module
-from . import comparison, numpy_arrays, random_arguments
+from .._input.source import Section
+from . import comparison, findings, random_arguments
+from .devices import Devices
+from .findings import Finding, Findings, Trial
 from .graph import Graph
-from .numpy_arrays import Array, Index, Leaf
-from .program import Arguments, LoadedProgram
-from .run_request import RANGES, RunRequest
+from .interpreter.errors import Undefined
+from .numpy_arrays import Arrays
+from .placement import Placement
+from .reference import Reference
+from .run_request import EDGES, RANGES, RunRequest, Snapshot
+from .subjects import Evaluated, Executed
 
-Results = dict[Index, Array]
+MAX_DEVICES = 64
 
-# Instructions that wait for a host or another device, or ask which device this is.
-_NEEDS_OTHERS = re.compile(
-    r"(ragged-)?all-|collective-|reduce-scatter|(partition|replica)-id|infeed|outfeed|send|recv"
-)
-# The evaluator's own message does not name some of these.
-_NOT_EVALUATED = ("custom-call", "cholesky", "rng-bit-generator", "topk", "triangular-solve")
-_PROBES = 4
-_UNSTABLE_PER_WRONG = 4
+# By the reference's work: up to the first, all draws at the edges; up to the second, one of each.
+_ALL_DRAWS, _ONE_DRAW = 10**5, 2 * 10**6
+# At the edges a loop may never end.
+_MAX_TRIPS = 1000
+
+Report = dict[str, Any]
 
 
-def run(session: Session, section: Section, request: RunRequest) -> dict[str, Any]:
+def run(session: Session, section: Section, request: RunRequest) -> Report:
     """The findings, as hlo-lit run prints them with --json."""
     session.library.require("run")
-    module = session.load(section)
-    graph = _graph(session, module)
-    _require_runnable(session, section, module, graph)
-    # The compiler goes first, so that its errors and crashes show whatever the evaluator can do.
-    loaded = None if request.transformed else _compile(session, section)
-    report: dict[str, Any] = {"results": [], "seconds": None, "stopped_after": None}
-    numpy.seterr(all="ignore")
-    if loaded and not request.compare:
-        values = request.values or "signed"
-        drawn = random_arguments.draw(graph, request.seed, values, request.given)
-        with session.working_on(section, "running"):
-            return {**report, "values": values, **_time(loaded, drawn, request)}
-
-    reference = _Reference(session, section, module)
     changed = request.transformed
-    other = changed and _Reference(session, changed, session.load(changed))
-    for report["values"], arguments, expected in _telling_arguments(reference, request):
-        if loaded:
-            with session.working_on(section, "running"):
-                report |= _time(loaded, arguments, request)
-            if report["stopped_after"]:
-                return {**report, "results": []}
-            got = loaded.results()
-        elif other:
-            got = other.evaluate(arguments)
-        report["results"] = _compare(reference, arguments, got, expected, request)
-        if not _hangs_on_rounding(report["results"]):
-            return report
-        session.worker.warn(
-            f"{section.locate()}: with --values={report['values']} the results differ, but the "
-            "reference is too unstable to judge them"
+    original = changed[0] if changed else Snapshot.of(session, session.load(section))
+    graph, devices = _graph(session, original), Devices(original.replicas, original.partitions)
+    if devices.size > MAX_DEVICES:
+        raise UsageError(
+            f"{section.locate()} is for {devices.size} devices, and at most {MAX_DEVICES} can run; "
+            "give it a smaller mesh"
         )
-    raise CompileError(
-        f"{section.locate()}: the results hang on rounding, so there is no answer; "
-        "choose other arguments, or a tolerance with --rtol and --atol"
-    )
+    # The compiler goes first, so that its errors and crashes show whatever the evaluator can do.
+    subject: Evaluated | Executed
+    if after := _after_passes(session, request):
+        subject = Evaluated(session, section, after, devices)
+    else:
+        subject = Executed(session, section, graph, devices)
+    report: Report = {
+        "results": [],
+        "seconds": None,
+        "stopped_after": None,
+        "devices": devices.size,
+    }
+    report |= {"edges": [], "arguments": {}}
+    with numpy.errstate(all="ignore"):
+        judge = _Judge(session, section, request, graph, devices, subject)
+        return report | (judge.compare() if request.compare else judge.only_run())
 
 
-class _Reference:
-    def __init__(self, session: Session, section: Section, module: Module) -> None:
-        self._session, self._section = session, section
-        self.graph, self._evaluator = _graph(session, module), Evaluator(module)
-        self.leaves = list(numpy_arrays.leaves(self.graph.root.shape))
-        needed = 0
-        for each in self.graph.behind():
-            shapes = list(numpy_arrays.leaves(each.shape))
-            if each.opcode == "rng":
-                self._refuse(f"{each.name} is an rng, whose values are each backend's own choice")
-            if each.opcode in _NOT_EVALUATED:
-                target = each.custom_call_target and f" to {each.custom_call_target}"
-                self._refuse(f"{each.name} is a {each.opcode}{target}, which the evaluator lacks")
-            if any(True in leaf.shape.is_dynamic_dimension for leaf in shapes):
-                self._refuse(f"{each.name} has a dynamic shape, which the evaluator gets wrong")
-            needed += sum(map(_bytes, shapes))
-        # The evaluator frees nothing until a computation ends.
-        _require_memory(section, needed)
-        for each in (*self.graph.parameters, self.graph.root):
-            if sum(map(_bytes, numpy_arrays.leaves(each.shape))) > MAX_BYTES // 2:
-                self._refuse(f"{each.name} is over the limit of 1 GiB")
+def _after_passes(session: Session, request: RunRequest) -> Graph | None:
+    last = _graph(session, request.transformed[1]) if request.transformed else None
+    if not request.midway:
+        return last
+    graph = _graph(session, Snapshot.of(session, session.load_unverified(request.midway, False)))
+    if last and last.module.HasField("spmd_output_sharding"):
+        graph.module.spmd_output_sharding.CopyFrom(last.module.spmd_output_sharding)
+        graph.module.spmd_parameters_shardings.extend(last.module.spmd_parameters_shardings)
+    return graph
 
-    def evaluate(self, arguments: Arguments) -> Results:
-        literal_proto, literals = type(self.graph.root.literal), []
-        for number, parameter in enumerate(self.graph.parameters):
-            literal = literal_proto()
-            arrays = {index[1:]: each for index, each in arguments.items() if index[0] == number}
-            numpy_arrays.fill_literal(literal, parameter.shape, arrays)
-            literals.append(literal.SerializeToString())
+
+def _graph(session: Session, snapshot: Snapshot) -> Graph:
+    return Graph(session.schemas.parse("xla.HloModuleProto", snapshot.module))
+
+
+class _Judge:
+    def __init__(
+        self,
+        session: Session,
+        section: Section,
+        request: RunRequest,
+        graph: Graph,
+        devices: Devices,
+        subject: Executed | Evaluated,
+    ) -> None:
+        self._session, self._section, self._request = session, section, request
+        self._graph, self._devices, self._subject = graph, devices, subject
+        self._source = random_arguments.Source(graph, request.seed, request.given)
         try:
-            with self._session.working_on(self._section, "evaluating"):
-                result = literal_proto.FromString(self._evaluator.evaluate(literals))
-        except CompileError as error:
-            raise CompileError(
-                f"{error}\n  Nothing was compared; --no-compare only runs."
-            ) from None
-        return {leaf.index_: numpy_arrays.from_literal(result, leaf.index_) for leaf in self.leaves}
+            self._placement = Placement(graph, subject.graph, devices)
+        except (CompileError, UsageError) as error:
+            raise CompileError(f"{section.locate()}: {error}") from None
+        self._owners = [self._placement.owners(each) for each in range(devices.size)]
 
-    def coarsest(self, leaf: Leaf) -> float:
-        """The largest epsilon among the types that this result is computed in."""
-        types = {element_type(each.shape) for each in self.graph.behind(leaf.index_)}
-        return max(map(numpy_arrays.epsilon, {leaf.type, *types}))
+    def only_run(self) -> Report:
+        values = self._request.values or "signed"
+        edge = values if values in EDGES else None
+        arguments = self._source.draw(self._owners, "signed" if edge else values, edge)
+        return {"values": values, **self._time(arguments)}
 
-    def _refuse(self, reason: str) -> None:
+    def compare(self) -> Report:
+        reference = Reference(self._session, self._section, self._graph, self._devices)
+        wanted, where = self._request.values, self._section.locate()
+        doubt: str | None = None
+        for trial in self._telling_trials(reference):
+            if wanted in EDGES:
+                return self._only_at_edge(reference, trial, wanted)
+            report = {"values": trial.values, **self._time(trial.arguments)}
+            if report.get("stopped_after"):
+                return report
+            report |= self._report(trial, results := self._findings(reference, trial))
+            if not (doubt := findings.doubt(results)):
+                is_settled = wanted or any(each["wrong"] for each in results)
+                return report if is_settled else report | self._at_edges(reference, trial)
+            self._session.worker.warn(
+                f"{where}: with --values={trial.values} the results differ, but {doubt}"
+            )
+        cause = "hang on rounding" if "unstable" in str(doubt) else "are left open"
         raise CompileError(
-            f"{self._section.locate()}: there is no reference: {reason}; --no-compare only runs"
+            f"{where}: the results {cause}, so there is no answer; choose other arguments"
+            + ", or a tolerance with --rtol and --atol" * (cause == "hang on rounding")
         )
 
-
-def _graph(session: Session, module: Module) -> Graph:
-    return Graph(session.schemas.parse("xla.HloModuleProto", module.serialize()))
-
-
-def _bytes(leaf: Leaf) -> int:
-    return leaf.size * numpy_arrays.dtype(leaf.type).itemsize
-
-
-def _require_runnable(session: Session, section: Section, module: Module, graph: Graph) -> None:
-    config = session.schemas.parse("xla.HloModuleConfigProto", module.config())
-    if (devices := config.num_partitions * config.replica_count) > 1:
-        raise UsageError(
-            f"{section.locate()} is for {devices} devices, and only one can run; "
-            "try -- --num_partitions=1"
-        )
-    for each in graph.instructions.values():
-        if _NEEDS_OTHERS.match(each.opcode):
-            raise UsageError(
-                f"{section.locate()}: {each.name} ({each.opcode}) needs a host or other devices, "
-                "so it cannot run here; put a parameter in its place"
+    def _telling_trials(self, reference: Reference) -> Iterator[Trial]:
+        """Each range of values whose results are finite or, if there is none, the nearest to it."""
+        best, least, undefined = None, float("inf"), None
+        for name in [self._request.values] if self._request.values in RANGES else RANGES:
+            arguments = self._source.draw(self._owners, name)
+            try:
+                trial = Trial(name, arguments, reference.evaluate(arguments))
+            except Undefined as reason:
+                undefined = reason
+                continue
+            arrays = [each for own in trial.expected for each in own.values()]
+            if (lost := sum(each.size - comparison.finite(each) for each in arrays)) < least:
+                best, least = trial, lost
+            if not lost:
+                yield trial
+        if not best:
+            raise CompileError(
+                f"{self._section.locate()}: the result is undefined: {undefined}; "
+                "choose arguments with --argument"
             )
-    for each in (*graph.parameters, graph.root):
-        if any(True in leaf.shape.is_dynamic_dimension for leaf in numpy_arrays.leaves(each.shape)):
-            raise UsageError(
-                f"{section.locate()}: {each.name} has a dynamic shape, which cannot be passed; "
-                "give arguments and results static shapes"
-            )
+        if least:
+            yield best
 
+    def _at_edges(self, reference: Reference, usual: Trial) -> Report:
+        """The first difference at an edge or else, having found none, the edges that were tried."""
+        work, tried = reference.work(), {}
+        edges = [each for each in EDGES if work <= _ONE_DRAW and self._can_trust(each)]
+        seen = {_fingerprint(usual.arguments)}
+        for edge in edges:
+            draws = EDGES[edge] if work <= _ALL_DRAWS else 1
+            for report in itertools.islice(self._at_edge(reference, usual, edge, seen), draws):
+                if report and any(each["wrong"] for each in report["results"]):
+                    return report
+                tried.update({edge: None} if report else {})
+        return {"edges": list(tried)}
 
-def _require_memory(section: Section, needed: int) -> None:
-    if needed > (total := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
-        raise UsageError(
-            f"{section.locate()} needs {needed / 2**30:.1f} GiB, and this machine has "
-            f"{total / 2**30:.1f}; lower it with smaller shapes"
-        )
-
-
-def _compile(session: Session, section: Section) -> LoadedProgram:
-    target = session.setup.target or cpu.DEFAULT_CPU
-    level = cast(cpu.Cpu, session.platform).level(session, target)
-    if level and (missing := _missing_features(level)):
-        raise UsageError(
-            f"this machine cannot run code for --target={target}, since it lacks "
-            f"{', '.join(missing)}; pass -- --target=host"
-        )
-    module = session.load(section)
-    with session.working_on(section, "compiling", "stage executable"):
-        loaded = LoadedProgram(session, module, cpu.CPU_CORES if level else os.cpu_count() or 1)
-    _require_memory(section, loaded.size())
-    return loaded
-
-
-def _missing_features(target: cpu.CpuTarget) -> list[str]:
-    """Vector extensions tell the levels apart. Linux spells them as LLVM does, but for marks."""
-    if not (needed := re.findall(r"\+((?:sse4|avx|amx|sve)[^,]*)", target.features)):
-        return []
-    listing = Path("/proc/cpuinfo")
-    present = listing.read_text().replace("_", "").split() if listing.exists() else []
-    return [each for each in needed if re.sub(r"[.-]", "", each) not in present]
-
-
-def _telling_arguments(
-    reference: _Reference, request: RunRequest
-) -> Iterator[tuple[str, Arguments, Results]]:
-    """Each range of values whose results are finite or, if there is none, the nearest to it."""
-    best, most, size = [], -1, sum(leaf.size for leaf in reference.leaves)
-    for name in [request.values] if request.values else RANGES:
-        arguments = random_arguments.draw(reference.graph, request.seed, name, request.given)
-        results = reference.evaluate(arguments)
-        if (finite := sum(map(comparison.finite, results.values()))) > most:
-            best, most = [(name, arguments, results)], finite
-        if finite == size:
-            yield name, arguments, results
-    if most < size:
-        yield from best
-
-
-def _hangs_on_rounding(findings: list[dict[str, Any]]) -> bool:
-    """A few probes never excuse every element of a chaotic result, so a remnant proves nothing."""
-    wrong, unstable = (sum(each[key] for each in findings) for key in ("wrong", "unstable"))
-    if wrong:
-        return bool(unstable >= _UNSTABLE_PER_WRONG * wrong)
-    return any(2 * each["unstable"] > each["elements"] for each in findings)
-
-
-def _time(loaded: LoadedProgram, arguments: Arguments, request: RunRequest) -> dict[str, float]:
-    """The best of several runs. One that is far over the limit is not waited for."""
-    time_limit = request.limit and max(3 * request.limit, request.limit + 2)
-    times = []
-    for _ in range(request.repeat):
-        if (seconds := loaded.run(arguments, time_limit)) is None:
-            assert time_limit
-            return {"stopped_after": time_limit}
-        times.append(seconds)
-    return {"seconds": min(times)}
-
-
-def _compare(
-    reference: _Reference,
-    arguments: Arguments,
-    got: Results,
-    expected: Results,
-    request: RunRequest,
-) -> list[dict[str, Any]]:
-    if {i: (a.shape, a.dtype) for i, a in got.items()} != {
-        i: (a.shape, a.dtype) for i, a in expected.items()
-    }:
-        raise CompileError("the passes changed the result's shape, so nothing can be compared")
-    explicit = request.rtol is not None or request.atol is not None
-    probes: dict[tuple[float, int], Results] = {}
-    findings = []
-    for leaf in reference.leaves:
-        index, coarsest = leaf.index_, reference.coarsest(leaf)
-        tolerance = comparison.default_tolerance(leaf.type, coarsest)
-        if explicit and numpy_arrays.is_float(leaf.type):
-            tolerance = comparison.Tolerance(request.rtol or 0.0, request.atol or 0.0)
-        compared = comparison.compare(got[index], expected[index], tolerance, [])
-        moved = []
-        for probe in range(_PROBES if coarsest and not explicit else 0):
-            if not compared.wrong:
+    def _only_at_edge(self, reference: Reference, usual: Trial, edge: str) -> Report:
+        last = None
+        for last in filter(None, self._at_edge(reference, usual, edge, set())):
+            if any(each["wrong"] for each in last["results"]):
                 break
-            if (coarsest, probe) not in probes:
-                # Probes come in opposite pairs, so that one of each crosses a nearby step.
-                step = comparison.rounding_step(coarsest) * (-1) ** probe
-                probes[coarsest, probe] = reference.evaluate(
-                    {
-                        at: random_arguments.nudged(each, step, [request.seed, probe // 2, 1, *at])
-                        for at, each in arguments.items()
-                    }
-                )
-            moved.append(probes[coarsest, probe][index])
-            compared = comparison.compare(got[index], expected[index], tolerance, moved)
-        about = {"index": list(index), "shape": str(leaf), "elements": leaf.size}
-        examples = [each._asdict() for each in compared.examples]
-        findings.append({**about, **compared._asdict(), "examples": examples})
-    return findings
+        if not last:
+            raise CompileError(
+                f"{self._section.locate()}: with --values={edge} the results are unstable or left "
+                "open, so there is no answer; choose other arguments"
+            )
+        return last | self._time(usual.arguments)
+
+    def _at_edge(
+        self, reference: Reference, usual: Trial, edge: str, seen: set[int]
+    ) -> Iterator[Report | None]:
+        """For each draw, None if it is a repeat or proves nothing."""
+        for draw in range(EDGES[edge]):
+            arguments, report = self._source.draw(self._owners, usual.values, edge, draw), None
+            if (fingerprint := _fingerprint(arguments)) not in seen:
+                seen.add(fingerprint)
+                with _unless_unanswered():
+                    expected = reference.evaluate(arguments, _MAX_TRIPS)
+                    results = self._findings(
+                        reference, trial := Trial(edge, arguments, expected, _MAX_TRIPS)
+                    )
+                    report = None if findings.doubt(results) else self._report(trial, results)
+            yield report
+
+    def _can_trust(self, edge: str) -> bool:
+        """Fast math assumes that there are no infinities, and LAPACK may never return from one."""
+        calls = (each.custom_call_target for each in self._graph.behind())
+        if edge == "extremes" and any(each.startswith("lapack_") for each in calls):
+            return False
+        return edge == "outside" or self._session.options.get("xla_cpu_enable_fast_math") != "true"
+
+    def _findings(self, reference: Reference, trial: Trial) -> list[Finding]:
+        try:
+            got = self._subject.results(self._placement.split(trial.arguments))
+            return Findings(reference, self._request, trial).of(self._placement, got)
+        except Undefined as reason:
+            message = f"{self._section.locate()}: the result is undefined: {reason}"
+            raise CompileError(f"{message}; choose arguments with --argument") from None
+
+    def _report(self, trial: Trial, results: list[Finding]) -> Report:
+        wrong = [each["device"] for each in results if each["wrong"]]
+        shown = findings.small_arguments(trial.arguments[wrong[0]]) if wrong else {}
+        return {"values": trial.values, "results": results, "arguments": shown}
+
+    def _time(self, arguments: list[Arrays]) -> Report:
+        if isinstance(self._subject, Evaluated):
+            return {}
+        return self._subject.time(self._placement.split(arguments), self._request)
+
+
+@contextlib.contextmanager
+def _unless_unanswered() -> Iterator[None]:
+    """Arguments that we made hard may have no reference. The compiled code may still not fail."""
+    try:
+        yield
+    except Undefined:
+        pass
+    except CompileError as error:
+        if failure_of(error).phase == "running":
+            raise
+
+
+def _fingerprint(arguments: list[Arrays]) -> int:
+    return hash(tuple(each.tobytes() for own in arguments for each in own.values()))

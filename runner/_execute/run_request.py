@@ -3,20 +3,40 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from .._compile.session import Session
 from .._input.source import Section
+from ..native.xla.module import Module
 
 # The bounds of the floats in arguments, in the order that they are tried.
 RANGES = {"signed": (-1.0, 1.0), "positive": (0.1, 1.0), "small": (0.001, 0.02)}
+# What is tried once those agree, and in how many draws. A start is one number, so it takes most.
+EDGES = {"outside": 8, "ties": 2, "extremes": 2}
+
+
+class Snapshot(NamedTuple):
+    """A module at one moment. Its text would lose how the partitioner split its signature."""
+
+    module: bytes  # An HloModuleProto.
+    replicas: int
+    partitions: int
+
+    @classmethod
+    def of(cls, session: Session, module: Module) -> "Snapshot":
+        config = session.schemas.parse("xla.HloModuleConfigProto", module.config())
+        return cls(module.serialize(), config.replica_count, config.num_partitions)
 
 
 class RunRequest(NamedTuple):
     seed: int = 0
-    values: str | None = None  # One of RANGES, or None to choose.
-    given: Mapping[int, str] = {}  # By parameter: a number, or a NumPy file.
+    values: str | None = None  # One of RANGES or EDGES, or None for a range and then the edges.
+    given: Mapping[int, str] = {}  # By parameter: numbers, or a NumPy file.
     compare: bool = True
     rtol: float | None = None
     atol: float | None = None
     repeat: int = 1
     limit: float | None = None  # In seconds.
     timed: bool = False
-    transformed: Section | None = None  # Evaluate this in place of compiling and running.
+    # From run_job.transform. Evaluate both of these, in place of compiling and running.
+    transformed: tuple[Snapshot, Snapshot] | None = None
+    # Evaluate this in place of the second of those, or of compiling and running.
+    midway: Section | None = None

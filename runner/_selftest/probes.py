@@ -175,10 +175,9 @@ def _saved(stage: str) -> Callable[[Bench], bytes]:
     return lambda bench: bench.compile(Request(stage), bench.stages("executable"), "executable")
 
 
-def _run(bench: Bench) -> bytes:
-    request = run_request.RunRequest()
-    section = Section("self-test", "hlo", _TWO_KERNELS)
-    return json.dumps(run_job.run(bench.session(), section, request)["results"]).encode()
+def _run(module: bytes) -> Callable[[Bench], bytes]:
+    section, request = Section("self-test", "hlo", module), run_request.RunRequest(values="signed")
+    return lambda bench: json.dumps(run_job.run(bench.session(), section, request)).encode()
 
 
 def _dumps(bench: Bench) -> bytes:
@@ -243,7 +242,8 @@ PROBES = {
     "custom-calls": Probe(_custom_calls, rb"self_test_ffi.*self_test_legacy"),
     "saved-hlo": Probe(_saved("hlo"), rb"is_scheduled=true.* multiply\("),
     "saved-buffers": Probe(_saved("buffer-assignment"), _ALLOCATED),
-    "run": Probe(_run, rb'"elements": 4, .*"wrong": 0'),
+    "run": Probe(_run(_TWO_KERNELS), rb'"elements": 4, .*"wrong": 0'),
+    "run-devices": Probe(_run(_SHARDED), rb'"elements": 1024, "wrong": 0.*"devices": 2'),
     "dumps": Probe(_dumps, _SIMPLIFIED),
     "list-flags": Probe(_list_flags, rb"\nxla_dump_to string\n"),
     "vmodule": Probe(

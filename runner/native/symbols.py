@@ -322,6 +322,8 @@ _RECORDS = (
         "_ZN3xla12HloEvaluatorC2E[lx]bb"),
     _symbol("HloEvaluator::Evaluate", OBJECT, "run",
         r"_ZN3xla12HloEvaluator8EvaluateERKNS_14HloComputationEN4absl\w+SpanIKPKNS_7LiteralEEE"),
+    _symbol("~HloEvaluator", PLAIN, "run", "_ZN3xla12HloEvaluatorD2Ev"),
+    _symbol("~LiteralProto", PLAIN, "run", "_ZN3xla12LiteralProtoD2Ev"),
     _symbol("LiteralProto()", PLAIN, "run", "_ZN3xla12LiteralProtoC2EPN6google8protobuf5ArenaE"),
     _symbol("Literal::FromProto", OBJECT, "run",
         "_ZN3xla18MutableLiteralBase15CreateFromProtoERKNS_12LiteralProtoEb"),
@@ -342,6 +344,15 @@ _RECORDS = (
         r"_ZN3tsl6thread10ThreadPoolC2EPNS_3EnvERKNSt\w+basic_string\w+EEEi"),
     _symbol("AsEigenThreadPool", PLAIN, "run", "_ZNK3tsl6thread10ThreadPool17AsEigenThreadPoolEv"),
     _symbol("ScopedFlushDenormal()", PLAIN, "run", "_ZN3tsl4port19ScopedFlushDenormalC2Ev"),
+    _symbol("DeviceAssignmentProto()", PLAIN, "run-devices",
+        "_ZN3xla21DeviceAssignmentProtoC2EPN6google8protobuf5ArenaE"),
+    _symbol("DeviceAssignment::Deserialize", OBJECT, "run-devices",
+        "_ZN3xla16DeviceAssignment11DeserializeERKNS_21DeviceAssignmentProtoE"),
+    _symbol("set_device_assignment", PLAIN, "run-devices",
+        r"_ZN3xla20ExecutableRunOptions21set_device_assignmentEPKNS_16DeviceAssignmentE"
+        r"(\w+8optionalINS_15LogicalDeviceIdEEE)?"),
+    _symbol("set_device_ordinal", PLAIN, "run-devices",
+        "_ZN3xla20ExecutableRunOptions18set_device_ordinalEi"),
 
     # The GPU compilers.
     _symbol("Compiler::GetForPlatform", OBJECT, "gpu:hlo",

@@ -159,9 +159,9 @@ def test_a_crash_ends_in_a_signal(hlo_run):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--", "--platform=gpu"], "cannot run here"),
+        (["--", "--num_replicas=65"], "at most 64 can run"),
         (["--", "--stage=llvm"], "a run has no use for it"),
-        (["--", "--num_replicas=2"], "only one can run"),
+        (["--time", "--", "--passes=dce"], "nothing to execute"),
         (["--argument=2=1"], "has 2 parameters"),
         (["--argument=0=absent.npy"], "No such file"),
     ],

@@ -1,6 +1,7 @@
 """Executes a module on the CPU, and judges its results and time."""
 
 import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,6 +28,7 @@ from hlo_lit._internal.compiler import (
 from . import flag_words
 
 _NOT_FOR_RUNS = (Role.OUTPUT_ONLY | Role.SPLIT | Role.STAGE | Role.INFO) & ~Role.DUMP_FOLDER
+_PARTITIONED = re.compile(rb"(?m)^ENTRY \S*_spmd")
 
 
 class Run:
@@ -62,23 +64,22 @@ class Run:
         request, passes = self.request, line.request()
         default = "cpu" if passes.passes is None else "transforms"
         setup = platforms.setup_of(line, os.environ, default)
-        if passes.passes is not None or passes.stop_after or passes.start_from:
-            if request.timed or not request.compare:
-                raise UsageError(
-                    "single passes leave nothing to execute, only to compare; "
-                    "drop --no-compare and the timing options"
-                )
-            whole = setup._replace(flags=(*setup.flags, "--xla_dump_large_constants"))
-            (text,) = Client(whole, line.timeout(), self._sinks).compile([section], passes)
-            transformed = source.Section(f"{self.name} after the passes", "hlo", text)
-            request = request._replace(transformed=transformed)
-            setup = Setup("cpu", devices=setup.devices)
-        elif platforms.of(setup).compiler != "cpu":
+        named = passes.passes is not None or passes.stop_after or passes.start_from
+        self.executed = not (named or request.midway) and platforms.of(setup).compiler == "cpu"
+        if self.executed:
+            return Client(setup, line.timeout(), self._sinks).run(run_job.run, section, request)
+        if request.timed or not request.compare:
             raise UsageError(
-                f"--platform={setup.platform} cannot run here; drop it, or name passes to check "
-                "with --passes or --stop-after"
+                "single passes, and those of a GPU, leave nothing to execute, only to compare; "
+                "drop --no-compare and the timing options"
             )
-        return Client(setup, line.timeout(), self._sinks).run(run_job.run, section, request)
+        # The text of a partitioned module does not say how it was split, but its compile does.
+        if not request.midway or _PARTITIONED.search(request.midway.data):
+            client = Client(setup, line.timeout(), self._sinks)
+            client.check(passes)
+            request = request._replace(transformed=client.run(run_job.transform, section, passes))
+        evaluator = Client(Setup("cpu", devices=setup.devices), line.timeout(), self._sinks)
+        return evaluator.run(run_job.run, section, request)
 
     def _judge(self) -> str:
         """Raises where the results agree but that proves nothing."""
@@ -89,14 +90,16 @@ class Run:
             return "too slow"
         if not self.request.compare:
             return "ran"
-        for each in results:
+        # An infinity may be the very point of arguments that the user chose.
+        told = [each["finite"] + each["infinite"] * bool(self.request.given) for each in results]
+        for each, telling in zip(results, told, strict=True):
             size, where, warn = each["elements"], f"{self.name}: {_label(each)}", self._sinks.warn
             if unstable := each["unstable"]:
                 warn(f"{where}: {unstable} elements are off where the reference is unstable")
-            if 2 * each["finite"] < size:
-                count = f"{size - each['finite']} of {size} elements"
+            if 2 * telling < size:
+                count = f"{size - telling} of {size} elements"
                 warn(f"{where}: {count} are NaN or infinite, and agreeing on that proves little")
-        if not any(each["finite"] for each in results):
+        if not any(told):
             raise CompileError(
                 f"{self.name}: no result has a finite element, so nothing was compared; "
                 "choose arguments with --argument, or pass --no-compare"
@@ -106,6 +109,7 @@ class Run:
 
 def describe_result(result: dict[str, Any]) -> Iterator[str]:
     count = f"{result['wrong']} of {result['elements']} elements differ"
+    count += f" on device {result['device']}" * bool(result["device"])
     yield (
         f"{_label(result)}: {count if result['wrong'] else 'agrees'}; largest error "
         f"{result['largest_error']:.3g}, allowed {result['absolute_tolerance']:.3g} + "

@@ -11,7 +11,7 @@ from hlo_lit._internal.testing import LitFile
 from .._cli import parallel
 from .._cli.options import argument_type, spelled
 from .._harness import suites
-from .._invoke import flag_words
+from .._invoke import flag_words, run_options
 from . import on_modules
 from .on_tests import LitTest
 from .predicate import Outcome, Predicate
@@ -40,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--check-prefixes", metavar="A,B", help="for --check and --matches; CHECK by default"
     )
+    run_options.add_arguments(parser.add_argument_group("for --wrong-result, as for hlo-lit run"))
     parser.set_defaults(rest=[])
 
 
@@ -49,6 +50,9 @@ def predicates(options: argparse.Namespace) -> list[Predicate]:
     path, row = suites.split_row(options.input)
     if options.check_prefixes and options.check is None and options.matches is None:
         raise UsageError("--check-prefixes goes with --check or --matches; add one, or drop it")
+    if not options.wrong_result:
+        for word in run_options.words(run_options.request_of(options)):
+            raise UsageError(f"{word} goes with --wrong-result; add that, or drop it")
     flag_words.inherited_flags()  # A malformed XLA_FLAGS is refused here, not at each attempt.
     if module := _module_predicate(options, path):
         if row:
@@ -108,6 +112,7 @@ def command_line(name: str, path: str, own: Sequence[str], options: argparse.Nam
     words = [f"--expect={each}" for each in options.expect or []]
     words += spelled(options, "check", "matches", "check-prefixes", "error", "time-limit", "script")
     words += spelled(options, "crash", "wrong-result")
+    words += run_options.words(run_options.request_of(options))
     rest = ["--", *options.rest] if options.rest else []
     return flag_words.shell_command(["hlo-lit", name, path, *own, *words, *rest])
 
@@ -131,7 +136,7 @@ def _module_predicate(options: argparse.Namespace, path: str) -> Predicate | Non
     if options.time_limit:
         return on_modules.Fails(path, [*flags, f"--timeout={options.time_limit:g}"], "timeout")
     if options.wrong_result:
-        return on_modules.WrongResult(path, flags)
+        return on_modules.WrongResult(path, flags, run_options.request_of(options))
     if options.script is not None:
         if not options.script.strip():
             raise UsageError("--script is empty; give a command")

@@ -25,7 +25,7 @@ from hlo_lit._internal.compiler import (
 from hlo_lit._internal.testing import LitFile, check, finder, launchers
 
 from .._harness.shim import Call, Plan, Shim
-from .._invoke import flag_words, opt, running
+from .._invoke import flag_words, opt, run_options, running
 from .predicate import Outcome, Predicate, bad, mismatch_of, untested
 
 _CHOOSES_OUTPUT = Role.STAGE | Role.PASSES | Role.STOP | Role.SHOWS_PASSES | Role.INSTEAD
@@ -197,14 +197,17 @@ class Fails(_OneCompile):
 
 
 class WrongResult(ModulePredicate):
+    def __init__(self, path: str, flags: Sequence[str], request: RunRequest | None = None) -> None:
+        super().__init__(path, flags)
+        self._request = request or RunRequest()
+
     def attempt_midway(self, module: str, arguments: Sequence[str]) -> Outcome:
         """The module's values are held against those of the input."""
         changed = source.Section("the module", "hlo", module.encode(errors="surrogateescape"))
-        flags = having(Role.FORMAT | Role.DEVICES, self.flags)
-        return self._run(self.path, flags, [], RunRequest(transformed=changed))
+        return self._run(self.path, self.flags, [], self._request._replace(midway=changed))
 
     def _judge(self, path: str, own: list[str], extra: list[str], scratch: Path) -> Outcome:
-        return self._run(path, own, extra, RunRequest())
+        return self._run(path, own, extra, self._request)
 
     def _run(self, path: str, own: list[str], extra: list[str], request: RunRequest) -> Outcome:
         try:
@@ -219,7 +222,16 @@ class WrongResult(ModulePredicate):
         return outcome._replace(calls=(call,))
 
     def _command(self, path: str, flags: list[str]) -> str:
-        return f"hlo-lit run {path}" + f" -- {shlex.join(flags)}" * bool(flags)
+        return self._spelled(path, flags, self._request)
+
+    def _run_line(self, path: str, flags: list[str]) -> str:
+        given = self._request.given.items()
+        found = {at: os.path.abspath(a) if a.endswith(".npy") else a for at, a in given}
+        return self._spelled(path, flags, self._request._replace(given=found))
+
+    def _spelled(self, path: str, flags: list[str], request: RunRequest) -> str:
+        words = [*run_options.words(request), *(["--", *flags] if flags else [])]
+        return f"hlo-lit run {path} {shlex.join(words)}".rstrip()
 
     def gpus(self) -> frozenset[str]:
         # The result is computed on the CPU, but the passes before that may be a GPU's.

@@ -1,10 +1,12 @@
 """The two ways to get a module's results: XLA's evaluator, and its CPU runtime."""
 
+import contextlib
 import ctypes
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..abi.library import OK, WORD, Library, allocate, set_words, word, words
+from ..abi.library import OK, WORD, Library, allocate, free, set_words, word, words
 from . import messages
 from .compiler import Compiler
 from .module import Module
@@ -14,7 +16,7 @@ _NO_LOOP_LIMIT = 2**64 - 1
 # xla::MaybeOwningDeviceAddress (maybe_owning_device_address.h) is a variant of six words. Its
 # first alternative starts with an address and a size, and has the index 0.
 _BUFFER_WORDS = 6
-_PADDING = 64
+_PADDING = _ALIGNMENT = 64
 
 
 class Evaluator:
@@ -24,26 +26,39 @@ class Evaluator:
         self._library = module.library
         self._entry = module.entry_computation()
 
-    def evaluate(self, arguments: Sequence[bytes]) -> bytes:
-        """The result on these arguments. Each is a serialized LiteralProto."""
-        library = self._library
-        literals = [self._literal(each) for each in arguments]
-        # Newer releases also take a cache of compiled loops, which stays off and empty.
-        last = False if library.form_of("HloEvaluator()") else words(0, 0)
-        evaluator = library.construct("HloEvaluator()", _NO_LOOP_LIMIT, False, last)
-        result = library.call_status_or(
-            "HloEvaluator::Evaluate", evaluator, self._entry, words(*literals, 0), len(literals)
-        )
-        result = _literal_in(library, result)
-        serialized = messages.serialize(library, library.construct("Literal::ToProto", result))
-        for literal in (*literals, result):
-            library.call("~Literal", literal)
-        return serialized
+    def evaluate(self, argument: bytes, max_trips: int | None) -> bytes:
+        """The result of a module with one parameter. Both are serialized LiteralProtos.
 
-    def _literal(self, serialized: bytes) -> int:
+        A reference may take this call for each trip of a loop, so it frees all that it makes.
+        """
         library = self._library
-        proto = messages.parse_into(library, library.construct("LiteralProto()", 0), serialized)
-        return _literal_in(library, library.call_status_or("Literal::FromProto", proto, False))
+        with contextlib.ExitStack() as stack:
+
+            def freed(address: int) -> int:
+                stack.callback(free, address)
+                return address
+
+            def destroyed(class_name: str, address: int) -> int:
+                stack.callback(library.call, f"~{class_name}", address)
+                return address
+
+            def made(class_name: str, function: str, *arguments: int) -> int:
+                return destroyed(class_name, freed(library.construct(function, *arguments)))
+
+            def literal(function: str, *arguments: int) -> int:
+                value = library.value_of(freed(library.construct(function, *arguments)))
+                return destroyed("Literal", _literal_in(library, value))
+
+            proto = messages.parse_into(
+                library, made("LiteralProto", "LiteralProto()", 0), argument
+            )
+            arguments = freed(words(literal("Literal::FromProto", proto, False)))
+            # Newer releases also take a cache of compiled loops, which stays off and empty.
+            last = False if library.form_of("HloEvaluator()") else freed(words(0, 0))
+            limit = _NO_LOOP_LIMIT if max_trips is None else max_trips
+            evaluator = made("HloEvaluator", "HloEvaluator()", limit, False, last)
+            result = literal("HloEvaluator::Evaluate", evaluator, self._entry, arguments, 1)
+            return messages.serialize(library, made("LiteralProto", "Literal::ToProto", result))
 
 
 class Program:
@@ -79,9 +94,13 @@ class Program:
             )
 
     def bind(
-        self, allocations: Sequence[Any], threads: int
+        self, allocations: Sequence[Any], threads: int, device: int, assignment: bytes | None
     ) -> tuple[dict[int, memoryview], Callable[[], object]]:
-        """Memory for the BufferAllocationProtos, and a function that runs on it in a new thread."""
+        """Memory for the BufferAllocationProtos, and a function that runs on it in a new thread.
+
+        `assignment` is a DeviceAssignmentProto, if there are several devices. They must all run at
+        once, and meet in XLA's collectives for one process.
+        """
         library, constants, memory = self._library, iter(self._constants), {}
         table = allocate(WORD * _BUFFER_WORDS * (len(allocations) + 1))
         for index, each in enumerate(allocations):
@@ -90,11 +109,14 @@ class Program:
                 set_words(entry, *next(constants))
             elif not each.is_thread_local:
                 # Like XLA's own allocator, leave room for a vector load at the very end.
-                address = allocate(size := each.size + _PADDING)
-                memory[each.index] = memoryview((ctypes.c_char * size).from_address(address))
-                set_words(entry, address, each.size)
+                block = ctypes.create_string_buffer(each.size + _PADDING + _ALIGNMENT)
+                skipped = -ctypes.addressof(block) % _ALIGNMENT
+                memory[each.index] = memoryview(block)[skipped:]
+                set_words(entry, ctypes.addressof(block) + skipped, each.size)
         options = allocate()  # Zeroed ExecutableRunOptions are those of device 0.
-        library.call("set_intra_op_thread_pool", options, _thread_pool(library, threads))
+        library.call("set_intra_op_thread_pool", options, _thread_pool(library, threads, device))
+        if assignment:
+            _assign_device(library, options, device, assignment)
 
         def execute() -> None:
             # As under JAX, and as the pool's threads do. The setting lasts as long as the thread.
@@ -113,7 +135,18 @@ def _literal_in(library: Library, value: int) -> int:
     raise library.unknown("the layout of Literal")
 
 
-def _thread_pool(library: Library, threads: int) -> int:
+def _assign_device(library: Library, options: int, device: int, assignment: bytes) -> None:
+    proto = library.construct("DeviceAssignmentProto()", 0)
+    messages.parse_into(library, proto, assignment)
+    devices = word(library.call_status_or("DeviceAssignment::Deserialize", proto))
+    library.call("set_device_ordinal", options, device)
+    # Newer releases also take the device's place, which they look up if it is left empty.
+    library.call("set_device_assignment", options, devices, 0, 0)
+
+
+@functools.cache
+def _thread_pool(library: Library, threads: int, _device: int) -> int:
+    """One for each device, so that those which wait in a collective cannot starve the others."""
     name = library.new_string(b"hlo-lit")
     pool = library.construct("ThreadPool()", library.call("Env::Default"), name, threads)
     # Eigen::ThreadPoolDevice (TensorDeviceThreadPool.h): the pool, its size, and no allocator.

@@ -3,12 +3,15 @@
 import re
 from typing import Any
 
-from ..abi.library import Library, copy_of
+from ..abi.library import Library, copy_of, free
 from ..status import StatusError
 
 
 def parse_into(library: Library, message: int, serialized: bytes) -> int:
-    if not library.call_bool("ParseFromArray", message, copy_of(serialized), len(serialized)):
+    data = copy_of(serialized)
+    parsed = library.call_bool("ParseFromArray", message, data, len(serialized))
+    free(data)
+    if not parsed:
         raise StatusError("XLA could not read the protocol buffer")
     return message
 
@@ -32,5 +35,9 @@ def file_descriptor(library: Library, proto_file: str) -> bytes:
 
 def element_type(shape: Any) -> str:
     """A ShapeProto's element type, as HLO text spells it."""
-    types = shape.DESCRIPTOR.fields_by_name["element_type"].enum_type
-    return str(types.values_by_number[shape.element_type].name).lower()
+    return enum_name(shape, "element_type").lower()
+
+
+def enum_name(message: Any, field: str) -> str:
+    values = message.DESCRIPTOR.fields_by_name[field].enum_type.values_by_number
+    return str(values[getattr(message, field)].name)

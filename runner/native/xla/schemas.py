@@ -20,6 +20,7 @@ _FILES = {
     "xla.DebugOptions": "xla/xla.proto",
     "xla.CompileOptionsProto": "xla/pjrt/proto/compile_options.proto",
     "xla.ExecutableBuildOptionsProto": "xla/pjrt/proto/compile_options.proto",
+    "xla.DeviceAssignmentProto": "xla/xla_data.proto",
     "xla.HloModuleConfigProto": "xla/xla.proto",
     "xla.cpu.CompilationResultProto": "xla/service/cpu/executable.proto",
     "xla.gpu.GpuExecutableProto": "xla/service/gpu/gpu_executable.proto",

@@ -1,0 +1,119 @@
+"""Holds the results of one set of arguments to the reference's, and excuses what it must."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy
+
+from . import comparison, numpy_arrays, random_arguments, rounding
+from .comparison import Compared, Tolerance
+from .numpy_arrays import Arrays, Leaf
+from .placement import Pair, Placement
+from .reference import Reference
+from .run_request import RunRequest
+
+_PROBES = 4
+_UNSTABLE_PER_WRONG = 4
+
+Finding = dict[str, Any]
+
+
+class Trial(NamedTuple):
+    """Arguments and the reference's results on them, by device."""
+
+    values: str  # As --values names them.
+    arguments: list[Arrays]
+    expected: list[Arrays]
+    max_trips: int | None = None
+
+    @property
+    def at_edges(self) -> bool:
+        return self.values in ("ties", "extremes")
+
+
+class Findings:
+    def __init__(self, reference: Reference, request: RunRequest, trial: Trial) -> None:
+        self._reference, self._request, self._trial = reference, request, trial
+        self._probes: dict[tuple[float, int], list[Arrays]] = {}
+        self._open: dict[int, str] | None = None
+
+    def of(self, placement: Placement, got: Sequence[Arrays]) -> list[Finding]:
+        """One for each array in the result, from the devices on which it is worst."""
+        found = []
+        for leaf in self._reference.leaves:
+            pairs = placement.pairs(leaf.index_, got, self._trial.expected)
+            judged = zip(self._compare(leaf, pairs), pairs, strict=True)
+            compared, pair = max(judged, key=lambda each: (each[0].wrong, each[0].unstable))
+            reason = self._why_open(leaf) if compared.wrong else None
+            if reason:
+                compared = compared._replace(wrong=0, examples=[])
+            about = {"index": list(leaf.index_), "shape": str(leaf), "elements": pair.expected.size}
+            more = {"examples": [each._asdict() for each in compared.examples], "open": reason}
+            found.append({**about, **compared._asdict(), **more, "device": pair.device})
+        return found
+
+    def _compare(self, leaf: Leaf, pairs: list[Pair]) -> list[Compared]:
+        request, sources = self._request, list(self._reference.graph.behind(leaf.index_))
+        coarsest = max(numpy_arrays.epsilon(leaf.type), rounding.coarsest(sources))
+        tolerance = comparison.default_tolerance(leaf.type, coarsest)
+        rounds = any(map(rounding.rounds, sources))
+        explicit = request.rtol is not None or request.atol is not None
+        if self._trial.at_edges and rounds and numpy_arrays.is_float(leaf.type):
+            # These arguments are near 1, and make exact zeros that an approximation may miss.
+            relative = max(tolerance.relative, request.rtol or 0.0)
+            tolerance = tolerance._replace(
+                relative=relative, least=max(relative, request.atol or 0)
+            )
+        elif explicit and numpy_arrays.is_float(leaf.type):
+            tolerance = Tolerance(request.rtol or 0.0, request.atol or 0.0)
+        probes = _PROBES if rounds and (self._trial.at_edges or not explicit) else 0
+        results = []
+        for device, got, expected in pairs:
+            compared, moved = comparison.compare(got, expected, tolerance, []), []
+            while compared.wrong and len(moved) < probes:
+                moved.append(self._probe(coarsest, len(moved))[device][leaf.index_])
+                compared = comparison.compare(got, expected, tolerance, moved)
+            results.append(compared)
+        return results
+
+    def _probe(self, coarsest: float, number: int) -> list[Arrays]:
+        """The reference's results, with the float arguments moved by a rounding error."""
+        if (coarsest, number) not in self._probes:
+            # Probes come in opposite pairs, so that one of each crosses a nearby step.
+            step = comparison.rounding_step(coarsest) * (-1) ** number
+            seed, arguments = [self._request.seed, number // 2, 1], self._trial.arguments
+            moved = {
+                id(each): random_arguments.nudged(each, step, [*seed, *at])
+                for own in arguments
+                for at, each in own.items()
+            }
+            nudged = [{at: moved[id(each)] for at, each in own.items()} for own in arguments]
+            self._probes[coarsest, number] = self._reference.evaluate(nudged, self._trial.max_trips)
+        return self._probes[coarsest, number]
+
+    def _why_open(self, leaf: Leaf) -> str | None:
+        if self._open is None:
+            self._open = self._reference.left_open(self._trial.arguments, self._trial.at_edges)
+        sources = {each.id for each in self._reference.graph.behind(leaf.index_)}
+        return next((reason for id_, reason in self._open.items() if id_ in sources), None)
+
+
+def doubt(findings: list[Finding]) -> str | None:
+    """Why these findings prove nothing, if they do not."""
+    wrong, unstable = (sum(each[key] for each in findings) for key in ("wrong", "unstable"))
+    # A few probes never excuse every element of a chaotic result, so a remnant proves nothing.
+    if unstable >= _UNSTABLE_PER_WRONG * wrong > 0 or (
+        not wrong and any(2 * each["unstable"] > each["elements"] for each in findings)
+    ):
+        return "the reference is too unstable to judge them"
+    reasons = (each["open"] for each in findings if each["open"] and not wrong)
+    return next((f"XLA's semantics leave them open: {each}" for each in reasons), None)
+
+
+def small_arguments(arguments: Arrays) -> dict[str, str]:
+    """Those that are short enough to read, as --argument takes them."""
+    return {
+        str(index[0]): ",".join(str(each).strip("()").lower() for each in numpy.ravel(array))
+        for index, array in arguments.items()
+        if len(index) == 1 and 0 < array.size <= 32
+    }

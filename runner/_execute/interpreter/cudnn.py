@@ -1,0 +1,106 @@
+"""cuDNN's convolutions. A call's window and dimensions describe the forward one, in all three."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy
+
+from .. import numpy_arrays
+from ..graph import Graph
+from ..numpy_arrays import Array
+from . import backend_config
+from .errors import Lacking
+
+# Which of the input, the kernel and the output a call computes from the other two.
+_COMPUTED = {
+    "__cudnn$convBackwardInput": 0,
+    "__cudnn$convBackwardFilter": 1,
+    "__cudnn$convForward": 2,
+    "__cudnn$convBiasActivationForward": 2,
+}
+# Batch, group, input and output feature, and place, at one offset of the kernel.
+_SUBSCRIPTS = ("bgip", "goi", "bgop")
+
+_ACTIVATIONS: dict[str, Callable[[Array, float], Array]] = {
+    "kNone": lambda x, _: x,
+    "kRelu": lambda x, _: numpy.maximum(x, 0),
+    "kRelu6": lambda x, _: numpy.clip(x, 0, 6),
+    "kElu": lambda x, _: numpy.where(x > 0, x, numpy.expm1(x)),
+    "kLeakyRelu": lambda x, slope: numpy.where(x > 0, x, slope * x),
+}
+
+
+def convolution(_graph: Graph, call: Any, operands: Sequence[Array]) -> list[Array]:
+    """activation(scale * convolution + side_scale * side_input + bias)."""
+    config = backend_config.section(call, "cudnn_conv_backend_config")
+    if (mode := config.get("activation_mode", "kNone")) not in _ACTIVATIONS:
+        raise Lacking(f"{call.name} has the activation {mode}, which we cannot evaluate")
+    output = next(numpy_arrays.leaves(call.shape))
+    if len(output.dimensions) != 2 + len(call.window.dimensions):
+        raise Lacking(f"{call.name} packs its features in vectors, which we cannot evaluate")
+    first, second, *rest = map(numpy_arrays.widened, operands)
+    result = float(config.get("conv_result_scale", 0)) * _convolve(call, first, second, output)
+    if rest:
+        features = call.convolution_dimension_numbers.output_feature_dimension
+        result = result + rest[0].reshape(-1, *[1] * (result.ndim - 1 - features))
+    if rest[1:]:
+        result = result + float(config.get("side_input_scale", 0)) * rest[1]
+    result = _ACTIVATIONS[mode](result, float(config.get("leakyrelu_alpha", 0)))
+    if not numpy_arrays.is_float(output.type):
+        limits = numpy_arrays.limits(output.type)
+        result = numpy.clip(numpy.rint(result), limits.min, limits.max)
+    return [result]
+
+
+def _convolve(call: Any, first: Array, second: Array, output: numpy_arrays.Leaf) -> Array:
+    computed = _COMPUTED[call.custom_call_target]
+    arrays = [first, second] if computed else [second, first]
+    arrays.insert(computed, numpy.zeros(output.dimensions))
+    orders = _orders(call.convolution_dimension_numbers)
+    arrays = [each.transpose(order) for each, order in zip(arrays, orders, strict=True)]
+    sizes, groups = [each.shape for each in arrays], max(1, call.feature_group_count)
+    arrays = [
+        each.reshape(groups, len(each) // groups, each.shape[1], -1)
+        if at == 1
+        else each.reshape(len(each), groups, each.shape[1] // groups, -1)
+        for at, each in enumerate(arrays)
+    ]
+    given = [each for each in range(3) if each != computed]
+    subscripts = f"{_SUBSCRIPTS[given[0]]},{_SUBSCRIPTS[given[1]]}->{_SUBSCRIPTS[computed]}"
+    for places in _taps(call.window.dimensions, *(each[2:] for each in sizes)):
+        factors = (arrays[each][..., places[each]] for each in given)
+        arrays[computed][..., places[computed]] += numpy.einsum(subscripts, *factors)
+    return arrays[computed].reshape(sizes[computed]).transpose(numpy.argsort(orders[computed]))
+
+
+def _orders(numbers: Any) -> list[list[int]]:
+    """For each array, its dimensions with the spatial ones last."""
+    firsts = {"kernel": ("output_feature", "input_feature")}
+    return [
+        [
+            *(getattr(numbers, f"{a}_{b}_dimension") for b in firsts.get(a, ("batch", "feature"))),
+            *getattr(numbers, f"{a}_spatial_dimensions"),
+        ]
+        for a in ("input", "kernel", "output")
+    ]
+
+
+def _taps(
+    window: Sequence[Any], input_: Sequence[int], kernel: Sequence[int], output: Sequence[int]
+) -> Iterator[tuple[Array, int, Array]]:
+    """For each offset of the kernel, the flat places in the input and the output that it joins."""
+    for number, offsets in enumerate(numpy.ndindex(*kernel)):
+        read, written = numpy.zeros(1, int), numpy.zeros(1, int)
+        for each, offset, size, taps, count in zip(window, offsets, input_, kernel, output):  # noqa: B905
+            offset = taps - 1 - offset if each.window_reversal else offset
+            at = (
+                numpy.arange(count) * each.stride + offset * each.window_dilation - each.padding_low
+            )
+            at, between = divmod(at, each.base_dilation)
+            (inside,) = numpy.nonzero((between == 0) & (at >= 0) & (at < size))
+            read = numpy.add.outer(read * size, at[inside]).ravel()
+            written = numpy.add.outer(written * count, inside).ravel()
+        yield read, number, written
+
+
+BY_TARGET = dict.fromkeys(_COMPUTED, convolution)

@@ -1,0 +1,79 @@
+"""What is held to the reference: compiled code, or the module that some passes left."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, cast
+
+from .._base.errors import UsageError
+from .._compile.session import Session
+from .._input.source import Section
+from .._platforms import cpu
+from .devices import Devices
+from .graph import Graph
+from .numpy_arrays import Arrays
+from .program import LoadedProgram
+from .reference import Reference, require_memory
+from .run_request import RunRequest
+
+_NEEDS_A_HOST = re.compile(r"infeed|outfeed|send|recv")
+
+
+class Executed:
+    def __init__(self, session: Session, section: Section, graph: Graph, devices: Devices) -> None:
+        self._session, self._section = session, section
+        for each in graph.instructions.values():
+            if _NEEDS_A_HOST.match(each.opcode):
+                raise UsageError(
+                    f"{section.locate()}: {each.name} ({each.opcode}) needs a host, so it cannot "
+                    "run here; put a parameter in its place"
+                )
+        threads, module = _threads(session), session.load(section)
+        with session.working_on(section, "compiling", "stage executable"):
+            self._program = LoadedProgram(session, module, threads, devices)
+        require_memory(section, self._program.size())
+        self.graph = self._program.graph
+
+    def results(self, arguments: Sequence[Arrays]) -> list[Arrays]:
+        with self._session.working_on(self._section, "running"):
+            self._program.run(arguments, None)
+            return self._program.results()
+
+    def time(self, arguments: Sequence[Arrays], request: RunRequest) -> dict[str, Any]:
+        """The best of several runs. One that is far over the limit is not waited for."""
+        time_limit = request.limit and max(3 * request.limit, request.limit + 2)
+        times = []
+        with self._session.working_on(self._section, "running"):
+            for _ in range(request.repeat):
+                if (seconds := self._program.run(arguments, time_limit)) is None:
+                    return {"stopped_after": time_limit}
+                times.append(seconds)
+        return {"seconds": min(times)}
+
+
+class Evaluated:
+    def __init__(self, session: Session, section: Section, graph: Graph, devices: Devices) -> None:
+        after = section._replace(file=f"{section.file} after the passes")
+        self.graph, self.results = graph, Reference(session, after, graph, devices).evaluate
+
+
+def _threads(session: Session) -> int:
+    """As many as the target has cores, if this machine can run its code."""
+    target = session.setup.target or cpu.DEFAULT_CPU
+    level = cast(cpu.Cpu, session.platform).level(session, target)
+    if level and (missing := _missing_features(level)):
+        raise UsageError(
+            f"this machine cannot run code for --target={target}, since it lacks "
+            f"{', '.join(missing)}; pass -- --target=host"
+        )
+    return cpu.CPU_CORES if level else os.cpu_count() or 1
+
+
+def _missing_features(target: cpu.CpuTarget) -> list[str]:
+    """Vector extensions tell the levels apart. Linux spells them as LLVM does, but for marks."""
+    if not (needed := re.findall(r"\+((?:sse4|avx|amx|sve)[^,]*)", target.features)):
+        return []
+    listing = Path("/proc/cpuinfo")
+    present = listing.read_text().replace("_", "").split() if listing.exists() else []
+    return [each for each in needed if re.sub(r"[.-]", "", each) not in present]
