@@ -63,7 +63,7 @@ class Tiling(NamedTuple):
         place = self.places.get(partition, (0,) * array.ndim)
         sizes = self.piece_sizes(array.shape)
         cuts = (slice(at * size, (at + 1) * size) for at, size in zip(place, sizes, strict=True))
-        return array[(*cuts, ...)]
+        return numpy_arrays.window(array, cuts)
 
     def piece_sizes(self, whole: Sequence[int]) -> tuple[int, ...]:
         return tuple(-(-size // count) for size, count in zip(whole, self.counts, strict=True))
@@ -72,7 +72,9 @@ class Tiling(NamedTuple):
         """Into pieces of these sizes. A manual region splits by a dimension's major axes alone."""
         counts = tuple(-(-a // b) if b else 1 for a, b in zip(whole, piece, strict=True))
         places = {
-            partition: tuple(at * new // old for at, new, old in zip(place, counts, self.counts))  # noqa: B905
+            partition: tuple(
+                at * new // old for at, new, old in zip(place, counts, self.counts, strict=False)
+            )
             for partition, place in self.places.items()
         }
         return Tiling(counts, places)

@@ -7,7 +7,7 @@ import numpy
 
 from . import comparison, numpy_arrays, random_arguments, rounding
 from .comparison import Compared, Tolerance
-from .numpy_arrays import Arrays, Leaf
+from .numpy_arrays import Array, Arrays, Leaf
 from .placement import Pair, Placement
 from .reference import Reference
 from .run_request import RunRequest
@@ -69,7 +69,7 @@ class Findings:
         probes = _PROBES if rounds and (self._trial.at_edges or not explicit) else 0
         results = []
         for device, got, expected in pairs:
-            compared, moved = comparison.compare(got, expected, tolerance, []), []
+            compared, moved = comparison.compare(got, expected, tolerance, []), list[Array]()
             while compared.wrong and len(moved) < probes:
                 moved.append(self._probe(coarsest, len(moved))[device][leaf.index_])
                 compared = comparison.compare(got, expected, tolerance, moved)

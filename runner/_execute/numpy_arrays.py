@@ -109,7 +109,13 @@ def filled(shape: Any, *arrays: Array) -> Value:
 
 
 def cropped(array: Array, sizes: Iterable[int]) -> Array:
-    return array[(*map(slice, sizes), ...)]
+    return window(array, map(slice, sizes))
+
+
+def window(array: Array, cuts: Iterable[slice]) -> Array:
+    """A view that can be written through, even of a scalar."""
+    index: Any = (*cuts, ...)
+    return numpy.asarray(array[index])
 
 
 def padded(array: Array, sizes: Iterable[int]) -> Array:

@@ -45,9 +45,9 @@ class OpenResults:
     def see(self, instruction: Any, operands: list[Value], result: Value) -> None:
         if instruction.id not in self._found:
             reason = self._reason(instruction, operands, result)
-            if reason or (
-                reason := self._at_edges and self._fragile(instruction, operands, result)
-            ):
+            if self._at_edges:
+                reason = reason or self._fragile(instruction, operands, result)
+            if reason:
                 self._found[instruction.id] = f"{instruction.name} {reason}"
 
     def _reason(self, instruction: Any, operands: list[Value], result: Value) -> str | None:

@@ -148,7 +148,7 @@ class _Judge:
 
     def _at_edges(self, reference: Reference, usual: Trial) -> Report:
         """The first difference at an edge or else, having found none, the edges that were tried."""
-        work, tried = reference.work(), {}
+        work, tried = reference.work(), list[str]()
         edges = [each for each in EDGES if work <= _ONE_DRAW and self._can_trust(each)]
         seen = {_fingerprint(usual.arguments)}
         for edge in edges:
@@ -156,8 +156,8 @@ class _Judge:
             for report in itertools.islice(self._at_edge(reference, usual, edge, seen), draws):
                 if report and any(each["wrong"] for each in report["results"]):
                     return report
-                tried.update({edge: None} if report else {})
-        return {"edges": list(tried)}
+                tried += [edge] if report and edge not in tried else []
+        return {"edges": tried}
 
     def _only_at_edge(self, reference: Reference, usual: Trial, edge: str) -> Report:
         last = None

@@ -61,7 +61,9 @@ def manual_tilings(graph: Graph, call: Any, partitions: int) -> list[Tiling]:
     else:
         own = sharding.leaf_shardings(call.sharding, call.shape).values()
         stated = [each.sharding for each in operands] if enters else own
-        found = [sharding.tiling(a, len(b), partitions) for a, b in zip(stated, wholes)]  # noqa: B905
+        found = [
+            sharding.tiling(a, len(b), partitions) for a, b in zip(stated, wholes, strict=False)
+        ]
     tilings = [each.coarsened(*rest) for each, *rest in zip(found, wholes, pieces, strict=False)]
     for tiling, own_tiling in zip(tilings, found, strict=False):
         splits = all(a % b == 0 for a, b in zip(own_tiling.counts, tiling.counts, strict=True))
@@ -125,7 +127,9 @@ def _ragged_all_to_all(collective: Any, members: Members) -> Members:
 
 def _joined(graph: Graph, call: Any, by_operand: Members) -> list[Array]:
     tilings, wholes = manual_tilings(graph, call, len(by_operand[0])), []
-    for leaf, tiling, pieces in zip(numpy_arrays.leaves(call.shape), tilings, by_operand):  # noqa: B905
+    for leaf, tiling, pieces in zip(
+        numpy_arrays.leaves(call.shape), tilings, by_operand, strict=False
+    ):
         wholes.append(whole := numpy.zeros(leaf.dimensions, pieces[0].dtype))
         seen: dict[tuple[int, ...], bytes] = {}
         for partition, piece in enumerate(pieces):

@@ -42,7 +42,7 @@ def matmul(_graph: Graph, call: Any, operands: Sequence[Array]) -> list[Array]:
     result = next((f(total) for name, f in _ACTIVATIONS.items() if name in epilogue), total)
     extra = [total] if "AUX" in epilogue else []
     if config.get("damax_output"):
-        extra = [abs(result).max()]
+        extra = [numpy.asarray(abs(result).max())]
     if output.type.startswith("f8"):
         largest = float(numpy_arrays.limits(output.type).max)
         result = numpy.clip(result * (_scale(call, rest[-1]) if rest else 1), -largest, largest)

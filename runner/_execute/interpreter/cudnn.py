@@ -91,7 +91,9 @@ def _taps(
     """For each offset of the kernel, the flat places in the input and the output that it joins."""
     for number, offsets in enumerate(numpy.ndindex(*kernel)):
         read, written = numpy.zeros(1, int), numpy.zeros(1, int)
-        for each, offset, size, taps, count in zip(window, offsets, input_, kernel, output):  # noqa: B905
+        for each, offset, size, taps, count in zip(
+            window, offsets, input_, kernel, output, strict=False
+        ):
             offset = taps - 1 - offset if each.window_reversal else offset
             at = (
                 numpy.arange(count) * each.stride + offset * each.window_dilation - each.padding_low

@@ -86,7 +86,9 @@ def _broadcast(new: Any, _bounds: Any, operands: list[Array], own: list[int]) ->
 def _concatenate(new: Any, _bounds: Any, operands: list[Array], _own: list[int]) -> Sizes:
     axis, least = new.dimensions[0], numpy.min([each.shape for each in operands], 0).tolist()
     for at, each in enumerate(operands):
-        operands[at] = numpy_arrays.cropped(each, [*least[:axis], None, *least[axis + 1 :]])
+        operands[at] = numpy_arrays.cropped(
+            each, [*least[:axis], each.shape[axis], *least[axis + 1 :]]
+        )
     return [*least[:axis], sum(each.shape[axis] for each in operands), *least[axis + 1 :]]
 
 
@@ -167,7 +169,9 @@ def _get_size(_graph: Graph, instruction: Any, operands: Sequence[Array]) -> lis
 def _dynamic_reshape(_graph: Graph, instruction: Any, operands: Sequence[Array]) -> list[Array]:
     array, sizes = operands[0], [int(each) for each in operands[1:]]
     bounds = instruction.shape.dimensions
-    if math.prod(sizes) != array.size or not all(0 <= a <= b for a, b in zip(sizes, bounds)):  # noqa: B905
+    if math.prod(sizes) != array.size or not all(
+        0 <= a <= b for a, b in zip(sizes, bounds, strict=False)
+    ):
         raise Undefined(f"{instruction.name} makes {sizes} of an array of {list(array.shape)}")
     return [array.reshape(sizes)]
 

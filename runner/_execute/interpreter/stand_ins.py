@@ -90,7 +90,9 @@ class StandIns:
             return operands[0], operands[0], numpy_arrays.filled(shape.tuple_shapes[2])
         if target in collectives.ENTERS_MANUAL:
             tilings = collectives.manual_tilings(self._graph, instruction, self._partitions)
-            pieces = (devices.local(*each, partition) for each in zip(operands, tilings))  # noqa: B905
+            pieces = (
+                devices.local(*each, partition) for each in zip(operands, tilings, strict=False)
+            )
             return numpy_arrays.filled(shape, *pieces)
         if _LAPACK.match(target):
             return self._lapack(instruction, operands)
