@@ -120,7 +120,7 @@ def _draw_edges(random: numpy.random.RandomState, leaf: Leaf, edge: str, signed:
 
 def _choose(random: numpy.random.RandomState, choices: Sequence[Any], leaf: Leaf) -> Array:
     typed = numpy.array(choices, numpy_arrays.dtype(leaf.type))
-    return typed.take(random.randint(0, len(typed), [leaf.size]))
+    return numpy.asarray(typed[random.randint(0, len(typed), leaf.size)])
 
 
 def _draw_indices(
