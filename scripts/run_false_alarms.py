@@ -1,6 +1,6 @@
 """Counts hlo-lit run's answers over the modules of some test files.
 
-    python scripts/run_false_alarms.py [--every N] testsuite/cpu testsuite/programs
+    python scripts/run_false_alarms.py [--every N] testsuite/cpu testsuite/programs [-- FLAGS]
 
 Each section of a split file counts as a module. On a sound release none should differ.
 """
@@ -8,27 +8,54 @@ Each section of a split file counts as a module. On a sound release none should 
 import argparse
 import collections
 import re
-import subprocess
 import sys
+import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
-from hlo_lit._base.entry import HLO_LIT
+from hlo_lit._base.errors import Error, failure_of
+from hlo_lit._base.failure import gist
+from hlo_lit._execute.run_request import RunRequest
 from hlo_lit._input import source
+from hlo_lit._process import warm
 from hlo_lit.tools._cli import parallel
 from hlo_lit.tools._cli.options import add_jobs
+from hlo_lit.tools._invoke.running import Run
 
-_ANSWERS = {0: "agrees", 1: "no answer", 3: "DIFFERS"}
+
+def modules_in(folders: Sequence[Path]) -> list[tuple[str, str]]:
+    """The name and the text of each."""
+    return [
+        (f"{path}:{number}", part)
+        for folder in folders
+        for path in sorted(folder.rglob("*.hlo"))
+        for number, part in enumerate(source.SECTION_END.split(path.read_text()), start=1)
+        if "{" in re.sub(r"//.*", "", part) and "Output" not in path.parts
+    ]
 
 
-def _answer(module: tuple[str, str]) -> str:
-    command = [*HLO_LIT.command(), "run", "-", "--", "--timeout=60"]
-    done = subprocess.run(command, input=module[1], capture_output=True, text=True)
-    answer = _ANSWERS.get(done.returncode, "CRASH")
-    if "unstable" in done.stderr and not done.returncode:
-        answer = "agrees, but for unstable elements"
-    if done.stderr:
-        said = re.sub(r"hlo-lit: |<stdin>:? ", "", done.stderr.strip().replace("\n", " | "))
-        print(f"{module[0]}: {answer}: {said[:250]}", file=sys.stderr, flush=True)
+def count_answers(modules: Sequence[tuple[str, str]], flags: Sequence[str], jobs: int) -> None:
+    """Prints a tally, and on stderr each module that does not agree."""
+    warm.want()
+    answers = parallel.each("Running", modules, lambda each: _answer(*each, flags), jobs)
+    for answer, count in collections.Counter(answers).most_common():
+        print(f"{count:5} {answer}")
+
+
+def _answer(name: str, text: str, flags: Sequence[str]) -> str:
+    with tempfile.NamedTemporaryFile("w", suffix=".hlo") as file:
+        file.write(text)
+        file.flush()
+        try:
+            run = Run(file.name, list(flags), RunRequest())
+            if not (failure := run.failure()):
+                return "agrees"
+            answer, said = "DIFFERS", f"--values={run.report['values']}: {failure.message}"
+        except Error as error:
+            failure, said = failure_of(error), str(error).replace(f"{file.name}: ", "")
+            kind = failure.kind.upper() if failure.kind in ("crash", "timeout") else "no answer"
+            answer = f"{kind}: {gist(said)}"
+    print(f"{name}: {answer.partition(':')[0]}: {' '.join(said.split())[:300]}", file=sys.stderr)
     return answer
 
 
@@ -37,17 +64,9 @@ def main() -> None:
     parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("--every", type=int, default=1, help="take every Nth module")
     add_jobs(parser)
-    options = parser.parse_args()
-    modules = [
-        (f"{path}:{number}", part)
-        for folder in options.folders
-        for path in sorted(folder.rglob("*.hlo"))
-        for number, part in enumerate(source.SECTION_END.split(path.read_text()), start=1)
-        if "ENTRY" in re.sub(r"//.*", "", part) and "Output" not in path.parts
-    ]
-    answers = parallel.each("Running", modules[:: options.every], _answer, options.jobs)
-    for answer, count in collections.Counter(answers).most_common():
-        print(f"{count:5} {answer}")
+    end = [*sys.argv, "--"].index("--")
+    options, flags = parser.parse_args(sys.argv[1:end]), ["--timeout=60", *sys.argv[end + 1 :]]
+    count_answers(modules_in(options.folders)[:: options.every], flags, options.jobs)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from hlo_lit._internal.compiler import RunRequest, Sinks, isolation
 
 from ._cli.messages import complain, say, warn
 from ._cli.options import add_json, argument_type, positive, spelled
-from ._invoke import run_options
+from ._invoke import run_options, running
 from ._invoke.running import Run, describe_result, describe_time
 
 DIFFERS = 3
@@ -46,24 +46,28 @@ def run(options: argparse.Namespace) -> int:
         limit=options.max_seconds,
         timed=timed,
     )
-    try:
-        done = Run(options.module, options.rest, request, Sinks(warn, say))
-    except (CompilerCrash, CompilerTimeout) as error:
-        report_outcome(failure_of(error))
-        complain(error)
-        isolation.die_by(signal.SIGABRT)
-    report, verdict = done.report, done.verdict
-    if options.json:
-        # With no difference, the range alone would not repeat the trials at the edges.
-        chosen = request._replace(values=report["values"]) if verdict == "differs" else request
-        facts = {"executed": done.executed, "command": shlex.join(_command(options, chosen))}
-        print(json.dumps({"verdict": verdict, **report, **facts}, indent=2))
-    else:
-        print(*_lines(done), sep="\n")
-    report_outcome(failure := done.failure())
-    if failure:
-        complain(failure)
-    return DIFFERS if failure else 0
+    failures = []
+    for section in running.sections_of(options.module, options.rest):
+        try:
+            done = Run(section, options.rest, request, Sinks(warn, say))
+        except (CompilerCrash, CompilerTimeout) as error:
+            report_outcome(failure_of(error))
+            complain(error)
+            isolation.die_by(signal.SIGABRT)
+        print(_json(options, done) if options.json else "\n".join(_lines(done)), flush=True)
+        if failure := done.failure():
+            complain(failure)
+            failures.append(failure)
+    report_outcome(failures[0] if failures else None)
+    return DIFFERS if failures else 0
+
+
+def _json(options: argparse.Namespace, done: Run) -> str:
+    # With no difference, the range alone would not repeat the trials at the edges.
+    values = done.report["values"] if done.verdict == "differs" else done.request.values
+    command = shlex.join(_command(options, done.request._replace(values=values)))
+    facts = {"executed": done.executed, "command": command}
+    return json.dumps({"verdict": done.verdict, **done.report, **facts}, indent=2)
 
 
 def _lines(done: Run) -> Iterator[str]:

@@ -88,7 +88,9 @@ class Findings:
                 for at, each in own.items()
             }
             nudged = [{at: moved[id(each)] for at, each in own.items()} for own in arguments]
-            self._probes[coarsest, number] = self._reference.evaluate(nudged, self._trial.max_trips)
+            self._probes[coarsest, number] = self._reference.evaluate_noisily(
+                nudged, number, self._trial.max_trips
+            )
         return self._probes[coarsest, number]
 
     def _why_open(self, leaf: Leaf) -> str | None:

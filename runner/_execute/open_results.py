@@ -42,13 +42,14 @@ class OpenResults:
             or (self._at_edges and (rounding.rounds(instruction) or rounding.jumps(instruction)))
         )
 
-    def see(self, instruction: Any, operands: list[Value], result: Value) -> None:
+    def see(self, instruction: Any, operands: list[Value], result: Value) -> Value:
         if instruction.id not in self._found:
             reason = self._reason(instruction, operands, result)
             if self._at_edges:
                 reason = reason or self._fragile(instruction, operands, result)
             if reason:
                 self._found[instruction.id] = f"{instruction.name} {reason}"
+        return result
 
     def _reason(self, instruction: Any, operands: list[Value], result: Value) -> str | None:
         if instruction.opcode in _ORDERING and any((each != each).any() for each in operands):
@@ -84,7 +85,7 @@ class OpenResults:
             if any(each.dtype.kind == "c" for each in floats):
                 return "may cross a branch cut"
             if not all(map(_is_moderate, floats)):
-                return "computes with values near overflow"
+                return "computes with huge values"
         return None
 
     def _scatter(self, scatter: Any, operands: list[Array]) -> str | None:
@@ -151,9 +152,8 @@ def _same(first: Value, second: Value, roughly: bool = False) -> bool:
 
 
 def _is_moderate(array: Array) -> bool:
-    """Whether a product of two such values is finite. Half-precision floats are held to less."""
-    limit = 2.0**14 if array.dtype.name == "float16" else 2.0**60
-    return bool((abs(numpy_arrays.widened(array)) < limit).all())
+    """Larger values swallow those near 1 that stand beside them, or overflow."""
+    return bool((abs(numpy_arrays.widened(array)) < 2**14).all())
 
 
 def _out_of_range(values: Array, hlo_type: str) -> str | None:

@@ -1,6 +1,7 @@
 """A module's values by the interpreter, and its failures in the user's words."""
 
 import contextlib
+import functools
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ from .devices import Devices
 from .graph import Graph
 from .interpreter.errors import Lacking
 from .interpreter.machine import Interpreter
+from .noise import Noise
 from .numpy_arrays import Arrays
 from .open_results import OpenResults
 
@@ -35,6 +37,20 @@ class Reference:
     def evaluate(self, arguments: Sequence[Arrays], max_trips: int | None = None) -> list[Arrays]:
         with self._evaluating():
             return self._interpreter.evaluate(arguments, max_trips)
+
+    def evaluate_noisily(
+        self, arguments: Sequence[Arrays], probe: int, max_trips: int | None
+    ) -> list[Arrays]:
+        """With errors in the arithmetic that moving the float arguments would not reach."""
+        with self._evaluating():
+            noise, interpreter = self._noisy
+            noise.probe = probe
+            return interpreter.evaluate(arguments, max_trips)
+
+    @functools.cached_property
+    def _noisy(self) -> tuple[Noise, Interpreter]:
+        noise = Noise(self.graph)
+        return noise, Interpreter(self._session, self.graph, self._devices, noise)
 
     def left_open(self, arguments: Sequence[Arrays], at_edges: bool) -> dict[int, str]:
         """Why XLA's semantics leave a result open, by the id of the instruction."""

@@ -48,6 +48,10 @@ def jumps(instruction: Any) -> bool:
     return is_variadic or bool(_JUMPS.fullmatch(instruction.opcode) and not is_annotation)
 
 
+def is_stepwise(instruction: Any) -> bool:
+    return instruction.opcode.startswith(("ceil", "floor", "round-", "sign"))
+
+
 def reads_rounded(graph: Graph, instruction: Any) -> bool:
     """A callee's parameters may hold anything that the module computes."""
     sources = [each for operand in graph.operands(instruction) for each in graph.sources(operand)]

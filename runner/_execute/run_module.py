@@ -24,7 +24,7 @@ from .subjects import Evaluated, Executed
 MAX_DEVICES = 64
 
 # By the reference's work: up to the first, all draws at the edges; up to the second, one of each.
-_ALL_DRAWS, _ONE_DRAW = 10**5, 2 * 10**6
+_ALL_DRAWS, _ONE_DRAW = 10**5, 10**6
 # At the edges a loop may never end.
 _MAX_TRIPS = 1000
 

@@ -1,5 +1,6 @@
 """What is held to the reference: compiled code, or the module that some passes left."""
 
+import functools
 import os
 import re
 from collections.abc import Sequence
@@ -55,7 +56,12 @@ class Executed:
 class Evaluated:
     def __init__(self, session: Session, section: Section, graph: Graph, devices: Devices) -> None:
         after = section._replace(file=f"{section.file} after the passes")
-        self.graph, self.results = graph, Reference(session, after, graph, devices).evaluate
+        self.graph = graph
+        # It waits, so that what the input itself lacks is not laid to the passes.
+        self._reference = functools.cache(lambda: Reference(session, after, graph, devices))
+
+    def results(self, arguments: Sequence[Arrays]) -> list[Arrays]:
+        return self._reference().evaluate(arguments)
 
 
 def _threads(session: Session) -> int:

@@ -27,21 +27,36 @@ from hlo_lit._internal.compiler import (
 
 from . import flag_words
 
-_NOT_FOR_RUNS = (Role.OUTPUT_ONLY | Role.SPLIT | Role.STAGE | Role.INFO) & ~Role.DUMP_FOLDER
+_NOT_FOR_RUNS = (Role.OUTPUT_ONLY | Role.STAGE | Role.INFO) & ~Role.DUMP_FOLDER
 _PARTITIONED = re.compile(rb"(?m)^ENTRY \S*_spmd")
+
+
+def sections_of(path: str, flags: list[str]) -> list[source.Section]:
+    line = _checked(flags)
+    return source.read(path, line.get("format"), "split-input-file" in line.values)
+
+
+def _checked(flags: list[str]) -> command_line.CommandLine:
+    why = "chooses what hlo-opt prints, and a run has no use for it"
+    return flag_words.check_flags(flags, _NOT_FOR_RUNS, why)
 
 
 class Run:
     """One run, made at once. Raises an Error where there is no answer."""
 
     def __init__(
-        self, path: str, flags: list[str], request: RunRequest, sinks: Sinks | None = None
+        self,
+        module: str | source.Section,
+        flags: list[str],
+        request: RunRequest,
+        sinks: Sinks | None = None,
     ) -> None:
         self.request, self._sinks = request, sinks or Sinks()
-        why = "chooses what hlo-opt prints, and a run has no use for it"
-        line = flag_words.check_flags(flags, _NOT_FOR_RUNS, why)
-        (section,) = source.read(path, line.get("format"))
-        self.name = section.file
+        line = _checked(flags)
+        section, *others = sections_of(module, flags) if isinstance(module, str) else [module]
+        if others:
+            raise UsageError(f"{section.file} holds several modules; give one at a time")
+        self.name = section.locate()
         try:
             self.report = self._execute(line, section)
         except (CompilerCrash, CompilerTimeout) as error:

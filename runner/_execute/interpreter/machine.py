@@ -22,7 +22,8 @@ _IDS = ("replica-id", "partition-id")
 class Watcher(Protocol):
     def wants(self, instruction: Any) -> bool: ...
 
-    def see(self, instruction: Any, operands: list[Value], result: Value) -> None: ...
+    def see(self, instruction: Any, operands: list[Value], result: Value) -> Value:
+        """The result to go on with."""
 
 
 class _Wait(NamedTuple):
@@ -118,7 +119,7 @@ class Interpreter:
                 operands = [values[each] for each in step.operand_ids]
                 values[step.id] = yield from self._step(step, operands, device)
                 if self._watcher and self._watcher.wants(step):
-                    self._watcher.see(step, operands, values[step.id])
+                    values[step.id] = self._watcher.see(step, operands, values[step.id])
         return values[computation.root_id]
 
     def _step(self, step: Any, operands: list[Value], device: int) -> _Walk:

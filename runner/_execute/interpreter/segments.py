@@ -119,6 +119,8 @@ class Writer:
             return operands[0]
         if original.opcode == "bitcast":
             return self._bitcast(body, original, operands[0])
+        if original.opcode in ("dynamic-slice", "dynamic-update-slice"):
+            operands = self._scalar_starts(body, original, operands)
         new = type(original)()
         new.CopyFrom(original)
         for field in _NOT_ABOUT_VALUES:
@@ -136,6 +138,19 @@ class Writer:
             numpy_arrays.fill_literal(new.literal, new.shape, value)
         body.append(new)
         return new
+
+    def _scalar_starts(self, body: list[Any], user: Any, operands: list[Any]) -> list[Any]:
+        """The evaluator misreads the older form, in which the starts are one vector."""
+        *arrays, vector = operands
+        if len(arrays) != 1 + ("update" in user.opcode) or not vector.shape.dimensions:
+            return operands
+        scalar = type(vector.shape)(element_type=vector.shape.element_type)
+        single = type(scalar)(element_type=scalar.element_type, dimensions=[1])
+        for at in range(vector.shape.dimensions[0]):
+            cut = [{"start": at, "limit": at + 1, "stride": 1}]
+            start = self._add(body, "slice", single, vector, slice_dimensions=cut)
+            arrays.append(self._add(body, "reshape", scalar, start))
+        return arrays
 
     def _bitcast(self, body: list[Any], bitcast: Any, operand: Any) -> Any:
         """Into the operand's order in memory, then out of the result's."""

@@ -1,0 +1,71 @@
+"""What stands in for library calls is held to the evaluator, on the HLO that each call replaced."""
+
+import json
+
+import pytest
+from helpers import REPORTS
+from verdicts import MODULES, entry, judged
+
+GPU = ("--platform=cuda", "--target=h100_sxm", "--xla_gpu_enable_triton_gemm=false")
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    ("name", "made"),
+    [
+        ("matmuls", ["BIAS_RELU", "GELU_AUX", '"beta":1', '"alpha_real":3']),
+        ("scaled_fp8", ["__cublas$lt$matmul$f8"]),
+        ("convolutions", ["$convForward", "$convBias", "BackwardInput", "BackwardFilter"]),
+        ("sorts", ["cub", "__gpu$TopK"]),
+        ("dynamic", ["PadToStatic", "SliceToDynamic"]),
+    ],
+)
+def test_the_whole_gpu_pipeline_keeps_values(name, made, hlo_opt):
+    path = MODULES / f"{name}.hlo"
+    compiled = hlo_opt(path, *GPU).stdout
+    assert [each for each in made if each not in compiled] == []
+    assert judged(path, *GPU).verdict == "agrees"
+
+
+@pytest.mark.cuda
+def test_a_triton_fusion_is_the_hlo_that_it_holds(hlo_opt):
+    path, flags = REPORTS / "scaled-bias.hlo", ("--platform=cuda", "--target=a100_pcie_80")
+    assert "__triton" in hlo_opt(path, *flags).stdout
+    assert judged(path, *flags).verdict == "agrees"
+
+
+@pytest.mark.parametrize(("bias", "verdict"), [("b", "differs"), ("scaled", "agrees")])
+def test_alpha_does_not_reach_the_bias(bias, verdict):
+    numbers = {"lhs_contracting_dimensions": ["1"], "rhs_contracting_dimensions": ["0"]}
+    config = {"alpha_real": 0.1, "dot_dimension_numbers": numbers, "epilogue": "BIAS"}
+    after = entry(f"""
+        x = f32[100,16] parameter(0)
+        w = f32[16,32] parameter(1)
+        b = f32[32] parameter(2)
+        scaled = f32[32] multiply(b, f32[32] broadcast(f32[] constant(0.1)))
+        ROOT y = f32[100,32] custom-call(x, w, {bias}), custom_call_target="__cublas$lt$matmul",
+          backend_config={json.dumps({"gemm_backend_config": config})}""")
+    assert judged(REPORTS / "scaled-bias.hlo", after=after).verdict == verdict
+
+
+@pytest.mark.parametrize("name", ["sorts", "dynamic"])
+def test_top_k_and_dynamic_shapes_agree_with_the_cpus_code(name):
+    assert judged(MODULES / f"{name}.hlo").verdict == "agrees"
+
+
+def test_a_wrong_dynamic_size_differs():
+    body = """ROOT y = s32[<=4] set-dimension-size(s32[4] parameter(0), s32[] constant({})),
+      dimensions={{0}}"""
+    run = judged(entry(body.format(2)), after=entry(body.format(3)))
+    assert run.report["results"][0]["examples"][0]["got"] == "the sizes [3]"
+
+
+def test_lapack_is_called():
+    """The factor of this matrix is [[2,0,0],[1,2,0],[0,1,2]], so the solution is all ones."""
+    given = {0: "4,2,0,2,5,2,0,2,5", 1: "2,2,3,3,3,3"}
+    assert judged(MODULES / "lapack.hlo", given=given).verdict == "agrees"
+    ones = """x = f32[2,3,3] parameter(0)
+        b = f32[2,3,2] parameter(1)
+        ROOT ones = f32[2,3,2] broadcast(f32[] constant(1))"""
+    assert judged(MODULES / "lapack.hlo", after=entry(ones), given=given).verdict == "agrees"
+    assert judged(MODULES / "lapack.hlo", after=entry(ones)).verdict == "differs"
