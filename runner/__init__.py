@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ._request.debug_flags import Flag
     from ._request.pipeline import FIXED_POINT, Pipeline
     from .testing._filecheck.check import check
+    from .testing._jax.devices import stand_in_devices
 
 __all__ = [
     "FIXED_POINT",
@@ -39,6 +40,7 @@ __all__ = [
     "__version__",
     "check",
     "run_executable",
+    "stand_in_devices",
 ]
 
 if not TYPE_CHECKING:
@@ -51,6 +53,10 @@ if not TYPE_CHECKING:
             from .testing._filecheck.check import check
 
             return check
+        if name == "stand_in_devices":
+            from .testing._jax.devices import stand_in_devices
+
+            return stand_in_devices
         from . import _api
 
         return getattr(_api, name)

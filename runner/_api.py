@@ -17,6 +17,7 @@ from ._compile.trace import PassReport
 from ._input import saved_executable, source
 from ._input.source import Section
 from ._request import budget, debug_flags, device_options
+from ._request.compiler_options import checked as checked_options
 from ._request.debug_flags import Flag
 from ._request.pipeline import FIXED_POINT as FIXED_POINT
 from ._request.pipeline import Pipeline
@@ -50,6 +51,9 @@ class Compiler:
         num_replicas: int | None = None,
         device_assignment: Sequence[Sequence[int]] | None = None,
         entry_computation_layout: str | None = None,
+        topology: str | None = None,
+        is_spmd_partitioned_module: bool = False,
+        compiler_options: Mapping[str, FlagValue] | None = None,
         timeout: float | None = None,
     ) -> None:
         if timeout is not None and not timeout > 0:
@@ -58,12 +62,18 @@ class Compiler:
             platform=_platforms.choose(platform, target, "gpu"),
             target=target and target.lower(),
             environment_flags=tuple(debug_flags.split_environment(os.environ.get("XLA_FLAGS", ""))),
-            flags=tuple(_as_argument(*each) for each in (flags or {}).items()),
+            compiler_options=checked_options(compiler_options or {}),
+            flags=tuple(as_argument(*each) for each in (flags or {}).items()),
             devices=device_options.checked(
-                num_partitions, num_replicas, device_assignment, entry_computation_layout
+                num_partitions,
+                num_replicas,
+                device_assignment,
+                entry_computation_layout,
+                topology,
+                is_spmd_partitioned_module,
             ),
         )
-        self._client = Client(setup, timeout, Sinks(_warn, _log, _print))
+        self._client = Client(setup, timeout, SINKS)
 
     @property
     def platform(self) -> str:
@@ -133,12 +143,15 @@ class Compiler:
         (output,) = self._client.compile(_sections(module), request)
         return output if stage in _BINARY_STAGES else output.decode(errors="replace")
 
-    def stats(self, module: Source, *expect: str) -> dict[str, int]:
+    def stats(
+        self, module: Source, *expect: str, max_trip_count: int | None = None
+    ) -> dict[str, int]:
         """The figures of --stage=stats. Each of `expect`, such as "copies==0", must hold.
 
-        A figure that the installed release cannot measure is left out, with a warning.
+        An unknown figure is left out. `max_trip_count` stands for any that XLA does not know.
         """
-        request = Request("stats", expect=tuple(map(budget.parse, expect)), json=True)
+        limits = tuple(map(budget.parse, expect))
+        request = Request("stats", expect=limits, json=True, max_trip_count=max_trip_count)
         figures = json.loads(self._client.compile(_sections(module), request)[0])
         return {key: value for key, value in figures.items() if value is not None}
 
@@ -190,7 +203,7 @@ def _sections(module: Source) -> list[Section]:
     return source.sections(data, "<module>", "hlo", split=False)
 
 
-def _as_argument(name: str, value: FlagValue) -> str:
+def as_argument(name: str, value: FlagValue) -> str:
     text = str(value).lower() if isinstance(value, bool) else str(value)
     if "\0" in name + text:
         raise UsageError(f"the flag {name!r} holds a NUL character; remove it")
@@ -210,3 +223,6 @@ def _log(line: str) -> None:
 
 def _print(printed: bytes) -> None:
     sys.stdout.write(printed.decode(errors="replace"))
+
+
+SINKS = Sinks(_warn, _log, _print)

@@ -1,10 +1,11 @@
 """The one way to call the compiler: a job, in a worker, on a library that can be trusted."""
 
+import contextlib
 import functools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from . import _platforms, _selftest
 from ._base.entry import Entry, Preload
@@ -15,7 +16,7 @@ from ._input import source, syntax
 from ._input.source import Section
 from ._platforms.gpu import gpu_figures
 from ._process import isolation
-from ._process.worker import Worker
+from ._process.worker import Logged, Worker
 from ._request import command_line
 from ._request.setup import Request, Setup
 from .native.xla import activity
@@ -39,6 +40,32 @@ class Sinks(NamedTuple):
     stdout: Callable[[bytes], None] = lambda _: None  # As with --xla_dump_to=-.
 
 
+class _Logs:
+    """Those that nobody asked for wait for success: an error's message has what matters of them."""
+
+    def __init__(self, sinks: Sinks, asked_for: bool) -> None:
+        self._sinks, self._asked_for = sinks, asked_for
+        self._held: list[str] = []
+        self._warnings: list[str] = []
+
+    def add(self, line: str) -> None:
+        self._warnings += [line] * bool(_LOGGED_WARNING.match(line))
+        self._sinks.log(line) if self._asked_for else self._held.append(line)
+
+    def take(self, text: str) -> list[str]:
+        """The warnings with this text, since the last call."""
+        warnings, self._warnings = self._warnings, []
+        return [each for each in warnings if text in each]
+
+    def release(self) -> None:
+        held, self._held = self._held, []
+        for line in held:
+            if _LOGGED_WARNING.match(line):
+                self._sinks.warn(_LOGGED_WARNING.sub(r"\1: ", line, count=1))
+            else:
+                self._sinks.log(line)
+
+
 class Client:
     """A failure is an Error, whose Failure `failure_of` gives.
 
@@ -55,6 +82,7 @@ class Client:
         self.setup, self._timeout, self._sinks, self._fork = setup, timeout, sinks or Sinks(), fork
         self.platform = _platforms.of(setup)
         self.platform.check_target(setup.target)
+        self.platform.check_topology(setup.devices.topology)
 
     @functools.cached_property
     def settings(self) -> jobs.Settings:
@@ -84,23 +112,34 @@ class Client:
 
     def run(self, job: Callable[..., T], *arguments: object) -> T:
         """What `job(session, *arguments)` gives in a worker."""
+        return isolation.to_the_end(self.converse(job, *arguments))
+
+    def converse(self, job: Callable[..., T], *arguments: object) -> Generator[Any, Any, T]:
+        """The same for a job that asks questions, which this yields, to be sent their answers."""
         build, sinks = self.setup.build or _selftest.require_sound(self.platform), self._sinks
-        # Logs that nobody asked for wait for success: an error's message has what matters of them.
-        held: list[str] = []
-        value, printed = isolation.run(
+        logs = _Logs(sinks, asked_for=self.setup.logging.min_severity == 0)
+        conversation = isolation.converse(
             functools.partial(_borrowing, job, self.setup._replace(build=build), arguments),
             timeout=self._timeout,
             warn=sinks.warn,
-            log=sinks.log if self.setup.logging.min_severity == 0 else held.append,
+            log=logs.add,
             harmless=_HARMLESS,
             fork=self._fork,
             preload=Preload(Entry.of(_preload), build.library),
         )
-        for line in held:
-            if _LOGGED_WARNING.match(line):
-                sinks.warn(_LOGGED_WARNING.sub(r"\1: ", line, count=1))
-            else:
-                sinks.log(line)
+        with contextlib.closing(conversation):
+            answer = None
+            try:
+                while True:
+                    if isinstance(question := conversation.send(answer), Logged):
+                        answer = logs.take(question.text)
+                    else:
+                        logs.release()
+                        answer = yield question
+            except StopIteration as end:
+                value: T = end.value.value
+                printed = end.value.stdout
+        logs.release()
         if printed and self.setup.dumps_to_stdout():
             sinks.stdout(printed)
         elif printed:
@@ -170,7 +209,7 @@ def _preload(path: Path) -> None:
 
     import elftools.elf.elffile  # noqa: F401
 
-    from ._compile import catalog, figures, pass_jobs  # noqa: F401
+    from ._compile import catalog, measurement, pass_jobs  # noqa: F401
     from .native.xla.schemas import schemas_of
 
     platform = _platforms.with_library(path)

@@ -15,13 +15,13 @@ from ._base.files import NO_ROOM, write_whole
 from ._base.version import VERSION
 from ._client import Client, Sinks
 from ._compile import jobs
-from ._input import saved_executable, source
+from ._input import dump_folder, saved_executable, source
 from ._input.source import Section
 from ._platforms.platform import Platform
 from ._process.isolation import die_by
 from ._request import command_line
 from ._request.command_line import CommandLine
-from ._request.options import Role
+from ._request.options import OPTIONS, SPECIFICATION_FLAG, Role, name_of
 from ._request.setup import Request, Setup
 
 _SHAPES_A_COMPILE = Role.PASSES | Role.START | Role.STOP | Role.SHOWS_PASSES | Role.FIGURES
@@ -88,8 +88,11 @@ def answer(
     if line.get("version"):
         return _versions().encode()
 
-    request = line.request()
     listing = next((name for name in _LISTINGS if line.get(name)), None)
+    if not listing and len(line.inputs) == 1 and _takes_a_dumps_flags(line):
+        path, flags = from_dump(line.inputs[0], line, sinks, fork)
+        line = line.over(flags)._replace(inputs=[path])
+    request = line.request()
     sections = [] if listing else read_sections(line, stdin)
     client = Client(setup_for(line, environment, sections), line.timeout(), sinks, fork)
     if listing:
@@ -114,6 +117,33 @@ def answer(
     # Test runs ask for separators, so that FileCheck can keep each section to its own output.
     between = f"{source.SEPARATOR}\n".encode() if environment.get("HLO_OPT_SEPARATORS") else b""
     return between.join(output + b"\n" for output in outputs)
+
+
+def _takes_a_dumps_flags(line: CommandLine) -> bool:
+    """One file of a dump is compiled as it stands if the caller says for what, or picks passes."""
+    decided = {"target", SPECIFICATION_FLAG} & line.names() or line.having(
+        Role.PASSES | Role.INSTEAD
+    )
+    return os.path.isdir(line.inputs[0]) or not decided
+
+
+def from_dump(
+    path: str, line: CommandLine, sinks: Sinks, fork: bool = False
+) -> tuple[str, list[str]]:
+    """The module that a path means and, if it is a dump's, the flags that `line` leaves open."""
+    if path != "-" and os.path.isdir(path):
+        path = str(dump_folder.module_in(path))
+    if not dump_folder.companions(Path(path)):
+        return path, []
+    from ._compile.dump_flags import flags_of
+
+    flags = Client(Setup("transforms"), None, sinks, fork).run(flags_of, Path(path))
+    dropped = line.names() & OPTIONS.keys()
+    theirs = _platforms.of(_platforms.setup_of(command_line.parse(flags), {}))
+    fits = (line.get("platform") or theirs.name).lower() in (theirs.name, theirs.maker and "gpu")
+    if {"target", SPECIFICATION_FLAG} & line.names() or not fits:
+        dropped |= {"platform", "target", SPECIFICATION_FLAG, "topology", "device_assignment"}
+    return path, [each for each in flags if name_of(each) not in dropped]
 
 
 def setup_for(line: CommandLine, environment: Mapping[str, str], sections: list[Section]) -> Setup:

@@ -17,12 +17,29 @@ OUTPUT = Path(__file__).parents[1] / "runner/data/gpu_targets.json"
 
 # What every supported release of XLA can compile for, with the ptxas of CUDA 12 or 13.
 CHIPS = ("gfx90a", "gfx942", "gfx950")
-CAPABILITIES = {(6, 0), (7, 0), (8, 0), (8, 6), (9, 0), (10, 0), (10, 3), (12, 0)}
+CAPABILITIES = {(6, 0), (7, 0), (8, 0), (8, 6), (8, 9), (9, 0), (10, 0), (10, 3), (12, 0)}
 
 # Without a runtime version XLA silently drops rewrites, FP8 matmuls among them. This is the
 # version that most of its other specifications give.
 FALLBACK_RUNTIME = "12.8.0"
 FALLBACK_ROCM_RUNTIME = "7.0.0"  # The oldest that the ROCm 7 plugin runs on.
+
+# XLA has no specification for sm_89, so these are the RTX A6000's with NVIDIA's published figures:
+# the name, SMs, boost clock in GHz, memory in GiB, bandwidth in GB/s and L2 cache in MiB.
+ADA = {
+    "l4": ("NVIDIA L4", 58, 2.04, 22.5, 300, 48),
+    "l40s": ("NVIDIA L40S", 142, 2.52, 45, 864, 96),
+    "rtx4090": ("NVIDIA GeForce RTX 4090", 128, 2.52, 24, 1008, 72),
+}
+
+# With no device, XLA sorts with CUB only on GPUs for which it has recorded CUB's scratch sizes.
+# Each of these takes the name of a relative that has them. A MIG slice's name finds its whole GPU's
+# sizes, but not the figures for collectives that XLA also keeps by name.
+SORTS_AS = {
+    **dict.fromkeys(("a100_pcie_80", "a100_sxm_80", "a6000", *ADA), "a100_sxm_40"),
+    **dict.fromkeys(("h100_pcie", "h200"), "h100_sxm_mig"),
+    **dict.fromkeys(("b300", "gb300", "rtx6000pro"), "b200_mig"),
+}
 
 
 def figures(schemas: Schemas, text: str) -> dict[str, Any] | None:
@@ -50,6 +67,19 @@ def figures(schemas: Schemas, text: str) -> dict[str, Any] | None:
     return result
 
 
+def ada(a6000: dict[str, Any], target: str) -> dict[str, Any]:
+    name, cores, clock, memory, bandwidth, cache = ADA[target]
+    device = a6000["gpu_device_info"] | {
+        "clock_rate_ghz": clock,
+        "core_count": cores,
+        "cuda_compute_capability": {"feature_extension": "NONE", "major": 8, "minor": 9},
+        "device_memory_size": str(int(memory * 2**30)),
+        "l2_cache_size": str(cache * 2**20),
+        "memory_bandwidth": str(bandwidth * 10**9),
+    }
+    return a6000 | {"device_description_str": name, "gpu_device_info": device, "source": "hlo-lit"}
+
+
 def main() -> None:
     plugin = _platforms.CUDA.build()
     library = Library(plugin)
@@ -57,13 +87,17 @@ def main() -> None:
     found = {
         name: figures(schemas, text) for name, text in embedded_specifications(library).items()
     }
+    known = {name: each for name, each in found.items() if each}
+    if not known:
+        sys.exit(f"{plugin} embeds no GPU specifications; install the newest plugin")
+    known |= {name: ada(known["a6000"], name) for name in ADA if name not in known}
+    for name, other in SORTS_AS.items():
+        theirs = known[other]["gpu_device_info"]
+        known[name]["gpu_device_info"] |= {key: theirs[key] for key in ("name", "cub_version")}
     rows = [
         f"  {json.dumps(name)}: {json.dumps(each, sort_keys=True)}"
-        for name, each in sorted(found.items())
-        if each
+        for name, each in sorted(known.items())
     ]
-    if not rows:
-        sys.exit(f"{plugin} embeds no GPU specifications; install the newest plugin")
     source = f"XLA's GPU specifications (Copyright The OpenXLA Authors, Apache-2.0) in {plugin}"
     body = ",\n".join(rows)
     OUTPUT.write_text(f'{{"source": {json.dumps(source)},\n "targets": {{\n{body}\n}}}}\n')

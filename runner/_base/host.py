@@ -27,3 +27,8 @@ def require_supported() -> None:
             "hlo-lit runs on x86-64 and AArch64 Linux and on Apple silicon, and this is "
             f"{sys.platform} {MACHINE}; use a Linux container"
         )
+
+
+def cores() -> int:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._base.errors import did_you_mean
+from .._base.files import read_text
 from .._input.source import Section
-from .._request import budget, debug_flags
+from .._request import debug_flags
+from .._request.options import SPECIFICATION_FLAG
 from .._request.setup import Request
 from ..native.xla import watching
-from ..native.xla.flags import NO_DUMPS
 from . import stages
 from .session import Session
 
@@ -50,20 +51,8 @@ def _compile_sections(
     modules = [session.load(section) for section in sections]
     outputs = []
     for section, module in zip(sections, modules, strict=True):
-        where = section.locate()
-        if request.stage != "stats":
-            with session.working_on(section, "compiling", f"stage {request.stage}"):
-                outputs.append(stages.compile_module(session, module, request, where))
-            if not request.expect:
-                continue
-            # That compile has used up the module, and has written the user's dumps.
-            with session.options.changed([NO_DUMPS]):
-                module = session.load(section)
-        with session.working_on(section, "compiling", "stage stats"):
-            stats = stages.measure(session, module, request, where)
-        budget.enforce(request.expect, stats, where)
-        if request.stage == "stats":
-            outputs.append(budget.render(stats, request.json))
+        with session.working_on(section, "compiling", f"stage {request.stage}"):
+            outputs.append(stages.compile_module(session, module, request, section))
     return outputs
 
 
@@ -78,3 +67,9 @@ def emit_protos(session: Session, sections: Sequence[Section]) -> list[bytes]:
 def settings(session: Session) -> Settings:
     flags, values = debug_flags.parse_usage(session.options.usage()), session.options.values()
     return Settings(flags, values, session.platform.compute_capability(session))
+
+
+def specification(session: Session) -> str:
+    """The GPU's, as XLA is given it."""
+    session.compiler_of(session.platform)
+    return read_text(session.options.get(SPECIFICATION_FLAG), "the GPU's specification")

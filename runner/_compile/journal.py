@@ -60,6 +60,10 @@ class Recording:
     stats: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
     buffers: dict[str, Any] | None = None
     kernels: dict[str, str] = dataclasses.field(default_factory=dict)  # By instruction.
+    # By key: a title, a unit and the fields of each explanations.Contributor, the largest first.
+    explanations: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
+    # By instruction of the scheduled module: its name in JAX, and the user's FILE:LINE.
+    origins: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     running: str = ""  # The pass that started and did not end.
     error: str = ""
     refusal: str = ""  # Of an option, which may turn out wrong only after the passes.

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from .._base.errors import CompileError
+from .._input.partitioned import PARTITIONERS
 from .._input.source import Section
-from .._request import budget
 from .._request.pipeline import Pipeline
 from .._request.setup import Request
 from ..native.xla.module import Module
@@ -16,8 +16,6 @@ from .catalog import TRIVIAL, Catalog
 from .pass_runner import PassRunner
 from .session import Session
 from .trace import PassReport, Trace
-
-_PARTITIONERS = {"sharding-propagation", "shardy-xla", "spmd-partitioning"}
 
 
 class _Prepared(NamedTuple):
@@ -50,13 +48,7 @@ def run_passes(
         if valid:
             _verify(session, section, module, after_passes=True)
         output = trace.output() if request.shows_passes else module.to_text()
-        if request.expect or request.stage == "stats":
-            from . import figures
-
-            session.library.require("stats")
-            stats = figures.of_module(session, module)
-            budget.enforce(request.expect, stats, section.locate())
-            output = budget.render(stats, request.json) if request.stage == "stats" else output
+        output = stages.of_hlo_alone(session, module, request, section, output)
         results.append((output, trace.reports))
     return results
 
@@ -85,7 +77,7 @@ def own_pipelines(session: Session, sections: Sequence[Section]) -> list[Pipelin
 
 def _prepare(session: Session, sections: Sequence[Section], passes: Pipeline) -> list[_Prepared]:
     session.library.require("passes")
-    partitions = any(each.partition("@")[0] in _PARTITIONERS for each in passes._references())
+    partitions = any(each.partition("@")[0] in PARTITIONERS for each in passes._references())
     infer_devices = partitions or bool(session.platform.compiler)
     modules = [session.load_unverified(section, infer_devices) for section in sections]
     prepared = []

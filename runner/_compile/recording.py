@@ -1,7 +1,6 @@
 """The job that writes a journal: every state of a module in one compile, and what it becomes."""
 
 import contextlib
-import functools
 import re
 import time
 from collections.abc import Callable
@@ -9,20 +8,30 @@ from pathlib import Path
 from typing import Any
 
 from .._input.source import Section
+from .._request import budget
 from .._request.options import SPECIFICATION_FLAG
 from .._request.setup import Request
 from ..native.xla import passes, watching
 from ..native.xla.compiler import Compiler
 from ..native.xla.flags import NO_DUMPS
 from ..native.xla.module import Module
-from . import pass_jobs, stages
-from .figures import fields, of_buffers, of_compile, of_module
+from . import explanations, kernels, origins, pass_jobs, stages
+from .backend import Backend, feature_of
 from .journal import Writer
+from .measurement import Measurement
+from .memory import Memory, kind_of
+from .program import Program, module_figures
 from .session import Session
 from .trace import Trace
 
 # Shorthand would leave instructions without a line of their own, and differs between releases.
 _PRINTING = (NO_DUMPS, "--xla_dump_compact_gte=false", "--xla_syntax_sugar_async_ops=false")
+# The figures whose parts a comparison lists, and the others that a page explains.
+COMPARED = (
+    *("peak_bytes", "total_copy_bytes"),
+    *(f"total_{budget.keys_of(each)[1]}" for each in (*budget.COLLECTIVES, *budget.TRANSFERS)),
+)
+_EXPLAINED = 20
 
 
 class _Recorder(Trace):
@@ -34,7 +43,7 @@ class _Recorder(Trace):
         super().__init__(request)
         session.library.require("stats")
         self.journal, self.detailed, self.session = journal, detailed, session
-        self.module = module
+        self.module, self.request = module, request
         self.in_backend = self._in_pass = False
         self._text = b""
         module.set_flags(session.options, *_PRINTING)
@@ -70,12 +79,14 @@ class _Recorder(Trace):
     def reach(self, stage: str, **figures: int) -> None:
         self.between_passes(self.module)
         self.journal.add("reached", stage)
-        self.journal.add("stats", stage, figures | of_module(self.session, self.module))
+        self.journal.add(
+            "stats", stage, figures | module_figures(Program.of(self.session, self.module))
+        )
 
     def _look(self) -> bool:
         before, self._text = self._text, self.module.to_text()
         if self._text != before:
-            stats = of_module(self.session, self.module) if self.detailed else {}
+            stats = module_figures(Program.of(self.session, self.module)) if self.detailed else {}
             self.journal.add_state(self._text, stats)
         return self._text != before
 
@@ -114,36 +125,45 @@ def _compile(recorder: _Recorder, compiler: Compiler) -> None:
         recorder.module = module = stages.optimized(session, recorder.module)
         recorder.reach("hlo")
         recorder.in_backend = True
-
-        def measure() -> None:
-            keys = session.platform.figures
-            stats = of_compile(
-                session, module, keys, lambda proto: journal.add("kernels", _kernels(proto))
-            )
-            journal.add("stats", "stats", {key: stats[key] for key in keys if key in stats})
-
-        def keep(stage: str, output: Callable[[], bytes]) -> None:
-            journal.add("output", stage, output().decode(errors="replace"))
+        keys = session.platform.figures
+        measurement = Measurement(session, module, recorder.request, keys)
+        backend = Backend(session, module, measurement)
+        code = ("mlir", "ttir", "ttgir", "llvm", session.platform.code_stage)
+        code_stages = [
+            each for each in code if recorder.detailed and each in session.platform.stages
+        ]
+        backend.want((each for each in code_stages if session.can(feature_of(each))), keys)
 
         def assigned(serialized: bytes) -> None:
             assignment = session.schemas.parse("xla.BufferAssignmentProto", serialized)
-            recorder.reach("hlo-backend", **of_buffers(assignment))
+            recorder.reach("hlo-backend", **Memory(assignment).sizes())
             if ranges:
                 journal.add("buffers", _buffers(session, module, assignment, ranges[0]))
 
-        last = session.platform.code_stage
-        code: dict[str, Callable[[], bytes]] = {
-            "llvm": lambda: compiler.llvm_ir(module, finish=True, optimized=True),
-            last: lambda: session.platform.own_stage(last, session, compiler, module),
-        }
-        code = {key: code[key] for key in code if recorder.detailed and session.can(key)}
         unwatched = contextlib.nullcontext(list[bytes]())
         watched = recorder.detailed and session.can("lifetimes")
         live = watching.live_ranges(module) if watched else unwatched
         with live as ranges, compiler.watching_buffers(module, assigned):
-            compiler.in_one_backend_run(
-                [*(functools.partial(keep, *e) for e in code.items()), measure]
-            )
+            backend.run(finish=True)
+    for stage, output in backend.outputs.items():
+        journal.add("output", stage, output.decode(errors="replace"))
+    _add_figures(recorder, measurement)
+
+
+def _add_figures(recorder: _Recorder, measurement: Measurement) -> None:
+    journal, program = recorder.journal, measurement.program
+    figures = measurement.figures(recorder.session.platform.figures)
+    known = {key: value for key, value in figures.items() if value is not None}
+    journal.add("stats", "stats", known)
+    keys = [key for key in known if known[key]] if recorder.detailed else COMPARED
+    found = {key: explanations.explanation(measurement, key) for key in keys}
+    most = _EXPLAINED if recorder.detailed else None
+    journal.add("explanations", {key: [*each[:2], each[2][:most]] for key, each in found.items()})
+    if recorder.detailed:
+        launches = measurement.thunks if measurement.executable else None
+        journal.add("kernels", {each.instruction: kernels.name_of(each) for each in launches or []})
+        places = {e.name: origins.nearest(program, e) for e in program.instructions.values()}
+        journal.add("origins", {name: each for name, each in places.items() if any(each)})
 
 
 def _describe(session: Session) -> dict[str, str]:
@@ -151,21 +171,6 @@ def _describe(session: Session) -> dict[str, str]:
     given = session.platform.maker and session.setup.naming(SPECIFICATION_FLAG)
     target = session.setup.target or (None if given else session.platform.default_target)
     return facts | ({"target": target} if target else {})
-
-
-def _kernels(executable: Any) -> dict[str, str]:
-    """The kernel that each instruction launches. Equal fusions share one."""
-    kernels = {}
-    for _, thunk in fields(executable):
-        if hasattr(thunk, "DESCRIPTOR") and thunk.DESCRIPTOR.name == "ThunkProto":
-            on_cpu = hasattr(thunk, "info")
-            instruction = thunk.info.op_name if on_cpu else thunk.thunk_info.profile_annotation
-            for field, launch in thunk.ListFields():
-                if field.name == "kernel_thunk":
-                    kernels[instruction] = launch.kernel_name
-                elif field.name == "custom_kernel_thunk":
-                    kernels[instruction] = launch.custom_kernel.name
-    return kernels
 
 
 def _buffers(session: Session, module: Module, assignment: Any, ranges: bytes) -> dict[str, Any]:
@@ -189,14 +194,10 @@ def _buffers(session: Session, module: Module, assignment: Any, ranges: bytes) -
             if name + index in live:
                 values.append([name, index, each.offset, each.size, *live[name + index]])
         if values and not allocation.is_thread_local:
-            facts = {"index": allocation.index, "size": allocation.size, "kind": _kind(allocation)}
+            facts = {
+                "index": allocation.index,
+                "size": allocation.size,
+                "kind": kind_of(allocation),
+            }
             allocations.append({**facts, "values": values})
     return {"schedule": re.findall(r"(?m)^    \d+:(.*)", sequence), "allocations": allocations}
-
-
-def _kind(allocation: Any) -> str:
-    if allocation.is_entry_computation_parameter:
-        return "argument"
-    if allocation.maybe_live_out:
-        return "output"
-    return "constant" if allocation.is_constant else "temporary"

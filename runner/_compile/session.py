@@ -9,12 +9,12 @@ from .._base import installation
 from .._base.errors import CompileError, UsageError, failure_of
 from .._base.failure import Failure, Kind, Phase
 from .._base.files import read_text
-from .._input import device_config, syntax
+from .._input import device_config, dump_folder, syntax
 from .._input.source import Section
 from .._platforms import Platform
 from .._platforms.context import Context
 from .._process.worker import Progress, Worker
-from .._request import debug_flags
+from .._request import compiler_options, debug_flags
 from .._request.setup import Setup
 from ..native.status import StatusError
 from ..native.xla import activity
@@ -104,6 +104,10 @@ class Session(Context):
             section = syntax.without_tpu_layouts(section, self.worker.warn)
         module = self.load_unverified(section, infer_devices=bool(self.platform.compiler))
         self.verify(section, module)
+        if self.platform.compiler:
+            device_config.review_result_layout(
+                module, section, self.setup.devices, self.worker.warn
+            )
         return module
 
     def load_unverified(self, section: Section, infer_devices: bool) -> Module:
@@ -111,7 +115,7 @@ class Session(Context):
         with self.working_on(section, "reading", "parsing"):
             module = self._parse(section)
             self._apply_jax_defaults(module)
-            device_config.configure(self, module, section, infer_devices)
+            device_config.configure(self, self.platform, module, section, infer_devices)
         return module
 
     def verify(self, section: Section, module: Module, after_passes: bool = False) -> None:
@@ -123,7 +127,10 @@ class Session(Context):
     def _apply_jax_defaults(self, module: Module) -> None:
         """JAX names its modules after jit or pmap, and compiles them with a default of its own."""
         is_jaxs = self.platform.compiler == "cpu" and module.name.startswith(("jit_", "pmap_"))
-        if is_jaxs and not (self.setup.naming(_FAST_MIN_MAX) or self.was_set(_FAST_MIN_MAX)):
+        named = self.setup.naming(_FAST_MIN_MAX) or _FAST_MIN_MAX in dict(
+            self.setup.compiler_options
+        )
+        if is_jaxs and not (named or self.was_set(_FAST_MIN_MAX)):
             module.set_flags(self.options, f"--{_FAST_MIN_MAX}=false")
 
     def _parse(self, section: Section) -> Module:
@@ -150,6 +157,8 @@ class Session(Context):
             from ..native.xla.schemas import override_debug_options
 
             text = read_text(path, "--debug_options_file")
+            if dump_folder.holds_options(path):
+                text = dump_folder.without_that_machine(text)
             current = self.options.serialize()
             self.options.restore(override_debug_options(self.schemas, current, text, path))
         if self.setup.stable_syntax:
@@ -157,6 +166,10 @@ class Session(Context):
             self.options.set(b"--xla_dump_compact_gte=false")
         announce = self.worker.announce_flag
         debug_flags.apply(self.options, self.setup.environment_flags, "XLA_FLAGS: ", announce)
+        if self.setup.compiler_options:
+            proto = self.schemas.parse("xla.DebugOptions", self.options.serialize())
+            compiler_options.set_debug_options(proto, self.setup.compiler_options)
+            self.options.restore(proto.SerializeToString())
         debug_flags.apply(self.options, self.setup.flags, "", announce)
         debug_flags.check_dump_flags(self.options.values())
         self.worker.announce("starting", f"starting {self.build}")

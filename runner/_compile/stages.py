@@ -1,82 +1,138 @@
-"""Takes one module to a stage."""
+"""Takes one module to a stage, and measures it in the same compile."""
 
 import contextlib
 import re
+from typing import TYPE_CHECKING, NamedTuple
 
-from .._base.errors import UsageError
+from .._base.errors import CompileError, UsageError
 from .._input import saved_executable
 from .._input.source import Section
 from .._platforms import variants
 from .._request import budget
 from .._request.setup import Request
-from ..native.status import StatusError
-from ..native.xla import custom_calls, graph, passes
+from ..native.xla import custom_calls, graph, partitioner, passes
 from ..native.xla.activity import ASSIGN_BUFFERS
+from ..native.xla.flags import NO_DUMPS
 from ..native.xla.module import Module
+from .backend import Backend, feature_of
 from .session import Session
 from .trace import Trace
 
-_CUSTOM_CALL = re.compile(rb'custom_call_target="([^"\\]+)"(.*)')
+if TYPE_CHECKING:
+    from .measurement import Measurement
+
 # Markers that a pass should have consumed. One that reaches the backend must stay an error.
 _MARKER = re.compile(rb"Sharding|SPMD|xla\.sdy\.|__")
 
-# The other stages are features of the same name.
-_FEATURE_OF = {
-    "llvm-after-optimizations": "llvm",
-    "llvm-before-optimizations": "llvm",
-    "sass": "ptx",
-}
 
-# Custom calls whose code is made by something that needs a GPU, by the start of their target.
-_NEEDS_A_DEVICE = {
-    b"mosaic_gpu": (
-        "Mosaic GPU kernels are built against the CUDA driver, so with no device this module "
-        "compiles as far as --stage=buffer-assignment"
-    ),
-    b"__cudnn$fmha": (
-        "cuDNN builds its attention kernels on a GPU, so with no device this module compiles "
-        "as far as --stage=hlo"
-    ),
-}
+class Compiled(NamedTuple):
+    output: bytes = b""
+    measurement: "Measurement | None" = None
 
 
 def compile_module(
-    session: Session, module: Module, request: Request, where: str, trace: Trace | None = None
+    session: Session, module: Module, request: Request, section: Section, trace: Trace | None = None
 ) -> bytes:
-    targets = tuple(target for target, _ in _CUSTOM_CALL.findall(module.as_read))
-    trace, output = trace or Trace(request, keep=session.worker.keep), b""
-    try:
-        if not (request.shows_passes or request.start_from):
-            return to_stage(session, module, request.stage)
+    """What hlo-opt prints for it, once its limits hold."""
+    where = section.locate()
+    printing_all = request.stage == "stats" and not request.explain
+    keys = list(session.platform.figures) if printing_all else request.keys
+    if not session.platform.compiler:
+        return _untouched(session, module, request, section)
+    trace, compiled = trace or Trace(request, keep=session.worker.keep), Compiled()
+    with contextlib.ExitStack() as stack:
+        if request.shows_passes or request.start_from:
+            stack.enter_context(trace.following(where))
+            stack.enter_context(passes.observed(session.library, trace))
         # The pass to stop at may be the backend's; if it is not, the backend never starts.
         stage = "hlo-backend" if request.stop_after else request.stage
-        with trace.following(where), passes.observed(session.library, trace):
-            output = to_stage(session, module, stage)
-    except StatusError as error:
-        named = (start for start in _NEEDS_A_DEVICE for each in targets if each.startswith(start))
-        limits = dict.fromkeys(_NEEDS_A_DEVICE[each] for each in named)
-        raise StatusError("\n  ".join([str(error).strip(), *limits])) from None
-    return trace.output() if request.shows_passes else output
+        compiled = _compile(session, module, request._replace(stage=stage), keys, trace)
+    output = trace.output() if request.shows_passes else compiled.output
+    if not compiled.measurement:
+        return output
+    from . import explanations
+
+    stats = judged(session, compiled.measurement, request, keys, where)
+    if request.explain:
+        return explanations.report(compiled.measurement, request.explain).encode()
+    return budget.render(stats, request.json, section.data) if printing_all else output
 
 
-def measure(session: Session, module: Module, request: Request, where: str) -> budget.Figures:
-    """The figures that the request needs. This uses up the module."""
-    from . import figures
+def judged(
+    session: Session, measurement: "Measurement", request: Request, keys: list[str], where: str
+) -> budget.Figures:
+    """These figures, once the request's limits hold."""
+    from . import explanations
+
+    stats = measurement.figures(keys)
+    limited = [each.key for each in request.expect]
+    for warning in explanations.hidden_by_loops(measurement, limited):
+        session.worker.warn(f"{where}: {warning}")
+    budget.enforce(request.expect, stats, where, lambda key: explanations.lines(measurement, key))
+    return stats
+
+
+def require_features(session: Session, request: Request) -> None:
+    """A figure that is only printed may be unknown. One that is named must be measured."""
+    session.library.require(feature_of(request.stage))
+    if request.keys:
+        from . import measurement
+
+        session.library.require("stats")
+        for key in request.keys:
+            session.library.require(measurement.feature_of(key, session.platform))
+
+
+def _compile(
+    session: Session, module: Module, request: Request, keys: list[str], trace: Trace
+) -> Compiled:
+    require_features(session, request)
+    stage, output = request.stage, b""
+    module = optimized(session, module)
+    if stage in ("hlo", "html") and not request.explain:
+        # The backend, which need not run, would have dumped the result.
+        module.dump(session.options, "after_hlo_passes")
+        output = module.to_text() if stage == "hlo" else graph.explorer(module)
+        if not keys:
+            return Compiled(output)
+        trace.finish()
+    measurement = None
+    if keys:
+        from .measurement import Measurement
+
+        measurement = Measurement(session, module, request, keys)
+    backend = Backend(session, module, measurement)
+    if output and backend.dumps:
+        # A limit adds nothing to the dumps of a stage.
+        module.set_flags(session.options, NO_DUMPS)
+        backend.dumps = False
+    backend.want([stage] * (stage not in ("hlo", "html", "stats")), keys)
+    backend.run()
+    return Compiled(backend.outputs.get(stage, output), measurement)
+
+
+def _untouched(session: Session, module: Module, request: Request, section: Section) -> bytes:
+    """With no compiler and no --passes."""
+    trace = Trace(request)
+    trace.check_reached(section.locate())
+    output = trace.output() if request.shows_passes else module.to_text()
+    return of_hlo_alone(session, module, request, section, output)
+
+
+def of_hlo_alone(
+    session: Session, module: Module, request: Request, section: Section, output: bytes
+) -> bytes:
+    """`output` or the figures, for a module that no backend has seen, once its limits hold."""
+    if request.explain:
+        raise UsageError("--explain describes a whole compile; pass --platform=cpu or gpu")
+    if not (request.expect or request.stage == "stats"):
+        return output
+    from .program import Program, module_figures
 
     session.library.require("stats")
-    if not session.platform.compiler:
-        return figures.of_module(session, module)
-    limited = [each.key for each in request.expect]
-    wanted = session.platform.figures if request.stage == "stats" else limited
-    for key in limited:
-        session.library.require(figures.feature_of(key, session.platform))
-    trace = Trace(Request(start_from=request.start_from))
-    with (
-        passes.observed(session.library, trace) if request.start_from else contextlib.nullcontext()
-    ):
-        stats = figures.of_compile(session, optimized(session, module), wanted)
-    trace.check_reached(where)
-    return {key: stats.get(key) for key in wanted}
+    stats = module_figures(Program.of(session, module))
+    budget.enforce(request.expect, stats, section.locate())
+    return budget.render(stats, request.json) if request.stage == "stats" else output
 
 
 def optimized(session: Session, module: Module) -> Module:
@@ -84,38 +140,26 @@ def optimized(session: Session, module: Module) -> Module:
     module.dump(session.options, "before_optimizations")
     if module.came_scheduled():
         return module
-    return session.compiler.run_hlo_passes(module)
-
-
-def to_stage(session: Session, module: Module, stage: str) -> bytes:
-    if not session.platform.compiler:
-        return module.to_text()
-    session.library.require(_FEATURE_OF.get(stage, stage))
-    compiler, dumps = session.compiler, session.options.dumps(module.name)
-    module = optimized(session, module)
-
-    match stage:
-        case "hlo" | "html":
-            # The backend, which does not run, would have dumped the result.
-            module.dump(session.options, "after_hlo_passes")
-            return module.to_text() if stage == "hlo" else graph.explorer(module)
-        case "hlo-backend":
-            return compiler.backend_hlo(module, finish=dumps)
-        case "buffer-assignment":
-            return compiler.buffer_assignment(module, finish=dumps)
-        case "executable":
-            serialized = session.platform.in_steady_order(session, compiler.executable(module))
-            return saved_executable.stamp(serialized, session.platform.name, session.build)
-        case "llvm" | "llvm-after-optimizations" | "llvm-before-optimizations":
-            after = stage != "llvm-before-optimizations"
-            return compiler.llvm_ir(module, finish=dumps, optimized=after)
-    return session.platform.own_stage(stage, session, compiler, module)
+    if not module.calls(partitioner.TARGET):
+        return session.compiler.run_hlo_passes(module)
+    if not session.setup.partitions_custom_calls:
+        raise CompileError(
+            f"{module.name} uses JAX's custom_partitioning, whose rules are Python functions in "
+            "the program that lowered it; compile the function with the hlo fixture, or run that "
+            "program with XLA_FLAGS='--xla_dump_to=DIR --xla_dump_hlo_pass_re=spmd-partitioning' "
+            "and give the module that it dumps as *.after_spmd-partitioning.*.txt"
+        )
+    partitioner.register(session.library, session.worker.ask)
+    # The rules bring in custom calls of their own.
+    module = Module(session.library, session.compiler.run_hlo_passes(module).address)
+    register_custom_calls(session, module)
+    return module
 
 
 def register_custom_calls(session: Session, module: Module) -> None:
     """Nothing is executed, so any target that the module names can have a handler."""
     platform = session.compiler.ffi_platform
-    for target, rest in _CUSTOM_CALL.findall(module.as_read):
+    for target, rest in module.custom_calls:
         typed, batched = b"api_version=API_VERSION_TYPED_FFI" in rest, b"num_batch_dims=" in rest
         if typed or batched or not _MARKER.match(target):
             session.library.require("custom-calls")

@@ -1,6 +1,5 @@
 """Which kinds of thunk launch a generated kernel, by their fields in XLA's ThunkProto."""
 
-from collections.abc import Iterable
 from typing import Any
 
 _ALWAYS = {"kernel_thunk", "custom_kernel_thunk"}
@@ -25,15 +24,5 @@ _NEVER = " ".join([_HOLD_OTHERS, _CALL_A_LIBRARY, _COMMUNICATE, _MOVE_OR_WAIT]).
 KNOWN = {*_ALWAYS, *_SOMETIMES, *(f"{each}_thunk" for each in _NEVER)}
 
 
-def launches(values: Iterable[Any]) -> tuple[list[Any], list[str]]:
-    """Among an executable's values: the launches, and kinds of thunk that may hide others."""
-    found, unknown = [], set()
-    for each in values:
-        is_thunk = hasattr(each, "DESCRIPTOR") and each.DESCRIPTOR.name == "ThunkProto"
-        if is_thunk and (kind := each.WhichOneof("impl")):
-            thunk = getattr(each, kind)
-            if kind in _ALWAYS or (kind in _SOMETIMES and bool(getattr(thunk, "kernel_name", ""))):
-                found.append(thunk)
-            elif kind not in KNOWN:
-                unknown.add(kind)
-    return found, sorted(unknown)
+def is_launch(kind: str, thunk: Any) -> bool:
+    return kind in _ALWAYS or (kind in _SOMETIMES and bool(getattr(thunk, "kernel_name", "")))

@@ -31,7 +31,7 @@ class Trace:
         keep: Callable[[bytes], None] = lambda _: None,
     ) -> None:
         """`keep` gets each part of the output at once, in case the compile does not end."""
-        self._keep = keep
+        self._keep, self._finished = keep, False
         self.reports: list[PassReport] = []
         self._request, self._with_diffs = request, with_diffs
         self.skipping = request.start_from is not None
@@ -41,6 +41,8 @@ class Trace:
 
     def observe(self, name: str, number: int, module: Module, run: Callable[[], bool]) -> bool:
         request = self._request
+        if self._finished:
+            return run()
         label = f"{name}@{number}" if number else name
         self._seen |= {name, label}
         # A pass that --passes gives with no number has 0. Later runs count for want of the usual.
@@ -96,6 +98,10 @@ class Trace:
                     + "see --print-pipeline"
                     + backend * ", and pass --stage=hlo-backend for the backend's passes"
                 )
+
+    def finish(self) -> None:
+        """The passes that follow serve only the figures."""
+        self._finished = True
 
     def output(self) -> bytes:
         if self._request.print_changed:

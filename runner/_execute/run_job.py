@@ -31,7 +31,7 @@ def transform(session: Session, section: Section, request: Request) -> tuple[Sna
     before, trace = Snapshot.of(session, module), _Stopping(session, request)
     with session.working_on(section, "compiling", "stage hlo"):
         if request.stop_after:
-            stages.compile_module(session, module, request, section.locate(), trace)
+            stages.compile_module(session, module, request, section, trace)
             assert trace.last
             return before, trace.last
         if not request.start_from:

@@ -2,29 +2,43 @@
 
 import math
 import re
+import shlex
+from collections.abc import Callable
 from typing import Any
 
 from .._base.errors import CompileError, UsageError
 from .._platforms.context import Context
+from .._platforms.cpu import HOST
+from .._platforms.platform import Platform
+from .._request import compiler_options
 from .._request.setup import Devices
 from ..native.status import StatusError
-from ..native.xla.messages import element_type
+from ..native.xla.messages import shape_text
 from ..native.xla.module import Module
+from . import partitioned
 from .source import Section
 
 _TILED = re.compile(rb"\{devices=\[(\d{1,18}(?:,\d{1,18}){0,99})\]")
+_SEVERAL = re.compile(rb"num_partitions=|replica_count=")
+_RESULT = re.compile(rb"entry_computation_layout=\{(\(.*?\)->)(.*?)\}(?:, \w+=|$)")
+_LAYOUT = re.compile(r"(?<=\]\{)[\d,]+")
 _MESH = re.compile(rb"(?:mesh<|sharding=\{+mesh)\[([^][]*+)\]")
 # With any of these in the header, XLA's parser forgets the layouts that instructions give.
 _DROPS_LAYOUTS = re.compile(rb"num_partitions=|replica_count=|allow_spmd_|alias_passthrough")
 
 
-def configure(context: Context, module: Module, section: Section, infer: bool) -> None:
+def configure(
+    context: Context, platform: Platform, module: Module, section: Section, infer: bool
+) -> None:
     """Apply the user's overrides and, with `infer`, what JAX would tell XLA beside the module."""
     devices, text = context.setup.devices, module.as_read
     header = text.partition(b"\n")[0]
     scheduled = b", is_scheduled=true" in header
     infer = infer and not scheduled
     counts = _sharded_over(text) if infer else set()
+    was_partitioned = infer and (devices.partitioned or partitioned.seems_so(text, bool(counts)))
+    if was_partitioned:
+        counts = counts or partitioned.devices_in_groups(text)
     # From 0.12, JAX's compile writes Shardy's shardings as HLO's own, with named axes.
     shardy = infer and (b"xla.sdy." in text or bool(_MESH.search(text)))
     lost_layouts = (
@@ -32,7 +46,9 @@ def configure(context: Context, module: Module, section: Section, infer: bool) -
         and _DROPS_LAYOUTS.search(header)
         and not re.search(rb"(?m)^[^/\n]*entry_computation_layout\s*=", section.data)
     )
-    if devices == Devices() and not (counts or shardy or lost_layouts):
+    overridden = devices != Devices() or context.setup.compiler_options
+    placed = context.setup.target == HOST or (platform.maker and _SEVERAL.search(header))
+    if not (overridden or placed or was_partitioned or counts or shardy or lost_layouts):
         return
 
     config = context.schemas.parse("xla.HloModuleConfigProto", module.config())
@@ -55,6 +71,9 @@ def configure(context: Context, module: Module, section: Section, infer: bool) -
         config.debug_options.xla_enable_hlo_sharding_v3 = False
     if counts and (shardy or not stated) and b"allow_spmd_" not in header:
         _allow_propagation(config, entry, shardy)
+    if was_partitioned:
+        partitioned.skip_the_partitioner(config, section, devices)
+    compiler_options.set_levels(config, context.setup.compiler_options)
     if devices.assignment:
         _assign_devices(config, devices.assignment, section)
     if lost_layouts:
@@ -68,13 +87,39 @@ def configure(context: Context, module: Module, section: Section, infer: bool) -
         config.entry_computation_layout.CopyFrom(
             _layout(context, devices.entry_layout, entry, section)
         )
+    platform.place(context, config, section.locate())
     module.set_config(config.SerializeToString())
 
 
-def pretend(context: Context, module: Module, partitioned: bool, shardy: bool) -> None:
+def review_result_layout(
+    module: Module, section: Section, devices: Devices, warn: Callable[[str], None]
+) -> None:
+    """JAX's HLO text gives a result the layout that its last instruction has. Its compile does not.
+
+    A dump or a capture has the layouts that the compile was given, and is known by its first line.
+    """
+    header = module.as_read.partition(b"\n")[0]
+    is_lowered = module.name.startswith(("jit_", "pmap_")) and section.format == "hlo"
+    settled = re.search(rb"allow_spmd_|is_scheduled=true", header) or devices.entry_layout
+    if not is_lowered or settled or section.data.startswith(b"// Compile with:"):
+        return
+    if not (found := _RESULT.search(header)):
+        return
+    parameters, result = (each.decode() for each in found.groups())
+    usual = _LAYOUT.sub(lambda at: ",".join(map(str, range(at[0].count(","), -1, -1))), result)
+    if usual != result:
+        remedy = f"--entry_computation_layout={shlex.quote(parameters + usual)}"
+        warn(
+            f"{section.locate()}: its result is not row-major, as JAX's compile would make it "
+            "unless the program asks otherwise, so a copy may be missing; give the StableHLO of "
+            f"lowered.as_text(), or pass {remedy if len(remedy) < 300 else remedy.split('=')[0]}"
+        )
+
+
+def pretend(context: Context, module: Module, several: bool, shardy: bool) -> None:
     """Configure a module so that the compiler builds its partitioning passes."""
     config = context.schemas.parse("xla.HloModuleConfigProto", module.config())
-    config.num_partitions = max(config.num_partitions, 1 + partitioned)
+    config.num_partitions = max(config.num_partitions, 1 + several)
     config.use_spmd_partitioning = config.num_partitions > 1
     config.use_shardy_partitioner = shardy
     config.ClearField("static_device_assignment")
@@ -148,15 +193,9 @@ def _layout(context: Context, text: str, entry: Any, section: Section) -> Any:
     names = [*(f"parameter {i}" for i in range(len(given.parameters))), "the result"]
     pairs = zip([*given.parameters, given.result], [*actual.parameters, actual.result], strict=True)
     for name, (ours, theirs) in zip(names, pairs, strict=True):
-        if _shape(ours) != _shape(theirs):
+        if shape_text(ours) != shape_text(theirs):
             raise UsageError(
-                f"{section.locate()}: --entry_computation_layout gives {name} as {_shape(ours)}, "
-                f"but it is {_shape(theirs)}; change only the layouts"
+                f"{section.locate()}: --entry_computation_layout gives {name} as "
+                f"{shape_text(ours)}, but it is {shape_text(theirs)}; change only the layouts"
             )
     return layout
-
-
-def _shape(shape: Any) -> str:
-    if element_type(shape) == "tuple":
-        return f"({', '.join(map(_shape, shape.tuple_shapes))})"
-    return f"{element_type(shape)}[{','.join(map(str, shape.dimensions))}]"

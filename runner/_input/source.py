@@ -6,6 +6,7 @@ from pathlib import PurePath
 from typing import Literal, NamedTuple
 
 from .._base.errors import CompileError, UsageError
+from . import dump_folder
 from .jax_export import is_export
 from .saved_executable import is_stamped
 
@@ -70,12 +71,8 @@ class Section(NamedTuple):
 
 
 def read_file(path: str) -> bytes:
-    """The bytes of a file, or of stdin for "-"."""
+    """The bytes of a file, unpacked, or of stdin for "-"."""
     name = "<stdin>" if path == "-" else path
-    if path != "-" and os.path.isdir(path):
-        raise UsageError(
-            f"{path} is a folder; give one module, such as a dump's *.before_optimizations.txt"
-        )
     try:
         with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
             data = bytearray()
@@ -87,8 +84,30 @@ def read_file(path: str) -> bytes:
             f"cannot read {name}: {error.strerror}; give the path of a module"
         ) from None
     if max(size, len(data)) > MAX_BYTES:
-        raise UsageError(f"{name} is over the limit of 2 GiB; dump it without large constants")
-    return bytes(data)
+        raise _too_large(name)
+    return _unpacked(bytes(data), name)
+
+
+def _unpacked(data: bytes, name: str) -> bytes:
+    if not data.startswith(b"\x1f\x8b"):
+        return data
+    import gzip
+    import io
+    import zlib
+
+    try:
+        with gzip.open(io.BytesIO(data)) as file:
+            # Measured first, so that a file past the limit costs no memory.
+            if file.seek(MAX_BYTES + 1) > MAX_BYTES:
+                raise _too_large(name)
+            file.seek(0)
+            return file.read()
+    except (EOFError, OSError, zlib.error) as error:
+        raise CompileError(f"{name} is not a whole gzip file ({error}); copy it again") from None
+
+
+def _too_large(name: str) -> UsageError:
+    return UsageError(f"{name} is over the limit of 2 GiB; dump it without large constants")
 
 
 def read(
@@ -97,13 +116,17 @@ def read(
     """The modules in a file or, for "-", in `stdin` or the real one."""
     if format and format not in _FORMATS:
         raise UsageError(f"--format={format} is not known; use hlo, stablehlo, mhlo, pb or pbtxt")
-    chosen = _FORMATS.get(format or PurePath(path).suffix.lstrip(".").lower(), "hlo")
+    if path != "-" and os.path.isdir(path):
+        path = str(dump_folder.module_in(path))
+    suffix = PurePath(path.lower().removesuffix(".gz")).suffix
+    chosen = _FORMATS.get(format or suffix.lstrip("."), "hlo")
     data = stdin if path == "-" and stdin is not None else read_file(path)
     return sections(data, "<stdin>" if path == "-" else path, chosen, split)
 
 
 def sections(data: bytes, file: str, format: Format, split: bool) -> list[Section]:
     """Where the content says what it is, that overrides `format`."""
+    data = _unpacked(data, file)
     if binary := _binary_format(data, format):
         if split:
             raise UsageError(f"{file}: a binary file cannot be split; drop --split-input-file")
@@ -153,8 +176,6 @@ def _text_format(text: str, format: Format) -> Format:
 
 def _clean(data: bytes, file: str) -> str:
     """The text without what editors, terminals, logs and reports add. Lines keep their numbers."""
-    if data.startswith(b"\x1f\x8b"):
-        raise CompileError(f"{file} is compressed with gzip; unpack it, as with gunzip")
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -169,7 +190,23 @@ def _clean(data: bytes, file: str) -> str:
             "or pass --format=pb for a proto"
         )
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return _unfenced(_LOG_PREFIX.sub("", _COLOUR.sub("", text)))
+    return _graphs_alone(_unfenced(_LOG_PREFIX.sub("", _COLOUR.sub("", text))))
+
+
+def _graphs_alone(text: str) -> str:
+    """Of what PyTorch/XLA writes to XLA_SAVE_TENSORS_FILE, only the graphs, each a section."""
+    if "## BEGIN_GRAPH" not in text:
+        return text
+    lines, inside, graphs = [], False, 0
+    for line in text.split("\n"):
+        if line.strip() in ("## BEGIN_GRAPH", "## END_GRAPH"):
+            inside = "BEGIN" in line
+            graphs += inside
+            lines.append(SEPARATOR * (inside and graphs > 1))
+        else:
+            # Newer releases put the graph's hash between it and the end marker.
+            lines.append(line * (inside and not line.startswith("Graph Hash:")))
+    return "\n".join(lines) if graphs else text
 
 
 def _unfenced(text: str) -> str:

@@ -43,6 +43,12 @@ def load(context: Context, section: Section, platform: str) -> Module:
             fixed = _fix_platform(parsed.to_text(whole=True), platforms.index(platform))
             parsed = MlirModule(context.library, fixed.encode())
         outline = parsed.to_text(whole=False)
+        if entry := _other_entry(outline):
+            renamed = re.sub(
+                rf"(?<= @){re.escape(entry)}(?=\()", "main", parsed.to_text(whole=True)
+            )
+            parsed = MlirModule(context.library, renamed.encode())
+            outline = parsed.to_text(whole=False)
         signature = _main(outline, section)
         options = context.schemas.new("xla.ExecutableBuildOptionsProto")
         options.debug_options.MergeFromString(context.options.serialize())
@@ -99,6 +105,13 @@ def _fix_platform(text: str, index: int) -> str:
         return f"{head}({', '.join([*unused, *arguments[1:]])}){tail}\n{constant}"
 
     return _FUNCTION.sub(fix, text)
+
+
+def _other_entry(outline: str) -> str | None:
+    """With no @main: the only function, or the only public one."""
+    is_private = {found[2]: " private " in found[1] for found in _FUNCTION.finditer(outline)}
+    public = [name for name in is_private if not is_private[name]] or list(is_private)
+    return public[0] if len(public) == 1 and "main" not in is_private else None
 
 
 def _main(outline: str, section: Section) -> _Signature:

@@ -16,6 +16,6 @@ from .._process import isolation, warm
 from .._request import budget, command_line, debug_flags
 from .._request.options import OPTIONS, SPECIFICATION_FLAG, Role, having, name_of, role_of, without
 from .._request.setup import Setup
-from ..hlo_opt import answer, read_sections, setup_for
+from ..hlo_opt import answer, from_dump, read_sections, setup_for
 from ..native import features
 from ..native.symbols import SYMBOLS

@@ -1,5 +1,6 @@
 """The CPU compiler in jaxlib, and the named CPUs that it can compile for."""
 
+import os
 import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from .._base import host
 from .._base.errors import UsageError
 from .._request import budget
 from ..native.backends.cpu import CpuCompiler
-from ..native.xla.module import Module
+from ..native.xla.compiler import Watch
 from .context import Context
 from .platform import COMMON_STAGES, NOTHING_TO_LAUNCH, Platform, register
 from .variants import COMMON, Variant
@@ -20,6 +21,7 @@ CPU_TRIPLE = (
     "arm64-apple-darwin" if sys.platform == "darwin" else f"{host.MACHINE}-unknown-linux-gnu"
 )
 CPU_CORES = 8
+_MOST_THREADS = 256  # kMaxIntraOpThreads in cpu_client.cc.
 
 
 class CpuTarget(NamedTuple):
@@ -63,7 +65,7 @@ class Cpu(Platform):
     compiler = "cpu"
     stages: tuple[str, ...] = ("asm", *COMMON_STAGES, "thunks")
     code_stage = "asm"
-    figures = budget.COMPILED_KEYS
+    figures = budget.ON_CPUS
     default_target = DEFAULT_CPU
     self_test_target = "neon" if host.MACHINE == "aarch64" else "sse4_2"
     executable_proto = "xla.cpu.CompilationResultProto"
@@ -104,13 +106,21 @@ class Cpu(Platform):
             compiler.pretend_host(CPU_TRIPLE, *level, CPU_CORES)
         return compiler
 
-    def own_stage(
-        self, stage: str, context: Context, compiler: CpuCompiler, module: Module
-    ) -> bytes:
-        if stage == "asm":
-            return compiler.assembly(module)
-        proto = context.schemas.parse(self.executable_proto, compiler.executable(module))
-        return "".join(_thunks(proto.thunk_sequence)).encode() or NOTHING_TO_LAUNCH
+    def own_stage(self, stage: str, context: Context, compiler: CpuCompiler) -> Watch:
+        def thunks(executable: bytes) -> bytes:
+            proto = context.schemas.parse(self.executable_proto, executable)
+            return "".join(_thunks(proto.thunk_sequence)).encode() or NOTHING_TO_LAUNCH
+
+        return compiler.assembly() if stage == "asm" else Watch({}, thunks, needs_executable=True)
+
+    def place(self, context: Context, config: Any, where: str) -> None:
+        """JAX's client has a thread for each core, and at least one for each device."""
+        if context.setup.target == HOST:
+            reserved = (os.environ.get(each, "") for each in ("PJRT_NPROC", "NPROC"))
+            cores = next((int(each) for each in reserved if each.isdecimal()), host.cores())
+            devices = int(context.options.get("xla_force_host_platform_device_count") or 1)
+            used = config.num_partitions * config.replica_count
+            config.intra_op_parallelism_threads = min(max(cores, devices, used), _MOST_THREADS)
 
     def in_steady_order(self, context: Context, executable: bytes) -> bytes:
         """XLA lists object files as their threads finish."""

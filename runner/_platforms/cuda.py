@@ -9,10 +9,11 @@ from typing import Any
 from .._base import installation
 from .._base.errors import SetupError, UsageError
 from .._base.installation import Build
+from .._request import budget
 from .._request.setup import Setup
 from ..native.backends.cuda import CudaCompiler, learn_ahead
+from ..native.xla.compiler import Watch
 from ..native.xla.loading import Library
-from ..native.xla.module import Module
 from .context import Context
 from .gpu import Gpu, glance
 from .platform import COMMON_STAGES, Platform, Tool, register
@@ -64,7 +65,8 @@ class Cuda(Gpu):
         "ptxas": Tool(lambda: cuda_toolkit(CUDA.build()) / "bin/ptxas"),
         "nvdisasm": Tool(nvdisasm, "nvidia-cuda-nvdisasm", ("sass",)),
     }
-    stages = tuple(sorted((*COMMON_STAGES, "ptx", "sass", "thunks")))
+    stages = tuple(sorted((*COMMON_STAGES, "ptx", "sass", "thunks", "ttgir", "ttir")))
+    figures = budget.ON_NVIDIA
     code_stage = "ptx"
     default_target = "a100_pcie_80"
     self_test_target = "h100_sxm"
@@ -78,6 +80,8 @@ class Cuda(Gpu):
         r"cuInit|cuda_platform\.cc|cuda_diagnostics\.cc|cudart_stub\.cc",
         # A stage that does need this ptxas has an error that names the extra.
         "Falling back to the CUDA driver|Used ptxas at",
+        # Mosaic GPU, which dumps more than we read.
+        r"nvdisasm invocation failed|mosaic/gpu/dump\.cc",
     )
 
     def require_tools(self, build: Build) -> None:
@@ -115,16 +119,13 @@ class Cuda(Gpu):
             return device.cuda_compute_capability.major, device.cuda_compute_capability.minor
         return _capability_in(glance(Setup(self.name, target or self.default_target)))
 
-    def own_stage(
-        self, stage: str, context: Context, compiler: CudaCompiler, module: Module
-    ) -> bytes:
+    def own_stage(self, stage: str, context: Context, compiler: CudaCompiler) -> Watch:
         if stage == "ptx":
-            return compiler.ptx(module)
+            return compiler.ptx()
         if stage == "sass":
-            tool = nvdisasm()
-            listings = b"".join(_sass(tool, each) for each in compiler.cubins(module))
-            return listings or b"// This module needs no generated code.\n"
-        return super().own_stage(stage, context, compiler, module)
+            tool, nothing = nvdisasm(), b"// This module needs no generated code.\n"
+            return compiler.cubins(lambda all_: b"".join(_sass(tool, e) for e in all_) or nothing)
+        return super().own_stage(stage, context, compiler)
 
 
 class Cuda12(Cuda):

@@ -11,17 +11,20 @@ from pathlib import Path
 from typing import Any, cast
 
 from .._base import cache, host, installation
-from .._base.errors import SetupError, UsageError
+from .._base.errors import SetupError, Unavailable, UsageError
 from .._base.files import DATA_FOLDER, read_text
 from .._base.installation import Build
 from .._request import budget
 from .._request.options import SPECIFICATION_FLAG, name_of
-from .._request.setup import Setup
-from ..native.backends.gpu import GpuCompiler
-from ..native.xla.module import Module
+from .._request.setup import Setup, Topology
+from ..native.backends.gpu import GPUS_PER_HOST, GpuCompiler
+from ..native.xla.compiler import Watch
 from .context import Context, file_with
 from .platform import NOTHING_TO_LAUNCH, Platform, registered
 from .variants import ON_GPUS, Variant
+
+_TOPOLOGY_FLAG = "xla_gpu_topology_filename"
+_RACK = Topology(1, 18, 4)  # NVL72. Every other GPU comes eight to a host, each host a slice.
 
 
 @functools.cache
@@ -32,7 +35,7 @@ def gpu_figures() -> dict[str, dict[str, Any]]:
 
 class Gpu(Platform):
     x86_only = False
-    figures = budget.ALL_KEYS
+    figures: tuple[str, ...] = budget.ON_GPUS
     executable_proto = "xla.gpu.GpuExecutableProto"
     variants: Sequence[Variant] = ON_GPUS
     # Before 0.10.2, every compile says this, with or without a sort.
@@ -67,12 +70,44 @@ class Gpu(Platform):
     def targets(self) -> dict[str, str]:
         return {
             name: f"{figures['device_description_str']}, {self.chip_name(capability)}"
+            + ", by hlo-lit from published figures" * ("source" in figures)
             for name, figures in gpu_figures().items()
             if (capability := figures["gpu_device_info"].get(self.capability_field))
         }
 
-    def own_stage(self, stage: str, context: Context, compiler: Any, module: Module) -> bytes:
-        return cast(GpuCompiler, compiler).thunks(module) or NOTHING_TO_LAUNCH
+    def own_stage(self, stage: str, context: Context, compiler: Any) -> Watch:
+        if stage == "thunks":
+            return cast(GpuCompiler, compiler).thunks(NOTHING_TO_LAUNCH)
+        from ..native.xla import kernel_ir
+
+        return kernel_ir.triton(context.library, with_layouts=stage == "ttgir")
+
+    def place(self, context: Context, config: Any, where: str) -> None:
+        """JAX always gives a device assignment and a topology, and collectives depend on both."""
+        replicas, partitions = config.replica_count, config.num_partitions
+        given = context.setup.devices.topology
+        if replicas * partitions == 1 and not given:
+            return
+        assignment = config.static_device_assignment
+        if not assignment.computation_devices:
+            assignment.replica_count, assignment.computation_count = replicas, partitions
+            for first in range(partitions):
+                ordinals = range(first, replicas * partitions, partitions)
+                assignment.computation_devices.add(replica_device_ids=ordinals)
+        if given and given.size < gpus_needed(config):
+            raise UsageError(
+                f"{where}: the module needs {gpus_needed(config)} GPUs, but the topology {given} "
+                f"has {given.size}; give a larger one"
+            )
+        if not hasattr(config.debug_options, _TOPOLOGY_FLAG):
+            _answer_for_topology(context)
+        elif given or not context.options.get(_TOPOLOGY_FLAG):
+            setattr(config.debug_options, _TOPOLOGY_FLAG, str(_topology(context.setup, config)))
+
+    def device_memory(self, context: Context) -> int | None:
+        text = read_text(context.options.get(SPECIFICATION_FLAG), "the GPU's specification")
+        found = re.search(r"(?m)^[^#\n]*\bdevice_memory_size\s*:\s*(\d+)", text)
+        return int(found[1]) if found else None
 
     def specify(self, context: Context, target: str | None) -> Any:
         """Give XLA the GPU's specification. Returns its GpuDeviceInfoProto if it is the user's."""
@@ -100,6 +135,48 @@ class Gpu(Platform):
                 f"GPU; pass {next(fixes, 'one that does, or see --list-targets')}"
             )
         return device
+
+
+def gpu_named(device: str) -> str | None:
+    """Drivers and XLA's specifications differ in how much they say after the model."""
+    kinds = {name: each["device_description_str"] for name, each in gpu_figures().items()}
+    alike = (
+        name
+        for name, kind in kinds.items()
+        if kind.startswith(f"{device} ") or device.startswith(kind)
+    )
+    return min(alike, key=lambda name: abs(len(kinds[name]) - len(device)), default=None)
+
+
+def usual_topology(setup: Setup, gpus: int) -> Topology:
+    """The fewest of the machines that this GPU comes in, for so many."""
+    if not re.search("GB[23]00", glance(setup)):
+        return Topology(-(-gpus // GPUS_PER_HOST), 1, GPUS_PER_HOST)
+    hosts = -(-gpus // _RACK.gpus)
+    racks = -(-hosts // _RACK.hosts)
+    return Topology(racks, -(-hosts // racks), _RACK.gpus)
+
+
+def _topology(setup: Setup, config: Any) -> Topology:
+    return setup.devices.topology or usual_topology(setup, gpus_needed(config))
+
+
+def gpus_needed(config: Any) -> int:
+    columns = config.static_device_assignment.computation_devices
+    return 1 + int(max((max(each.replica_device_ids) for each in columns), default=0))
+
+
+def _answer_for_topology(context: Context) -> None:
+    from ..native.xla import topology
+
+    def sizes_for(serialized: bytes) -> Topology:
+        config = context.schemas.parse("xla.HloModuleConfigProto", serialized)
+        return _topology(context.setup, config)
+
+    if context.library.inventory.has("InferGpuTopology"):
+        topology.answer(context.library, GPUS_PER_HOST, sizes_for)
+    elif context.setup.devices.topology:
+        raise Unavailable(f"this release cannot do that: {context.build} takes no topology")
 
 
 def specification_file(context: Context, target: str) -> Path:

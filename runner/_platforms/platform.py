@@ -8,9 +8,8 @@ from .._base import installation
 from .._base.errors import UsageError, did_you_mean
 from .._base.installation import Build
 from .._request.setup import Setup
-from ..native.xla.compiler import Compiler
+from ..native.xla.compiler import Compiler, Watch
 from ..native.xla.loading import Library
-from ..native.xla.module import Module
 from .context import Context
 from .variants import Variant
 
@@ -26,6 +25,7 @@ COMMON_STAGES = (
     "llvm",
     "llvm-after-optimizations",
     "llvm-before-optimizations",
+    "mlir",
     "stats",
 )
 
@@ -85,9 +85,12 @@ class Platform:
     def start(self, context: Context, target: str | None) -> Compiler:
         raise UsageError(f"--platform={self.name} has no compiler of its own; pass cpu or gpu")
 
-    def own_stage(self, stage: str, context: Context, compiler: Any, module: Module) -> bytes:
-        """One that is not common, of an optimized module. `compiler` is what `start` gave."""
+    def own_stage(self, stage: str, context: Context, compiler: Any) -> Watch:
+        """One that is not common. `compiler` is what `start` gave."""
         raise NotImplementedError(stage)
+
+    def place(self, context: Context, config: Any, where: str) -> None:
+        """Add to an HloModuleConfigProto what JAX tells this compiler about the machine."""
 
     def in_steady_order(self, context: Context, executable: bytes) -> bytes:
         return executable
@@ -101,6 +104,10 @@ class Platform:
                 f"--platform={self.name} has no stage '{stage}'{did_you_mean(stage, self.stages)}; "
                 f"it has {', '.join(self.stages)}"
             )
+
+    def check_topology(self, topology: object) -> None:
+        if topology and not self.maker:
+            raise UsageError(f"a topology is one of GPUs; drop it for --platform={self.name}")
 
     def check_target(self, target: str | None) -> None:
         if target is None or target in self.targets():

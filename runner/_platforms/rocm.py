@@ -7,7 +7,7 @@ from typing import Any
 from .._base.errors import UsageError
 from .._request.options import SPECIFICATION_FLAG
 from ..native.backends.rocm import RocmCompiler
-from ..native.xla.module import Module
+from ..native.xla.compiler import Watch
 from .context import Context
 from .gpu import Gpu
 from .platform import COMMON_STAGES, register
@@ -20,7 +20,7 @@ class Rocm(Gpu):
     maker = "AMD"
     wheels: Mapping[str, tuple[str, ...]] = {"jax-rocm7-pjrt": ()}
     x86_only = True
-    stages = ("asm", *COMMON_STAGES, "thunks")
+    stages = ("asm", *COMMON_STAGES, "thunks", "ttgir", "ttir")
     code_stage = "asm"
     default_target = self_test_target = "mi300"
     # What LLVM says of XLA's name for AMD's GPUs.
@@ -39,12 +39,10 @@ class Rocm(Gpu):
                 )
         return RocmCompiler(context.library, context.options)
 
-    def own_stage(
-        self, stage: str, context: Context, compiler: RocmCompiler, module: Module
-    ) -> bytes:
+    def own_stage(self, stage: str, context: Context, compiler: RocmCompiler) -> Watch:
         if stage == "asm":
-            return compiler.assembly(module)
-        return super().own_stage(stage, context, compiler, module)
+            return compiler.assembly()
+        return super().own_stage(stage, context, compiler)
 
 
 register(Rocm())

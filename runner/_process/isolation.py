@@ -15,9 +15,9 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 
 from .._base import host
 from .._base.entry import Entry, Preload
@@ -47,7 +47,20 @@ class Result(NamedTuple, Generic[T]):
     stdout: bytes  # What XLA itself printed, as with --xla_dump_to=-.
 
 
-def run(
+def run(job: Callable[[Worker], T], **options: Any) -> Result[T]:
+    """Run a job that asks nothing. The options are those of `converse`."""
+    return to_the_end(converse(job, **options))
+
+
+def to_the_end(conversation: Generator[Any, Any, T]) -> T:
+    with contextlib.closing(conversation):
+        try:
+            raise RuntimeError(f"nobody answers the worker's {next(conversation)!r}")
+        except StopIteration as end:
+            return cast(T, end.value)
+
+
+def converse(
     job: Callable[[Worker], T],
     *,
     timeout: float | None,
@@ -56,9 +69,9 @@ def run(
     harmless: str = "(?!)",
     fork: bool = False,
     preload: Preload | None = None,
-) -> Result[T]:
-    """Run `job`. `warn` gets our warnings, and `log` each line that XLA logs, but for
-    those that match `harmless`.
+) -> Generator[Any, Any, Result[T]]:
+    """Run `job`, and yield each question that it asks, to be sent the answer. `warn` gets our
+    warnings, and `log` each line that XLA logs, but for those that match `harmless`.
 
     A fork starts sooner, but is safe only in a process that has no threads and no XLA at work.
     """
@@ -68,8 +81,14 @@ def run(
         timed_out = False
         try:
             for line in _without_noise(_lines(stderr, timeout), harmless):
-                tail.append(line)
-                log(line)
+                if line.endswith(worker.ASKS):
+                    question, warnings = pickle.loads((scratch / worker.MESSAGE).read_bytes())
+                    for warning in warnings:
+                        warn(warning)
+                    _answer(scratch, (yield question))
+                else:
+                    tail.append(line)
+                    log(line)
         except TimeoutError:
             timed_out = True
         finally:
@@ -84,6 +103,13 @@ def run(
             if not isinstance(error, UsageError) and (scratch / worker.PARTIAL).exists():
                 error.partial_output = (scratch / worker.PARTIAL).read_bytes()
             raise
+
+
+def _answer(scratch: Path, answer: object) -> None:
+    (scratch / worker.MESSAGE).write_bytes(pickle.dumps(answer))
+    # Opened for reading too, so that this does not wait for a worker that has died.
+    with open(scratch / worker.ANSWERED, "r+b", buffering=0) as answered:
+        answered.write(b".")
 
 
 def _result(
@@ -251,7 +277,7 @@ def _without_noise(lines: Iterator[str], harmless: str) -> Iterator[str]:
     hidden = False
     for line in lines:
         hidden = bool(re.search(harmless, line) or (hidden and _STATUS_TRACE.match(line)))
-        if not hidden:
+        if not hidden or line.endswith(worker.ASKS):
             yield line
 
 

@@ -19,6 +19,9 @@ from .._base.files import NO_ROOM
 from ..native import process
 
 JOB, OUTCOME, PARTIAL, PROGRESS, STDOUT = "job", "outcome", "partial", "progress", "stdout"
+# A worker's question and its answer pass through one file. Each side then tells the other: the
+# worker by this line on stderr, and its parent by a byte in a named pipe.
+MESSAGE, ANSWERED, ASKS = "message", "answered", "\0hlo-lit asks"
 
 # Statuses for what a worker may be unable to write down.
 DISK_FULL, OUT_OF_MEMORY, OUR_DEFECT = 174, 175, 176
@@ -41,6 +44,12 @@ class Progress(NamedTuple):
         return cls(*fields[:5]) if len(fields) > 5 else cls()
 
 
+class Logged(NamedTuple):
+    """A question: which of XLA's warnings hold this text? Only the caller sees stderr."""
+
+    text: str
+
+
 class Outcome(NamedTuple):
     value: Any
     error: Error | None
@@ -53,6 +62,7 @@ class Worker:
     def __init__(self, scratch: Path) -> None:
         self.scratch = scratch
         self.warnings: list[str] = []
+        self._told: set[str] = set()
         self._progress_file = os.open(scratch / PROGRESS, os.O_WRONLY)
         self._record(Progress())
 
@@ -64,6 +74,21 @@ class Worker:
         """Add to what is printed if the job fails."""
         with (self.scratch / PARTIAL).open("ab") as file:
             file.write(output)
+
+    def ask(self, question: object) -> Any:
+        """Wait for the caller's answer. It hears first of the warnings so far."""
+        if not (self.scratch / ANSWERED).exists():
+            os.mkfifo(self.scratch / ANSWERED)
+        with open(self.scratch / ANSWERED, "r+b", buffering=0) as answered:
+            (self.scratch / MESSAGE).write_bytes(pickle.dumps((question, self._untold())))
+            os.write(2, f"{ASKS}\n".encode())
+            answered.read(1)
+        return pickle.loads((self.scratch / MESSAGE).read_bytes())
+
+    def _untold(self) -> list[str]:
+        untold = [each for each in self.warnings if each not in self._told]
+        self._told.update(untold)
+        return untold
 
     def announce(self, phase: Phase, step: str) -> None:
         self._record(Progress(phase, step))
@@ -103,7 +128,7 @@ def serve(job: Callable[[Worker], object], scratch: Path, parents: set[int]) -> 
                 if not process.flush_c_streams():
                     os._exit(DISK_FULL)
                 with (scratch / OUTCOME).open("wb") as file:
-                    pickle.dump(Outcome(value, error, worker.warnings), file)
+                    pickle.dump(Outcome(value, error, worker._untold()), file)
                 os._exit(0)
 
             def give_up(error: BaseException) -> NoReturn:

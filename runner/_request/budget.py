@@ -3,7 +3,7 @@
 import json
 import operator
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from .._base.errors import BudgetExceeded, UsageError, did_you_mean
@@ -19,25 +19,38 @@ COLLECTIVES = (
     "reduce-scatter",
 )
 
+TRANSFERS = ("send", "recv")
+MATMUL_TYPES = ("f64", "f32", "bf16", "f16", "f8", "f4", "int", "complex")
+
+
+def keys_of(opcode: str) -> tuple[str, str]:
+    return f"{opcode.replace('-', '_')}_count", f"{opcode.replace('-', '_')}_bytes"
+
+
 # By how far a compile must go to know them.
-MODULE_KEYS = (
-    "instructions",
-    "fusions",
-    "copies",
-    *(f"{name.replace('-', '_')}_{what}" for name in COLLECTIVES for what in ("count", "bytes")),
+MODULE_KEYS = ("instructions", "fusions", "copies", *(k for c in COLLECTIVES for k in keys_of(c)))
+MEMORY_KEYS = ("temp_bytes", "argument_bytes", "output_bytes", "alias_bytes")
+COST_KEYS = ("flops", "bytes_accessed")
+HOST_KEYS = tuple(f"host_{each}" for each in MEMORY_KEYS)
+TOTAL_KEYS = (
+    *(f"total_{each}" for each in (*COST_KEYS, "kernels", "copy_bytes")),
+    *(f"total_{key}" for each in (*COLLECTIVES, *TRANSFERS) for key in keys_of(each)),
 )
-BUFFER_KEYS = (
-    "temp_bytes",
-    "argument_bytes",
-    "output_bytes",
-    "alias_bytes",
-    "flops",
-    "bytes_accessed",
-)
-KERNEL_KEYS = ("kernels",)
+MATMUL_KEYS = tuple(f"{each}_matmul_flops" for each in MATMUL_TYPES)
+KERNEL_KEYS = ("kernels", "total_kernels")
 GPU_KEYS = ("registers", "spill_bytes", "shared_bytes")
-COMPILED_KEYS = (*BUFFER_KEYS, *KERNEL_KEYS, *MODULE_KEYS)
-ALL_KEYS = (*BUFFER_KEYS, *KERNEL_KEYS, *GPU_KEYS, *MODULE_KEYS)
+# It is never known, and is listed only for a module that needs one.
+WORKSPACE = "cudnn_workspace_bytes"
+
+# These have always been printed, in this order. Tests rely on it, so other keys follow them.
+FIRST_KEYS = (*MEMORY_KEYS, *COST_KEYS, "kernels", *GPU_KEYS, *MODULE_KEYS)
+ALL_KEYS = ON_NVIDIA = (
+    *FIRST_KEYS,
+    *("peak_bytes", "spare_bytes", *HOST_KEYS),
+    *(*TOTAL_KEYS, *MATMUL_KEYS, "involuntary_remats", "estimated_ns"),
+)
+ON_GPUS = tuple(each for each in ON_NVIDIA if each != "estimated_ns")
+ON_CPUS = tuple(each for each in ON_GPUS if each not in (*GPU_KEYS, "spare_bytes"))
 
 _OPERATORS = {
     "<=": operator.le,
@@ -49,9 +62,12 @@ _OPERATORS = {
 }
 _UNITS = {"": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 _FORM = re.compile(
-    rf"\s*(\w+)\s*({'|'.join(_OPERATORS)})\s*([0-9]{{1,30}})\s*+(KiB|MiB|GiB|)\s*", re.ASCII
+    rf"\s*(\w+)\s*({'|'.join(_OPERATORS)})\s*(-?[0-9]{{1,30}})(?:\.([0-9]{{1,30}}))?"
+    r"\s*+(KiB|MiB|GiB|)\s*",
+    re.ASCII,
 )
-
+# A line that `hlo-lit new --stage=stats` wrote.
+_PINNED = re.compile(rb"(?m)^/// [-\w]+: *\{\{\^ \*\}\}(\w+): ")
 
 # A figure that could not be measured is None.
 Figures = Mapping[str, int | None]
@@ -71,15 +87,28 @@ def parse(text: str) -> Expectation:
     if not found:
         # An unquoted < or > is a redirection, and leaves us only the key.
         raise UsageError(f"--expect={text}: write a comparison in quotes, as in 'temp_bytes<=4096'")
-    key, comparison, number, unit = found.groups()
+    key, comparison, whole, fraction, unit = found.groups("")
+    check_key(key, f"--expect={text}")
+    limit, rest = divmod(int(whole + fraction) * _UNITS[unit], 10 ** len(fraction))
+    if rest and comparison in ("==", "!="):
+        raise UsageError(f"--expect={text}: that is no whole number, as figures are; use <= or >=")
+    # Of the two whole numbers around it, the one with which the same figures pass.
+    return Expectation(key, comparison, limit + bool(rest and comparison in ("<", ">=")))
+
+
+def check_key(key: str, argument: str) -> None:
     if key not in ALL_KEYS:
         hint = did_you_mean(key, ALL_KEYS)
-        raise UsageError(f"--expect={text}: there is no key '{key}'{hint}; see --stage=stats")
-    return Expectation(key, comparison, int(number) * _UNITS[unit])
+        raise UsageError(f"{argument}: there is no key '{key}'{hint}; see --stage=stats")
 
 
-def enforce(expectations: Iterable[Expectation], stats: Figures, where: str) -> None:
-    """No limit holds on an unknown figure."""
+def enforce(
+    expectations: Iterable[Expectation],
+    stats: Figures,
+    where: str,
+    explain: Callable[[str], list[str]] = lambda _: [],
+) -> None:
+    """No limit holds on an unknown figure. `explain` gives lines on what makes up a key's."""
     missed = [
         (each, value)
         for each in expectations
@@ -91,11 +120,24 @@ def enforce(expectations: Iterable[Expectation], stats: Figures, where: str) -> 
             for each, value in missed
         )
         figures = {each.key: value for each, value in missed}
+        explanations = dict.fromkeys(tuple(explain(key)) for key in figures)
+        message += "".join(f"\n  {line}" for lines in explanations for line in lines)
         raise BudgetExceeded(Failure("budget", message, "compiling", where, figures=figures))
 
 
-def render(stats: Figures, as_json: bool) -> bytes:
+def render(stats: Figures, as_json: bool, source: bytes = b"") -> bytes:
+    """`source` is the input, which may be a test whose generated checks pin every line."""
     if as_json:
         return json.dumps(stats).encode()
-    shown = {key: "unknown" if value is None else value for key, value in stats.items()}
-    return "".join(f"{key}: {value}\n" for key, value in shown.items()).encode()
+    pinned = {each.decode() for each in _PINNED.findall(source)} if b"/// " in source else set()
+    shown = (each for each in stats.items() if _is_shown(*each, pinned))
+    return "".join(f"{key}: {'unknown' if n is None else n}\n" for key, n in shown).encode()
+
+
+def _is_shown(key: str, value: int | None, pinned: Collection[str]) -> bool:
+    if key in FIRST_KEYS:
+        return True
+    if "temp_bytes" in pinned:
+        return key in pinned
+    # `CHECK: temp_bytes: 0` must not come to pass on `host_temp_bytes: 0`.
+    return value != 0 or key not in (*HOST_KEYS, *MATMUL_KEYS)

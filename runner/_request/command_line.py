@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .._base.errors import UsageError, did_you_mean
 from .._base.files import read_text
-from . import budget, debug_flags, device_options
+from . import budget, compiler_options, debug_flags, device_options
 from .options import OPTIONS, Role, name_of
 from .pipeline import Pipeline
 from .setup import Devices, Logging, Request, Setup
@@ -27,6 +27,17 @@ class CommandLine(NamedTuple):
     def having(self, roles: Role) -> list[str]:
         """The names of those of our options that are given, and have one of these roles."""
         return [name for name, each in OPTIONS.items() if name in self.values and each.role & roles]
+
+    def names(self) -> set[str]:
+        """Of all that is given, XLA's flags included."""
+        return {*self.values, *map(name_of, self.xla_flags)}
+
+    def over(self, arguments: Sequence[str]) -> "CommandLine":
+        """As if these had come first."""
+        first = parse(arguments)
+        return self._replace(
+            values=first.values | self.values, xla_flags=first.xla_flags + self.xla_flags
+        )
 
     def timeout(self) -> float | None:
         if (text := self.values.get("timeout")) is None:
@@ -52,6 +63,7 @@ class CommandLine(NamedTuple):
             environment_flags=tuple(
                 debug_flags.split_environment(environment.get("XLA_FLAGS", ""))
             ),
+            compiler_options=compiler_options.parse(self.get("compiler_options")),
             flags=tuple(self.xla_flags),
             logging=self._logging(),
             devices=self._devices(),
@@ -67,11 +79,15 @@ class CommandLine(NamedTuple):
         for name in ("start-from", "stop-after", "print-after"):
             if self.values.get(name) == "":
                 raise UsageError(f"--{name} is empty; name a pass")
+        bound = self.values.get("max_trip_count")
+        rounds = None if bound is None else _level(f"--max_trip_count={bound}", bound, "a count")
         return Request(
             stage=self.get("stage") or "hlo",
             passes=None if text is None else Pipeline.parse(text),
             expect=tuple(map(budget.parse, self.expectations)),
             json="json" in self.values,
+            explain=self.values.get("explain"),
+            max_trip_count=rounds,
             start_from=self.get("start-from"),
             stop_after=self.get("stop-after"),
             print_after=self.get("print-after"),
@@ -87,9 +103,9 @@ class CommandLine(NamedTuple):
         )
         text = self.values.get("device_assignment")
         rows = None if text is None else device_options.parse_assignment(text)
-        return device_options.checked(
-            partitions, replicas, rows, self.get("entry_computation_layout")
-        )
+        layout, topology = self.get("entry_computation_layout"), self.values.get("topology")
+        partitioned = "is_spmd_partitioned_module" in self.values
+        return device_options.checked(partitions, replicas, rows, layout, topology, partitioned)
 
     def _logging(self) -> Logging:
         modules = []
@@ -123,7 +139,7 @@ def parse(arguments: Sequence[str]) -> CommandLine:
 
 def usage() -> str:
     rows = (
-        f"  {f'--{name}={form}' if form else f'--{name}':<35}{help_}"
+        f"  {f'--{name}={form}' if form else f'--{name}':<34} {help_}"
         for name, (_, form, help_) in OPTIONS.items()
     )
     return "\n".join(

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from .._base.errors import UsageError
-from .setup import Devices
+from .setup import Devices, Topology
 
 MAX_DEVICES = 1 << 20
 
@@ -24,11 +24,28 @@ def parse_assignment(text: str) -> list[list[int]]:
     raise UsageError(f"--device_assignment={text}: write one row per replica, as in 0,1;2,3")
 
 
+def parse_topology(text: str) -> Topology:
+    found = re.fullmatch(
+        r"([1-9][0-9]{0,6})x([1-9][0-9]{0,6})x([1-9][0-9]{0,6})", str(text).lower()
+    )
+    if not found:
+        raise UsageError(
+            f"'{text}' is no topology; write the slices, the hosts in a slice and the GPUs in a "
+            "host, as in 2x1x8"
+        )
+    topology = Topology(*map(int, found.groups()))
+    if topology.size > MAX_DEVICES:
+        raise UsageError(f"the topology {text} has over {MAX_DEVICES} GPUs; give a smaller one")
+    return topology
+
+
 def checked(
     num_partitions: int | None,
     num_replicas: int | None,
     assignment: Sequence[Sequence[int]] | None,
     entry_layout: str | None,
+    topology: str | None = None,
+    partitioned: bool = False,
 ) -> Devices:
     """What can be checked without the module."""
     for name, count in (("num_partitions", num_partitions), ("num_replicas", num_replicas)):
@@ -50,4 +67,5 @@ def checked(
         ordered = sorted(ordinals)
         for repeated in (a for a, b in itertools.pairwise(ordered) if a == b):
             raise UsageError(f"device {repeated} is repeated in the assignment; give each once")
-    return Devices(num_partitions, num_replicas, rows, entry_layout)
+    sizes = None if topology is None else parse_topology(topology)
+    return Devices(num_partitions, num_replicas, rows, entry_layout, sizes, partitioned)

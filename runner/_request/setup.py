@@ -7,9 +7,11 @@ from typing import NamedTuple
 from .._base.errors import UsageError
 from .._base.files import read_text
 from .._base.installation import Build
-from .budget import GPU_KEYS, MODULE_KEYS, Expectation
+from .budget import MODULE_KEYS, ON_CPUS, ON_GPUS, Expectation, check_key
 from .options import name_of
 from .pipeline import Pipeline, split_reference
+
+OptionValue = bool | int | float | str
 
 
 class Logging(NamedTuple):
@@ -20,6 +22,19 @@ class Logging(NamedTuple):
     modules: tuple[tuple[str, int], ...] = ()
 
 
+class Topology(NamedTuple):
+    slices: int  # Each is one NVLink domain.
+    hosts: int  # In a slice.
+    gpus: int  # In a host.
+
+    def __str__(self) -> str:
+        return "x".join(map(str, self))
+
+    @property
+    def size(self) -> int:
+        return self.slices * self.hosts * self.gpus
+
+
 class Devices(NamedTuple):
     """Overrides of what the module says about its devices and its signature."""
 
@@ -27,18 +42,22 @@ class Devices(NamedTuple):
     num_replicas: int | None = None
     assignment: tuple[tuple[int, ...], ...] | None = None  # By replica, then by computation.
     entry_layout: str | None = None
+    topology: Topology | None = None
+    partitioned: bool = False  # The SPMD partitioner has run on it.
 
 
 class Setup(NamedTuple):
     platform: str
     target: str | None = None
-    # The three sources of debug flags, each of which overrides the one before.
+    # The four sources of debug flags, each of which overrides the one before.
     debug_options_file: str | None = None
     environment_flags: tuple[str, ...] = ()
+    compiler_options: tuple[tuple[str, OptionValue], ...] = ()
     flags: tuple[str, ...] = ()
     logging: Logging = Logging()
     devices: Devices = Devices()
     stable_syntax: bool = False
+    partitions_custom_calls: bool = False  # The caller answers for custom_partitioning.
     build: Build | None = None  # The library to load, once a client has chosen it.
 
     def naming(self, flag: str) -> list[str]:
@@ -48,6 +67,8 @@ class Setup(NamedTuple):
         """XLA also does that, unasked, with dumps that have no folder."""
         if named := self.naming("xla_dump_to"):
             return named[-1] == "--xla_dump_to=-"
+        if ("xla_dump_to", "-") in self.compiler_options:
+            return True
         text = self.debug_options_file and read_text(
             self.debug_options_file, "--debug_options_file"
         )
@@ -59,6 +80,8 @@ class Request(NamedTuple):
     passes: Pipeline | None = None  # Run these instead of the platform's pipeline.
     expect: tuple[Expectation, ...] = ()
     json: bool = False
+    explain: str | None = None  # A key, whose explanation replaces the output.
+    max_trip_count: int | None = None
     start_from: str | None = None
     # Each of these replaces the stage's output.
     stop_after: str | None = None
@@ -68,6 +91,11 @@ class Request(NamedTuple):
     @property
     def shows_passes(self) -> bool:
         return bool(self.stop_after or self.print_after or self.print_changed)
+
+    @property
+    def keys(self) -> list[str]:
+        """The figures that it names."""
+        return [*(each.key for each in self.expect), *filter(None, [self.explain])]
 
     def check(self, figures: Collection[str]) -> None:
         """Refuse what contradicts itself, on a platform that has these figures."""
@@ -89,13 +117,24 @@ class Request(NamedTuple):
                 "--stop-after, --print-after and --print-changed show HLO passes; "
                 f"use --stage=hlo or hlo-backend, not {self.stage}"
             )
+        if self.max_trip_count is not None and self.max_trip_count < 0:
+            raise UsageError(f"max_trip_count is {self.max_trip_count}; give a count from 0")
         if self.json and self.stage != "stats":
             raise UsageError("--json is a form of --stage=stats; add that, or drop --json")
         if self.expect and self.stop_after:
             raise UsageError(
                 "--expect measures a whole compile or --passes; drop it or --stop-after"
             )
-        for each in self.expect:
-            if each.key not in (figures if self.passes is None else MODULE_KEYS):
-                needs = "--platform=gpu" if each.key in GPU_KEYS else "--platform=cpu or gpu"
-                raise UsageError(f"--expect={each}: {each.key} needs {needs}, without --passes")
+        if self.explain is not None:
+            check_key(self.explain, f"--explain={self.explain}")
+            others = self.passes is not None or self.shows_passes or self.json
+            if others or self.stage not in ("hlo", "stats"):
+                raise UsageError(
+                    "--explain describes a whole compile, and replaces its output; "
+                    "drop it, or the options that choose passes or another output"
+                )
+        named = {f"--expect={each}": each.key for each in self.expect}
+        for argument, key in {**named, f"--explain={self.explain}": self.explain}.items():
+            if key and key not in (figures if self.passes is None else MODULE_KEYS):
+                needs = "cpu or gpu" if key in ON_CPUS else "gpu" if key in ON_GPUS else "cuda"
+                raise UsageError(f"{argument}: {key} needs --platform={needs}, without --passes")

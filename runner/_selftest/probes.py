@@ -10,8 +10,10 @@ from typing import NamedTuple
 from .. import _platforms
 from .._base.errors import CompileError, SetupError
 from .._compile import catalog, jobs
+from .._compile.backend import Backend
+from .._compile.measurement import Measurement
 from .._compile.session import Session
-from .._compile.stages import measure, optimized
+from .._compile.stages import optimized, require_features
 from .._execute import run_job, run_request
 from .._input.source import Format, Section
 from .._process.worker import Worker
@@ -19,7 +21,8 @@ from .._request import debug_flags
 from .._request.budget import Expectation
 from .._request.pipeline import Pipeline
 from .._request.setup import Logging, Request, Setup
-from ..native.xla import made, watching
+from ..native.backends import mosaic
+from ..native.xla import custom_calls, made, partitioner, watching
 
 _MODULE = b"""
 HloModule self_test
@@ -52,6 +55,23 @@ ENTRY main {
   ROOT z = f32[4] custom-call(y), custom_call_target="self_test_legacy"
 }
 """.replace(b",\n   ", b",")
+_DOT = b"""
+ENTRY main {
+  x = bf16[64,64] parameter(0)
+  y = s8[64,64] parameter(1)
+  ROOT d = bf16[64,64] dot(x, bf16[64,64] convert(y)),
+    lhs_contracting_dims={1}, rhs_contracting_dims={0}
+}
+"""
+_TO_PARTITION = (
+    b"""
+ENTRY main {
+  x = f32[8] parameter(0), sharding={devices=[2]<=[2]}
+  ROOT y = f32[8] custom-call(x), custom_call_target="%s", sharding={devices=[2]<=[2]}
+}
+"""
+    % partitioner.TARGET
+)
 _STABLEHLO = b"""
 func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
   %y = stablehlo.sine %x : tensor<4xf32> loc("here")
@@ -83,11 +103,16 @@ class Bench:
         return Session(self.setup, self.worker)
 
     def figures(self, *keys: str) -> bytes:
-        session, section = self.session(), _SECTION
+        session = self.session()
         request = Request(expect=tuple(Expectation(key, ">=", 0) for key in keys))
-        module = session.load(section)
-        with session.working_on(section, "compiling", "stage stats"):
-            return json.dumps(measure(session, module, request, section.file)).encode()
+        require_features(session, request)
+        with session.working_on(_SECTION, "compiling", "stage stats"):
+            module = optimized(session, session.load(_SECTION))
+            backend = Backend(session, module, Measurement(session, module, request, keys))
+            backend.want(keys=keys)
+            backend.run()
+            assert backend.measurement
+            return json.dumps(backend.measurement.figures(keys)).encode()
 
 
 class Probe(NamedTuple):
@@ -123,8 +148,9 @@ def _kernels(bench: Bench) -> bytes:
 def _lifetimes(bench: Bench) -> bytes:
     session = bench.session()
     module = optimized(session, session.load(_SECTION))
-    with watching.live_ranges(module) as ranges:
-        session.compiler.visit_buffers(module, lambda _: None, finish=False)
+    stop = session.compiler.at_buffers(module, lambda _: False)
+    with watching.live_ranges(module) as ranges, stop:
+        session.compiler.run_backend(module)
     return b"".join(ranges)
 
 
@@ -171,6 +197,29 @@ def _custom_calls(bench: Bench) -> bytes:
     return bench.compile(Request(), _CUSTOM_CALLS)
 
 
+def _custom_partitioning(bench: Bench) -> bytes:
+    def answer(question: partitioner.Question) -> partitioner.Answer:
+        sharding = question.result.sharding or question.operands[0].sharding or b""
+        return partitioner.Answer(sharding, [sharding], _STABLEHLO)
+
+    session = bench.session()
+    partitioner.register(session.library, answer)
+    module = session.load(Section("self-test", "hlo", _TO_PARTITION))
+    return session.compiler.run_hlo_passes(module).to_text()
+
+
+def _mosaic(bench: Bench) -> bytes:
+    """Only JAX can make a kernel, so this tries the one thing that we add to its build."""
+    library = bench.session().library
+    return b"linked" * (mosaic.look_up(library, b"mosaic_gpu_init") == custom_calls.never_called())
+
+
+def _triton(bench: Bench) -> bytes:
+    # Triton does not serve the oldest GPUs, on which a library may be tested.
+    target = {"v100": "h100_sxm"}.get(bench.setup.target or "", bench.setup.target)
+    return b"".join(bench.compile(Request(each), _DOT, target=target) for each in ("ttir", "ttgir"))
+
+
 def _saved(stage: str) -> Callable[[Bench], bytes]:
     return lambda bench: bench.compile(Request(stage), bench.stages("executable"), "executable")
 
@@ -215,6 +264,8 @@ PROBES = {
     "hlo": Probe(_hlo, _SIMPLIFIED),
     "hlo-backend": Probe(lambda bench: bench.stages("hlo-backend"), rb"is_scheduled=true"),
     "buffer-assignment": Probe(lambda bench: bench.stages("buffer-assignment"), _ALLOCATED),
+    "mlir": Probe(lambda bench: bench.stages("mlir"), rb"\A// Kernel \S+\n.*arith\.muli"),
+    "triton": Probe(_triton, rb"\A// Kernel (?:(?!ttg\.).)*tt\.dot.*// Kernel .*#ttg\."),
     "llvm": Probe(_llvm, rb"\A(?:(?>.*?\ndefine )){4}"),
     "asm": Probe(_asm, rb"\tpmulld\t|\bmul\S*\t[^\n]*v\d|\tv_mul_lo"),
     "ptx": Probe(lambda bench: bench.stages("ptx"), rb"\.target sm_[79]0.*mul\."),
@@ -240,6 +291,9 @@ PROBES = {
     "devices": Probe(lambda bench: bench.compile(Request(), _SHARDED), rb"s32\[512\]"),
     "stablehlo": Probe(_stablehlo, rb' sine\(.*op_name="here"'),
     "custom-calls": Probe(_custom_calls, rb"self_test_ffi.*self_test_legacy"),
+    "custom-partitioning": Probe(_custom_partitioning, rb"f32\[4\]\S* sine\("),
+    "mosaic": Probe(_mosaic, rb"linked"),
+    "estimates": Probe(lambda bench: bench.figures("estimated_ns"), rb": [1-9]\d{2,4}}"),
     "saved-hlo": Probe(_saved("hlo"), rb"is_scheduled=true.* multiply\("),
     "saved-buffers": Probe(_saved("buffer-assignment"), _ALLOCATED),
     "run": Probe(_run(_TWO_KERNELS), rb'"elements": 4, .*"wrong": 0'),

@@ -46,7 +46,7 @@ def _symbol(
 
 def _backend(scope: str) -> str:
     """The features that run this compiler's backend."""
-    stages = ("hlo-backend", "llvm", "asm", "ptx", "thunks", "executable")
+    stages = ("hlo-backend", "llvm", "asm", "ptx", "thunks", "executable", "mlir", "triton")
     return " ".join(f"{scope}:{each}" for each in stages)
 
 
@@ -108,7 +108,7 @@ _RECORDS = (
         r"_ZN3xla15HloModuleConfig15CreateFromProtoERK\w+"),
     _symbol("HloModule::mutable_config", PLAIN, "devices passes gpu:executable",
         "_ZN3xla9HloModule14mutable_configEv"),
-    _symbol("HloModule::Clone", OBJECT, "passes",
+    _symbol("HloModule::Clone", OBJECT, "passes estimates",
         r"_ZNK3xla9HloModule5CloneERK(?!\w+CloneContext)\w+optional\w+"),
     _symbol("ParseAndReturnUnverifiedModule", OBJECT, "hlo",
         rf"_ZN3xla30ParseAndReturnUnverifiedModuleE{_VIEW}\w+HloModuleConfig\w+HloParserOptionsE"),
@@ -131,19 +131,20 @@ _RECORDS = (
         r"_ZNK3xla9HloModule24MakeComputationPostOrderERKN4absl(?!\w+HloComputation)\w+b"),
     _symbol("MakeInstructionPostOrder", OBJECT, "html flops",
         "_ZNK3xla14HloComputation24MakeInstructionPostOrderEv"),
-    _symbol("HloComputation::ToString", OBJECT, "html flops run",
+    _symbol("HloComputation::ToString", OBJECT, "html run",
         f"_ZNK3xla14HloComputation8ToString{_TAG}Ev"),
 
     # StableHLO.
     _symbol("MLIRContext()", PLAIN, "stablehlo", "_ZN4mlir11MLIRContextC2ENS0_9ThreadingE"),
     _symbol("ParseMlirModuleString", OBJECT, "stablehlo",
         rf"_ZN3xla21ParseMlirModuleStringE{_VIEW}\w+MLIRContextE"),
-    _symbol("OpPrintingFlags()", PLAIN, "stablehlo", "_ZN4mlir15OpPrintingFlagsC2Ev"),
+    _symbol("OpPrintingFlags()", PLAIN, "stablehlo mlir triton",
+        "_ZN4mlir15OpPrintingFlagsC2Ev"),
     _symbol("OpPrintingFlags::enableDebugInfo", PLAIN, "stablehlo",
         "_ZN4mlir15OpPrintingFlags15enableDebugInfoEbb"),
     _symbol("OpPrintingFlags::elideLargeElementsAttrs", PLAIN, "stablehlo",
         "_ZN4mlir15OpPrintingFlags23elideLargeElementsAttrsE[lx]"),
-    _symbol("Operation::print", PLAIN, "stablehlo",
+    _symbol("Operation::print", PLAIN, "stablehlo mlir triton",
         "_ZN4mlir9Operation5printERN4llvm11raw_ostreamERKNS_15OpPrintingFlagsE"),
     _symbol("ExecutableBuildOptionsProto()", PLAIN, "stablehlo",
         "_ZN3xla27ExecutableBuildOptionsProtoC2EPN6google8protobuf5ArenaE"),
@@ -159,6 +160,12 @@ _RECORDS = (
     _symbol("MlirToXlaComputation", OBJECT, "stablehlo",
         r"_ZN3xla20MlirToXlaComputationEN4mlir8ModuleOpERNS_14XlaComputationEbb"
         r"PNS_22ExecutableBuildOptionsE(RK\w+HighLevelMhloPassOptionsE)?"),
+
+    # The emitters' MLIR.
+    _symbol("mlir::PassManager::run", PLAIN | WRAPPED, "mlir",
+        "_ZN4mlir11PassManager3runEPNS_9OperationE"),
+    _symbol("mlir::OpToOpPassAdaptor::run", PLAIN | WRAPPED, "triton",
+        "_ZN4mlir6detail17OpToOpPassAdaptor3runEPNS_4PassEPNS_9OperationENS_15AnalysisManagerEbj"),
 
     # Passes.
     _symbol("HloPassInterface::Run", OBJECT | WRAPPED, "hlo",
@@ -203,10 +210,14 @@ _RECORDS = (
         r"_ZNK3xla24CustomCallTargetRegistry6LookupERK\w+"),
     _symbol("TargetRegistry::Register", PLAIN, "custom-calls",
         r"_ZN3xla24CustomCallTargetRegistry8RegisterERK\w+Pv\w+"),
-    _symbol("RegisterCustomCallPartitioner", PLAIN, "custom-calls",
+    _symbol("RegisterCustomCallPartitioner", PLAIN, "custom-calls custom-partitioning",
         rf"_ZN3xla29RegisterCustomCallPartitionerE{_VIEW}\w+"),
     _symbol("CustomCallBatchPartitioner::vtable", DATA, "custom-calls",
         "_ZTVN3xla26CustomCallBatchPartitionerE"),
+    _symbol("CreateCApiCustomCallPartitioner", OBJECT, "custom-partitioning",
+        "_ZN3jax31CreateCApiCustomCallPartitionerEP35JAX_CustomCallPartitioner_Callbacks"),
+    _symbol("DynamicLibrary::getAddressOfSymbol", PLAIN | WRAPPED, "mosaic",
+        "_ZN4llvm3sys14DynamicLibrary18getAddressOfSymbolEPKc"),
 
     # Buffer assignment.
     _symbol("BufferAssigner::Run", OBJECT | WRAPPED, "hlo-backend passes",
@@ -276,7 +287,7 @@ _RECORDS = (
         f"_ZN3xla18WrapFusionExplorer{_TAG}ERKNS_14HloComputationE"),
 
     # LLVM.
-    _symbol("raw_svector_ostream()", PLAIN, "llvm asm ptx stablehlo",
+    _symbol("raw_svector_ostream()", PLAIN, "llvm asm ptx stablehlo mlir triton",
         "_ZN4llvm19raw_svector_ostreamC2ERNS_15SmallVectorImplIcEE"),
     _symbol("Module::print", PLAIN, "llvm asm ptx",
         "_ZNK4llvm6Module5printERNS_11raw_ostreamEPNS_24AssemblyAnnotationWriterEbb"),
@@ -361,6 +372,10 @@ _RECORDS = (
         rf"_ZN3xla3gpu11GpuCompiler12RunHloPassesE{_MODULE_PTR}\w+"),
     _symbol("GpuCompiler::RunBackend", OBJECT, f"{_backend('gpu')} gpu:passes",
         rf"_ZN3xla3gpu11GpuCompiler10RunBackendE{_MODULE_PTR}\w+"),
+    # Later releases have a flag for this.
+    _symbol("InferGpuTopology", OBJECT | WRAPPED, "gpu:devices",
+        r"_ZN3xla3gpu12_GLOBAL__N_116InferGpuTopologyERKNS_15HloModuleConfigE\w+",
+        only="cpu:none gpu:0.10.0..0.11.2"),
     # Only scripts/generate_gpu_targets.py reads these.
     _symbol("GPU specification", FAMILY, "",
         r"_ZN12_GLOBAL__N_1\w+_specs_(\w+)_txtpbE", only="cpu:none gpu:0.12.0.."),

@@ -26,10 +26,11 @@ class Toy(Cpu):
     def level(self, context, target):
         return super().level(context, Cpu.self_test_target)
 
-    def own_stage(self, stage, context, compiler, module):
+    def own_stage(self, stage, context, compiler):
+        watch = super().own_stage("thunks" if stage == "shout" else stage, context, compiler)
         if stage == "shout":
-            return module.to_text().upper()
-        return super().own_stage(stage, context, compiler, module)
+            return watch._replace(output=lambda executable: watch.output(executable).upper())
+        return watch
 
 
 register(Toy())
@@ -84,7 +85,7 @@ def test_new_platform_needs_one_module_and_one_line(run, package, add_file, tmp_
     def there(*command, **options):
         return run(*command, env={"PYTHONPATH": package.parent}, **options)
 
-    assert "ADD(" in output_of(there("hlo-opt", add_file, "--target=toy_1", "--stage=shout"))
+    assert "KERNEL [" in output_of(there("hlo-opt", add_file, "--target=toy_1", "--stage=shout"))
     assert " fadd " in output_of(there("hlo-opt", add_file, "--platform=toy", "--stage=llvm"))
     assert " add(" in output_of(there("hlo-opt", add_file, "--target=toy_1", "--passes=algsimp"))
     assert "the first toy (default)" in output_of(

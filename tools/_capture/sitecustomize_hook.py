@@ -38,6 +38,8 @@ def _record(*arguments: Any) -> None:
             options=options.SerializeAsString(),
             platform=gpu if backend.platform == "gpu" else backend.platform,
             device=getattr(devices, "flat", devices)[0].device_kind,
+            device_count=len(backend.devices()),
+            topology=_topology(backend.devices()) if backend.platform != "cpu" else "",
             release=sys.modules["jaxlib.version"].__version__,
             xla_flags=os.environ.get("XLA_FLAGS", ""),
         )
@@ -45,6 +47,12 @@ def _record(*arguments: Any) -> None:
     with open(path, "wb") as file:
         pickle.dump(record, file, protocol=4)
     os.rename(path, f"{path}.record")
+
+
+def _topology(gpus: list[Any]) -> str:
+    """Their coordinates are a slice, a host in it and a place in the host."""
+    places = [each.coords for each in gpus if len(getattr(each, "coords", ())) == 3]
+    return "x".join(str(1 + max(axis)) for axis in zip(*places))  # noqa: B905
 
 
 def _watch(compiler: Any) -> None:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from hlo_lit._internal import UsageError
+from hlo_lit._internal import UsageError, host
 
 T = TypeVar("T")
 
@@ -33,9 +33,10 @@ def add_json(parser: argparse._ActionsContainer) -> None:
 
 
 def add_jobs(parser: argparse.ArgumentParser) -> None:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     help_ = "how much to run at a time; one per core by default"
-    parser.add_argument("-j", "--jobs", type=positive, default=cores or 1, metavar="N", help=help_)
+    parser.add_argument(
+        "-j", "--jobs", type=positive, default=host.cores(), metavar="N", help=help_
+    )
 
 
 def check_output(output: str, input_: str) -> None:

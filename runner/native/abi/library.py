@@ -95,6 +95,18 @@ def pointers(vector: int) -> list[int]:
     return [word(at) for at in range(word(vector), word(vector + WORD), WORD)]
 
 
+def open_library(build: Build) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(str(build.library))
+    except OSError:
+        if build.compiler != "rocm":
+            raise
+    from . import rocm_stubs
+
+    rocm_stubs.load_for(build.library)
+    return ctypes.CDLL(str(build.library))
+
+
 class Library:
     def __init__(self, build: Build) -> None:
         self.build, self.path = build, build.library
@@ -104,7 +116,7 @@ class Library:
         self.inventory = features.Inventory(build, self._symbols)
         self.require(features.EVERY_COMPILE)
         try:
-            handle = self._open()
+            handle = open_library(build)
         except OSError as error:
             no_memory = "failed to map" in str(error) or "allocate memory" in str(error)
             advice = "raise the limit on memory" if no_memory else "reinstall its wheel"
@@ -114,17 +126,6 @@ class Library:
         anchor = ctypes.cast(exported, ctypes.c_void_p).value or 0
         self._base = anchor - self._symbols["anchor"][0]
         self._libstdcxx = self.form_of("HloModule::ToString") == 1
-
-    def _open(self) -> ctypes.CDLL:
-        try:
-            return ctypes.CDLL(str(self.path))
-        except OSError:
-            if self.build.compiler != "rocm":
-                raise
-        from . import rocm_stubs
-
-        rocm_stubs.load_for(self.path)
-        return ctypes.CDLL(str(self.path))
 
     def require(self, feature: str) -> None:
         if refusal := self.inventory.refusal(feature):
@@ -240,6 +241,14 @@ class Library:
     def string(self, address: int) -> bytes:
         """The contents of a std::string."""
         return ctypes.string_at(*self._string_span(address))
+
+    def offset_of_string(self, address: int, short: bytes) -> int:
+        """Where, near its start, an object holds this string, which is too short for the heap."""
+        found = read(address, 32 * WORD).find(short + b"\0")
+        offset = found - 2 * WORD if self._libstdcxx else found - found % WORD
+        if offset < 0 or self.string(address + offset) != short:
+            raise self.unknown("the layout of a string")
+        return offset
 
     def take_string(self, address: int) -> bytes:
         """The contents of a std::string, which is freed and left empty."""

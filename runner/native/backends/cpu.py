@@ -3,12 +3,11 @@
 import re
 from collections.abc import Callable
 
-from ..abi.detour import Handler, replace
+from ..abi.detour import replace
 from ..abi.library import Library, word
 from ..xla import llvm, older
-from ..xla.compiler import Compiler, cancel
+from ..xla.compiler import Compiler, Watch, cancel
 from ..xla.flags import DebugOptions
-from ..xla.module import Module
 
 _DEFINITION = re.compile(rb"(?m)^(define |@)")
 
@@ -37,7 +36,7 @@ class CpuCompiler(Compiler):
             lambda this, *_: library.call("TargetMachineOptions(names)", this, *names),
         )
 
-    def llvm_ir(self, module: Module, finish: bool, optimized: bool) -> bytes:
+    def llvm_ir(self, optimized: bool) -> Watch:
         kernels: list[bytes] = []
 
         def add_module(original: Callable[..., int], *arguments: int) -> int:
@@ -49,19 +48,18 @@ class CpuCompiler(Compiler):
             kernels.append(llvm.to_text(self.library, arguments[2]))
             return original(*arguments)
 
-        handlers: dict[str, Handler] = {}
-        if optimized:
-            handlers["IrCompiler::EmitMachineCode"] = emit_machine_code
-        else:
-            handlers["JitCompiler::AddModule"] = add_module
-            if not finish:
-                handlers["JitCompiler::Compile"] = cancel
-        self._run_backend(module, handlers)
-        # Threads finish in any order. A module's first line has its name.
-        kernels = sorted(filter(_DEFINITION.search, kernels))
-        return b"\n".join(kernels) or b"; This module needs no generated code.\n"
+        def output(_executable: bytes) -> bytes:
+            # Threads finish in any order. A module's first line has its name.
+            defining = sorted(filter(_DEFINITION.search, kernels))
+            return b"\n".join(defining) or b"; This module needs no generated code.\n"
 
-    def assembly(self, module: Module) -> bytes:
+        if optimized:
+            return Watch({"IrCompiler::EmitMachineCode": emit_machine_code}, output)
+        return Watch(
+            {"JitCompiler::AddModule": add_module}, output, {"JitCompiler::Compile": cancel}
+        )
+
+    def assembly(self) -> Watch:
         kernels: list[tuple[bytes, bytes]] = []
 
         def emit_machine_code(original: Callable[..., int], *arguments: int) -> int:
@@ -70,9 +68,11 @@ class CpuCompiler(Compiler):
                 kernels.append((text, llvm.assembly(self.library, kernel, target_machine)))
             return original(*arguments)
 
-        self._run_backend(module, {"IrCompiler::EmitMachineCode": emit_machine_code})
-        listings = b"\n".join(listing for _, listing in sorted(kernels))
-        return listings or b"# This module needs no generated code.\n"
+        def output(_executable: bytes) -> bytes:
+            listings = b"\n".join(listing for _, listing in sorted(kernels))
+            return listings or b"# This module needs no generated code.\n"
+
+        return Watch({"IrCompiler::EmitMachineCode": emit_machine_code}, output)
 
     def _describe_buffers(self, assignment: int, alias_info: int) -> bytes:
         return self.library.call_string("BufferAssignment::ToString", assignment)

@@ -8,9 +8,14 @@ from ..._base.errors import SetupError
 from ..abi.detour import Handler, intercept, replace
 from ..abi.library import OK, UNAVAILABLE, WORD, Library, read, set_words, word
 from ..status import StatusError
+from ..xla import passes
+from ..xla.compiler import Watch
 from ..xla.flags import DebugOptions
 from ..xla.module import Module
-from .gpu import GpuCompiler
+from .gpu import GpuCompiler, Kernel, in_order
+from .mosaic import Mosaic
+
+ATTENTION = b"__cudnn$fmha"
 
 
 def learn_ahead(library: Library, toolkit: Path) -> None:
@@ -31,6 +36,7 @@ class CudaCompiler(GpuCompiler):
         replace(library, "GetDsoHandle", lambda result, *_: set_words(result, UNAVAILABLE))
         super().__init__(library, options, "Cuda")
         self._ptxas_limit = ptxas_limit
+        self.mosaic = Mosaic(library)
 
     def run_hlo_passes(self, module: Module) -> Module:
         try:
@@ -43,16 +49,21 @@ class CudaCompiler(GpuCompiler):
                 ) from None
             raise
 
-    def ptx(self, module: Module) -> bytes:
+    def ptx(self) -> Watch:
         """The PTX of every kernel, once ptxas has accepted it."""
-        return b"// GPU Executable\n" + b"".join(self._compiled(module, self.library.string))
 
-    def cubins(self, module: Module) -> list[bytes]:
+        def join(kernels: list[Kernel]) -> bytes:
+            mosaic = (Kernel(each.name, each.ptx) for each in self.mosaic.kernels())
+            return b"// GPU Executable\n" + b"".join(in_order([*kernels, *mosaic]))
+
+        return self._compiled(self.library.string, join)
+
+    def cubins(self, join: Callable[[list[bytes]], bytes]) -> Watch:
         def binary(result: int) -> bytes:
             vector = result + self.library.string_size
             return read(word(vector), word(vector + WORD) - word(vector))
 
-        return list(filter(None, self._compiled(module, binary)))
+        return self._compiled(binary, lambda kernels: join(list(filter(None, in_order(kernels)))))
 
     @contextlib.contextmanager
     def recording_ptxas(self) -> Iterator[list[bytes]]:
@@ -86,9 +97,24 @@ class CudaCompiler(GpuCompiler):
 
         return {"CompileToPtx": discard_ptx}
 
+    def lacks_cudnn_for(self, module: Module) -> bool:
+        """Whether the module has attention, whose kernels and workspace only cuDNN can make."""
+        mode = "xla_gpu_cudnn_deviceless_compilation_mode"
+        as_ever = self.options.get(mode) == self.options.defaults.get(mode, "")
+        return as_ever and bool(module.calls(ATTENTION))
+
     def _run_backend(self, module: Module, handlers: dict[str, Handler], options: int = 0) -> int:
+        # From 0.12 this pass fails for want of cuDNN. Earlier releases skip it with no device.
+        def skip_cudnn(original: Callable[..., int], *arguments: int) -> int:
+            if passes.name_of(self.library, arguments[1]) == "cudnn-custom-call-compiler":
+                return passes.answer(arguments[0], False)
+            return original(*arguments)
+
+        if self.lacks_cudnn_for(module):
+            handlers = {**handlers, passes.RUN: skip_cudnn}
         try:
-            return super()._run_backend(module, handlers, options)
+            with self.mosaic.building(module, self.options.get("xla_gpu_cuda_data_dir")):
+                return super()._run_backend(module, handlers, options)
         except StatusError as error:
             if self._ptxas_limit and "ptxas" in str(error):
                 raise SetupError(self._ptxas_limit) from None

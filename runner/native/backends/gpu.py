@@ -7,12 +7,13 @@ from typing import NamedTuple
 from ..abi.detour import Handler, intercept, replace
 from ..abi.library import OK, WORD, Library, allocate, architecture, set_words, word, words
 from ..xla import llvm, messages
-from ..xla.compiler import Compiler, cancel
+from ..xla.compiler import Compiler, Watch, cancel
 from ..xla.flags import NO_DUMPS, DebugOptions
 from ..xla.module import Module
 
 GPUS_PER_HOST = 8
 
+_CREATE = "GpuExecutable::Create"
 _EXTERNAL_FUNCTION = re.compile(
     rb'(?m)^define (?!internal|private|linkonce|weak|available_externally)[^@]*@"?([^"(]+)'
 )
@@ -42,7 +43,7 @@ class GpuCompiler(Compiler):
         super().__init__(library, options, "GpuCompiler", compiler)
         self._compile_binary = f"{vendor}::CompileTargetBinary"
 
-    def llvm_ir(self, module: Module, finish: bool, optimized: bool) -> bytes:
+    def llvm_ir(self, optimized: bool) -> Watch:
         kernels: list[Kernel] = []
 
         def compile_binary(original: Callable[..., int], *arguments: int) -> int:
@@ -52,30 +53,44 @@ class GpuCompiler(Compiler):
             kernels.append(Kernel(first_function(before), text))
             return result
 
-        shortcuts = {} if finish else self._skipping_machine_code(optimized)
-        self._run_backend(module, {self._compile_binary: compile_binary, **shortcuts})
-        if not kernels:
-            return b"; This module needs no generated code.\n"
-        return llvm.link(self.library, in_order(kernels), b"split_module")
+        def output(_executable: bytes) -> bytes:
+            if not kernels:
+                return b"; This module needs no generated code.\n"
+            return llvm.link(self.library, in_order(kernels), b"split_module")
 
-    def thunks(self, module: Module) -> bytes:
+        handlers: dict[str, Handler] = {self._compile_binary: compile_binary}
+        return Watch(handlers, output, self._skipping_machine_code(optimized))
+
+    def thunks(self, if_none: bytes) -> Watch:
         """The launch sequence, as XLA dumps it to thunk_sequence.txt."""
         sequences: list[bytes] = []
+        emitting = True
 
         # Loop bodies get their executors first, and the whole program gets the last one.
         def executor(original: Callable[..., int], *arguments: int) -> int:
-            sequences.append(self.library.call_string("ThunkSequence::ToString", arguments[1], 0))
+            if emitting:
+                name = "ThunkSequence::ToString"
+                sequences.append(self.library.call_string(name, arguments[1], 0))
             return original(*arguments)
 
-        self._run_backend(module, {"ThunkExecutor()": executor, "GpuExecutable::Create": cancel})
-        if not sequences:
-            raise self.library.unknown("the making of thunks")
-        return sequences[-1]
+        def create(original: Callable[..., int], *arguments: int) -> int:
+            nonlocal emitting
+            emitting = False
+            return original(*arguments)
 
-    def executable(self, module: Module) -> bytes:
-        # Releases that have this flag write an older format without it.
-        module.set_flags(self.options, "--xla_gpu_experimental_aot_compiled_thunks=true")
-        return super().executable(module)
+        def output(_executable: bytes) -> bytes:
+            if not sequences:
+                raise self.library.unknown("the making of thunks")
+            return sequences[-1] or if_none
+
+        handlers: dict[str, Handler] = {"ThunkExecutor()": executor, _CREATE: create}
+        return Watch(handlers, output, {_CREATE: cancel})
+
+    def run_backend(self, module: Module, save: bool = False) -> bytes:
+        if save:
+            # Releases that have this flag write an older format without it.
+            module.set_flags(self.options, "--xla_gpu_experimental_aot_compiled_thunks=true")
+        return super().run_backend(module, save)
 
     def executable_proto(self, serialized: bytes) -> bytes:
         protos: list[bytes] = []
@@ -99,7 +114,9 @@ class GpuCompiler(Compiler):
         # method builds one from the options of another.
         return word(self.library.construct("GpuHloCostAnalysis::Nested", generic))
 
-    def _compiled(self, module: Module, take: Callable[[int], bytes]) -> list[bytes]:
+    def _compiled(
+        self, take: Callable[[int], bytes], join: Callable[[list[Kernel]], bytes]
+    ) -> Watch:
         """A part of each kernel's BackendCompileResult, which has assembly text, then a binary."""
         kernels: list[Kernel] = []
 
@@ -110,8 +127,7 @@ class GpuCompiler(Compiler):
                 kernels.append(Kernel(name, take(result + WORD)))
             return result
 
-        self._run_backend(module, {self._compile_binary: compile_binary})
-        return in_order(kernels)
+        return Watch({self._compile_binary: compile_binary}, lambda _: join(kernels))
 
     def _skipping_machine_code(self, optimized: bool) -> dict[str, Handler]:
         """Handlers that spare a compile for LLVM IR the steps after it."""

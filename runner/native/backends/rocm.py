@@ -7,6 +7,7 @@ from collections.abc import Callable
 from ..abi.detour import Handler, keep
 from ..abi.library import OK, Library, set_words, words
 from ..xla import llvm
+from ..xla.compiler import Watch
 from ..xla.flags import DebugOptions
 from ..xla.module import Module
 from .gpu import GpuCompiler, Kernel, first_function, in_order
@@ -31,7 +32,7 @@ class RocmCompiler(GpuCompiler):
         if library.inventory.has("MIOpen::IsSupported"):
             keep(library, "NativeEmitter::ApplyConfig", apply_config)
 
-    def assembly(self, module: Module) -> bytes:
+    def assembly(self) -> Watch:
         compiling: dict[int, int] = {}  # Each thread's LLVM module.
         kernels: list[Kernel] = []
 
@@ -50,8 +51,8 @@ class RocmCompiler(GpuCompiler):
             self._compile_binary: compile_binary,
             "addPassesToEmitFile": add_passes,
         }
-        self._run_backend(module, handlers)
-        return b"\n".join(in_order(kernels)) or b"; This module needs no generated code.\n"
+        nothing = b"; This module needs no generated code.\n"
+        return Watch(handlers, lambda _: b"\n".join(in_order(kernels)) or nothing)
 
     def _run_backend(self, module: Module, handlers: dict[str, Handler], options: int = 0) -> int:
         # XLA keeps each kernel's binary under a hash of its bitcode. On a hit it would not optimize

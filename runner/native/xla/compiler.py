@@ -2,18 +2,15 @@
 
 import abc
 import contextlib
-from collections.abc import Callable, Sequence
-from typing import Literal, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Literal, NamedTuple
 
 from ..abi.detour import Handler, intercept, intercept_all
 from ..abi.library import CANCELLED, OK, WORD, Library, allocate, set_words, word, words
-from ..status import StatusError
 from . import activity, messages
 from .activity import ASSIGN_BUFFERS
 from .flags import DebugOptions
 from .module import Module
-
-T = TypeVar("T")
 
 Method = Literal["RunHloPasses", "RunBackend"]
 
@@ -23,11 +20,24 @@ def cancel(_original: Callable[..., int], result: int, *_arguments: int) -> int:
     return set_words(result, CANCELLED)
 
 
-class Compiler(abc.ABC):
-    """The methods that run the backend use up their module, and stop once they have their answer.
+class Watch(NamedTuple):
+    """How to get a stage out of a run of the backend. Any number can share one run."""
 
-    With `finish` they run it to the end all the same, so that the user's dumps are complete.
-    """
+    handlers: Mapping[str, Handler]
+    output: Callable[[bytes], bytes]  # After the run. It gets the executable, if it asks for it.
+    shortcuts: Mapping[str, Handler] = {}  # They cut short a run that serves nothing else.
+    needs_executable: bool = False
+
+
+class Buffers(NamedTuple):
+    """A buffer assignment, which lives only as long as the backend waits for us."""
+
+    serialize: Callable[[], bytes]
+    describe: Callable[[], bytes]
+
+
+class Compiler(abc.ABC):
+    """The methods that run the backend use up their module."""
 
     ffi_platform: str  # The name under which custom calls are registered.
 
@@ -37,11 +47,12 @@ class Compiler(abc.ABC):
         self._cxx_class = cxx_class
         self._address = address
         self._saving_options = 0
-        self._sharers: list[Callable[[], None]] = []
 
     def run_hlo_passes(self, module: Module) -> Module:
         result = self._run("RunHloPasses", words(module.address), allocate())
-        return Module(self.library, word(self.library.value_of(result)))
+        optimized = Module(self.library, word(self.library.value_of(result)))
+        optimized.inherit(module)
+        return optimized
 
     def run_until_stopped(self, phase: Method, module: Module) -> None:
         """Run a phase that the caller's own handlers may end with CANCELLED."""
@@ -49,50 +60,55 @@ class Compiler(abc.ABC):
         if word(result) != CANCELLED:
             self.library.value_of(result)
 
-    def in_one_backend_run(self, calls: Sequence[Callable[[], None]]) -> None:
-        """Make calls that would each run the backend to its end, on one module, share one run.
-
-        Each sets its handlers and then, where it would start the backend, makes the next call.
-        Only the last gets the executable.
-        """
-        self._sharers = list(calls)
-        try:
-            self._sharers.pop(0)()
-        finally:
-            self._sharers = []
-
     def prepare_to_save(self) -> None:
-        """Do now the trial compile that the first `executable` may need."""
+        """Do now the trial compile that the first saving of an executable may need."""
         self._saving_options = self._saving_options or self._options_that_keep_the_module()
 
-    def executable(self, module: Module) -> bytes:
-        """XLA's serialized form of the compiled module."""
+    def run_backend(self, module: Module, save: bool = False) -> bytes:
+        """With `save`, XLA's serialized executable, unless a handler stops the compile."""
         library, name = self.library, self._cxx_class
-        self.prepare_to_save()
-        executable = self._run_backend(module, {}, self._saving_options)
+        if save:
+            self.prepare_to_save()
+        executable = self._run_backend(module, {}, self._saving_options * save)
+        if not (save and executable):
+            return b""
         self._forget_this_host(module)
         exported = word(library.call_status_or(f"{name}::Export", self._address, executable))
         return library.take_string(library.call_status_or(f"{name}::Serialize", exported))
 
-    def backend_hlo(self, module: Module, finish: bool) -> bytes:
-        """The scheduled module, as the code generator receives it."""
-        return self._at_buffer_assignment(module, finish, lambda *_: module.to_text())
+    def watching(self, watch: Watch, alone: bool) -> contextlib.AbstractContextManager[None]:
+        return intercept_all(self.library, {**watch.handlers, **(watch.shortcuts if alone else {})})
 
-    def buffer_assignment(self, module: Module, finish: bool) -> bytes:
-        return self._at_buffer_assignment(module, finish, self._describe_buffers)
+    def at_buffers(
+        self, module: Module, visit: Callable[[Buffers], bool]
+    ) -> contextlib.AbstractContextManager[None]:
+        """In this block `visit` sees the module's buffers, and says whether the backend goes on."""
 
-    def visit_buffers(self, module: Module, visit: Callable[[bytes], None], finish: bool) -> None:
-        """Run the backend until `visit` has seen the serialized BufferAssignmentProto."""
-        self._at_buffer_assignment(module, finish, lambda at, _: visit(self._serialize_buffers(at)))
+        def assign(original: Callable[..., int], *arguments: int) -> int:
+            result, assigned_module, _ordering, _sizes, alias_info = arguments[:5]
+            original(*arguments)
+            if assigned_module == module.address and word(result) == OK:
+                assignment = word(result + WORD)
+                buffers = Buffers(
+                    lambda: self._serialize_buffers(assignment),
+                    lambda: self._describe_buffers(assignment, alias_info),
+                )
+                if not visit(buffers):
+                    set_words(result, CANCELLED)
+            return result
+
+        return intercept(self.library, ASSIGN_BUFFERS, assign)
 
     def watching_buffers(
         self, module: Module, visit: Callable[[bytes], None]
     ) -> contextlib.AbstractContextManager[None]:
-        """The same, for a backend that runs on, in this block."""
-        handler = self._after_assignment(
-            module, False, lambda at, _: visit(self._serialize_buffers(at))
-        )
-        return intercept(self.library, ASSIGN_BUFFERS, handler)
+        """In this block `visit` sees the module's serialized BufferAssignmentProto."""
+
+        def go_on(buffers: Buffers) -> bool:
+            visit(buffers.serialize())
+            return True
+
+        return self.at_buffers(module, go_on)
 
     def shape_size_function(self) -> int:
         return self.library.construct(f"{self._cxx_class}::ShapeSize", self._address)
@@ -102,42 +118,14 @@ class Compiler(abc.ABC):
         return generic
 
     @abc.abstractmethod
-    def llvm_ir(self, module: Module, finish: bool, optimized: bool) -> bytes: ...
+    def llvm_ir(self, optimized: bool) -> Watch: ...
 
     def executable_proto(self, serialized: bytes) -> bytes:
-        """The protocol buffer inside what `executable` returned."""
+        """The protocol buffer inside a serialized executable."""
         return serialized
 
     @abc.abstractmethod
     def _describe_buffers(self, assignment: int, alias_info: int) -> bytes: ...
-
-    def _at_buffer_assignment(
-        self, module: Module, finish: bool, describe: Callable[[int, int], T]
-    ) -> T:
-        descriptions: list[T] = []
-        handler = self._after_assignment(
-            module, not finish, lambda *found: descriptions.append(describe(*found))
-        )
-        self._run_backend(module, {ASSIGN_BUFFERS: handler})
-        if not descriptions:
-            raise StatusError("the backend ended before it assigned buffers")
-        return descriptions[-1]
-
-    def _after_assignment(
-        self, module: Module, stop: bool, visit: Callable[[int, int], None]
-    ) -> Handler:
-        """A handler that shows `visit` the module's BufferAssignment and AliasInfo."""
-
-        def assign(original: Callable[..., int], *arguments: int) -> int:
-            result, assigned_module, _ordering, _sizes, alias_info = arguments[:5]
-            original(*arguments)
-            if assigned_module == module.address and word(result) == OK:
-                visit(word(result + WORD), alias_info)
-                if stop:
-                    set_words(result, CANCELLED)
-            return result
-
-        return assign
 
     def _serialize_buffers(self, assignment: int) -> bytes:
         proto = self.library.construct("BufferAssignment::ToProto", assignment)
@@ -146,9 +134,6 @@ class Compiler(abc.ABC):
     def _run_backend(self, module: Module, handlers: dict[str, Handler], options: int = 0) -> int:
         """The address of the Executable, or 0 if a handler stopped the compile."""
         with intercept_all(self.library, handlers):
-            if self._sharers:
-                self._sharers.pop(0)()
-                return 0
             result = self._run("RunBackend", words(module.address), options or allocate())
         # XLA's own errors carry a message, so a bare CANCELLED is one of our early stops.
         return 0 if word(result) == CANCELLED else word(self.library.value_of(result))

@@ -6,39 +6,85 @@ instruction's figures as the model hands them to Postprocess, which is virtual a
 
 import functools
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from typing import NamedTuple
 
-from ..abi.library import WORD, allocate, architecture, pointers, read, set_words, word, words
+from ..abi.library import (
+    WORD,
+    allocate,
+    architecture,
+    free,
+    pointers,
+    read,
+    set_words,
+    word,
+    words,
+)
 from .compiler import Compiler
-from .module import Module
+from .module import Module, all_threads
 
 _POSTPROCESS = "HloCostAnalysis::Postprocess"
 _VTABLE_WORDS = 256  # A visitor has a method for each opcode.
 _FLOAT = struct.Struct("f")
 
-_PROBE = b"ENTRY e { p = f32[1237] parameter(0)\n ROOT a = f32[1237] add(p, p) }"
+# The name is short enough to stand inside its std::string.
+_NAME = b"costed"
+_PROBE = b"ENTRY e { p = f32[1237] parameter(0)\n ROOT %s = f32[1237] add(p, p) }" % _NAME
 _PROBE_FIGURES = (1237, 3 * 4 * 1237)
 
 
-def flops_and_bytes(compiler: Compiler, module: Module) -> tuple[int, int]:
-    """Totals over the entry computation, in which a loop's body counts once."""
-    offsets, totals = _offsets(compiler), [0, 0]
+class Cost(NamedTuple):
+    """Each is -1 for a custom call that the model does not know."""
 
-    def add(analysis: int) -> None:
-        for index, offset in enumerate(offsets):
-            # The model gives -1 for a custom call that it does not know.
-            totals[index] += max(0, int(_FLOAT.unpack(read(analysis + offset, _FLOAT.size))[0]))
+    flops: int
+    bytes_accessed: int
 
-    _analyze(compiler, module, add)
-    return totals[0], totals[1]
+
+class _Layout(NamedTuple):
+    figures: int  # Where an analysis holds the current instruction's.
+    name: int  # Where an instruction holds its own.
+
+
+def costs(compiler: Compiler, module: Module, wanted: Collection[str]) -> dict[str, Cost]:
+    """Those of the named instructions, which are all of some computations."""
+    library, layout, found = compiler.library, _layout(compiler), {}
+
+    def name_of(instruction: int) -> str:
+        return library.string(instruction + layout.name).decode(errors="replace")
+
+    def add(analysis: int, instruction: int) -> None:
+        flops, _, accessed = struct.unpack("3f", read(analysis + layout.figures, 3 * _FLOAT.size))
+        found[name_of(instruction)] = Cost(int(flops), int(accessed))
+
+    analyze = _analyzer(compiler, add)
+    for computation, instructions in _computations(module):
+        if name_of(instructions[0]) in wanted:
+            analyze(computation)
+    if not found.keys() >= set(wanted):
+        raise library.unknown("the layout of HloInstruction")
+    return found
+
+
+def _computations(module: Module) -> list[tuple[int, list[int]]]:
+    library, vector = module.library, allocate(4 * WORD)
+
+    def listed(function: str, *arguments: int) -> list[int]:
+        library.call(function, vector, *arguments)
+        items = pointers(vector)
+        free(word(vector))
+        return items
+
+    order = listed("MakeComputationPostOrder", module.address, all_threads(), False)
+    return [(each, listed("MakeInstructionPostOrder", each)) for each in order]
 
 
 @functools.cache
-def _offsets(compiler: Compiler) -> list[int]:
-    """Where an analysis holds the current instruction's flops and bytes, going by a known one."""
+def _layout(compiler: Compiler) -> _Layout:
+    """Going by a known instruction."""
     library, images = compiler.library, list[bytes]()
-    probe = Module.parse(library, compiler.options, _PROBE)
-    _analyze(compiler, probe, lambda analysis: images.append(read(analysis, 32 * WORD)))
+    [(entry, [_, addition])] = _computations(Module.parse(library, compiler.options, _PROBE))
+    _analyzer(compiler, lambda analysis, _: images.append(read(analysis, 32 * WORD)))(entry)
+    name = library.offset_of_string(addition, _NAME)
     # The GPU's model gives an addition a cost of its own, so the flops are known by their place:
     # Properties (hlo_cost_analysis.h) starts with flops, transcendentals and bytes.
     elements, size = _PROBE_FIGURES
@@ -47,25 +93,22 @@ def _offsets(compiler: Compiler) -> list[int]:
         zip(floats, floats[1:], floats[2:], strict=False)
     ):
         if (transcendentals, accessed) == (0, size) and flops > 0 and flops % elements == 0:
-            return [index * _FLOAT.size, (index + 2) * _FLOAT.size]
+            return _Layout(index * _FLOAT.size, name)
     raise library.unknown("the layout of HloCostAnalysis")
 
 
-def _analyze(compiler: Compiler, module: Module, visit: Callable[[int], None]) -> None:
-    """`visit` gets the analysis each time that it has costed an instruction of the entry."""
-    library = module.library
+def _analyzer(compiler: Compiler, visit: Callable[[int, int], None]) -> Callable[[int], object]:
+    """Costs a computation. `visit` gets the analysis and each instruction, once that is costed."""
+    library = compiler.library
     # The GPU's model has one more member, a reference to measured costs of elementwise
     # operations. Wherever that falls, it finds an empty table here, and so uses its default.
     generic = words(*[allocate()] * 1024)
     no_rates = allocate()
     library.call("HloCostAnalysis()", generic, compiler.shape_size_function(), no_rates, no_rates)
     analysis = compiler.cost_analysis(generic)
-    entry = module.entry_computation()
-    instructions = set(pointers(library.construct("MakeInstructionPostOrder", entry)))
 
     def postprocess(result: int, this: int, instruction: int, *_: int) -> int:
-        if instruction in instructions:
-            visit(this)
+        visit(this, instruction)
         return library.call(_POSTPROCESS, result, this, instruction)
 
     # A vtable of its own leaves the analyses in XLA's passes at full speed.
@@ -75,4 +118,4 @@ def _analyze(compiler: Compiler, module: Module, visit: Callable[[int], None]) -
         raise library.unknown("the layout of HloCostAnalysis")
     vtable[vtable.index(library.address(_POSTPROCESS))] = architecture.callback(postprocess, True)
     set_words(analysis, words(*vtable) + 2 * WORD)
-    library.call_status_or("HloComputation::Accept", entry, analysis)
+    return lambda each: library.call_status_or("HloComputation::Accept", each, analysis)

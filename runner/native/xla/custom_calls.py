@@ -44,5 +44,9 @@ def register_legacy(library: Library, target: bytes, platform: str) -> None:
     registry = library.call("TargetRegistry::Global")
     name, where = library.new_string(target), library.new_string(platform.encode())
     if not library.call("TargetRegistry::Lookup", registry, name, where):
-        abort = ctypes.cast(ctypes.CDLL(None).abort, ctypes.c_void_p).value or 0
-        library.call("TargetRegistry::Register", registry, name, abort, where)
+        library.call("TargetRegistry::Register", registry, name, never_called(), where)
+
+
+def never_called() -> int:
+    """An address for a function that a compile must find, and only a run would call."""
+    return ctypes.cast(ctypes.CDLL(None).abort, ctypes.c_void_p).value or 0

@@ -6,7 +6,7 @@ import re
 
 from ..._base.installation import Build
 from .. import features
-from ..abi.library import Library
+from ..abi.library import Library, open_library
 from . import older
 from .flags import DebugOptions
 
@@ -34,3 +34,8 @@ def _hide_environment() -> None:
             del os.environ[name]
     # With llvm-symbolizer at hand, each MLIR diagnostic costs seconds.
     os.environ.update(PATH="", LLVM_DISABLE_SYMBOLIZATION="1")
+
+
+def prepare_for_jax(build: Build) -> None:
+    """Make a plugin loadable in this process, though the machine lacks its runtime."""
+    open_library(build)

@@ -18,14 +18,12 @@ class MlirModule:
 
     def to_text(self, whole: bool) -> str:
         """Unless `whole`, without locations and large constants."""
-        library, flags, stream = self._library, allocate(), llvm.Stream(self._library)
-        library.call("OpPrintingFlags()", flags)
+        flags = self._library.construct("OpPrintingFlags()")
         if whole:
-            library.call("OpPrintingFlags::enableDebugInfo", flags, True, False)
+            self._library.call("OpPrintingFlags::enableDebugInfo", flags, True, False)
         else:
-            library.call("OpPrintingFlags::elideLargeElementsAttrs", flags, 16)
-        library.call("Operation::print", self._operation, stream.address, flags)
-        return stream.take().decode(errors="replace")
+            self._library.call("OpPrintingFlags::elideLargeElementsAttrs", flags, 16)
+        return printed(self._library, self._operation, flags).decode(errors="replace")
 
     def convert(self, build_options: bytes, for_gpu: bool) -> bytes:
         """The serialized HloModuleProto, given an ExecutableBuildOptionsProto. It uses us up."""
@@ -37,6 +35,12 @@ class MlirModule:
             "MlirToXlaComputation", self._operation, computation, *no_tuples, *options
         )
         return messages.serialize(library, computation + WORD)
+
+
+def printed(library: Library, operation: int, flags: int) -> bytes:
+    stream = llvm.Stream(library)
+    library.call("Operation::print", operation, stream.address, flags)
+    return stream.take()
 
 
 def _build_options(library: Library, serialized: bytes) -> int:

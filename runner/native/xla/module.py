@@ -24,6 +24,7 @@ from .flags import DebugOptions
 
 MAX_NESTING = 1000
 
+_CUSTOM_CALL = re.compile(rb'custom_call_target="([^"\\]+)"(.*)')
 _SCHEDULED = re.compile(rb"HloModule [^,]*, is_scheduled=true")
 
 # xla::HloParserOptions (hlo_parser.h): fill missing layouts, fill elided constants, do not keep
@@ -70,6 +71,15 @@ class Module:
         """The text before any pass. Printing a large module is slow, and many steps look at it."""
         return self.to_text()
 
+    @functools.cached_property
+    def custom_calls(self) -> list[tuple[bytes, bytes]]:
+        """The target of each in `as_read`, and the attributes that follow it."""
+        return _CUSTOM_CALL.findall(self.as_read)
+
+    def calls(self, start_of_target: bytes) -> list[bytes]:
+        """The attributes of each such custom call."""
+        return [rest for target, rest in self.custom_calls if target.startswith(start_of_target)]
+
     @property
     def name(self) -> str:
         return re.split(rb"[ ,\n]", self.as_read[:4096])[1].decode(errors="replace")
@@ -99,6 +109,11 @@ class Module:
 
     def serialize(self) -> bytes:
         return messages.serialize(self.library, self._proto())
+
+    def inherit(self, source: "Module") -> None:
+        """Take this to be what `source` has become, and so spare it a printing."""
+        if "as_read" in vars(source):
+            self.as_read = source.as_read
 
     def clone(self) -> "Module":
         no_suffix, same_config = self.library.new_string(), allocate()

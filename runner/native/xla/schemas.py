@@ -27,6 +27,7 @@ _FILES = {
     "xla.HloModuleProto": "xla/service/hlo.proto",
     "xla.HloProto": "xla/service/hlo.proto",
     "xla.HloSnapshot": "xla/service/hlo.proto",
+    "xla.ShapeProto": "xla/xla_data.proto",
     "stream_executor.GpuTargetConfigProto": "xla/stream_executor/device_description.proto",
 }
 

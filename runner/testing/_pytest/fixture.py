@@ -1,34 +1,38 @@
 """What the `hlo` fixture does: lowers a JAX function, compiles it and checks the result."""
 
-import contextlib
 import functools
-import importlib
-import io
 import linecache
 import os
 import re
 import sys
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import pytest
 
 from ... import _platforms
-from ..._api import Compiler, FlagValue
-from ..._base import installation
-from ..._base.errors import CheckFailed, Error, SetupError, UsageError
-from ..._platforms.gpu import gpu_figures
+from ..._api import Compiler, FlagValue, as_argument
+from ..._base.errors import CheckFailed, Error, UsageError
+from ..._compile.measurement import feature_of
+from ..._compile.resumable import Want
+from ..._request import budget, compiler_options
+from ..._request.device_options import parse_topology
+from ..._request.setup import Request
 from .._filecheck.check import check
+from .._jax import devices, lowering
 from .._lit import features
 from .._model import LitFile
+from . import saved_calls
+from .compiles import NO_METADATA, Compile, Figures
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 __tracebackhide__ = True
 
-# Metadata holds the names of the test and its file, which a CHECK line could match.
-_NO_METADATA = {"xla_dump_disable_metadata": True}
+# The figures of these features need no code, and no second run of the backend.
+_CHEAP = ("stats", "flops", "devices")
 
 
 def _from_the_caller(method: Callable[P, T]) -> Callable[P, T]:
@@ -48,7 +52,8 @@ class HloFixture:
     """`function` is plain, jitted or traced, and `args` are arrays or jax.ShapeDtypeStruct."""
 
     def __init__(self, skipped: str) -> None:
-        self._lower = functools.partial(_lower, skipped)
+        self._skipped = skipped
+        self._last: dict[int, Compile] = {}  # By thread.
 
     @_from_the_caller
     def compile(
@@ -57,14 +62,14 @@ class HloFixture:
         *args: object,
         platform: str | None = None,
         target: str | None = None,
+        topology: str | None = None,
         stage: str = "hlo",
         flags: Mapping[str, FlagValue] | None = None,
     ) -> str:
         """The function at a stage, as hlo-opt prints it, less the metadata."""
-        if stage in ("executable", "html"):
-            raise UsageError(f"the stage {stage} is not text; choose another")
-        compiler, module = self._lower(function, args, platform, target, flags)
-        return compiler.compile(module, stage)
+        own = self._lower(function, args, platform, target, topology, flags)
+        with saved_calls.saving(own, Request(stage)):
+            return self._text(own, stage)
 
     @_from_the_caller
     def check(
@@ -74,6 +79,7 @@ class HloFixture:
         checks: str,
         platform: str | None = None,
         target: str | None = None,
+        topology: str | None = None,
         stage: str = "hlo",
         flags: Mapping[str, FlagValue] | None = None,
     ) -> None:
@@ -81,9 +87,12 @@ class HloFixture:
         caller = sys._getframe(2)
         cite = _citer(checks, caller.f_code.co_filename, caller.f_lineno)
         _refuse_idle_lines(checks, cite)
-        text = self.compile(
-            function, *args, platform=platform, target=target, stage=stage, flags=flags
-        )
+        own = self._lower(function, args, platform, target, topology, flags)
+        with saved_calls.saving(own, Request(stage), checks):
+            self._check(self._text(own, stage), stage, checks, cite)
+
+    @staticmethod
+    def _check(text: str, stage: str, checks: str, cite: Callable[[int], str]) -> None:
         try:
             check(text, checks)
         except (CheckFailed, UsageError) as error:
@@ -99,7 +108,9 @@ class HloFixture:
         limits: str | Sequence[str],
         platform: str | None = None,
         target: str | None = None,
+        topology: str | None = None,
         flags: Mapping[str, FlagValue] | None = None,
+        max_trip_count: int | None = None,
     ) -> dict[str, int]:
         """Every figure, once each limit such as "copies==0" holds. Else BudgetExceeded."""
         limits = [limits] if isinstance(limits, str) else list(limits)
@@ -107,82 +118,104 @@ class HloFixture:
             raise UsageError(
                 "there are no limits, so nothing could fail; add one such as 'copies==0'"
             )
-        compiler, module = self._lower(function, args, platform, target, flags)
+        own = self._lower(function, args, platform, target, topology, flags)
+        request = Request(
+            "stats", expect=tuple(map(budget.parse, limits)), max_trip_count=max_trip_count
+        )
         try:
-            return compiler.stats(module, *limits)
+            with saved_calls.saving(own, request):
+                return self._figures(own, request)
         except Error as error:
             raise type(error)(str(error).replace("<module>: ", "")) from None
 
+    def close(self) -> None:
+        for each in self._last.values():
+            each.close()
 
-def _lower(
-    skipped: str,
-    function: Any,
-    args: Sequence[object],
-    platform: str | None,
-    target: str | None,
-    flags: Mapping[str, FlagValue] | None,
-) -> tuple[Compiler, bytes]:
-    """The compiler, and the StableHLO bytecode for it. `skipped` starts the reason for a skip."""
-    chosen = _platforms.named(Compiler(platform, target).platform)
-    if not (platform := chosen.compiler):
-        raise UsageError("a function is lowered for a platform; pass platform='cpu' or 'gpu'")
-    if why := _survey(os.environ.get("HLO_LIT_REQUIRE")).missing.get(chosen.feature):
-        pytest.skip(f"{skipped}{chosen.name}: {' '.join(why.split())}")
-    try:
-        import jax
-    except ImportError as error:
-        raise SetupError(f"the hlo fixture needs JAX ({error}); run: pip install jax") from None
+    def _shared(self, own: Compile) -> Compile:
+        """The last compile, if it is of the same module. Only that one keeps its worker."""
+        last = self._last.get(threading.get_ident())
+        if last and last.identity == own.identity:
+            return last
+        if last:
+            last.close()
+        self._last[threading.get_ident()] = own
+        return own
 
-    if isinstance(function, jax.stages.Traced):
-        if args:
-            raise UsageError("a traced function has its arguments already; drop these")
-    elif not callable(function):
-        raise UsageError(f"a {type(function).__name__} cannot be lowered; give the function itself")
-    else:
-        function = function if isinstance(function, jax.stages.Wrapped) else jax.jit(function)
-        # JAX would reuse a trace, of this function or of one that it calls, after a global changes.
-        jax.clear_caches()  # type: ignore[no-untyped-call,unused-ignore]
-    with _on_device(jax.sharding, platform, target):
-        traced = function if isinstance(function, jax.stages.Traced) else function.trace(*args)
-        lowered = traced.lower(lowering_platforms=(platform,))
-    bytecode = _bytecode(lowered.compiler_ir("stablehlo"), chosen.build())
-    # jit's compiler_options travel beside the module, and JAX has no public way to read them.
-    options = dict(lowered._lowering._compiler_options_kvs)
-    compiler = Compiler(chosen.name, target, {**_NO_METADATA, **options, **(flags or {})})
-    return compiler, bytecode
+    def _text(self, own: Compile, stage: str) -> str:
+        if stage in ("executable", "html"):
+            raise UsageError(f"the stage {stage} is not text; choose another")
+        keys = own.client.platform.figures * (stage == "stats")
+        reply = self._shared(own).get(Want(Request(stage), keys))
+        return (budget.render(reply.figures, False) + reply.output).decode(errors="replace")
+
+    def _figures(self, own: Compile, request: Request) -> Figures:
+        platform = own.client.platform
+        cheap = (key for key in platform.figures if feature_of(key, platform) in _CHEAP)
+
+        def known(want: Want) -> dict[str, int]:
+            figures = self._shared(own).get(want).figures
+            return {key: value for key, value in figures.items() if value is not None}
+
+        first = known(Want(request, (*cheap, *request.keys)))
+        return Figures(first, lambda: known(Want(request._replace(expect=()), platform.figures)))
+
+    def _lower(
+        self,
+        function: Any,
+        args: Sequence[object],
+        platform: str | None,
+        target: str | None,
+        topology: str | None,
+        flags: Mapping[str, FlagValue] | None,
+    ) -> Compile:
+        """What the call leaves open comes from its mesh's devices, or from the block it is in."""
+        sizes = None if topology is None else parse_topology(topology)
+
+        def lower_for(told: tuple[str | None, Any]) -> tuple[str, str, lowering.Lowered]:
+            name, chosen = self._available(platform, target or _if_fits(told[0], platform))
+            machine = devices.Machine(chosen, sizes or told[1]) if name != "cpu" else None
+            return name, chosen, lowering.lower(function, args, name, machine)
+
+        if "jax" not in sys.modules:
+            self._available(
+                platform, target
+            )  # A skip comes before a complaint that JAX is missing.
+        told = devices.machine_of(lowering.devices_in(args))
+        told = devices.active[-1] if devices.active and not told[0] else told
+        name, chosen, lowered = lower_for(told)
+        # The function's own shardings may be the first to name the devices.
+        found = devices.machine_of(lowered.devices)
+        if not target and _if_fits(found[0], platform) not in (None, chosen):
+            name, chosen, lowered = lower_for(found)
+
+        words = [f"--platform={name}", f"--target={chosen}"]
+        if sizes or (name != "cpu" and (found[1] or told[1])):
+            words.append(f"--topology={sizes or found[1] or told[1]}")
+        if name != "cpu" and found[1] and not sizes:
+            words.append(f"--device_assignment={','.join(str(e.id) for e in lowered.devices)}")
+        if chosen == "host":
+            count = devices.import_jax().device_count("cpu")
+            words += [f"--xla_force_host_platform_device_count={count}"] * (count > 1)
+        given = {key.lstrip("-"): value for key, value in (flags or {}).items()}
+        options = {key: value for key, value in lowered.options.items() if key not in given}
+        words += (*compiler_options.as_argument(options), NO_METADATA)
+        words += (as_argument(*each) for each in given.items())
+        return Compile(lowered, words)
+
+    def _available(self, platform: str | None, target: str | None) -> tuple[str, str]:
+        """The names of the platform and the target. The test is skipped if that is missing."""
+        chosen = _platforms.named(Compiler(platform, target).platform)
+        if not chosen.compiler:
+            raise UsageError("a function is lowered for a platform; pass platform='cpu' or 'gpu'")
+        if why := _survey(os.environ.get("HLO_LIT_REQUIRE")).missing.get(chosen.feature):
+            pytest.skip(f"{self._skipped}{chosen.name}: {' '.join(why.split())}")
+        return chosen.name, str(target or chosen.default_target).lower()
 
 
-def _bytecode(module: Any, reader: installation.Build) -> bytes:
-    """MLIR's own bytecode holds only within a release, so a plugin of another gets StableHLO's."""
-    raw = io.BytesIO()
-    module.operation.write_bytecode(raw)
-    if not installation.mismatch(reader):
-        return raw.getvalue()
-    stablehlo = importlib.import_module("jaxlib.mlir.dialects.stablehlo")
-    serialize = importlib.import_module("jaxlib._jax").mlir.serialize_portable_artifact
-    ages = stablehlo.StablehloCompatibilityRequirement
-    # The oldest version that has all of the module's operations.
-    for age in (ages.WEEK_12, ages.WEEK_4, ages.NONE):
-        with contextlib.suppress(RuntimeError):
-            version = stablehlo.get_version_from_compatibility_requirement(age)
-            return bytes(serialize(raw.getvalue(), version, True))
-    raise SetupError(f"this function cannot be written for {reader}; see hlo-lit doctor")
-
-
-def _on_device(
-    sharding: Any, platform: str, target: str | None
-) -> contextlib.AbstractContextManager[object]:
-    """Pallas asks which GPU it is lowering for. A mesh that the test has set answers for itself."""
-    mesh = sharding.get_abstract_mesh()
-    if platform != "cuda" or not mesh.empty or mesh.abstract_device:
-        return contextlib.nullcontext()
-    figures = gpu_figures()[str(target or _platforms.CUDA.default_target).lower()]
-    kind, cores = figures["device_description_str"], figures["gpu_device_info"]["core_count"]
-    device = sharding.AbstractDevice(kind, cores, "gpu")
-    context: contextlib.AbstractContextManager[object] = sharding.use_abstract_mesh(
-        sharding.AbstractMesh((), (), abstract_device=device)
-    )
-    return context
+def _if_fits(target: str | None, platform: str | None) -> str | None:
+    owner = _platforms.owner(target)
+    return target if owner and (platform or "gpu").lower() in ("gpu", owner.name) else None
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """The `hlo` fixture. Every pytest run in the environment imports this, so it holds nothing more."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -14,12 +15,14 @@ SKIPPED = "hlo-lit cannot compile for "
 
 
 @pytest.fixture(scope="session")
-def hlo() -> "HloFixture":
+def hlo() -> Iterator["HloFixture"]:
     """Compiles JAX functions with no device: hlo.check, hlo.expect and hlo.compile."""
     host.require_supported()
     from .fixture import HloFixture
 
-    return HloFixture(SKIPPED)
+    fixture = HloFixture(SKIPPED)
+    yield fixture
+    fixture.close()
 
 
 def pytest_configure(config: pytest.Config) -> None:

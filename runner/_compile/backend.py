@@ -1,0 +1,120 @@
+"""One run of the backend, which serves every stage and figure that is wanted of it."""
+
+import contextlib
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from .._input import saved_executable
+from ..native.backends import mosaic
+from ..native.backends.cuda import ATTENTION
+from ..native.status import StatusError
+from ..native.xla.compiler import Buffers, Watch
+from ..native.xla.module import Module
+from .session import Session
+
+if TYPE_CHECKING:
+    from .measurement import Measurement
+
+AT_BUFFERS = ("hlo-backend", "buffer-assignment")
+
+# The other stages are features of the same name.
+_FEATURE_OF = {
+    "llvm-after-optimizations": "llvm",
+    "llvm-before-optimizations": "llvm",
+    "sass": "ptx",
+    "ttir": "triton",
+    "ttgir": "triton",
+}
+_WITHOUT_MOSAIC = ("llvm", "llvm-after-optimizations", "llvm-before-optimizations", "mlir", "sass")
+
+
+def feature_of(stage: str) -> str:
+    return _FEATURE_OF.get(stage, stage)
+
+
+class Backend:
+    """It stops as soon as it has what is wanted, unless the user's dumps need it to end."""
+
+    def __init__(self, session: Session, module: Module, measurement: "Measurement | None") -> None:
+        self._session, self._module, self.measurement = session, module, measurement
+        self.outputs: dict[str, bytes] = {}
+        self._stages: list[str] = []
+        self._watches: dict[str, Watch] = {}
+        self._wants_kernels = False
+        self.dumps = session.options.dumps(module.name)
+
+    def want(self, stages: Iterable[str] = (), keys: Iterable[str] = ()) -> None:
+        for stage in (each for each in stages if each not in self._stages):
+            self._session.library.require(feature_of(stage))
+            self._stages.append(stage)
+            if stage not in AT_BUFFERS:
+                self._watches[stage] = self._watch(stage)
+        self._wants_kernels |= bool(self.measurement and self.measurement.needs_executable(keys))
+
+    def run(self, pause: Callable[[], object] | None = None, finish: bool = False) -> None:
+        """This uses up the module. `pause` is called once the buffers are assigned, and may then
+        want more; the run goes on to its end."""
+        compiler, measurement = self._session.compiler, self.measurement
+        can_save = not self._session.library.inventory.refusal("executable")
+        save = self._wants_kernels or any(e.needs_executable for e in self._watches.values())
+        save = save or bool(pause and can_save)
+        finish = finish or save or self.dumps or bool(pause)
+        if save:
+            compiler.prepare_to_save()
+        assigned = []
+
+        def watch() -> None:
+            for each in self._watches.values():
+                stack.enter_context(compiler.watching(each, not finish and len(self._watches) == 1))
+            if measurement and self._wants_kernels:
+                measurement.watch_ptxas(stack)
+
+        def at_buffers(buffers: Buffers) -> bool:
+            assigned.append(True)
+            self._take(buffers)
+            if pause:
+                pause()
+            watch()
+            return finish or bool(self._watches)
+
+        needs_buffers = measurement or pause or any(each in AT_BUFFERS for each in self._stages)
+        with contextlib.ExitStack() as stack:
+            if needs_buffers:
+                stack.enter_context(compiler.at_buffers(self._module, at_buffers))
+            else:
+                watch()
+            executable = compiler.run_backend(self._module, save)
+        if needs_buffers and not assigned:
+            raise StatusError("the backend ended before it assigned buffers")
+        self.outputs |= {stage: each.output(executable) for stage, each in self._watches.items()}
+        if measurement and self._wants_kernels:
+            measurement.at_end(executable)
+
+    def _take(self, buffers: Buffers) -> None:
+        if "hlo-backend" in self._stages:
+            self.outputs["hlo-backend"] = self._module.to_text()
+        if "buffer-assignment" in self._stages:
+            self.outputs["buffer-assignment"] = buffers.describe()
+        if self.measurement:
+            self.measurement.at_buffers(buffers.serialize())
+
+    def _watch(self, stage: str) -> Watch:
+        session = self._session
+        if stage in _WITHOUT_MOSAIC and self._module.calls(mosaic.TARGET):
+            session.worker.warn(f"--stage={stage} leaves out Mosaic GPU kernels; see --stage=ptx")
+        if stage == "executable":
+            return Watch({}, self._stamped, needs_executable=True)
+        if stage == "mlir":
+            from ..native.xla import kernel_ir
+
+            return kernel_ir.emitted(session.library)
+        if feature_of(stage) == "llvm":
+            return session.compiler.llvm_ir(optimized=stage != "llvm-before-optimizations")
+        return session.platform.own_stage(stage, session, session.compiler)
+
+    def _stamped(self, executable: bytes) -> bytes:
+        session = self._session
+        if self._module.calls(ATTENTION):
+            session.worker.warn("this executable cannot run: only cuDNN can build its attention")
+        steady = session.platform.in_steady_order(session, executable)
+        return saved_executable.stamp(steady, session.platform.name, session.build)

@@ -1,0 +1,86 @@
+"""Run times from XLA's own cost models for NVIDIA's GPUs."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ..native.status import StatusError
+from ..native.xla import passes
+from ..native.xla.flags import NO_DUMPS
+from ..native.xla.module import Module
+from . import totals
+from .program import Program, config_of
+from .session import Session
+
+KEY = "estimated_ns"
+
+_FLAGS = (
+    NO_DUMPS,
+    "--xla_gpu_collect_cost_model_stats=true",
+    "--xla_gpu_enable_analytical_sol_latency_estimator=true",
+)
+_LAST_MODEL = "sol-gpu-cost-model-stats-collection"
+# The scheduler's estimator gives these, in microseconds, where its tables have no answer.
+_STAND_INS = (0.01, 1, 10, 50, 1000, 5000)
+_FREE = """parameter constant tuple get-tuple-element bitcast after-all add-dependency opt-barrier
+    partition-id replica-id async-update"""
+
+
+class _UntilCosted:
+    """Ends the backend after the passes that write the estimates, which come before scheduling."""
+
+    skipping = False
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.program: Program | None = None
+
+    def observe(self, name: str, number: int, module: Module, run: Callable[[], bool]) -> bool:
+        try:
+            return run()
+        finally:
+            # It fails on a GPU that it has no tables for, which leaves the fusions' estimates.
+            if name == _LAST_MODEL:
+                self.program = Program.of(self._session, module)
+                raise passes.Stop
+
+
+def costed(session: Session, copy: Module) -> Program:
+    """This uses up `copy`, an optimized module, into which the models write their answers."""
+    copy.set_flags(session.options, *_FLAGS)
+    observer = _UntilCosted(session)
+    with passes.observed(session.library, observer):
+        session.compiler.run_until_stopped("RunBackend", copy)
+    if not observer.program:
+        raise StatusError("XLA's cost models did not run")
+    return observer.program
+
+
+def shares(program: Program, bound: int | None) -> list[totals.Share]:
+    def amounts_of(instruction: Any) -> totals.Amounts:
+        if program.parents[instruction.id].id in program.fusion_of or _is_free(instruction):
+            return {}
+        return {KEY: _nanoseconds(instruction)}
+
+    return totals.shares(program, amounts_of, bound).get(KEY, [])
+
+
+def _is_free(instruction: Any) -> bool:
+    opcode = instruction.opcode
+    is_idle = instruction.custom_call_target in ("AllocateBuffer", "CreateBuffer", "Pin", "Unpin")
+    return is_idle or opcode.endswith("-done") or opcode in (*_FREE.split(), *totals.CALLERS)
+
+
+def _nanoseconds(instruction: Any) -> int | None:
+    config = config_of(instruction)
+    answers = {
+        each.get("name", ""): float(each.get("exec_time_us", 0))
+        for each in config.get("reification_cost", ())
+    }
+    if any(abs(answers.get("sol", 0) - each) < 1e-9 for each in _STAND_INS):
+        del answers["sol"]
+    if instruction.opcode == "fusion" and instruction.fusion_kind != "kCustom":
+        models: tuple[str, ...] = ("",)
+    else:
+        # The plain model of fusions knows nothing of tiles or tensor cores.
+        models = ("experimental-gemm-cost-model", "sol", "indexing-cost-model")
+    return next((round(answers[each] * 1000) for each in models if answers.get(each)), None)

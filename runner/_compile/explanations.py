@@ -1,0 +1,214 @@
+"""What makes up a figure: the largest buffers, copies, collectives, matmuls or kernels."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from .._request import budget
+from ..native.xla.messages import shape_text
+from . import estimates, origins
+from .measurement import Measurement
+from .memory import Buffer
+from .program import Program, moved_by, size_of
+from .totals import Share
+
+_IN_A_MISS, _IN_A_REPORT = 5, 20
+_WIDEST_SHAPE = 60
+
+_AT_THE_PEAK = ("peak_bytes", "spare_bytes", "temp_bytes", "host_temp_bytes")
+# The total that says how often the instructions of each static figure run.
+_TOTAL_OF = {
+    "copies": "total_copy_bytes",
+    **{key: f"total_{key}" for key in budget.FIRST_KEYS if f"total_{key}" in budget.TOTAL_KEYS},
+}
+
+
+class Contributor(NamedTuple):
+    """Its fields survive JSON."""
+
+    amount: int | None  # For one run. None if unknown.
+    times: int | None
+    shape: str
+    instruction: str
+    op_name: str
+    place: str
+    note: str = ""
+
+    @property
+    def weight(self) -> float:
+        return (
+            float("inf") if self.amount is None or self.times is None else self.amount * self.times
+        )
+
+
+class Explanation(NamedTuple):
+    title: str
+    unit: str  # Of the amounts: "bytes", or a word that follows each.
+    contributors: list[Contributor]  # The largest first.
+
+
+def report(measurement: Measurement, key: str) -> str:
+    value = measurement.figures([key])[key]
+    heading = f"{key}: {'unknown' if value is None else value}"
+    return "".join(f"{each}\n" for each in (heading, *lines(measurement, key, _IN_A_REPORT)))
+
+
+def lines(measurement: Measurement, key: str, most: int = _IN_A_MISS) -> list[str]:
+    if measurement.figures([key])[key] is None and key in measurement.why_unknown:
+        return [measurement.why_unknown[key]]
+    title, unit, found = explanation(measurement, key)
+    if not found:
+        return []
+    rows = [cells(each, unit) for each in found[:most]]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    text = [f"{title}:"]
+    for (amount, *rest), each in zip(rows, found, strict=False):
+        padded = (cell.ljust(width) for cell, width in zip(rest, widths[1:], strict=True) if width)
+        text.append(f"  {amount:>{widths[0]}}  {'  '.join(padded)}".rstrip())
+        text += [f"  {'':>{widths[0]}}    {each.note}"] * bool(each.note)
+    text += [f"  and {len(found) - most} more"] * (len(found) > most)
+    if any(each.times is None for each in found):
+        text.append("XLA does not know a loop's trip count; give a bound with --max_trip_count=N.")
+    if any(each.amount is None for each in found):
+        text.append("XLA's models have no answer for an instruction whose amount is unknown.")
+    return text
+
+
+def cells(each: Contributor, unit: str) -> list[str]:
+    if each.amount is None:
+        amount = "unknown"
+    else:
+        amount = _size(each.amount) if unit == "bytes" else f"{each.amount:,} {unit}".rstrip()
+    times = "" if each.times == 1 else f"x {'?' if each.times is None else f'{each.times:,}'}"
+    return [amount, times, each.shape, f"%{each.instruction}", each.op_name, each.place]
+
+
+def explanation(measurement: Measurement, key: str) -> Explanation:
+    title, unit, found = _unordered(measurement, key)
+    return Explanation(
+        title, unit, sorted(found, key=lambda each: (-each.weight, each.instruction))
+    )
+
+
+def hidden_by_loops(measurement: Measurement, limited: Sequence[str]) -> Iterator[str]:
+    """One warning, if a limit counts once what a loop repeats and no limit has its total."""
+    for key in (each for each in limited if _TOTAL_OF.get(each, each) not in limited):
+        for share in measurement.shares(_TOTAL_OF[key]) or []:
+            # Nearly every loop copies its counter.
+            if share.in_loop and share.times != 1 and (key != "copies" or _is_array(share)):
+                yield (
+                    f"{key} counts %{share.instruction.name} once, but it is in a loop; to count "
+                    f"every round, put a limit on {_TOTAL_OF[key]}"
+                )
+                return
+
+
+def _is_array(share: Share) -> bool:
+    return bool(moved_by(share.instruction).dimensions)
+
+
+def _unordered(measurement: Measurement, key: str) -> Explanation:
+    program = measurement.program
+    if key in _AT_THE_PEAK or key.removeprefix("host_") in budget.MEMORY_KEYS:
+        title, buffers = _buffers(measurement, key)
+        return Explanation(title, "bytes", [_of_buffer(program, each) for each in buffers])
+    if key == "involuntary_remats":
+        remats = [_of_remat(program, each) for each in measurement.remats or []]
+        return Explanation("What the partitioner had to replicate", "", remats)
+    if key in budget.GPU_KEYS:
+        named = {each.name: each for each in program.instructions.values()}
+        pairs = zip(measurement.thunks or [], measurement.resources, strict=True)
+        amounts = ((named.get(launch.instruction), getattr(used, key)) for launch, used in pairs)
+        found = [_of_share(program, Share(*each)) for each in amounts if all(each)]
+        unit = "registers" if key == "registers" else "bytes"
+        return Explanation("The kernels that use the most", unit, found)
+    if key in ("instructions", "fusions"):
+        counted = (e for e in program.unfused() if key == "instructions" or e.opcode == "fusion")
+        found = [_of_share(program, Share(each, size_of(each.shape))) for each in counted]
+        return Explanation(f"The {key} with the largest results", "bytes", found)
+    return _of_total(measurement, _TOTAL_OF.get(key, key))
+
+
+def _of_total(measurement: Measurement, key: str) -> Explanation:
+    program, name = measurement.program, key.removeprefix("total_")
+    if key == estimates.KEY and measurement.estimated:
+        program = measurement.estimated
+    if name.endswith("_count"):
+        return _of_total(measurement, key.replace("_count", "_bytes"))
+    title, unit = {
+        "flops": ("The most flops", "flops"),
+        "bytes_accessed": ("The most memory traffic", "bytes"),
+        "kernels": ("The kernels that are launched most", ""),
+        "copy_bytes": ("The largest copies", "bytes"),
+        estimates.KEY: ("The longest, by XLA's estimate", "ns"),
+    }.get(name) or (
+        (f"The largest {name.partition('_')[0]} matmuls", "flops")
+        if key in budget.MATMUL_KEYS
+        else (f"The largest {name.removesuffix('_bytes').replace('_', '-')}s", "bytes")
+    )
+    return Explanation(title, unit, [_of_share(program, e) for e in measurement.shares(key) or []])
+
+
+def _buffers(measurement: Measurement, key: str) -> tuple[str, list[Buffer]]:
+    memory, on_host = measurement.memory, key.startswith("host_")
+    if key == "peak_bytes":
+        return "The largest buffers alive at the peak", memory.at_peak()
+    if key == "spare_bytes":
+        on_device = [each for each in memory.at_peak() if not each.on_host]
+        return "The largest buffers alive at the peak", on_device
+    if key in _AT_THE_PEAK:
+        temporary = (each for each in memory.at_peak() if each.kind == "temporary")
+        # The peak may come when only the results are alive.
+        found = [each for each in temporary if each.on_host == on_host] or memory.allocations(key)
+        return "The largest temporary buffers alive at the peak", found
+    if key.endswith("alias_bytes"):
+        donated = memory.allocations(key)
+        arguments = memory.allocations(key.replace("alias", "argument"))
+        return "The largest arguments that no result reuses", [*{*arguments} - {*donated}]
+    return f"The largest {key.split('_')[-2]}s", memory.allocations(key)
+
+
+def _of_buffer(program: Program, buffer: Buffer) -> Contributor:
+    instruction = program.instructions[buffer.instruction_id]
+    shape = instruction.shape
+    for index in buffer.shape_index:
+        shape = shape.tuple_shapes[index]
+    return _of_share(program, Share(instruction, buffer.size), shape)
+
+
+def _of_share(program: Program, share: Share, shape: Any = None) -> Contributor:
+    instruction = share.instruction
+    text = shape_text(moved_by(instruction) if shape is None else shape)
+    text = text if len(text) <= _WIDEST_SHAPE else text[: _WIDEST_SHAPE - 3] + "..."
+    origin = origins.nearest(program, instruction)
+    note = _other_readers(program, instruction, origin.place)
+    return Contributor(share.amount, share.times, text, instruction.name, *origin, note)
+
+
+def _other_readers(program: Program, instruction: Any, place: str) -> str:
+    """XLA copies a value that is about to be overwritten, and that something else still reads."""
+    fused = instruction.opcode == "fusion" and "copy" in instruction.name
+    if not (fused or instruction.opcode in ("copy", "copy-start")):
+        return ""
+    values = (instruction, *program.operands(instruction)[:1])
+    readers = (each for value in values for each in origins.readers(program, value))
+    places = dict.fromkeys(origins.own(program, each).place for each in readers)
+    others = [each for each in places if each not in ("", place)]
+    return f"the same value is also read at {', '.join(others[:3])}" if others else ""
+
+
+def _of_remat(program: Program, warning: str) -> Contributor:
+    def found(pattern: str) -> str:
+        return next(iter(re.findall(pattern, warning.partition("HLO operation ")[2])), "")
+
+    place = origins.of_frame(program, int(found(r"stack_frame_id=(\d+)") or 0))
+    shardings = re.search(r"from sharding .*(?= efficiently)", warning)
+    facts = found(r"= (\w+\[[^]]*\])"), found(r"^%?(\S+)"), found(r'op_name="([^"]*)"'), place
+    return Contributor(1, 1, *facts, shardings[0] if shardings else "")
+
+
+def _size(count: int) -> str:
+    for unit, size in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if count >= size:
+            return f"{count / size:.1f} {unit}"
+    return f"{count} B"

@@ -1,0 +1,212 @@
+"""Measures one run of the backend. Each figure is worked out when it is first asked for."""
+
+import collections
+import contextlib
+import functools
+from collections.abc import Collection, Iterable
+from typing import Any, cast
+
+from .._input import partitioned
+from .._platforms.gpu import Gpu
+from .._platforms.platform import Platform
+from .._process.worker import Logged
+from .._request import budget
+from .._request.setup import Request
+from ..native.backends import mosaic
+from ..native.backends.cuda import ATTENTION, CudaCompiler
+from ..native.status import StatusError
+from ..native.xla import cost
+from ..native.xla.module import Module
+from . import estimates, kernels, totals
+from .machine_code import Resources
+from .memory import Memory
+from .program import Program, module_figures
+from .session import Session
+from .totals import Share
+
+_REMAT = "Involuntary full rematerialization"
+
+
+def feature_of(key: str, platform: Platform) -> str:
+    """The feature of the library that measures this figure."""
+    if key == "spill_bytes" and platform.compiler == "cuda":
+        return "spills"
+    if key in (*budget.KERNEL_KEYS, *budget.GPU_KEYS):
+        return "kernels"
+    if key == estimates.KEY:
+        return "estimates"
+    if key == "involuntary_remats":
+        return "devices"
+    return "flops" if key.removeprefix("total_") in budget.COST_KEYS else "stats"
+
+
+class Measurement:
+    """It is made before the backend runs, and is told of each step. `keys` are all that it may be
+    asked for. One that this release cannot measure is unknown, with a warning."""
+
+    program: Program
+    memory: Memory
+
+    def __init__(
+        self, session: Session, module: Module, request: Request, keys: Collection[str]
+    ) -> None:
+        session.library.require("stats")
+        self._session, self._module = session, module
+        self.max_trip_count = request.max_trip_count
+        self._work = functools.cache(self._work_within)
+        features = dict.fromkeys(feature_of(key, session.platform) for key in keys)
+        self._usable = [each for each in features if session.can(each)]
+        self._copy = module.clone() if "estimates" in self._usable else None
+        self._costs: dict[str, cost.Cost] = {}
+        self._ptxas: list[bytes] = []
+        self._cuda = session.compiler if isinstance(session.compiler, CudaCompiler) else None
+        self.lacks_cudnn = bool(self._cuda and self._cuda.lacks_cudnn_for(module))
+        self.executable: Any = None
+        self.why_unknown: dict[str, str] = {}
+        self.remats = self._remats(request) if "involuntary_remats" in keys else None
+
+    def needs_executable(self, keys: Iterable[str]) -> bool:
+        features = {feature_of(key, self._session.platform) for key in keys}
+        return bool(features.intersection(self._usable, ("kernels", "spills")))
+
+    def at_buffers(self, assignment: bytes) -> None:
+        """Take what is needed of the module, which the backend may free."""
+        session = self._session
+        self.program = Program.of(session, self._module)
+        self.memory = Memory(session.schemas.parse("xla.BufferAssignmentProto", assignment))
+        if "flops" in self._usable:
+            names = {each.name for each in self.program.unfused()}
+            self._costs = cost.costs(session.compiler, self._module, names)
+
+    def watch_ptxas(self, stack: contextlib.ExitStack) -> None:
+        if self._cuda and "spills" in self._usable:
+            self._ptxas = stack.enter_context(self._cuda.recording_ptxas())
+
+    def at_end(self, serialized: bytes) -> None:
+        session = self._session
+        unpacked = session.compiler.executable_proto(serialized)
+        self.executable = session.schemas.parse(session.platform.executable_proto, unpacked)
+
+    def figures(self, keys: Iterable[str]) -> dict[str, int | None]:
+        figures = {key: self._figure(key) for key in keys}
+        if self.lacks_cudnn and figures.keys() & {"temp_bytes", "peak_bytes", "spare_bytes"}:
+            self._session.worker.warn(
+                "temp_bytes, peak_bytes and spare_bytes leave out the workspace of "
+                f"{ATTENTION.decode()}, which only cuDNN on a GPU can size"
+            )
+            figures[budget.WORKSPACE] = None
+        return figures
+
+    def _figure(self, key: str) -> int | None:
+        if feature_of(key, self._session.platform) not in self._usable:
+            return None
+        if key in self._plain:
+            return self._plain[key]
+        if key in budget.GPU_KEYS:
+            return self._most_used(key)
+        match key:
+            case "peak_bytes":
+                return self.memory.peak()
+            case "spare_bytes":
+                size = cast(Gpu, self._session.platform).device_memory(self._session)
+                self.why_unknown[key] = "The GPU's specification has no device_memory_size."
+                return size and size - self.memory.on_device()
+            case "involuntary_remats":
+                return None if self.remats is None else len(self.remats)
+            case "kernels":
+                return None if self.launches is None else len(self.launches)
+        shares = self.shares(key)
+        return None if shares is None else totals.total(shares)
+
+    @functools.cached_property
+    def _plain(self) -> dict[str, int]:
+        entry = self.program.computations[self.program.proto.entry_computation_id]
+        costs = [self._costs[each.name] for each in entry.instructions if self._costs]
+        sums = {key: sum(max(0, getattr(e, key)) for e in costs) for key in budget.COST_KEYS}
+        return module_figures(self.program) | self.memory.sizes() | sums
+
+    def shares(self, key: str) -> list[Share] | None:
+        """What makes up a total, or None if that cannot be told."""
+        bound = self.max_trip_count
+        if key == estimates.KEY:
+            return estimates.shares(self.estimated, bound) if self.estimated else None
+        if key != "total_kernels":
+            return self._work(bound).get(key, [])
+        if self.launches is None or "" in self.launches:
+            return None
+        counts = collections.Counter(self.launches)
+        return totals.shares(self.program, lambda e: {key: counts[e.name]}, bound).get(key, [])
+
+    def _work_within(self, bound: int | None) -> dict[str, list[Share]]:
+        return totals.shares(self.program, totals.work_of(self.program, self._costs), bound)
+
+    @functools.cached_property
+    def estimated(self) -> Program | None:
+        try:
+            return estimates.costed(self._session, self._copy) if self._copy else None
+        except StatusError as error:
+            self.why_unknown[estimates.KEY] = f"XLA's cost models failed: {error}"
+            return None
+
+    @functools.cached_property
+    def thunks(self) -> list[kernels.Launch] | None:
+        names = {each.name for each in self.program.instructions.values()}
+        found, unknown = kernels.launches(self.executable, names)
+        for kind in unknown[:1]:
+            self._session.worker.warn(
+                f"hlo-lit does not know whether a {kind} holds a kernel, so the figures of "
+                "kernels are unknown; upgrade hlo-lit"
+            )
+        return None if unknown else found
+
+    @functools.cached_property
+    def launches(self) -> list[str] | None:
+        """The instruction of each."""
+        if self.thunks is None:
+            return None
+        calls = (each for each in self.program.unfused() if each.opcode == "custom-call")
+        own = [e.name for e in calls if e.custom_call_target.encode().startswith(mosaic.TARGET)]
+        return [each.instruction for each in self.thunks] + own * bool(self._cuda)
+
+    @functools.cached_property
+    def resources(self) -> list[Resources]:
+        """Of each of `thunks`."""
+        return kernels.resources(self.thunks or [], self.executable.binary)
+
+    def _most_used(self, key: str) -> int | None:
+        if self.thunks is None:
+            return None
+        built = self._cuda.mosaic.kernels() if self._cuda else []
+        used = [getattr(each, key) for each in (*self.resources, *built)]
+        if key == "spill_bytes":
+            if any(each.has_stack for each in self.resources) and self._may_hide_spills():
+                return None
+            used += kernels.reported_spills(self._ptxas)
+        return None if None in used else int(max(used, default=0))
+
+    def _may_hide_spills(self) -> bool:
+        """Only a warning from ptxas tells spills from the rest of a kernel's stack."""
+        flags = ("xla_gpu_kernel_cache_file", "xla_gpu_ptx_compiler_extra_flags")
+        causes = [f"--{each} is set" for each in flags if self._session.options.get(each)]
+        causes += [] if self._ptxas else ["ptxas did not run"]
+        for cause in causes[:1]:
+            self._session.worker.warn(
+                f"spill_bytes is unknown: a kernel may spill unreported, as {cause}"
+            )
+        return bool(causes)
+
+    def _remats(self, request: Request) -> list[str] | None:
+        """The partitioner tells of each by a warning, and in no other way."""
+        session = self._session
+        if "devices" not in self._usable:
+            return None
+        config = session.schemas.parse("xla.HloModuleConfigProto", self._module.config())
+        if config.num_partitions == 1:
+            return []
+        if self._module.came_scheduled() or request.start_from or partitioned.was_skipped(config):
+            self.why_unknown["involuntary_remats"] = "The module was partitioned elsewhere."
+        elif session.setup.logging.min_severity > 1:
+            self.why_unknown["involuntary_remats"] = "--minloglevel hides XLA's word of them."
+        else:
+            return list(session.worker.ask(Logged(_REMAT)))
+        return None

@@ -1,0 +1,71 @@
+"""The words for hlo-opt that give the options of a compile that ran elsewhere."""
+
+import functools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from .._input.dump_folder import INCIDENTAL
+from .._request import compiler_options
+from .._request.options import SPECIFICATION_FLAG
+from .._request.setup import OptionValue
+from .session import Session
+
+_JAX_DEFAULT = "--xla_cpu_enable_fast_min_max=false"
+_USUAL_LEVELS = {"optimization_level": "EFFORT_UNKNOWN", "memory_fitting_level": "EFFORT_O2"}
+
+
+def debug_flags(
+    session: Session, module_name: str, wanted: Any, spellings: Sequence[str] = ()
+) -> tuple[list[str], dict[str, OptionValue], list[str]]:
+    """For these DebugOptions: flags, compiler options where no flag will do, and warnings.
+
+    `spellings` come first, since a few flags are not written as their fields are.
+    """
+
+    @functools.cache
+    def under(*flags: str) -> Any:
+        with session.options.changed(flags):
+            return session.schemas.parse("xla.DebugOptions", session.options.serialize())
+
+    with session.options.changed([], starting_from=wanted.SerializeToString()):
+        values = session.options.values()
+    default = under(_JAX_DEFAULT) if re.match(r"(jit|pmap)_", module_name) else under()
+    flags, options, warnings = [], dict[str, OptionValue](), []
+    for field in wanted.DESCRIPTOR.fields:
+        name, value = field.name, getattr(wanted, field.name)
+        unknown_there = field.has_presence and not wanted.HasField(name)
+        if unknown_there or INCIDENTAL.match(name) or name == SPECIFICATION_FLAG:
+            continue
+        if value == getattr(default, name):
+            continue
+        text = values.get(name, "")
+        if hasattr(value, "items"):
+            text = ",".join(f"{key}={each}" for key, each in sorted(value.items()))
+        candidates = [*spellings, f"--{name}={text}"]
+        if flag := next((each for each in candidates if getattr(under(each), name) == value), None):
+            flags.append(flag)
+        elif field.message_type:
+            warnings.append(f"no flag gives {name} the value that it had, so results may differ")
+        else:
+            options[name] = text
+    return list(dict.fromkeys(flags)), options, warnings
+
+
+def levels(holder: Any) -> dict[str, OptionValue]:
+    """Those of an HloModuleConfigProto or an ExecutableBuildOptionsProto that are unusual."""
+    found = {name: e for name in compiler_options.EFFORTS if (e := getattr(holder, name, 0))}
+    for name, usual in _USUAL_LEVELS.items():
+        names = holder.DESCRIPTOR.fields_by_name[name].enum_type.values_by_number
+        if (level := names[getattr(holder, name)].name) not in (usual, "EFFORT_UNKNOWN"):
+            found[name] = level.removeprefix("EFFORT_")
+    return found
+
+
+def device_assignment(proto: Any) -> list[str]:
+    """Nothing for the devices in their own order."""
+    rows = list(zip(*(each.replica_device_ids for each in proto.computation_devices), strict=True))
+    ordinals = [ordinal for row in rows for ordinal in row]
+    if len(ordinals) < 2 or ordinals == list(range(len(ordinals))):
+        return []
+    return [f"--device_assignment={';'.join(','.join(map(str, row)) for row in rows)}"]

@@ -1,0 +1,72 @@
+"""Where an instruction came from: its name in JAX, and the user's line of Python."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from .program import Program
+
+_LIBRARY = re.compile(r"[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python3")
+_PASSES_ON = ("tuple", "get-tuple-element", "bitcast", "copy", "copy-start", "copy-done")
+_NEIGHBOURS = 50
+
+
+class Origin(NamedTuple):
+    op_name: str = ""
+    place: str = ""  # FILE:LINE
+
+
+def of_frame(program: Program, frame_id: int) -> str:
+    """The innermost frame that is in no installed library, or else the innermost."""
+    index, places = program.proto.stack_frame_index, list[str]()
+    while 0 < frame_id <= len(index.stack_frames) and len(places) < len(index.stack_frames):
+        frame = index.stack_frames[frame_id - 1]
+        location = index.file_locations[frame.file_location_id - 1]
+        places.append(_place(index.file_names[location.file_name_id - 1], location.line))
+        frame_id = frame.parent_frame_id
+    return min(places, key=lambda each: bool(_LIBRARY.search(each)), default="")
+
+
+def own(program: Program, instruction: Any) -> Origin:
+    """A fusion with no line of its own has that of its last instruction that has one."""
+    inner = (
+        each
+        for id_ in instruction.called_computation_ids
+        if id_ in program.fusion_of
+        for each in reversed(program.computations[id_].instructions)
+    )
+    for each in (instruction, *inner):
+        metadata = each.metadata
+        place = of_frame(program, metadata.stack_frame_id)
+        if place or metadata.source_file:
+            return Origin(
+                metadata.op_name, place or _place(metadata.source_file, metadata.source_line)
+            )
+    return Origin(instruction.metadata.op_name)
+
+
+def nearest(program: Program, instruction: Any) -> Origin:
+    """What XLA adds, as it does most copies, has the origin of what it was added for."""
+    found = own(program, instruction)
+    if found.place or (instruction.opcode == "parameter" and found.op_name):
+        return found
+    fusion = program.fusion_of.get(program.parents[instruction.id].id)
+    outer = fusion or instruction
+    others = (outer, *readers(program, outer), *program.operands(outer))
+    return next((e for other in others if (e := own(program, other)).place), found)
+
+
+def readers(program: Program, value: Any) -> Iterator[Any]:
+    """The instructions that use a value, past those that only pass it on."""
+    reached = list(program.users[value.id])
+    for each in reached:
+        if each.opcode not in _PASSES_ON:
+            yield each
+        elif len(reached) < _NEIGHBOURS:
+            reached += program.users[each.id]
+
+
+def _place(file: str, line: int) -> str:
+    folder = os.getcwd() + os.sep
+    return f"{file.removeprefix(folder)}:{line}"

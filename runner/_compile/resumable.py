@@ -1,0 +1,86 @@
+"""A compile that goes only as far as it is asked to, and waits there until more is asked of it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from .._base.errors import BudgetExceeded, Error, Unavailable
+from .._input.source import Section
+from .._request.setup import Request
+from . import stages
+from .backend import AT_BUFFERS, Backend, feature_of
+from .measurement import Measurement
+from .session import Session
+
+
+class Want(NamedTuple):
+    request: Request  # A stage, or "stats" with limits.
+    keys: tuple[str, ...] = ()
+
+
+class Reply(NamedTuple):
+    """To the caller it is a question, whose answer is the next Want."""
+
+    output: bytes = b""
+    figures: Mapping[str, int | None] = {}
+    error: Error | None = None  # One after which the compile can go on.
+
+
+def serve(session: Session, section: Section, want: Want) -> None:
+    """Returns when it is asked for a stage that it has passed without keeping."""
+    stages.require_features(session, want.request)
+    module = session.load(section)
+    outputs: dict[str, bytes] = {}
+    backend: Backend | None = None
+
+    def answer_all(has_code: bool = False) -> None:
+        nonlocal want
+        while reply := _reply(session, section, want, outputs, backend, has_code):
+            want = session.worker.ask(reply)
+
+    def pause() -> None:
+        assert backend
+        if not backend.dumps:
+            answer_all()
+        backend.want([want.request.stage] * (want.request.stage not in ("stats", *outputs)))
+        # These cost little beside the code itself, and would cost a whole compile later.
+        backend.want(filter(works, {"ptx"} & {*session.platform.stages}), session.platform.figures)
+
+    def works(stage: str) -> bool:
+        return not session.library.inventory.refusal(feature_of(stage))
+
+    with session.working_on(section, "compiling", f"stage {want.request.stage}"):
+        module = stages.optimized(session, module)
+        if want.request.stage == "hlo":
+            module.dump(session.options, "after_hlo_passes")
+        outputs["hlo"] = module.to_text()
+        answer_all()
+        keys = session.platform.figures
+        measurement = Measurement(session, module, want.request, keys) if works("stats") else None
+        backend = Backend(session, module, measurement)
+        backend.outputs = outputs
+        backend.want(filter(works, AT_BUFFERS))
+        backend.run(pause)
+        answer_all(has_code=True)
+
+
+def _reply(
+    session: Session,
+    section: Section,
+    want: Want,
+    outputs: dict[str, bytes],
+    backend: Backend | None,
+    has_code: bool,
+) -> Reply | None:
+    """None if the compile has not come far enough."""
+    request, measurement = want.request, backend and backend.measurement
+    try:
+        stages.require_features(session, request)
+        if request.stage != "stats":
+            return Reply(outputs[request.stage]) if request.stage in outputs else None
+        if not measurement or (measurement.needs_executable(want.keys) and not has_code):
+            return None
+        measurement.max_trip_count = request.max_trip_count
+        keys, where = list(want.keys), section.locate()
+        return Reply(figures=stages.judged(session, measurement, request, keys, where))
+    except (BudgetExceeded, Unavailable) as error:
+        return Reply(error=error)

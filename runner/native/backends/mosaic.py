@@ -1,0 +1,103 @@
+"""Mosaic GPU kernels, which a handler in the CUDA plugin builds while the backend runs."""
+
+import contextlib
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ..._base.errors import UsageError
+from ..abi.detour import intercept
+from ..abi.library import Library, copy_of, read
+from ..xla.custom_calls import never_called
+from ..xla.module import Module
+
+TARGET = b"mosaic_gpu"
+
+_FOLDER = "MOSAIC_GPU_DUMP_TO"
+_LOOK_UP = "DynamicLibrary::getAddressOfSymbol"
+_HASH = re.compile(rb'kernel_hash = "((?:\\.|[^"\\])*)"')
+
+
+class MosaicKernel(NamedTuple):
+    name: bytes
+    ptx: bytes
+    registers: int
+    spill_bytes: int
+    shared_bytes: int | None
+
+
+def _with_a_runtime(library: Library) -> contextlib.AbstractContextManager[None]:
+    """A kernel's launcher is linked to a runtime that comes with the CUDA driver's libraries."""
+    library.require("mosaic")
+
+    def find(original: Callable[..., int], *arguments: int) -> int:
+        return never_called() if read(arguments[1]).startswith(TARGET) else original(*arguments)
+
+    return intercept(library, _LOOK_UP, find)
+
+
+def look_up(library: Library, symbol: bytes) -> int:
+    """What a launcher's link finds for a symbol of that runtime."""
+    with _with_a_runtime(library):
+        return library.call(_LOOK_UP, 0, copy_of(symbol))
+
+
+class Mosaic:
+    def __init__(self, library: Library) -> None:
+        self._library = library
+        self._folder: Path | None = None  # Of the last module's dumps.
+        self._seen: set[bytes] = set()
+        self._repeats = False
+
+    @contextlib.contextmanager
+    def building(self, module: Module, toolkit: str) -> Iterator[None]:
+        """Around a run of the backend."""
+        self._folder = None
+        if not (own := module.calls(TARGET)):
+            yield
+            return
+        hashes = {each for text in own for each in _HASH.findall(text)}
+        self._repeats, self._seen = bool(hashes & self._seen), hashes | self._seen
+        self._folder, users = Path(tempfile.mkdtemp()), os.environ.get(_FOLDER)
+        os.environ.update({_FOLDER: str(self._folder), "CUDA_ROOT": toolkit})
+        try:
+            with _with_a_runtime(self._library):
+                yield
+        finally:
+            os.environ[_FOLDER] = users or ""
+            if users and os.path.isdir(users):
+                shutil.copytree(self._folder, users, dirs_exist_ok=True)
+
+    def kernels(self) -> list[MosaicKernel]:
+        """Those of the last module. Equal kernels are built once."""
+        if not self._folder:
+            return []
+        if self._repeats:
+            raise UsageError(
+                "an earlier section has the same Mosaic GPU kernel, which is built and shown only "
+                "once in a process; give each of these modules a file of its own"
+            )
+        found = [self._read(each) for each in self._folder.glob("*.ptx")]
+        if not found:
+            raise self._library.unknown("the dumping of Mosaic GPU kernels")
+        return found
+
+    def _read(self, path: Path) -> MosaicKernel:
+        def numbers(suffix: str, pattern: bytes) -> list[int]:
+            file = path.with_suffix(suffix)
+            return list(map(int, re.findall(pattern, file.read_bytes()))) if file.exists() else []
+
+        ptx = path.read_bytes()
+        name = re.search(rb"\.entry ([\w$]+)", ptx)
+        registers = numbers(".ptxas", rb"Used (\d+) registers")
+        spills = numbers(".ptxas", rb"(\d+) bytes spill stores")
+        if not (name and registers and spills):
+            raise self._library.unknown("the dumping of Mosaic GPU kernels")
+        static = max(numbers(".ptxas", rb"(\d+) bytes smem"), default=0)
+        dynamic = numbers(".mlir-passes.log", rb"mosaic_gpu\.smem_bytes = (\d+)")
+        shared = static + dynamic[-1] if dynamic else None
+        return MosaicKernel(name[1], ptx, max(registers), max(spills), shared)

@@ -1,0 +1,160 @@
+"""Stand-in GPUs, and a JAX that answers for them when it is asked about its backend."""
+
+import contextlib
+import functools
+import importlib
+import types
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+from unittest import mock
+
+from ... import _platforms
+from ..._base.errors import SetupError, UsageError
+from ..._client import Client
+from ..._compile import jobs
+from ..._platforms.gpu import gpu_figures, gpu_named, usual_topology
+from ..._request.device_options import parse_topology
+from ..._request.setup import Setup, Topology
+from ...native.xla.loading import prepare_for_jax
+
+# JAX's wheels need at least this cuDNN, which is newer than some GPUs' specifications say.
+_OLDEST_CUDNN = (9, 12, 0)
+
+
+class Machine(NamedTuple):
+    target: str
+    topology: Topology | None = None
+
+
+active: list[Machine] = []  # Those of the blocks of `stand_in_devices` that we are in.
+
+
+def import_jax() -> Any:
+    try:
+        return importlib.import_module("jax")
+    except ImportError as error:
+        raise SetupError(f"the hlo fixture needs JAX ({error}); run: pip install jax") from None
+
+
+@contextlib.contextmanager
+def stand_in_devices(target: str, topology: str | None = None) -> Iterator[list[Any]]:
+    """JAX devices for GPUs that are not there, such as `stand_in_devices("h100_sxm", "2x1x8")`.
+
+    In the block, jax.devices() and jax.make_mesh give them too, and arrays are still made on the
+    CPU. The devices stay valid after it. They serve for shardings, and hold no data.
+    """
+    platform = _platforms.named(_platforms.choose(None, target, "gpu"))
+    if not platform.maker:
+        raise UsageError(f"{target} is no GPU; for several CPU devices, set jax_num_cpu_devices")
+    Client(Setup("gpu", target.lower()))  # It refuses an unknown name.
+    machine = Machine(target.lower(), None if topology is None else parse_topology(topology))
+    active.append(machine)
+    try:
+        with answering_for(machine):
+            yield list(_devices(machine))
+    finally:
+        active.pop()
+
+
+def machine_of(devices: Sequence[Any]) -> tuple[str | None, Topology | None]:
+    """The target and the topology that these JAX devices tell of."""
+    if not devices or devices[0].platform == "cpu":
+        return None, None
+    everyone = devices[0].client.devices()
+    # A stand-in's coordinates are its slice, its host in that and its place in the host.
+    places = [each.coords for each in everyone if len(getattr(each, "coords", ())) == 3]
+    topology = Topology(*(1 + max(axis) for axis in zip(*places, strict=True))) if places else None
+    return gpu_named(devices[0].device_kind), topology
+
+
+@contextlib.contextmanager
+def answering_for(machine: Machine | None) -> Iterator[None]:
+    """JAX's default backend is this machine's, or for None the CPU's. Nothing runs on the first."""
+    jax, bridge = import_jax(), importlib.import_module("jax._src.xla_bridge")
+    real = getattr(bridge.get_backend, "real", bridge.get_backend)
+    cpu = real("cpu")
+    backend = _Backend(machine, cpu) if machine else cpu
+
+    def get_backend(platform: Any = None) -> Any:
+        is_ours = platform is None or (machine and platform in ("gpu", backend.maker))
+        return backend if is_ours else real(platform)
+
+    vars(get_backend).update(real=real, cache_clear=real.cache_clear)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(jax.default_device(cpu.local_devices()[0]))
+        stack.enter_context(mock.patch.object(bridge, "get_backend", get_backend))
+        if machine:
+            for name, replacement in _capabilities(machine).items():
+                stack.enter_context(mock.patch(name, replacement))
+        yield
+
+
+def _capabilities(machine: Machine) -> dict[str, object]:
+    """What JAX asks of things other than the backend."""
+    figures = gpu_figures()[machine.target]
+    known = tuple(figures["dnn_version_info"][each] for each in ("major", "minor", "patch"))
+    major, minor, patch = max(known, _OLDEST_CUDNN)
+    cudnn = types.SimpleNamespace(cudnn_get_version=lambda: major * 10000 + minor * 100 + patch)
+    is_nvidia = "cuda_compute_capability" in figures["gpu_device_info"]
+    return {
+        "jax._src.cudnn.fused_attention_stablehlo.cuda_versions": cudnn if is_nvidia else None,
+        # Mosaic GPU takes its architecture from this device, and is otherwise built for Hopper.
+        "jax.extend.backend.get_default_device": lambda: _devices(machine)[0],
+    }
+
+
+class _Backend:
+    """Answers as a GPU's client would. Its devices are made only if they are asked for."""
+
+    platform = "gpu"
+
+    def __init__(self, machine: Machine, cpu: Any) -> None:
+        self._machine, self._cpu = machine, cpu
+        self.maker = _platforms.of(Setup("gpu", machine.target)).name
+        self.platform_version = f"PJRT C API\n{self.maker} stand-in"
+
+    def devices(self) -> list[Any]:
+        return list(_devices(self._machine))
+
+    def local_devices(self) -> list[Any]:
+        return [each for each in self.devices() if each.process_index == 0]
+
+    def device_count(self) -> int:
+        return len(self.devices())
+
+    def local_device_count(self) -> int:
+        return len(self.local_devices())
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._cpu, name)
+
+
+@functools.cache
+def _devices(machine: Machine) -> Sequence[Any]:
+    setup = Setup("gpu", machine.target)
+    client = Client(setup)
+    topology = _xla_client().make_c_api_device_topology(
+        _plugin(_platforms.named(client.platform.name)),
+        "",
+        target_config=_specification(setup),
+        topology=str(machine.topology or usual_topology(setup, 1)),
+    )
+    return tuple(topology._make_compile_only_devices())
+
+
+@functools.cache
+def _specification(setup: Setup) -> str:
+    return Client(setup).run(jobs.specification)
+
+
+@functools.cache
+def _plugin(platform: _platforms.Platform) -> Any:
+    """Under a name of our own: with no driver, JAX may have declined to register it."""
+    build = platform.build()
+    prepare_for_jax(build)
+    name = f"hlo_lit_{platform.name}"
+    return _xla_client().load_pjrt_plugin_dynamically(name, str(build.library))
+
+
+def _xla_client() -> Any:
+    return importlib.import_module("jaxlib.xla_client")

@@ -1,0 +1,147 @@
+"""Lowers a JAX function for a target, with the options that JAX would compile it with."""
+
+import contextlib
+import hashlib
+import importlib
+import inspect
+import io
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ..._base import installation
+from ..._base.errors import SetupError, UsageError
+from ..._input.dump_folder import INCIDENTAL
+from ..._platforms.gpu import gpu_figures
+from ..._request import compiler_options
+from ..._request.setup import OptionValue
+from . import devices
+from .devices import Machine
+
+__tracebackhide__ = True
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+
+
+class Lowered(NamedTuple):
+    jaxs: Any  # A jax.stages.Lowered. It keeps the rules of custom_partitioning alive.
+    devices: Sequence[Any]  # Those of its mesh, unless that is abstract.
+    options: dict[str, OptionValue]
+
+    @property
+    def module(self) -> Any:
+        return self.jaxs.compiler_ir("stablehlo")
+
+
+def devices_in(args: Sequence[object]) -> Sequence[Any]:
+    """Those of the first argument that has any, or of the mesh that the test has set."""
+    jax = devices.import_jax()
+    meshes = (getattr(getattr(e, "sharding", None), "mesh", None) for e in jax.tree.leaves(args))
+    ambient = importlib.import_module("jax._src.mesh").get_concrete_mesh()
+    concrete = (e for e in (*meshes, ambient) if isinstance(e, jax.sharding.Mesh) and not e.empty)
+    return next((list(each.devices.flat) for each in concrete), [])
+
+
+def lower(function: Any, args: Sequence[object], platform: str, machine: Machine | None) -> Lowered:
+    jax = devices.import_jax()
+    importlib.import_module("jax.extend.source_info_util").register_exclusion(_PACKAGE)
+    # Flax wraps each of JAX's stages in one of its own.
+    function = getattr(function, "traced", function) if hasattr(function, "lower") else function
+    if isinstance(function, jax.stages.Traced):
+        if args:
+            raise UsageError("a traced function has its arguments already; drop these")
+    elif not callable(function):
+        raise UsageError(f"a {type(function).__name__} cannot be lowered; give the function itself")
+    else:
+        function = function if isinstance(function, jax.stages.Wrapped) else jax.jit(function)
+        # JAX would reuse a trace, of this function or of one that it calls, after a global changes.
+        jax.clear_caches()
+    with devices.answering_for(machine), _on_device(jax.sharding, platform, machine):
+        traced = function if isinstance(function, jax.stages.Traced) else function.trace(*args)
+        try:
+            lowered = getattr(traced, "traced", traced).lower(lowering_platforms=(platform,))
+        except ValueError as error:
+            if "require devices to be present" not in str(error):
+                raise
+            raise UsageError(
+                "JAX cannot lower custom_partitioning, as in cuDNN attention, for an AbstractMesh; "
+                "make a Mesh of hlo_lit.stand_in_devices"
+            ) from None
+    # These travel beside the module, and JAX has no public way to read them.
+    own = lowered._lowering
+    return Lowered(
+        lowered, tuple(own._device_list or ()), _options(dict(own._compiler_options_kvs))
+    )
+
+
+def _options(of_jit: dict[str, Any]) -> dict[str, OptionValue]:
+    """What JAX's own settings come to, and then jit's compiler_options."""
+    compiler = importlib.import_module("jax._src.compiler")
+    default = importlib.import_module("jaxlib.xla_client").CompileOptions().executable_build_options
+    wanted = compiler.get_compile_options(1, 1).executable_build_options
+    options = {
+        name: value
+        for name in dir(wanted.debug_options)
+        if name.startswith("xla_") and not INCIDENTAL.match(name)
+        if (value := getattr(wanted.debug_options, name)) != getattr(default.debug_options, name)
+    }
+    config = devices.import_jax().config
+    usual = {"optimization_level": "UNKNOWN", "memory_fitting_level": "O2"}
+    options |= {name: getattr(config, f"jax_{name}") for name in usual}
+    for name in compiler_options.EFFORTS:
+        options[name] = getattr(config, f"jax_{name}", 0)
+    options |= {name: getattr(value, "name", value) for name, value in of_jit.items()}
+    options.pop("individually_defined_output_indices", None)  # It concerns only the runtime.
+    idle: Mapping[str, object] = {**usual, **dict.fromkeys(compiler_options.EFFORTS, 0)}
+    return dict(compiler_options.checked({k: v for k, v in options.items() if idle.get(k) != v}))
+
+
+def bytecode(module: Any, reader: installation.Build | None) -> bytes:
+    """MLIR's own bytecode holds only within a build, so others get StableHLO's. With no reader,
+    it is for as many releases as can be."""
+    raw = io.BytesIO()
+    module.operation.write_bytecode(raw)
+    if reader and reader.compiler != "rocm" and not installation.mismatch(reader):
+        return raw.getvalue()
+    stablehlo = importlib.import_module("jaxlib.mlir.dialects.stablehlo")
+    serialize = importlib.import_module("jaxlib._jax").mlir.serialize_portable_artifact
+    # The oldest version that has all of the module's operations.
+    for age in ("WEEK_12", "WEEK_4", "NONE"):
+        with contextlib.suppress(RuntimeError):
+            requirement = getattr(stablehlo.StablehloCompatibilityRequirement, age)
+            version = stablehlo.get_version_from_compatibility_requirement(requirement)
+            return bytes(serialize(raw.getvalue(), version, True))
+    raise SetupError(f"this function cannot be written for {reader}; see hlo-lit doctor")
+
+
+def fingerprint(module: Any) -> bytes:
+    """Equal for two lowerings that differ only in which line of the test asked for them."""
+    text = module.operation.get_asm(enable_debug_info=True)
+    places = {(each.filename, *_start(each.positions)) for each in inspect.stack(0)}
+
+    def unless_ours(at: re.Match[str]) -> str:
+        return "" if (at[1], int(at[2]), int(at[3])) in places else at[0]
+
+    text = re.sub(r'(?m)^#loc\d* = loc\("(.*)":(\d+):(\d+).*', unless_ours, text)
+    return hashlib.sha256(text.encode(errors="replace")).digest()
+
+
+def _start(positions: Any) -> tuple[int | None, int | None]:
+    return positions.lineno, positions.col_offset
+
+
+def _on_device(
+    sharding: Any, platform: str, machine: Machine | None
+) -> contextlib.AbstractContextManager[object]:
+    """Pallas asks which GPU it is lowering for. A mesh that the test has set answers for itself."""
+    mesh = sharding.get_abstract_mesh()
+    if platform != "cuda" or not machine or not mesh.empty or mesh.abstract_device:
+        return contextlib.nullcontext()
+    figures = gpu_figures()[machine.target]
+    kind, cores = figures["device_description_str"], figures["gpu_device_info"]["core_count"]
+    device = sharding.AbstractDevice(kind, cores, "gpu")
+    context: contextlib.AbstractContextManager[object] = sharding.use_abstract_mesh(
+        sharding.AbstractMesh((), (), abstract_device=device)
+    )
+    return context

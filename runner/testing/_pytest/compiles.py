@@ -1,0 +1,119 @@
+"""The fixture's compile of one module, which all that a test asks of that module shares."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Generator, Sequence
+from typing import Any
+
+from ... import _platforms
+from ..._api import SINKS
+from ..._client import Client
+from ..._compile import jobs, resumable
+from ..._compile.resumable import Reply, Want
+from ..._input.source import Section
+from ..._process import warm
+from ..._request import command_line
+from ..._request.setup import Request
+from ...native.xla.partitioner import Question
+from .._jax import lowering, partitioning
+
+__tracebackhide__ = True
+
+# Metadata holds the names of the test and its file, which a CHECK line could match.
+NO_METADATA = "--xla_dump_disable_metadata"
+
+
+class Compile:
+    """Its worker waits between calls. Once closed, it starts again if it is asked again."""
+
+    def __init__(self, lowered: lowering.Lowered, flags: Sequence[str]) -> None:
+        self.lowered, self.flags = lowered, flags
+        setup = _platforms.setup_of(command_line.parse(flags), os.environ)
+        self.client = Client(setup._replace(partitions_custom_calls=True), None, SINKS)
+        self.identity = (self.client.setup, lowering.fingerprint(lowered.module))
+        self._conversation: Generator[Any, Any, None] | None = None
+
+    @functools.cached_property
+    def _section(self) -> Section:
+        bytecode = lowering.bytecode(self.lowered.module, self.client.platform.build())
+        return Section("<module>", "stablehlo", bytecode)
+
+    def get(self, want: Want) -> Reply:
+        self.client.check(want.request)
+        warm.want()
+        try:
+            reply = _until_done(self._conversation, want) if self._conversation else None
+            if reply is None:
+                self._conversation = self.client.converse(resumable.serve, self._section, want)
+                reply = _until_done(self._conversation, None)
+        except BaseException:
+            self.close()
+            raise
+        assert isinstance(reply, Reply)
+        if reply.error:
+            raise reply.error
+        return reply
+
+    def partitioned(self) -> bytes:
+        """The module's text once the rules of custom_partitioning have been applied."""
+        printing = ("--xla_dump_large_constants", "--xla_dump_disable_metadata=false")
+        setup = self.client.setup
+        client = Client(setup._replace(flags=(*setup.flags, *printing), stable_syntax=True))
+        request = Request(stop_after="spmd-partitioning")
+        conversation = client.converse(jobs.compile_sections, [self._section], request)
+        with contextlib.closing(conversation):
+            return bytes(_until_done(conversation, None)[0])
+
+    def close(self) -> None:
+        if self._conversation:
+            self._conversation.close()
+        self._conversation = None
+
+
+def _until_done(conversation: Generator[Any, Any, Any], first: object) -> Any:
+    """The worker's reply, or what its job returns."""
+    try:
+        said = conversation.send(first)
+        while isinstance(said, Question):
+            said = conversation.send(partitioning.answer(said))
+    except StopIteration as end:
+        return end.value
+    return said
+
+
+class Figures(dict[str, int]):
+    """Those that cost more of a compile are measured when one of them is first looked at."""
+
+    def __init__(self, known: dict[str, int], rest: Callable[[], dict[str, int]]) -> None:
+        super().__init__(known)
+        self._rest: Callable[[], dict[str, int]] | None = rest
+
+    def __missing__(self, key: str) -> int:
+        self.complete()
+        return dict(self)[key]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+    def complete(self) -> None:
+        if self._rest:
+            whole, self._rest = self._rest(), None
+            super().clear()
+            super().update(whole)
+
+
+def _completing(name: str) -> Callable[..., Any]:
+    def method(*arguments: Any, **keywords: Any) -> Any:
+        for each in arguments:
+            if isinstance(each, Figures):
+                each.complete()
+        return getattr(dict, name)(*arguments, **keywords)
+
+    return method
+
+
+_SEE_ALL = """__contains__ __delitem__ __eq__ __iter__ __len__ __ne__ __or__ __repr__ __reversed__
+    __ror__ __setitem__ copy get items keys pop popitem setdefault update values"""
+for _name in _SEE_ALL.split():
+    setattr(Figures, _name, _completing(_name))
