@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hlo_lit._internal import CompileError, Error, UsageError, write_whole
-from hlo_lit._internal.compiler import source
+from hlo_lit._internal.compiler import SPECIFICATION_FLAG, name_of, source
 
 from ._cli.messages import trying_to, warn, warn_of_environment
 from ._generate import commands, failing, layout, module, refresh
+from ._harness import sources
 from ._harness.findings import findings_in
 from ._harness.suites import DRAFT, Suite, is_in_a_suite
 
@@ -45,6 +46,7 @@ def run(options: argparse.Namespace) -> int:
         raise UsageError(f"lit and pytest would not find {test}; name a file that ends in .hlo")
     if os.path.lexists(test) and not options.force:
         raise UsageError(f"{test} exists; pass --force to replace it, or use hlo-lit update")
+    _settle_dump(options)
     data = source.read_file(options.input)
     arguments = commands.with_captured(options.rest, data)
     plan = commands.plan(arguments, "failing" if options.failing else options.level, test.parent)
@@ -76,6 +78,22 @@ def run(options: argparse.Namespace) -> int:
         print(f"It is in no suite yet; make one with: hlo-lit init {shlex.quote(str(test.parent))}")
     print(f"Wrote {test}. Read its checks, then run it with: lit -v {shlex.quote(str(test))}")
     return 0
+
+
+def _settle_dump(options: argparse.Namespace) -> None:
+    """A dump's description of its GPU is copied beside the test, which must outlive the dump."""
+    given = len(options.rest)
+    sources.settle_dump(options)
+    for at, flag in enumerate(options.rest[: len(options.rest) - given]):
+        if name_of(flag) == SPECIFICATION_FLAG:
+            copy = options.test.with_suffix(".gpu_target_config.pbtxt")
+            if os.path.lexists(copy) and not options.force:
+                raise UsageError(f"{copy} exists; pass --force to replace it")
+            with trying_to(f"write {copy}", "name another place"):
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                write_whole(copy, source.read_file(flag.partition("=")[2]))
+            print(f"Wrote {copy}, which describes the dump's GPU.")
+            options.rest[at] = f"--{SPECIFICATION_FLAG}={copy}"
 
 
 @contextlib.contextmanager

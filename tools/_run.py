@@ -11,6 +11,7 @@ from hlo_lit._internal.compiler import RunRequest, Sinks, isolation
 
 from ._cli.messages import complain, say, warn
 from ._cli.options import add_json, argument_type, positive, spelled
+from ._harness import sources
 from ._invoke import run_options, running
 from ._invoke.running import Run, describe_result, describe_time
 
@@ -39,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    sources.settle_dump(options, "module")
     timed = bool(options.time or options.max_seconds or options.repeat)
     request = run_options.request_of(options)._replace(
         compare=not options.no_compare,

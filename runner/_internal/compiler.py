@@ -4,7 +4,8 @@ from .. import _platforms as platforms
 from .. import _selftest as selftest
 from .._api import Compiler
 from .._client import Client, Sinks
-from .._compile import captured, pass_jobs
+from .._compile import captured, explanations, pass_jobs
+from .._compile.explanations import Contributor
 from .._compile.journal import Recording, Step, Writer
 from .._compile.journal import read as read_journal
 from .._compile.recording import record as record_job

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from packaging.version import Version
 
 from hlo_lit._internal import Error, UsageError
-from hlo_lit._internal.compiler import Recording, command_line, platforms
+from hlo_lit._internal.compiler import Recording, budget, command_line, platforms
 
 from .._cli import parallel
 from .._cli.messages import complain, warn
@@ -17,7 +17,7 @@ from .._harness import inputs
 from .._invoke import flag_words, recorder
 from .._invoke.compile import Compile
 from .._text import code_blocks, compare, listings
-from . import diff_text, divergences
+from . import contributors, diff_text, divergences
 
 _SIDES = ("old", "new")
 
@@ -36,7 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "trouble."
     )
     parser.allow_abbrev = False
-    parser.add_argument("input", metavar="INPUT", help="a module, or a lit test (FILE or FILE@ROW)")
+    parser.add_argument(
+        "input", metavar="INPUT", help="a module, a dump, or a test (FILE, FILE@ROW or FILE::NAME)"
+    )
     parser.add_argument("other", nargs="?", metavar="NEW_INPUT", help="another for the new side")
     for side in _SIDES:
         help_ = f"compile the {side} side with this jaxlib instead of the installed one"
@@ -151,7 +153,7 @@ def _report(sides: list[_Side], stage: str, recordings: list[Recording]) -> dict
     if stage == "stats" and complete and not stats:
         # Figures that neither side could measure may differ.
         figures = platforms.named(old.compiler["platform"]).figures
-        complete = point != "stats" or len(before) == len(figures)
+        complete = point != "stats" or before.keys() >= {*figures} & {*budget.FIRST_KEYS}
 
     found = divergences.Pipelines(old, new, across).divergences()
     report: dict[str, Any] = {
@@ -159,6 +161,7 @@ def _report(sides: list[_Side], stage: str, recordings: list[Recording]) -> dict
         "same": not (stats if stage == "stats" else changes) if complete else None,
         "stats": stats,
         "measured_at": point,
+        "contributors": contributors.compare(old, new),
         "partings": [_describe(each, sides) for each in found],
         "changes": [
             {"old": each.old, "new": each.new, "hunks": diff_text.hunks(each.rows)}

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.style import Style
 
 from .._text.compare import Row
+from . import contributors
 
 _CONTEXT = 3
 _COLORS = {"-": "red", "+": "green", "@": "cyan", "heading": "bold"}
@@ -40,6 +41,7 @@ def _lines(report: dict[str, Any], brief: bool) -> Iterator[Styled]:
         yield "heading", f"{marks} {side['command']}  # {compiler}"
     paragraphs = (
         _stats(report["stats"], report["measured_at"]),
+        contributors.lines(report["contributors"]),
         _divergences(report),
         () if brief else _changes(report["changes"]),
         [("heading", _verdict(report)), ("", f"To reproduce: {report['command']}")],
@@ -57,7 +59,7 @@ def _stats(stats: dict[str, list[int | None]], point: str | None) -> Iterator[St
         return
     table = [(title, "old", "new", "change")]
     for key, (old, new) in stats.items():
-        cells = ("none" if each is None else f"{each:,}" for each in (old, new))
+        cells = ("unknown" if each is None else f"{each:,}" for each in (old, new))
         change = "" if old is None or new is None else f"{new - old:+,}"
         share = f" ({(new - old) / old:+.1%})" if old and new is not None else ""
         table.append((key, next(cells), next(cells), change + share))

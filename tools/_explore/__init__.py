@@ -18,7 +18,9 @@ from . import html_page
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s INPUT -o PAGE [options] [-- hlo-opt flags]"
-    parser.add_argument("input", metavar="INPUT", help="a module, or a lit test (FILE or FILE@ROW)")
+    parser.add_argument(
+        "input", metavar="INPUT", help="a module, a dump, or a test (FILE, FILE@ROW or FILE::NAME)"
+    )
     parser.add_argument("-o", "--output", required=True, metavar="PAGE", help="the file to write")
     inputs.add_arguments(parser)
 

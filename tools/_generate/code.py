@@ -7,6 +7,7 @@ number and the arithmetic of addresses change with every release, and say little
 import re
 from collections.abc import Iterable, Iterator
 
+from .._text import code_blocks
 from .lines import without_numbers
 from .pattern import ANYTHING, LINE_END, LINE_START, Check, check, regex
 
@@ -41,13 +42,38 @@ _HOUSEKEEPING = re.compile(
     r"|(U?MOV|S2U?R|U?LDC|U?IMAD|U?IADD3|U?LEA|U?SHF|U?LOP3|BRA|NOP|EXIT|BSSY|BSYNC)(\.\S+)?"
 )
 
+_MLIR_OPERATION = re.compile(r'(?m)^ +(?:%[^=\n]* = )?"?([a-z_]\w*\.[\w.]+)"?(.*)')
+_MLIR_HOUSEKEEPING = re.compile(
+    r"\w+\.(constant|func|entry_func|return|yield|apply_indexing|index_cast\w*|\w+_id|splat)"
+    r"|tt\.(addptr|make_range|expand_dims|broadcast|reduce\.return)|xla\.pure_call"
+)
+_MLIR_FLOAT = re.compile(r"(?<![a-z])(?:bf16|f16|f32|f64|f[468]E\w+)\b|(?<=x)b?f\d\w*")
+
 
 def checks(output: str) -> list[Check]:
     """Nothing, if the output is no code that we know."""
-    for kind in (_llvm, _ptx, _assembly):
+    for kind in (_mlir, _llvm, _ptx, _assembly):
         if found := list(kind(output)):
             return found
     return []
+
+
+def _mlir(output: str) -> Iterator[Check]:
+    for name, body in code_blocks.mlir_kernels(output).items():
+        yield check("-LABEL", f"// Kernel {without_numbers(name)}{LINE_END}")
+        layouts = re.findall(r"= (#ttg\.\w*(?:mma|mfma)\w*<)", body)
+        operations = (_mlir_kind(*each) for each in _MLIR_OPERATION.findall(body))
+        yield from _in_any_order([*layouts, *operations])
+        yield check("-NOT", "// Kernel")
+
+
+def _mlir_kind(operation: str, rest: str) -> str | None:
+    """With its last type of floats. Arithmetic on nothing but indices is left out."""
+    floats = _MLIR_FLOAT.findall(rest.rpartition(" : ")[2] if " : " in rest else "")
+    on_indices = re.search(r"\b(index|i32|i64)$|xi(32|64)(, #.*)?>$", rest) and not floats
+    if _MLIR_HOUSEKEEPING.fullmatch(operation) or (on_indices and operation.startswith("arith.")):
+        return None
+    return operation + regex('[ "(]|$') + (ANYTHING + floats[-1] if floats else "")
 
 
 def _llvm(output: str) -> Iterator[Check]:

@@ -12,12 +12,12 @@ from hlo_lit._internal.testing import LitFile
 from .._cli.options import add_json, positive
 from .._invoke import flag_words
 from .._invoke.compile import Compile
-from . import run_lines, suites
+from . import run_lines, sources, suites
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = functools.partial(parser.add_argument, type=positive, metavar="N")
-    add("--run", help="in a test, take the Nth call of hlo-opt instead of the first")
+    add("--run", help="in a test, take the Nth call of hlo-opt or the fixture instead of the first")
     add("--section", help="in a split file, the Nth module")
     add_json(parser)
     parser.set_defaults(rest=[])
@@ -32,12 +32,16 @@ def check_flags(flags: Sequence[str]) -> None:
 
 def compiles(input_: str, options: argparse.Namespace) -> list[Compile]:
     """There are several for a test with several rows or calls, unless the input picks one."""
-    path, row = suites.split_row(input_)
+    if sources.is_fixture_test(input_):
+        return _of_fixture_test(input_, options.run)
+    dumped = sources.of_dump(input_, [])
+    path, row = suites.split_row(dumped.path)
     if not LitFile.read(path).is_test():
         if row or options.run:
             choice = f"@{row}" if row else "--run"
             raise UsageError(f"{path} has no RUN line, so {choice} has nothing to pick; drop it")
-        return [Compile(path, ("--split-input-file",) if options.section else (), options.section)]
+        flags = (*dumped.flags, *["--split-input-file"] * bool(options.section))
+        return [Compile(path, flags, options.section)]
 
     found = []
     for name in suites.rows_of(path, row):
@@ -58,6 +62,19 @@ def compiles(input_: str, options: argparse.Namespace) -> list[Compile]:
             "and give its flags after '--'"
         )
     return [each._replace(section=options.section) for each in dict.fromkeys(found)]
+
+
+def _of_fixture_test(test: str, number: int | None) -> list[Compile]:
+    calls = sources.fixture_calls(test)
+    if number and number > len(calls):
+        raise UsageError(
+            f"{test} has {len(calls)} calls of the fixture, so --run={number} picks none; "
+            "give a lower number"
+        )
+    chosen = calls[number - 1 : number] if number else calls
+    # Checks are matched without metadata, but a comparison or a page has a use for it.
+    printing = "--xla_dump_disable_metadata"
+    return [Compile(e.module, tuple(flag for flag in e.flags if flag != printing)) for e in chosen]
 
 
 def _call_in(words: list[str]) -> Compile | None:

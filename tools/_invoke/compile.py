@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hlo_lit._internal.compiler import OPTIONS, command_line, name_of, platforms
+from hlo_lit._internal.compiler import OPTIONS, SPECIFICATION_FLAG, command_line, name_of, platforms
 
 from . import flag_words
 
@@ -25,6 +25,11 @@ class Compile(NamedTuple):
                 options, flags = options | {"platform"}, [f"--platform={owner.name}", *flags]
             elif "platform" in given:
                 options.add("target")
+        named = set(map(name_of, flags))
+        if "target" in named or SPECIFICATION_FLAG in named:
+            options |= {"target", SPECIFICATION_FLAG}
+        if platform == "cpu" or (owner and not owner.maker):
+            options.add("topology")
         kept = (each for each in self.flags if name_of(each) not in options)
         return self._replace(flags=(*kept, *flags))
 

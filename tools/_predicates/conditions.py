@@ -10,7 +10,7 @@ from hlo_lit._internal.testing import LitFile
 
 from .._cli import parallel
 from .._cli.options import argument_type, spelled
-from .._harness import suites
+from .._harness import sources, suites
 from .._invoke import flag_words, run_options
 from . import on_modules
 from .on_tests import LitTest
@@ -23,7 +23,9 @@ _seconds = argument_type(float, "a number of seconds above 0", lambda t: 0 < flo
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "input", metavar="INPUT", help="a lit test (FILE or FILE@ROW), or a module with a condition"
+        "input",
+        metavar="INPUT",
+        help="a test (FILE, FILE@ROW or FILE::NAME), or a module with a condition",
     )
     group = parser.add_argument_group(
         "conditions", "What is bad about a module. Its flags for hlo-opt follow '--'."
@@ -47,6 +49,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def predicates(options: argparse.Namespace) -> list[Predicate]:
     """What the options describe. There are several only for a test with MATRIX rows."""
     warm.want()
+    if sources.is_fixture_test(options.input):
+        sources.settle_fixture_test(options, bool(_module_predicate(options, options.input)))
+    else:
+        sources.settle_dump(options)
     path, row = suites.split_row(options.input)
     if options.check_prefixes and options.check is None and options.matches is None:
         raise UsageError("--check-prefixes goes with --check or --matches; add one, or drop it")

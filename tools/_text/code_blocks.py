@@ -33,6 +33,9 @@ _PTX_DEFINES = re.compile(
 )
 _PTX_TOKEN = re.compile(r'"[^"]*"|(?<![\w$.])(%?[a-zA-Z_$][\w$]*?)(?:_param_\d+)?(?![\w$.])')
 
+_MLIR_STAGES = ("mlir", "ttir", "ttgir")
+_MLIR_TOKEN = re.compile(r'"[^"]*"|[%@#]([-\w.$]+)')
+
 _ASM_MODULE = re.compile(
     r"(?m)^(?=\t\.(?:att_syntax|amdgcn_target|target)\b)|(?<!att_syntax\n)^(?=\t\.file\b)"
 )
@@ -41,6 +44,8 @@ _ASM_LABEL = r"\.L(?:[A-Z]+|func_end|func_begin|tmp|_x_)[\d_]+"
 
 
 def blocks(stage: str, text: str) -> list[Block]:
+    if stage in _MLIR_STAGES:
+        return [_mlir(*each) for each in mlir_kernels(text).items()]
     if stage.startswith("llvm"):
         found = list(_llvm(list(_in_llvm(text))))
     else:
@@ -52,6 +57,8 @@ def blocks(stage: str, text: str) -> list[Block]:
 
 def by_function(stage: str, text: str) -> dict[str, str]:
     """The code of each function, and then of those that it calls. In assembly, its whole module."""
+    if stage in _MLIR_STAGES:
+        return mlir_kernels(text)
     if not stage.startswith(("llvm", "ptx")):
         modules = _ASM_MODULE.split(text)
         return {name: each.rstrip() for each in modules for name in _functions_in(each)}
@@ -71,6 +78,30 @@ def by_function(stage: str, text: str) -> dict[str, str]:
         return "\n\n".join(functions[unit, each] for each in names)
 
     return {name: with_callees(unit, name) for unit, name in functions}
+
+
+def mlir_kernels(text: str) -> dict[str, str]:
+    parts = re.split(r"(?m)^// Kernel (.*)\n", text)[1:]
+    return {name: body.rstrip() for name, body in zip(parts[::2], parts[1::2], strict=True)}
+
+
+def _mlir(kernel: str, text: str) -> Block:
+    """Values are named in their function, and aliases and functions in their module."""
+    defined = {*re.findall(r"(?m)^(#[\w.]+) = ", text), *re.findall(r"(@[-\w.$]+)\(", text)}
+    lines, function = [], 0
+
+    def resolve(token: re.Match[str]) -> Name | None:
+        if token[0].startswith("%"):
+            return f"in {kernel} {function}", token[1]
+        if token[0] == f"@{kernel}":
+            return "", kernel
+        return (f"{kernel}{token[0][0]}", token[1]) if token[0] in defined else None
+
+    # The module is named after its kernel.
+    for line in re.sub(r"(?m)^module @\S+", "module", text).split("\n"):
+        function += bool(re.match(r" *\w+\.(entry_)?func ", line))
+        lines.append(line_of(line, _MLIR_TOKEN, resolve))
+    return Block(("", kernel), kernel, lines)
 
 
 def _has_names(block: Block) -> bool:

@@ -9,6 +9,7 @@ import os
 import re
 import shlex
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -50,10 +51,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    with tempfile.TemporaryDirectory(prefix="hlo-lit-") as scratch:
+        return _run(options, scratch)
+
+
+def _run(options: argparse.Namespace, scratch: str) -> int:
     versions = [str(options.old or installation.jaxlib().version), str(options.new)]
     if versions[0] == versions[1]:
         raise UsageError(f"both sides are jaxlib {options.new}; give another --to, or --from")
-    plan = _Plan(options.paths, options.jobs)
+    plan = _Plan(options.paths, options.jobs, scratch)
     # Without --from, the old side is what is installed, whichever plugins that has.
     installed = [] if options.old else [Environment(sys.executable, {})]
     needs = [release_cache.Need(each, frozenset(plan.gpus)) for each in versions[len(installed) :]]
@@ -80,7 +86,7 @@ def run(options: argparse.Namespace) -> int:
         "skipped": sum(both == {"UNSUPPORTED"} for both in verdicts.values()),
         "still_failing": [name for name, both in verdicts.items() if both <= _FAILING],
         "flips": flips,
-        "budgets": _moved(before, after),
+        "budgets": _moved(before, after, sides[1]),
         **_compilers(sides, plan.gpus),
         "reproduce": flag_words.shell_command(words),
     }
@@ -95,8 +101,8 @@ def run(options: argparse.Namespace) -> int:
 class _Plan:
     """The tests below some paths, and how to run them in any environment."""
 
-    def __init__(self, paths: Sequence[str], jobs: int) -> None:
-        self._paths, self._jobs = list(paths), jobs
+    def __init__(self, paths: Sequence[str], jobs: int, scratch: str) -> None:
+        self._paths, self._jobs, self._scratch = list(paths), jobs, scratch
         for path in paths:
             if not os.path.exists(path):
                 raise UsageError(f"{path} does not exist; give a test or a folder of tests")
@@ -105,7 +111,7 @@ class _Plan:
         self.files = sorted({os.path.relpath(each.getSourcePath()) for each in tests})
         self.fixtures: Results = {}
         if importlib.util.find_spec("pytest") and any(map(_has_python_tests, paths)):
-            collect = functools.partial(suite_results.fixture_tests, self._paths, True)
+            collect = functools.partial(suite_results.fixture_tests, self._paths, None)
             self.fixtures = Environment(sys.executable, {}).call(collect)
         if not (self.files or self.fixtures):
             raise UsageError(
@@ -145,7 +151,8 @@ class _Plan:
             for start in range(count)
         ]
         if python:
-            job = functools.partial(suite_results.fixture_tests, python)
+            folder = tempfile.mkdtemp(dir=self._scratch)
+            job = functools.partial(suite_results.fixture_tests, python, folder)
             work.insert(0, (release_cache.with_users_packages(side), job))
         parts = parallel.each(title, work, lambda each: each[0].call(each[1]), self._jobs)
         return dict(sorted(item for part in parts for item in part.items()))
@@ -216,13 +223,22 @@ def _flip_command(name: str, plan: _Plan, versions: list[str], plugins: list[str
     return shlex.join(["hlo-lit", "upgrade", file, "--from", versions[0], "--to", versions[1]])
 
 
-def _moved(before: Results, after: Results) -> list[dict[str, Any]]:
-    return [
-        {"name": name, "key": key, "from": value, "to": now}
-        for name, old in before.items()
-        for key, value in old.figures.items()
-        if (now := after.get(name, _ABSENT).figures.get(key, value)) != value
-    ]
+def _moved(before: Results, after: Results, new_side: Environment) -> list[dict[str, Any]]:
+    """A lit test's module stays as it is. A fixture test's is lowered anew, so the old module is
+    given to the new XLA too, to tell which of the two moved a figure."""
+    moved = []
+    for name, old in before.items():
+        now = after.get(name, _ABSENT).figures
+        keys = [key for key, value in old.figures.items() if now.get(key, value) != value]
+        between = now
+        if keys and old.calls:
+            between = new_side.call(functools.partial(suite_results.figures_of, old.calls))
+        for key in keys:
+            causes = {None: "unknown", old.figures[key]: "JAX's lowering", now[key]: "XLA"}
+            cause = causes.get(between.get(key), "JAX's lowering and XLA")
+            change = {"from": old.figures[key], "to": now[key], "cause": cause}
+            moved.append({"name": name, "key": key, **change})
+    return moved
 
 
 def _compilers(sides: list[Environment], gpus: list[str]) -> dict[str, Any]:

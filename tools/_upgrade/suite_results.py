@@ -1,5 +1,6 @@
 """What `upgrade` learns in one release's environment: verdicts, figures, flags and passes."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,8 +8,10 @@ from typing import Any, NamedTuple
 
 from hlo_lit._internal import SetupError, installation
 from hlo_lit._internal.compiler import Compiler, platforms, warm
+from hlo_lit._internal.testing import saved_calls
 
 from .._harness.suites import Suite, name_of
+from .._invoke import opt
 from .._predicates import on_tests
 
 
@@ -16,6 +19,7 @@ class Result(NamedTuple):
     verdict: str  # lit's word for it.
     detail: str
     figures: Mapping[str, int]
+    calls: Sequence[saved_calls.SavedCall] = ()  # Of the fixture, with limits.
 
 
 def lit_tests(files: Sequence[str]) -> dict[str, Result]:
@@ -28,16 +32,42 @@ def lit_tests(files: Sequence[str]) -> dict[str, Result]:
     return results
 
 
-def fixture_tests(targets: Sequence[str], collect_only: bool = False) -> dict[str, Result]:
-    """The tests of the `hlo` fixture, and the files that pytest cannot import."""
+def fixture_tests(targets: Sequence[str], folder: str | None) -> dict[str, Result]:
+    """The tests of the `hlo` fixture, and the files that pytest cannot import.
+
+    Their modules are saved in `folder`. With none, they are only collected.
+    """
     import pytest
 
+    collect_only = folder is None
+    os.environ[saved_calls.FOLDER] = folder or ""
     reports = _Reports(collect_only)
     arguments = ["-m", "hlo_fixture", "-p", "no:cacheprovider", "--continue-on-collection-errors"]
     status = pytest.main([*arguments, "--maxfail=0", *["--co"] * collect_only, *targets], [reports])
     if status not in (0, 1, pytest.ExitCode.NO_TESTS_COLLECTED):
         raise SetupError(f"pytest ended with status {int(status)}; run it to see why")
-    return reports.results
+    results = reports.results
+    for call in (each for each in saved_calls.read(folder) if each.limits) if folder else ():
+        if (name := reports.name_of(call.test)) in results:
+            calls = [*results[name].calls, call]
+            figures = {**results[name].figures, **_numbered(call.figures, len(calls))}
+            results[name] = results[name]._replace(figures=figures, calls=calls)
+    return results
+
+
+def figures_of(calls: Sequence[saved_calls.SavedCall]) -> dict[str, int]:
+    """What this release's XLA makes of the modules that another release's JAX lowered."""
+    figures: dict[str, int] = {}
+    for number, call in enumerate(calls, start=1):
+        done = opt.hlo_opt([*call.flags, "--stage=stats", "--json", "--", call.module])
+        stats = {} if done.failure else json.loads(done.output)
+        known = {key: stats[key] for key in call.figures if stats.get(key) is not None}
+        figures |= _numbered(known, number)
+    return figures
+
+
+def _numbered(figures: Mapping[str, int], call: int) -> dict[str, int]:
+    return {key + f" in call {call}" * (call > 1): value for key, value in figures.items()}
 
 
 class _Reports:
@@ -70,10 +100,13 @@ class _Reports:
         elif report.when == "call":
             self._note(report.nodeid, "PASS", "")
 
-    def _note(self, node: str, verdict: str, detail: str) -> None:
+    def name_of(self, node: str) -> str:
         file, separator, rest = node.partition("::")
-        name = os.path.relpath(self._root / file) + separator + rest
-        self.results[name] = Result(verdict, detail.removeprefix("E ").strip().split("\n")[0], {})
+        return os.path.relpath(self._root / file) + separator + rest
+
+    def _note(self, node: str, verdict: str, detail: str) -> None:
+        headline = detail.removeprefix("E ").strip().split("\n")[0]
+        self.results[self.name_of(node)] = Result(verdict, headline, {})
 
 
 def flags() -> dict[str, str]:

@@ -86,10 +86,16 @@ def _tables(report: dict[str, Any]) -> list[_Table]:
         tables.append(_Table(title, ("Test", *sides, "Why"), rows))
     tables.append(_Table("Tests that fail on both", (), [(n,) for n in report["still_failing"]]))
     rows = [
-        (f"{each['name']} {each['key']}", f"{each['from']:,}", f"{each['to']:,}", _growth(each))
+        (
+            f"{each['name']} {each['key']}",
+            f"{each['from']:,}",
+            f"{each['to']:,}",
+            _growth(each),
+            f"cause: {each['cause']}",
+        )
         for each in report["budgets"]
     ]
-    tables.append(_Table("Budgets that move", ("Figure", *sides, "Change"), rows))
+    tables.append(_Table("Budgets that move", ("Figure", *sides, "Change", "Cause"), rows))
     rows = [(each["name"], each["from"], each["to"]) for each in report["flags"]["defaults"]]
     tables.append(_Table("Flags with a new default", ("Flag", *sides), rows))
     passes = {f"{platforms.named(key).title} passes": v for key, v in report["passes"].items()}

@@ -23,8 +23,9 @@ from .._filecheck.check import check
 from .._jax import devices, lowering
 from .._lit import features
 from .._model import LitFile
-from . import saved_calls
-from .compiles import NO_METADATA, Compile, Figures
+from .compiles import NO_METADATA, Compile
+from .figures import Figures
+from .saving import saving
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -68,7 +69,7 @@ class HloFixture:
     ) -> str:
         """The function at a stage, as hlo-opt prints it, less the metadata."""
         own = self._lower(function, args, platform, target, topology, flags)
-        with saved_calls.saving(own, Request(stage)):
+        with saving(own, Request(stage)):
             return self._text(own, stage)
 
     @_from_the_caller
@@ -88,7 +89,7 @@ class HloFixture:
         cite = _citer(checks, caller.f_code.co_filename, caller.f_lineno)
         _refuse_idle_lines(checks, cite)
         own = self._lower(function, args, platform, target, topology, flags)
-        with saved_calls.saving(own, Request(stage), checks):
+        with saving(own, Request(stage), checks):
             self._check(self._text(own, stage), stage, checks, cite)
 
     @staticmethod
@@ -123,7 +124,7 @@ class HloFixture:
             "stats", expect=tuple(map(budget.parse, limits)), max_trip_count=max_trip_count
         )
         try:
-            with saved_calls.saving(own, request):
+            with saving(own, request):
                 return self._figures(own, request)
         except Error as error:
             raise type(error)(str(error).replace("<module>: ", "")) from None

@@ -1,36 +1,18 @@
-"""Saves what a test asks of the fixture, so that a tool can ask the same of hlo-opt."""
+"""Saves each call of the fixture, when a tool runs the test."""
 
 import contextlib
-import json
 import os
-import tempfile
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Iterator
 
 from ..._base.errors import Error
 from ..._compile.resumable import Want
 from ..._request.setup import Request
 from ...native.xla import partitioner
+from .. import _saved_calls
 from .._jax import lowering
 from .compiles import NO_METADATA, Compile
 
-# Set by a tool, to the folder to save in.
-FOLDER = "HLO_LIT_SAVE_CALLS"
-
-_INDEX = "calls.jsonl"
-
-
-class SavedCall(NamedTuple):
-    """Its fields survive JSON."""
-
-    test: str  # As pytest names it.
-    module: str  # A path.
-    flags: Sequence[str]
-    limits: Sequence[str]
-    checks: str
-    failed: bool
-    figures: dict[str, int]  # Those that have limits.
+__tracebackhide__ = True
 
 
 @contextlib.contextmanager
@@ -41,7 +23,7 @@ def saving(compile_: Compile, request: Request, checks: str = "") -> Iterator[No
         yield
         failed = False
     finally:
-        if folder := os.environ.get(FOLDER):
+        if folder := os.environ.get(_saved_calls.FOLDER):
             _save(folder, compile_, request, checks, failed)
 
 
@@ -60,16 +42,9 @@ def _save(folder: str, compile_: Compile, request: Request, checks: str, failed:
         if request.keys:
             reply = compile_.get(Want(request._replace(expect=()), tuple(request.keys)))
             figures = {key: value for key, value in reply.figures.items() if value is not None}
-    descriptor, path = tempfile.mkstemp(suffix, "module-", folder)
-    with open(descriptor, "wb") as file:
-        file.write(module)
+    path = _saved_calls.write_module(folder, module, suffix)
     test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
-    call = SavedCall(test, path, flags, list(map(str, request.expect)), checks, failed, figures)
-    with Path(folder, _INDEX).open("a", encoding="ascii") as index:
-        index.write(json.dumps(call) + "\n")
-
-
-def read(folder: str) -> list[SavedCall]:
-    index = Path(folder, _INDEX)
-    lines = index.read_text(encoding="ascii").splitlines() if index.exists() else []
-    return [SavedCall(*json.loads(each)) for each in lines]
+    limits = list(map(str, request.expect))
+    _saved_calls.add(
+        folder, _saved_calls.SavedCall(test, path, flags, limits, checks, failed, figures)
+    )
