@@ -52,9 +52,9 @@ def _answer(name: str, text: str, flags: Sequence[str]) -> str:
                 return "agrees"
             answer, said = "DIFFERS", f"--values={run.report['values']}: {failure.message}"
         except Error as error:
-            failure, said = failure_of(error), str(error).replace(f"{file.name}: ", "")
+            failure, said = failure_of(error), str(error).replace(file.name, "it")
             kind = failure.kind.upper() if failure.kind in ("crash", "timeout") else "no answer"
-            answer = f"{kind}: {gist(said)}"
+            answer = f"{kind}: {gist(said.removeprefix('it: '))}"
     print(f"{name}: {answer.partition(':')[0]}: {' '.join(said.split())[:300]}", file=sys.stderr)
     return answer
 

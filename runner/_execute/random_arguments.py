@@ -139,7 +139,7 @@ def _draw_indices(
         values = _choose(random, [0, bound - 1], leaf)
     else:
         values = random.randint(low, high, leaf.size)
-    return (numpy.sort(values) if wanted.sorted else values).reshape(leaf.dimensions)
+    return numpy.reshape(numpy.sort(values) if wanted.sorted else values, leaf.dimensions)
 
 
 def _given(text: str, leaf: Leaf) -> Array:

@@ -49,7 +49,7 @@ def jumps(instruction: Any) -> bool:
 
 
 def is_stepwise(instruction: Any) -> bool:
-    return instruction.opcode.startswith(("ceil", "floor", "round-", "sign"))
+    return bool(instruction.opcode.startswith(("ceil", "floor", "round-", "sign")))
 
 
 def reads_rounded(graph: Graph, instruction: Any) -> bool:

@@ -1,9 +1,10 @@
 """What is held to the reference: compiled code, or the module that some passes left."""
 
+import contextlib
 import functools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -35,9 +36,10 @@ class Executed:
             self._program = LoadedProgram(session, module, threads, devices)
         require_memory(section, self._program.size())
         self.graph = self._program.graph
+        self._hand_over()
 
     def results(self, arguments: Sequence[Arrays]) -> list[Arrays]:
-        with self._session.working_on(self._section, "running"):
+        with self._running():
             self._program.run(arguments, None)
             return self._program.results()
 
@@ -45,12 +47,22 @@ class Executed:
         """The best of several runs. One that is far over the limit is not waited for."""
         time_limit = request.limit and max(3 * request.limit, request.limit + 2)
         times = []
-        with self._session.working_on(self._section, "running"):
+        with self._running():
             for _ in range(request.repeat):
                 if (seconds := self._program.run(arguments, time_limit)) is None:
                     return {"stopped_after": time_limit}
                 times.append(seconds)
         return {"seconds": min(times)}
+
+    @contextlib.contextmanager
+    def _running(self) -> Iterator[None]:
+        with self._session.working_on(self._section, "running"):
+            yield
+        self._hand_over()
+
+    def _hand_over(self) -> None:
+        """A time-out in our own drawing and comparing is no hang of XLA's."""
+        self._session.worker.announce("evaluating", f"{self._section.locate()}: evaluating")
 
 
 class Evaluated:

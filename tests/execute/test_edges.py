@@ -57,7 +57,7 @@ def test_starts_out_of_range_find_two_slices_that_were_merged():
     right = data[first[0].clip(0, 9) :][second[0].clip(0, 5) :][:4]
     example = judged(report, after=entry(merged), given=given).report["results"][0]["examples"][0]
     assert int(example["expected"]) == right[example["at"][0]]
-    assert judged(report).report["edges"] == ["outside", "ties", "extremes"]
+    assert judged(report, "--passes=dce").report["edges"] == ["outside", "ties", "extremes"]
 
 
 def test_ties_find_a_comparison_that_became_strict():
@@ -130,7 +130,9 @@ def test_a_scatters_destinations_are_those_of_numpys_indexing():
 
 
 def test_an_infinity_from_the_users_argument_can_be_pinned(hlo_lit):
-    done = hlo_lit("run", REPORTS / "log-exp-overflow.hlo", "--argument", "0=89")
+    # Releases before 0.11.1 cancel the two functions.
+    kept = "--xla_disable_hlo_passes=algsimp"
+    done = hlo_lit("run", REPORTS / "log-exp-overflow.hlo", "--argument", "0=89", "--", kept)
     assert (done.returncode, done.stderr) == (0, "")
     dropped = entry("ROOT x = f32[1] parameter(0)")
     run = judged(REPORTS / "log-exp-overflow.hlo", after=dropped, given={0: "89"})
