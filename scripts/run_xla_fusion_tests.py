@@ -14,7 +14,6 @@ from run_false_alarms import count_answers, modules_in
 
 from hlo_lit.tools._cli.options import add_jobs
 
-
 _CONFIG = re.compile(r',\s*backend_config\s*=\s*("(?:\\.|[^"\\])*"|\{)')
 
 

@@ -123,6 +123,12 @@ def tiling(sharding: Any, rank: int, partitions: int) -> Tiling:
     return Tiling(counts[:rank], dict(zip(ids, places, strict=True)))
 
 
+def is_tiled(sharding: Any) -> bool:
+    if named := _named(sharding):
+        return any(each.axes for each in named.dim_shardings)
+    return math.prod(sharding.tile_assignment_dimensions) > 1
+
+
 def is_manual(sharding: Any) -> bool:
     if named := _named(sharding):
         return 0 < len(named.manual_axes) == len(named.mesh.axes)

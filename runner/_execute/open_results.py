@@ -17,7 +17,7 @@ from .interpreter.machine import Interpreter
 from .numpy_arrays import Array, Arrays, Value
 
 _ORDERING = {"maximum", "minimum", "clamp", "sort", "reduce", "reduce-window", "select-and-scatter"}
-_MAY_BE_OPEN = _ORDERING | {"scatter", "gather", "topk", "convert", "divide", "remainder"}
+_MAY_BE_OPEN = {"scatter", "gather", "convert", "divide", "remainder", "power"}
 
 
 class OpenResults:
@@ -38,6 +38,7 @@ class OpenResults:
     def wants(self, instruction: Any) -> bool:
         return (
             instruction.opcode in _MAY_BE_OPEN
+            or _minds_nan(instruction)
             or instruction.custom_call_target == "AllocateBuffer"
             or (self._at_edges and (rounding.rounds(instruction) or rounding.jumps(instruction)))
         )
@@ -52,8 +53,8 @@ class OpenResults:
         return result
 
     def _reason(self, instruction: Any, operands: list[Value], result: Value) -> str | None:
-        if instruction.opcode in _ORDERING and any((each != each).any() for each in operands):
-            return "orders a NaN"
+        if _minds_nan(instruction) and any((each != each).any() for each in operands):
+            return "orders a NaN, or reads its bits"
         match instruction.opcode:
             case "scatter":
                 return self._scatter(instruction, operands)
@@ -69,6 +70,8 @@ class OpenResults:
                 return self._reduction(instruction, operands, result)
             case "convert" if numpy_arrays.holds_floats(operands[0]):
                 return _out_of_range(operands[0], next(numpy_arrays.leaves(instruction.shape)).type)
+            case "power" if not numpy_arrays.holds_floats(result):
+                return "overflows" if (numpy_arrays.widened(operands[1]) >= 64).any() else None
             case "divide" | "remainder" if not numpy_arrays.holds_floats(result):
                 least = numpy_arrays.limits(next(numpy_arrays.leaves(instruction.shape)).type).min
                 overflows = least < 0 and ((operands[0] == least) & (operands[1] == -1)).any()
@@ -139,6 +142,12 @@ class OpenResults:
         elif combiner is None:
             return None
         return "may combine in any order, and its result depends on it"
+
+
+def _minds_nan(instruction: Any) -> bool:
+    """A NaN's sign is each backend's choice, and fast min and max may drop it."""
+    reads_bits = instruction.opcode in ("bitcast-convert", "topk")
+    return reads_bits or instruction.opcode in _ORDERING or "TOTAL" in instruction.comparison_type
 
 
 def _same(first: Value, second: Value, roughly: bool = False) -> bool:

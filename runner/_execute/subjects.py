@@ -12,7 +12,7 @@ from .._base.errors import UsageError
 from .._compile.session import Session
 from .._input.source import Section
 from .._platforms import cpu
-from .devices import Devices
+from .devices import Devices, is_tiled
 from .graph import Graph
 from .numpy_arrays import Arrays
 from .program import LoadedProgram
@@ -31,6 +31,13 @@ class Executed:
                     f"{section.locate()}: {each.name} ({each.opcode}) needs a host, so it cannot "
                     "run here; put a parameter in its place"
                 )
+        if devices.partitions == 1 and any(
+            is_tiled(a.sharding) for a in graph.instructions.values()
+        ):
+            session.worker.warn(
+                f"{section.locate()} is sharded but runs as one partition, so nothing of the "
+                "partitioner is checked; drop --num_partitions=1"
+            )
         threads, module = _threads(session), session.load(section)
         with session.working_on(section, "compiling", "stage executable"):
             self._program = LoadedProgram(session, module, threads, devices)

@@ -56,3 +56,8 @@ def test_groups_beyond_the_devices_are_refused():
     )
     with pytest.raises(Error, match=r"y names device 1 of 1; pass -- --num_replicas=N"):
         judged(entry(gather), "--passes=dce")
+
+
+def test_one_partition_is_said_to_check_no_partitioning(hlo_lit):
+    done = hlo_lit("run", REPORTS / "spmd-update-clamp.mlir", "--", "--num_partitions=1")
+    assert done.returncode == 0 and "nothing of the partitioner is checked" in done.stderr
