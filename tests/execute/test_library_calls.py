@@ -29,6 +29,12 @@ def test_the_whole_gpu_pipeline_keeps_values(name, made, hlo_opt):
 
 
 @pytest.mark.cuda
+def test_cudnn_fusions_keep_values_though_a_gradient_loses_its_reverse():
+    passes = "--passes=conv-kind-assignment,conv-fusion-rewriter"
+    assert judged(MODULES / "convolutions.hlo", "--platform=cuda", passes).verdict == "agrees"
+
+
+@pytest.mark.cuda
 def test_a_triton_fusion_is_the_hlo_that_it_holds(hlo_opt):
     path, flags = REPORTS / "scaled-bias.hlo", ("--platform=cuda", "--target=a100_pcie_80")
     assert "__triton" in hlo_opt(path, *flags).stdout

@@ -59,6 +59,9 @@ def _convolve(call: Any, first: Array, second: Array, output: numpy_arrays.Leaf)
     orders = _orders(call.convolution_dimension_numbers)
     arrays = [each.transpose(order) for each, order in zip(arrays, orders, strict=True)]
     sizes, groups = [each.shape for each in arrays], max(1, call.feature_group_count)
+    (batch, inputs, *_), (outputs, share, *_), result = sizes
+    if (batch, outputs) != result[:2] or inputs != share * groups:
+        raise ValueError("its batch or its features do not match those of its operands")
     arrays = [
         each.reshape(groups, len(each) // groups, each.shape[1], -1)
         if at == 1

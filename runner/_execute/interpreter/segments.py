@@ -8,7 +8,7 @@ import numpy
 
 from ..._compile.session import Session
 from ...native.xla.execution import Evaluator
-from ...native.xla.messages import element_type
+from ...native.xla.messages import element_type, enum_name
 from ...native.xla.module import Module
 from .. import numpy_arrays
 from ..graph import Graph
@@ -121,6 +121,11 @@ class Writer:
             return self._bitcast(body, original, operands[0])
         if original.opcode in ("dynamic-slice", "dynamic-update-slice"):
             operands = self._scalar_starts(body, original, operands)
+        if getattr(original, "conv_kind", 0) and "DGRAD" in enum_name(original, "conv_kind"):
+            # The pass that marks a gradient for cuDNN takes the reverse off its kernel.
+            spatial = list(original.convolution_dimension_numbers.kernel_spatial_dimensions)
+            kernel = self._add(body, "reverse", operands[1].shape, operands[1], dimensions=spatial)
+            operands = [operands[0], kernel, *operands[2:]]
         new = type(original)()
         new.CopyFrom(original)
         for field in _NOT_ABOUT_VALUES:

@@ -97,7 +97,11 @@ class StandIns:
         if _LAPACK.match(target):
             return self._lapack(instruction, operands)
         function = _bitcast if opcode == "bitcast" else _BY_OPCODE.get(opcode) or _BY_TARGET[target]
-        return numpy_arrays.filled(shape, *function(self._graph, instruction, operands))
+        try:
+            return numpy_arrays.filled(shape, *function(self._graph, instruction, operands))
+        except (ValueError, IndexError, ZeroDivisionError) as error:
+            # XLA's verifier does not look into a custom call.
+            raise Lacking(f"{instruction.name} is malformed: {str(error).strip()}") from None
 
     def _lapack(self, call: Any, operands: list[Value]) -> Value:
         """The library is its own reference, as another would choose other signs and pivots."""
