@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from . import _platforms, _selftest
+from ._base import cache, installation
 from ._base.entry import Entry, Preload
 from ._base.errors import Error, SetupError, UnknownPass, UsageError
 from ._compile import jobs
@@ -18,7 +19,7 @@ from ._platforms.gpu import gpu_figures
 from ._process import isolation
 from ._process.worker import Logged, Worker
 from ._request import command_line
-from ._request.setup import Request, Setup
+from ._request.setup import OptionValue, Request, Setup
 from .native.xla import activity
 from .native.xla.loading import load_library
 
@@ -146,6 +147,28 @@ class Client:
             # A check could match them in place of the result.
             sinks.warn("dumps are left out, as they have no folder; pass --xla_dump_to=DIR or =-")
         return value
+
+
+def knowing_flags_of(platform: str) -> Setup:
+    """A plugin may be of another release than jaxlib, with other flags and defaults."""
+    with contextlib.suppress(Error):
+        if _platforms.named(platform).maker:
+            _platforms.named(platform).build()
+            return Setup(platform)
+    return Setup("transforms")
+
+
+def jaxlibs_defaults(platform: _platforms.Platform) -> dict[str, OptionValue]:
+    """JAX sends a plugin jaxlib's value of every flag. These are the ones that then differ."""
+    from ._compile import option_flags
+
+    def compare() -> dict[str, OptionValue]:
+        theirs = Client(Setup("cpu")).run(option_flags.defaults)
+        return Client(Setup(platform.name, build=build)).run(option_flags.for_defaults_of, theirs)
+
+    if not installation.mismatch(build := platform.build()):
+        return {}
+    return cache.remember(build.library, f"defaults of {installation.jaxlib()}", compare)
 
 
 def preload_for(arguments: Sequence[str], environment: Mapping[str, str]) -> Preload | None:

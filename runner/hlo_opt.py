@@ -13,7 +13,7 @@ from ._base.errors import CompilerCrash, CompilerTimeout, Error, SetupError, Usa
 from ._base.failure import Failure, report_outcome
 from ._base.files import NO_ROOM, write_whole
 from ._base.version import VERSION
-from ._client import Client, Sinks
+from ._client import Client, Sinks, knowing_flags_of
 from ._compile import jobs
 from ._input import dump_folder, saved_executable, source
 from ._input.source import Section
@@ -133,11 +133,15 @@ def from_dump(
     """The module that a path means and, if it is a dump's, the flags that `line` leaves open."""
     if path != "-" and os.path.isdir(path):
         path = str(dump_folder.module_in(path))
-    if not dump_folder.companions(Path(path)):
+    if not (files := dump_folder.companions(Path(path))):
         return path, []
     from ._compile.dump_flags import flags_of
 
-    flags = Client(Setup("transforms"), None, sinks, fork).run(flags_of, Path(path))
+    spec = files.get(dump_folder.SPECIFICATION)
+    maker = _platforms.of(Setup("gpu", flags=(f"--{SPECIFICATION_FLAG}={spec}",))) if spec else None
+    flags = Client(knowing_flags_of(maker.name if maker else "cpu"), None, sinks, fork).run(
+        flags_of, Path(path)
+    )
     dropped = line.names() & OPTIONS.keys()
     theirs = _platforms.of(_platforms.setup_of(command_line.parse(flags), {}))
     fits = (line.get("platform") or theirs.name).lower() in (theirs.name, theirs.maker and "gpu")

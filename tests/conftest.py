@@ -11,10 +11,13 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("helpers", "processes")
+pytest.register_assert_rewrite("helpers", "jax_oracle", "processes")
 
 from helpers import ADD, BIN, TIME_LIMIT, Installation  # noqa: E402
 from processes import Trap, assert_nothing_left_of, heed_signals  # noqa: E402
+
+# For the tests that use JAX in this process, which reads these as it is imported.
+os.environ.update(JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4")
 
 # A developer's own settings would change what the tests see.
 _CLEARED = (
@@ -23,6 +26,7 @@ _CLEARED = (
     "HLO_LIT_REQUIRE",
     "HLO_LIT_WARM",
     "HLO_OPT_PLATFORM",
+    "JAX_NUM_CPU_DEVICES",
     "LIT_NUM_SHARDS",
     "LIT_OPTS",
     "LIT_RUN_SHARD",

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .._base import installation
 from .._base.errors import CompileError, UsageError
 from .._input import stablehlo
 from .._input.source import Section
@@ -54,12 +55,13 @@ def convert(session: Session, paths: Sequence[Path]) -> list[Captured]:
 def _convert(session: Session, record: Record) -> Captured:
     options = session.schemas.parse("xla.CompileOptionsProto", record.options)
     build = options.executable_build_options
+    other_release = record.release != installation.jaxlib().version
     try:
         spellings = debug_flags.split_environment(record.xla_flags)
     except UsageError:
         spellings = []
     flags, fields, warnings = option_flags.debug_flags(
-        session, record.name, build.debug_options, spellings
+        session, record.name, build.debug_options, spellings, other_release
     )
     fields |= option_flags.levels(build)
     for name, override in sorted(options.env_option_overrides.items()):
@@ -72,8 +74,10 @@ def _convert(session: Session, record: Record) -> Captured:
         for name in _BEYOND_FLAGS
         if getattr(build, name, None)
     )
-    if record.release != session.build.version:
-        warnings.append(f"the program ran jaxlib {record.release}, and hlo-opt has {session.build}")
+    if other_release:
+        warnings.append(
+            f"the program ran jaxlib {record.release}, and hlo-opt has {installation.jaxlib()}"
+        )
 
     section = Section(record.name, "stablehlo", record.bytecode)
     try:

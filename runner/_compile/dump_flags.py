@@ -17,7 +17,6 @@ from .._request.setup import Setup, Topology
 from . import option_flags
 from .session import Session
 
-_SPECIFICATION = "gpu_target_config.pbtxt"
 _GPU = "stream_executor.GpuTargetConfigProto"
 
 
@@ -69,14 +68,14 @@ def _debug_options(session: Session, files: dict[str, Path], config: Any) -> Any
 
 
 def _machine(session: Session, module: Path, files: dict[str, Path], config: Any) -> list[str]:
-    if _SPECIFICATION not in files:
+    if dump_folder.SPECIFICATION not in files:
         if any("cpu_after_optimizations" in each for each in files):
             return ["--platform=cpu", f"--target={cpu.HOST}"]
         session.worker.warn(f"{module}: the dump does not say what it was compiled for")
         return []
-    given = _read(session, _GPU, files[_SPECIFICATION])
+    given = _read(session, _GPU, files[dump_folder.SPECIFICATION])
     target = gpu_named(given.device_description_str)
-    flags = ["--platform=gpu", f"--{SPECIFICATION_FLAG}={files[_SPECIFICATION]}"]
+    flags = ["--platform=gpu", f"--{SPECIFICATION_FLAG}={files[dump_folder.SPECIFICATION]}"]
     if target and _is_the_same(session, given, target):
         flags[1] = f"--target={target}"
     flags += option_flags.device_assignment(config.static_device_assignment)

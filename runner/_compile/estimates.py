@@ -8,7 +8,8 @@ from ..native.xla import passes
 from ..native.xla.flags import NO_DUMPS
 from ..native.xla.module import Module
 from . import totals
-from .program import Program, config_of
+from .memory import HOST_SPACE
+from .program import Program, config_of, moved_by, size_of
 from .session import Session
 
 KEY = "estimated_ns"
@@ -21,6 +22,7 @@ _FLAGS = (
 _LAST_MODEL = "sol-gpu-cost-model-stats-collection"
 # The scheduler's estimator gives these, in microseconds, where its tables have no answer.
 _STAND_INS = (0.01, 1, 10, 50, 1000, 5000)
+_COPIES = ("copy", "copy-start")
 _FREE = """parameter constant tuple get-tuple-element bitcast after-all add-dependency opt-barrier
     partition-id replica-id async-update"""
 
@@ -44,8 +46,50 @@ class _UntilCosted:
                 raise passes.Stop
 
 
-def costed(session: Session, copy: Module) -> Program:
-    """This uses up `copy`, an optimized module, into which the models write their answers."""
+class Estimates:
+    """Of an optimized module, which this uses up: the models write their answers into it."""
+
+    def __init__(self, session: Session, module: Module) -> None:
+        self.program = _costed(session, module)
+        copies = (each for each in self.program.unfused() if each.opcode in _COPIES)
+        self._copies = _as_kernels(session, sorted({size_of(moved_by(each)) for each in copies}))
+
+    def shares(self, bound: int | None) -> list[totals.Share]:
+        return totals.shares(self.program, self._amounts_of, bound).get(KEY, [])
+
+    def _amounts_of(self, instruction: Any) -> totals.Amounts:
+        program = self.program
+        if program.parents[instruction.id].id in program.fusion_of or _is_free(instruction):
+            return {}
+        if instruction.opcode not in _COPIES:
+            return {KEY: _nanoseconds(instruction)}
+        # No model knows the link to the host.
+        ends = (moved_by(instruction), program.operands(instruction)[0].shape)
+        on_host = any(each.layout.memory_space == HOST_SPACE for each in ends)
+        return {KEY: None if on_host else self._copies[size_of(ends[0])]}
+
+
+def _as_kernels(session: Session, sizes: list[int]) -> dict[int, int | None]:
+    """The models time no memcpy, so they are asked about a fusion that copies as many bytes."""
+    if not sizes:
+        return {}
+    shapes = [f"u32[{-(-each // 4)}]{{0}}" for each in sizes]
+    fused, entry = [], []
+    for at, shape in enumerate(shapes):
+        fused.append(
+            f"c{at} {{\n x{at} = {shape} parameter(0)\n ROOT y{at} = {shape} not(x{at})\n}}"
+        )
+        entry.append(f"p{at} = {shape} parameter({at})")
+        entry.append(f"f{at} = {shape} fusion(p{at}), kind=kLoop, calls=c{at}")
+    names = [f"f{at}" for at in range(len(sizes))]
+    entry.append(f"ROOT all = ({', '.join(shapes)}) tuple({', '.join(names)})")
+    text = "\n".join(["HloModule copies", *fused, "ENTRY e {", *entry, "}"])
+    program = _costed(session, Module.parse(session.library, session.options, text.encode()))
+    times = {each.name: _nanoseconds(each) for each in program.unfused()}
+    return {size: times.get(name) if size else 0 for size, name in zip(sizes, names, strict=True)}
+
+
+def _costed(session: Session, copy: Module) -> Program:
     copy.set_flags(session.options, *_FLAGS)
     observer = _UntilCosted(session)
     with passes.observed(session.library, observer):
@@ -53,15 +97,6 @@ def costed(session: Session, copy: Module) -> Program:
     if not observer.program:
         raise StatusError("XLA's cost models did not run")
     return observer.program
-
-
-def shares(program: Program, bound: int | None) -> list[totals.Share]:
-    def amounts_of(instruction: Any) -> totals.Amounts:
-        if program.parents[instruction.id].id in program.fusion_of or _is_free(instruction):
-            return {}
-        return {KEY: _nanoseconds(instruction)}
-
-    return totals.shares(program, amounts_of, bound).get(KEY, [])
 
 
 def _is_free(instruction: Any) -> bool:
@@ -83,4 +118,4 @@ def _nanoseconds(instruction: Any) -> int | None:
     else:
         # The plain model of fusions knows nothing of tiles or tensor cores.
         models = ("experimental-gemm-cost-model", "sol", "indexing-cost-model")
-    return next((round(answers[each] * 1000) for each in models if answers.get(each)), None)
+    return next((round(answers[each] * 1000) for each in models if each in answers), None)

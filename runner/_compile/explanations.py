@@ -13,7 +13,7 @@ from .program import Program, moved_by, size_of
 from .totals import Share
 
 _IN_A_MISS, _IN_A_REPORT = 5, 20
-_WIDEST_SHAPE = 60
+_WIDEST = 70  # Of a shape, or of a name in JAX.
 
 _AT_THE_PEAK = ("peak_bytes", "spare_bytes", "temp_bytes", "host_temp_bytes")
 # The total that says how often the instructions of each static figure run.
@@ -80,7 +80,8 @@ def cells(each: Contributor, unit: str) -> list[str]:
     else:
         amount = _size(each.amount) if unit == "bytes" else f"{each.amount:,} {unit}".rstrip()
     times = "" if each.times == 1 else f"x {'?' if each.times is None else f'{each.times:,}'}"
-    return [amount, times, each.shape, f"%{each.instruction}", each.op_name, each.place]
+    name = each.op_name if len(each.op_name) <= _WIDEST else "..." + each.op_name[3 - _WIDEST :]
+    return [amount, times, each.shape, f"%{each.instruction}", each.place, name]
 
 
 def explanation(measurement: Measurement, key: str) -> Explanation:
@@ -132,7 +133,7 @@ def _unordered(measurement: Measurement, key: str) -> Explanation:
 def _of_total(measurement: Measurement, key: str) -> Explanation:
     program, name = measurement.program, key.removeprefix("total_")
     if key == estimates.KEY and measurement.estimated:
-        program = measurement.estimated
+        program = measurement.estimated.program
     if name.endswith("_count"):
         return _of_total(measurement, key.replace("_count", "_bytes"))
     title, unit = {
@@ -179,7 +180,7 @@ def _of_buffer(program: Program, buffer: Buffer) -> Contributor:
 def _of_share(program: Program, share: Share, shape: Any = None) -> Contributor:
     instruction = share.instruction
     text = shape_text(moved_by(instruction) if shape is None else shape)
-    text = text if len(text) <= _WIDEST_SHAPE else text[: _WIDEST_SHAPE - 3] + "..."
+    text = text if len(text) <= _WIDEST else text[: _WIDEST - 3] + "..."
     origin = origins.nearest(program, instruction)
     note = _other_readers(program, instruction, origin.place)
     return Contributor(share.amount, share.times, text, instruction.name, *origin, note)
@@ -192,7 +193,7 @@ def _other_readers(program: Program, instruction: Any, place: str) -> str:
         return ""
     values = (instruction, *program.operands(instruction)[:1])
     readers = (each for value in values for each in origins.readers(program, value))
-    places = dict.fromkeys(origins.own(program, each).place for each in readers)
+    places = dict.fromkeys(origins.nearest(program, each).place for each in readers)
     others = [each for each in places if each not in ("", place)]
     return f"the same value is also read at {', '.join(others[:3])}" if others else ""
 

@@ -129,7 +129,7 @@ class Measurement:
         """What makes up a total, or None if that cannot be told."""
         bound = self.max_trip_count
         if key == estimates.KEY:
-            return estimates.shares(self.estimated, bound) if self.estimated else None
+            return self.estimated.shares(bound) if self.estimated else None
         if key != "total_kernels":
             return self._work(bound).get(key, [])
         if self.launches is None or "" in self.launches:
@@ -141,9 +141,9 @@ class Measurement:
         return totals.shares(self.program, totals.work_of(self.program, self._costs), bound)
 
     @functools.cached_property
-    def estimated(self) -> Program | None:
+    def estimated(self) -> estimates.Estimates | None:
         try:
-            return estimates.costed(self._session, self._copy) if self._copy else None
+            return estimates.Estimates(self._session, self._copy) if self._copy else None
         except StatusError as error:
             self.why_unknown[estimates.KEY] = f"XLA's cost models failed: {error}"
             return None

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from .._request import budget
 
-_HOST = 5  # Layout::kHostMemorySpace, which is also the color of such buffers.
+HOST_SPACE = 5  # Layout::kHostMemorySpace, which is also the color of such buffers.
 _ALLOC, _FREE, _SHARE_WITH = range(3)  # HeapSimulatorTrace::Event::Kind.
 
 
@@ -33,7 +33,7 @@ class Memory:
     def on_device(self) -> int:
         """All that a call must have on the device at once."""
         allocations = self._assignment.buffer_allocations
-        return sum(e.size for e in allocations if e.color != _HOST and not e.is_thread_local)
+        return sum(e.size for e in allocations if e.color != HOST_SPACE and not e.is_thread_local)
 
     def peak(self) -> int:
         return self._replay(None)[0]
@@ -51,7 +51,7 @@ class Memory:
 
     def _buffer(self, id_: int, allocation: Any) -> Buffer:
         logical, place = self._logical[id_], self._logical[id_].defined_at
-        facts = logical.size, kind_of(allocation), allocation.color == _HOST
+        facts = logical.size, kind_of(allocation), allocation.color == HOST_SPACE
         return Buffer(*facts, place.instruction_id, tuple(place.shape_index))
 
     def _largest(self, allocation: Any) -> int:
@@ -106,4 +106,4 @@ def _keys_of(allocation: Any) -> list[str]:
     counts_in = zip(
         budget.MEMORY_KEYS, (temporary, argument, output, argument and output), strict=True
     )
-    return ["host_" * (allocation.color == _HOST) + key for key, counts in counts_in if counts]
+    return ["host_" * (allocation.color == HOST_SPACE) + key for key, counts in counts_in if counts]

@@ -16,11 +16,16 @@ _USUAL_LEVELS = {"optimization_level": "EFFORT_UNKNOWN", "memory_fitting_level":
 
 
 def debug_flags(
-    session: Session, module_name: str, wanted: Any, spellings: Sequence[str] = ()
+    session: Session,
+    module_name: str,
+    wanted: Any,
+    spellings: Sequence[str] = (),
+    absent_is_unknown: bool = False,
 ) -> tuple[list[str], dict[str, OptionValue], list[str]]:
     """For these DebugOptions: flags, compiler options where no flag will do, and warnings.
 
-    `spellings` come first, since a few flags are not written as their fields are.
+    `spellings` come first, since a few flags are not written as their fields are. With
+    `absent_is_unknown` a field that is not set keeps its default, and is not taken for zero.
     """
 
     @functools.cache
@@ -34,12 +39,12 @@ def debug_flags(
     flags, options, warnings = [], dict[str, OptionValue](), []
     for field in wanted.DESCRIPTOR.fields:
         name, value = field.name, getattr(wanted, field.name)
-        unknown_there = field.has_presence and not wanted.HasField(name)
+        unknown_there = absent_is_unknown and field.has_presence and not wanted.HasField(name)
         if unknown_there or INCIDENTAL.match(name) or name == SPECIFICATION_FLAG:
             continue
         if value == getattr(default, name):
             continue
-        text = values.get(name, "")
+        text = values.get(name, "" if hasattr(value, "__len__") else str(value).lower())
         if hasattr(value, "items"):
             text = ",".join(f"{key}={each}" for key, each in sorted(value.items()))
         candidates = [*spellings, f"--{name}={text}"]
@@ -50,6 +55,23 @@ def debug_flags(
         else:
             options[name] = text
     return list(dict.fromkeys(flags)), options, warnings
+
+
+def defaults(session: Session) -> bytes:
+    return session.options.serialize()
+
+
+def for_defaults_of(session: Session, serialized: bytes) -> dict[str, OptionValue]:
+    """The compiler options that turn this library's defaults into another's."""
+    ours, theirs = (
+        session.schemas.parse("xla.DebugOptions", e) for e in (defaults(session), serialized)
+    )
+    options = {}
+    for field in ours.DESCRIPTOR.fields:
+        name, value = field.name, getattr(theirs, field.name)
+        if value != getattr(ours, name) and not (field.message_type or INCIDENTAL.match(name)):
+            options[name] = ",".join(map(str, value)) if hasattr(value, "extend") else value
+    return options
 
 
 def levels(holder: Any) -> dict[str, OptionValue]:

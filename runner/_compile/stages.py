@@ -146,8 +146,8 @@ def optimized(session: Session, module: Module) -> Module:
         raise CompileError(
             f"{module.name} uses JAX's custom_partitioning, whose rules are Python functions in "
             "the program that lowered it; compile the function with the hlo fixture, or run that "
-            "program with XLA_FLAGS='--xla_dump_to=DIR --xla_dump_hlo_pass_re=spmd-partitioning' "
-            "and give the module that it dumps as *.after_spmd-partitioning.*.txt"
+            "program with XLA_FLAGS=--xla_dump_to=DIR and give the *.after_spmd_partitioner.txt "
+            "that it writes (for the CPU, add --xla_dump_hlo_pass_re=spmd-partitioning)"
         )
     partitioner.register(session.library, session.worker.ask)
     # The rules bring in custom calls of their own.

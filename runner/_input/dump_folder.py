@@ -7,15 +7,20 @@ from pathlib import Path
 from .._base.errors import UsageError
 from .._request.options import SPECIFICATION_FLAG
 
+SPECIFICATION = "gpu_target_config.pbtxt"
+
 # A proto comes first: it has the values of large constants, which the text leaves out.
 _FORMS = (".hlo.pb", ".txt", ".txt.gz", ".hlo.pbtxt")
 _MARK = ".before_optimizations"
+_DUMPED = re.compile(
+    r"(.*\.)(?:before_optimizations|after_spmd_partitioner)\.(?:hlo\.pb|txt|txt\.gz|hlo\.pbtxt)"
+)
 _LISTED = 20
 
 # Flags that say where that machine's files are or what it logs, and leave the result alone.
 INCIDENTAL = re.compile(
     r"xla_dump_|xla_(enable_dumping|detailed_logging|force_host_platform_device_count)$"
-    r"|xla_gpu_(dump_|cuda_data_dir|kernel_cache_file|\w*autotune_cache_(dir|mode))"
+    r"|xla_pjrt_allow_auto_layout_in_hlo|xla_gpu_(dump_|cuda_data_dir|kernel_cache_file|\w*autotune_cache_(dir|mode))"
 )
 
 
@@ -42,12 +47,13 @@ def module_in(folder: str) -> Path:
 
 
 def companions(module: Path) -> dict[str, Path]:
-    """The files of the same compile, by what follows the module's name. None if it is no dump's."""
-    stem, mark, form = module.name.rpartition(_MARK)
-    if not (mark and form in _FORMS and module.is_file()):
+    """The files of the same compile, by what follows the module's name. Empty if it is no dump's."""
+    found = _DUMPED.fullmatch(module.name)
+    if not (found and module.is_file()):
         return {}
-    beside = (each for each in module.parent.iterdir() if each.name.startswith(f"{stem}."))
-    return {each.name[len(stem) + 1 :]: each for each in beside if _MARK not in each.name}
+    stem = found[1]
+    beside = (each for each in module.parent.iterdir() if each.name.startswith(stem))
+    return {each.name[len(stem) :]: each for each in beside if not _DUMPED.match(each.name)}
 
 
 def holds_options(path: str) -> bool:

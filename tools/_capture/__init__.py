@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hlo_lit._internal import CompilerCrash, UsageError, write_whole
-from hlo_lit._internal.compiler import Client, Setup, captured
+from hlo_lit._internal.compiler import Client, captured, knowing_flags_of
 
 from .._cli.messages import complain, inform, say, trying_to
 from . import sitecustomize_hook
@@ -45,9 +45,14 @@ def run(options: argparse.Namespace) -> int:
         shutil.copyfile(sitecustomize_hook.__file__, Path(hook, "sitecustomize.py"))
         status = _run_program(options.rest, hook, options.name)
         records = sorted(Path(hook).glob("*.record"))
-        names = {path: captured.Record.read(path).name for path in records}
+        facts = {
+            path: (e.name, e.platform) for path in records for e in [captured.Record.read(path)]
+        }
+        names = {path: name for path, (name, _) in facts.items()}
         wanted = [path for path, name in names.items() if re.search(options.name, name)]
-        saved = {_save(each, options.o): each for each in _convert(wanted)} if wanted else {}
+        groups = itertools.groupby(wanted, lambda path: facts[path][1])
+        converted = (each for platform, paths in groups for each in _convert(list(paths), platform))
+        saved = {_save(each, options.o): each for each in converted}
 
     if status:
         inform(f"{shlex.join(options.rest)} ended with status {status}")
@@ -62,13 +67,16 @@ def run(options: argparse.Namespace) -> int:
     return status
 
 
-def _convert(paths: Sequence[Path]) -> list[captured.Captured]:
+def _convert(paths: Sequence[Path], platform: str) -> list[captured.Captured]:
     try:
-        return Client(Setup("transforms")).run(captured.convert, paths)
+        return Client(knowing_flags_of(platform)).run(captured.convert, paths)
     except CompilerCrash as crash:
         if len(paths) == 1:
             return [captured.as_it_is(captured.Record.read(paths[0]), [], crash)]
-        return _convert(paths[: len(paths) // 2]) + _convert(paths[len(paths) // 2 :])
+        middle = len(paths) // 2
+        return [
+            each for half in (paths[:middle], paths[middle:]) for each in _convert(half, platform)
+        ]
 
 
 def _run_program(command: Sequence[str], hook: str, name: str) -> int:

@@ -16,7 +16,8 @@ def compare(old: Recording, new: Recording) -> dict[str, dict[str, list[dict[str
             [Contributor(*e) for e in side.explanations[key][2]] for side in (old, new)
         )
         # What has the same origin pairs up first, so that the odd one out is the one that is named.
-        for fields in (("amount", "times", "shape", "op_name"), ("amount", "times", "shape")):
+        for also in (("op_name", "instruction"), ("op_name",), ()):
+            fields = ("amount", "times", "shape", *also)
             before, after = _unpaired(before, after, fields), _unpaired(after, before, fields)
         if before or after:
             found[key] = {

@@ -53,8 +53,12 @@ def costs(compiler: Compiler, module: Module, wanted: Collection[str]) -> dict[s
         return library.string(instruction + layout.name).decode(errors="replace")
 
     def add(analysis: int, instruction: int) -> None:
-        flops, _, accessed = struct.unpack("3f", read(analysis + layout.figures, 3 * _FLOAT.size))
-        found[name_of(instruction)] = Cost(int(flops), int(accessed))
+        # Some releases cost a fusion's instructions with the same analysis.
+        if (name := name_of(instruction)) in wanted:
+            flops, _, accessed = struct.unpack(
+                "3f", read(analysis + layout.figures, 3 * _FLOAT.size)
+            )
+            found[name] = Cost(int(flops), int(accessed))
 
     analyze = _analyzer(compiler, add)
     for computation, instructions in _computations(module):

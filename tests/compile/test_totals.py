@@ -1,0 +1,159 @@
+"""Totals for one call, held to the same program unrolled in Python and to arithmetic."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import pytest
+from jax import lax
+from jax.sharding import AbstractMesh, AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+import hlo_lit
+
+Array = jax.ShapeDtypeStruct
+MESH = AbstractMesh((4,), ("d",), (AxisType.Auto,))
+SQUARE = Array((64, 64), "float32")
+ROWS = Array((256, 64), "float32", sharding=NamedSharding(MESH, P("d")))
+MATMUL = 2 * 64**3
+WORK = ("total_flops", "f32_matmul_flops", "total_all_reduce_count", "total_all_reduce_bytes")
+
+
+@pytest.fixture
+def figures(hlo, platform):
+    target = {"cuda": "h100_sxm"}.get(platform)
+    return partial(hlo.expect, platform=platform, target=target, limits="peak_bytes>0")
+
+
+def in_python(rounds, body, x):
+    for _ in range(rounds):
+        x = body(x)
+    return x
+
+
+def in_a_scan(rounds, body, x, unroll=1):
+    return lax.scan(lambda x, _: (body(x), None), x, length=rounds, unroll=unroll)[0]
+
+
+def nested(loop):
+    def layer(x):
+        # The barrier keeps XLA from fusing one round with the next, which would change the work.
+        return lax.optimization_barrier(lax.psum(jnp.abs(x @ x), "d"))
+
+    def model(x):
+        return loop(2, lambda x: loop(6, jax.jit(layer), x), x)
+
+    return jax.shard_map(model, mesh=MESH, in_specs=P("d"), out_specs=P("d"), check_vma=False)
+
+
+def test_nested_loops_do_the_work_of_the_unrolled_program(figures):
+    rolled, unrolled = (figures(nested(each), ROWS) for each in (in_a_scan, in_python))
+    assert [rolled[key] for key in WORK] == [unrolled[key] for key in WORK]
+    assert [rolled[key] for key in WORK[1:]] == [12 * MATMUL, 12, 12 * 64 * 64 * 4]
+    assert (rolled["all_reduce_count"], unrolled["all_reduce_count"]) == (1, 12)
+    assert 12 * MATMUL < unrolled["total_flops"] == unrolled["flops"] < 13 * MATMUL
+    assert unrolled["total_bytes_accessed"] <= unrolled["bytes_accessed"]
+    assert rolled["total_kernels"] >= unrolled["total_kernels"] == unrolled["kernels"]
+
+
+def test_unrolling_and_double_buffering_move_no_total_of_work(figures):
+    plain = figures(nested(in_a_scan), ROWS)
+    doubled = {"xla_gpu_enable_while_loop_double_buffering": True}
+    for other in (
+        figures(nested(partial(in_a_scan, unroll=4)), ROWS),
+        figures(nested(in_a_scan), ROWS, flags=doubled),
+    ):
+        assert [other[key] for key in WORK] == [plain[key] for key in WORK]
+
+
+def test_a_conditional_counts_its_dearer_branch(figures):
+    def choose(x):
+        return lax.cond(x[0, 0] > 0, lambda: x @ x, lambda: jnp.sin(x @ x) @ x @ x)
+
+    assert figures(choose, SQUARE)["f32_matmul_flops"] == 3 * MATMUL
+
+
+def test_an_unknown_trip_count_touches_only_the_totals_in_its_loop(figures):
+    def converge(x, y):
+        return lax.while_loop(lambda x: x.sum() < 9, lambda x: x @ x, x), y @ y
+
+    arguments = converge, SQUARE, Array((64, 64), "int32")
+    known = figures(*arguments)
+    assert "f32_matmul_flops" not in known and "total_flops" not in known
+    assert (known["int_matmul_flops"], known["total_all_reduce_count"]) == (MATMUL, 0)
+    with pytest.raises(hlo_lit.BudgetExceeded, match=r"(?s)is unknown.*--max_trip_count"):
+        figures(*arguments, limits="f32_matmul_flops>=0")
+    assert figures(*arguments, max_trip_count=10)["f32_matmul_flops"] == 10 * MATMUL
+
+
+def test_a_static_count_in_a_loop_warns_once(figures, recwarn):
+    figures(nested(in_a_scan), ROWS, limits=["all_reduce_count==1", "all_reduce_bytes>0"])
+    [warning] = [str(each.message) for each in recwarn if "in a loop" in str(each.message)]
+    assert "put a limit on total_all_reduce_count" in warning
+    recwarn.clear()
+    figures(nested(in_python), ROWS, limits="all_reduce_count==12")
+    figures(nested(in_a_scan), ROWS, limits=["all_reduce_count==1", "total_all_reduce_count==12"])
+    assert not [each for each in recwarn if "in a loop" in str(each.message)]
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("triton", [True, False])
+@pytest.mark.parametrize(
+    ("dtype", "key"), [("float32", "f32"), ("bfloat16", "bf16"), ("int8", "int")]
+)
+def test_matmul_work_goes_by_the_operands_type(hlo, dtype, key, triton):
+    wide = "int32" if key == "int" else "float32"
+    product = partial(jnp.einsum, "bik,bkj->bij", preferred_element_type=wide)
+    found = hlo.expect(
+        product,
+        *(Array((2, 128, 64), dtype), Array((2, 64, 256), dtype)),
+        target="h100_sxm",
+        flags={"xla_gpu_enable_triton_gemm": triton},
+        limits="peak_bytes>0",
+    )
+    counted = {name: found[f"{name}_matmul_flops"] for name in ("f32", "bf16", "int")}
+    assert counted == dict.fromkeys(counted, 0) | {key: 2 * 2 * 128 * 64 * 256}
+
+
+def test_a_convolution_and_its_gradients_are_matmul_work(figures):
+    def loss(x, kernel):
+        return (lax.conv(x, kernel, (1, 1), "VALID") ** 2).sum()
+
+    x, kernel = Array((2, 8, 16, 16), "float32"), Array((16, 8, 1, 1), "float32")
+    once = 2 * (2 * 16 * 16 * 16) * 8
+    assert figures(jax.grad(loss, (0, 1)), x, kernel)["f32_matmul_flops"] == 3 * once
+
+
+def test_an_opaque_call_may_hold_a_matmul_of_the_types_that_it_is_given(figures):
+    known = figures(jax.ffi.ffi_call("somebodys_kernel", SQUARE), SQUARE)
+    assert "f32_matmul_flops" not in known and "total_flops" not in known
+    assert (known["bf16_matmul_flops"], known["total_bytes_accessed"]) == (0, 2 * 64 * 64 * 4)
+
+
+@pytest.mark.cuda
+def test_spare_bytes_is_the_gpus_memory_less_the_programs(hlo):
+    step, weights = jax.jit(lambda w: w + 1, donate_argnums=0), Array((30, 2**28), "float32")
+    assert hlo.expect(step, weights, target="h100_sxm", limits="peak_bytes==30GiB")[
+        "spare_bytes"
+    ] == (84_942_979_072 - 30 * 2**30)
+    with pytest.warns(UserWarning, match="exceeds"):
+        hlo.expect(step, weights, target="l4", limits="spare_bytes==-7.5GiB")
+
+
+@pytest.mark.cuda
+def test_estimates_rank_gpus_and_count_every_round(hlo):
+    def estimate(target, rounds):
+        loop = partial(in_a_scan, rounds, lambda x: jnp.tanh(x) * 2)
+        x = Array((4096, 4096), "float32")
+        return hlo.expect(loop, x, target=target, limits="estimated_ns>0")["estimated_ns"]
+
+    slow, fast, longer = estimate("a100_sxm_40", 10), estimate("h200", 10), estimate("h200", 100)
+    assert fast < slow and 9 < longer / fast < 11
+    # No kernel moves its data faster than the H200's 4.8 TB/s: 4,800 bytes a nanosecond.
+    assert fast > 10 * 2 * 4096 * 4096 * 4 / 4800 * 0.9
+
+
+@pytest.mark.cuda
+def test_what_xlas_models_cannot_time_is_unknown(hlo):
+    with pytest.raises(hlo_lit.BudgetExceeded, match=r"(?s)estimated_ns is unknown.*no answer"):
+        hlo.expect(jnp.linalg.cholesky, SQUARE, target="h100_sxm", limits="estimated_ns>=0")

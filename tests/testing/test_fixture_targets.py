@@ -1,0 +1,178 @@
+"""While the fixture traces, JAX answers for the target; and a test's calls share one compile."""
+
+import json
+import re
+
+import jax
+import jax.numpy as jnp
+import pytest
+from jax.experimental import mesh_utils
+from jax.sharding import AbstractMesh, AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
+from jax_oracle import array, gpus, line_of
+
+import hlo_lit
+from hlo_lit._process import isolation
+
+X = jax.ShapeDtypeStruct((64, 64), "float32")
+needs = pytest.mark
+
+
+@pytest.mark.parametrize(
+    ("target", "answers"),
+    [
+        ("host", ["cpu", "cpu", 4]),
+        pytest.param("gb200", ["gpu", "NVIDIA GB200", 4], marks=needs.cuda),
+        pytest.param("mi300", ["gpu", "MI300X", 8], marks=needs.rocm),
+    ],
+)
+def test_jax_answers_for_the_target_while_it_traces_and_not_after(hlo, target, answers):
+    seen = []
+
+    def model(x):
+        seen[:] = jax.default_backend(), jax.devices()[0].device_kind, jax.device_count()
+        with jax.ensure_compile_time_eval():
+            scale = float(jnp.sqrt(9.0))
+        return jnp.sin(x) * scale
+
+    hlo.check(model, X, target=target, checks="CHECK-DAG: sine(\nCHECK-DAG: constant(3)")
+    assert seen == answers
+    assert jax.default_backend() == "cpu"
+
+
+@needs.cuda
+def test_code_that_builds_its_own_mesh_runs_and_names_the_target(hlo):
+    with hlo_lit.stand_in_devices("B200", "2x1x8") as devices:
+        assert mesh_utils.create_device_mesh((2, 8)).size == len(devices) == 16
+        assert (jax.local_device_count(), float(jnp.ones(3).sum())) == (8, 3)
+        mesh = jax.make_mesh((16,), ("x",), (AxisType.Auto,))
+    total = jax.jit(jnp.sum, in_shardings=NamedSharding(mesh, P("x")))
+    hlo.check(total, X, stage="ptx", checks="CHECK: .target sm_100")
+
+
+@needs.cuda
+def test_the_topology_of_a_call_is_that_of_such_devices(hlo):
+    mesh = AbstractMesh((8,), ("x",), (AxisType.Auto,))
+    compiled = {
+        topology: hlo.compile(
+            jnp.sum, array(mesh, 64, 4096, spec=["x"]), target="h100_sxm", topology=topology
+        )
+        for topology in (None, "1x1x8", "4x1x2")
+    }
+    assert compiled[None] == compiled["1x1x8"] != compiled["4x1x2"]
+    on_devices = array(line_of(gpus("h100_sxm", "4x1x2")), 64, 4096, spec=["x"])
+    assert hlo.compile(jnp.sum, on_devices) == compiled["4x1x2"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [(["host"], "jax_num_cpu_devices"), (["h100"], "did you mean"), (["l4", "8"], "as in 2x1x8")],
+)
+def test_stand_ins_are_refused_for_what_is_no_machine(arguments, message):
+    with pytest.raises(hlo_lit.UsageError, match=message), hlo_lit.stand_in_devices(*arguments):
+        pass
+
+
+def attention(q):
+    return jax.nn.dot_product_attention(q, q, q, implementation="cudnn")
+
+
+@needs.cuda
+@pytest.mark.parametrize("count", [1, 8])
+def test_cudnn_attention_has_every_figure_but_its_workspace(hlo, count):
+    mesh = line_of(gpus("h100_sxm", "1x1x8")[:count])
+    q = array(mesh, 8, 128, 4, 64, spec=["x"], dtype="bfloat16")
+    matmuls = 2 * 2 * (8 // count) * 4 * 128 * 128 * 64
+    limits = ["all_gather_count==0", f"bf16_matmul_flops=={matmuls}", "registers>=0"]
+    with pytest.warns(UserWarning, match="leave out the workspace"):
+        hlo.expect(attention, q, limits=limits)
+        assert "cudnn_workspace_bytes: unknown" in hlo.compile(attention, q, stage="stats")
+
+
+@needs.cuda
+def test_custom_partitioning_on_an_abstract_mesh_names_the_remedy(hlo):
+    q = array(
+        AbstractMesh((8,), ("x",), (AxisType.Auto,)), 8, 128, 4, 64, spec=["x"], dtype="bfloat16"
+    )
+    with pytest.raises(hlo_lit.UsageError, match="stand_in_devices"):
+        hlo.compile(attention, q, target="h100_sxm")
+
+
+@pytest.mark.skipif(jax.__version_info__ >= (0, 12, 2), reason="no Flax has an nnx for this JAX")
+def test_a_function_of_nnx_jit(hlo):
+    from flax import nnx
+
+    @nnx.jit
+    def forward(model, x):
+        return model(x)
+
+    model = nnx.eval_shape(lambda: nnx.Linear(64, 32, rngs=nnx.Rngs(0)))
+    limits = f"f32_matmul_flops=={2 * 64 * 64 * 32}"
+    hlo.expect(forward, model, X, platform="cpu", limits=limits)
+    hlo.expect(forward.trace(model, X), platform="cpu", limits=limits)
+
+
+@needs.cuda
+@pytest.mark.parametrize(("target", "chip"), [("h100_sxm", "sm_90a"), ("b200", "sm_100a")])
+def test_a_mosaic_kernel_gives_its_ptx_and_resources(hlo, target, chip):
+    from jax.experimental.pallas import mosaic_gpu
+
+    def double(x, result, scratch):
+        scratch[...] = x[...]
+        result[...] = scratch[...] * 2
+
+    kernel = mosaic_gpu.kernel(
+        double, out_type=X, scratch_types=[mosaic_gpu.SMEM(X.shape, X.dtype)]
+    )
+
+    def model(x):
+        return jnp.sin(kernel(x))
+
+    limits = ["kernels==2", "shared_bytes>=16KiB", "registers>16", "spill_bytes==0"]
+    hlo.expect(model, X, target=target, limits=limits)
+    ptx = hlo.compile(model, X, target=target, stage="ptx")
+    assert re.findall(r"\.target (\w+)", ptx) == [chip] * 2
+    assert re.search(r"(?s)\.entry double\w*mosaic.*st\.shared", ptx)
+
+
+@pytest.fixture
+def workers(hlo, monkeypatch):
+    """Those that are started from now on."""
+    hlo.compile(jnp.cos, X, platform="cpu")
+    started, start = [], isolation._start
+    monkeypatch.setattr(isolation, "_start", lambda *a: started.append(a) or start(*a))
+    return started
+
+
+def test_one_compile_serves_a_tests_calls_in_any_order(hlo, platform, workers):
+    def model(x):
+        return jnp.tanh(x[0])
+
+    hlo.check(model, X, platform=platform, checks="CHECK: tanh")
+    figures = hlo.expect(model, X, platform=platform, limits="output_bytes==256")
+    hlo.check(model, X, platform=platform, stage="llvm", checks="CHECK: define")
+    hlo.check(model, X, platform=platform, stage="hlo-backend", checks="CHECK: is_scheduled")
+    assert figures["kernels"] > 0
+    assert len(workers) == 1
+    hlo.check(model, X, platform=platform, stage="thunks", checks="CHECK: 00")
+    assert len(workers) == 2
+
+
+def test_the_figures_are_whole_however_they_are_read(hlo):
+    def figures():
+        return hlo.expect(jnp.sin, X, platform="cpu", limits="copies==0")
+
+    whole = dict(figures())
+    assert whole["kernels"] == 1
+    assert json.loads(json.dumps(figures())) == {**figures()} == figures() | {} == whole
+    assert figures().get("kernels") == 1 and "kernels" in figures() and figures() == figures()
+    with pytest.raises(KeyError):
+        figures()["registers"]
+
+
+def test_an_equal_function_on_another_line_is_blamed_for_itself(hlo):
+    first = lambda x: x @ x  # noqa: E731
+    second = lambda x: x @ x  # noqa: E731
+    hlo.compile(first, X, platform="cpu")
+    with pytest.raises(hlo_lit.BudgetExceeded, match=f"py:{second.__code__.co_firstlineno} "):
+        hlo.expect(second, X, platform="cpu", limits="f32_matmul_flops==0")
