@@ -11,6 +11,7 @@ from . import _platforms, _selftest
 from ._base import cache, installation
 from ._base.entry import Entry, Preload
 from ._base.errors import Error, SetupError, UnknownPass, UsageError
+from ._base.installation import Build
 from ._compile import jobs
 from ._compile.session import Session
 from ._input import source, syntax
@@ -118,9 +119,12 @@ class Client:
     def converse(self, job: Callable[..., T], *arguments: object) -> Generator[Any, Any, T]:
         """The same for a job that asks questions, which this yields, to be sent their answers."""
         build, sinks = self.setup.build or _selftest.require_sound(self.platform), self._sinks
+        setup = self.setup._replace(build=build)
+        if setup.jaxlib_defaults:
+            setup = setup._replace(defaults=tuple(_jaxlibs_defaults(self.platform, build).items()))
         logs = _Logs(sinks, asked_for=self.setup.logging.min_severity == 0)
         conversation = isolation.converse(
-            functools.partial(_borrowing, job, self.setup._replace(build=build), arguments),
+            functools.partial(_borrowing, job, setup, arguments),
             timeout=self._timeout,
             warn=sinks.warn,
             log=logs.add,
@@ -149,16 +153,7 @@ class Client:
         return value
 
 
-def knowing_flags_of(platform: str) -> Setup:
-    """A plugin may be of another release than jaxlib, with other flags and defaults."""
-    with contextlib.suppress(Error):
-        if _platforms.named(platform).maker:
-            _platforms.named(platform).build()
-            return Setup(platform)
-    return Setup("transforms")
-
-
-def jaxlibs_defaults(platform: _platforms.Platform) -> dict[str, OptionValue]:
+def _jaxlibs_defaults(platform: _platforms.Platform, build: Build) -> dict[str, OptionValue]:
     """JAX sends a plugin jaxlib's value of every flag. These are the ones that then differ."""
     from ._compile import option_flags
 
@@ -166,7 +161,7 @@ def jaxlibs_defaults(platform: _platforms.Platform) -> dict[str, OptionValue]:
         theirs = Client(Setup("cpu")).run(option_flags.defaults)
         return Client(Setup(platform.name, build=build)).run(option_flags.for_defaults_of, theirs)
 
-    if not installation.mismatch(build := platform.build()):
+    if not installation.mismatch(build):
         return {}
     return cache.remember(build.library, f"defaults of {installation.jaxlib()}", compare)
 

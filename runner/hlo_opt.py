@@ -13,7 +13,7 @@ from ._base.errors import CompilerCrash, CompilerTimeout, Error, SetupError, Usa
 from ._base.failure import Failure, report_outcome
 from ._base.files import NO_ROOM, write_whole
 from ._base.version import VERSION
-from ._client import Client, Sinks, knowing_flags_of
+from ._client import Client, Sinks
 from ._compile import jobs
 from ._input import dump_folder, saved_executable, source
 from ._input.source import Section
@@ -137,17 +137,27 @@ def from_dump(
         return path, []
     from ._compile.dump_flags import flags_of
 
-    spec = files.get(dump_folder.SPECIFICATION)
-    maker = _platforms.of(Setup("gpu", flags=(f"--{SPECIFICATION_FLAG}={spec}",))) if spec else None
-    flags = Client(knowing_flags_of(maker.name if maker else "cpu"), None, sinks, fork).run(
-        flags_of, Path(path)
-    )
+    flags = Client(_reader_of(files), None, sinks, fork).run(flags_of, Path(path))
     dropped = line.names() & OPTIONS.keys()
     theirs = _platforms.of(_platforms.setup_of(command_line.parse(flags), {}))
     fits = (line.get("platform") or theirs.name).lower() in (theirs.name, theirs.maker and "gpu")
     if {"target", SPECIFICATION_FLAG} & line.names() or not fits:
         dropped |= {"platform", "target", SPECIFICATION_FLAG, "topology", "device_assignment"}
+    owner = _platforms.owner(line.get("target")) or theirs
+    if flags[:1] == ["--platform=gpu"] and not (fits and owner.name == theirs.name):
+        sinks.warn(f"{path} was dumped for another platform, so its flags are left out")
+        return path, []
     return path, [each for each in flags if name_of(each) not in dropped]
+
+
+def _reader_of(dump: Mapping[str, Path]) -> Setup:
+    """A plugin may be of another release than jaxlib, with other flags and defaults."""
+    if gpu := dump.get(dump_folder.SPECIFICATION):
+        platform = _platforms.of(Setup("gpu", flags=(f"--{SPECIFICATION_FLAG}={gpu}",)))
+        with contextlib.suppress(SetupError):
+            platform.build()
+            return Setup(platform.name)
+    return Setup("transforms")
 
 
 def setup_for(line: CommandLine, environment: Mapping[str, str], sections: list[Section]) -> Setup:

@@ -33,12 +33,11 @@ ADA = {
 }
 
 # With no device, XLA sorts with CUB only on GPUs for which it has recorded CUB's scratch sizes.
-# Each of these takes the name of a relative that has them. A MIG slice's name finds its whole GPU's
-# sizes, but not the figures for collectives that XLA also keeps by name.
+# Each of these takes the sizes of a relative.
 SORTS_AS = {
     **dict.fromkeys(("a100_pcie_80", "a100_sxm_80", "a6000", *ADA), "a100_sxm_40"),
-    **dict.fromkeys(("h100_pcie", "h200"), "h100_sxm_mig"),
-    **dict.fromkeys(("b300", "gb300", "rtx6000pro"), "b200_mig"),
+    **dict.fromkeys(("h100_pcie", "h200"), "h100_sxm"),
+    **dict.fromkeys(("b300", "gb300", "rtx6000pro"), "b200"),
 }
 
 
@@ -92,8 +91,9 @@ def main() -> None:
         sys.exit(f"{plugin} embeds no GPU specifications; install the newest plugin")
     known |= {name: ada(known["a6000"], name) for name in ADA if name not in known}
     for name, other in SORTS_AS.items():
-        theirs = known[other]["gpu_device_info"]
-        known[name]["gpu_device_info"] |= {key: theirs[key] for key in ("name", "cub_version")}
+        known[name]["sorts_as"] = known[other]["device_description_str"]
+        version = known[other]["gpu_device_info"]["cub_version"]
+        known[name]["gpu_device_info"].setdefault("cub_version", version)
     rows = [
         f"  {json.dumps(name)}: {json.dumps(each, sort_keys=True)}"
         for name, each in sorted(known.items())

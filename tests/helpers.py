@@ -22,6 +22,7 @@ STAGES = (
     "llvm-before-optimizations",
     "llvm-after-optimizations",
     "llvm",
+    "mlir",
     "html",
     "stats",
     "thunks",
@@ -32,7 +33,10 @@ every_stage = pytest.mark.parametrize(
     ("platform", "stage"),
     [
         *(("cpu", stage) for stage in (*STAGES, "asm")),
-        *(pytest.param("cuda", each, marks=pytest.mark.cuda) for each in (*STAGES, "ptx", "sass")),
+        *(
+            pytest.param("cuda", each, marks=pytest.mark.cuda)
+            for each in (*STAGES, "ptx", "sass", "ttir", "ttgir")
+        ),
     ],
 )
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._base import installation
 from .._base.errors import CompileError, UsageError
 from .._input import stablehlo
 from .._input.source import Section
@@ -55,13 +54,12 @@ def convert(session: Session, paths: Sequence[Path]) -> list[Captured]:
 def _convert(session: Session, record: Record) -> Captured:
     options = session.schemas.parse("xla.CompileOptionsProto", record.options)
     build = options.executable_build_options
-    other_release = record.release != installation.jaxlib().version
     try:
         spellings = debug_flags.split_environment(record.xla_flags)
     except UsageError:
         spellings = []
     flags, fields, warnings = option_flags.debug_flags(
-        session, record.name, build.debug_options, spellings, other_release
+        session, record.name, build.debug_options, spellings
     )
     fields |= option_flags.levels(build)
     for name, override in sorted(options.env_option_overrides.items()):
@@ -74,10 +72,8 @@ def _convert(session: Session, record: Record) -> Captured:
         for name in _BEYOND_FLAGS
         if getattr(build, name, None)
     )
-    if other_release:
-        warnings.append(
-            f"the program ran jaxlib {record.release}, and hlo-opt has {installation.jaxlib()}"
-        )
+    if record.release != session.build.version:
+        warnings.append(f"the program ran jaxlib {record.release}, and hlo-opt has {session.build}")
 
     section = Section(record.name, "stablehlo", record.bytecode)
     try:
@@ -107,7 +103,7 @@ def _device_flags(record: Record, build: Any, warnings: list[str]) -> list[str]:
         if record.device_count > build.num_partitions * build.num_replicas:
             flags.append(f"--xla_force_host_platform_device_count={record.device_count}")
     elif target := gpu_named(record.device):
-        flags.append(f"--target={target}")
+        flags += (f"--target={target}", "--jaxlib-defaults")
     else:
         warnings.append(f"hlo-opt has no target for the {record.device}; see --list-targets")
     flags += [f"--topology={record.topology}"] * bool(record.topology)

@@ -20,12 +20,10 @@ def debug_flags(
     module_name: str,
     wanted: Any,
     spellings: Sequence[str] = (),
-    absent_is_unknown: bool = False,
 ) -> tuple[list[str], dict[str, OptionValue], list[str]]:
     """For these DebugOptions: flags, compiler options where no flag will do, and warnings.
 
-    `spellings` come first, since a few flags are not written as their fields are. With
-    `absent_is_unknown` a field that is not set keeps its default, and is not taken for zero.
+    `spellings` come first, since a few flags are not written as their fields are.
     """
 
     @functools.cache
@@ -39,7 +37,7 @@ def debug_flags(
     flags, options, warnings = [], dict[str, OptionValue](), []
     for field in wanted.DESCRIPTOR.fields:
         name, value = field.name, getattr(wanted, field.name)
-        unknown_there = absent_is_unknown and field.has_presence and not wanted.HasField(name)
+        unknown_there = field.has_presence and not wanted.HasField(name)
         if unknown_there or INCIDENTAL.match(name) or name == SPECIFICATION_FLAG:
             continue
         if value == getattr(default, name):

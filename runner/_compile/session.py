@@ -152,7 +152,14 @@ class Session(Context):
             message = syntax.explain_parse_error(section, str(error), str(self.build))
             raise CompileError(message) from None
 
+    def _set_fields(self, options: compiler_options.Options) -> None:
+        if options:
+            proto = self.schemas.parse("xla.DebugOptions", self.options.serialize())
+            compiler_options.set_debug_options(proto, options)
+            self.options.restore(proto.SerializeToString())
+
     def _apply_flags(self) -> None:
+        self._set_fields(self.setup.defaults)
         if path := self.setup.debug_options_file:
             from ..native.xla.schemas import override_debug_options
 
@@ -166,10 +173,7 @@ class Session(Context):
             self.options.set(b"--xla_dump_compact_gte=false")
         announce = self.worker.announce_flag
         debug_flags.apply(self.options, self.setup.environment_flags, "XLA_FLAGS: ", announce)
-        if self.setup.compiler_options:
-            proto = self.schemas.parse("xla.DebugOptions", self.options.serialize())
-            compiler_options.set_debug_options(proto, self.setup.compiler_options)
-            self.options.restore(proto.SerializeToString())
+        self._set_fields(self.setup.compiler_options)
         debug_flags.apply(self.options, self.setup.flags, "", announce)
         debug_flags.check_dump_flags(self.options.values())
         self.worker.announce("starting", f"starting {self.build}")

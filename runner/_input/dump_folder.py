@@ -47,7 +47,7 @@ def module_in(folder: str) -> Path:
 
 
 def companions(module: Path) -> dict[str, Path]:
-    """The files of the same compile, by what follows the module's name. Empty if it is no dump's."""
+    """The other files of a dumped module's compile, by what follows the module's name."""
     found = _DUMPED.fullmatch(module.name)
     if not (found and module.is_file()):
         return {}

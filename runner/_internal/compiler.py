@@ -3,7 +3,7 @@
 from .. import _platforms as platforms
 from .. import _selftest as selftest
 from .._api import Compiler
-from .._client import Client, Sinks, knowing_flags_of
+from .._client import Client, Sinks
 from .._compile import captured, explanations, pass_jobs
 from .._compile.explanations import Contributor
 from .._compile.journal import Recording, Step, Writer

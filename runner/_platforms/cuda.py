@@ -11,11 +11,12 @@ from .._base.errors import SetupError, UsageError
 from .._base.installation import Build
 from .._request import budget
 from .._request.setup import Setup
+from ..native.backends import cub
 from ..native.backends.cuda import CudaCompiler, learn_ahead
 from ..native.xla.compiler import Watch
 from ..native.xla.loading import Library
 from .context import Context
-from .gpu import Gpu, glance
+from .gpu import Gpu, glance, gpu_figures
 from .platform import COMMON_STAGES, Platform, Tool, register
 from .variants import BOTH, Variant
 
@@ -109,6 +110,7 @@ class Cuda(Gpu):
                 f"CUDA 13's ptxas cannot compile for sm_{capability[0]}{capability[1]}, so this "
                 f"stage needs CUDA 12; {CUDA_12.advice()}"
             )
+        cub.lend_scratch_sizes(context.library, _sort_lenders)
         return CudaCompiler(context.library, context.options, limit)
 
     def compute_capability(self, context: Context) -> tuple[int, int]:
@@ -141,6 +143,11 @@ class Cuda12(Cuda):
 
 CUDA: Gpu = register(Cuda())
 CUDA_12: Gpu = register(Cuda12())
+
+
+def _sort_lenders() -> dict[str, str]:
+    figures = gpu_figures().values()
+    return {e["device_description_str"]: e["sorts_as"] for e in figures if "sorts_as" in e}
 
 
 def _capability_in(text: str) -> tuple[int, int]:

@@ -67,6 +67,7 @@ class CommandLine(NamedTuple):
             flags=tuple(self.xla_flags),
             logging=self._logging(),
             devices=self._devices(),
+            jaxlib_defaults="jaxlib-defaults" in self.values,
             stable_syntax="stable-syntax" in self.values,
         )
 

@@ -84,6 +84,8 @@ OPTIONS = {
     "debug_options_file": Option(Role.FILE, "FILE",
         "a DebugOptions text proto, which flags override"),
     "compiler_options": Option(Role.OTHER, "JSON", "jax.jit's compiler_options, as an object"),
+    "jaxlib-defaults": Option(Role.OTHER, None,
+        "give a GPU plugin jaxlib's default for every flag, as JAX does"),
     "timeout": Option(Role.OTHER, "SECONDS", "stop the compiler after this long"),
     "list-stages": Option(Role.INFO, None, "print the platform's stages"),
     "list-passes": Option(Role.INFO, None, "print the passes that --passes can run"),

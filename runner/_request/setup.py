@@ -57,6 +57,8 @@ class Setup(NamedTuple):
     logging: Logging = Logging()
     devices: Devices = Devices()
     stable_syntax: bool = False
+    jaxlib_defaults: bool = False
+    defaults: tuple[tuple[str, OptionValue], ...] = ()  # What that comes to, once a client knows.
     partitions_custom_calls: bool = False  # The caller answers for custom_partitioning.
     build: Build | None = None  # The library to load, once a client has chosen it.
 

@@ -395,6 +395,10 @@ _RECORDS = (
         rf"_ZN3xla3gpu5nvptx12CompileToPtx{_TAG}EPN4llvm6ModuleE\w+"),
     _symbol("GetDsoHandle", OBJECT | REPLACED, "cuda:hlo",
         r"_ZN3tsl8internal12_GLOBAL__N_112GetDsoHandleE\w+"),
+    # Without this, XLA warns of each compile that it changes.
+    _symbol("CubScratchSizes::CreateFromProto", OBJECT | WRAPPED, "",
+        r"_ZN3xla3gpu30CubScratchSizeDevicelessLookup15CreateFromProtoENS0_25Cub\w+TableE",
+        only="cpu:none gpu:0.10.2.."),
     # These two only save a warm parent's children some time.
     _symbol("GetToolVersion", OBJECT, "", rf"_ZN15stream_executor14GetToolVersionE{_VIEW}\w+"),
     _symbol("HloOpProfiles::Singleton", PLAIN, "", "_ZN3xla3gpu13HloOpProfiles9SingletonEv"),

@@ -84,6 +84,7 @@ def test_an_involuntary_rematerialization_is_counted_and_shown(platform):
     with warnings.catch_warnings(record=True, action="always") as said:
         compiler = hlo_lit.Compiler(platform)
         assert compiler.stats(ADD)["involuntary_remats"] == 0
+        assert compiler.stats(RESHARDED)["involuntary_remats"] == 1
         with pytest.raises(hlo_lit.BudgetExceeded, match=r"(?s)is 1\n.*f32\[20,15\].*sharding"):
             compiler.stats(RESHARDED, "involuntary_remats==0")
     assert sum("Involuntary full" in str(each.message) for each in said) == 1

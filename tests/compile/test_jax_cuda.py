@@ -5,7 +5,7 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
-from helpers import cuda_release, error_of, output_of
+from helpers import output_of
 from packaging.version import Version
 
 pytestmark = pytest.mark.cuda
@@ -54,8 +54,8 @@ def to_stage(run, hlo_opt, tmp_path_factory):
 
 @pytest.mark.parametrize(("name", "routine"), [("cholesky", "potrf"), ("qr", "geqrf")])
 def test_cusolver_calls_compile_to_ptx(to_stage, name, routine):
-    assert f'"cusolver_{routine}_ffi"' in output_of(to_stage(name, "hlo-backend"))
-    assert re.search(r"\.entry \w*fusion", output_of(to_stage(name, "ptx")))
+    assert f'"cusolver_{routine}_ffi"' in to_stage(name, "hlo-backend").stdout
+    assert re.search(r"\.entry \w*fusion", to_stage(name, "ptx").stdout)
 
 
 @pytest.mark.skipif(Version("0.12.2") <= JAX, reason="Pallas has no Triton backend")
@@ -64,16 +64,13 @@ def test_a_pallas_triton_kernel_compiles_to_ptx(to_stage):
     assert re.search(r"(add|mul)(\.rn)?\.f32", kernel)
 
 
-def test_a_mosaic_kernel_names_the_stage_that_it_can_reach(to_stage):
-    message = error_of(to_stage("mosaic", "executable"))
-    assert re.search("Mosaic GPU .* as far as --stage=buffer-assignment", message)
-    assert "parameter allocation" in output_of(to_stage("mosaic", "buffer-assignment"))
+def test_a_mosaic_kernel_has_ptx_and_is_missed_aloud_elsewhere(to_stage):
+    assert re.search(r"\.entry double\w*_kernel", output_of(to_stage("mosaic", "ptx")))
+    assert "--stage=llvm leaves out Mosaic GPU kernels" in to_stage("mosaic", "llvm").stderr
 
 
-def test_cudnn_attention_compiles_or_names_the_stage_that_it_can_reach(to_stage):
-    assert "__cudnn$fmhaSoftmax" in output_of(to_stage("attention", "hlo"))
-    result = to_stage("attention", "thunks")
-    if cuda_release() < Version("0.12.1"):  # These leave the kernel unbuilt and go on.
-        assert "kCuDnn" in output_of(result)
-    else:
-        assert re.search("cuDNN .* as far as --stage=hlo", error_of(result))
+def test_cudnn_attention_goes_through_the_backend_without_its_workspace(to_stage):
+    assert "kCuDnn" in output_of(to_stage("attention", "thunks"))
+    stats = to_stage("attention", "stats")
+    assert "\ncudnn_workspace_bytes: unknown\n" in stats.stdout
+    assert "leave out the workspace" in stats.stderr

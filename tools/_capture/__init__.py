@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hlo_lit._internal import CompilerCrash, UsageError, write_whole
-from hlo_lit._internal.compiler import Client, captured, knowing_flags_of
+from hlo_lit._internal.compiler import Client, Setup, captured
 
 from .._cli.messages import complain, inform, say, trying_to
 from . import sitecustomize_hook
@@ -45,14 +45,9 @@ def run(options: argparse.Namespace) -> int:
         shutil.copyfile(sitecustomize_hook.__file__, Path(hook, "sitecustomize.py"))
         status = _run_program(options.rest, hook, options.name)
         records = sorted(Path(hook).glob("*.record"))
-        facts = {
-            path: (e.name, e.platform) for path in records for e in [captured.Record.read(path)]
-        }
-        names = {path: name for path, (name, _) in facts.items()}
+        names = {path: captured.Record.read(path).name for path in records}
         wanted = [path for path, name in names.items() if re.search(options.name, name)]
-        groups = itertools.groupby(wanted, lambda path: facts[path][1])
-        converted = (each for platform, paths in groups for each in _convert(list(paths), platform))
-        saved = {_save(each, options.o): each for each in converted}
+        saved = {_save(each, options.o): each for each in _convert(wanted)} if wanted else {}
 
     if status:
         inform(f"{shlex.join(options.rest)} ended with status {status}")
@@ -67,16 +62,13 @@ def run(options: argparse.Namespace) -> int:
     return status
 
 
-def _convert(paths: Sequence[Path], platform: str) -> list[captured.Captured]:
+def _convert(paths: Sequence[Path]) -> list[captured.Captured]:
     try:
-        return Client(knowing_flags_of(platform)).run(captured.convert, paths)
+        return Client(Setup("transforms")).run(captured.convert, paths)
     except CompilerCrash as crash:
         if len(paths) == 1:
             return [captured.as_it_is(captured.Record.read(paths[0]), [], crash)]
-        middle = len(paths) // 2
-        return [
-            each for half in (paths[:middle], paths[middle:]) for each in _convert(half, platform)
-        ]
+        return _convert(paths[: len(paths) // 2]) + _convert(paths[len(paths) // 2 :])
 
 
 def _run_program(command: Sequence[str], hook: str, name: str) -> int:

@@ -23,6 +23,9 @@ _FILES = {
     "xla.DeviceAssignmentProto": "xla/xla_data.proto",
     "xla.HloModuleConfigProto": "xla/xla.proto",
     "xla.cpu.CompilationResultProto": "xla/service/cpu/executable.proto",
+    "xla.gpu.CubScratchSizeLookupTable": (
+        "xla/backends/gpu/libraries/cub/scratch_space_lookup_table.proto"
+    ),
     "xla.gpu.GpuExecutableProto": "xla/service/gpu/gpu_executable.proto",
     "xla.HloModuleProto": "xla/service/hlo.proto",
     "xla.HloProto": "xla/service/hlo.proto",

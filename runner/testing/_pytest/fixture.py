@@ -14,13 +14,11 @@ import pytest
 from ... import _platforms
 from ..._api import Compiler, FlagValue, as_argument
 from ..._base.errors import CheckFailed, Error, UsageError
-from ..._client import jaxlibs_defaults
 from ..._compile.measurement import feature_of
 from ..._compile.resumable import Want
-from ..._request import budget, compiler_options, debug_flags
+from ..._request import budget, compiler_options
 from ..._request.device_options import parse_topology
-from ..._request.options import name_of
-from ..._request.setup import Request, Setup
+from ..._request.setup import Request
 from .._filecheck.check import check
 from .._jax import devices, lowering
 from .._lit import features
@@ -192,7 +190,11 @@ class HloFixture:
         if not target and _if_fits(found[0], platform) not in (None, chosen):
             name, chosen, lowered = lower_for(found)
 
-        words = [f"--platform={name}", f"--target={chosen}"]
+        words = [
+            f"--platform={name}",
+            f"--target={chosen}",
+            *["--jaxlib-defaults"] * (name != "cpu"),
+        ]
         if sizes or (name != "cpu" and (found[1] or told[1])):
             words.append(f"--topology={sizes or found[1] or told[1]}")
         if name != "cpu" and found[1] and not sizes:
@@ -201,11 +203,7 @@ class HloFixture:
             count = devices.import_jax().device_count("cpu")
             words += [f"--xla_force_host_platform_device_count={count}"] * (count > 1)
         given = {key.lstrip("-"): value for key, value in (flags or {}).items()}
-        inherited = map(name_of, debug_flags.split_environment(os.environ.get("XLA_FLAGS", "")))
-        options = dict(jaxlibs_defaults(_platforms.of(Setup(name, chosen))))
-        for each in inherited:
-            options.pop(each, None)
-        options = {k: v for k, v in (options | lowered.options).items() if k not in given}
+        options = {key: value for key, value in lowered.options.items() if key not in given}
         words += (*compiler_options.as_argument(options), NO_METADATA)
         words += (as_argument(*each) for each in given.items())
         return Compile(lowered, words)
