@@ -55,6 +55,14 @@ def test_alpha_does_not_reach_the_bias(bias, verdict):
     assert judged(REPORTS / "scaled-bias.hlo", after=after).verdict == verdict
 
 
+def test_a_comparator_may_read_the_bits_of_a_float():
+    less = """less { ROOT c = pred[] compare(s32[] X(f32[] parameter(0)),
+      s32[] X(f32[] parameter(1))), direction=LT }"""
+    sort = "ROOT y = f32[16] sort(f32[16] parameter(0)), dimensions={0}, to_apply=less"
+    before, after = (entry(sort, less.replace("X", a)) for a in ("bitcast-convert", "bitcast"))
+    assert judged(before, after=after).verdict == "agrees"
+
+
 def test_top_k_agrees_with_the_cpus_code():
     assert judged(MODULES / "sorts.hlo").verdict == "agrees"
 

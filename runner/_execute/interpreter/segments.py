@@ -169,6 +169,9 @@ class Writer:
         before, after = map(numpy_arrays.major_to_minor, (source, target))
         if before != sorted(before):
             operand = step("transpose", source, before, operand, dimensions=before)
+        if source.element_type != target.element_type:  # As in a sort's comparator.
+            retyped = type(source)(element_type=target.element_type, dimensions=source.dimensions)
+            operand = step("bitcast-convert", retyped, before, operand)
         operand = step("reshape", target, after, operand)
         if after == sorted(after):
             return operand
