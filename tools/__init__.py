@@ -22,6 +22,7 @@ _COMMANDS = {
     "diff": "compare a module under two flag sets, targets or releases",
     "doctor": "check the installation and say how to mend it",
     "explore": "write a page with a compile's passes, stats, graph, buffers and generated code",
+    "hunt": "look for unknown faults in XLA, and write a test and a report for each",
     "init": "make a suite with one passing test",
     "new": "write a complete test from a module",
     "reduce": "shrink a module for as long as it fails in the same way",

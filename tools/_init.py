@@ -7,14 +7,10 @@ from pathlib import Path
 from hlo_lit._internal import UsageError, write_whole
 
 from ._cli.messages import trying_to
+from ._harness import suites
 
 _FILES = {
-    "lit.cfg.py": """\
-from hlo_lit.testing import configure
-
-# lit defines these two names before it runs this file.
-configure(config, lit_config, __file__)  # noqa: F821
-""",
+    "lit.cfg.py": suites.CONFIG,
     "double_negation_cancels.hlo": """\
 // RUN: hlo-opt %s --platform=cpu --passes=algsimp | FileCheck %s
 // Two negations in a row cancel, so their user reads the original value.

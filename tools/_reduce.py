@@ -6,9 +6,7 @@ import math
 import os
 import re
 import shlex
-import textwrap
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 from hlo_lit._internal import UsageError, installation, write_whole
@@ -21,6 +19,7 @@ from ._predicates import conditions
 from ._predicates.predicate import Outcome, Predicate
 from ._reducer import names, start, steps
 from ._reducer.search import OutOfTime, Search
+from ._text import directives
 from ._text.hlo_text import Module
 
 _INTERRUPTED = 130
@@ -151,7 +150,8 @@ class _Reduction:
         if self._options.matches:
             notes.append("This test passes for as long as the output has what the checks describe.")
         else:
-            notes += ["This test fails for as long as the fault is there:", *_quoted(self._seen)]
+            said = directives.quoted(self._seen.detail, 3 if self._seen.kind == "crash" else 1)
+            notes += ["This test fails for as long as the fault is there:", *said]
         head = test.removesuffix(module).rstrip("\n")
         return "\n".join([head, *(start.NOTE + each for each in notes), "", module])
 
@@ -216,13 +216,6 @@ def run(options: argparse.Namespace) -> int:
             "  {command}".format_map(report)
         )
     return _INTERRUPTED if ending == "interrupted" else 0
-
-
-def _quoted(outcome: Outcome) -> Iterator[str]:
-    """The gist of a failure, with no path in it, and no word that lit would take for its own."""
-    for line in outcome.detail.splitlines()[: 3 if outcome.kind == "crash" else 1]:
-        words = re.sub(r"(?<![\w.])/\S+|(?<=[A-Z]{3})[:.]", "", line)
-        yield "  " + textwrap.shorten(words, 200, placeholder=" ...")
 
 
 def _count(module: Module) -> int:

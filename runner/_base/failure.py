@@ -80,7 +80,9 @@ def report_outcome(failure: Failure | None) -> None:
 
 
 def gist(message: str) -> str:
-    """The start of a message, without the instructions, shapes, names and numbers in it."""
+    """The start of a message, without the instructions, shapes, names, numbers and folders."""
     text = re.split(r"\n|%?[\w.-]+ = |\{|, metadata=", message, maxsplit=1)[0]
-    text = re.sub(r"\w+\[[^]]*\]|%[\w.-]+|'[^']*'|\"[^\"]*\"|[\w.-]*\d[\w.-]*", " ", text)
+    text = re.sub(
+        r"[\w+./-]*/|\w+\[[^]]*\]|%[\w.-]+|'[^']*'|\"[^\"]*\"|[\w.-]*\d[\w.-]*", " ", text
+    )
     return " ".join(re.findall(r"[A-Za-z_][\w.-]*", text)[:12])

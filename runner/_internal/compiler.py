@@ -13,7 +13,7 @@ from .._execute import run_job, run_request
 from .._execute.run_request import RunRequest
 from .._input import source, syntax
 from .._platforms.platform import Tool
-from .._process import isolation, warm
+from .._process import isolation, resident, warm
 from .._request import budget, command_line, debug_flags
 from .._request.options import OPTIONS, SPECIFICATION_FLAG, Role, having, name_of, role_of, without
 from .._request.setup import Setup

@@ -1,4 +1,4 @@
-"""Runs a job in a process that may die, and tells success, refusal, crash and timeout apart."""
+"""Runs a job in a process that may die. endings.py tells how it ended."""
 
 import atexit
 import collections
@@ -21,11 +21,10 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 
 from .._base import host
 from .._base.entry import Entry, Preload
-from .._base.errors import CompilerCrash, CompilerTimeout, Error, SetupError, UsageError
-from .._base.failure import Failure, Kind
+from .._base.errors import Error, SetupError, UsageError
 from .._base.files import NO_ROOM
-from . import worker
-from .worker import Outcome, Progress, Worker
+from . import endings, worker
+from .worker import Worker
 
 if TYPE_CHECKING:
     from .warm import Process
@@ -35,9 +34,6 @@ T = TypeVar("T")
 _INTERRUPTS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
 _STATUS_TRACE = re.compile(r"=== Source Location Trace|external/\S+:\d+$|\s*$")
-_LOG_PREFIX = re.compile(r"^[IWEF]\d{4} [\d:.]+ +\d+ (\S+)\] ")
-_NO_MEMORY = re.compile(r"(?i)bad_alloc|out of memory|failed to allocate|cannot allocate memory")
-_REPORT_LINES = 20
 
 _interrupted = threading.Event()
 
@@ -45,6 +41,63 @@ _interrupted = threading.Event()
 class Result(NamedTuple, Generic[T]):
     value: T
     stdout: bytes  # What XLA itself printed, as with --xla_dump_to=-.
+
+
+class Heard(NamedTuple):
+    log: list[str]  # Its end.
+    timed_out: bool = False
+    reached: bool = False  # The line that was awaited.
+
+
+class Watch(NamedTuple):
+    """The caller's side of one job."""
+
+    timeout: float | None
+    warn: Callable[[str], None]
+    log: Callable[[str], None]
+    harmless: str
+
+    def listen(self, scratch: Path, stderr: int, until: str = "") -> Generator[Any, Any, Heard]:
+        tail: collections.deque[str] = collections.deque(maxlen=500)
+        try:
+            for line in _without_noise(_lines(stderr, self.timeout), self.harmless):
+                if until and line.endswith(until):
+                    return Heard(list(tail), reached=True)
+                if line.endswith(worker.ASKS):
+                    question, warnings = pickle.loads((scratch / worker.MESSAGE).read_bytes())
+                    for warning in warnings:
+                        self.warn(warning)
+                    _answer(scratch, (yield question))
+                else:
+                    tail.append(line)
+                    self.log(line)
+        except TimeoutError:
+            return Heard(list(tail), timed_out=True)
+        return Heard(list(tail))
+
+    def result(self, scratch: Path, status: int, heard: Heard) -> Result[Any]:
+        if _interrupted.is_set():
+            raise KeyboardInterrupt
+        try:
+            limit = self.timeout if heard.timed_out else None
+            value, error, warnings = endings.outcome(scratch, status, limit, heard.log)
+            for warning in warnings:
+                self.warn(warning)
+            if error:
+                raise error
+        except Error as failed:
+            if not isinstance(failed, UsageError) and (scratch / worker.PARTIAL).exists():
+                failed.partial_output = (scratch / worker.PARTIAL).read_bytes()
+            raise
+        return Result(value, (scratch / worker.STDOUT).read_bytes())
+
+
+Job = Callable[[Worker], object]
+
+# Ways to run a job with no new worker, as in resident.py. Each may decline, with None.
+shortcuts: list[
+    Callable[[Job, Watch, Preload | None], Generator[Any, Any, Result[Any] | None]]
+] = []
 
 
 def run(job: Callable[[Worker], T], **options: Any) -> Result[T]:
@@ -75,34 +128,19 @@ def converse(
 
     A fork starts sooner, but is safe only in a process that has no threads and no XLA at work.
     """
-    with _scratch_folder() as scratch:
-        tail: collections.deque[str] = collections.deque(maxlen=500)
-        process, stderr = _start(job, scratch, fork, preload)
-        timed_out = False
+    watch = Watch(timeout, warn, log, harmless)
+    for shortcut in shortcuts:
+        if result := (yield from shortcut(job, watch, preload)):
+            return result
+    with scratch_folder() as scratch:
+        process, stderr = start(job, scratch, fork, preload)
         try:
-            for line in _without_noise(_lines(stderr, timeout), harmless):
-                if line.endswith(worker.ASKS):
-                    question, warnings = pickle.loads((scratch / worker.MESSAGE).read_bytes())
-                    for warning in warnings:
-                        warn(warning)
-                    _answer(scratch, (yield question))
-                else:
-                    tail.append(line)
-                    log(line)
-        except TimeoutError:
-            timed_out = True
+            heard = yield from watch.listen(scratch, stderr)
         finally:
             with _uninterrupted():
-                status = _end(process)
+                status = end(process)
                 os.close(stderr)
-        if _interrupted.is_set():
-            raise KeyboardInterrupt
-        try:
-            return _result(scratch, status, timeout if timed_out else None, list(tail), warn)
-        except Error as error:
-            if not isinstance(error, UsageError) and (scratch / worker.PARTIAL).exists():
-                error.partial_output = (scratch / worker.PARTIAL).read_bytes()
-            raise
+        return watch.result(scratch, status, heard)
 
 
 def _answer(scratch: Path, answer: object) -> None:
@@ -110,31 +148,6 @@ def _answer(scratch: Path, answer: object) -> None:
     # Opened for reading too, so that this does not wait for a worker that has died.
     with open(scratch / worker.ANSWERED, "r+b", buffering=0) as answered:
         answered.write(b".")
-
-
-def _result(
-    scratch: Path,
-    status: int,
-    limit: float | None,
-    log: list[str],
-    warn: Callable[[str], None],
-) -> Result[Any]:
-    """`limit` is the timeout, if the worker has run into it."""
-    progress = Progress.read(scratch)
-    if limit is not None:
-        headline = f"XLA was stopped after {limit:g} s; raise --timeout if it is merely slow"
-        raise CompilerTimeout(_failure("timeout", headline, progress, []))
-    if status == worker.DISK_FULL:
-        raise _no_room(scratch)
-    if status != 0 or not (scratch / worker.OUTCOME).exists():
-        raise _death(progress, status, log)
-    with (scratch / worker.OUTCOME).open("rb") as file:
-        outcome: Outcome = pickle.load(file)
-    for warning in outcome.warnings:
-        warn(warning)
-    if outcome.error:
-        raise outcome.error
-    return Result(outcome.value, (scratch / worker.STDOUT).read_bytes())
 
 
 @contextlib.contextmanager
@@ -182,8 +195,8 @@ class _OwnFork(NamedTuple):
         return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
 
 
-def _start(
-    job: Callable[[Worker], object], scratch: Path, fork: bool, preload: Preload | None
+def start(
+    job: Job, scratch: Path, fork: bool, preload: Preload | None
 ) -> "tuple[_OwnFork | Process, int]":
     """The worker, and our end of its stderr."""
     ours, theirs = os.pipe()
@@ -207,13 +220,13 @@ def _start(
     except OSError as error:
         os.close(ours)
         if error.errno in NO_ROOM:
-            raise _no_room(scratch) from None
+            raise endings.no_room(scratch) from None
         raise SetupError(f"cannot start the compiler's process: {error}") from None
     finally:
         os.close(theirs)
 
 
-def _end(process: "_OwnFork | Process") -> int:
+def end(process: "_OwnFork | Process") -> int:
     """The worker's status, once it and all that it started (ptxas) are gone."""
     # The group may not exist yet. A process that has begun to exit keeps its own status.
     process.send_signal(signal.SIGKILL)
@@ -239,7 +252,7 @@ def _lines(stderr: int, timeout: float | None) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def _scratch_folder() -> Iterator[Path]:
+def scratch_folder() -> Iterator[Path]:
     try:
         scratch = Path(tempfile.mkdtemp(prefix="hlo-opt-"))
     except OSError as error:
@@ -249,18 +262,11 @@ def _scratch_folder() -> Iterator[Path]:
             for name in (worker.PROGRESS, worker.STDOUT):
                 (scratch / name).touch()
         except OSError:
-            raise _no_room(scratch) from None
+            raise endings.no_room(scratch) from None
         yield scratch
     finally:
         with _uninterrupted():
             shutil.rmtree(scratch, ignore_errors=True)
-
-
-def _no_room(scratch: Path) -> SetupError:
-    return SetupError(
-        f"there is no room for the compiler's files in {scratch.parent}; "
-        "free some space, or set TMPDIR"
-    )
 
 
 @contextlib.contextmanager
@@ -279,43 +285,3 @@ def _without_noise(lines: Iterator[str], harmless: str) -> Iterator[str]:
         hidden = bool(re.search(harmless, line) or (hidden and _STATUS_TRACE.match(line)))
         if not hidden or line.endswith(worker.ASKS):
             yield line
-
-
-def _death(progress: Progress, status: int, log: list[str]) -> CompilerCrash | UsageError:
-    messages = _last_words(log)
-    if progress.setting_flag and status in (1, -signal.SIGABRT):
-        # Some flags check their value with a fatal assertion.
-        reason = " ".join(messages)
-        return UsageError(f"{progress.setting_flag}: XLA does not accept this value: {reason}")
-    advice = "run fewer jobs at once, or give it more"
-    if status == -signal.SIGKILL:
-        headline = f"XLA was killed (SIGKILL), perhaps for want of memory; {advice}"
-    elif status == worker.OUT_OF_MEMORY or any(map(_NO_MEMORY.search, messages)):
-        headline = f"XLA crashed for want of memory; {advice}"
-    elif status == worker.OUR_DEFECT:
-        headline = "hlo-lit has a defect; please report it with these lines"
-    elif status < 0:
-        headline = f"XLA crashed ({signal.strsignal(-status)})"
-    else:
-        headline = f"the compiler's process ended early with status {status}"
-    is_xlas = progress.phase != "starting" and status != worker.OUR_DEFECT
-    return CompilerCrash(_failure("crash" if is_xlas else "refusal", headline, progress, messages))
-
-
-def _last_words(log: list[str]) -> list[str]:
-    """The fatal message, or else the end of the log, without stack traces."""
-    start = next((i for i, line in enumerate(log) if re.match(r"F\d{4} ", line)), None)
-    lines = [
-        _LOG_PREFIX.sub(r"\1: ", line)
-        for line in log[start:]
-        if line.strip() and not re.match(r"\s+@ +0x|\*\*\* ", line)
-    ]
-    return lines[-_REPORT_LINES:] if start is None else lines[:_REPORT_LINES]
-
-
-def _failure(kind: Kind, headline: str, progress: Progress, messages: list[str]) -> Failure:
-    log = tuple(message[:1000] for message in messages)
-    checks = filter(None, (re.match(r"(\S+\.\w+:\d+): (.*)", each) for each in log))
-    location, check = next((each.groups() for each in checks), ("", ""))
-    failure = Failure(kind, headline, progress.phase, progress.step, progress.last_pass, log)
-    return failure._replace(location=location, check=check, activity=progress.activity)

@@ -80,15 +80,20 @@ class Worker:
         if not (self.scratch / ANSWERED).exists():
             os.mkfifo(self.scratch / ANSWERED)
         with open(self.scratch / ANSWERED, "r+b", buffering=0) as answered:
-            (self.scratch / MESSAGE).write_bytes(pickle.dumps((question, self._untold())))
+            (self.scratch / MESSAGE).write_bytes(pickle.dumps((question, self.untold())))
             os.write(2, f"{ASKS}\n".encode())
             answered.read(1)
         return pickle.loads((self.scratch / MESSAGE).read_bytes())
 
-    def _untold(self) -> list[str]:
+    def untold(self) -> list[str]:
         untold = [each for each in self.warnings if each not in self._told]
         self._told.update(untold)
         return untold
+
+    def forget(self) -> None:
+        """Be as new, for another job."""
+        self.warnings, self._told = [], set()
+        self._record(Progress())
 
     def announce(self, phase: Phase, step: str) -> None:
         self._record(Progress(phase, step))
@@ -128,7 +133,7 @@ def serve(job: Callable[[Worker], object], scratch: Path, parents: set[int]) -> 
                 if not process.flush_c_streams():
                     os._exit(DISK_FULL)
                 with (scratch / OUTCOME).open("wb") as file:
-                    pickle.dump(Outcome(value, error, worker._untold()), file)
+                    pickle.dump(Outcome(value, error, worker.untold()), file)
                 os._exit(0)
 
             def give_up(error: BaseException) -> NoReturn:

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import re
 import sys
 
@@ -61,6 +62,17 @@ def test_crash_has_the_check_that_failed_in_any_process(add_file, hlo_opt_says):
     assert elsewhere.failure == failure
     assert str(Failure(*json.loads(json.dumps(failure)))) == str(failure)
     assert hlo_opt_says(*arguments) == f"hlo-opt: error: {failure}\n"
+
+
+def warn_and_die(_session):
+    os.write(2, b"W0000 00:00:00.000000 1 old.cc:12] This is deprecated\n")
+    os.abort()
+
+
+def test_warning_before_a_crash_is_not_taken_for_its_check():
+    with pytest.raises(Error, match="12: This is deprecated") as raised:
+        Client(Setup("cpu")).run(warn_and_die)
+    assert failure_of(raised.value).site == "XLA crashed (Aborted)"
 
 
 def test_failure_in_code_generation_names_no_pass():

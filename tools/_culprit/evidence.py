@@ -129,21 +129,16 @@ class Inquiry:
             return self._predicate.attempt_midway(text, calls[0].arguments)
 
         last = judge(changes[-1].after)
-        if last.verdict == "good" and self._start.kind == "wrong result":
-            return Culprit(None, "the values are right after the last pass", direct=True)
-        # Late states may hold what only a backend can run. A wrong one before them still counts.
-        skips = last.verdict == "untested" and self._start.kind == "wrong result"
-        if not (skips or last.is_like(self._start)):
+        if self._start.kind == "wrong result":
+            return _by_values(changes, judge, last)
+        if not last.is_like(self._start):
             return None
         earlier = self._in_turn("Going back", changes[::-1], lambda each: judge(each.before))
         for change, outcome in earlier:
-            if outcome.verdict == "good" and last.verdict == "bad":
-                if not change.name:
-                    return _shown(change, "the module turns bad in a step between XLA's pipelines")
-                return _shown(change, "the module is good before it, and bad from then on")
-            last = outcome
-            if last.verdict == "good" or (last.verdict == "untested" and not skips):
+            if outcome.verdict == "untested":
                 break
+            if outcome.verdict == "good":
+                return _shown(change, "the module is good before it, and bad from then on")
         return None
 
     def _by_absence(self) -> Culprit:
@@ -165,11 +160,33 @@ class Inquiry:
         return Culprit(name, evidence, diff=diff)
 
 
+def _by_values(
+    changes: list[Change], judge: Callable[[Path], Outcome], last: Outcome
+) -> Culprit | None:
+    """A bisection, as each step is an evaluation. It steps over what only a backend can run."""
+    if last.verdict == "good":
+        return Culprit(None, "the values are right after the last pass", direct=True)
+    # State N is the one before change N.
+    good, bad = -1, len(changes) + (last.verdict != "bad")
+    unknown = list(range(len(changes)))
+    with parallel.progress("Evaluating", len(changes).bit_length()) as advance:
+        while unknown := [each for each in unknown if good < each < bad]:
+            state = unknown.pop(len(unknown) // 2)
+            verdict = judge(changes[state].before).verdict
+            good, bad = state if verdict == "good" else good, state if verdict == "bad" else bad
+            advance(1)
+    if bad != good + 1 or not 0 <= good < len(changes):
+        return None
+    return _shown(changes[good], "the values are right before it, and wrong after it")
+
+
 def _text(snapshot: Path) -> str:
     return snapshot.read_text("utf-8", "surrogateescape")
 
 
 def _shown(change: Change, evidence: str) -> Culprit:
+    if not change.name:
+        evidence = "the module turns bad in a step between XLA's pipelines"
     return Culprit(change.name or None, evidence, True, _diff(change))
 
 

@@ -20,6 +20,13 @@ from .._cli.options import add_jobs, add_json
 from .._invoke import flag_words
 from .shim import Call, Plan, Shim
 
+CONFIG = """\
+from hlo_lit.testing import configure
+
+# lit defines these two names before it runs this file.
+configure(config, lit_config, __file__)  # noqa: F821
+"""
+
 # The suffix of a test that is being written, and which no run of a suite should find.
 DRAFT = ".draft"
 _CONFIG_NAMES = ("lit.cfg.py", "lit.cfg", "lit.site.cfg.py", "lit.site.cfg")

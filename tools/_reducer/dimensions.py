@@ -16,7 +16,7 @@ Verifier = Callable[[str], str | None]
 # Halving rounds up first: a size just past a power of two is often the point.
 RULES: tuple[Callable[[int], int], ...] = (
     lambda size: 1,
-    lambda size: 2,
+    lambda size: min(size, 2),
     lambda size: (size + 1) // 2,
     lambda size: size - 1 if size <= 16 else 1 << (size - 1).bit_length() - 1,
 )
@@ -29,13 +29,13 @@ _WRONG_SHAPE = re.compile(r"(?s)shape equal to (.+?), actual shape is.*?%([\w.-]
 _REARRANGING = ("convolution", "gather", "scatter", "ragged-dot", "scaled-dot", "triangular-solve")
 
 
-def smaller(rule: Callable[[int], int], draft: Draft) -> list[tuple[Slot, int]]:
-    """A slot of each group that the rule shrinks, with its new size."""
+def resized(rule: Callable[[int], int], draft: Draft) -> list[tuple[Slot, int]]:
+    """A slot of each group that the rule changes, with its new size."""
     sizes = _Sizes(draft).old
-    return [(slot, rule(size)) for slot, size in sizes.items() if 0 < rule(size) < size]
+    return [(slot, rule(size)) for slot, size in sizes.items() if size and 0 < rule(size) != size]
 
 
-def shrink(verify: Verifier, draft: Draft, wanted: Sequence[tuple[Slot, int]]) -> None:
+def resize(verify: Verifier, draft: Draft, wanted: Sequence[tuple[Slot, int]]) -> None:
     sizes = _Sizes(draft)
     sizes.new.update(wanted)
     for _ in range(_MOST_REPAIRS):

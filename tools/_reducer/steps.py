@@ -35,7 +35,7 @@ def all_steps(verify: dimensions.Verifier, executes: bool) -> list[Step]:
     def inner(find: Callable[[Draft, Computation], Iterator[Any]]) -> Callable[[Draft], list[Any]]:
         return lambda draft: [p for c in _editable(draft, executes) for p in find(draft, c)]
 
-    shrink = functools.partial(dimensions.shrink, verify)
+    shrink = functools.partial(dimensions.resize, verify)
     return [
         Step("promote a computation", _large_computations, _promote, together=False),
         Step("cut instructions", lambda draft: list(_operations(draft, draft.entry)), _cut),
@@ -49,7 +49,7 @@ def all_steps(verify: dimensions.Verifier, executes: bool) -> list[Step]:
         Step("turn values into parameters", inner(_values), _cut),
         Step("drop operands", _optional_operands, _drop_operands),
         *(
-            Step("shrink dimensions", functools.partial(dimensions.smaller, rule), shrink)
+            Step("shrink dimensions", functools.partial(dimensions.resized, rule), shrink)
             for rule in dimensions.RULES
         ),
         Step("drop layouts", _laid_out, _drop_layouts),

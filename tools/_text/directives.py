@@ -1,6 +1,8 @@
 """Keeps the text in a module from being taken for a directive."""
 
 import re
+import textwrap
+from collections.abc import Iterator
 
 from hlo_lit._internal import Failure
 
@@ -36,6 +38,13 @@ def reason(failure: Failure) -> str:
     line = re.split(r"%?[\w.-]+ = ", line)[0]
     pieces = re.split(rf"\S*[\d%/{{}}]\S*|{DIRECTIVE}|END\.", line)
     return max((each.strip(" ,") for each in pieces), key=len)[:80].strip() or "error"
+
+
+def quoted(message: str, lines: int) -> Iterator[str]:
+    """Its first lines for a comment, with no path, and no word that lit would take for its own."""
+    for line in list(filter(str.strip, message.splitlines()))[:lines]:
+        words = re.sub(r"(?<![\w.+])/\S+|(?<=[A-Z]{3})[:.]", "", line)
+        yield "  " + textwrap.shorten(words, 200, placeholder=" ...")
 
 
 def _escaped(key: str, value: str) -> str:

@@ -10,7 +10,9 @@ from ..abi.library import Library, open_library
 from . import older
 from .flags import DebugOptions
 
-__all__ = ["Library", "load_library"]
+__all__ = ["Library", "load_library", "reset_flags"]
+
+_defaults: dict[DebugOptions, bytes] = {}
 
 
 def load_library(build: Build) -> tuple[Library, DebugOptions]:
@@ -24,7 +26,15 @@ def load_library(build: Build) -> tuple[Library, DebugOptions]:
 @functools.cache
 def _load(build: Build) -> tuple[Library, DebugOptions]:
     older.adapt(library := Library(build))
-    return library, DebugOptions(library)
+    options = DebugOptions(library)
+    _defaults[options] = options.serialize()
+    return library, options
+
+
+def reset_flags() -> None:
+    """Put every flag of every loaded library back to its default."""
+    for options, serialized in _defaults.items():
+        options.restore(serialized)
 
 
 def _hide_environment() -> None:

@@ -1,0 +1,58 @@
+"""Workers that stay for many jobs."""
+
+import os
+
+import pytest
+from helpers import ADD, CRASH_FLAGS, DOUBLE_NEGATION
+
+from hlo_lit._client import Client
+from hlo_lit._process import resident, warm
+from hlo_lit._request.setup import Setup
+from hlo_lit.tools._invoke.opt import hlo_opt
+
+
+@pytest.fixture(autouse=True)
+def _reusing(scratch, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(scratch))
+    warm.want()
+    with resident.reusing():
+        yield
+
+
+def own_pid(_session):
+    return os.getpid()
+
+
+def worker():
+    return Client(Setup("cpu")).run(own_pid)
+
+
+def compiled(module, *flags):
+    return hlo_opt(["-", "--platform=cpu", *flags], module.encode())
+
+
+def test_a_worker_is_shared_unless_a_fresh_one_is_asked_for():
+    first = worker()
+    assert compiled(ADD[:-5]).failure.kind == "refusal"
+    with resident.fresh():
+        assert worker() != first
+    assert worker() == first
+
+
+def test_no_flag_reaches_the_next_job(platform):
+    target = {"cpu": "--xla_cpu_enable_fast_math=true", "cuda": "--target=b200"}[platform]
+    plain = (f"--platform={platform}", "--stage=llvm")
+    with resident.fresh():
+        expected = compiled(DOUBLE_NEGATION, *plain)
+    other = compiled(DOUBLE_NEGATION, *plain, target, "--xla_disable_hlo_passes=algsimp")
+    assert other.output not in ("", expected.output)
+    assert compiled(DOUBLE_NEGATION, *plain) == expected
+
+
+def test_a_crash_is_reported_as_ever_and_costs_only_its_worker():
+    first = worker()
+    failure = compiled(ADD, *CRASH_FLAGS).failure
+    with resident.fresh():
+        assert failure == compiled(ADD, *CRASH_FLAGS).failure
+    assert failure.kind == "crash"
+    assert worker() != first

@@ -1,0 +1,1 @@
+"""Makes valid modules at random: new ones, and mutants of others."""
