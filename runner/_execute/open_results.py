@@ -132,8 +132,11 @@ class OpenResults:
         count, combiner = len(operands) // 2, self._graph.combiner(reduce)
         arrays, initial = operands[:count], operands[count:]
         if combiner in COMMUTATIVE:
-            twice = getattr(numpy, COMMUTATIVE[combiner])(initial[0], initial[0])
-            return None if twice == initial[0] else "starts from a value that is no identity"
+            # It may also be left out, as when the reduced dimensions have one element.
+            both = numpy.append(arrays[0], initial[0])
+            combined = getattr(numpy, COMMUTATIVE[combiner])(both, initial[0])
+            is_neutral = ((combined == both) | (both != both)).all()
+            return None if is_neutral else "starts from a value that is no identity"
         if reduce.opcode == "reduce":
             turned = [numpy.flip(each, tuple(reduce.dimensions)) for each in arrays]
             again = self._interpreter.apply(reduce, [*turned, *initial])

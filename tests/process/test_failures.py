@@ -64,7 +64,8 @@ def test_crash_has_the_check_that_failed_in_any_process(add_file, hlo_opt_says):
     assert hlo_opt_says(*arguments) == f"hlo-opt: error: {failure}\n"
 
 
-def warn_and_die(_session):
+def warn_and_die(session):
+    session.worker.announce("compiling", "m.hlo")
     os.write(2, b"W0000 00:00:00.000000 1 old.cc:12] This is deprecated\n")
     os.abort()
 

@@ -112,6 +112,7 @@ class Campaign:
             suspect = self._investigations.pop(future)
             if find := future.result():
                 self._keep(find)
+                self._known += [suspect.fault] * (not suspect.opcodes)
             else:
                 count(state.unconfirmed, suspect.symptom)
             state.suspects.remove(suspect)

@@ -128,9 +128,12 @@ class _Investigation:
         inquiry = Inquiry(predicate, outcome, 1, self._scratch)
         # Each further attempt at a hang would cost the whole limit.
         culprit = None if self._hangs else inquiry.direct_culprit()
-        fault = self._suspect.fault
+        fault, failure = self._suspect.fault, outcome.calls[0].failure
         if self._suspect.kind == faults.WRONG_RESULT:
             fault = faults.of_wrong_result(culprit, module)
         elif fault.opcodes:
             fault = fault._replace(opcodes=faults.opcodes_of(module))
+        elif failure and failure.activity == "verifier" and culprit and culprit.name:
+            # Not every pipeline has a verifier, so XLA may have noticed some passes later.
+            fault = faults.of_failure(failure._replace(last_pass=culprit.name))
         return Find(fault, module, predicate, outcome, culprit)

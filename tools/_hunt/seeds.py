@@ -26,6 +26,8 @@ _NOT_PORTABLE = re.compile(
     r'is_scheduled=true|custom_call_target="(?!Sharding")|backend_config=|frontend_attributes='
     r"|\b(fusion|bitcast|infeed|outfeed|send|recv|[\w-]+-(start|done))\(|S\(\d+\)|\{\.\.\.\}"
     r"|\b(fft|rng-bit-generator|ragged-[\w-]+)\(|\bmanual\b|\bunreduced\b"
+    # Its least value is subnormal as an f32, which the CPU flushes to zero.
+    r"|f8e8m0fnu"
 )
 
 
