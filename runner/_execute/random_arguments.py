@@ -112,7 +112,9 @@ def _draw_edges(random: numpy.random.RandomState, leaf: Leaf, edge: str, signed:
     choices: list[Any] = [a for a in _TIES if least <= a <= most and (signed or a > 0)] or [0]
     if edge == "extremes" and numpy_arrays.is_float(leaf.type):
         infinite = numpy.isinf(numpy_arrays.widened(numpy.array(numpy.inf).astype(type_)))
-        choices += [float(least), float(most), *([numpy.inf, -numpy.inf] if infinite else [])]
+        # The least f8e8m0fnu is subnormal as an f32, and the runtime flushes it.
+        choices += [float(most), *[float(least)] * (least < 0)]
+        choices += [numpy.inf, -numpy.inf] if infinite else []
     elif edge == "extremes":
         choices += [least, least + 1, most - 1, most]
     return _choose(random, choices, leaf).reshape(leaf.dimensions)
