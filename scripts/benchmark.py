@@ -71,7 +71,7 @@ class Row(NamedTuple):
 
 
 def main() -> None:
-    groups = {each.__name__: each for each in (start, suite, large, growth)}
+    groups = {each.__name__: each for each in (start, suite, large, fixture, growth)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=groups, action="append")
     parser.add_argument("--soak", type=int, metavar="N", help="instead, look for flaky verdicts")
@@ -122,7 +122,7 @@ def suite() -> Iterator[Row | str]:
 def large() -> Iterator[Row]:
     # In another process, since those that we start inherit our peak memory.
     cost([sys.executable, SCRIPTS / "large_program.py", "7000"], CPU_JAX, output="large.hlo")
-    stages = ("hlo", "hlo-backend", "buffer-assignment", "llvm", "stats")
+    stages = ("hlo", "hlo-backend", "llvm", "stats")
     for platform, last in (("cpu", "asm"), ("cuda", "ptx")):
         arguments = ["large.hlo", f"--platform={platform}"]
         passes, both = floor(arguments), floor([*arguments, "--stage=llvm"])
@@ -131,6 +131,13 @@ def large() -> Iterator[Row]:
             ours = cost([BIN / "hlo-opt", *arguments, f"--stage={stage}"])
             yield Row(f"7,000 lines to {platform} `{stage}`", ours.cpu, xla.warm, "s", 1.1)
             yield Row("Its peak memory", ours.peak, xla.peak, "MiB", 1.2)
+
+
+def fixture() -> Iterator[Row]:
+    """A budget and a check of one training step, against JAX's own compile with no device."""
+    cost([sys.executable, SCRIPTS / "measure_fixture.py"], CPU_JAX, output="fixture.json")
+    for work, (ours, jaxs) in json.loads(Path("fixture.json").read_text()).items():
+        yield Row(f"{work}, against JAX", ours, jaxs, "s", 1.1)
 
 
 def growth() -> Iterator[Row]:

@@ -12,6 +12,11 @@ def training_step_of(lines: int) -> str:
 
 
 def training_step(layers: int) -> str:
+    jitted, *arguments = step_and_arguments(layers)
+    return str(jitted.lower(*arguments).as_text("hlo", debug_info=True))
+
+
+def step_and_arguments(layers: int) -> tuple[Any, ...]:
     """A transformer's, with Adam."""
     import jax
     import jax.numpy as jnp
@@ -39,8 +44,7 @@ def training_step(layers: int) -> str:
     shapes |= {"scale": (WIDTH,), "up": (WIDTH, 4 * WIDTH), "down": (4 * WIDTH, WIDTH)}
     weights = [{name: jnp.zeros(shape) for name, shape in shapes.items()}] * layers
     jitted = jax.jit(step, donate_argnums=(0, 1, 2))
-    lowered = jitted.lower(weights, weights, weights, jnp.zeros((4, TOKENS, WIDTH)))
-    return lowered.as_text("hlo", debug_info=True)
+    return jitted, weights, weights, weights, jnp.zeros((4, TOKENS, WIDTH))
 
 
 if __name__ == "__main__":

@@ -38,6 +38,7 @@ def test_public_names():
         "__version__",
         "check",
         "run_executable",
+        "stand_in_devices",
     ]
     assert all(hasattr(hlo_lit, name) for name in hlo_lit.__all__)
     assert not hasattr(hlo_lit, "Compilers")

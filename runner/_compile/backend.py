@@ -8,7 +8,7 @@ from .._input import saved_executable
 from ..native.backends import mosaic
 from ..native.backends.cuda import ATTENTION
 from ..native.status import StatusError
-from ..native.xla.compiler import Buffers, Watch
+from ..native.xla.compiler import Buffers, Saving, Watch
 from ..native.xla.module import Module
 from .session import Session
 
@@ -55,10 +55,11 @@ class Backend:
         """This uses up the module. `pause` is called once the buffers are assigned, and may then
         want more; the run goes on to its end."""
         compiler, measurement = self._session.compiler, self.measurement
-        can_save = not self._session.library.inventory.refusal("executable")
-        save = self._wants_kernels or any(e.needs_executable for e in self._watches.values())
-        save = save or bool(pause and can_save)
-        finish = finish or save or self.dumps or bool(pause)
+        can_save = not self._session.library.inventory.refusal("kernels")
+        asked = {each.saving for each in self._watches.values()}
+        has_code = "code" in asked or self._wants_kernels or (pause and can_save)
+        save: Saving = "whole" if "whole" in asked else "code" if has_code else ""
+        finish = finish or bool(save or self.dumps or pause)
         if save:
             compiler.prepare_to_save()
         assigned = []
@@ -75,6 +76,8 @@ class Backend:
             if pause:
                 pause()
             watch()
+            if measurement and (finish or self._watches):
+                measurement.make_room()
             return finish or bool(self._watches)
 
         needs_buffers = measurement or pause or any(each in AT_BUFFERS for each in self._stages)
@@ -88,7 +91,9 @@ class Backend:
             raise StatusError("the backend ended before it assigned buffers")
         self.outputs |= {stage: each.output(executable) for stage, each in self._watches.items()}
         if measurement and self._wants_kernels:
-            measurement.at_end(executable)
+            measurement.at_end(
+                compiler.executable_proto(executable) if save == "whole" else executable
+            )
 
     def _take(self, buffers: Buffers) -> None:
         if "hlo-backend" in self._stages:
@@ -103,7 +108,7 @@ class Backend:
         if stage in _WITHOUT_MOSAIC and self._module.calls(mosaic.TARGET):
             session.worker.warn(f"--stage={stage} leaves out Mosaic GPU kernels; see --stage=ptx")
         if stage == "executable":
-            return Watch({}, self._stamped, needs_executable=True)
+            return Watch({}, self._stamped, saving="whole")
         if stage == "mlir":
             from ..native.xla import kernel_ir
 

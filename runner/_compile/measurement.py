@@ -12,6 +12,7 @@ from .._platforms.platform import Platform
 from .._process.worker import Logged
 from .._request import budget
 from .._request.setup import Request
+from ..native import process
 from ..native.backends import mosaic
 from ..native.backends.cuda import ATTENTION, CudaCompiler
 from ..native.status import StatusError
@@ -44,9 +45,6 @@ class Measurement:
     """It is made before the backend runs, and is told of each step. `keys` are all that it may be
     asked for. One that this release cannot measure is unknown, with a warning."""
 
-    program: Program
-    memory: Memory
-
     def __init__(
         self, session: Session, module: Module, request: Request, keys: Collection[str]
     ) -> None:
@@ -72,8 +70,7 @@ class Measurement:
     def at_buffers(self, assignment: bytes) -> None:
         """Take what is needed of the module, which the backend may free."""
         session = self._session
-        self.program = Program.of(session, self._module)
-        self.memory = Memory(session.schemas.parse("xla.BufferAssignmentProto", assignment))
+        self._protos = self._module.serialize(), assignment
         if "flops" in self._usable:
             names = {each.name for each in self.program.unfused()}
             self._costs = cost.costs(session.compiler, self._module, names)
@@ -82,10 +79,26 @@ class Measurement:
         if self._cuda and "spills" in self._usable:
             self._ptxas = stack.enter_context(self._cuda.recording_ptxas())
 
-    def at_end(self, serialized: bytes) -> None:
-        session = self._session
-        unpacked = session.compiler.executable_proto(serialized)
-        self.executable = session.schemas.parse(session.platform.executable_proto, unpacked)
+    def make_room(self) -> None:
+        """Code generation needs the most memory, and the parsed protos can be made again."""
+        for name in ("program", "memory"):
+            vars(self).pop(name, None)
+        self._work.cache_clear()
+        process.trim_memory()
+
+    def at_end(self, proto: bytes) -> None:
+        process.trim_memory()
+        self.executable = self._session.schemas.parse(
+            self._session.platform.executable_proto, proto
+        )
+
+    @functools.cached_property
+    def program(self) -> Program:
+        return Program(self._session.schemas.parse("xla.HloModuleProto", self._protos[0]))
+
+    @functools.cached_property
+    def memory(self) -> Memory:
+        return Memory(self._session.schemas.parse("xla.BufferAssignmentProto", self._protos[1]))
 
     def figures(self, keys: Iterable[str]) -> dict[str, int | None]:
         figures = {key: self._figure(key) for key in keys}

@@ -151,7 +151,8 @@ def optimized(session: Session, module: Module) -> Module:
         )
     partitioner.register(session.library, session.worker.ask)
     # The rules bring in custom calls of their own.
-    module = Module(session.library, session.compiler.run_hlo_passes(module).address)
+    module = session.compiler.run_hlo_passes(module)
+    module.read_again()
     register_custom_calls(session, module)
     return module
 

@@ -111,7 +111,7 @@ class Cpu(Platform):
             proto = context.schemas.parse(self.executable_proto, executable)
             return "".join(_thunks(proto.thunk_sequence)).encode() or NOTHING_TO_LAUNCH
 
-        return compiler.assembly() if stage == "asm" else Watch({}, thunks, needs_executable=True)
+        return compiler.assembly() if stage == "asm" else Watch({}, thunks, saving="code")
 
     def place(self, context: Context, config: Any, where: str) -> None:
         """JAX's client has a thread for each core, and at least one for each device."""

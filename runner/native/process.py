@@ -37,3 +37,9 @@ def flush_c_streams() -> bool:
     libc.fflush(None)
     stdout = ctypes.c_void_p.in_dll(libc, "__stdoutp" if sys.platform == "darwin" else "stdout")
     return not libc.ferror(stdout)
+
+
+def trim_memory() -> None:
+    """Return freed memory to the system: glibc would keep it for the thread that had it."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -99,6 +99,12 @@ _RECORDS = (
         "_ZN3xla14HloModuleProtoC2EPN6google8protobuf5ArenaE"),
     _symbol("HloModuleConfigProto()", PLAIN, "devices",
         "_ZN3xla20HloModuleConfigProtoC2EPN6google8protobuf5ArenaE"),
+    # These only give back memory.
+    _symbol("~HloModuleProto", PLAIN, "", "_ZN3xla14HloModuleProtoD2Ev"),
+    _symbol("~BufferAssignmentProto", PLAIN, "", "_ZN3xla21BufferAssignmentProtoD2Ev"),
+    _symbol("~GpuExecutable", PLAIN, "", "_ZN3xla3gpu13GpuExecutableD2Ev"),
+    _symbol("~GpuExecutableProto", PLAIN, "", "_ZN3xla3gpu18GpuExecutableProtoD2Ev"),
+    _symbol("~HloCostAnalysis", PLAIN, "", "_ZN3xla15HloCostAnalysisD2Ev"),
 
     # Modules.
     _symbol("HloModuleConfig()", PLAIN, "hlo", "_ZN3xla15HloModuleConfigC2Ev"),
@@ -127,7 +133,7 @@ _RECORDS = (
     _symbol("HloModule::ToProto", PLAIN, "protos devices stats",
         "_ZNK3xla9HloModule7ToProtoEPNS_14HloModuleProtoENS_15HloProtoOptionsE",
         "_ZNK3xla9HloModule7ToProtoEPNS_14HloModuleProtoE", only="0.9.1.."),
-    _symbol("MakeComputationPostOrder", OBJECT, "html flops run",
+    _symbol("MakeComputationPostOrder", OBJECT | WRAPPED, "html flops run kernels cpu:thunks",
         r"_ZNK3xla9HloModule24MakeComputationPostOrderERKN4absl(?!\w+HloComputation)\w+b"),
     _symbol("MakeInstructionPostOrder", OBJECT, "html flops",
         "_ZNK3xla14HloComputation24MakeInstructionPostOrderEv"),
@@ -249,6 +255,8 @@ _RECORDS = (
         "_ZN3xla3gpu11GpuCompiler6ExportEPNS_10ExecutableE", releases="0.8.2.."),
     _symbol("GpuCompiler::Serialize", OBJECT, "gpu:executable",
         f"_ZNK3xla3gpu23GpuAotCompilationResult17SerializeAsString{_TAG}Ev", releases="0.8.2.."),
+    _symbol("GpuExecutable::ToProto", OBJECT, "gpu:kernels",
+        "_ZNK3xla3gpu13GpuExecutable7ToProtoEv", releases="0.8.1.."),
     _symbol("GpuCompiler::Load", OBJECT, "gpu:saved-hlo gpu:kernels",
         r"_ZN3xla3gpu11GpuCompiler24LoadAotCompilationResultERK\w+"),
     _symbol("ReadSplitProto", OBJECT | WRAPPED, "gpu:saved-hlo gpu:kernels",

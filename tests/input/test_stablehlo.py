@@ -119,7 +119,7 @@ def test_each_platform_keeps_the_functions_that_its_client_keeps(hlo_opt, platfo
 @pytest.mark.parametrize(
     ("old", "new", "start"),
     [
-        ("@main", "@f", "<stdin>: there is no function @main"),
+        ("@main", "@g() { return }\nfunc.func @f", "<stdin>: there is no function @main"),
         ("  return", "\N{NO-BREAK SPACE} return", "<stdin>:4: this line has a no-break space"),
         ("sine %x", "constant dense_resource<__elided__>", "<stdin>:3:10: this constant's values"),
         ("xf32>)", 'xf32> {mhlo.layout_mode = "{1,0:T(8,128)}"})', "<stdin>: @main asks for"),

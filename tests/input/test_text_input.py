@@ -109,7 +109,7 @@ def test_parse_error_quotes_only_the_near_part_of_a_long_line(hlo_opt):
 
 
 def test_folder_is_refused(hlo_opt, tmp_path):
-    assert error_of(hlo_opt(CPU, tmp_path)).startswith(f"{tmp_path} is a folder; give one module")
+    assert error_of(hlo_opt(CPU, tmp_path)).startswith(f"{tmp_path} is a folder with no")
 
 
 @pytest.mark.parametrize(

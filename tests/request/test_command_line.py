@@ -58,12 +58,12 @@ def test_transforms_platform_runs_no_pass(hlo_opt):
 @pytest.mark.parametrize(
     ("arguments", "stages"),
     [
-        ([], {*STAGES, "ptx", "sass"}),
-        (["--platform=Gpu"], {*STAGES, "ptx", "sass"}),
-        (["--platform=CUDA"], {*STAGES, "ptx", "sass"}),
+        ([], {*STAGES, "ptx", "sass", "ttir", "ttgir"}),
+        (["--platform=Gpu"], {*STAGES, "ptx", "sass", "ttir", "ttgir"}),
+        (["--platform=CUDA"], {*STAGES, "ptx", "sass", "ttir", "ttgir"}),
         ([CPU], {*STAGES, "asm"}),
-        (["--platform=rocm"], {*STAGES, "asm"}),
-        (["--target=mi200"], {*STAGES, "asm"}),
+        (["--platform=rocm"], {*STAGES, "asm", "ttir", "ttgir"}),
+        (["--target=mi200"], {*STAGES, "asm", "ttir", "ttgir"}),
         (["--platform=transforms"], {"hlo", "stats"}),
     ],
 )
@@ -102,7 +102,7 @@ REFUSALS = [
     ("--minloglevel=4", "--minloglevel=4: give 0, 1, 2 or 3"),
     ("one.hlo two.hlo", "give one input file, not one.hlo, two.hlo"),
     ("absent.hlo", "cannot read absent.hlo: No such file or directory"),
-    (".", ". is a folder; give one module"),
+    (".", ". is a folder with no"),
     ("--platform=cpu --o=absent/out.txt", "cannot write absent/out.txt: No such file"),
 ]
 

@@ -204,6 +204,11 @@ class Library:
         self.call(name, result, *arguments)
         return result
 
+    def destroy(self, class_name: str, address: int) -> None:
+        """Give back an object's memory, if the library has the destructor."""
+        if self.inventory.found(f"~{class_name}"):
+            self.call(f"~{class_name}", address)
+
     def call_string(self, name: str, *arguments: int) -> bytes:
         result = allocate(4 * WORD)
         self.call(name, result, *arguments)

@@ -5,9 +5,18 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..abi.detour import Handler, intercept, replace
-from ..abi.library import OK, WORD, Library, allocate, architecture, set_words, word, words
+from ..abi.library import (
+    OK,
+    WORD,
+    Library,
+    allocate,
+    architecture,
+    set_words,
+    word,
+    words,
+)
 from ..xla import llvm, messages
-from ..xla.compiler import Compiler, Watch, cancel
+from ..xla.compiler import Compiler, Saving, Watch, cancel
 from ..xla.flags import NO_DUMPS, DebugOptions
 from ..xla.module import Module
 
@@ -86,7 +95,7 @@ class GpuCompiler(Compiler):
         handlers: dict[str, Handler] = {"ThunkExecutor()": executor, _CREATE: create}
         return Watch(handlers, output, {_CREATE: cancel})
 
-    def run_backend(self, module: Module, save: bool = False) -> bytes:
+    def run_backend(self, module: Module, save: Saving = "") -> bytes:
         if save:
             # Releases that have this flag write an older format without it.
             module.set_flags(self.options, "--xla_gpu_experimental_aot_compiled_thunks=true")
@@ -108,6 +117,11 @@ class GpuCompiler(Compiler):
         if not protos:
             raise self.library.unknown("the loading of an executable")
         return protos[0]
+
+    def _code_of(self, executable: int) -> bytes:
+        proto = self.library.call_status_or("GpuExecutable::ToProto", executable)
+        self.library.destroy("GpuExecutable", executable)
+        return messages.take(self.library, "GpuExecutableProto", proto)
 
     def cost_analysis(self, generic: int) -> int:
         # The GPU's model, which knows cuBLAS and cuDNN calls, has an inlined constructor. This

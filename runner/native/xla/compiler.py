@@ -13,6 +13,13 @@ from .flags import DebugOptions
 from .module import Module
 
 Method = Literal["RunHloPasses", "RunBackend"]
+# XLA's serialized executable, or only its protocol buffer, less the HLO: that saves memory.
+Saving = Literal["", "code", "whole"]
+
+# A module writes the computations that this lists.
+_WITHOUT_HLO: dict[str, Handler] = {
+    "MakeComputationPostOrder": lambda _original, result, *_: set_words(result, 0, 0, 0)
+}
 
 
 def cancel(_original: Callable[..., int], result: int, *_arguments: int) -> int:
@@ -24,9 +31,9 @@ class Watch(NamedTuple):
     """How to get a stage out of a run of the backend. Any number can share one run."""
 
     handlers: Mapping[str, Handler]
-    output: Callable[[bytes], bytes]  # After the run. It gets the executable, if it asks for it.
+    output: Callable[[bytes], bytes]  # After the run. It gets the executable, saved as it asks.
     shortcuts: Mapping[str, Handler] = {}  # They cut short a run that serves nothing else.
-    needs_executable: bool = False
+    saving: Saving = ""
 
 
 class Buffers(NamedTuple):
@@ -64,17 +71,18 @@ class Compiler(abc.ABC):
         """Do now the trial compile that the first saving of an executable may need."""
         self._saving_options = self._saving_options or self._options_that_keep_the_module()
 
-    def run_backend(self, module: Module, save: bool = False) -> bytes:
-        """With `save`, XLA's serialized executable, unless a handler stops the compile."""
-        library, name = self.library, self._cxx_class
+    def run_backend(self, module: Module, save: Saving = "") -> bytes:
+        """What is to be saved, unless a handler stops the compile."""
         if save:
             self.prepare_to_save()
-        executable = self._run_backend(module, {}, self._saving_options * save)
+        executable = self._run_backend(module, {}, self._saving_options if save else 0)
         if not (save and executable):
             return b""
+        if save == "code":
+            with intercept_all(self.library, _WITHOUT_HLO):
+                return self._code_of(executable)
         self._forget_this_host(module)
-        exported = word(library.call_status_or(f"{name}::Export", self._address, executable))
-        return library.take_string(library.call_status_or(f"{name}::Serialize", exported))
+        return self._exported(executable)
 
     def watching(self, watch: Watch, alone: bool) -> contextlib.AbstractContextManager[None]:
         return intercept_all(self.library, {**watch.handlers, **(watch.shortcuts if alone else {})})
@@ -129,7 +137,7 @@ class Compiler(abc.ABC):
 
     def _serialize_buffers(self, assignment: int) -> bytes:
         proto = self.library.construct("BufferAssignment::ToProto", assignment)
-        return messages.serialize(self.library, proto)
+        return messages.take(self.library, "BufferAssignmentProto", proto)
 
     def _run_backend(self, module: Module, handlers: dict[str, Handler], options: int = 0) -> int:
         """The address of the Executable, or 0 if a handler stopped the compile."""
@@ -137,6 +145,14 @@ class Compiler(abc.ABC):
             result = self._run("RunBackend", words(module.address), options or allocate())
         # XLA's own errors carry a message, so a bare CANCELLED is one of our early stops.
         return 0 if word(result) == CANCELLED else word(self.library.value_of(result))
+
+    def _exported(self, executable: int) -> bytes:
+        library, name = self.library, self._cxx_class
+        exported = word(library.call_status_or(f"{name}::Export", self._address, executable))
+        return library.take_string(library.call_status_or(f"{name}::Serialize", exported))
+
+    def _code_of(self, executable: int) -> bytes:
+        return self._exported(executable)
 
     def _forget_this_host(self, module: Module) -> None:  # noqa: B027
         """Take paths out of the flags of a compiled module, which its executable saves."""

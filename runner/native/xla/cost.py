@@ -6,7 +6,7 @@ instruction's figures as the model hands them to Postprocess, which is virtual a
 
 import functools
 import struct
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from ..abi.library import (
@@ -60,10 +60,9 @@ def costs(compiler: Compiler, module: Module, wanted: Collection[str]) -> dict[s
             )
             found[name] = Cost(int(flops), int(accessed))
 
-    analyze = _analyzer(compiler, add)
-    for computation, instructions in _computations(module):
-        if name_of(instructions[0]) in wanted:
-            analyze(computation)
+    _analyze(
+        compiler, (e for e, inside in _computations(module) if name_of(inside[0]) in wanted), add
+    )
     if not found.keys() >= set(wanted):
         raise library.unknown("the layout of HloInstruction")
     return found
@@ -87,7 +86,7 @@ def _layout(compiler: Compiler) -> _Layout:
     """Going by a known instruction."""
     library, images = compiler.library, list[bytes]()
     [(entry, [_, addition])] = _computations(Module.parse(library, compiler.options, _PROBE))
-    _analyzer(compiler, lambda analysis, _: images.append(read(analysis, 32 * WORD)))(entry)
+    _analyze(compiler, [entry], lambda analysis, _: images.append(read(analysis, 32 * WORD)))
     name = library.offset_of_string(addition, _NAME)
     # The GPU's model gives an addition a cost of its own, so the flops are known by their place:
     # Properties (hlo_cost_analysis.h) starts with flops, transcendentals and bytes.
@@ -101,8 +100,10 @@ def _layout(compiler: Compiler) -> _Layout:
     raise library.unknown("the layout of HloCostAnalysis")
 
 
-def _analyzer(compiler: Compiler, visit: Callable[[int, int], None]) -> Callable[[int], object]:
-    """Costs a computation. `visit` gets the analysis and each instruction, once that is costed."""
+def _analyze(
+    compiler: Compiler, computations: Iterable[int], visit: Callable[[int, int], None]
+) -> None:
+    """`visit` gets the analysis and each instruction, once that is costed."""
     library = compiler.library
     # The GPU's model has one more member, a reference to measured costs of elementwise
     # operations. Wherever that falls, it finds an empty table here, and so uses its default.
@@ -122,4 +123,6 @@ def _analyzer(compiler: Compiler, visit: Callable[[int, int], None]) -> Callable
         raise library.unknown("the layout of HloCostAnalysis")
     vtable[vtable.index(library.address(_POSTPROCESS))] = architecture.callback(postprocess, True)
     set_words(analysis, words(*vtable) + 2 * WORD)
-    return lambda each: library.call_status_or("HloComputation::Accept", each, analysis)
+    for each in computations:
+        library.call_status_or("HloComputation::Accept", each, analysis)
+    library.destroy("HloCostAnalysis", analysis)

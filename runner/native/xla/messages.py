@@ -20,6 +20,13 @@ def serialize(library: Library, message: int) -> bytes:
     return library.call_string("SerializeAsString", message)
 
 
+def take(library: Library, class_name: str, message: int) -> bytes:
+    """Serialize a message, and give back its memory, which for a module is many times that."""
+    serialized = serialize(library, message)
+    library.destroy(class_name, message)
+    return serialized
+
+
 def to_text(library: Library, message: int) -> str:
     text = library.new_string()
     library.call("PrintToString", message, text)

@@ -108,12 +108,16 @@ class Module:
         return messages.to_text(self.library, self._proto())
 
     def serialize(self) -> bytes:
-        return messages.serialize(self.library, self._proto())
+        return messages.take(self.library, "HloModuleProto", self._proto())
 
     def inherit(self, source: "Module") -> None:
         """Take this to be what `source` has become, and so spare it a printing."""
         if "as_read" in vars(source):
             self.as_read = source.as_read
+
+    def read_again(self) -> None:
+        """Let `as_read` be the module as it is now."""
+        self.as_read = self.to_text()
 
     def clone(self) -> "Module":
         no_suffix, same_config = self.library.new_string(), allocate()

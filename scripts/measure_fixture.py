@@ -1,0 +1,65 @@
+"""Prints the CPU time of a budget and a check with the fixture, and of JAX's deviceless compile."""
+
+import json
+import statistics
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import psutil
+from large_program import step_and_arguments
+
+import hlo_lit
+from hlo_lit.testing._pytest.fixture import HloFixture
+
+TARGET, LAYERS, TURNS = "h100_sxm", 3, 3
+
+
+def cpu_time() -> float:
+    """Of this process and of all that it has started, alive or not."""
+    ours = psutil.Process()
+    return sum(sum(each.cpu_times()[:4]) for each in (ours, *ours.children(recursive=True)))
+
+
+def main() -> None:
+    warnings.simplefilter("ignore")
+    with hlo_lit.stand_in_devices(TARGET) as devices:
+        on_gpu = jax.sharding.NamedSharding(
+            jax.make_mesh((1,), ("x",), (jax.sharding.AxisType.Auto,), devices=devices[:1]), jax.P()
+        )
+    step, *arrays = step_and_arguments(LAYERS)
+    arguments = jax.tree.map(
+        lambda e: jax.ShapeDtypeStruct(e.shape, e.dtype, sharding=on_gpu), arrays
+    )
+
+    def by_jax(_hlo: HloFixture) -> None:
+        step.trace(*arguments).lower(lowering_platforms=("cuda",)).compile()
+
+    def with_fixture(limit: str, stage: str, checks: str) -> Callable[[HloFixture], None]:
+        def test(hlo: HloFixture) -> None:
+            hlo.expect(step, *arguments, limits=limit)
+            hlo.check(step, *arguments, stage=stage, checks=checks)
+
+        return test
+
+    def seconds(test: Callable[[HloFixture], Any]) -> float:
+        jax.clear_caches()  # type: ignore[no-untyped-call,unused-ignore]
+        hlo, began = HloFixture(""), cpu_time()
+        test(hlo)
+        taken = cpu_time() - began
+        hlo.close()
+        return taken
+
+    tests = {
+        "A limit on memory and a check of HLO": with_fixture("temp_bytes>0", "hlo", "CHECK: dot"),
+        "A limit on spills and a check of PTX": with_fixture("spill_bytes>=0", "ptx", "CHECK: mma"),
+    }
+    # In turns, so that a change in the machine's load falls on all.
+    turns = [[seconds(each) for each in (by_jax, *tests.values())] for _ in range(TURNS)]
+    jaxs, *ours = map(statistics.median, zip(*turns, strict=True))
+    print(json.dumps({name: (each, jaxs) for name, each in zip(tests, ours, strict=True)}))
+
+
+if __name__ == "__main__":
+    main()
