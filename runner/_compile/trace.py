@@ -1,5 +1,6 @@
 """Watches passes run, for --stop-after, --start-from, --print-after and --print-changed."""
 
+import collections
 import contextlib
 import re
 import time
@@ -37,6 +38,7 @@ class Trace:
         self.skipping = request.start_from is not None
         self._snapshots: list[bytes] = []
         self._seen: set[str] = set()
+        self.rounds = collections.Counter[str]()  # How often each reference has named a run.
         self.stopped_at: bytes | None = None
 
     def observe(self, name: str, number: int, module: Module, run: Callable[[], bool]) -> bool:
@@ -46,10 +48,12 @@ class Trace:
         label = f"{name}@{number}" if number else name
         self._seen |= {name, label}
         # A pass that --passes gives with no number has 0. Later runs count for want of the usual.
-        references = (label, name) if not 0 < number < usual_occurrence(name) else (label,)
+        references = [label, name] if not 0 < number < usual_occurrence(name) else [label]
         if self.skipping and request.start_from not in references:
             return False
         self.skipping = False
+        self.rounds.update({*references})
+        references += [f"{each}:{self.rounds[each]}" for each in references]
 
         before = module.to_text() if self._with_diffs else b""
         start = time.perf_counter()

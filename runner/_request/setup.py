@@ -101,7 +101,9 @@ class Request(NamedTuple):
 
     def check(self, figures: Collection[str]) -> None:
         """Refuse what contradicts itself, on a platform that has these figures."""
-        for reference in (self.start_from, self.stop_after):
+        # --stop-after may also name a round, as in algsimp@1:2.
+        stop = self.stop_after and re.sub(r":[1-9][0-9]*$", "", self.stop_after)
+        for reference in (self.start_from, stop):
             if reference is not None:
                 split_reference(reference)
         try:

@@ -182,6 +182,17 @@ def test_trace_options_apply_to_passes(hlo_opt):
     assert headings(output) == [("cse", "unchanged"), ("algsimp", "changed")]
 
 
+def test_stop_after_can_name_a_later_round(hlo_opt):
+    def after(stop):
+        passes = "--passes=dce,algsimp,dce"
+        return hlo_opt(CPU, passes, f"--stop-after={stop}", stdin=DOUBLE_NEGATION)
+
+    assert "negate" in output_of(after("dce"))
+    assert output_of(after("dce:1")) == output_of(after("dce"))
+    assert "negate" not in output_of(after("dce:2"))
+    assert "--stop-after=dce:3 matches no pass that ran" in error_of(after("dce:3"))
+
+
 def test_each_section_is_traced_afresh(hlo_opt):
     text = SEPARATOR.join([DOUBLE_NEGATION, ADD])
     options = ("--start-from=algsimp", "--stop-after=algsimp", "--print-after=.")
