@@ -1,8 +1,9 @@
-"""Times the page of a 7,000-line training step in Chromium: to open, and for a key or a search.
+"""Times the page of a 7,000-line training step in Chromium: to open, and for a click.
 
 usage: python scripts/measure_explore.py FOLDER [hlo-opt flags]
 
-The module and its page are left in FOLDER, and a page that is there already is used again.
+The module and its page are left in FOLDER, and a page that is there already is used again. The
+exit status is 1 if it takes 3 s to open, or any click takes 200 ms.
 """
 
 import shutil
@@ -10,25 +11,37 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from large_program import training_step_of
-from playwright.sync_api import Page, sync_playwright
+from playwright.sync_api import Locator, Page, sync_playwright
 
-LINES = 7000
+LINES, TO_OPEN, TO_ANSWER = 7000, 3.0, 0.2
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 
-# Ends when the page has done its work and painted the result.
-PAINTED = "pending.then(() => new Promise((done) => requestAnimationFrame(() => setTimeout(done))))"
+PAINTED = "new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
+# Gives the seconds from the next click until its result is painted.
+ARM = f"""() => {{ window.answer = new Promise((done) => addEventListener("click",
+  (event) => {PAINTED}.then(() => done((performance.now() - event.timeStamp) / 1000)),
+  {{ capture: true, once: true }})) }}"""
+# What is clicked in each view after its tab, and on how many of the things that match.
 TOUR = {
-    "passes": ["1", *"j" * 25, "n", "m", "m", "u", "u"],
-    "stats": ["2", "ArrowLeft"],
-    "graph": ["3", *["ArrowUp"] * 8, "Enter", "Backspace", "[", "]"],
-    "buffers": ["4", "ArrowRight", "j", "+", "u", "u"],
-    "fusions": ["5", *"j" * 10],
+    "Passes": [(".item", 80), ("text='Whole module'", 1), ("text='All'", 1), (".item", 3)],
+    "Stats": [("button.tile", 5), (".chart", 3), ("text='All rows'", 1), (".effects a", 1)],
+    "Graph": [(".details p a:text-matches('_fusion')", 1), (".item", 10), (".buttons button", 3)],
+    "Buffers": [(".item", 10), (".chart", 1), (".buttons button", 5)],
+    "Fusions": [(".item", 20), ("button:text-matches('Wrap|MLIR')", 2), (".code a", 1)],
 }
+
+
+class Time(NamedTuple):
+    clock: float
+    cpu: float  # Of the page's main thread, which a busy machine does not stretch.
+
+    def __str__(self) -> str:
+        return f"{self.clock * 1000:,.0f} ms ({self.cpu * 1000:,.0f} ms of CPU)"
 
 
 def build(module: Path, page: Path, flags: list[str]) -> None:
@@ -40,27 +53,36 @@ def build(module: Path, page: Path, flags: list[str]) -> None:
     print(f"explore: {time.perf_counter() - start:.1f} s")
 
 
-def timed(page: Page, action: Any, *arguments: str) -> tuple[float, float]:
-    """Seconds on the clock, and of CPU in the browser's processes, which a busy machine spares."""
+class Stopwatch:
+    def __init__(self, page: Page) -> None:
+        self._page, self._session = page, page.context.new_cdp_session(page)
+        self._session.send("Performance.enable", {"timeDomain": "threadTicks"})
 
-    assert page.context.browser
-    system = page.context.browser.new_browser_cdp_session()
+    def _cpu(self) -> float:
+        metrics = self._session.send("Performance.getMetrics")["metrics"]
+        return float(next(each["value"] for each in metrics if each["name"] == "TaskDuration"))
 
-    def used() -> float:
-        return float(
-            sum(each["cpuTime"] for each in system.send("SystemInfo.getProcessInfo")["processInfo"])
-        )
+    def open(self, file: Path) -> Time:
+        start = time.perf_counter()
+        self._page.goto(file.as_uri())
+        self._page.locator("#view *").first.wait_for()
+        self._page.evaluate(PAINTED)
+        return Time(time.perf_counter() - start, self._cpu())
 
-    cpu, start = used(), time.perf_counter()
-    action(*arguments)
-    page.locator("#view *").first.wait_for()
-    page.evaluate(PAINTED)
-    return time.perf_counter() - start, used() - cpu
+    def click(self, target: Locator) -> Time:
+        target.hover()
+        self._page.evaluate(ARM)
+        cpu = self._cpu()
+        self._page.mouse.down()
+        self._page.mouse.up()
+        return Time(self._page.evaluate("answer"), self._cpu() - cpu)
 
 
-def describe(times: Sequence[tuple[float, float]], pick: Callable[[Sequence[float]], float]) -> str:
-    clock, cpu = map(pick, zip(*times, strict=True))
-    return f"{clock:.2f} s ({cpu:.2f} s of CPU)"
+def targets(page: Page, view: str) -> Iterator[Locator]:
+    yield page.locator("#tabs").get_by_text(view)
+    for selector, most in TOUR[view]:
+        found = page.locator("#view").locator(selector)
+        yield from map(found.nth, range(max(1, min(most, found.count()))))
 
 
 def main() -> None:
@@ -76,17 +98,19 @@ def main() -> None:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
         page = browser.new_page(viewport={"width": 1440, "height": 900})
         page.wait_for_timeout(5000)  # The browser is still starting.
-        opening = timed(page, page.goto, file.as_uri())
-        print(f"opens in {describe([opening], max)}")
-        for view, keys in TOUR.items():
-            times = [timed(page, page.keyboard.press, key) for key in keys]
-            times += (timed(page, page.evaluate, f"search('{each}')") for each in ("multiply", ""))
-            print(
-                f"{view}: median {describe(times, statistics.median)}, most {describe(times, max)}"
+        stopwatch, slowest = Stopwatch(page), 0.0
+        opening = stopwatch.open(file)
+        print(f"opens in {opening}")
+        for view in TOUR:
+            times = [stopwatch.click(each) for each in targets(page, view)]
+            median, most = (
+                Time(*map(e, zip(*times, strict=True))) for e in (statistics.median, max)
             )
+            print(f"{view}, {len(times)} clicks: median {median}, most {most}")
+            slowest = max(slowest, most.clock)
         if failure := page.locator("#messages .error").all_inner_texts():
             sys.exit(f"the page shows an error: {failure}")
-    sys.exit(opening[0] >= 3)
+    sys.exit(opening.clock >= TO_OPEN or slowest >= TO_ANSWER)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ module, so each distinct line is stored once, and a state of the module is runs 
 
 import dataclasses
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,13 +14,20 @@ from typing import Any, NamedTuple
 class State(NamedTuple):
     runs: list[int]  # A first line and a count, then the next, and so on.
     stats: dict[str, int]
+    renames: Mapping[str, str] = {}  # The name that each had in the state before.
 
 
 class Step(NamedTuple):
-    name: str  # As --stop-after takes it. Empty for what XLA does between passes.
+    name: str  # NAME@N. Empty for what XLA does between passes.
     seconds: float
     state: int  # The state that it left; the input is state 0.
     backend: bool
+    round: int = 1  # A pass in a loop runs several times under one name.
+
+    @property
+    def reference(self) -> str:
+        """As --stop-after takes it."""
+        return self.name + f":{self.round}" * (self.round > 1)
 
 
 class Writer:
@@ -32,7 +40,8 @@ class Writer:
             # After a crash, the line before may have no end.
             file.write("\n" + json.dumps([kind, *fields]))
 
-    def add_state(self, text: bytes, stats: dict[str, int]) -> None:
+    def add_state(self, text: bytes, stats: dict[str, int], renames: dict[str, str]) -> list[str]:
+        """Returns the lines that no earlier state had."""
         fresh: list[str] = []
         runs: list[int] = []
         for line in text.decode(errors="replace").rstrip("\n").split("\n"):
@@ -44,7 +53,8 @@ class Writer:
                 runs[-1] += 1
             else:
                 runs += number, 1
-        self.add("state", fresh, runs, stats)
+        self.add("state", fresh, runs, stats, renames)
+        return fresh
 
 
 @dataclasses.dataclass
@@ -59,13 +69,17 @@ class Recording:
     # The figures that are known at each HLO stage, and at "stats" those of the whole compile.
     stats: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
     buffers: dict[str, Any] | None = None
-    kernels: dict[str, str] = dataclasses.field(default_factory=dict)  # By instruction.
+    kernels: dict[str, str] | None = None  # By instruction, if they are known.
+    # The figures of a whole compile that could not be measured, each with a reason if there is one.
+    unknown: dict[str, str] = dataclasses.field(default_factory=dict)
     # By key: a title, a unit and the fields of each explanations.Contributor, the largest first.
     explanations: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
     # By instruction of the scheduled module: its name in JAX, and the user's FILE:LINE.
     origins: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    places: dict[int, str] = dataclasses.field(default_factory=dict)  # FILE:LINE, by line number.
     running: str = ""  # The pass that started and did not end.
     error: str = ""
+    failed_in: str = ""  # What XLA was doing then, in words.
     refusal: str = ""  # Of an option, which may turn out wrong only after the passes.
 
     def lines_of(self, state: int) -> list[str]:
@@ -78,7 +92,7 @@ class Recording:
 
 
 def read(path: Path) -> Recording:
-    recording = Recording()
+    recording, first_fresh = Recording(), 0
     with path.open(encoding="ascii") as file:
         for line in file:
             try:
@@ -86,11 +100,14 @@ def read(path: Path) -> Recording:
             except ValueError:
                 continue  # The worker was stopped while it wrote this.
             match event:
-                case ["state", fresh, runs, stats]:
+                case ["state", fresh, runs, stats, renames]:
+                    first_fresh = len(recording.lines)
                     recording.lines += fresh
-                    recording.states.append(State(runs, stats))
-                case ["step", name, seconds, backend]:
-                    recording.steps.append(Step(name, seconds, len(recording.states) - 1, backend))
+                    recording.states.append(State(runs, stats, renames))
+                case ["places", places]:
+                    recording.places |= {first_fresh + at: e for at, e in enumerate(places) if e}
+                case ["step", name, seconds, *rest]:
+                    recording.steps.append(Step(name, seconds, len(recording.states) - 1, *rest))
                     recording.running = ""
                 case ["reached", stage]:
                     recording.reached[stage] = len(recording.states) - 1

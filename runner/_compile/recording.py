@@ -1,12 +1,14 @@
 """The job that writes a journal: every state of a module in one compile, and what it becomes."""
 
 import contextlib
+import functools
 import re
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from .._base.errors import CompileError
 from .._input.source import Section
 from .._request import budget
 from .._request.options import SPECIFICATION_FLAG
@@ -15,7 +17,7 @@ from ..native.xla import passes, watching
 from ..native.xla.compiler import Compiler
 from ..native.xla.flags import NO_DUMPS
 from ..native.xla.module import Module
-from . import explanations, kernels, origins, pass_jobs, stages
+from . import explanations, kernels, origins, pass_jobs, renames, stages
 from .backend import Backend, feature_of
 from .journal import Writer
 from .measurement import Measurement
@@ -32,6 +34,8 @@ COMPARED = (
     *(f"total_{budget.keys_of(each)[1]}" for each in (*budget.COLLECTIVES, *budget.TRANSFERS)),
 )
 _EXPLAINED = 20
+_TRIAL = "compiling a trial module"
+_INSTRUCTION = re.compile(r"\s+(?:ROOT )?%(\S+) = ")
 
 
 class _Recorder(Trace):
@@ -46,6 +50,7 @@ class _Recorder(Trace):
         self.module, self.request = module, request
         self.in_backend = self._in_pass = False
         self._text = b""
+        self._program: Program | None = None
         module.set_flags(session.options, *_PRINTING)
         journal.add("compiler", _describe(session))
         self._look()
@@ -59,7 +64,7 @@ class _Recorder(Trace):
             changed = run()
             self._in_pass, seconds = False, time.perf_counter() - start
             self._look()
-            self.journal.add("step", label, seconds, self.in_backend)
+            self.journal.add("step", label, seconds, self.in_backend, self.rounds[label])
             return changed
 
         # XLA compiles some computations apart, as modules of their own.
@@ -86,9 +91,30 @@ class _Recorder(Trace):
     def _look(self) -> bool:
         before, self._text = self._text, self.module.to_text()
         if self._text != before:
-            stats = module_figures(Program.of(self.session, self.module)) if self.detailed else {}
-            self.journal.add_state(self._text, stats)
+            self._add_state()
         return self._text != before
+
+    def _add_state(self) -> None:
+        if not self.detailed:
+            self.journal.add_state(self._text, {}, {})
+            return
+        before, self._program = self._program, Program.of(self.session, self.module)
+        renamed = renames.between(before, self._program) if before else {}
+        fresh = self.journal.add_state(self._text, module_figures(self._program), renamed)
+        self.journal.add("places", _places(self._program, fresh))
+
+
+def _places(program: Program, lines: list[str]) -> list[str]:
+    """The user's FILE:LINE for each line, where it is an instruction that has one."""
+    named = {each.name: each for each in program.instructions.values()}
+    of_frame = functools.cache(functools.partial(origins.of_frame, program))
+
+    def place(instruction: Any) -> str:
+        frame = instruction.metadata.stack_frame_id
+        return of_frame(frame) or origins.own(program, instruction).place
+
+    found = map(_INSTRUCTION.match, lines)
+    return [place(named[each[1]]) if each and each[1] in named else "" for each in found]
 
 
 def record(
@@ -106,6 +132,10 @@ def record(
         recorders[-1].reach("hlo")
         return
     recorder = start(session, session.load(section))
+    if session.platform.compiler and not session.library.inventory.refusal("executable"):
+        # Its passes are not the module's. If it fails, the backend tries it again.
+        with contextlib.suppress(CompileError), session.working_on(section, "compiling", _TRIAL):
+            session.compiler.prepare_to_save()
     with session.working_on(section, "compiling"), recorder.following(section.locate()):
         if session.platform.compiler:
             _compile(recorder, session.compiler)
@@ -115,9 +145,6 @@ def record(
 
 def _compile(recorder: _Recorder, compiler: Compiler) -> None:
     session, journal = recorder.session, recorder.journal
-    # This runs a trial compile, whose passes must not be counted among the module's.
-    if not session.library.inventory.refusal("executable"):
-        compiler.prepare_to_save()
     with (
         passes.observed(session.library, recorder),
         watching.pipeline_starts(session.library, recorder.between_passes),
@@ -155,13 +182,18 @@ def _add_figures(recorder: _Recorder, measurement: Measurement) -> None:
     figures = measurement.figures(recorder.session.platform.figures)
     known = {key: value for key, value in figures.items() if value is not None}
     journal.add("stats", "stats", known)
-    keys = [key for key in known if known[key]] if recorder.detailed else COMPARED
+    unknown = {key: measurement.why_unknown.get(key, "") for key in figures if key not in known}
+    journal.add("unknown", unknown)
+    # A total is unknown for some contributor's sake, which its explanation shows.
+    totals = [key for key in (*budget.TOTAL_KEYS, "estimated_ns") if key in unknown]
+    keys = [*(key for key in known if known[key]), *totals] if recorder.detailed else COMPARED
     found = {key: explanations.explanation(measurement, key) for key in keys}
     most = _EXPLAINED if recorder.detailed else None
     journal.add("explanations", {key: [*each[:2], each[2][:most]] for key, each in found.items()})
     if recorder.detailed:
         launches = measurement.thunks if measurement.executable else None
-        journal.add("kernels", {each.instruction: kernels.name_of(each) for each in launches or []})
+        if launches is not None:
+            journal.add("kernels", {each.instruction: kernels.name_of(each) for each in launches})
         places = {e.name: origins.nearest(program, e) for e in program.instructions.values()}
         journal.add("origins", {name: each for name, each in places.items() if any(each)})
 

@@ -14,6 +14,7 @@ from ..native.xla import custom_calls, graph, partitioner, passes
 from ..native.xla.activity import ASSIGN_BUFFERS
 from ..native.xla.flags import NO_DUMPS
 from ..native.xla.module import Module
+from . import viewer
 from .backend import Backend, feature_of
 from .session import Session
 from .trace import Trace
@@ -92,7 +93,7 @@ def _compile(
     if stage in ("hlo", "html") and not request.explain:
         # The backend, which need not run, would have dumped the result.
         module.dump(session.options, "after_hlo_passes")
-        output = module.to_text() if stage == "hlo" else graph.explorer(module)
+        output = module.to_text() if stage == "hlo" else viewer.offline(graph.explorer(module))
         if not keys:
             return Compiled(output)
         trace.finish()

@@ -34,12 +34,13 @@ def run(options: argparse.Namespace) -> int:
     [recording] = parallel.each("Compiling", [compile_], lambda c: recorder.record(c, True), 1)
     command = compile_.command()
     with trying_to(f"write {output}", "choose another place with -o"):
-        write_whole(output, html_page.html(recording, command))
+        write_whole(output, html_page.html(recording, compile_))
 
     changes = _changes(recording)
     if options.json:
         passes = [
-            {"pass": e.name, "seconds": e.seconds, "stats": recording.states[e.state].stats}
+            {"pass": e.name, "round": e.round, "seconds": e.seconds}
+            | {"stats": recording.states[e.state].stats}
             for e in changes
         ]
         report = {"page": options.output, **recording.compiler, "passes": passes}

@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from hlo_lit._internal import Error, UsageError
+from hlo_lit._internal import Error, UsageError, failure_of
 from hlo_lit._internal.compiler import (
     Client,
     Recording,
@@ -49,7 +49,15 @@ def _write(compile_: Compile, detailed: bool, other_release: bool, path: str) ->
     try:
         _record(compile_, detailed, other_release, journal)
     except Error as error:
-        journal.add("refusal" if isinstance(error, UsageError) else "error", str(error))
+        _add_error(journal, error)
+
+
+def _add_error(journal: Writer, error: Error) -> None:
+    journal.add("refusal" if isinstance(error, UsageError) else "error", str(error))
+    failure = failure_of(error)
+    journal.add("failed_in", failure.running)
+    if not failure.failing_pass:
+        journal.add("running", "")
 
 
 def _record(compile_: Compile, detailed: bool, other_release: bool, journal: Writer) -> None:
@@ -70,7 +78,7 @@ def _record(compile_: Compile, detailed: bool, other_release: bool, journal: Wri
         if request.stage in RECORDED or isinstance(error, UsageError):
             raise
         # The stage may come before what failed.
-        journal.add("error", str(error))
+        _add_error(journal, error)
     if request.stage not in RECORDED:
         [output] = client.compile([section], request)
         journal.add("output", request.stage, output.decode(errors="replace"))

@@ -31,12 +31,13 @@ def explorer(module: Module) -> bytes:
 
 
 def _steady(dot: bytes, numbers: dict[bytes, bytes]) -> bytes:
-    """XLA names nodes by their addresses and orders style rules by hash: undo both."""
+    """XLA names nodes by their addresses, orders style rules by hash, and fetches a font."""
 
     def renumber(found: re.Match[bytes]) -> bytes:
         return numbers.setdefault(found[0], b"%d" % (len(numbers) + 1))
 
     dot = re.sub(rb"(?m)(?:^|(?<=-> )|(?<=cluster_))\d{7,}\b", renumber, dot)
+    dot = re.sub(rb"(?m)^ *@import url\(https:.*\n", b"", dot)
     rule = re.compile(rb"(?m)^ *%23\w+:hover ~ .*$")
     rules = iter(sorted(b"  " + found.lstrip() for found in rule.findall(dot)))
     return rule.sub(lambda _: next(rules), dot)

@@ -1,6 +1,4 @@
-// Where each value lies in memory, and for how long. #buffers/T shows step T of the schedule.
-
-const bufferSettings = { all: false };
+// Where each value lies in memory, and for how long. #buffers/T/VALUE shows step T of the schedule.
 
 // The bytes in use at each step. Values that share a place, as in an update in place, count once.
 function bytesInUse(values, length) {
@@ -19,12 +17,14 @@ function bytesInUse(values, length) {
 }
 
 function buffersView() {
-  const { buffers, reached, steps: passes } = page.data;
-  if (!buffers) return emptyView("No buffers were assigned: the compile did not get that far.");
+  const { buffers, reached } = page.data;
+  const state = reached["hlo-backend"];
+  if (state === undefined) return emptyView("No buffers were assigned: the compile did not get that far.");
+  if (!buffers) return emptyView("The buffers were assigned, but their lifetimes could not be recorded.");
   const { schedule } = buffers;
-  const module = moduleAt(reached["hlo-backend"]);
+  const homes = homesIn(moduleAt(state));
   const temporary = buffers.allocations.filter((each) => each.kind === "temporary");
-  const all = bufferSettings.all || !temporary.length;
+  const all = isOn("all") || !temporary.length;
   const others = buffers.allocations.filter((each) => all && each.kind !== "temporary");
   const values = [];
   let space = 0;
@@ -32,44 +32,53 @@ function buffersView() {
     for (const [name, index, offset, size, first, last] of allocation.values) {
       const label = name + (index === "{}" ? "" : index);
       const end = Math.min(last, schedule.length - 1);
-      const { row } = module.homes.get(name);
-      values.push({ row, label, allocation, offset, address: space + offset, size, first, last: end });
+      const { row } = homes.get(name);
+      values.push({ row, label, index, allocation, offset, address: space + offset, size, first, last: end });
     }
     space += allocation.size;
   }
   values.sort((a, b) => b.size - a.size);
   const inUse = bytesInUse(values, schedule.length);
   const peak = inUse.indexOf(largest(inUse));
-  const isFound = (value) => page.query && matches(value.row.line);
+  const isFound = ({ row, index }) =>
+    page.query && (holds(`%${row.name}${index}`) || holds(row.text) || holds(originOf(state, row)));
   const range = { start: 0, length: schedule.length };
   let now = peak;
   let chosen = null;
 
+  // There may be thousands, so they share their listeners, and one tooltip that follows the pointer.
+  const [shapes, tip] = [new Map(), el("title")];
   for (const value of values) {
-    const { row, label, address, size, first, last } = value;
-    value.shape = el(
-      `rect.${family(row)}${isFound(value) ? ".match" : ""}`,
-      { x: first, width: last + 1 - first, y: (100 * (space - address - size)) / space },
-      { height: (100 * size) / space, onclick: () => (chosen = value) },
-      el("title", `${label}\n${shortShape(row, 60)}, ${bytes(size)}`),
-    );
+    const { row, address, size, first, last } = value;
+    const [y, height] = [(100 * (space - address - size)) / space, (100 * size) / space];
+    value.shape = el(`rect.${family(row)}${isFound(value) ? ".match" : ""}`, { x: first, width: last + 1 - first, y, height });
+    shapes.set(value.shape, value);
+  }
+  const onclick = ({ target }) => (chosen = shapes.get(target));
+  function onpointerover({ target }) {
+    const { row, label, size } = shapes.get(target);
+    target.appendChild(tip).textContent = `${label}\n${shortShape(row, 60)}, ${bytes(size)}\n${originOf(state, row)}`;
   }
   const plot = (description, label, ...contents) =>
     el(
       description,
       { preserveAspectRatio: "none", role: "img", "aria-label": label },
-      { onclick: (event) => stay("buffers", Math.floor(range.start + across(event) * range.length)) },
+      { onclick: (event) => moveTo(Math.floor(range.start + across(event) * range.length)) },
       { onwheel: (event) => zoomBy(1.003 ** event.deltaY, range.start + across(event) * range.length) },
       ...contents,
       el("line.cursor", { y1: 0, y2: 100 }),
     );
   const plots = [
     plot("svg.chart", "Bytes in use along the schedule", steps(inUse)),
-    plot("svg.map", "Each value's address and lifetime", el("g", values.map((each) => each.shape))),
+    plot("svg.map", "Each value's address and lifetime", el("g", { onclick, onpointerover }, [...shapes.keys()])),
   ];
-  const [side, details, extent, reading] = [el("aside"), el("div.details"), el("span.dim"), el("span.grow.cut")];
-
-  const labels = el("div.labels");
+  const [side, extent, reading, labels] = [el("aside"), el("span.dim"), el("span.grow.cut"), el("div.labels")];
+  const details = scrolling("div.details", "details");
+  const moveTo = (time) => stay(clamp(time, 0, schedule.length - 1), chosen?.label);
+  const position = () => range.length < schedule.length && [range.start, range.length].map((each) => +each.toFixed(2));
+  keeping(plots[1], "steps", position, (start, length) => {
+    if ([+start, +length].every(Number.isFinite)) frame(+start, +length);
+  });
 
   // Text would stretch with the map, so it lies over it, on the values that have room.
   function label() {
@@ -85,64 +94,76 @@ function buffersView() {
     labels.replaceChildren(...placed);
   }
 
+  const limited = (length) => clamp(length, Math.min(8, schedule.length), schedule.length);
   function zoomBy(factor, centre = now + 0.5) {
-    const length = clamp(range.length * factor, Math.min(8, schedule.length), schedule.length);
-    range.start = clamp(centre - ((centre - range.start) * length) / range.length, 0, schedule.length - length);
-    range.length = length;
+    const length = limited(range.length * factor);
+    frame(centre - ((centre - range.start) * length) / range.length, length);
+    writeAddressSoon();
+  }
+
+  function frame(start, wanted) {
+    const length = limited(wanted);
+    Object.assign(range, { start: clamp(start, 0, schedule.length - length), length });
     for (const each of plots) each.setAttribute("viewBox", `${range.start} 0 ${length} 100`);
     label();
     extent.textContent = `steps ${count(Math.floor(range.start))} to ${count(Math.ceil(range.start + length) - 1)} →`;
   }
 
-  function show(time) {
-    now = Number.isInteger(+time) ? clamp(+time, 0, schedule.length - 1) : peak;
-    range.start = clamp(range.start, now + 1 - range.length, now);
-    zoomBy(1);
+  function show(time, wanted) {
+    now = Math.min(numberIn(time) ?? peak, schedule.length - 1);
+    frame(clamp(range.start, now + 1 - range.length, now), range.length);
     for (const each of plots) for (const end of ["x1", "x2"]) each.lastChild.setAttribute(end, now + 0.5);
     reading.textContent = `${bytes(inUse[now])} at step ${count(now)}, ${schedule[now]}`;
 
     const isLive = (value) => value.first <= now && now <= value.last;
     const listed = values.filter(page.query ? isFound : isLive);
-    if (!listed.includes(chosen)) chosen = listed.find(isLive);
+    chosen = listed.find((value) => value.label === wanted) ?? listed.find(isLive) ?? listed[0];
     const render = (value) => [
-      el(`span.grow.cut.swatch.${family(value.row)}`, { title: value.label }, value.label),
-      el("span.dim.number", bytes(value.size)),
+      el(`span.grow.swatch.${family(value.row)}`, value.label),
+      el("span.dim.facts", bytes(value.size)),
     ];
-    view.list = picker("Values", listed, render, (value) => {
-      chosen = value;
-      stay("buffers", clamp(now, value.first, value.last));
-    });
-    const heading = `${plural(listed.length, "value")} ${page.query ? "found" : `live at step ${count(now)}`}`;
+    view.list = picker("Values", listed, render, (value) => stay(clamp(now, value.first, value.last), value.label));
+    const found = all ? "found" : "found among the temporaries";
+    const heading = `${plural(listed.length, "value")} ${page.query ? found : `live at step ${count(now)}`}`;
     side.replaceChildren(el("div.bar", el("span.dim", heading)), view.list);
     view.list.mark(chosen);
     plots[1].querySelector(".chosen")?.classList.remove("chosen");
     chosen?.shape.classList.add("chosen");
-    details.replaceChildren(...(chosen ? describe(chosen) : [el("p.dim", "No value is chosen.")]));
-    return [now];
+    details.replaceChildren(chosen ? describe(chosen) : el("p.dim", "No value is chosen."));
+    graphButton.disabled = !chosen;
+    return chosen ? [now, chosen.label] : [now];
   }
 
   function describe({ row, allocation, offset, size, first, last }) {
     const place = `${bytes(size)} at offset ${count(offset)} of allocation ${allocation.index} (${allocation.kind})`;
     const life = `live from step ${count(first)} to step ${count(last)}, ${schedule[last]}`;
-    return [el("div.code", codeRow(page.data.lines[row.line], "hlo", { link: toGraph })), el("p.dim", `${place}; ${life}`)];
+    const code = el("div.code", codeRow(row.text, "hlo", { link: toGraph }));
+    return el("div", originLine(state, row), code, el("p.dim", `${place}; ${life}`));
   }
 
-  const toGraph = (name) => go("graph", passes.length - 1, name);
+  const toGraph = (name) => go("graph", [page.changes[state].number, name]);
   const keys = {
-    ArrowLeft: ["An earlier step", () => stay("buffers", now - 1)],
-    ArrowRight: ["A later step", () => stay("buffers", now + 1)],
-    p: ["The peak", () => stay("buffers", peak)],
+    ArrowLeft: ["An earlier step", () => moveTo(now - 1)],
+    ArrowRight: ["A later step", () => moveTo(now + 1)],
+    p: ["The peak", () => moveTo(peak)],
     "+": ["Zoom in; also the wheel", () => zoomBy(0.5)],
     "-": ["Zoom out", () => zoomBy(2)],
-    u: ["Also arguments, outputs and constants", () => rebuild((bufferSettings.all = !all))],
+    u: ["Also arguments, outputs and constants", () => flip("all")],
     g: ["The value in the graph", () => chosen && toGraph(chosen.row.name)],
   };
+  const graphButton = button("Graph", "g", keys.g[1]);
   const bar = el(
     "div.bar",
     el("h2", `${all ? "All buffers" : "Temporaries"}: ${bytes(space)}`),
-    el("span.dim.grow.cut", `at most ${bytes(inUse[peak])} in use at once`),
-    el("button", { onclick: keys.p[1], title: "Key: p" }, "Peak"),
-    temporary.length > 0 && toggle("Arguments and outputs", "u", all, keys.u[1]),
+    el("span.dim.grow", `at most ${bytes(inUse[peak])} in use at once`),
+    el(
+      "span.buttons",
+      el("button", { "aria-label": "Zoom out", onclick: keys["-"][1] }, "−"),
+      el("button", { "aria-label": "Zoom in", onclick: keys["+"][1] }, "+"),
+      button("Peak", "p", keys.p[1]),
+      temporary.length > 0 && toggle("Arguments and outputs", "u", "all"),
+      graphButton,
+    ),
   );
   const legend = [...new Set(values.map((value) => family(value.row)))].sort();
   const body = el(

@@ -26,6 +26,13 @@ const SYNTAX = {
     type: String.raw`\b(?:i\d+|ptr|float|double|half|bfloat|void|label)\b`,
     literal: `${STRING}|${NUMBER}`,
   }),
+  mlir: syntax({
+    comment: "//.*",
+    name: String.raw`[%@#^][-\w.$]+`,
+    operation: String.raw`\b[a-z]\w*\.[a-z][\w.]*`,
+    type: String.raw`\b(?:tensor|memref|vector|index|[su]?i\d+|b?f\d+\w*)\b`,
+    literal: `${STRING}|${NUMBER}`,
+  }),
   assembly: syntax({
     comment: String.raw`//.*|[;#] .*`,
     name: String.raw`%[\w.]+`,
@@ -64,10 +71,17 @@ function differences(text, other) {
   });
 }
 
-// Options: `other`, the line to compare with; `link`, called with a name that is clicked;
-// `whole`, to fold nothing; `mark`, the sign in the margin.
+// An operand may share its name with a computation, so only the text before a name tells which it is.
+function namesComputation(text, at) {
+  if (at === 0 || text[at - 1] === "=" || text.startsWith("ENTRY ")) return true;
+  const list = text.lastIndexOf("computations={", at);
+  return list >= 0 && text.indexOf("}", list) > at;
+}
+
+// Options: `other`, the line to compare with; `link`, called with a name that is clicked, which for
+// a computation starts with "@"; `whole`, to fold nothing; `mark`, the sign in the margin; `title`.
 function codeRow(line, language, options = {}) {
-  const { other, link, whole, mark } = options;
+  const { other, link, whole, mark, title } = options;
   const spans = [...(other ? differences(line, other) : []), ...occurrences(line, page.query)];
   // Of a long line we show the start, and the part where the first mark is.
   const first = spans.reduce((least, [start]) => Math.min(least, start), Infinity);
@@ -79,13 +93,13 @@ function codeRow(line, language, options = {}) {
   for (const [start, end, kind] of spans) {
     for (let at = start - skipped; at < Math.min(end - skipped, text.length); at++) marks.set(at, kind);
   }
-  const row = el("div.row", { "data-mark": mark });
+  const row = el("div.row", { "data-mark": mark, title });
   const unfold = () => row.replaceWith(codeRow(line, language, { ...options, whole: true }));
   const folded = (label) => el("span.folded", { onclick: unfold, title: "Show (a)" }, label);
 
   const put = (start, end, kind) => {
-    const name = text.slice(start + 1, end);
     const linked = link && kind === "name";
+    const name = linked && (namesComputation(text, start) ? "@" : "") + text.slice(start + 1, end);
     const parent = linked ? row.appendChild(el("a.name", { onclick: () => link(name) })) : row;
     for (let at = start; at < end; start = at) {
       while (at < end && marks.get(at) === marks.get(start)) at++;
@@ -109,7 +123,7 @@ function codeRow(line, language, options = {}) {
     else {
       const stop = tokens.find((each) => each.kind === "fold" && each.start > start)?.start ?? text.length;
       const isMarked = [...marks.keys()].some((at) => start <= at && at < stop);
-      if (whole || page.unfolded || isMarked) put(start, (done = end));
+      if (whole || isOn("metadata") || isMarked) put(start, (done = end));
       else {
         row.append(folded(`${text.slice(start, end)}…`));
         done = stop;

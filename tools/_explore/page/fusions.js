@@ -1,94 +1,110 @@
 // Each fusion beside its generated code. #fusions/NAME shows one.
 
-const STAGE_NAMES = { llvm: "LLVM IR", ptx: "PTX", asm: "Assembly" };
-const fusionSettings = { wrap: false };
+// The title and the syntax of each stage.
+const STAGES = {
+  hlo: ["HLO", "hlo"],
+  mlir: ["MLIR", "mlir"],
+  ttir: ["Triton IR", "mlir"],
+  ttgir: ["TritonGPU IR", "mlir"],
+  llvm: ["LLVM IR", "llvm"],
+  ptx: ["PTX", "assembly"],
+  asm: ["Assembly", "assembly"],
+};
 
-// The instructions outside fusions that are a fusion or launch a kernel, the entry's first.
+// The computations that an instruction calls, at any depth.
+function reachedFrom(module, row) {
+  const computations = new Set(calleesOf(module, row));
+  for (const { instructions } of computations) {
+    for (const each of instructions) calleesOf(module, each).forEach((callee) => computations.add(callee));
+  }
+  return [...computations];
+}
+
+// The instructions outside fusions that are a fusion or launch a kernel, the entry's first. Each
+// has the instruction that launches its code: the CPU compiles a small loop as one kernel.
 const fusionsOf = remembered((module) => {
-  const computations = [...module.computations.values()].reverse();
-  const rows = computations.flatMap((each) => each.instructions);
-  const fusions = rows.filter((row) => row.opcode === "fusion");
-  const fused = new Set(fusions.flatMap((row) => calleesOf(module, row)));
-  return computations
-    .flatMap((each) => (fused.has(each) ? [] : each.instructions))
-    .filter((row) => row.opcode === "fusion" || page.kernels.has(row.name));
+  const [launchers, fused, hosts] = [new Map(), new Set(), new Map()];
+  // Callers are printed after what they call.
+  for (const computation of [...module.computations.values()].reverse()) {
+    const host = hosts.get(computation);
+    for (const row of computation.instructions) {
+      const isInside = fused.has(computation);
+      if (isInside && !row.text.includes("=%")) continue;
+      const launcher = page.kernels.has(row.name) ? row : host;
+      if (!isInside && (row.opcode === "fusion" || launcher === row)) launchers.set(row, launcher);
+      for (const callee of calleesOf(module, row)) {
+        if (isInside || row.opcode === "fusion") fused.add(callee);
+        else if (launcher) hosts.set(callee, launcher);
+      }
+    }
+  }
+  return launchers;
 }, 1);
 
-// For each stage, the code of each kernel. It is unpacked when it is first wanted.
-const generatedCode = remembered(async () => {
-  const { texts, stages } = JSON.parse(await unpack("code"));
-  return stages.map(([stage, kernels]) => [stage, new Map(kernels.map(([name, at]) => [name, texts[at]]))]);
-});
+function fusionsView() {
+  const last = page.changes.at(-1);
+  const module = moduleAt(last.state);
+  const launchers = fusionsOf(module);
+  const fusions = [...launchers.keys()];
+  if (!fusions.length) return emptyView("The last module has no fusion, and no kernel of it is known.");
 
-async function fusionsView() {
-  const { lines, steps, states } = page.data;
-  const module = moduleAt(states.length - 1);
-  const fusions = fusionsOf(module);
-  if (!fusions.length) return emptyView("This module ends with no fusion and no generated kernel.");
-  const code = await generatedCode();
-
-  const bodyOf = (row) => {
-    const computations = new Set(calleesOf(module, row));
-    for (const { instructions } of computations) {
-      for (const each of instructions) calleesOf(module, each).forEach((callee) => computations.add(callee));
-    }
-    return [[row], ...[...computations].map((each) => each.rows)].flatMap((rows) => [
-      ...rows.map((each) => lines[each.line]),
-      "",
-    ]);
-  };
-  const codeOf = (row, kernels) => kernels.get(page.kernels.get(row.name));
-  const holds = (text) => text?.toLowerCase().includes(page.query);
-  const isFound = (row) => bodyOf(row).some(holds) || code.some(([, kernels]) => holds(codeOf(row, kernels)));
+  const kernelOf = (row) => page.kernels.get(launchers.get(row)?.name);
+  const bodyOf = (row) => [row, ...reachedFrom(module, row).flatMap((each) => [{ text: "" }, ...each.rows])];
+  // What is part of another's kernel has MLIR of its own, under its own name.
+  const codeOf = (row, kernels) => kernels.get(kernelOf(row)) ?? kernels.get(row.name);
+  const isMatch = ({ text, line }) => holds(text) || holds(placeOf(line));
+  const isFound = (row) => bodyOf(row).some(isMatch) || page.code.some(([, kernels]) => holds(codeOf(row, kernels)));
   const listed = page.query ? fusions.filter(isFound) : fusions;
-  const render = (row) => [
-    el("span.grow.cut", { title: row.name }, row.name),
-    el("span.dim.cut.yielding", shortShape(row, 18)),
-  ];
-  const list = picker("Fusions", listed, render, (row) => stay("fusions", row.name));
+  const render = (row) => [el("span.grow", row.name), el("span.dim.facts", shortShape(row, 18))];
+  const list = picker("Fusions", listed, render, (row) => stay(row.name));
   const content = el("section");
-  const link = (name) => go("graph", steps.length - 1, name);
+  const link = (name) => go("graph", [last.number, name]);
   let shown;
 
+  function about(row) {
+    const [kernel, launcher] = [kernelOf(row), launchers.get(row)];
+    if (!page.data.kernels) return page.data.isWhole ? "its kernel is unknown" : "the compile did not get as far as a kernel";
+    if (!kernel) return "no generated kernel: a library or the runtime does this";
+    if (launcher !== row) return `part of kernel ${kernel}, which %${launcher.name} launches`;
+    const sharers = [...page.kernels.values()].filter((each) => each === kernel).length - 1;
+    return `kernel ${kernel}${sharers ? `, shared with ${plural(sharers, "other")}` : ""}`;
+  }
+
+  function column([stage, rows]) {
+    const [title, syntax] = STAGES[stage];
+    const paint = ({ text, line }) => codeRow(text, syntax, stage === "hlo" ? { link, title: placeOf(line) || null } : {});
+    const pane = lazyRows(stage === "hlo" || isOn("wrap") ? ".code" : ".code.unwrapped", stage, rows, paint, 18);
+    return { node: el("section", el("h3", title), pane), pane, rows };
+  }
+
   function show(name) {
-    shown = listed.find((row) => row.name === name) ?? listed[0] ?? fusions[0];
-    list.mark(shown);
-    const kernel = page.kernels.get(shown.name);
-    const columns = [["HLO", bodyOf(shown), (line) => codeRow(line, "hlo", { link })]];
-    for (const [stage, kernels] of code) {
-      const paint = (line) => codeRow(line, stage === "llvm" ? "llvm" : "assembly");
-      const text = codeOf(shown, kernels);
-      if (text) columns.push([STAGE_NAMES[stage] ?? stage, text.split("\n"), paint]);
+    shown = listed.find((row) => row.name === name) ?? listed[0];
+    if (!shown) {
+      content.replaceChildren(note("No fusion has this text in its HLO or its code."));
+      return [];
     }
-    const style = (title) => (title === "HLO" || fusionSettings.wrap ? ".code" : ".code.unwrapped");
-    const panes = columns.map(([title, texts, paint]) => lazyRows(style(title), texts, paint, 18));
-    const sharers = fusions.filter((row) => row !== shown && page.kernels.get(row.name) === kernel);
-    let about = `kernel ${kernel}${sharers.length ? `, shared with ${plural(sharers.length, "other")}` : ""}`;
-    if (!code.length) about = "the compile did not get as far as generated code";
-    else if (!kernel) about = "no generated kernel: a library or the runtime does this";
+    const code = page.code.map(([stage, kernels]) => [stage, codeOf(shown, kernels)?.split("\n").map((text) => ({ text }))]);
+    const stages = [["hlo", bodyOf(shown)], ...code.filter(([, rows]) => rows)];
+    const columns = stages.filter(([stage]) => !isOn(`no-${stage}`)).map(column);
+    const switches = stages.map(([stage]) => button(STAGES[stage][0], null, () => flip(`no-${stage}`), !isOn(`no-${stage}`)));
     content.replaceChildren(
-      el(
-        "div.bar",
-        el("h2", shown.name),
-        el("span.dim.grow.cut", about),
-        toggle("Wrap", "w", fusionSettings.wrap, keys.w[1]),
-        el("button", { onclick: keys.g[1], title: "Key: g" }, "Graph"),
-      ),
-      el("div.columns", columns.map(([title], at) => el("section", el("h3", title), panes[at]))),
+      el("div.bar", el("h2", shown.name), el("span.dim.grow", about(shown)), originLine(last.state, shown)),
+      el("div.bar", switches, el("span.grow"), toggle("Wrap", "w", "wrap"), button("Graph", "g", keys.g[1])),
+      el("div.columns", { "data-count": columns.length }, columns.map((each) => each.node)),
     );
-    columns.forEach(([, texts], at) => {
-      const first = page.query ? texts.findIndex(holds) : -1;
-      if (first >= 0) panes[at].reveal(first, "center");
-    });
+    list.mark(shown);
+    for (const { pane, rows } of page.query ? columns : []) {
+      if (rows.some(isMatch)) pane.reveal(rows.findIndex(isMatch), "center");
+    }
     return [shown.name];
   }
 
   const keys = {
-    g: ["The fusion in the graph", () => link(shown.name)],
-    w: ["Wrap long lines of code", () => rebuild((fusionSettings.wrap = !fusionSettings.wrap))],
+    g: ["The fusion in the graph", () => shown && link(shown.name)],
+    w: ["Wrap long lines of code", () => flip("wrap")],
   };
-  const kernels = new Set(listed.flatMap((row) => page.kernels.get(row.name) ?? []));
-  const summary = `${count(listed.length)} listed, with ${plural(kernels.size, "distinct kernel")}`;
+  const kernels = new Set(listed.flatMap((row) => kernelOf(row) ?? []));
+  const summary = `${count(listed.length)} listed${page.data.kernels ? `, with ${plural(kernels.size, "distinct kernel")}` : ""}`;
   const aside = el("aside.narrow", el("div.bar", el("span.dim", summary)), list);
   return { nodes: [aside, content], show, list, keys, hint: "Text in HLO or code" };
 }

@@ -2,101 +2,109 @@
 
 const MOST_NODES = 60;
 const MOST_NEIGHBOURS = 10;
+const NODE_HEIGHT = 38;
+
+// The instructions of a computation by name, each with its inputs and its users.
+const connect = remembered(({ instructions }) => {
+  const nodes = new Map();
+  for (const row of instructions) {
+    const node = { row, users: [], inputs: row.references.inputs.flatMap((name) => nodes.get(name) ?? []) };
+    node.inputs.forEach((each) => each.users.push(node));
+    nodes.set(row.name, node);
+  }
+  return nodes;
+}, 8);
 
 function graphView() {
-  const points = page.data.steps.filter((step) => step.changed || !step.number);
-  const side = el("aside");
-  const bar = el("div.bar");
-  const details = el("div.details");
-  const layer = el("g");
+  const [side, bar, layer] = [el("aside"), el("div.bar"), el("g")];
+  const details = scrolling("div.details", "details");
   const svg = el("svg.graph", { role: "img", "aria-label": "The graph" }, layer);
-  const camera = { x: 0, y: 0, zoom: 1 };
+  const camera = cameraOn(svg, layer, writeAddressSoon);
+  const zooming = el("span.buttons", camera.buttons(() => chosen));
   const view = { nodes: [side, el("section", bar, svg, details)], show, hint: "Instruction or computation" };
-  let step, module, computation, graph, chosen, drawn, edges;
+  let step, module, computation, graph, chosen, centre, drawn, edges;
 
-  const open = (name) => go("graph", step.number, name);
-  const choose = (node) => node && stay("graph", step.number, node.row.name);
+  const open = (name) => go("graph", [step.number, name]);
+  const choose = (node) => node && stay(step.number, node.row.name);
 
-  function show(number, name) {
-    const wanted = page.data.steps[number] ?? points.at(-1);
+  // A leading "@" marks a computation, since an instruction may have the same name.
+  function show(number, name = "") {
     const earlier = step;
-    step = points.find((each) => each.state === wanted.state);
+    step = page.changes[(page.data.steps[numberIn(number)] ?? page.changes.at(-1)).state];
     module = moduleAt(step.state);
     if (step !== earlier) buildList();
 
-    // A leading "@" marks a computation, since an instruction may have the same name.
-    const home = module.homes.get(name);
-    const next = home?.computation ?? module.computations.get(name?.replace("@", "")) ?? module.entry;
+    const bare = name.replace("@", "");
+    const found = homesIn(module).get(name)?.computation ?? (bare && module.computations.get(bare));
+    const next = found || module.computations.get(computation?.name) || module.entry;
     if (next !== computation) [computation, graph, drawn] = [next, connect(next), null];
-    const isRoot = ({ row }) => /^\s+ROOT /.test(page.data.lines[row.line]);
-    chosen = graph.get(name) ?? [...graph.values()].find(isRoot);
+    chosen = graph.get(name) ?? [...graph.values()].find(({ row }) => /^ +ROOT /.test(row.text));
     const nearAll = [chosen, ...chosen.inputs.slice(0, MOST_NEIGHBOURS), ...chosen.users.slice(0, MOST_NEIGHBOURS)];
-    if (!nearAll.every((node) => drawn?.has(node))) draw();
-    for (const [node, shape] of drawn) shape.classList.toggle("chosen", node === chosen);
-    for (const edge of edges) edge.shape.classList.toggle("near", edge.from === chosen || edge.to === chosen);
-    keepInSight();
+    const isStale = !nearAll.every((node) => drawn?.has(node));
+    if (isStale) draw(chosen);
+    describe(bare && !found && `The module has no %${bare} after ${step.label}.`);
+    if (isStale) camera.fit(chosen);
+    camera.keepInSight(chosen);
     view.list.mark(page.query && matches(chosen.row.line) ? chosen.row : computation);
-    describe();
     return [step.number, chosen.row.name];
   }
+
+  const position = () => [...camera.aim().map((each, at) => +each.toFixed(at < 2 ? 1 : 4)), centre.row.name];
+  keeping(svg, "graph", position, (x, y, zoom, name) => {
+    if (!graph.has(name) || !neighbourhood(graph.get(name)).has(chosen)) return;
+    draw(graph.get(name));
+    describe();
+    if ([+x, +y, +zoom].every(Number.isFinite)) camera.aimAt(+x, +y, +zoom);
+  });
+
+  const turnTo = (next) => next && stay(next.number, nameIn(next.state, step.state, chosen.row.name));
 
   // The computations, callers first. A search adds the instructions that match.
   function buildList() {
     const computations = [...module.computations.values()].filter((each) => each.name).reverse();
-    const items = computations.filter((each) => each.name.toLowerCase().includes(page.query));
     const rows = page.query ? computations.flatMap((each) => each.instructions) : [];
-    const isNamed = (row) => row.name.toLowerCase().includes(page.query.replace("%", ""));
+    const isNamed = ({ name }) => holds(`%${name}`);
     const found = [...rows.filter(isNamed), ...rows.filter((row) => !isNamed(row) && matches(row.line))];
     const render = (item) => [
-      el("span.grow.cut", { title: item.name }, item === module.entry ? el("b", item.name) : item.name),
-      el("span.dim", item.opcode ?? count(item.instructions.length)),
+      el("span.grow", item === module.entry ? el("b", item.name) : item.name),
+      el("span.dim.facts", item.opcode ?? count(item.instructions.length)),
     ];
-    const pick = (item) => stay("graph", step.number, item.opcode ? item.name : `@${item.name}`);
-    view.list = picker("Computations", [...found, ...items], render, pick);
-    const options = points.map((each) => el("option", { value: each.number }, each.name));
+    const pick = (item) => stay(step.number, item.opcode ? item.name : `@${item.name}`);
+    view.list = picker("Computations", [...found, ...computations.filter(isNamed)], render, pick);
+    const options = page.changes.map((each) => el("option", { value: each.state }, each.label));
     const select = el("select.grow", { "aria-label": "After which pass" }, options);
-    select.value = step.number;
+    select.value = step.state;
     select.addEventListener("change", () => {
-      stay("graph", select.value, chosen.row.name);
+      turnTo(page.changes[select.value]);
       side.querySelector("select").focus();
     });
     side.replaceChildren(el("div.bar", el("span.dim", "After"), select), view.list);
   }
 
-  function connect({ instructions }) {
-    const nodes = new Map();
-    for (const row of instructions) {
-      const names = [...new Set(namesIn(row.line))];
-      const node = { row, users: [], inputs: names.flatMap((name) => nodes.get(name) ?? []) };
-      node.inputs.forEach((each) => each.users.push(node));
-      nodes.set(row.name, node);
-    }
-    return nodes;
-  }
-
-  // A large computation is drawn only around the chosen instruction.
-  function neighbourhood() {
+  // A large computation is drawn only around one instruction.
+  function neighbourhood(centre) {
     if (graph.size <= MOST_NODES) return new Set(graph.values());
-    const near = new Set([chosen]);
+    const near = new Set([centre]);
     for (const node of near) {
       for (const others of [node.inputs, node.users]) {
         // A constant that half the module uses would bring in strangers.
-        if (node !== chosen && others.length > MOST_NEIGHBOURS) continue;
+        if (node !== centre && others.length > MOST_NEIGHBOURS) continue;
         for (const each of others.slice(0, MOST_NEIGHBOURS)) if (near.size < MOST_NODES) near.add(each);
       }
     }
     return near;
   }
 
-  function draw() {
-    const near = neighbourhood();
+  function draw(around) {
+    const near = neighbourhood((centre = around));
     const nodes = [...graph.values()].filter((node) => near.has(node));
-    const added = new Set(step.changed ? changeTo(step.state).added : []);
+    const added = step.changed ? changeTo(step.state).added : [];
     for (const node of nodes) {
       const { name, opcode } = node.row;
       const label = name.length > 34 ? `${name.slice(0, 22)}…${name.slice(-11)}` : name;
       node.labels = [label, `${opcode} ${shortShape(node.row, 20)}`];
       node.width = Math.max(node.labels[0].length * 6.7, node.labels[1].length * 6.1) + 18;
+      node.height = NODE_HEIGHT;
       node.operands = node.inputs.filter((each) => near.has(each));
     }
     edges = layOut(nodes);
@@ -116,96 +124,44 @@ function graphView() {
         el("text.dim", { y: 30 }, labels[1]),
         more(node.inputs, -4),
         more(node.users, NODE_HEIGHT + 11),
-        added.has(row.line) &&
-          el("circle", { cx: 2 - width / 2, cy: 2, r: 4 }, el("title", `Changed by ${step.name}`)),
+        added.includes(row.line) &&
+          el("circle", { cx: 2 - width / 2, cy: 2, r: 4 }, el("title", `Changed by ${step.label}`)),
       );
       drawn.set(node, shape);
     }
     layer.replaceChildren(...edges.map((edge) => edge.shape), ...drawn.values());
-    fit(0.8);
   }
 
-  function describe() {
-    const links = (label, items) =>
-      items.length > 0 &&
-      el(
-        "p",
-        el("span.dim", `${label} `),
-        items.slice(0, 100).map(([text, action]) => [el("a", { onclick: action }, text), " "]).flat(),
-        items.length > 100 && `and ${count(items.length - 100)} more`,
-      );
-    const toRow = (row) => [row.name, () => open(row.name)];
-    const { line, name } = chosen.row;
-    const makers = points.filter((each) => each.changed && each.state <= step.state && changeTo(each.state).added.some((n) => readLine(n).name === name));
-    const hasCode = step === points.at(-1) && fusionsOf(module).includes(chosen.row);
+  function describe(remark) {
+    for (const [node, shape] of drawn) shape.classList.toggle("chosen", node === chosen);
+    for (const edge of edges) edge.shape.classList.toggle("near", edge.from === chosen || edge.to === chosen);
+    const { row } = chosen;
+    const toRow = ({ name }) => [name, () => open(name)];
+    const toStep = ({ step, name, earlier }) => [
+      step.label + (name === earlier ? "" : ` (was ${earlier})`),
+      () => go("passes", [step.number], `%${name} =`),
+    ];
+    const hasCode = step === page.changes.at(-1) && fusionsOf(module).has(row);
     details.replaceChildren(
       el(
         "div",
-        el("div.code", codeRow(page.data.lines[line], "hlo", { link: open })),
+        remark ? el("p.minus", remark) : null,
+        originLine(step.state, row),
+        el("div.code", codeRow(row.text, "hlo", { link: open })),
+        links("Made or changed by", historyOf(step.state, row.name).map(toStep)),
+        links("See", hasCode ? [["its generated code", () => go("fusions", [row.name])]] : []),
         links("Used by", chosen.users.map((node) => toRow(node.row))),
-        links("Called by", callers().map(toRow)),
-        links("Made or changed by", makers.map((each) => [each.name, () => go("passes", each.number)])),
-        links("See", hasCode ? [["its generated code", () => go("fusions", name)]] : []),
+        links("Called by", callersOf(module, computation).map(toRow)),
       ),
     );
-    const extent = drawn.size < graph.size ? `${drawn.size} of ` : "";
-    bar.replaceChildren(
-      el("h2", computation.name),
-      el("span.dim.grow", extent + plural(graph.size, "instruction")),
-      el("button", { onclick: () => fit(0), title: "Key: f" }, "Fit"),
-    );
+    const extent = (drawn.size < graph.size ? `${drawn.size} of ` : "") + plural(graph.size, "instruction");
+    bar.replaceChildren(el("h2", computation.name), el("span.dim.grow", extent), zooming);
   }
-
-  const callers = () =>
-    [...module.homes.values()]
-      .map((home) => home.row)
-      .filter((row) => computation !== module.entry && calleesOf(module, row).includes(computation));
 
   function enter() {
     const [callee] = calleesOf(module, chosen.row);
     if (callee) open(`@${callee.name}`);
   }
-
-  function look(x, y, zoom) {
-    Object.assign(camera, { x, y, zoom });
-    layer.setAttribute("transform", `translate(${x} ${y}) scale(${zoom})`);
-  }
-
-  // Show it all, unless that takes a zoom below `least`.
-  function fit(least) {
-    const [box, room] = [layer.getBBox(), svg.getBoundingClientRect()];
-    const whole = Math.min(1.15, (room.width - 40) / box.width, (room.height - 40) / box.height);
-    const zoom = Math.max(whole, least, 0.05);
-    const place = (size, start, extent, focus) =>
-      extent * zoom + 39 <= size
-        ? (size - extent * zoom) / 2 - start * zoom
-        : clamp(size / 2 - focus * zoom, size - 20 - (start + extent) * zoom, 20 - start * zoom);
-    look(place(room.width, box.x, box.width, chosen.x), place(room.height, box.y, box.height, chosen.y), zoom);
-  }
-
-  function keepInSight() {
-    const room = svg.getBoundingClientRect();
-    const { zoom } = camera;
-    const [x, y, half] = [chosen.x * zoom, chosen.y * zoom, (chosen.width * zoom) / 2 + 10];
-    const bottom = room.height - y - NODE_HEIGHT * zoom - 15;
-    look(clamp(camera.x, half - x, room.width - half - x), clamp(camera.y, 15 - y, bottom), zoom);
-  }
-
-  function zoomBy(factor, x = svg.clientWidth / 2, y = svg.clientHeight / 2) {
-    const zoom = clamp(camera.zoom * factor, 0.05, 3);
-    const ratio = zoom / camera.zoom;
-    look(x - (x - camera.x) * ratio, y - (y - camera.y) * ratio, zoom);
-  }
-
-  svg.addEventListener("pointermove", (event) => {
-    if (event.buttons === 1) look(camera.x + event.movementX, camera.y + event.movementY, camera.zoom);
-  });
-  svg.addEventListener("wheel", (event) => {
-    event.preventDefault();
-    const room = svg.getBoundingClientRect();
-    if (!event.ctrlKey && !event.metaKey) look(camera.x - event.deltaX, camera.y - event.deltaY, camera.zoom);
-    else zoomBy(0.995 ** event.deltaY, event.clientX - room.left, event.clientY - room.top);
-  });
 
   const closest = (nodes, distance) => [...nodes].sort((a, b) => distance(a) - distance(b))[0];
   const along = (nodes) => choose(closest(nodes.filter((each) => drawn.has(each)), (each) => Math.abs(each.x - chosen.x)));
@@ -213,24 +169,28 @@ function graphView() {
     const others = [...drawn.keys()].filter((each) => each.y === chosen.y && sign * (each.x - chosen.x) > 0);
     choose(closest(others, (each) => sign * each.x));
   };
-  const turn = (by) => {
-    const next = points[points.indexOf(step) + by];
-    if (!next) return;
-    const survives = moduleAt(next.state).homes.has(chosen.row.name);
-    stay("graph", next.number, survives ? chosen.row.name : `@${computation.name}`);
-  };
   view.keys = {
     ArrowUp: ["To an operand", () => along(chosen.inputs)],
     ArrowDown: ["To a user", () => along(chosen.users)],
     ArrowLeft: ["To the left", () => beside(-1)],
     ArrowRight: ["To the right", () => beside(1)],
     Enter: ["Into the computation that it calls", enter],
-    Backspace: ["Out to the caller", () => callers().slice(0, 1).forEach((row) => open(row.name))],
-    "[": ["Before this pass", () => turn(-1)],
-    "]": ["After the next pass", () => turn(1)],
-    "+": ["Zoom in; also Ctrl and the wheel", () => zoomBy(1.25)],
-    "-": ["Zoom out", () => zoomBy(0.8)],
-    f: ["Fit to the window", () => fit(0)],
+    Backspace: ["Out to the caller", () => callersOf(module, computation).slice(0, 1).forEach((row) => open(row.name))],
+    "[": ["Before this pass", () => turnTo(page.changes[step.state - 1])],
+    "]": ["After the next pass", () => turnTo(page.changes[step.state + 1])],
+    "+": ["Zoom in; also the wheel", () => camera.zoomBy(1.25)],
+    "-": ["Zoom out", () => camera.zoomBy(0.8)],
+    f: ["As much as fits and can be read", () => camera.fit(chosen)],
   };
   return view;
 }
+
+// A line of links, each from its text and its action.
+const links = (label, items) =>
+  items.length > 0 &&
+  el(
+    "p",
+    el("span.dim", `${label} `),
+    items.slice(0, 100).flatMap(([text, action]) => [el("a", { onclick: action }, text), " "]),
+    items.length > 100 && `and ${count(items.length - 100)} more`,
+  );

@@ -1,4 +1,4 @@
-// Unpacks the data, and leads from the address and the keys to the views.
+// Unpacks the data, and builds the frame around the views: tabs, search, messages and keys.
 //
 // A view has `nodes` for the page, `keys`, a `hint` for the search box, perhaps a `list`, and
 // `show`, which takes the words of the address and returns those of what it really shows.
@@ -10,63 +10,41 @@ const VIEWS = new Map([
   ["buffers", buffersView],
   ["fusions", fusionsView],
 ]);
-const page = { data: null, kernels: null, query: "", unfolded: false, name: null, view: null };
-const lastShown = new Map();
+const page = {};
 const byId = (id) => document.getElementById(id);
 const emptyView = (text) => ({ nodes: [note(text)], show: () => [], keys: {}, hint: "" });
-const addressOf = (words) => `#${words.join("/")}`;
+const showCommand = (command = page.data.command) => (byId("command").textContent = command);
+let typing;
 
-async function unpack(id) {
+// A line of JSON, and then the bulk of the data as plain text.
+async function unpack(id, separator) {
   const text = atob(byId(id).textContent);
   const packed = new Uint8Array(text.length);
   for (let at = 0; at < text.length; at++) packed[at] = text.charCodeAt(at);
-  return new Response(new Blob([packed]).stream().pipeThrough(new DecompressionStream("deflate"))).text();
+  const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("deflate"));
+  const parts = (await new Response(stream).text()).split(separator);
+  return [JSON.parse(parts[0]), parts.slice(1)];
 }
 
-// Views may wait for their data, so each change of the page waits for the one before.
-let pending = Promise.resolve();
-function display(words, afresh) {
-  const work = async () => {
-    const [wanted, ...rest] = words ?? [page.name];
-    const name = VIEWS.has(wanted) ? wanted : "passes";
-    if (page.name && name !== page.name) page.query = byId("search").value = "";
-    if (afresh || name !== page.name) {
-      page.view = await VIEWS.get(name)();
-      page.name = name;
-      byId("view").replaceChildren(...page.view.nodes);
-      byId("search").placeholder = page.view.hint && `/  ${page.view.hint}`;
-      for (const tab of byId("tabs").children) tab.ariaCurrent = tab.hash === `#${name}` ? "page" : null;
-    }
-    lastShown.set(name, page.view.show(...(rest.length ? rest : (lastShown.get(name) ?? []))));
-    history.replaceState(null, "", addressOf([name, ...lastShown.get(name)]));
-  };
-  pending = pending.then(work).catch(report);
+function showFrame() {
+  clearTimeout(typing);
+  const [box, text] = [byId("search"), page.options.get("q") ?? ""];
+  if (box.value !== text) box.value = text;
+  box.placeholder = page.view.hint && `/  ${page.view.hint}`;
+  for (const tab of byId("tabs").children) tab.ariaCurrent = tab.hash === `#${page.name}` ? "page" : null;
+  byId("metadata").ariaPressed = isOn("metadata");
+  showCommand();
 }
 
-// A jump that the browser's Back button undoes, and a move that it does not.
-function go(...words) {
-  history.pushState(null, "", addressOf(words));
-  display(words);
-}
-const stay = (...words) => display(words);
-const rebuild = () => display(null, true);
-const followAddress = () => display(location.hash.slice(1).split("/"));
-
-function report(error) {
-  byId("messages").append(el("pre.error", `This page has failed: ${error}`));
-  reportError(error);
-}
-
-function search(text) {
-  byId("search").value = text;
-  page.query = text.trim().toLowerCase();
-  rebuild();
+function setTheme(theme) {
+  page.theme = ["light", "dark"].includes(theme) ? theme : "";
+  document.documentElement.style.colorScheme = page.theme;
 }
 
 function switchTheme() {
-  const { style } = document.documentElement;
-  const isDark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  style.colorScheme = isDark ? "light" : "dark";
+  const isDark = page.theme ? page.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  setTheme(isDark ? "light" : "dark");
+  writeAddress();
 }
 
 function showKeys() {
@@ -86,16 +64,22 @@ const KEYS = {
   j: ["Down the list", () => page.view.list?.move(1)],
   k: ["Up the list", () => page.view.list?.move(-1)],
   "/": ["Search", () => byId("search").select()],
-  Escape: ["End the search", () => page.query && search("")],
-  a: ["Show metadata and backend_config", () => rebuild((page.unfolded = !page.unfolded))],
+  Escape: ["End the search", () => byId("search").value && search("")],
+  a: ["Show metadata and backend_config", () => flip("metadata")],
   t: ["Light or dark", switchTheme],
   "?": ["These keys", showKeys],
 };
+
+function searchAsTyped() {
+  const { value } = byId("search");
+  if (value !== (page.options.get("q") ?? "")) search(value);
+}
 
 function onKey(event) {
   const { key, target } = event;
   if (event.ctrlKey || event.metaKey || event.altKey || byId("keys").open) return;
   if (target === byId("search")) {
+    if (key === "Enter") searchAsTyped();
     if (key === "Enter" || key === "Escape") target.blur();
     if (key !== "Escape") return;
   }
@@ -108,40 +92,65 @@ function onKey(event) {
   action[1]();
 }
 
-async function start() {
-  // The lines are most of the data, and follow the rest as plain text.
-  const [facts, ...lines] = (await unpack("compile")).split("\n");
-  const data = (page.data = { ...JSON.parse(facts), lines });
-  page.kernels = new Map(data.kernels);
+async function load() {
+  const [[facts, lines], [stages, texts]] = await Promise.all([unpack("compile", "\n"), unpack("code", "\0")]);
+  const data = { ...facts, lines };
   data.steps.unshift({ name: "", seconds: 0, state: 0 });
   data.steps.forEach((step, number) => {
     const changed = number > 0 && step.state !== data.steps[number - 1].state;
-    const name = step.name || (number ? "(between passes)" : "(the input)");
-    Object.assign(step, { number, changed, name, isPass: Boolean(step.name) });
+    const label = step.reference || (number ? "(between passes)" : "(the input)");
+    Object.assign(step, { number, changed, label, isPass: Boolean(step.name) });
   });
+  Object.assign(page, {
+    data,
+    rows: new Array(lines.length),
+    changes: data.steps.filter((step) => step.changed || !step.number), // By the state that each made.
+    kernels: new Map(data.kernels),
+    neighbours: new Map(data.neighbours),
+    code: stages.map(([stage, kernels]) => [stage, new Map(kernels.map(([name, at]) => [name, texts[at]]))]),
+  });
+  // Several views need these at their first click.
+  for (const step of page.changes.slice(1)) changeTo(step.state);
+  const last = moduleAt(data.states.length - 1);
+  homesIn(last);
+  fusionsOf(last);
+  connect(last.entry);
+}
 
-  document.title = `${data.title} · hlo-lit`;
-  byId("title").textContent = byId("title").title = data.title;
-  byId("compiler").textContent = data.compiler.join(" · ");
-  byId("command").textContent = data.command;
-  byId("tabs").append(
-    ...[...VIEWS.keys()].map((name, at) => el("a", { href: `#${name}`, title: `Key: ${at + 1}` }, titleOf(name))),
-  );
-  if (data.error) byId("messages").append(el("pre.error", { role: "alert" }, data.error));
-  byId("messages").append(...data.warnings.map((each) => el("pre.warning", each)));
+function tab(name, at) {
+  const onclick = (event) => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    go(name);
+  };
+  return el("a", { href: `#${name}`, title: `Key: ${at + 1}`, onclick }, titleOf(name));
+}
 
-  let typing;
-  byId("search").addEventListener("input", ({ target }) => {
+async function start() {
+  await load();
+  const { title, compiler, error, failedIn, warnings } = page.data;
+  document.title = `${title} · hlo-lit`;
+  byId("title").textContent = byId("title").title = title;
+  byId("compiler").textContent = compiler.join(" · ");
+  byId("tabs").append(...[...VIEWS.keys()].map(tab));
+  // The message of a crash has this line already.
+  const running = failedIn && !error.includes(`running: ${failedIn}`) ? `\n  running: ${failedIn}` : "";
+  if (error) byId("messages").append(el("pre.error", { role: "alert" }, error.replace(/$/m, () => running)));
+  byId("messages").append(...warnings.map((each) => el("pre.warning", each)));
+
+  byId("search").addEventListener("input", () => {
     clearTimeout(typing);
-    typing = setTimeout(() => search(target.value), 120);
+    typing = setTimeout(searchAsTyped, 120);
   });
+  byId("metadata").addEventListener("click", KEYS.a[1]);
   byId("theme").addEventListener("click", switchTheme);
   byId("help").addEventListener("click", showKeys);
   byId("keys").addEventListener("click", () => byId("keys").close());
+  byId("view").addEventListener("scroll", writeAddressSoon, true);
   addEventListener("hashchange", followAddress);
-  followAddress();
-  await pending;
   addEventListener("keydown", onKey);
+  followAddress();
 }
 
-start().catch(report);
+addEventListener("error", ({ message }) => byId("messages").append(el("pre.error", `This page has failed: ${message}`)));
+start().catch(reportError);

@@ -1,7 +1,8 @@
 // The states of the module. Each distinct line has a number, and a state is a list of them.
 
 const CONTEXT = 3;
-const INSTRUCTION = /^\s+(?:ROOT )?%([\w.-]+) = (.*?) ([a-z][\w-]*)\(/;
+const RESULT = / = (.*?) ([a-z][\w-]*)\(/;
+const DECLARATION = /^ +(?:ROOT )?%([\w.-]+) = /;
 const HEADING = /^(ENTRY )?%([\w.-]+) .*\{$/;
 const REFERENCE = new RegExp(`${STRING}|%([\\w.-]+)`, "g");
 
@@ -26,53 +27,68 @@ const linesOf = remembered((state) => {
   return numbers;
 }, 4);
 
-// What a line declares. `key` is what it is known by from one state to the next.
-const readLine = remembered((line) => {
-  const text = page.data.lines[line];
-  const instruction = INSTRUCTION.exec(text);
-  if (instruction) {
-    const [, name, shape, opcode] = instruction;
-    return { line, key: name, name, shape, opcode };
+// What a line declares. `key` is what it is known by from one state to the next. A state may have
+// 50,000 lines, so the rest is read only when it is asked for.
+class Row {
+  #result;
+  #references;
+  constructor(line) {
+    this.line = line;
+    this.text = page.data.lines[line];
+    this.name = DECLARATION.exec(this.text)?.[1];
+    this.computation = this.name ? undefined : HEADING.exec(this.text)?.[2];
+    this.key = this.name ?? (this.computation || this.text.startsWith("HloModule ") ? "{" : ` ${this.text}`);
   }
-  const heading = HEADING.exec(text);
-  if (heading) return { line, key: "{", computation: heading[2], isEntry: Boolean(heading[1]) };
-  return { line, key: text.startsWith("HloModule ") ? "{" : ` ${text}` };
-});
-
-// The names that an instruction uses: operands, control predecessors and computations.
-const namesIn = remembered((line) =>
-  [...page.data.lines[line].matchAll(REFERENCE)].flatMap((match) => match[1] ?? []).slice(1),
-);
+  get shape() {
+    return (this.#result ??= RESULT.exec(this.text))[1];
+  }
+  get opcode() {
+    return (this.#result ??= RESULT.exec(this.text))[2];
+  }
+  // The operands and control predecessors that it names, and the computations.
+  get references() {
+    if (this.#references) return this.#references;
+    const [inputs, callees] = [new Set(), new Set()];
+    for (const { 1: name, index } of [...this.text.matchAll(REFERENCE)].slice(1)) {
+      if (name) (namesComputation(this.text, index) ? callees : inputs).add(name);
+    }
+    return (this.#references = { inputs: [...inputs], callees: [...callees] });
+  }
+}
+const readLine = (line) => (page.rows[line] ??= new Row(line));
 
 // The computations by name. The header and the tables of source locations are the one named "".
 const moduleAt = remembered((state) => {
   let current = { name: "", rows: [], instructions: [] };
-  const module = { computations: new Map([["", current]]), homes: new Map(), entry: current };
-  for (const row of linesOf(state).map(readLine)) {
+  const module = { computations: new Map([["", current]]), entry: current };
+  for (const line of linesOf(state)) {
+    const row = readLine(line);
     if (row.computation) {
       current = { name: row.computation, rows: [], instructions: [] };
       module.computations.set(current.name, current);
-      if (row.isEntry) module.entry = current;
+      if (row.text.startsWith("ENTRY ")) module.entry = current;
     }
-    if (row.name) {
-      current.instructions.push(row);
-      module.homes.set(row.name, { row, computation: current });
-    }
+    if (row.name) current.instructions.push(row);
     if (row.key !== " ") current.rows.push(row);
   }
-  const header = page.data.lines[module.computations.get("").rows[0].line];
-  return { ...module, isScheduled: header.includes("is_scheduled=true") };
+  return { ...module, state, isScheduled: module.computations.get("").rows[0].text.includes("is_scheduled=true") };
 }, 8);
 
-const calleesOf = (module, row) =>
-  namesIn(row.line)
-    .filter((name) => module.computations.has(name) && isCalled(row, name))
-    .map((name) => module.computations.get(name));
+// The row and the computation of each instruction, by its name.
+const homesIn = remembered(({ computations }) => {
+  const homes = new Map();
+  for (const computation of computations.values()) {
+    for (const row of computation.instructions) homes.set(row.name, { row, computation });
+  }
+  return homes;
+}, 4);
 
-// An operand may share its name with a computation, but only a computation follows "=" or "{".
-function isCalled(row, name) {
-  const text = page.data.lines[row.line];
-  return /computations=\{/.test(text) || text.includes(`=%${name}`);
+const calleesOf = (module, row) => row.references.callees.flatMap((name) => module.computations.get(name) ?? []);
+
+function callersOf(module, { name }) {
+  const calls = (row) => row.text.includes(`%${name}`) && row.references.callees.includes(name);
+  if (name === module.entry.name) return [];
+  return [...module.computations.values()].flatMap((each) => each.instructions.filter(calls));
 }
 
 // The lines that a state gained and lost.
@@ -136,6 +152,7 @@ function diffTo(state, isWanted) {
   const shown = [];
   for (const name of names) {
     const sides = [before, after].map((each) => each.computations.get(name)?.rows ?? []);
+    if (sides[0].length === sides[1].length && sides[0].every((row, at) => row === sides[1][at])) continue;
     const rows = diffRows(...sides, after.isScheduled);
     const near = new Uint8Array(rows.length);
     rows.forEach((row, at) => {
@@ -154,9 +171,10 @@ function diffTo(state, isWanted) {
   return shown;
 }
 
-// Whether a line holds the search text.
-const matches = (line) => lowered(line).includes(page.query);
-const lowered = remembered((line) => page.data.lines[line].toLowerCase());
+// Whether a line holds the search text, or comes from a line of Python that does.
+const patternOf = remembered((query) => new RegExp(query.replace(/\W/g, "\\$&"), "i"), 1);
+const holds = (text = "") => patternOf(page.query).test(text);
+const matches = (line) => holds(page.data.lines[line]) || holds(placeOf(line));
 
 // A class that colours an instruction.
 function family({ opcode }) {

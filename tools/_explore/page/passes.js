@@ -1,81 +1,108 @@
 // The passes, each with its time and its diff. #passes/N shows step N; step 0 is the input.
 
-const passSettings = { all: false, whole: false };
+const GAP_PART = 200;
 
 function passesView() {
-  const { steps, error, running } = page.data;
+  const { steps, error, running, failedIn } = page.data;
   const touches = (step) => {
     if (!step.number) return linesOf(0).some(matches);
     return step.changed && Object.values(changeTo(step.state)).some((lines) => lines.some(matches));
   };
-  const isNamed = (step) => step.name.toLowerCase().includes(page.query);
-  const listed = steps.filter((step) =>
-    page.query ? isNamed(step) || touches(step) : passSettings.all || step.changed || !step.number,
-  );
+  const isNamed = (step) => holds(step.label);
+  const listed = page.query ? steps.filter((step) => isNamed(step) || touches(step)) : isOn("all") ? steps : page.changes;
   const slowest = largest(steps.map((step) => step.seconds)) || 1;
-  const list = picker("Passes", listed, describe, (step) => stay("passes", step.number));
+  const list = picker("Passes", listed, describe, (step) => stay(step.number));
   const content = el("section");
-  let shown, rows, pane, stop, marked;
+  let shown, rows, pane, stop, marked, opened;
 
   function describe(step) {
     const { added = [], removed = [] } = step.changed ? changeTo(step.state) : {};
     return [
-      el(`span.grow.cut${step.changed || !step.number ? "" : ".dim"}`, { title: step.name }, step.name),
-      added.length > 0 && el("span.plus", `+${count(added.length)}`),
-      removed.length > 0 && el("span.minus", `−${count(removed.length)}`),
-      el("span.time.dim.number", step.isPass ? duration(step.seconds) : ""),
+      el(`span.grow${step.changed || !step.number ? "" : ".dim"}`, step.label),
+      el(
+        "span.facts",
+        added.length > 0 && el("span.plus", `+${count(added.length)}`),
+        removed.length > 0 && el("span.minus", `−${count(removed.length)}`),
+        el("span.time.dim.number", step.isPass ? duration(step.seconds) : ""),
+      ),
       el("span.share", { style: { width: `${(54 * step.seconds) / slowest}px` } }),
     ];
   }
 
-  function render(row) {
+  function render(row, at) {
     if (row.blank) return el("div.row");
-    if (row.hidden) {
-      const open = () => gap.replaceChildren(...opened(row.hidden));
-      const gap = el("div", el("div.row.gap", { onclick: open }, `⋯ ${plural(row.hidden.length, "line")}`));
-      return gap;
-    }
+    if (row.hidden) return gap(row.hidden, at);
     const { lines } = page.data;
-    const earlier = row.mark === "-" && !row.other;
-    const link = (name) => go("graph", shown.number - earlier, name);
-    return codeRow(lines[row.line], "hlo", { mark: row.mark, other: lines[row.other], link });
+    // The names in a removed line are those of the module before the pass.
+    const link = (name) => go("graph", [shown.number - (row.mark === "-"), name]);
+    const title = placeOf(row.line) || null;
+    return codeRow(lines[row.line], "hlo", { mark: row.mark, other: lines[row.other], link, title });
   }
 
   // A long gap opens a part at a time.
-  const opened = (hidden) =>
-    [...hidden.slice(0, 200), ...(hidden.length > 200 ? [{ hidden: hidden.slice(200) }] : [])].map(render);
+  function gap(hidden, at) {
+    const onclick = () => {
+      node.openPart();
+      writeAddress();
+    };
+    const rest = () => hidden.length > 0 && el("div.row.gap", { onclick }, `⋯ ${plural(hidden.length, "line")}`);
+    const node = el("div", rest());
+    node.openPart = () => {
+      if (!hidden.length) return;
+      const part = hidden.slice(0, GAP_PART).map(render);
+      hidden = hidden.slice(GAP_PART);
+      node.lastChild.replaceWith(...part, rest() || "");
+      opened.push(at);
+    };
+    return node;
+  }
+
+  function rowsOf(step) {
+    const isWanted = (row) => isNamed(step) || matches(row.line) || (row.other && matches(row.other));
+    if (step.changed && !isOn("whole")) return diffTo(step.state, isWanted);
+    const added = new Set(step.changed ? changeTo(step.state).added : []);
+    return linesOf(step.state).map((line) => ({ line, mark: added.has(line) ? "+" : null }));
+  }
 
   function show(number) {
-    shown = steps[number] ?? listed.find((step) => step.changed) ?? steps[0];
-    if (page.query && !listed.includes(shown)) shown = listed[0] ?? shown;
-    list.mark(shown);
-    const asDiff = shown.changed && !passSettings.whole;
-    if (asDiff) {
-      const isWanted = (row) => isNamed(shown) || matches(row.line) || (row.other && matches(row.other));
-      rows = diffTo(shown.state, isWanted);
-    } else {
-      const added = new Set(shown.changed ? changeTo(shown.state).added : []);
-      rows = linesOf(shown.state).map((line) => ({ line, mark: added.has(line) ? "+" : null }));
+    shown = steps[numberIn(number)] ?? listed.find((step) => step.changed) ?? steps[0];
+    if (!listed.length) {
+      [rows, opened] = [[], []];
+      content.replaceChildren(note("No pass has this text in its name, or in a line that it added or removed."));
+      return [shown.number];
     }
-    pane = lazyRows(".code", rows, render, 18);
+    if (page.query && !listed.includes(shown)) shown = listed[0];
+    [rows, opened, stop] = [rowsOf(shown), [], -1];
+    pane = lazyRows(".code", "text", rows, render, 18);
     if (!rows.length) pane.append(note("Only the order in which the module is printed has changed."));
+    const reopen = (...gaps) => gaps.forEach((at) => pane.rowAt(+at)?.openPart?.());
+    content.replaceChildren(keeping(heading(), "gaps", () => opened.length > 0 && opened, reopen), pane);
+    showCommand(shown.isPass ? `${page.data.printing} ${shown.stop}` : undefined);
+    list.mark(shown);
+    if (page.query && !isNamed(shown)) jump(1);
+    return [shown.number];
+  }
+
+  function heading() {
     const facts = [
       shown.isPass && duration(shown.seconds),
+      shown.round > 1 && `round ${shown.round}`,
       shown.backend && "in the backend",
       shown.number && !shown.changed && "changed nothing",
       ...(shown.changed ? statChanges(shown.state) : []),
     ];
-    const bar = el(
+    return el(
       "div.bar",
-      el("h2", shown.name),
-      el("span.dim.grow.cut", facts.filter(Boolean).join(" · ")),
-      shown.changed && toggle("Whole module", "m", passSettings.whole, keys.m[1]),
-      el("button", { onclick: keys.g[1], title: "Key: g" }, "Graph"),
+      el("h2", shown.label),
+      el("span.dim.grow", facts.filter(Boolean).join(" · ")),
+      el(
+        "span.buttons",
+        el("button", { title: "Key: p", "aria-label": "Previous change or match", onclick: keys.p[1] }, "↑"),
+        el("button", { title: "Key: n", "aria-label": "Next change or match", onclick: keys.n[1] }, "↓"),
+        shown.changed && toggle("Whole module", "m", "whole"),
+        button("Graph", "g", keys.g[1]),
+      ),
     );
-    content.replaceChildren(bar, pane);
-    stop = -1;
-    if (page.query && !isNamed(shown)) jump(1);
-    return [shown.number];
   }
 
   // To the next match if there is a search, or else to the next change.
@@ -83,34 +110,33 @@ function passesView() {
     const searching = page.query && !isNamed(shown);
     const isStop = (row, at) =>
       searching ? row.line !== undefined && matches(row.line) : row.mark && !rows[at - 1]?.mark;
-    const stops = rows.flatMap((row, at) => (isStop(row, at) ? [at] : []));
-    const next = by > 0 ? stops.find((at) => at > stop) : stops.findLast((at) => at < stop);
-    if (next === undefined) return;
+    const next =
+      by > 0
+        ? rows.findIndex((row, at) => at > stop && isStop(row, at))
+        : rows.findLastIndex((row, at) => at < stop && isStop(row, at));
+    if (next < 0) return;
     marked?.classList.remove("current");
     marked = pane.reveal((stop = next), "center");
     marked.classList.add("current");
   }
 
-  const flip = (setting) => () => {
-    passSettings[setting] = !passSettings[setting];
-    rebuild();
-  };
   const keys = {
     n: ["Next change or match", () => jump(1)],
     p: ["Previous change or match", () => jump(-1)],
-    m: ["The whole module, or the diff", flip("whole")],
-    u: ["Also the passes that changed nothing", flip("all")],
-    g: ["The graph after this pass", () => go("graph", shown.number)],
+    m: ["The whole module, or the diff", () => flip("whole")],
+    u: ["Also the passes that changed nothing", () => flip("all")],
+    g: ["The graph after this pass", () => go("graph", [shown.number])],
   };
   const passes = steps.filter((step) => step.isPass);
   const summary = page.query
     ? `${count(listed.length)} with a matching name or change`
     : `${count(passes.filter((step) => step.changed).length)} of ${count(passes.length)} runs changed it`;
+  const ending = running ? `${running} did not finish` : `The compile failed${failedIn && `; running: ${failedIn}`}`;
   const aside = el(
     "aside",
-    el("div.bar", el("span.dim.grow.cut", summary), toggle("All", "u", passSettings.all, keys.u[1])),
+    el("div.bar", el("span.dim.grow", summary), toggle("All", "u", "all")),
     list,
-    error && running ? el("div.bar.minus", el("span.cut", `✕ ${running} did not finish`)) : null,
+    error !== "" && el("div.bar.minus", `✕ ${ending}`),
   );
   return { nodes: [aside, content], show, list, keys, hint: "Pass, or text it changed" };
 }

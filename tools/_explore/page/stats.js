@@ -1,56 +1,143 @@
-// The figures of the result, the module's figures along the pipeline, and where the time went.
+// The figures and what makes them up, the figures along the pipeline, and the passes ranked.
+// #stats/N/KEY reads the charts at step N, and explains the figure KEY.
 
-const SLOWEST = 15;
-const figure = (key, value) => (key.includes("bytes") ? bytes(value) : count(value));
+const [SLOWEST, STRONGEST, LARGEST] = [15, 5, 8];
+
+// Most modules have none of these, and a tile for each would hide the rest.
+const isRare = (key) => /^(total_)?(all|collective|ragged|reduce|send|recv)_|^host_|_matmul_|_remats$/.test(key);
+const isTotal = (key) => /^total_|_matmul_|^estimated_/.test(key);
+const leading = (items, most) => (isOn("all") ? items : items.slice(0, most));
+const passLink = (step, text = step.label) => el("a", { onclick: () => go("passes", [step.number]) }, text);
+const meter = (share) => el("td.meter", el("div", { style: { width: `${100 * share}%` } }));
 
 function statsView() {
-  const { states, stats } = page.data;
-  const points = page.data.steps.filter((step) => step.changed || !step.number);
-  const backend = points.findIndex((step) => step.backend);
-  const isListed = (name) => name.toLowerCase().includes(page.query);
-  const isCollective = (key) => /^(all|collective|ragged|reduce)_/.test(key);
-  let current = points.length - 1;
+  const { stats, unknown, explanations, error, isWhole } = page.data;
+  const figures = [...Object.entries(stats), ...Object.keys(unknown).map((key) => [key, null])];
+  const listed = figures.filter(([key, value]) => holds(key) && (value !== 0 || isOn("all") || !isRare(key)));
+  const explained = listed.map(([key]) => key).filter((key) => explanations[key]?.[2].length);
+  const tiles = new Map(listed.map(([key, value]) => [key, tile(key, value)]));
+  const charts = Object.keys(page.data.states[0].stats).flatMap((key) => chartOf(key, preview, (at) => choose(at)));
+  const [where, parts, times] = [el("span"), el("div.parts"), timeRows()];
+  let current, chosen;
 
-  const tiles = Object.entries(stats)
-    .filter(([key, value]) => isListed(key) && (value || !isCollective(key)))
-    .map(([key, value]) =>
-      el("div.tile", { title: count(value) }, el("span.dim", key), el("b", figure(key, value))),
-    );
-
-  const charts = Object.keys(states[0].stats).flatMap((key) => {
-    const values = points.map((step) => states[step.state].stats[key]);
-    if (!isListed(key) || (isCollective(key) && !largest(values))) return [];
-    const cursor = el("line.cursor", { y1: 0, y2: 100 });
-    const reading = el("span.grow");
-    const svg = el(
-      "svg.chart",
-      { viewBox: `0 0 ${points.length} 100`, preserveAspectRatio: "none", role: "img" },
-      { "aria-label": `${key} along the pipeline`, onclick: open },
-      { onpointermove: (event) => point(Math.floor(across(event) * points.length)) },
-      steps(values),
-      backend > 0 && el("line.boundary", { x1: backend, x2: backend, y1: 0, y2: 100 }),
-      cursor,
-    );
-    const most = el("span.dim", `at most ${figure(key, largest(values))}`);
-    const update = () => {
-      for (const end of ["x1", "x2"]) cursor.setAttribute(end, current + 0.5);
-      const moved = current && values[current - 1] !== values[current];
-      const before = moved ? `${figure(key, values[current - 1])} → ` : "";
-      reading.textContent = before + figure(key, values[current]);
-    };
-    return [{ node: el("div", el("div.caption", el("b", key), reading, most), svg), update }];
-  });
-
-  const where = el("a", { onclick: open });
-  function open() {
-    go("passes", points[current].number);
-  }
-  function point(at) {
-    current = clamp(at, 0, points.length - 1);
-    where.textContent = points[current].name;
-    charts.forEach((chart) => chart.update());
+  function tile(key, value) {
+    const title = value === null ? unknown[key] || null : count(value);
+    const contents = [el("span.dim", key), el("b", value === null ? "unknown" : figure(key, value))];
+    if (!explained.includes(key)) return el("div.tile", { title }, contents);
+    return el("button.tile", { title, onclick: () => explain(key) }, contents);
   }
 
+  function explain(key) {
+    stay(page.changes[current].number, key);
+    parts.scrollIntoView({ block: "nearest" });
+  }
+  const choose = (at) => stay(page.changes[clamp(at, 0, page.changes.length - 1)].number, chosen);
+  function preview(at = current) {
+    where.replaceChildren(passLink(page.changes[at]));
+    charts.forEach((chart) => chart.point(at));
+  }
+
+  function show(number, key) {
+    current = (page.data.steps[numberIn(number)] ?? page.changes.at(-1)).state;
+    chosen = [key, "peak_bytes"].find((each) => explained.includes(each)) ?? explained[0];
+    for (const each of explained) tiles.get(each).ariaPressed = each === chosen;
+    parts.replaceChildren(...(chosen ? contributors(chosen) : []));
+    preview();
+    return [page.changes[current].number, ...(chosen ? [chosen] : [])];
+  }
+
+  const group = (heading, isMember, remark) => {
+    const members = [...tiles].flatMap(([key, node]) => (isMember(key) ? [node] : []));
+    return members.length > 0 && [el("h2", heading), remark && el("p.dim", remark), el("div.tiles", members)];
+  };
+  const [heading, remark] = error
+    ? ["Partial figures", "The compile failed. These describe the module as far as it got."]
+    : isWhole
+      ? ["The result", null]
+      : ["Figures of the HLO", "These describe the module after the last pass that ran. No code was generated."];
+  const spent = duration(page.data.steps.reduce((sum, step) => sum + step.seconds, 0));
+  const isEmpty = !tiles.size && !charts.length && !times.length;
+  const sheet = scrolling(
+    "div.scroll.sheet",
+    "sheet",
+    { tabindex: 0 },
+    el("div.corner", toggle("All rows", "u", "all")),
+    group(heading, (key) => !isTotal(key), remark),
+    group("Totals of one call", isTotal, "These count every round of a loop."),
+    parts,
+    charts.length > 0 && [
+      el("h2", "Along the pipeline, at ", where),
+      el("p.dim", "A step for each change, and below it the passes with the largest effect. A dashed line starts the backend."),
+      el("div.charts", charts.map((chart) => chart.node)),
+    ],
+    times.length > 0 && [el("h2", `The slowest passes, of ${spent} in all`), el("table.times", times)],
+    isEmpty && note("Nothing matches."),
+  );
+  const keys = {
+    ArrowLeft: ["An earlier pass", () => choose(current - 1)],
+    ArrowRight: ["A later pass", () => choose(current + 1)],
+    Enter: ["Its diff", () => go("passes", [page.changes[current].number])],
+    u: ["Every figure and row", () => flip("all")],
+  };
+  return { nodes: [sheet], show, keys, hint: "Figure or pass" };
+}
+
+function contributors(key) {
+  const [title, unit, found] = page.data.explanations[key];
+  const state = page.data.reached["hlo-backend"];
+  const row = ([amount, times, shape, name, opName, place, remark]) => {
+    // XLA's estimates are made on a copy of the module, which may have instructions of its own.
+    const home = homesIn(moduleAt(state)).get(name);
+    const onclick = () => go("graph", [page.changes[state].number, name]);
+    return el(
+      "tr",
+      el("td.number", amount === null ? "unknown" : figure(unit, amount)),
+      el("td.number.dim", times === 1 ? "" : `× ${times === null ? "?" : count(times)}`),
+      el("td", home ? el("a", { onclick }, name) : name),
+      el("td.dim", shape),
+      el("td", home ? originOf(state, home.row) : place, " ", el("span.dim", opName), remark && el("div.dim", remark)),
+    );
+  };
+  return [el("h2", `${title} (${key})`), el("table", leading(found, LARGEST).map(row))];
+}
+
+// A figure along the pipeline, and the passes ranked by how far they moved it.
+function chartOf(key, preview, choose) {
+  const values = page.data.states.map((state) => state.stats[key]);
+  const moves = page.changes.slice(1).map((step) => ({ step, by: values[step.state] - values[step.state - 1] }));
+  const ranked = moves.filter(({ by }) => by).sort((a, b) => Math.abs(b.by) - Math.abs(a.by));
+  const listed = ranked.filter(({ step }) => holds(key) || holds(step.label));
+  if (!(holds(key) || listed.length) || (isRare(key) && !largest(values))) return [];
+
+  const backend = page.changes.findIndex((step) => step.backend);
+  const [cursor, reading] = [el("line.cursor", { y1: 0, y2: 100 }), el("span.grow")];
+  const under = (event) => Math.floor(across(event) * values.length);
+  const svg = el(
+    "svg.chart",
+    { viewBox: `0 0 ${values.length} 100`, preserveAspectRatio: "none", role: "img" },
+    { "aria-label": `${key} along the pipeline`, onclick: (event) => choose(under(event)) },
+    { onpointermove: (event) => preview(under(event)), onpointerleave: () => preview() },
+    steps(values),
+    backend > 0 && el("line.boundary", { x1: backend, x2: backend, y1: 0, y2: 100 }),
+    cursor,
+  );
+  const row = ({ step, by }) =>
+    el(
+      "tr",
+      el("td", passLink(step)),
+      el("td.number", `${by > 0 ? "+" : "−"}${figure(key, Math.abs(by))}`),
+      meter(Math.abs(by / ranked[0].by)),
+    );
+  const caption = el("div.caption", el("b", key), reading, el("span.dim", `at most ${figure(key, largest(values))}`));
+  const point = (at) => {
+    for (const end of ["x1", "x2"]) cursor.setAttribute(end, at + 0.5);
+    const before = at && values[at - 1] !== values[at] ? `${figure(key, values[at - 1])} → ` : "";
+    reading.textContent = before + figure(key, values[at]);
+  };
+  return [{ node: el("div", caption, svg, el("table.effects", leading(listed, STRONGEST).map(row))), point }];
+}
+
+function timeRows() {
   const totals = new Map();
   for (const step of page.data.steps.filter((each) => each.isPass)) {
     const name = step.name.split("@")[0];
@@ -62,37 +149,13 @@ function statsView() {
     totals.set(name, total);
   }
   const ranked = [...totals.values()].sort((a, b) => b.seconds - a.seconds);
-  const times = ranked
-    .filter((each) => isListed(each.name))
-    .slice(0, SLOWEST)
-    .map(({ name, seconds, runs, changes, slowest }) =>
-      el(
-        "tr",
-        el("td", el("a", { href: `#passes/${slowest.number}` }, name)),
-        el("td.dim.number", `${changes} of ${plural(runs, "run")} changed it`),
-        el("td.number", duration(seconds)),
-        el("td", el("div", { style: { width: `${(300 * seconds) / ranked[0].seconds}px` } })),
-      ),
+  const row = ({ name, seconds, runs, changes, slowest }) =>
+    el(
+      "tr",
+      el("td", passLink(slowest, name)),
+      el("td.dim.number", `${changes} of ${plural(runs, "run")} changed it`),
+      el("td.number", duration(seconds)),
+      meter(seconds / ranked[0].seconds),
     );
-
-  const spent = duration(ranked.reduce((sum, each) => sum + each.seconds, 0));
-  const sheet = el(
-    "div.scroll.sheet",
-    { tabindex: 0 },
-    tiles.length > 0 && [el("h2", "The result"), el("div.tiles", tiles)],
-    charts.length > 0 && [
-      el("h2", "Along the pipeline, at ", where),
-      el("div.charts", charts.map((chart) => chart.node)),
-      el("p.dim", "A step for each change.", backend > 0 && " The backend starts at the dashed line."),
-    ],
-    times.length > 0 && [el("h2", `The slowest passes, of ${spent} in all`), el("table.times", times)],
-    !tiles.length && !charts.length && !times.length && note("Nothing matches."),
-  );
-  const keys = {
-    ArrowLeft: ["An earlier pass", () => point(current - 1)],
-    ArrowRight: ["A later pass", () => point(current + 1)],
-    Enter: ["Its diff", open],
-  };
-  point(current);
-  return { nodes: [sheet], show: () => [], keys, hint: "Figure or pass" };
+  return leading(ranked.filter((each) => holds(each.name)), SLOWEST).map(row);
 }

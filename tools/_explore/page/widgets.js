@@ -1,38 +1,16 @@
-// The parts that the views are built of. Text from the module enters the page only as text nodes.
+// The parts that the views are built of.
 
-const SVG_TAGS = new Set(["svg", "g", "path", "rect", "line", "text", "title", "circle"]);
-const CHUNK = 80;
-
-// el("a.name.found", {onclick}, "text", child). Children that are false or null are left out.
-function el(description, ...contents) {
-  const [tag, ...classes] = description.split(".");
-  const node = SVG_TAGS.has(tag)
-    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
-    : document.createElement(tag);
-  node.classList.add(...classes.filter(Boolean));
-  for (const each of contents.flat()) {
-    if (each === false || each == null) continue;
-    if (typeof each !== "object" || each instanceof Node) node.append(each);
-    else {
-      for (const [key, value] of Object.entries(each)) {
-        if (key.startsWith("on")) node.addEventListener(key.slice(2), value);
-        else if (key === "style") Object.assign(node.style, value);
-        else if (value != null) node.setAttribute(key, value);
-      }
-    }
-  }
-  return node;
-}
+const CHUNK = 40;
 
 const note = (text) => el("p.note", text);
-const toggle = (label, key, pressed, onclick) =>
-  el("button", { "aria-pressed": pressed, title: `Key: ${key}`, onclick }, label);
-const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
-const largest = (values) => values.reduce((a, b) => Math.max(a, b), 0);
+const button = (label, key, onclick, pressed) =>
+  el("button", { "aria-pressed": pressed, title: key && `Key: ${key}`, onclick }, label);
+const toggle = (label, key, option) => button(label, key, () => flip(option), isOn(option));
 const count = (number) => number.toLocaleString("en-US");
 const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
 function bytes(size) {
+  if (size < 0) return `−${bytes(-size)}`;
   const power = size < 1024 ? 0 : Math.min(4, Math.floor(Math.log2(size) / 10));
   const value = size / 1024 ** power;
   return `${+value.toFixed(value < 100 ? 1 : 0)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
@@ -40,11 +18,27 @@ function bytes(size) {
 
 function duration(seconds) {
   if (seconds >= 1) return `${seconds.toFixed(2)} s`;
+  if (seconds < 1e-4) return `${+(seconds * 1e6).toPrecision(2)} µs`;
   return `${(seconds * 1000).toFixed(seconds < 0.1 ? 1 : 0)} ms`;
 }
 
+// A figure, short enough for a tile.
+function figure(key, value) {
+  if (key.includes("bytes")) return bytes(value);
+  if (/^(\w+_)?ns$/.test(key)) return duration(value / 1e9);
+  const power = Math.min(6, Math.floor(Math.log10(Math.abs(value)) / 3));
+  return Math.abs(value) < 1e9 ? count(value) : `${+(value / 1000 ** power).toPrecision(4)} ${"GTPE"[power - 3]}`;
+}
+
+// A pane whose scroll position is part of the address.
+function scrolling(description, key, ...contents) {
+  const pane = el(description, ...contents);
+  const position = () => pane.scrollTop > 0 && [Math.round(pane.scrollTop)];
+  return keeping(pane, key, position, (top) => (pane.scrollTop = +top));
+}
+
 // A scrolling pane that builds its rows a chunk at a time, when they come near the screen.
-function lazyRows(description, items, render, rowHeight) {
+function lazyRows(description, key, items, render, rowHeight) {
   const pane = el(`div.scroll${description}`, { tabindex: 0 });
   const chunks = [];
   const fill = (chunk) => {
@@ -64,15 +58,35 @@ function lazyRows(description, items, render, rowHeight) {
   }
   if (chunks.length) fill(chunks[0]);
 
-  // Scroll to a row, and return it. The rows above are built first, so that it stays in place.
-  pane.reveal = (at, block) => {
+  // The rows around it are built too, so that it stays in place.
+  pane.rowAt = (at) => {
     const number = Math.floor(at / CHUNK);
     chunks.slice(Math.max(0, number - 1), number + 2).forEach(fill);
-    const row = chunks[number].children[at % CHUNK];
+    return chunks[number]?.children[at % CHUNK];
+  };
+  let hasMoved = false;
+  pane.reveal = (at, block) => {
+    const row = pane.rowAt(at);
     row.scrollIntoView({ block });
+    hasMoved ||= pane.scrollTop > 0;
     return row;
   };
-  return pane;
+
+  // The top row and the pixels of it that are hidden, because rows wrap in a narrower window.
+  const above = (node) => pane.getBoundingClientRect().top - node.getBoundingClientRect().top;
+  const isReached = (node) => above(node) < node.offsetHeight;
+  function position() {
+    const chunk = (hasMoved || pane.scrollTop || pane.scrollLeft) && chunks.find(isReached);
+    if (!chunk) return null;
+    fill(chunk);
+    const at = Math.max(0, [...chunk.children].findIndex(isReached));
+    return [chunks.indexOf(chunk) * CHUNK + at, above(chunk.children[at]), pane.scrollLeft].map(Math.round);
+  }
+  function moveTo(at, hidden = 0, left = 0) {
+    const row = pane.rowAt(+at);
+    if (row) pane.scrollTo(+left, pane.scrollTop - above(row) + Math.min(+hidden, row.offsetHeight));
+  }
+  return keeping(pane, key, position, moveTo);
 }
 
 // A list beside a view. `choose` gets an item; the view then calls `mark` with the one it shows.
@@ -80,7 +94,7 @@ function picker(label, items, render, choose) {
   let current = -1;
   let marked = null;
   const row = (item) => el("div.item", { role: "option", onclick: () => choose(item) }, render(item));
-  const pane = lazyRows("", items, row, 25);
+  const pane = lazyRows("", "list", items, row, 25);
   pane.setAttribute("role", "listbox");
   pane.setAttribute("aria-label", label);
   if (!items.length) pane.append(note("Nothing matches."));

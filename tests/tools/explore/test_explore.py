@@ -1,11 +1,10 @@
 """hlo-lit explore, and its page in a real browser."""
 
 import json
-import os
 import re
-import shutil
 
 import pytest
+from browsing import address, press, search, texts
 from helpers import CRASH_FLAGS, DOUBLE_NEGATION, TWO_BY_TWO, output_of
 
 from hlo_lit.tools._invoke import recorder
@@ -38,57 +37,6 @@ ENTRY main {{
 
 
 @pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not chromium:
-        reason = "chromium is not on PATH, so the page is not tested; install it"
-        if os.environ.get("CI_REQUIRE_BROWSER"):
-            pytest.fail(f"CI_REQUIRE_BROWSER is set, but {reason}", pytrace=False)
-        pytest.skip(reason)
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
-        yield playwright.chromium.launch(executable_path=chromium, args=quiet)
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a page. The test fails if the page throws, logs or asks for anything but itself."""
-    page, trouble, files = browser.new_page(), [], []
-    page.on("pageerror", trouble.append)
-    page.on("console", trouble.append)
-    page.on("request", lambda request: trouble.append(request.url))
-
-    def visit(file, address=""):
-        files.append(file.as_uri())
-        page.goto(file.as_uri() + address)
-        page.locator("#view *").first.wait_for()
-        return page
-
-    yield visit
-    page.close()
-    assert trouble == files
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
-        page.evaluate("pending")
-
-
-def search(page, text):
-    press(page, "/")
-    page.keyboard.insert_text(text)
-    page.locator(".found, .match, .note").first.wait_for(state="attached")
-    press(page, "Enter")
-
-
-def texts(page, selector):
-    return page.locator(selector).all_text_contents()
-
-
-@pytest.fixture(scope="module")
 def explored(run, tmp_path_factory):
     """The module, its page and the command's report."""
     folder = tmp_path_factory.mktemp("explore")
@@ -108,15 +56,18 @@ def test_a_recording_holds_what_hlo_opt_prints(hlo_opt, tmp_path, platform):
 
     assert recording.error == ""
     assert recording.text(recording.reached["hlo"]).strip() == printed().strip()
-    assert recording.stats["stats"] == json.loads(printed("--stage=stats", "--json"))
+    figures = recording.stats["stats"] | dict.fromkeys(recording.unknown)
+    assert figures == json.loads(printed("--stage=stats", "--json"))
     # The numbers after "@" are those that --stop-after takes, in the backend too.
     ran = re.findall(r"(?m)^// After (\S+)", printed("--stage=hlo-backend", "--print-after=."))
     assert [each.name for each in recording.steps if each.name] == ran
-    assert set(recording.outputs) == {"llvm", "asm" if platform == "cpu" else "ptx"}
+    own = {"asm"} if platform == "cpu" else {"ttir", "ttgir", "ptx"}
+    assert set(recording.outputs) == {"mlir", "llvm", *own}
     for stage, text in recording.outputs.items():
         functions = code_blocks.by_function(stage, text)
         assert functions == code_blocks.by_function(stage, printed(f"--stage={stage}"))
-        assert set(recording.kernels.values()) <= functions.keys()
+        if stage in ("llvm", "asm", "ptx"):
+            assert set(recording.kernels.values()) <= functions.keys()
     assert len(recording.kernels) == recording.stats["stats"]["kernels"] > 0
 
     # Each value is live from the step that makes it.
@@ -172,12 +123,12 @@ def test_the_graph_follows_the_keys(explored, visit):
     assert page.locator(".edge").count() == 9
     page.locator(".node", has_text="sorted").click()
     press(page, "ArrowUp")
-    assert page.url.endswith("#graph/0/first")
+    assert address(page).startswith("#graph/0/first?")
     page.locator(".node", has_text="sorted").click()
     press(page, "Enter")
     assert texts(page, "section h2") == ["less"]
     press(page, "Backspace")
-    assert page.url.endswith("#graph/0/sorted")
+    assert address(page).startswith("#graph/0/sorted?")
 
 
 def test_stats_buffers_and_code(explored, visit):
@@ -191,7 +142,8 @@ def test_stats_buffers_and_code(explored, visit):
     assert f"Temporaries: {kibibytes} KiB" in texts(page, "section h2")
     press(page, "5")
     search(page, "fmul")
-    [hlo, llvm, assembly] = texts(page, ".columns .code")
+    [hlo, mlir, llvm, assembly] = texts(page, ".columns .code")
+    assert "func.func" in mlir
     assert ("multiply(" in hlo, "fmul" in llvm, "mul" in assembly) == (True, True, True)
 
 
@@ -205,16 +157,6 @@ def test_names_stay_text(explored, visit):
         press(page, view, "j", "?", "Escape")
         assert page.locator("img, footer b").count() == 0
     assert page.title() == "constructor · hlo-lit"
-
-
-def test_the_theme_can_be_switched(explored, visit):
-    page = visit(explored[1])
-    background = "getComputedStyle(document.body).backgroundColor"
-    light = page.evaluate(background)
-    page.emulate_media(color_scheme="dark")
-    assert page.evaluate(background) != light
-    press(page, "t")
-    assert page.evaluate(background) == light
 
 
 def test_a_long_module_is_drawn_only_where_it_is_seen(run, tmp_path, visit):

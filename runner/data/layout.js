@@ -1,12 +1,12 @@
 // Lays out a small acyclic graph in layers, from the operands down to the root.
 
-const NODE_HEIGHT = 38;
-const LAYER_HEIGHT = 76;
+const LAYER_GAP = 38;
 const NODE_GAP = 14;
 const SWEEPS = 8;
 
-// `nodes` are in order of dependence, each with a `width` and its `operands` among the others.
-// Each gets an `x` for its middle and a `y` for its top. Returns the edges, each with its bends.
+// `nodes` are in order of dependence, each with a `width`, a `height` and its `operands` among the
+// others. Each gets an `x` for its middle, a `y` for its top and the `floor` of its layer. Returns
+// the edges, each with its bends.
 function layOut(nodes) {
   for (const node of nodes) {
     Object.assign(node, { above: [], below: [], latest: Infinity });
@@ -14,7 +14,7 @@ function layOut(nodes) {
   }
   // A constant or a parameter stands just above its first user.
   for (const node of [...nodes].reverse()) {
-    if (node.latest < Infinity) node.layer = node.latest;
+    if (node.latest < Infinity && !node.staysOnTop) node.layer = node.latest;
     for (const each of node.operands) each.latest = Math.min(each.latest, node.layer - 1);
   }
 
@@ -31,7 +31,7 @@ function layOut(nodes) {
       // The long edges of one node share a track, so that a value with many users takes one lane.
       const { track } = from;
       while (from.layer + track.length < node.layer) {
-        const bend = { width: 0, above: [], below: [], layer: from.layer + track.length };
+        const bend = { width: 0, height: 0, above: [], below: [], layer: from.layer + track.length };
         layers[bend.layer].push(bend);
         link(track.at(-1), bend);
         track.push(bend);
@@ -51,7 +51,12 @@ function layOut(nodes) {
     };
     for (const layer of downward ? layers : [...layers].reverse()) settle(layer, pull);
   }
-  for (const node of layers.flat()) node.y = node.layer * LAYER_HEIGHT;
+  let y = 0;
+  for (const layer of layers) {
+    const floor = y + largest(layer.map((each) => each.height));
+    for (const node of layer) Object.assign(node, { y, floor });
+    y = floor + LAYER_GAP;
+  }
   return edges;
 }
 
@@ -79,17 +84,21 @@ function settle(layer, wishOf) {
   }
 }
 
+// Where one of several edges meets the top of a node.
+const portOf = (node, at, count, gap) => node.x + Math.min(gap, node.width / (count + 1)) * (at - (count - 1) / 2);
+
+// An arrow that runs down each lane from its `y` to its `floor`, and curves on to the next.
+function pathAlong(lanes) {
+  const parts = lanes.map(({ x, y, floor }, at) => {
+    const last = lanes[at - 1];
+    const middle = last && (last.floor + y) / 2;
+    return `${last ? `C${last.x} ${middle} ${x} ${middle} ` : "M"}${x} ${y}V${floor}`;
+  });
+  return `${parts.join("")}m-3 -5l3 5l3 -5`;
+}
+
 function edgePath({ from, to, bends }) {
-  const spread = Math.min(10, to.width / (to.operands.length + 1));
-  const arrivals = [...to.above].sort((a, b) => a.x - b.x);
-  const port = to.x + spread * (arrivals.indexOf(bends.at(-1) ?? from) - (arrivals.length - 1) / 2);
-  let [x, y] = [from.x, from.y + NODE_HEIGHT];
-  let path = `M${x} ${y}`;
-  for (const next of [...bends, { x: port, y: to.y, isEnd: true }]) {
-    const middle = (y + next.y) / 2;
-    path += `C${x} ${middle} ${next.x} ${middle} ${next.x} ${next.y}`;
-    [x, y] = [next.x, next.y + NODE_HEIGHT];
-    path += next.isEnd ? "m-3 -5l3 5l3 -5" : `V${y}`;
-  }
-  return path;
+  const arrivals = to.above.toSorted((a, b) => a.x - b.x);
+  const x = portOf(to, arrivals.indexOf(bends.at(-1) ?? from), arrivals.length, 10);
+  return pathAlong([{ x: from.x, y: from.y + from.height, floor: from.floor }, ...bends, { x, y: to.y, floor: to.y }]);
 }
