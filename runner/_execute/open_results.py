@@ -17,7 +17,7 @@ from .interpreter.machine import Interpreter
 from .numpy_arrays import Array, Arrays, Value
 
 _ORDERING = {"maximum", "minimum", "clamp", "sort", "reduce", "reduce-window", "select-and-scatter"}
-_MAY_BE_OPEN = {"scatter", "gather", "convert", "divide", "remainder", "power"}
+_MAY_BE_OPEN = {"scatter", "gather", "convert", "divide", "remainder", "power", "convolution"}
 
 
 class OpenResults:
@@ -72,6 +72,8 @@ class OpenResults:
                 return _out_of_range(operands[0], next(numpy_arrays.leaves(instruction.shape)).type)
             case "power" if not numpy_arrays.holds_floats(result):
                 return "overflows" if (numpy_arrays.widened(operands[1]) >= 64).any() else None
+            case "convolution" if not numpy_arrays.holds_floats(result):
+                return _overflowing(operands, next(numpy_arrays.leaves(instruction.shape)).type)
             case "divide" | "remainder" if not numpy_arrays.holds_floats(result):
                 least = numpy_arrays.limits(next(numpy_arrays.leaves(instruction.shape)).type).min
                 overflows = least < 0 and ((operands[0] == least) & (operands[1] == -1)).any()
@@ -166,6 +168,13 @@ def _same(first: Value, second: Value, roughly: bool = False) -> bool:
 def _is_moderate(array: Array) -> bool:
     """Larger values swallow those near 1 that stand beside them, or overflow."""
     return bool((abs(numpy_arrays.widened(array)) < 2**14).all())
+
+
+def _overflowing(operands: list[Array], hlo_type: str) -> str | None:
+    """Compiled code wraps a convolution's sums around, and the evaluator does not."""
+    data, kernel = (abs(each.astype(float)) for each in operands)
+    fits = data.max(initial=0) * kernel.sum() <= numpy_arrays.limits(hlo_type).max
+    return None if fits else "may overflow"
 
 
 def _out_of_range(values: Array, hlo_type: str) -> str | None:

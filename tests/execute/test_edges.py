@@ -102,6 +102,30 @@ def test_an_open_result_has_no_answer(before, after, given):
         verdict(before, after, given=given)
 
 
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [
+        (
+            """k = s32[2,1,2] parameter(1)
+        ROOT y = s32[1,1,2] convolution(x, k), window={size=2}, dim_labels=b0f_0io->b0f,
+          feature_group_count=2""",
+            "agrees: m.hlo",
+        ),
+        (
+            """most = s32[] constant(1000)
+        ROOT y = s32[2,2] reduce(x, most), dimensions={0}, to_apply=larger""",
+            "are left open",
+        ),
+    ],
+    ids=["convolution that overflows", "maximum from no identity"],
+)
+def test_what_the_evaluator_settles_in_its_own_way_never_differs(hlo_lit, tmp_path, body, said):
+    larger = "larger { a = s32[] parameter(0)\n b = s32[] parameter(1)\n c = s32[] maximum(a, b) }"
+    (tmp_path / "m.hlo").write_text(f"{larger}\nENTRY e {{ x = s32[1,2,2] parameter(0)\n{body} }}")
+    done = hlo_lit("run", "m.hlo")
+    assert said in done.stdout + done.stderr
+
+
 def test_the_same_instructions_are_judged_where_their_result_is_settled():
     plain = SCATTER.format("", "places, values")
     assert verdict(plain, SCATTER.format(TURNED, "p, v"))[0] == "agrees"
