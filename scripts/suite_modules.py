@@ -21,6 +21,9 @@ def modules() -> list[Module]:
         if {"Output", "Inputs"} & set(path.parts):
             continue
         text = path.read_text()
+        # Some release cannot compile it, or gets it wrong.
+        if "XFAIL:" in text and "--expect" not in text:
+            continue
         commands = "\n".join(re.findall(r"(?:RUN|MATRIX):(.*)", text))
         options = dict(reversed(re.findall(r"--(target|num_\w+)=(\w+)", commands)))
         topic = path.relative_to(SUITE).parts[0]

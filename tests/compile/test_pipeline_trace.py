@@ -28,7 +28,7 @@ def suite_modules(folder):
     """Each module in one folder of the suite that this release can take, without its comments."""
     for path in sorted((SUITE / folder).rglob("*.hlo")):
         text = path.read_text()
-        if not re.search(r"\bnot (--crash )?hlo-opt", text) and runs_here(text):
+        if not re.search(r"\bnot (--crash )?hlo-opt|XFAIL:", text) and runs_here(text):
             for section in text.split(SEPARATOR):
                 module = re.sub(r"(?m)^\s*//.*\n", "", section)
                 if module.strip():
