@@ -103,9 +103,9 @@ def main() -> None:
         print(f"opens in {opening}")
         for view in TOUR:
             times = [stopwatch.click(each) for each in targets(page, view)]
-            median, most = (
-                Time(*map(e, zip(*times, strict=True))) for e in (statistics.median, max)
-            )
+            clocks, cpus = zip(*times, strict=True)
+            median = Time(statistics.median(clocks), statistics.median(cpus))
+            most = Time(max(clocks), max(cpus))
             print(f"{view}, {len(times)} clicks: median {median}, most {most}")
             slowest = max(slowest, most.clock)
         if failure := page.locator("#messages .error").all_inner_texts():

@@ -28,7 +28,8 @@ print(jax.jit(step).lower(square, square).as_text("hlo", debug_info=True))
 
 
 @pytest.fixture(scope="module")
-def browser():
+def tab_in():
+    """tab_in(theme) gives a tab. A new one for each test would take longer than the test."""
     name = os.environ.get("CI_BROWSER", "chromium")
     path = shutil.which(name) or shutil.which(f"{name}-browser")
     if not path:
@@ -38,15 +39,31 @@ def browser():
         pytest.skip(reason)
     from playwright.sync_api import sync_playwright
 
-    with sync_playwright() as playwright:
-        if "firefox" in name:
-            # This channel drives an ordinary Firefox, not Playwright's own build.
-            launched = playwright.firefox.launch(channel="moz-firefox", executable_path=path)
-        else:
+    with sync_playwright() as playwright, contextlib.ExitStack() as stack:
+
+        @functools.cache
+        def chromium():
             quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
-            launched = playwright.chromium.launch(executable_path=path, args=quiet)
-        with contextlib.closing(launched):
-            yield launched
+            return stack.enter_context(playwright.chromium.launch(executable_path=path, args=quiet))
+
+        def firefox_tab(theme):
+            # This channel drives an ordinary Firefox, whose theme only a preference can set.
+            choice = {"layout.css.prefers-color-scheme.content-override": int(theme == "light")}
+            browser = playwright.firefox.launch(
+                channel="moz-firefox", executable_path=path, firefox_user_prefs=choice
+            )
+            media = ("color_scheme", "reduced_motion", "forced_colors", "contrast")
+            return stack.enter_context(browser).new_page(**dict.fromkeys(media, "null"))
+
+        @functools.cache
+        def tab_in(theme):
+            tab = (
+                firefox_tab(theme) if "firefox" in name else chromium().new_page(color_scheme=theme)
+            )
+            tab.set_default_timeout(60_000)
+            return tab
+
+        yield tab_in
 
 
 @pytest.fixture
@@ -54,23 +71,15 @@ def window():
     return WIDE
 
 
-@pytest.fixture(scope="module")
-def tab(browser):
-    """A new one for each test would take longer than the test."""
-    page = browser.new_page()
-    page.set_default_timeout(60_000)
-    return page
-
-
 @pytest.fixture
-def visit(tab, window):
+def visit(tab_in, window):
     """Opens a file afresh, or an address of our own server.
 
     The test fails if a page throws, logs, or asks for anything from elsewhere.
     """
     width, theme = window
+    tab = tab_in(theme)
     tab.set_viewport_size({"width": width, "height": 640})
-    tab.emulate_media(color_scheme=theme)
     trouble, own = [], ["data:"]
 
     def complain(what):
