@@ -52,14 +52,15 @@ class _Investigation:
     def find(self) -> Find | None:
         module = hlo_text.parse(self._suspect.module)
         directives.defuse(module)
-        if not self._hangs and not self._confirmed(module):
+        if not self._confirmed(module):
             return None
         self._drop_flags(module)
-        module = self._reduced(module)
-        self._drop_flags(module)
-        for each in (names.anonymized(module), module):
+        reduced = self._reduced(module)
+        self._drop_flags(reduced)
+        # On a busy machine a hang may be reduced to a module that is only slow.
+        for each in (names.anonymized(reduced), reduced, *[module] * self._hangs):
             if confirmed := self._confirmed(each):
-                # A hang has had its three limits' worth.
+                # Each look at a hang costs the whole limit.
                 is_steady = self._hangs or self._confirmed(each)
                 return self._blamed(each, *confirmed) if is_steady else None
         return None
