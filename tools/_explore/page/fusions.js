@@ -89,7 +89,7 @@ function fusionsView() {
     const switches = stages.map(([stage]) => button(STAGES[stage][0], null, () => flip(`no-${stage}`), !isOn(`no-${stage}`)));
     content.replaceChildren(
       el("div.bar", el("h2", shown.name), el("span.dim.grow", about(shown)), originLine(last.state, shown)),
-      el("div.bar", switches, el("span.grow"), toggle("Wrap", "w", "wrap"), button("Graph", "g", keys.g[1])),
+      el("div.bar", switches, el("span.buttons", toggle("Wrap", "w", "wrap"), button("Graph", "g", keys.g[1]))),
       el("div.columns", { "data-count": columns.length }, columns.map((each) => each.node)),
     );
     list.mark(shown);
