@@ -36,7 +36,7 @@ def served(file):
         yield file
         return
     # With a browser named that is no window, it opens none.
-    command, env = [sys.executable, file], {"BROWSER": "true"}
+    command, env = [sys.executable, "-u", file], {"BROWSER": "true"}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env) as server:
         try:
             yield next(url for line in server.stdout for url in re.findall(r"http://\S+", line))
