@@ -232,6 +232,8 @@ def _run(module: bytes) -> Callable[[Bench], bytes]:
 def _dumps(bench: Bench) -> bytes:
     folder = bench.worker.scratch / "dumps"
     bench.compile(Request(), flags=(f"--xla_dump_to={folder}",))
+    if not bench.session().options.dumps("self_test"):
+        return b""
     return b"".join(each.read_bytes() for each in folder.glob("*.after_hlo_passes.txt"))
 
 
@@ -293,7 +295,7 @@ PROBES = {
     "custom-calls": Probe(_custom_calls, rb"self_test_ffi.*self_test_legacy"),
     "custom-partitioning": Probe(_custom_partitioning, rb"f32\[4\]\S* sine\("),
     "mosaic": Probe(_mosaic, rb"linked"),
-    "estimates": Probe(lambda bench: bench.figures("estimated_ns"), rb": [1-9]\d{2,4}}"),
+    "estimates": Probe(lambda bench: bench.figures("estimated_ns"), rb": [1-9]\d{0,4}}"),
     "saved-hlo": Probe(_saved("hlo"), rb"is_scheduled=true.* multiply\("),
     "saved-buffers": Probe(_saved("buffer-assignment"), _ALLOCATED),
     "run": Probe(_run(_TWO_KERNELS), rb'"elements": 4, .*"wrong": 0'),

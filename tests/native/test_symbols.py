@@ -89,10 +89,13 @@ def test_without_a_symbol_each_feature_is_the_same_or_refused(altered, compiler,
 @every_compiler
 def test_self_test_reaches_every_symbol_and_records_say_which_features_do(altered, compiler):
     traced = altered(compiler, "trace")
+    # These are used where they are found. The last two only help to say what a crash was doing.
+    spare = {name for name, each in SYMBOLS.items() if not each.features}
+    spare |= {"HloPassPipeline::name", "BufferAssigner::Run"}
     for feature, touched in traced.items():
         # That probe goes on to LLVM IR where it can.
         borrowed = needed(compiler, "llvm") if feature == "custom-calls" else set()
-        assert set(touched) - needed(compiler, feature) - borrowed == set(), feature
+        assert set(touched) - needed(compiler, feature) - borrowed - spare == set(), feature
     for name in needed(compiler):
         assert any(name in traced[each] for each in features.needing(SYMBOLS[name], compiler)), name
 
