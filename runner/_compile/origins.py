@@ -53,7 +53,9 @@ def nearest(program: Program, instruction: Any) -> Origin:
         return found
     fusion = program.fusion_of.get(program.parents[instruction.id].id)
     outer = fusion or instruction
-    others = (outer, *readers(program, outer), *program.operands(outer))
+    # A pass that reshapes a matmul leaves the matmul's origin on the bitcast of the new one.
+    views = (e for e in program.users[outer.id] if e.opcode == "bitcast")
+    others = (outer, *views, *readers(program, outer), *program.operands(outer))
     return next((e for other in others if (e := own(program, other)).place), found)
 
 

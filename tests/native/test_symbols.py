@@ -162,7 +162,8 @@ def lacking(tmp_path_factory):
 def test_lost_figure_is_unknown_and_the_others_stand(hlo_opt, lacking):
     whole = json.loads(output_of(hlo_opt(CPU, "--stage=stats", "--json", stdin=ADD)))
     result = hlo_opt(CPU, "--stage=stats", "--json", stdin=ADD, env=lacking)
-    assert json.loads(result.stdout) == {**whole, "flops": None, "bytes_accessed": None}
+    lost = ("flops", "bytes_accessed", "total_flops", "total_bytes_accessed")
+    assert json.loads(result.stdout) == {**whole, **dict.fromkeys(lost)}
     assert re.match(r"hlo-opt: warning: .* flops and bytes_accessed .* cannot work", result.stderr)
     assert "\nflops: unknown\n" in hlo_opt(CPU, "--stage=stats", stdin=ADD, env=lacking).stdout
     output_of(hlo_opt(CPU, "--expect=kernels==1", stdin=ADD, env=lacking))

@@ -9,7 +9,7 @@ from helpers import BIN
 PAGE = (Path(__file__).parents[2] / "docs/tutorial.md").read_text()
 
 
-def test_empty_folder_to_green_suite_to_lost_donation(run, tmp_path):
+def test_empty_folder_to_green_suite_to_lost_donation_and_copied_cache(run, tmp_path):
     environment = {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "JAX_PLATFORMS": "cpu"}
     verdicts = []
     for prose, language, block in re.findall(r"(?s)(.*?)```(\w+)\n(.*?)```", PAGE):
@@ -22,4 +22,4 @@ def test_empty_folder_to_green_suite_to_lost_donation(run, tmp_path):
             for line in shown.splitlines():
                 assert line in done.stdout
             verdicts += [done.returncode] * bool(shown)
-    assert verdicts == [0, 0, 1]
+    assert verdicts == [0, 0, 1, 0, 1]
