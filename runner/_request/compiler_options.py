@@ -75,8 +75,10 @@ def set_levels(config: Any, options: Iterable[tuple[str, OptionValue]]) -> None:
                 raise UsageError(f"{name}={value!r} is not for this XLA; set optimization_level")
             setattr(config, name, value)
             continue
-        levels = config.DESCRIPTOR.fields_by_name[name].enum_type.values_by_name
-        level = levels.get(f"EFFORT_{str(value).removeprefix('EFFORT_')}")
+        levels = config.DESCRIPTOR.fields_by_name[name].enum_type
+        level = levels.values_by_name.get(f"EFFORT_{str(value).removeprefix('EFFORT_')}")
+        if type(value) is int:  # Older JAXs take only the enum's number.
+            level = levels.values_by_number.get(value)
         if level is None:
             raise UsageError(f"{value!r} is no {name}; give O0, O1, O2 or O3")
         setattr(config, name, level.number)

@@ -202,7 +202,8 @@ def test_offloaded_activations(hlo):
 @pytest.mark.parametrize(
     "options",
     [
-        {"optimization_level": "O1"},
+        # Older JAXs have no such enum, and take its number.
+        {"optimization_level": getattr(getattr(jax, "CompilerEffortLevel", None), "O1", 19)},
         {"xla_gpu_all_reduce_blueconnect_num_devices_per_host": 8},
         {"xla_gpu_disable_async_collectives": 1},
     ],

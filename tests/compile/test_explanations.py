@@ -53,8 +53,8 @@ def test_a_cache_that_is_copied_names_the_update_and_the_late_read(hlo, platform
 
 def test_the_buffers_at_the_peak_add_up_to_it_and_name_their_lines(hlo):
     def outer(x):
-        wide = lax.optimization_barrier(x[:, None] * x)
-        return wide.max()
+        wide = x[:, None] * x
+        return lax.top_k(wide, 2)[0]
 
     message = miss(hlo, outer, Array((1024,), "float32"), platform="cpu", limits="peak_bytes<1MiB")
     first = message.split("alive at the peak:\n")[1].split("\n")[0].split()

@@ -84,7 +84,10 @@ def test_new_makes_a_test_that_outlives_a_real_gpus_dump(hlo_lit, run, dump, dum
     shutil.rmtree(dump)
     text = (tmp_path / "suite/step.hlo").read_text()
     assert f"temp_bytes: {dumped[1]}{{{{" in text
-    assert "--topology=2x1x8" in text and "--xla_gpu_enable_command_buffer=''" in text
+    assert "--xla_gpu_enable_command_buffer=''" in text
+    # Older releases do not record the size of a slice.
+    [config] = dumped[0].glob("*.config.pbtxt")
+    assert ("--topology=2x1x8" in text) == ("partition_size: 8" in config.read_text())
     assert "xla_dump" not in text and "cuda_data_dir" not in text
     assert run("lit", tmp_path / "suite/step.hlo").returncode == 0
 

@@ -51,6 +51,7 @@ def test_code_that_builds_its_own_mesh_runs_and_names_the_target(hlo):
 
 
 @needs.cuda
+@needs.skipif(jax.__version_info__ < (0, 12), reason="JAX compiles this alike for both topologies")
 def test_the_topology_of_a_call_is_that_of_such_devices(hlo):
     mesh = AbstractMesh((8,), ("x",), (AxisType.Auto,))
     compiled = {
@@ -139,8 +140,8 @@ def test_a_mosaic_kernel_gives_its_ptx_and_resources(hlo, target, chip):
 def workers(hlo, monkeypatch):
     """Those that are started from now on."""
     hlo.compile(jnp.cos, X, platform="cpu")
-    started, start = [], isolation._start
-    monkeypatch.setattr(isolation, "_start", lambda *a: started.append(a) or start(*a))
+    started, start = [], isolation.start
+    monkeypatch.setattr(isolation, "start", lambda *a: started.append(a) or start(*a))
     return started
 
 

@@ -98,6 +98,9 @@ class Mosaic:
         if not (name and registers and spills):
             raise self._library.unknown("the dumping of Mosaic GPU kernels")
         static = max(numbers(".ptxas", rb"(\d+) bytes smem"), default=0)
-        dynamic = numbers(".mlir-passes.log", rb"mosaic_gpu\.smem_bytes = (\d+)")
+        # The second form is that of releases with no such attribute.
+        dynamic = numbers(".mlir-passes.log", rb"mosaic_gpu\.smem_bytes = (\d+)") or numbers(
+            ".mlir-passes.log", rb"dynamic_shared_memory_size %c(\d+)_i32"
+        )
         shared = static + dynamic[-1] if dynamic else None
         return MosaicKernel(name[1], ptx, max(registers), max(spills), shared)
