@@ -21,7 +21,10 @@ def answer(
         if word(result) == OK:
             # gpu_topology.h: a string, then the slices, hosts in a slice and GPUs in a host.
             at = result + WORD + library.string_size
-            if _SIZES.unpack(read(at, _SIZES.size))[2] != assumed_gpus:
+            sizes = _SIZES.unpack(read(at, _SIZES.size))
+            if sizes == (1, 1, 1):
+                return result  # The autotuner's side compiles bring their own, of one device.
+            if sizes[2] != assumed_gpus:
                 raise library.unknown("the layout of GpuTopology")
             config = library.construct("HloModuleConfig::ToProto", arguments[1])
             write(at, _SIZES.pack(*_answers[library](messages.serialize(library, config))))
