@@ -25,13 +25,10 @@ def cpu_time() -> float:
 def main() -> None:
     warnings.simplefilter("ignore")
     with hlo_lit.stand_in_devices(TARGET) as devices:
-        on_gpu = jax.sharding.NamedSharding(
-            jax.make_mesh((1,), ("x",), (jax.sharding.AxisType.Auto,), devices=devices[:1]), jax.P()
-        )
+        on_gpu = jax.sharding.SingleDeviceSharding(devices[0])
     step, *arrays = step_and_arguments(LAYERS)
-    arguments = jax.tree.map(
-        lambda e: jax.ShapeDtypeStruct(e.shape, e.dtype, sharding=on_gpu), arrays
-    )
+    shapes = jax.eval_shape(lambda: arrays)
+    arguments = jax.tree.map(lambda each: each.update(sharding=on_gpu), shapes)
 
     def by_jax(_hlo: HloFixture) -> None:
         step.trace(*arguments).lower(lowering_platforms=("cuda",)).compile()

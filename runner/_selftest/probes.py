@@ -217,7 +217,9 @@ def _mosaic(bench: Bench) -> bytes:
 def _triton(bench: Bench) -> bytes:
     # Triton does not serve the oldest GPUs, on which a library may be tested.
     target = {"v100": "h100_sxm"}.get(bench.setup.target or "", bench.setup.target)
-    return b"".join(bench.compile(Request(each), _DOT, target=target) for each in ("ttir", "ttgir"))
+    flags = ("--xla_gpu_autotune_level=0",)  # Old releases need a device to do otherwise.
+    stages = (Request("ttir"), Request("ttgir"))
+    return b"".join(bench.compile(each, _DOT, target=target, flags=flags) for each in stages)
 
 
 def _saved(stage: str) -> Callable[[Bench], bytes]:

@@ -12,7 +12,7 @@ from packaging.version import Version
 
 import hlo_lit
 from hlo_lit import Compiler, UsageError
-from hlo_lit._compile import thunk_kinds
+from hlo_lit._compile import kernels
 
 COLLECTIVES = (
     "all_gather",
@@ -79,6 +79,8 @@ def test_every_figure_of_a_sum(hlo_opt, platform):
     if platform == "cuda":
         assert stats.pop("registers") > 0
         assert (stats.pop("spill_bytes"), stats.pop("shared_bytes")) == (0, 0)
+        assert stats.pop("estimated_ns") > 0
+        assert stats.pop("spare_bytes") == 79050250240 - 48
     assert stats == {
         "temp_bytes": 0,
         "argument_bytes": 32,
@@ -91,6 +93,14 @@ def test_every_figure_of_a_sum(hlo_opt, platform):
         "fusions": 1,
         "copies": 0,
         **NO_COLLECTIVES,
+        "peak_bytes": 48,
+        "total_flops": 12 if platform == "cuda" else 4,
+        "total_bytes_accessed": 48,
+        "total_kernels": 1,
+        "total_copy_bytes": 0,
+        **{f"total_{key}": 0 for key in NO_COLLECTIVES},
+        **{f"total_{way}_{what}": 0 for way in ("send", "recv") for what in ("count", "bytes")},
+        "involuntary_remats": 0,
     }
 
 
@@ -365,13 +375,14 @@ def test_every_kind_of_thunk_is_classified(run, platform):
     assert run("python", "-c", LIST_THUNKS, platform).stdout == "True []\n"
 
 
-def test_an_unknown_kind_of_thunk_is_reported():
+def test_an_unknown_kind_of_thunk_is_reported(monkeypatch):
     def thunk(kind):
-        descriptor = SimpleNamespace(name="ThunkProto")
-        return SimpleNamespace(DESCRIPTOR=descriptor, WhichOneof=lambda _: kind, **{kind: kind})
+        info = SimpleNamespace(op_name="sum")
+        return SimpleNamespace(info=info, WhichOneof=lambda _: kind, **{kind: kind})
 
+    monkeypatch.setattr(kernels, "_thunks", iter)
     thunks = map(thunk, ["kernel_thunk", "gemm_thunk", "novel_thunk"])
-    assert thunk_kinds.launches(thunks) == (["kernel_thunk"], ["novel_thunk"])
+    assert kernels.launches(thunks, ["sum"]) == ([("sum", "kernel_thunk")], ["novel_thunk"])
 
 
 @pytest.mark.cuda
@@ -390,7 +401,9 @@ def test_dynamic_shared_memory_counts(hlo_opt, measure):
 def test_json_has_the_figures_of_the_text(hlo_opt, measure):
     text = output_of(hlo_opt("--platform=cpu", "--stage=stats", stdin=DOT))
     [stats] = measure([DOT], "--platform=cpu")
-    assert list(stats.items()) == list(from_text(text.strip()).items())
+    shown = [(key, n) for key, n in stats.items() if n or not re.search("^host_|_matmul_", key)]
+    assert shown == list(from_text(text.strip()).items())
+    assert (stats["f32_matmul_flops"], stats["bf16_matmul_flops"]) == (2 * 8 * 16 * 4, 0)
 
 
 @pytest.mark.parametrize(
@@ -407,7 +420,7 @@ def test_expect_judges_any_stage_and_leaves_its_output_alone(hlo_opt, platform, 
     met = run("--expect=output_bytes==16", "--expect=kernels==1")
     assert output_of(met) == output_of(run())
     missed = error_of(run("--expect=output_bytes<16"))
-    assert missed.endswith("expected output_bytes<16, but output_bytes is 16")
+    assert missed.startswith("<stdin>: expected output_bytes<16, but output_bytes is 16\n")
 
 
 def test_every_miss_is_reported_and_nothing_else(hlo_opt):
@@ -438,7 +451,7 @@ def test_expect_applies_to_each_section_and_locates_the_miss(hlo_opt, tmp_path):
     assert output_of(run(128)).count("HloModule") == 3
     message = error_of(run(16))
     assert message.startswith(f"in.hlo:{len(ADD.splitlines()) + 2}")
-    assert message.endswith("expected output_bytes<=16, but output_bytes is 128")
+    assert message.split("\n")[0].endswith("expected output_bytes<=16, but output_bytes is 128")
 
 
 def test_miss_writes_no_output_file(hlo_opt, tmp_path):
@@ -452,8 +465,8 @@ def test_miss_writes_no_output_file(hlo_opt, tmp_path):
         ("--expect=temp_bytes", "write a comparison in quotes"),
         ("--expect=", "write a comparison in quotes"),
         ("--expect=temp_bytes=4", "write a comparison in quotes"),
-        ("--expect=temp_bytes<=-1", "write a comparison in quotes"),
-        ("--expect=temp_bytes<=1.5KiB", "write a comparison in quotes"),
+        ("--expect=temp_bytes<=1e3", "write a comparison in quotes"),
+        ("--expect=temp_bytes==0.1KiB", "no whole number"),
         ("--expect=temp_bytes<=4KB", "write a comparison in quotes"),
         ("--expect", "--expect"),
         ("--expect=temp_byte<=4", "no key 'temp_byte'.*'?temp_bytes'?.*see --stage=stats"),

@@ -51,9 +51,16 @@ def test_nested_loops_do_the_work_of_the_unrolled_program(figures):
     assert [rolled[key] for key in WORK] == [unrolled[key] for key in WORK]
     assert [rolled[key] for key in WORK[1:]] == [12 * MATMUL, 12, 12 * 64 * 64 * 4]
     assert (rolled["all_reduce_count"], unrolled["all_reduce_count"]) == (1, 12)
-    assert 12 * MATMUL < unrolled["total_flops"] == unrolled["flops"] < 13 * MATMUL
+    # The GPU's model leaves an asynchronous all-reduce's additions out of `flops`.
+    assert 12 * MATMUL < unrolled["flops"] <= unrolled["total_flops"] < 13 * MATMUL
     assert unrolled["total_bytes_accessed"] <= unrolled["bytes_accessed"]
     assert rolled["total_kernels"] >= unrolled["total_kernels"] == unrolled["kernels"]
+
+
+def test_with_no_loop_and_no_collective_the_totals_are_xlas_own_sums(figures):
+    found = figures(lambda x: jnp.sin(x @ x)[::2], jax.ShapeDtypeStruct((64, 64), "float32"))
+    for key in ("flops", "bytes_accessed", "kernels"):
+        assert found[f"total_{key}"] == found[key] > 0
 
 
 def test_unrolling_and_double_buffering_move_no_total_of_work(figures):

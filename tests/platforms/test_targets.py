@@ -19,6 +19,9 @@ GPUS = {
     "h100_sxm": "sm_90",
     "h100_sxm_mig": "sm_90",
     "h200": "sm_90",
+    "l4": "sm_89",
+    "l40s": "sm_89",
+    "rtx4090": "sm_89",
     "rtx6000pro": "sm_120",
 }
 NVIDIA = sorted([*GPUS, "p100", "v100"])

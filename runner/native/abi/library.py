@@ -247,9 +247,9 @@ class Library:
         """The contents of a std::string."""
         return ctypes.string_at(*self._string_span(address))
 
-    def offset_of_string(self, address: int, short: bytes) -> int:
+    def offset_of_string(self, address: int, short: bytes, words: int = 32) -> int:
         """Where, near its start, an object holds this string, which is too short for the heap."""
-        found = read(address, 32 * WORD).find(short + b"\0")
+        found = read(address, words * WORD).find(short + b"\0")
         offset = found - 2 * WORD if self._libstdcxx else found - found % WORD
         if offset < 0 or self.string(address + offset) != short:
             raise self.unknown("the layout of a string")

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
+from ..._base.known_releases import is_within
 from ..abi.detour import Handler, intercept, intercept_all
 from ..abi.library import CANCELLED, OK, WORD, Library, allocate, set_words, word, words
 from . import activity, messages
@@ -78,7 +79,8 @@ class Compiler(abc.ABC):
         executable = self._run_backend(module, {}, self._saving_options if save else 0)
         if not (save and executable):
             return b""
-        if save == "code":
+        # Before 0.9.0, saving reads the HLO back, and so aborts without it.
+        if save == "code" and is_within(self.library.build.version, "0.9.0", ""):
             with intercept_all(self.library, _WITHOUT_HLO):
                 return self._code_of(executable)
         self._forget_this_host(module)

@@ -87,7 +87,7 @@ def _layout(compiler: Compiler) -> _Layout:
     library, images = compiler.library, list[bytes]()
     [(entry, [_, addition])] = _computations(Module.parse(library, compiler.options, _PROBE))
     _analyze(compiler, [entry], lambda analysis, _: images.append(read(analysis, 32 * WORD)))
-    name = library.offset_of_string(addition, _NAME)
+    name = library.offset_of_string(addition, _NAME, words=64)
     # The GPU's model gives an addition a cost of its own, so the flops are known by their place:
     # Properties (hlo_cost_analysis.h) starts with flops, transcendentals and bytes.
     elements, size = _PROBE_FIGURES
