@@ -108,7 +108,7 @@ def _draw(random: numpy.random.RandomState, leaf: Leaf, low: float, high: float)
 def _draw_edges(random: numpy.random.RandomState, leaf: Leaf, edge: str, signed: bool) -> Array:
     """Small values that repeat and, for extremes, the ends of the type among them."""
     limits, type_ = numpy_arrays.limits(leaf.type), numpy_arrays.dtype(leaf.type)
-    least, most = numpy.array([limits.min, limits.max], type_).astype(object)
+    least, most = numpy.array([limits.min, limits.max], type_).real.astype(object)
     choices: list[Any] = [a for a in _TIES if least <= a <= most and (signed or a > 0)] or [0]
     if edge == "extremes" and numpy_arrays.is_float(leaf.type):
         infinite = numpy.isinf(numpy_arrays.widened(numpy.array(numpy.inf).astype(type_)))

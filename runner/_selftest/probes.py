@@ -228,7 +228,13 @@ def _saved(stage: str) -> Callable[[Bench], bytes]:
 
 def _run(module: bytes) -> Callable[[Bench], bytes]:
     section, request = Section("self-test", "hlo", module), run_request.RunRequest(values="signed")
-    return lambda bench: json.dumps(run_job.run(bench.session(), section, request)).encode()
+
+    def run(bench: Bench) -> bytes:
+        report = dict(run_job.run(bench.session(), section, request))
+        # The rest has measured times.
+        return json.dumps({key: report.get(key) for key in ("results", "devices")}).encode()
+
+    return run
 
 
 def _dumps(bench: Bench) -> bytes:

@@ -7,7 +7,7 @@ import sys
 import pytest
 from helpers import output_of
 
-from hlo_lit._compile import captured
+from hlo_lit._platforms.gpu import gpu_named
 
 # It does all that would defeat XLA's dump flags, and its compiles are in a second process.
 PROGRAM = """
@@ -80,10 +80,17 @@ def test_the_program_runs_as_it_would_alone(first, folder):
 
 
 def test_each_module_comes_with_the_options_that_it_had(first, folder):
-    cpu, disabled = ["--platform=cpu", "--target=host"], "--xla_disable_hlo_passes=cse,algsimp"
+    cpu = ["--platform=cpu", "--target=host", "--xla_force_host_platform_device_count=2"]
+    disabled = "--xla_disable_hlo_passes=cse,algsimp"
     assert commands(first) == [
         ["hlo-opt", "é 1/jit_step.2.hlo", *cpu, "--device_assignment=1,0", disabled],
-        ["hlo-opt", "é 1/jit_step.3.hlo", *cpu, disabled, "--xla_cpu_ftz=false"],
+        [
+            "hlo-opt",
+            "é 1/jit_step.3.hlo",
+            *cpu,
+            disabled,
+            '--compiler_options={"xla_cpu_ftz":false}',
+        ],
     ]
     assert (folder / "é 1/jit_step.hlo").read_text() == "mine"
     assert ", 130, 131})" in (folder / "é 1/jit_step.2.hlo").read_text()
@@ -98,7 +105,7 @@ def test_the_printed_command_compiles_the_program(first, folder, run):
 def test_a_run_from_the_persistent_cache_saves_the_same_files(first, folder, capture):
     assert any((folder / "cache").glob("jit_step*"))
     second = capture("-o", "é 1")
-    assert "no flag for the compile option optimization_level" in second.stderr
+    assert commands(second)[-1][-1] == '--compiler_options={"optimization_level":"O1"}'
     files = [each[1] for each in commands(second)]
     assert files == ["é 1/jit_step.2.hlo", "é 1/jit_step.3.hlo", "é 1/jit_other.hlo"]
 
@@ -131,4 +138,4 @@ def test_nothing_saved_is_never_success(run, tmp_path, arguments, status, messag
     ],
 )
 def test_a_device_is_known_by_the_name_that_its_driver_gives(device, target):
-    assert captured._gpu_named(device) == target
+    assert gpu_named(device) == target

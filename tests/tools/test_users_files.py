@@ -82,9 +82,10 @@ def test_every_command_names_the_size_limit(hlo_lit, tmp_path, command):
     assert done.returncode and "over the limit of 2 GiB" in done.stderr
 
 
-def test_gzip_is_named(hlo_opt, tmp_path):
+def test_gzip_is_read(hlo_opt, tmp_path):
     (tmp_path / "m.gz").write_bytes(gzip.compress(ADD.encode()))
-    assert "compressed with gzip" in hlo_opt(tmp_path / "m.gz", "--platform=cpu").stderr
+    plain = hlo_opt("--platform=cpu", stdin=ADD).stdout
+    assert " add(" in plain and hlo_opt(tmp_path / "m.gz", "--platform=cpu").stdout == plain
 
 
 def wait_for(process, condition):
