@@ -80,17 +80,13 @@ def test_the_program_runs_as_it_would_alone(first, folder):
 
 
 def test_each_module_comes_with_the_options_that_it_had(first, folder):
-    cpu = ["--platform=cpu", "--target=host", "--xla_force_host_platform_device_count=2"]
-    disabled = "--xla_disable_hlo_passes=cse,algsimp"
+    cpu, disabled = ["--platform=cpu", "--target=host"], "--xla_disable_hlo_passes=cse,algsimp"
+    # The number of devices sets that of the threads, and a module for one of them does not tell it.
+    devices = "--xla_force_host_platform_device_count=2"
+    options = '--compiler_options={"xla_cpu_ftz":false}'
     assert commands(first) == [
         ["hlo-opt", "é 1/jit_step.2.hlo", *cpu, "--device_assignment=1,0", disabled],
-        [
-            "hlo-opt",
-            "é 1/jit_step.3.hlo",
-            *cpu,
-            disabled,
-            '--compiler_options={"xla_cpu_ftz":false}',
-        ],
+        ["hlo-opt", "é 1/jit_step.3.hlo", *cpu, devices, disabled, options],
     ]
     assert (folder / "é 1/jit_step.hlo").read_text() == "mine"
     assert ", 130, 131})" in (folder / "é 1/jit_step.2.hlo").read_text()
