@@ -80,7 +80,7 @@ def _report(candidates: list[Predicate], jobs: int, all_flags: bool) -> dict[str
             "fails_in": inquiry.failing_pass(),
             "remedies": [_describe(inquiry.trials, each) for each in found],
             "thorough": thorough,
-            "attempts": len(inquiry.trials.made),
+            "attempts": inquiry.trials.count,
             "reproduce": predicate.command(),
             "avoid": predicate.command(flags=found[0]) if found else None,
         }

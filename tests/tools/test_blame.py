@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from hlo_lit.tools import main
 from hlo_lit.tools._culprit import remedies as _remedies
+from hlo_lit.tools._invoke import opt
 from hlo_lit.tools._predicates import conditions
-from hlo_lit.tools._predicates.on_modules import Check
+from hlo_lit.tools._predicates.on_modules import Check, Expect
 
 CPU = "--platform=cpu"
 LLVM = "--stage=llvm-before-optimizations"
@@ -68,6 +69,23 @@ def test_a_missed_figure_takes_no_sweep_of_passes_and_flags(blame):
     report = blame(twice, "", "--expect=copies==0", "--", CPU)
     assert (report["pass"], report["thorough"]) == ("copy-insertion", False)
     assert report["attempts"] <= 3
+
+
+def test_code_is_generated_only_for_flags_under_which_a_limit_holds(tmp_path, monkeypatch):
+    (tmp_path / "m.hlo").write_text(DOUBLE_NEGATION)
+    predicate = Expect(str(tmp_path / "m.hlo"), [CPU], ["flops>4"])
+    trials = _remedies.Trials(predicate, predicate.attempt(), 1)
+    stages, real = [], opt.hlo_opt
+
+    def hlo_opt(arguments):
+        stages.extend(each for each in arguments if each.startswith("--stage"))
+        return real(arguments)
+
+    monkeypatch.setattr(opt, "hlo_opt", hlo_opt)
+    assert not trials.avoids(_remedies.disabling(["cse"]))
+    assert stages == []
+    assert trials.avoids(_remedies.disabling(["algsimp"]))
+    assert stages == ["--stage=stats"]
 
 
 @pytest.mark.usefixtures("installed_as_any_release")

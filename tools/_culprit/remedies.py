@@ -31,7 +31,12 @@ class Trials:
         calls = [c for c in start.calls if not (c.failure and c.failure.kind == "refusal")]
         self.call = ([each for each in calls if each.failure] or calls or [Call([], None)])[-1]
         self._seen = {each.failure.site for each in start.calls if each.failure}
-        self.made: dict[tuple[str, ...], Outcome] = {}
+        self._made: dict[tuple[str, ...], Outcome] = {}
+        self._plainly_bad: dict[tuple[str, ...], bool] = {}
+
+    @property
+    def count(self) -> int:
+        return len(self._made.keys() | self._plainly_bad.keys())
 
     @functools.cached_property
     def _later(self) -> Failure | None:
@@ -39,15 +44,22 @@ class Trials:
         return self._finish([])
 
     def of(self, flags: Sequence[str]) -> Outcome:
-        if tuple(flags) not in self.made:
-            self.made[tuple(flags)] = self._attempt(flags)
-        return self.made[tuple(flags)]
+        if tuple(flags) not in self._made:
+            self._made[tuple(flags)] = self._attempt(flags)
+        return self._made[tuple(flags)]
+
+    def is_plainly_bad(self, flags: Sequence[str]) -> bool:
+        if tuple(flags) not in self._plainly_bad:
+            self._plainly_bad[tuple(flags)] = self._predicate.is_plainly_bad(flags)
+        return self._plainly_bad[tuple(flags)]
 
     def avoids(self, flags: Sequence[str]) -> bool:
+        if tuple(flags) not in self._made and self.is_plainly_bad(flags):
+            return False
         return self.of(flags).verdict == "good"
 
     def try_each(self, title: str, candidates: Sequence[Sequence[str]]) -> None:
-        parallel.each(title, candidates, self.of, self._jobs)
+        parallel.each(title, candidates, self.avoids, self._jobs)
 
     def working(self, flags: Sequence[str]) -> list[list[str]]:
         """A remedy for each flag that avoids the fault by itself."""
@@ -110,8 +122,8 @@ def set_of_passes(trials: Trials, changing: Callable[[Sequence[str]], list[str]]
     while fresh := [each for each in changing(chosen) if each not in seen and may_disable(each)]:
         seen.update(fresh)
         trials.try_each("Disabling passes", [disabling([each]) for each in fresh])
-        optional = [each for each in fresh if works_without([each])]
-        # Most often they can all go at once.
+        optional = [e for e in fresh if trials.is_plainly_bad(disabling([e])) or works_without([e])]
+        # Most often they can all go at once. If not, each is now compiled to the end.
         for group in [optional] if works_without([*chosen, *optional]) else zip(optional):
             if works_without([*chosen, *group]):
                 chosen += group

@@ -104,6 +104,14 @@ class Expect(_OneCompile):
         others = without(Role.STAGE, flags)
         return [*others, "--stage=stats", *(f"--expect={each}" for each in self.limits)]
 
+    def is_plainly_bad(self, flags: Sequence[str]) -> bool:
+        """With no stage, hlo-opt goes only as far as the limits need: most need no code."""
+        if self.stand_in:
+            return False
+        arguments = [self.path, *without(Role.STAGE, self._arguments(self.flags)), *flags]
+        failure = opt.hlo_opt([f"--timeout={self.time_limit:g}", *arguments]).failure
+        return failure is not None and failure.kind == "budget"
+
     def _as_run(self, arguments: list[str]) -> list[str]:
         # On a miss hlo-opt would print no figures.
         return [*arguments[: -len(self.limits)], "--json"]

@@ -94,6 +94,10 @@ class Predicate(abc.ABC):
             return self.attempt(module, ["--xla_disable_all_hlo_passes"])
         return self.attempt(module, ["--platform=transforms", "--target="])
 
+    def is_plainly_bad(self, flags: Sequence[str]) -> bool:
+        """Whether less work than an attempt shows it to be bad. False says nothing."""
+        return False
+
     @abc.abstractmethod
     def _attempt(self, module: str | None, flags: list[str], scratch: Path) -> Outcome: ...
 
