@@ -40,7 +40,7 @@ class Backend:
         self.outputs: dict[str, bytes] = {}
         self._stages: list[str] = []
         self._watches: dict[str, Watch] = {}
-        self._wants_kernels = False
+        self._keys: list[str] = []
         self.dumps = session.options.dumps(module.name)
 
     def want(self, stages: Iterable[str] = (), keys: Iterable[str] = ()) -> None:
@@ -49,7 +49,11 @@ class Backend:
             self._stages.append(stage)
             if stage not in AT_BUFFERS:
                 self._watches[stage] = self._watch(stage)
-        self._wants_kernels |= bool(self.measurement and self.measurement.needs_executable(keys))
+        self._keys += keys
+
+    @property
+    def _wants_kernels(self) -> bool:
+        return bool(self.measurement and self.measurement.needs_executable(self._keys))
 
     def run(self, pause: Callable[[], object] | None = None, finish: bool = False) -> None:
         """This uses up the module. `pause` is called once the buffers are assigned, and may then
@@ -77,7 +81,8 @@ class Backend:
                 pause()
             watch()
             if measurement and (finish or self._watches):
-                measurement.make_room()
+                # After a pause, figures are wanted only in case they are asked for.
+                measurement.make_room(() if pause else self._keys)
             return finish or bool(self._watches)
 
         needs_buffers = measurement or pause or any(each in AT_BUFFERS for each in self._stages)

@@ -1,5 +1,6 @@
 """Run times from XLA's own cost models for NVIDIA's GPUs."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -32,9 +33,8 @@ class _UntilCosted:
 
     skipping = False
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self.program: Program | None = None
+    def __init__(self) -> None:
+        self.proto = b""
 
     def observe(self, name: str, number: int, module: Module, run: Callable[[], bool]) -> bool:
         try:
@@ -42,7 +42,7 @@ class _UntilCosted:
         finally:
             # It fails on a GPU that it has no tables for, which leaves the fusions' estimates.
             if name == _LAST_MODEL:
-                self.program = Program.of(self._session, module)
+                self.proto = module.serialize()
                 raise passes.Stop
 
 
@@ -50,9 +50,16 @@ class Estimates:
     """Of an optimized module, which this uses up: the models write their answers into it."""
 
     def __init__(self, session: Session, module: Module) -> None:
-        self.program = _costed(session, module)
+        self._session, self._proto = session, _costed(session, module)
         copies = (each for each in self.program.unfused() if each.opcode in _COPIES)
         self._copies = _as_kernels(session, sorted({size_of(moved_by(each)) for each in copies}))
+
+    @functools.cached_property
+    def program(self) -> Program:
+        return Program.parse(self._session, self._proto)
+
+    def make_room(self) -> None:
+        vars(self).pop("program", None)
 
     def shares(self, bound: int | None) -> list[totals.Share]:
         return totals.shares(self.program, self._amounts_of, bound).get(KEY, [])
@@ -84,19 +91,21 @@ def _as_kernels(session: Session, sizes: list[int]) -> dict[int, int | None]:
     names = [f"f{at}" for at in range(len(sizes))]
     entry.append(f"ROOT all = ({', '.join(shapes)}) tuple({', '.join(names)})")
     text = "\n".join(["HloModule copies", *fused, "ENTRY e {", *entry, "}"])
-    program = _costed(session, Module.parse(session.library, session.options, text.encode()))
+    module = Module.parse(session.library, session.options, text.encode())
+    program = Program.parse(session, _costed(session, module))
     times = {each.name: _nanoseconds(each) for each in program.unfused()}
     return {size: times.get(name) if size else 0 for size, name in zip(sizes, names, strict=True)}
 
 
-def _costed(session: Session, copy: Module) -> Program:
+def _costed(session: Session, copy: Module) -> bytes:
+    """Its HloModuleProto, with the answers."""
     copy.set_flags(session.options, *_FLAGS)
-    observer = _UntilCosted(session)
+    observer = _UntilCosted()
     with passes.observed(session.library, observer):
         session.compiler.run_until_stopped("RunBackend", copy)
-    if not observer.program:
+    if not observer.proto:
         raise StatusError("XLA's cost models did not run")
-    return observer.program
+    return observer.proto
 
 
 def _is_free(instruction: Any) -> bool:

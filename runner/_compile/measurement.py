@@ -52,6 +52,7 @@ class Measurement:
         self._session, self._module = session, module
         self.max_trip_count = request.max_trip_count
         self._work = functools.cache(self._work_within)
+        self._known: dict[tuple[str, int | None], int | None] = {}
         features = dict.fromkeys(feature_of(key, session.platform) for key in keys)
         self._usable = [each for each in features if session.can(each)]
         self._copy = module.clone() if "estimates" in self._usable else None
@@ -79,8 +80,13 @@ class Measurement:
         if self._cuda and "spills" in self._usable:
             self._ptxas = stack.enter_context(self._cuda.recording_ptxas())
 
-    def make_room(self) -> None:
-        """Code generation needs the most memory, and the parsed protos can be made again."""
+    def make_room(self, keys: Iterable[str]) -> None:
+        """Code generation needs the most memory, so those of `keys` that need no code are worked
+        out before it. The parsed protos can be made again."""
+        for key in (each for each in keys if not self.needs_executable([each])):
+            self._remembered(key)
+        if estimated := vars(self).get("estimated"):
+            estimated.make_room()
         for name in ("program", "memory"):
             vars(self).pop(name, None)
         self._work.cache_clear()
@@ -94,14 +100,14 @@ class Measurement:
 
     @functools.cached_property
     def program(self) -> Program:
-        return Program(self._session.schemas.parse("xla.HloModuleProto", self._protos[0]))
+        return Program.parse(self._session, self._protos[0])
 
     @functools.cached_property
     def memory(self) -> Memory:
         return Memory(self._session.schemas.parse("xla.BufferAssignmentProto", self._protos[1]))
 
     def figures(self, keys: Iterable[str]) -> dict[str, int | None]:
-        figures = {key: self._figure(key) for key in keys}
+        figures = {key: self._remembered(key) for key in keys}
         if self.lacks_cudnn and figures.keys() & {"temp_bytes", "peak_bytes", "spare_bytes"}:
             self._session.worker.warn(
                 "temp_bytes, peak_bytes and spare_bytes leave out the workspace of "
@@ -109,6 +115,11 @@ class Measurement:
             )
             figures[budget.WORKSPACE] = None
         return figures
+
+    def _remembered(self, key: str) -> int | None:
+        if (key, self.max_trip_count) not in self._known:
+            self._known[key, self.max_trip_count] = self._figure(key)
+        return self._known[key, self.max_trip_count]
 
     def _figure(self, key: str) -> int | None:
         if feature_of(key, self._session.platform) not in self._usable:

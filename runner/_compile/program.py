@@ -26,7 +26,11 @@ class Program:
 
     @classmethod
     def of(cls, session: Session, module: Module) -> "Program":
-        return cls(session.schemas.parse("xla.HloModuleProto", module.serialize()))
+        return cls.parse(session, module.serialize())
+
+    @classmethod
+    def parse(cls, session: Session, serialized: bytes) -> "Program":
+        return cls(session.schemas.parse("xla.HloModuleProto", serialized))
 
     def unfused(self) -> Iterator[Any]:
         own = (each for id_, each in self.computations.items() if id_ not in self.fusion_of)

@@ -102,6 +102,7 @@ _RECORDS = (
     # These only give back memory.
     _symbol("~HloModuleProto", PLAIN, "", "_ZN3xla14HloModuleProtoD2Ev"),
     _symbol("~BufferAssignmentProto", PLAIN, "", "_ZN3xla21BufferAssignmentProtoD2Ev"),
+    _symbol("~CpuExecutable", PLAIN, "", "_ZN3xla3cpu13CpuExecutableD2Ev"),
     _symbol("~GpuExecutable", PLAIN, "", "_ZN3xla3gpu13GpuExecutableD2Ev"),
     _symbol("~GpuExecutableProto", PLAIN, "", "_ZN3xla3gpu18GpuExecutableProtoD2Ev"),
     _symbol("~HloCostAnalysis", PLAIN, "", "_ZN3xla15HloCostAnalysisD2Ev"),

@@ -74,5 +74,10 @@ class CpuCompiler(Compiler):
 
         return Watch({"IrCompiler::EmitMachineCode": emit_machine_code}, output)
 
+    def _code_of(self, executable: int) -> bytes:
+        code = self._exported(executable)
+        self.library.destroy("CpuExecutable", executable)
+        return code
+
     def _describe_buffers(self, assignment: int, alias_info: int) -> bytes:
         return self.library.call_string("BufferAssignment::ToString", assignment)

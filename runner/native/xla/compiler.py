@@ -153,8 +153,9 @@ class Compiler(abc.ABC):
         exported = word(library.call_status_or(f"{name}::Export", self._address, executable))
         return library.take_string(library.call_status_or(f"{name}::Serialize", exported))
 
+    @abc.abstractmethod
     def _code_of(self, executable: int) -> bytes:
-        return self._exported(executable)
+        """This uses up the executable."""
 
     def _forget_this_host(self, module: Module) -> None:  # noqa: B027
         """Take paths out of the flags of a compiled module, which its executable saves."""
