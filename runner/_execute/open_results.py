@@ -14,9 +14,11 @@ from . import numpy_arrays, rounding
 from .devices import Devices
 from .graph import COMMUTATIVE, Graph
 from .interpreter.machine import Interpreter
+from .interpreter.segments import Segment
 from .numpy_arrays import Array, Arrays, Value
 
 _ORDERING = {"maximum", "minimum", "clamp", "sort", "reduce", "reduce-window", "select-and-scatter"}
+_COMBINING = {"scatter", "all-reduce", "all-reduce-start", "reduce-scatter"}
 _MAY_BE_OPEN = {"scatter", "gather", "convert", "divide", "remainder", "power", "convolution"}
 
 
@@ -24,7 +26,7 @@ class OpenResults:
     """`at_edges` is for ties and extremes that we chose, on which less is to be trusted."""
 
     def __init__(self, session: Session, graph: Graph, devices: Devices, at_edges: bool) -> None:
-        self._graph, self._at_edges = graph, at_edges
+        self._session, self._graph, self._at_edges = session, graph, at_edges
         self._found: dict[int, str] = {}
         self._interpreter = Interpreter(session, graph, devices, self)
 
@@ -38,7 +40,7 @@ class OpenResults:
     def wants(self, instruction: Any) -> bool:
         return (
             instruction.opcode in _MAY_BE_OPEN
-            or _minds_nan(instruction)
+            or self._minds_nan(instruction)
             or instruction.custom_call_target == "AllocateBuffer"
             or (self._at_edges and (rounding.rounds(instruction) or rounding.jumps(instruction)))
         )
@@ -53,7 +55,7 @@ class OpenResults:
         return result
 
     def _reason(self, instruction: Any, operands: list[Value], result: Value) -> str | None:
-        if _minds_nan(instruction) and any((each != each).any() for each in operands):
+        if self._minds_nan(instruction) and any((each != each).any() for each in operands):
             return "orders a NaN, or reads its bits"
         match instruction.opcode:
             case "scatter":
@@ -139,6 +141,8 @@ class OpenResults:
             combined = getattr(numpy, COMMUTATIVE[combiner])(both, initial[0])
             is_neutral = ((combined == both) | (both != both)).all()
             return None if is_neutral else "starts from a value that is no identity"
+        if combiner is None and not self._is_identity(reduce, arrays, initial):
+            return "starts from a value that is no identity"
         if reduce.opcode == "reduce":
             turned = [numpy.flip(each, tuple(reduce.dimensions)) for each in arrays]
             again = self._interpreter.apply(reduce, [*turned, *initial])
@@ -148,11 +152,38 @@ class OpenResults:
             return None
         return "may combine in any order, and its result depends on it"
 
+    def _is_identity(self, reduce: Any, arrays: list[Array], initial: list[Array]) -> bool:
+        """Whether each element is unchanged when it is reduced with the initial value after it."""
+        flat = [each.ravel() for each in arrays]
+        pairs = [numpy.stack(numpy.broadcast_arrays(*e)) for e in zip(flat, initial, strict=True)]
+        operands, shape = [*pairs, *initial], type(reduce.shape)
+        types = [each.shape.element_type for each in self._graph.operands(reduce)]
+        inputs = {
+            -at: shape(element_type=types[at], dimensions=each.shape)
+            for at, each in enumerate(operands)
+        }
+        single = type(reduce)(name=reduce.name, opcode="reduce", id=1, dimensions=[0])
+        single.operand_ids[:], single.called_computation_ids[:] = (
+            inputs,
+            reduce.called_computation_ids,
+        )
+        results = [
+            shape(element_type=each, dimensions=flat[0].shape) for each in types[: len(flat)]
+        ]
+        single.shape.CopyFrom(
+            shape(element_type="TUPLE", tuple_shapes=results) if results[1:] else results[0]
+        )
+        segment = Segment(self._session, self._graph, [single], inputs, [single.id])
+        return _same(segment.evaluate(operands, None), tuple(flat), roughly=True)
 
-def _minds_nan(instruction: Any) -> bool:
-    """A NaN's sign is each backend's choice, and fast min and max may drop it."""
-    reads_bits = instruction.opcode in ("bitcast-convert", "topk")
-    return reads_bits or instruction.opcode in _ORDERING or "TOTAL" in instruction.comparison_type
+    def _minds_nan(self, instruction: Any) -> bool:
+        """A NaN's sign is each backend's choice, and fast min and max may drop it."""
+        if instruction.opcode in _COMBINING:
+            return self._graph.combiner(instruction) in _ORDERING
+        reads_bits = instruction.opcode in ("bitcast-convert", "topk")
+        return (
+            reads_bits or instruction.opcode in _ORDERING or "TOTAL" in instruction.comparison_type
+        )
 
 
 def _same(first: Value, second: Value, roughly: bool = False) -> bool:

@@ -16,6 +16,11 @@ last { a = s32[] parameter(0)
   ROOT b = s32[] parameter(1) }
 plus { ROOT c = s32[] add(s32[] parameter(0), s32[] parameter(1)) }
 most { ROOT c = f32[] maximum(f32[] parameter(0), f32[] parameter(1)) }
+less { ROOT c = f32[] minimum(f32[] parameter(0), f32[] parameter(1)) }
+larger { a = s32[] parameter(0)
+  b = s32[] parameter(1)
+  first = pred[] compare(a, b), direction=GT
+  ROOT c = s32[] select(first, a, b) }
 by_key { ROOT c = pred[] compare(s32[] parameter(0), s32[] parameter(1)), direction=LT
   i = s32[] parameter(2)
   j = s32[] parameter(3) }
@@ -36,6 +41,10 @@ SORT = """keys = s32[64] parameter(0)
   ROOT out = (s32[64], s32[64]) sort(k, v), dimensions={{0}}, to_apply=by_key{2}"""
 SUM = """ROOT y = s32[] reduce(s32[4] parameter(0), s32[] constant({})), dimensions={{0}},
   to_apply=plus"""
+LARGEST = """ROOT y = s32[4] reduce(s32[4,1] parameter(0), s32[] constant({})), dimensions={{1}},
+  to_apply=larger"""
+WINDOWS = """ROOT y = s32[4] reduce-window(s32[4] parameter(0), s32[] constant({})),
+  window={{size=1}}, to_apply=larger"""
 QUOTIENT = "ROOT y = s32[4] {}(s32[4] parameter(0), s32[4] constant({{0, 0, 0, 0}}))"
 
 
@@ -93,9 +102,11 @@ def test_rounding_is_allowed_for_where_no_argument_is_a_float():
         (SCATTER.format("", "places, values"), SCATTER.format(TURNED, "p, v"), {1: "0,0,1,2"}),
         (SORT.format("copy", "", ""), SORT.format("reverse", ", dimensions={0}", ""), {}),
         (SUM.format(1), SUM.format(2), {}),
+        (LARGEST.format(100), LARGEST.format(200), {}),
+        (WINDOWS.format(100), WINDOWS.format(200), {}),
         (QUOTIENT.format("divide"), QUOTIENT.format("multiply"), {}),
     ],
-    ids=["colliding updates", "unstable sort", "sum from one", "division by zero"],
+    ids=["collision", "unstable sort", "sum from 1", "own reducer", "own window", "division by 0"],
 )
 def test_an_open_result_has_no_answer(before, after, given):
     with pytest.raises(Error, match="the results are left open"):
@@ -126,6 +137,23 @@ def test_what_the_evaluator_settles_in_its_own_way_never_differs(hlo_lit, tmp_pa
     assert said in done.stdout + done.stderr
 
 
+def test_a_huge_unsigned_index_is_past_the_end():
+    body = """x = s32[3] parameter(0)
+      i = u64[] parameter(1)
+      new = s32[1] constant({9})
+      a = s32[1] dynamic-slice(x, i), dynamic_slice_sizes={1}
+      b = s32[3] dynamic-update-slice(x, new, i)
+      c = s32[1] gather(x, i), offset_dims={0}, collapsed_slice_dims={}, start_index_map={0},
+        index_vector_dim=0, slice_sizes={1}
+      ROOT t = tuple(a, b, c)"""
+    right = """x = s32[3] parameter(0)
+      i = u64[] parameter(1)
+      end = s32[1] constant({3})
+      ROOT t = tuple(end, s32[3] constant({1, 2, 9}), end)"""
+    given = {0: "1,2,3", 1: str(2**64 - 1)}
+    assert verdict(body, right, given=given)[0] == "agrees"
+
+
 def test_the_same_instructions_are_judged_where_their_result_is_settled():
     plain = SCATTER.format("", "places, values")
     assert verdict(plain, SCATTER.format(TURNED, "p, v"))[0] == "agrees"
@@ -134,6 +162,19 @@ def test_the_same_instructions_are_judged_where_their_result_is_settled():
     turned = SORT.format("reverse", ", dimensions={0}", stable)
     assert verdict(SORT.format("copy", "", stable), turned)[0] == "differs"
     assert verdict(SUM.format(0), SUM.format(2))[0] == "differs"
+    for each in (LARGEST, WINDOWS):
+        assert verdict(each.format(-(2**31)), each.format(200))[0] == "differs"
+
+
+def test_the_least_of_a_nan_and_a_number_is_open_between_devices_too():
+    least = "ROOT y = f32[2] all-reduce(f32[2] parameter(0)), to_apply=less"
+    before, after = (
+        entry(each, COMBINERS, ", replica_count=2")
+        for each in (least, "x = f32[2] parameter(0)\nROOT y = f32[2] constant({1, 1})")
+    )
+    with pytest.raises(Error, match="the results are left open"):
+        judged(before, after=after, given={0: "nan,1"})
+    assert judged(before, after=after, given={0: "2,1"}).verdict == "differs"
 
 
 def test_a_scatters_destinations_are_those_of_numpys_indexing():

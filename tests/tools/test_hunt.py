@@ -8,6 +8,7 @@ import signal
 import pytest
 from helpers import ADD, DOUBLE_NEGATION, TIME_LIMIT, write_suite
 
+from hlo_lit._base.failure import Failure
 from hlo_lit._process import resident, warm
 from hlo_lit.tools._environments import release_cache
 from hlo_lit.tools._hunt import campaign, faults, seeds, trials
@@ -158,6 +159,23 @@ def test_a_fault_that_a_suite_expects_is_not_written(hunt, planting, tmp_path):
     planting(CRASHES)
     report = hunt("--modules=1", "suite")
     assert (report["verdicts"], report["found"]) == ({"suspect": 1}, [])
+
+
+def test_an_annotation_that_changes_a_shape_is_no_fault_of_xlas(hunt, planting):
+    planting("""HloModule m, num_partitions=2
+ENTRY e {
+  x = f32[1] parameter(0)
+  ROOT y = f32[2] custom-call(x), custom_call_target="Sharding", sharding={devices=[2]<=[2]}
+}""")
+    assert hunt("--modules=1")["verdicts"] == {"invalid": 1}
+
+
+def test_a_check_that_refuses_two_opcodes_is_one_fault():
+    first, second = (
+        faults.of_failure(Failure("crash", "", location="a.cc:1", check=f"Invalid opcode {each}"))
+        for each in ("select", "get-tuple-element")
+    )
+    assert first == second
 
 
 def test_what_a_fresh_worker_does_not_show_is_not_written(hunt, monkeypatch, tmp_path):

@@ -58,7 +58,8 @@ def of_failure(failure: Failure) -> Fault:
     # The line of a check moves from release to release.
     file = failure.location.partition(":")[0]
     said = [each for each in failure.log if not re.match(r"\S+:\d+: ", each)]  # Not warnings.
-    words = failure.check or (said or [failure.message])[-1]
+    # One check refuses any number of opcodes.
+    words = re.sub(r"(?<=opcode) [\w-]+", "", failure.check or (said or [failure.message])[-1])
     return Fault(f"crash {place}: {f'{file} {gist(words)}'.strip()}")
 
 

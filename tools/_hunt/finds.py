@@ -20,7 +20,7 @@ from .._text import directives, hlo_text
 from .._text.hlo_text import Module
 from . import conditions, faults
 from .faults import Fault
-from .generator.mutations import is_split_evenly
+from .generator.mutations import is_split_evenly, keeps_unchecked_rules
 from .trials import TIME_LIMIT, Suspect
 
 _SECONDS_TO_REDUCE = 90
@@ -113,7 +113,8 @@ class _Investigation:
         was_even = is_split_evenly(module)
 
         def is_interesting(text: str) -> bool:
-            if was_even and not is_split_evenly(hlo_text.parse(text)):
+            smaller = hlo_text.parse(text)
+            if (was_even and not is_split_evenly(smaller)) or not keeps_unchecked_rules(smaller):
                 return False
             return not opt.verifier_error(text) and self._shows(text, self._flags)
 

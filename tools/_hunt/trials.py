@@ -27,6 +27,7 @@ from .._predicates.on_modules import WrongResult
 from .._text import hlo_text
 from . import conditions, faults
 from .faults import Fault
+from .generator.mutations import keeps_unchecked_rules
 from .plans import Plan
 
 # Seconds. XLA needs under one for the modules of a hunt.
@@ -80,6 +81,8 @@ class _Examination:
         self._passes = frozenset[str]()
 
     def trial(self) -> Trial:
+        if not keeps_unchecked_rules(hlo_text.parse(self._module)):
+            return self._ended("invalid", "an annotation changes a shape")
         done = self._compile("--print-changed")
         if done.failure:
             return self._failed(done.failure, "--stage=hlo")

@@ -121,6 +121,9 @@ class Writer:
             return self._bitcast(body, original, operands[0])
         if original.opcode in ("dynamic-slice", "dynamic-update-slice"):
             operands = self._scalar_starts(body, original, operands)
+        for at in _indices_of(original, len(operands)):
+            if element_type(operands[at].shape) == "u64":
+                operands[at] = self._below_the_sign_bit(body, operands[at])
         if getattr(original, "conv_kind", 0) and "DGRAD" in enum_name(original, "conv_kind"):
             # The pass that marks a gradient for cuDNN takes the reverse off its kernel.
             spatial = list(original.convolution_dimension_numbers.kernel_spatial_dimensions)
@@ -157,6 +160,13 @@ class Writer:
             arrays.append(self._add(body, "reshape", scalar, start))
         return arrays
 
+    def _below_the_sign_bit(self, body: list[Any], indices: Any) -> Any:
+        """The evaluator takes a huge u64 index for a negative one, and clamps it to the start."""
+        most = self._add(body, "constant", type(indices.shape)(element_type="U64"))
+        numpy_arrays.fill_literal(most.literal, most.shape, numpy.uint64(2**62))
+        bounds = self._add(body, "broadcast", indices.shape, most)
+        return self._add(body, "minimum", indices.shape, indices, bounds)
+
     def _bitcast(self, body: list[Any], bitcast: Any, operand: Any) -> Any:
         """Into the operand's order in memory, then out of the result's."""
         source, target = self._graph.operands(bitcast)[0].shape, bitcast.shape
@@ -190,6 +200,12 @@ class Writer:
 
     def _tuple(self, shapes: Any) -> Any:
         return type(self._graph.root.shape)(element_type="TUPLE", tuple_shapes=list(shapes))
+
+
+def _indices_of(instruction: Any, operands: int) -> Sequence[int]:
+    places = {"gather": [1], "scatter": [operands // 2]}
+    starts = {"dynamic-slice": range(1, operands), "dynamic-update-slice": range(2, operands)}
+    return places.get(instruction.opcode) or starts.get(instruction.opcode, ())
 
 
 def _make_plain(shape: Any) -> None:

@@ -144,6 +144,16 @@ def is_split_evenly(module: Module) -> bool:
     return True
 
 
+def keeps_unchecked_rules(module: Module) -> bool:
+    """XLA's verifier lets an annotation change its operand's shape, which no pass expects."""
+    shapes = {each.name: each.shape.without_layouts() for each in module.instructions()}
+    return all(
+        [shapes.get(name) for name in each.operands] == [shapes[each.name]]
+        for each in module.instructions()
+        if each.attributes.get("custom_call_target") == '"Sharding"'
+    )
+
+
 def _builder(module: Module, rng: random.Random, kinds: Sequence[str]) -> Builder:
     used = max(map(int, re.findall(r"\.h(\d+)", str(module))), default=0)
     return Builder(modules.style(rng, kinds, count_of(module, "replica_count"), used + 1))
