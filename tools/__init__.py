@@ -34,16 +34,21 @@ _COMMANDS = {
 
 
 def run() -> NoReturn:
-    sys.exit(main())
+    sys.exit(_main(sys.argv[1:], owns_process=True))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    return _main(sys.argv[1:] if arguments is None else arguments, owns_process=False)
+
+
+def _main(arguments: Sequence[str], owns_process: bool) -> int:
     try:
         host.require_supported()
         from hlo_lit._internal.compiler import isolation, warm
 
         try:
-            options = _parse(list(sys.argv[1:] if arguments is None else arguments))
+            options = _parse(list(arguments))
+            options.owns_process = owns_process
             warm.want()
             with isolation.interruptible():
                 status: int = options.command(options)

@@ -51,7 +51,8 @@ def run(options: argparse.Namespace) -> int:
     failures = []
     for section in running.sections_of(options.module, options.rest):
         try:
-            done = Run(section, options.rest, request, Sinks(warn, say))
+            # For a job or two, a warm parent would cost more than it saves.
+            done = Run(section, options.rest, request, Sinks(warn, say), options.owns_process)
         except (CompilerCrash, CompilerTimeout) as error:
             report_outcome(failure_of(error))
             complain(error)

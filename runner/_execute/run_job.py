@@ -1,10 +1,12 @@
-"""The ways into a run. Importing this, as a warm parent does, starts none of NumPy's threads.
+"""The ways into a run. Importing this does not import NumPy.
 
 One worker may take either job many times. For a GPU's passes, give `transform` a session of that
 GPU, and its answer to `run` in a session of the CPU.
 """
 
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from .._compile import stages
@@ -16,8 +18,22 @@ from ..native.xla import passes
 from ..native.xla.module import Module
 from .run_request import RunRequest, Snapshot
 
+_THREADS = "OPENBLAS_NUM_THREADS"
+
+
+def preload(_library: Path | None = None) -> None:
+    """Import what a run needs. A warm parent may start no thread, and NumPy's idle ones would spin
+    for longer than a small run takes. SciPy's, for LAPACK, are left alone."""
+    is_ours = _THREADS not in os.environ
+    os.environ.setdefault(_THREADS, "1")
+    from . import run_module  # noqa: F401
+
+    if is_ours:
+        del os.environ[_THREADS]
+
 
 def run(session: Session, section: Section, request: RunRequest) -> dict[str, Any]:
+    preload()
     from . import run_module
 
     return run_module.run(session, section, request)

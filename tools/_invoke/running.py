@@ -1,5 +1,6 @@
 """Executes a module on the CPU, and judges its results and time."""
 
+import functools
 import os
 import re
 from collections.abc import Iterator
@@ -42,7 +43,7 @@ def _checked(flags: list[str]) -> command_line.CommandLine:
 
 
 class Run:
-    """One run, made at once. Raises an Error where there is no answer."""
+    """One run, made at once. Raises an Error where there is no answer. See Client for `fork`."""
 
     def __init__(
         self,
@@ -50,8 +51,9 @@ class Run:
         flags: list[str],
         request: RunRequest,
         sinks: Sinks | None = None,
+        fork: bool = False,
     ) -> None:
-        self.request, self._sinks = request, sinks or Sinks()
+        self.request, self._sinks, self._fork = request, sinks or Sinks(), fork
         line = _checked(flags)
         section, *others = sections_of(module, flags) if isinstance(module, str) else [module]
         if others:
@@ -81,8 +83,11 @@ class Run:
         setup = platforms.setup_of(line, os.environ, default)
         named = passes.passes is not None or passes.stop_after or passes.start_from
         self.executed = not (named or request.midway) and platforms.of(setup).compiler == "cpu"
+        client_of = functools.partial(
+            Client, timeout=line.timeout(), sinks=self._sinks, fork=self._fork
+        )
         if self.executed:
-            return Client(setup, line.timeout(), self._sinks).run(run_job.run, section, request)
+            return client_of(setup).run(run_job.run, section, request)
         if request.timed or not request.compare:
             raise UsageError(
                 "single passes, and those of a GPU, leave nothing to execute, only to compare; "
@@ -90,11 +95,10 @@ class Run:
             )
         # The text of a partitioned module does not say how it was split, but its compile does.
         if not request.midway or _PARTITIONED.search(request.midway.data):
-            client = Client(setup, line.timeout(), self._sinks)
+            client = client_of(setup)
             client.check(passes)
             request = request._replace(transformed=client.run(run_job.transform, section, passes))
-        evaluator = Client(Setup("cpu", devices=setup.devices), line.timeout(), self._sinks)
-        return evaluator.run(run_job.run, section, request)
+        return client_of(Setup("cpu", devices=setup.devices)).run(run_job.run, section, request)
 
     def _judge(self) -> str:
         """Raises where the results agree but that proves nothing."""

@@ -14,10 +14,13 @@ from typing import IO, Any
 
 import lit.TestRunner
 
-from ..._base.entry import Entry
+from ..._base.entry import Entry, Preload
 from ..._client import preload_for
+from ..._execute import run_job
 from ..._process import warm
 from . import interrupts, launchers
+
+_CPU = ["--platform=cpu"]
 
 
 class _Subprocess:
@@ -39,8 +42,7 @@ class _Ours:
 
     def __init__(self, entry: Entry, arguments: list[str], options: dict[str, Any]) -> None:
         environment = options["env"]
-        compiles = Path(arguments[0]).name == "hlo-opt"
-        preload = preload_for(arguments[1:], environment) if compiles else None
+        preload = _preload_of(arguments, environment)
         with contextlib.ExitStack() as far_ends:
             stdin, self.stdin = far_ends.enter_context(_stream(options["stdin"], "wb"))
             stdout, self.stdout = far_ends.enter_context(_stream(options["stdout"], "rb"))
@@ -73,6 +75,16 @@ class _Ours:
                         key.data.close()
         self.wait()
         return bytes(read[self.stdout]), bytes(read[self.stderr])
+
+
+def _preload_of(arguments: list[str], environment: dict[str, str]) -> Preload | None:
+    command = Path(arguments[0]).name
+    if command == "hlo-opt":
+        return preload_for(arguments[1:], environment)
+    # A run may need two libraries, so it gets only its Python ahead.
+    if [command, *arguments[1:2]] == ["hlo-lit", "run"] and (cpu := preload_for(_CPU, {})):
+        return cpu._replace(function=Entry.of(run_job.preload))
+    return None
 
 
 @contextlib.contextmanager
