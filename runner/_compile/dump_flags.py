@@ -18,11 +18,17 @@ from . import option_flags
 from .session import Session
 
 _GPU = "stream_executor.GpuTargetConfigProto"
+_SETTINGS = (dump_folder.SPECIFICATION, "config.pbtxt", "debug_options")
 
 
 def flags_of(session: Session, module: Path) -> list[str]:
     """Less that machine's paths and dump settings."""
     files = dump_folder.companions(module)
+    for name in (each for each in _SETTINGS if f"{each}.gz" in files and each not in files):
+        raise UsageError(
+            f"{files[f'{name}.gz']} has settings of this compile, but is compressed; gunzip the "
+            "files beside the module"
+        )
     config = _read(session, "xla.HloModuleConfigProto", files.get("config.pbtxt"))
     name = module.name.split(".")[1] if module.name.count(".") > 2 else ""
     flags, options, warnings = option_flags.debug_flags(

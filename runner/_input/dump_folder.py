@@ -10,10 +10,10 @@ from .._request.options import SPECIFICATION_FLAG
 SPECIFICATION = "gpu_target_config.pbtxt"
 
 # A proto comes first: it has the values of large constants, which the text leaves out.
-_FORMS = (".hlo.pb", ".txt", ".txt.gz", ".hlo.pbtxt")
+_FORMS = tuple(each + end for each in (".hlo.pb", ".txt", ".hlo.pbtxt") for end in ("", ".gz"))
 _MARK = ".before_optimizations"
 _DUMPED = re.compile(
-    r"(.*\.)(?:before_optimizations|after_spmd_partitioner)\.(?:hlo\.pb|txt|txt\.gz|hlo\.pbtxt)"
+    r"(.*\.)(?:before_optimizations|after_spmd_partitioner)\.(?:hlo\.pb|txt|hlo\.pbtxt)(?:\.gz)?"
 )
 _LISTED = 20
 

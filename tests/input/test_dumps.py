@@ -92,6 +92,26 @@ def test_new_makes_a_test_that_outlives_a_real_gpus_dump(hlo_lit, run, dump, dum
     assert run("lit", tmp_path / "suite/step.hlo").returncode == 0
 
 
+@pytest.mark.cuda
+def test_a_gpus_dump_has_its_values_checked(hlo_lit, dump):
+    done = hlo_lit("run", dump, "--values=positive")
+    assert re.search(r"(?m)^agrees: .* on 16 devices", done.stdout), done.stderr
+
+
+@pytest.mark.cuda
+def test_compressed_settings_are_never_passed_over(hlo_opt, dump):
+    [options] = dump.glob("*.debug_options")
+    options.rename(f"{options}.gz").write_bytes(gzip.compress(b""))
+    assert "debug_options.gz has settings of this compile" in error_of(hlo_opt(dump))
+
+
+def test_a_dump_may_have_only_a_compressed_proto(hlo_opt, tmp_path):
+    forms = {"xla_dump_hlo_as_proto": True, "xla_dump_compress_protos": True}
+    jax.jit(jnp.cos).lower(jnp.ones(4)).compile({"xla_dump_to": str(tmp_path), **forms})
+    assert [each.suffix for each in tmp_path.glob("*.before_optimizations.*")] == [".gz"]
+    assert " cosine(" in output_of(hlo_opt(tmp_path))
+
+
 def test_several_modules_are_listed_by_size(hlo_opt, hlo_lit, tmp_path):
     for name, text in (("small", ADD), ("large", ADD + "// More.\n")):
         (tmp_path / f"module_0001.{name}.before_optimizations.txt").write_text(text)

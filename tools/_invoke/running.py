@@ -98,7 +98,8 @@ class Run:
             client = client_of(setup)
             client.check(passes)
             request = request._replace(transformed=client.run(run_job.transform, section, passes))
-        return client_of(Setup("cpu", devices=setup.devices)).run(run_job.run, section, request)
+        devices = setup.devices._replace(topology=None)
+        return client_of(Setup("cpu", devices=devices)).run(run_job.run, section, request)
 
     def _judge(self) -> str:
         """Raises where the results agree but that proves nothing."""
