@@ -4,6 +4,7 @@ import json
 import os
 import random
 import signal
+from pathlib import Path
 
 import pytest
 from helpers import ADD, DOUBLE_NEGATION, TIME_LIMIT, write_suite
@@ -11,7 +12,7 @@ from helpers import ADD, DOUBLE_NEGATION, TIME_LIMIT, write_suite
 from hlo_lit._base.failure import Failure
 from hlo_lit._process import resident, warm
 from hlo_lit.tools._environments import release_cache
-from hlo_lit.tools._hunt import campaign, faults, seeds, trials
+from hlo_lit.tools._hunt import campaign, faults, finds, seeds, trials
 from hlo_lit.tools._hunt.generator import modules, mutations
 from hlo_lit.tools._hunt.plans import Machine, Plan
 from hlo_lit.tools._hunt.steering import Memory, Steering
@@ -159,6 +160,24 @@ def test_a_fault_that_a_suite_expects_is_not_written(hunt, planting, tmp_path):
     planting(CRASHES)
     report = hunt("--modules=1", "suite")
     assert (report["verdicts"], report["found"]) == ({"suspect": 1}, [])
+
+
+def test_a_hang_that_reduces_to_mere_slowness_is_written_whole(monkeypatch):
+    flag = "--xla_cpu_multi_thread_eigen=false"
+
+    def hlo_opt(arguments, *_):
+        if "--platform=transforms" in arguments:
+            return real(arguments, *_)
+        is_whole = flag in arguments and Path(arguments[1]).read_text().count("negate(") == 2
+        is_stopped = is_whole or "--timeout=3" in arguments
+        stop = Failure("timeout", "stopped", "compiling", last_pass="cse", activity="pass")
+        return opt.Invocation("", stop if is_stopped else None, [])
+
+    real = opt.hlo_opt
+    monkeypatch.setattr(opt, "hlo_opt", hlo_opt)
+    suspect = trials.Suspect(DOUBLE_NEGATION, [CPU, flag], "timeout", "hang in cse", [], None)
+    find = finds.investigate(suspect, None)
+    assert (str(find.module).count("negate("), find.predicate.flags[1]) == (2, flag)
 
 
 def test_an_annotation_that_changes_a_shape_is_no_fault_of_xlas(hunt, planting):

@@ -57,7 +57,7 @@ class _Investigation:
         self._drop_flags(module)
         reduced = self._reduced(module)
         self._drop_flags(reduced)
-        # On a busy machine a hang may be reduced to a module that is only slow.
+        # A hang may be reduced to a module that is only slow.
         for each in (names.anonymized(reduced), reduced, *[module] * self._hangs):
             if confirmed := self._confirmed(each):
                 # Each look at a hang costs the whole limit.
@@ -101,6 +101,8 @@ class _Investigation:
 
     def _drop_flags(self, module: Module) -> None:
         """A pass's fault that the CPU has too is shown there, where every user can see it."""
+        if self._hangs:  # Without a flag it may outlast the short limit, but not the long one.
+            return
         for flag in self._flags[1:]:
             fewer = [each for each in self._flags if each != flag]
             if Role.STAGE not in role_of(flag) and self._shows(str(module), fewer):
