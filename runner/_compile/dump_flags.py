@@ -24,11 +24,12 @@ _SETTINGS = (dump_folder.SPECIFICATION, "config.pbtxt", "debug_options")
 def flags_of(session: Session, module: Path) -> list[str]:
     """Less that machine's paths and dump settings."""
     files = dump_folder.companions(module)
-    for name in (each for each in _SETTINGS if f"{each}.gz" in files and each not in files):
-        raise UsageError(
-            f"{files[f'{name}.gz']} has settings of this compile, but is compressed; gunzip the "
-            "files beside the module"
-        )
+    for setting in _SETTINGS:
+        if setting not in files and (compressed := files.get(f"{setting}.gz")):
+            raise UsageError(
+                f"{compressed} has settings of this compile, but is compressed; gunzip the "
+                "files beside the module"
+            )
     config = _read(session, "xla.HloModuleConfigProto", files.get("config.pbtxt"))
     name = module.name.split(".")[1] if module.name.count(".") > 2 else ""
     flags, options, warnings = option_flags.debug_flags(

@@ -163,10 +163,8 @@ class OpenResults:
             for at, each in enumerate(operands)
         }
         single = type(reduce)(name=reduce.name, opcode="reduce", id=1, dimensions=[0])
-        single.operand_ids[:], single.called_computation_ids[:] = (
-            inputs,
-            reduce.called_computation_ids,
-        )
+        single.operand_ids[:] = inputs
+        single.called_computation_ids[:] = reduce.called_computation_ids
         results = [
             shape(element_type=each, dimensions=flat[0].shape) for each in types[: len(flat)]
         ]

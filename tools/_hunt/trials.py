@@ -77,11 +77,11 @@ def carry_out(plan: Plan, other: Environment | None) -> Trial:
 class _Examination:
     def __init__(self, plan: Plan, module: str, path: Path, other: Environment | None) -> None:
         self._plan, self._module, self._path, self._other = plan, module, path, other
-        self._flags = list(plan.flags)
+        self._flags, self._parsed = list(plan.flags), hlo_text.parse(module)
         self._passes = frozenset[str]()
 
     def trial(self) -> Trial:
-        if not keeps_unchecked_rules(hlo_text.parse(self._module)):
+        if not keeps_unchecked_rules(self._parsed):
             return self._ended("invalid", "an annotation changes a shape")
         done = self._compile("--print-changed")
         if done.failure:
@@ -97,7 +97,7 @@ class _Examination:
         trial = self._values()
         if self._other and not trial.suspect:
             for key in conditions.limits_broken(str(self._path), self._flags, self._other):
-                opcodes = faults.opcodes_of(hlo_text.parse(self._module))
+                opcodes = faults.opcodes_of(self._parsed)
                 return self._suspect(key, Fault(f"{key} grew", opcodes))
         return trial
 
@@ -105,8 +105,7 @@ class _Examination:
         return opt.hlo_opt([str(self._path), *self._flags, option, f"--timeout={TIME_LIMIT}"])
 
     def _values(self) -> Trial:
-        module = hlo_text.parse(self._module)
-        size = sum(math.prod(each.shape.sizes) for each in module.instructions())
+        size = sum(math.prod(each.shape.sizes) for each in self._parsed.instructions())
         if size > _MOST_TO_RUN:
             return self._ended("no answer", "too large to run")
         request = RunRequest(values="signed" if size > _MOST_FOR_EDGES else None)
@@ -124,7 +123,7 @@ class _Examination:
         if outcome.verdict == "bad":
             culprit = Inquiry(predicate, outcome, 1, self._path.parent).direct_culprit()
         return self._suspect(
-            faults.WRONG_RESULT, faults.of_wrong_result(culprit, module), values=values
+            faults.WRONG_RESULT, faults.of_wrong_result(culprit, self._parsed), values=values
         )
 
     def _not_run(self, failure: Failure) -> Trial:
