@@ -145,11 +145,13 @@ def test_a_huge_unsigned_index_is_past_the_end():
       b = s32[3] dynamic-update-slice(x, new, i)
       c = s32[1] gather(x, i), offset_dims={0}, collapsed_slice_dims={}, start_index_map={0},
         index_vector_dim=0, slice_sizes={1}
-      ROOT t = tuple(a, b, c)"""
+      d = s32[3] scatter(x, i, new), update_window_dims={0}, inserted_window_dims={},
+        scatter_dims_to_operand_dims={0}, index_vector_dim=0, to_apply=last
+      ROOT t = tuple(a, b, c, d)"""
     right = """x = s32[3] parameter(0)
       i = u64[] parameter(1)
       end = s32[1] constant({3})
-      ROOT t = tuple(end, s32[3] constant({1, 2, 9}), end)"""
+      ROOT t = tuple(end, s32[3] constant({1, 2, 9}), end, x)"""
     given = {0: "1,2,3", 1: str(2**64 - 1)}
     assert verdict(body, right, given=given)[0] == "agrees"
 
@@ -175,6 +177,16 @@ def test_the_least_of_a_nan_and_a_number_is_open_between_devices_too():
     with pytest.raises(Error, match="the results are left open"):
         judged(before, after=after, given={0: "nan,1"})
     assert judged(before, after=after, given={0: "2,1"}).verdict == "differs"
+
+
+def test_the_least_of_a_nan_and_a_number_is_open_in_a_scatter():
+    least = """ROOT y = f32[1] scatter(f32[1] parameter(0), s32[] constant(0),
+      f32[1] constant({1})), update_window_dims={0}, inserted_window_dims={},
+      scatter_dims_to_operand_dims={0}, index_vector_dim=0, to_apply=less"""
+    one = "x = f32[1] parameter(0)\nROOT y = f32[1] constant({1})"
+    with pytest.raises(Error, match="the results are left open"):
+        verdict(least, one, given={0: "nan"})
+    assert verdict(least, one, given={0: "0"})[0] == "differs"
 
 
 def test_a_scatters_destinations_are_those_of_numpys_indexing():

@@ -1,5 +1,6 @@
 """What stands in for library calls is held to the evaluator, on the HLO that each call replaced."""
 
+import itertools
 import json
 from importlib import metadata
 
@@ -79,6 +80,32 @@ def test_a_wrong_dynamic_size_differs():
       dimensions={{0}}"""
     run = judged(entry(body.format(2)), after=entry(body.format(3)))
     assert run.report["results"][0]["examples"][0]["got"] == "the sizes [3]"
+
+
+def solve(left, lower, unit, form):
+    shape, known = ("c64[2,5,3]", "b") if left == "true" else ("c64[2,3,5]", "c")
+    options = f"left_side={left}, lower={lower}, unit_diagonal={unit}, transpose_a={form}"
+    return f"{shape} triangular-solve(a, {known}), {options}"
+
+
+def solves(*forms):
+    lines = ["a = c64[2,5,5] parameter(0)", "b = c64[2,5,3] parameter(1)"]
+    lines += ["c = c64[2,3,5] parameter(2)", *(f"x{n} = {solve(*e)}" for n, e in enumerate(forms))]
+    names = ", ".join(f"x{n}" for n in range(len(forms)))
+    return entry("\n".join([*lines, f"ROOT t = tuple({names})"]))
+
+
+def test_every_form_of_triangular_solve_agrees_with_xlas_expansion(platform):
+    forms = itertools.product(*[("true", "false")] * 3, ("NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"))
+    stop = ["--passes=triangular_solve_expander"] * (platform == "cpu")
+    run = judged(solves(*forms), f"--platform={platform}", *stop, values="signed")
+    assert run.verdict == "agrees"
+    assert [each["unstable"] for each in run.report["results"]] == [0] * 24
+
+
+def test_a_solve_with_the_other_triangle_differs():
+    lower, upper = (solves(("true", each, "false", "TRANSPOSE")) for each in ("true", "false"))
+    assert judged(lower, after=upper).verdict == "differs"
 
 
 def test_lapack_is_called():

@@ -23,6 +23,8 @@ _NOT_ABOUT_VALUES = (
     *("backend_config", "control_predecessor_ids", "frontend_attributes", "metadata", "sharding"),
     *("original_value", "output_operand_aliasing", "is_composite", "parameter_replication"),
 )
+# The operands from this one on are indices that are clamped into range.
+_FIRST_CLAMPED = {"gather": 1, "dynamic-slice": 1, "dynamic-update-slice": 2}
 
 
 class Segment:
@@ -121,7 +123,7 @@ class Writer:
             return self._bitcast(body, original, operands[0])
         if original.opcode in ("dynamic-slice", "dynamic-update-slice"):
             operands = self._scalar_starts(body, original, operands)
-        for at in _indices_of(original, len(operands)):
+        for at in range(_FIRST_CLAMPED.get(original.opcode, len(operands)), len(operands)):
             if element_type(operands[at].shape) == "u64":
                 operands[at] = self._below_the_sign_bit(body, operands[at])
         if getattr(original, "conv_kind", 0) and "DGRAD" in enum_name(original, "conv_kind"):
@@ -200,12 +202,6 @@ class Writer:
 
     def _tuple(self, shapes: Any) -> Any:
         return type(self._graph.root.shape)(element_type="TUPLE", tuple_shapes=list(shapes))
-
-
-def _indices_of(instruction: Any, operands: int) -> Sequence[int]:
-    places = {"gather": [1], "scatter": [operands // 2]}
-    starts = {"dynamic-slice": range(1, operands), "dynamic-update-slice": range(2, operands)}
-    return places.get(instruction.opcode) or starts.get(instruction.opcode, ())
 
 
 def _make_plain(shape: Any) -> None:

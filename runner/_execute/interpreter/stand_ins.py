@@ -11,14 +11,14 @@ from .. import devices, numpy_arrays
 from ..graph import Graph
 from ..numpy_arrays import Array, Value
 from ..program import LoadedProgram
-from . import collectives, cublas, cudnn, dynamic_shapes, sorting
+from . import collectives, cublas, cudnn, dynamic_shapes, sorting, triangular_solve
 from .errors import Lacking
 from .segments import ANNOTATIONS, Writer
 
 # Each takes the graph, the instruction and its operands, and gives the result's first arrays.
 _StandIn = Callable[[Graph, Any, Sequence[Array]], Sequence[Array]]
 
-_NOT_EVALUATED = re.compile(r"cholesky|triangular-solve|rng-\S+|infeed|outfeed|send\S*|recv\S*")
+_NOT_EVALUATED = re.compile(r"cholesky|rng-\S+|infeed|outfeed|send\S*|recv\S*")
 _LAPACK = re.compile(r"lapack_\w+_ffi")
 _ENDS_ASYNC = re.compile(r"\S+-done|async-update")
 
@@ -33,12 +33,17 @@ def _bitcast(graph: Graph, bitcast: Any, operands: Sequence[Array]) -> list[Arra
     return [numpy_arrays.from_memory(data, bitcast.shape)]
 
 
-_BY_OPCODE: dict[str, _StandIn] = {"topk": sorting.top_k, **dynamic_shapes.BY_OPCODE}
+_BY_OPCODE: dict[str, _StandIn] = {
+    "topk": sorting.top_k,
+    **dynamic_shapes.BY_OPCODE,
+    **triangular_solve.BY_OPCODE,
+}
 _BY_TARGET: dict[str, _StandIn] = {
     **dict.fromkeys(("AllocateBuffer", "NopReturnToken", "xla.sdy.ShardingGroup"), lambda *_: []),
     **cublas.BY_TARGET,
     **cudnn.BY_TARGET,
     **sorting.BY_TARGET,
+    **triangular_solve.BY_TARGET,
     **dynamic_shapes.BY_TARGET,
 }
 
