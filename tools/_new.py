@@ -20,6 +20,14 @@ from ._harness.suites import DRAFT, Suite, is_in_a_suite
 _MOST_PINNED = 100_000  # Elements of a constant.
 _ELIDED = "constant({...})"
 _WAIVER = "// AUDIT-OK: unoptimized, the claim is that the compiler leaves this as it is."
+_NO_TOTALS = (
+    "the totals for one call are unknown, and so have no limits; if XLA does not know a loop's "
+    "trip count, pass -- --max_trip_count=N"
+)
+_THIS_HOST = (
+    "the dump does not name its CPU, so the test has --target=host and may fail on another "
+    "machine; to pin one, pass -- --target=avx2"
+)
 _UNCHANGED = "the compiler changes nothing that these checks pin, so that is their claim"
 
 
@@ -71,6 +79,8 @@ def run(options: argparse.Namespace) -> int:
                 warnings.append(layout.UNPINNED)
             else:
                 text, warnings = completed(plan._replace(whole_constants=True))
+        if "--expect='temp_bytes" in text and "--expect='total_bytes_accessed" not in text:
+            warnings += [_NO_TOTALS] * (options.level == "budget")
         write_whole(test, text.encode(errors="surrogateescape"))
     for warning in warnings:
         warn(f"{test}: {warning}")
@@ -85,7 +95,9 @@ def _settle_dump(options: argparse.Namespace) -> None:
     given = len(options.rest)
     sources.settle_dump(options)
     for at, flag in enumerate(options.rest[: len(options.rest) - given]):
-        if name_of(flag) == SPECIFICATION_FLAG:
+        if flag == "--target=host":
+            warn(f"{options.test}: {_THIS_HOST}")
+        elif name_of(flag) == SPECIFICATION_FLAG:
             copy = options.test.with_suffix(".gpu_target_config.pbtxt")
             if os.path.lexists(copy) and not options.force:
                 raise UsageError(f"{copy} exists; pass --force to replace it")

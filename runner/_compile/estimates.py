@@ -1,9 +1,11 @@
 """Run times from XLA's own cost models for NVIDIA's GPUs."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
+from .._request import budget
 from ..native.status import StatusError
 from ..native.xla import passes
 from ..native.xla.flags import NO_DUMPS
@@ -23,6 +25,7 @@ _FLAGS = (
 _LAST_MODEL = "sol-gpu-cost-model-stats-collection"
 # The scheduler's estimator gives these, in microseconds, where its tables have no answer.
 _STAND_INS = (0.01, 1, 10, 50, 1000, 5000)
+_COLLECTIVE_KERNEL = b"__triton_collective"
 _COPIES = ("copy", "copy-start")
 _FREE = """parameter constant tuple get-tuple-element bitcast after-all add-dependency opt-barrier
     partition-id replica-id async-update"""
@@ -50,7 +53,7 @@ class Estimates:
     """Of an optimized module, which this uses up: the models write their answers into it."""
 
     def __init__(self, session: Session, module: Module) -> None:
-        self._session, self._proto = session, _costed(session, module)
+        self._session, self._proto = session, _costed(session, _unwrapped(session, module))
         copies = (each for each in self.program.unfused() if each.opcode in _COPIES)
         self._copies = _as_kernels(session, sorted({size_of(moved_by(each)) for each in copies}))
 
@@ -68,12 +71,44 @@ class Estimates:
         program = self.program
         if program.parents[instruction.id].id in program.fusion_of or _is_free(instruction):
             return {}
+        if instruction.opcode == "fusion" and _hides_work(program, instruction):
+            return {KEY: None}
         if instruction.opcode not in _COPIES:
             return {KEY: _nanoseconds(instruction)}
         # No model knows the link to the host.
         ends = (moved_by(instruction), program.operands(instruction)[0].shape)
         on_host = any(each.layout.memory_space == HOST_SPACE for each in ends)
         return {KEY: None if on_host else self._copies[size_of(ends[0])]}
+
+
+def _unwrapped(session: Session, module: Module) -> Module:
+    """With each collective in place of the kernel that is generated for it. The models take such a
+    kernel for one that only reads and writes memory, but know the collective's time on the link."""
+    if _COLLECTIVE_KERNEL not in (serialized := module.serialize()):
+        return module
+    program = Program.parse(session, serialized)
+    for start in [each for each in program.unfused() if each.opcode == "async-start"]:
+        fusion = program.root_of(start.called_computation_ids[0])
+        if _COLLECTIVE_KERNEL not in fusion.backend_config:
+            continue
+        fused = program.computations[fusion.called_computation_ids[0]]
+        if len(fused.instructions) == 1 + len(fusion.operand_ids):
+            collective = program.root_of(fused.id)
+            collective.id, collective.operand_ids[:] = fusion.id, fusion.operand_ids
+            fusion.CopyFrom(collective)
+            start.backend_config = collective.backend_config
+            program.proto.computations.remove(fused)
+    unwrapped = Module.from_proto(
+        session.library, session.options, program.proto.SerializeToString()
+    )
+    unwrapped.copy_config(module)
+    return unwrapped
+
+
+def _hides_work(program: Program, fusion: Any) -> bool:
+    """The models of fusions count nothing for a collective or a library call in one."""
+    inner = program.computations[fusion.called_computation_ids[0]].instructions
+    return any(each.opcode in (*budget.COLLECTIVES, "custom-call") for each in inner)
 
 
 def _as_kernels(session: Session, sizes: list[int]) -> dict[int, int | None]:
@@ -127,4 +162,5 @@ def _nanoseconds(instruction: Any) -> int | None:
     else:
         # The plain model of fusions knows nothing of tiles or tensor cores.
         models = ("experimental-gemm-cost-model", "sol", "indexing-cost-model")
-    return next((round(answers[each] * 1000) for each in models if each in answers), None)
+    time = next((answers[each] for each in models if each in answers), math.inf)
+    return round(time * 1000) if math.isfinite(time) else None

@@ -8,24 +8,31 @@ from typing import Any
 from ..native.xla.messages import element_type
 from .program import Program, bits_of, config_of
 
-OPCODES = ("dot", "ragged-dot", "scaled-dot", "convolution", "custom-call")
+OPCODES = ("dot", "ragged-dot", "scaled-dot", "convolution", "custom-call", "multiply")
 
 # Custom calls that only move or mark data.
 NO_ARITHMETIC = re.compile(
     r"AllocateBuffer|CreateBuffer|Pin$|Unpin$|MoveTo|nop_|__nop|PadToStatic|SliceToDynamic|TopK"
-    r"|__gpu\$TopK|__cub\$|xla\.gpu\.ext\.cub_|__cudnn\$convReorder|__xla_gpu_assert"
+    r"|__gpu\$TopK|__cub\$|xla\.gpu\.ext\.cub_sort|__cudnn\$convReorder|__xla_gpu_assert"
 )
 # Those that compute something, but no matmul. A factorization is none.
 _NO_MATMUL = re.compile(
     r"lapack_|(cu|hip)(solver|sparse|_threefry|_lu_|_cholesky)|__cusolver\$|__cublas\$triangular"
     r"|__cudnn\$norm|__onednn\$(softmax|layernorm)|xla_(ffi_)?(partitioned_)?python_"
+    r"|xla\.gpu\.ext\.cub_scan|(cpu|cu|hip)_(l|di)gamma_"
 )
 _GEMM = re.compile(r"__cublas\$(gemm|lt\$matmul)")
 _ATTENTION = "__cudnn$fmha"
+_FROM_A_DOT = re.compile(r"(?:[^;]*/)?dot_general\b")
+# What XLA names the sum, when it turns a dot into a multiply and a reduce.
+_SUM_OF_A_DOT = "scalar_add_computation"
 
 
 def work(program: Program, instruction: Any) -> dict[str, int | None]:
     """Flops by key. They are unknown for each type that an opaque custom call is given."""
+    if instruction.opcode == "multiply":
+        flops = 2 * _elements(instruction.shape) * _was_a_dot(program, instruction)
+        return {_key(element_type(instruction.shape)): flops} if flops else {}
     target = instruction.custom_call_target
     if NO_ARITHMETIC.match(target) or _NO_MATMUL.match(target):
         return {}
@@ -34,6 +41,22 @@ def work(program: Program, instruction: Any) -> dict[str, int | None]:
     if multiply_adds is None:
         return {_key(each): None for shape in shapes for each in _types_in(shape)}
     return {_key(max(map(element_type, shapes[:2]), key=bits_of)): 2 * multiply_adds}
+
+
+def _was_a_dot(program: Program, multiply: Any) -> bool:
+    """XLA multiplies and sums for a product with a vector. A dot's scale is no part of it."""
+    if any(e.opcode == "broadcast" and not e.dimensions for e in program.operands(multiply)):
+        return False
+    if _FROM_A_DOT.match(multiply.metadata.op_name):
+        return True
+    readers = list(program.users[multiply.id])
+    for each in readers:
+        if each.opcode in ("bitcast", "convert", "pad"):
+            readers += program.users[each.id]
+    sums = (
+        program.computations[e.called_computation_ids[0]] for e in readers if e.opcode == "reduce"
+    )
+    return not multiply.metadata.op_name and any(e.name.startswith(_SUM_OF_A_DOT) for e in sums)
 
 
 def _multiply_adds(instruction: Any, shapes: list[Any]) -> int | None:
@@ -50,6 +73,8 @@ def _multiply_adds(instruction: Any, shapes: list[Any]) -> int | None:
     if _GEMM.match(target):
         numbers = config_of(instruction).get("gemm_backend_config", {}).get("dot_dimension_numbers")
         return numbers and _dot(shapes[0], result, numbers.get("lhs_contracting_dimensions", ()))
+    if target == "__cudnn$blockScaledDot":
+        return _dot(shapes[0], result, [-1])
     if target == "__onednn$matmul":
         transposed = config_of(instruction).get("onednn_matmul_config", {}).get("transpose_a")
         return _dot(shapes[0], result, [-2 if transposed else -1])
@@ -61,7 +86,9 @@ def _multiply_adds(instruction: Any, shapes: list[Any]) -> int | None:
         query, _, value = (int(each.dimensions[-1]) for each in shapes[:3])
         # The backward pass makes the scores again, and then four gradients.
         depth = 3 * query + 2 * value if "Backward" in target else query + value
-        return math.prod(map(int, scores)) * depth if scores else None
+        # With pages the scores are those of one, and the last operand lists a sequence's.
+        pages = int(shapes[-1].dimensions[2]) if config.get("is_paged_attention") else 1
+        return math.prod(map(int, scores)) * pages * depth if scores else None
     return None
 
 

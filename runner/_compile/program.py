@@ -39,6 +39,9 @@ class Program:
     def operands(self, instruction: Any) -> list[Any]:
         return [self.instructions[each] for each in instruction.operand_ids]
 
+    def root_of(self, computation_id: int) -> Any:
+        return self.instructions[self.computations[computation_id].root_id]
+
     @functools.cached_property
     def users(self) -> dict[int, list[Any]]:
         users: dict[int, list[Any]] = {id_: [] for id_ in self.instructions}

@@ -116,7 +116,7 @@ def _loop_counters(program: Program) -> set[int]:
     for loop in (each for each in program.unfused() if each.opcode == "while"):
         variable = config_of(loop).get("known_induction_variable")
         body = program.computations[loop.called_computation_ids[0]]
-        if variable is None or program.instructions[body.root_id].opcode != "tuple":
+        if variable is None or program.root_of(body.id).opcode != "tuple":
             continue
         index = int(variable.get("tuple_index", 0))
         pending = [program.operands(end)[index] for end in _ends(program, loop, body)]
@@ -130,5 +130,5 @@ def _loop_counters(program: Program) -> set[int]:
 
 def _ends(program: Program, loop: Any, body: Any) -> list[Any]:
     """The tuples that hold a loop's next and first values."""
-    ends = [program.instructions[body.root_id], *program.operands(loop)]
+    ends = [program.root_of(body.id), *program.operands(loop)]
     return [each for each in ends if each.opcode == "tuple"]

@@ -9,7 +9,7 @@ from jax import lax
 from jax.sharding import AbstractMesh, AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-import hlo_lit
+from hlo_lit import BudgetExceeded, Compiler
 
 Array = jax.ShapeDtypeStruct
 MESH = AbstractMesh((4,), ("d",), (AxisType.Auto,))
@@ -88,9 +88,18 @@ def test_an_unknown_trip_count_touches_only_the_totals_in_its_loop(figures):
     known = figures(*arguments)
     assert "f32_matmul_flops" not in known and "total_flops" not in known
     assert (known["int_matmul_flops"], known["total_all_reduce_count"]) == (MATMUL, 0)
-    with pytest.raises(hlo_lit.BudgetExceeded, match=r"(?s)is unknown.*--max_trip_count"):
+    with pytest.raises(BudgetExceeded, match=r"(?s)is unknown.*--max_trip_count"):
         figures(*arguments, limits="f32_matmul_flops>=0")
     assert figures(*arguments, max_trip_count=10)["f32_matmul_flops"] == 10 * MATMUL
+
+
+def test_new_says_when_a_budget_has_no_totals(hlo_lit, tmp_path):
+    loop = jax.jit(partial(lax.while_loop, lambda x: x.sum() < 9, jnp.sin))
+    (tmp_path / "loop.mlir").write_text(loop.lower(SQUARE).as_text())
+    new = partial(hlo_lit, "new", "loop.mlir", "-o", "t.hlo", "--force", "--level=budget", "--")
+    assert "pass -- --max_trip_count=N" in new("--platform=cpu").stderr
+    assert not new("--platform=cpu", "--max_trip_count=5").stderr
+    assert "total_flops<=" in (tmp_path / "t.hlo").read_text()
 
 
 def test_a_static_count_in_a_loop_warns_once(figures, recwarn):
@@ -120,6 +129,19 @@ def test_matmul_work_goes_by_the_operands_type(hlo, dtype, key, triton):
     )
     counted = {name: found[f"{name}_matmul_flops"] for name in ("f32", "bf16", "int")}
     assert counted == dict.fromkeys(counted, 0) | {key: 2 * 2 * 128 * 64 * 256}
+
+
+@pytest.mark.parametrize("has_names", [True, False])
+@pytest.mark.cuda
+def test_a_product_with_a_vector_is_matmul_work_and_a_norm_is_not(has_names):
+    def work(function, *arrays):
+        lowered = jax.jit(function).trace(*arrays).lower(lowering_platforms=("cuda",))
+        stats = Compiler(target="h100_sxm").stats(lowered.as_text(debug_info=has_names))
+        return stats["f32_matmul_flops"]
+
+    query, keys = Array((2, 4, 64), "float32"), Array((2, 4, 512, 64), "float32")
+    assert work(lambda q, k: 3 * jnp.einsum("bhd,bhtd->bht", q, k), query, keys) == 2 * keys.size
+    assert work(lambda k: (k * k).sum(-1), keys) == 0
 
 
 def test_a_convolution_and_its_gradients_are_matmul_work(figures):
@@ -161,6 +183,19 @@ def test_estimates_rank_gpus_and_count_every_round(hlo):
 
 
 @pytest.mark.cuda
+@pytest.mark.parametrize("size", [2**18, 2**20])
+def test_an_all_reduce_takes_its_time_on_the_link_even_as_a_generated_kernel(hlo, size):
+    total = jax.shard_map(
+        partial(lax.psum, axis_name="d"), mesh=MESH, in_specs=P("d"), out_specs=P()
+    )
+    rows = Array((4, size), "float32", sharding=NamedSharding(MESH, P("d")))
+    # Each of four H100s must receive three quarters of it twice, at 450 bytes a nanosecond.
+    least = 2 * 3 * size // 450
+    limits = [f"estimated_ns>{least}", f"estimated_ns<{least + 100_000}"]
+    hlo.expect(total, rows, target="h100_sxm", limits=limits)
+
+
+@pytest.mark.cuda
 def test_what_xlas_models_cannot_time_is_unknown(hlo):
-    with pytest.raises(hlo_lit.BudgetExceeded, match=r"(?s)estimated_ns is unknown.*no answer"):
+    with pytest.raises(BudgetExceeded, match=r"(?s)estimated_ns is unknown.*no answer"):
         hlo.expect(jnp.linalg.cholesky, SQUARE, target="h100_sxm", limits="estimated_ns>=0")
