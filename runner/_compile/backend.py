@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from .._input import saved_executable
 from ..native.backends import mosaic
-from ..native.backends.cuda import ATTENTION
+from ..native.backends.cuda import built_by_cudnn
 from ..native.status import StatusError
 from ..native.xla.compiler import Buffers, Saving, Watch
 from ..native.xla.module import Module
@@ -124,7 +124,7 @@ class Backend:
 
     def _stamped(self, executable: bytes) -> bytes:
         session = self._session
-        if self._module.calls(ATTENTION):
-            session.worker.warn("this executable cannot run: only cuDNN can build its attention")
+        if targets := built_by_cudnn(self._module):
+            session.worker.warn(f"this executable cannot run: only cuDNN can build {targets}")
         steady = session.platform.in_steady_order(session, executable)
         return saved_executable.stamp(steady, session.platform.name, session.build)

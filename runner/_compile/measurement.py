@@ -14,7 +14,7 @@ from .._request import budget
 from .._request.setup import Request
 from ..native import process
 from ..native.backends import mosaic
-from ..native.backends.cuda import ATTENTION, CudaCompiler
+from ..native.backends.cuda import CudaCompiler, built_by_cudnn
 from ..native.status import StatusError
 from ..native.xla import cost
 from ..native.xla.module import Module
@@ -59,7 +59,8 @@ class Measurement:
         self._costs: dict[str, cost.Cost] = {}
         self._ptxas: list[bytes] = []
         self._cuda = session.compiler if isinstance(session.compiler, CudaCompiler) else None
-        self.lacks_cudnn = bool(self._cuda and self._cuda.lacks_cudnn_for(module))
+        lacks_cudnn = self._cuda and self._cuda.lacks_cudnn_for(module)
+        self._unbuilt = built_by_cudnn(module) if lacks_cudnn else ""
         self.executable: Any = None
         self.why_unknown: dict[str, str] = {}
         self.remats = self._remats(request) if "involuntary_remats" in keys else None
@@ -108,10 +109,10 @@ class Measurement:
 
     def figures(self, keys: Iterable[str]) -> dict[str, int | None]:
         figures = {key: self._remembered(key) for key in keys}
-        if self.lacks_cudnn and figures.keys() & {"temp_bytes", "peak_bytes", "spare_bytes"}:
+        if self._unbuilt and figures.keys() & {"temp_bytes", "peak_bytes", "spare_bytes"}:
             self._session.worker.warn(
                 "temp_bytes, peak_bytes and spare_bytes leave out the workspace of "
-                f"{ATTENTION.decode()}, which only cuDNN on a GPU can size"
+                f"{self._unbuilt}, which only cuDNN on a GPU can size"
             )
             figures[budget.WORKSPACE] = None
         return figures

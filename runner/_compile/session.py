@@ -180,6 +180,8 @@ class Session(Context):
 
 
 def _tidy(error: StatusError) -> str:
-    """XLA's message, without the verifier's label and with no line that fills the screen."""
+    """XLA's message, without the verifier's label, the Python frames of installed libraries, or a
+    line that fills the screen."""
     message = re.sub(r"^during context \[[^]]*\]: ", "", str(error)).strip()
+    message = re.sub(r"(?m)\n +/\S*/(site|dist)-packages/\S+:\d+:\d+ \[.*", "", message)
     return re.sub(r"(?m)^(.{1000}).+", r"\1...", message)

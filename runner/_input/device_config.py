@@ -164,6 +164,8 @@ def _assign_devices(config: Any, rows: tuple[tuple[int, ...], ...], section: Sec
             f"computations, but the module has {config.replica_count} x {config.num_partitions}; "
             "change it, or pass --num_replicas and --num_partitions"
         )
+    # A proto may bring one of its own.
+    config.ClearField("static_device_assignment")
     assignment = config.static_device_assignment
     assignment.replica_count, assignment.computation_count = replicas, computations
     for column in zip(*rows, strict=True):

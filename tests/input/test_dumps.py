@@ -112,6 +112,15 @@ def test_a_dump_may_have_only_a_compressed_proto(hlo_opt, tmp_path):
     assert " cosine(" in output_of(hlo_opt(tmp_path))
 
 
+@pytest.mark.cuda
+def test_a_proto_dump_may_have_its_devices_in_any_order(hlo_opt, tmp_path):
+    x = array(line_of(gpus("h100_sxm", "1x1x8")[::-1]), 64, 64, spec=["x"])
+    lowered = jax.jit(lambda x: x.sum(0)).trace(x).lower(lowering_platforms=("cuda",))
+    compiled = lowered.compile({"xla_dump_to": str(tmp_path), "xla_dump_hlo_as_proto": True})
+    done = hlo_opt(tmp_path, "--stage=stats", "--json")
+    assert json.loads(done.stdout)["temp_bytes"] == compiled.memory_analysis().temp_size_in_bytes
+
+
 def test_several_modules_are_listed_by_size(hlo_opt, hlo_lit, tmp_path):
     for name, text in (("small", ADD), ("large", ADD + "// More.\n")):
         (tmp_path / f"module_0001.{name}.before_optimizations.txt").write_text(text)
@@ -121,10 +130,12 @@ def test_several_modules_are_listed_by_size(hlo_opt, hlo_lit, tmp_path):
         assert re.search(listing, hlo_lit(command[0], tmp_path, *command[1:]).stderr)
 
 
-def test_a_cpus_dump_is_compiled_for_the_host(hlo_opt, tmp_path):
+def test_a_cpus_dump_is_compiled_for_the_host(hlo_opt, hlo_lit, tmp_path):
     lowered = jax.jit(lambda x: jax.lax.neg(jax.lax.neg(x))).lower(jnp.ones(4))
     lowered.compile({"xla_dump_to": str(tmp_path), "xla_disable_hlo_passes": "algsimp"})
     assert output_of(hlo_opt(tmp_path)).count(" negate(") == 2
+    assert "may fail on another machine" in hlo_lit("new", tmp_path, "-o", "host.hlo").stderr
+    assert not hlo_lit("new", tmp_path, "-o", "avx2.hlo", "--", "--target=avx2").stderr
 
 
 @pytest.mark.parametrize("flags", [[], ["--is_spmd_partitioned_module"]])

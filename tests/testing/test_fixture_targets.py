@@ -46,6 +46,8 @@ def test_code_that_builds_its_own_mesh_runs_and_names_the_target(hlo):
         assert mesh_utils.create_device_mesh((2, 8)).size == len(devices) == 16
         assert (jax.local_device_count(), float(jnp.ones(3).sum())) == (8, 3)
         mesh = jax.make_mesh((16,), ("x",), (AxisType.Auto,))
+        hybrid = mesh_utils.create_hybrid_device_mesh((1, 8), (2, 1))
+        assert [{each.slice_index for each in row} for row in hybrid] == [{0}, {1}]
     total = jax.jit(jnp.sum, in_shardings=NamedSharding(mesh, P("x")))
     hlo.check(total, X, stage="ptx", checks="CHECK: .target sm_100")
 
@@ -88,6 +90,54 @@ def test_cudnn_attention_has_every_figure_but_its_workspace(hlo, count):
     with pytest.warns(UserWarning, match="leave out the workspace"):
         hlo.expect(attention, q, limits=limits)
         assert "cudnn_workspace_bytes: unknown" in hlo.compile(attention, q, stage="stats")
+
+
+@needs.cuda
+def test_paged_attention_reads_every_page(hlo):
+    from jax._src.cudnn.fused_attention_stablehlo import paged_attention
+
+    def decode(query, pages, lengths, table):
+        return paged_attention(query, pages, pages, lengths, lengths, table, table)
+
+    shapes = ((2, 1, 4, 64), "bfloat16"), ((64, 16, 4, 64), "bfloat16"), ((2,), "int32")
+    arrays = [jax.ShapeDtypeStruct(*each) for each in (*shapes, ((2, 1, 32, 1), "int32"))]
+    limit = f"bf16_matmul_flops=={2 * 2 * (2 * 4) * (32 * 16) * 64}"
+    with pytest.warns(UserWarning, match="leave out the workspace"):
+        hlo.expect(decode, *arrays, target="h100_sxm", limits=limit)
+
+
+@needs.cuda
+def test_a_block_scaled_matmul_has_every_figure_but_its_workspace(hlo):
+    data = jax.ShapeDtypeStruct((1, 128, 256), "float8_e4m3fn")
+    scales = jax.ShapeDtypeStruct((1, 128, 8), "float8_e8m0fnu")
+    limit = f"f8_matmul_flops=={2 * 128 * 128 * 256}"
+    with pytest.warns(UserWarning, match=r"workspace of __cudnn\$blockScaledDot"):
+        hlo.expect(jax.nn.scaled_matmul, data, data, scales, scales, target="b200", limits=limit)
+
+
+@pytest.mark.parametrize(
+    "target",
+    ["host", pytest.param("h100_sxm", marks=needs.cuda), pytest.param("mi300", marks=needs.rocm)],
+)
+def test_callbacks_and_the_newest_operations_compile(hlo, target):
+    def model(x):
+        jax.debug.print("{}", x.sum())
+        noise = jax.random.normal(jax.random.key(0), x.shape)
+        return jax.pure_callback(abs, X, jax.nn.gelu(x, approximate=False) + noise)
+
+    checks = 'CHECK-COUNT-2: custom_call_target="xla_ffi_python_{{[cg]}}pu_callback"'
+    hlo.check(model, X, target=target, checks=checks)
+    hlo.expect(model, X, target=target, limits="output_bytes>=16KiB")
+
+
+@needs.cuda
+def test_a_callback_compiles_on_a_mesh_of_stand_ins(hlo):
+    def model(x):
+        jax.debug.print("{}", x.sum())
+
+    hlo.check(
+        model, array(line_of(gpus("h100_sxm", "1x1x8")), 64, spec=["x"]), checks="CHECK: python_gpu"
+    )
 
 
 @needs.cuda

@@ -118,8 +118,9 @@ class Expect(_OneCompile):
 
     def _on_output(self, output: str) -> Outcome:
         sections = [json.loads(line) for line in output.strip().splitlines()]
-        if unknown := [each.key for each in self.limits if sections[0].get(each.key) is None]:
-            return untested(f"this compile has no figure {unknown[0]}; see --stage=stats")
+        for stats, limit in itertools.product(sections, self.limits):
+            if stats.get(key := limit.key) is None:
+                return untested(f"this compile has no figure {key}; --explain={key} says why")
         figures = {
             each.key + f" in section {number}" * (len(sections) > 1): stats[each.key]
             for number, stats in enumerate(sections, start=1)

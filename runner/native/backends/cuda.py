@@ -15,7 +15,14 @@ from ..xla.module import Module
 from .gpu import GpuCompiler, Kernel, in_order
 from .mosaic import Mosaic
 
-ATTENTION = b"__cudnn$fmha"
+# Only cuDNN can build the kernels of these, and size their workspaces.
+_BUILT_BY_CUDNN = (b"__cudnn$fmha", b"__cudnn$blockScaledDot")
+_MAY_GO_TO_CUDNN = b"__op$block_scaled_dot"
+
+
+def built_by_cudnn(module: Module) -> str:
+    """The targets of such calls in a module, or nothing."""
+    return " and ".join(each.decode() for each in _BUILT_BY_CUDNN if module.calls(each))
 
 
 def learn_ahead(library: Library, toolkit: Path) -> None:
@@ -40,7 +47,7 @@ class CudaCompiler(GpuCompiler):
 
     def run_hlo_passes(self, module: Module) -> Module:
         try:
-            return super().run_hlo_passes(module)
+            optimized = super().run_hlo_passes(module)
         except StatusError as error:
             if "cache hit for deviceless compilation" in str(error):
                 raise SetupError(
@@ -48,6 +55,9 @@ class CudaCompiler(GpuCompiler):
                     "device; pass --xla_gpu_autotune_level=0, or install a newer release"
                 ) from None
             raise
+        if optimized.calls(_MAY_GO_TO_CUDNN):
+            optimized.read_again()
+        return optimized
 
     def ptx(self) -> Watch:
         """The PTX of every kernel, once ptxas has accepted it."""
@@ -98,10 +108,9 @@ class CudaCompiler(GpuCompiler):
         return {"CompileToPtx": discard_ptx}
 
     def lacks_cudnn_for(self, module: Module) -> bool:
-        """Whether the module has attention, whose kernels and workspace only cuDNN can make."""
         mode = "xla_gpu_cudnn_deviceless_compilation_mode"
         as_ever = self.options.get(mode) == self.options.defaults.get(mode, "")
-        return as_ever and bool(module.calls(ATTENTION))
+        return as_ever and bool(built_by_cudnn(module))
 
     def _run_backend(self, module: Module, handlers: dict[str, Handler], options: int = 0) -> int:
         # From 0.12 this pass fails for want of cuDNN. Earlier releases skip it with no device.

@@ -118,6 +118,7 @@ class Module:
     def read_again(self) -> None:
         """Let `as_read` be the module as it is now."""
         self.as_read = self.to_text()
+        vars(self).pop("custom_calls", None)
 
     def clone(self) -> "Module":
         no_suffix, same_config = self.library.new_string(), allocate()

@@ -50,7 +50,7 @@ def stand_in_devices(target: str, topology: str | None = None) -> Iterator[list[
     machine = Machine(target.lower(), None if topology is None else parse_topology(topology))
     active.append(machine)
     try:
-        with answering_for(machine):
+        with answering_for(machine), _in_slices(_devices(machine)):
             yield list(_devices(machine))
     finally:
         active.pop()
@@ -100,7 +100,33 @@ def _capabilities(machine: Machine) -> dict[str, object]:
         "jax._src.cudnn.fused_attention_stablehlo.cuda_versions": cudnn if is_nvidia else None,
         # Mosaic GPU takes its architecture from this device, and is otherwise built for Hopper.
         "jax.extend.backend.get_default_device": lambda: _devices(machine)[0],
+        "jax._src.interpreters.mlir.ModuleContext.get_backend": _backend_of_a_lowering,
     }
+
+
+def _backend_of_a_lowering(context: Any, optional: bool = False) -> Any:
+    """A callback demands the target's, but does not use it."""
+    return None if optional else context.backend
+
+
+@contextlib.contextmanager
+def _in_slices(devices: Sequence[Any]) -> Iterator[None]:
+    """XLA puts all stand-ins in slice 0. jax.make_mesh, which refuses several, still sees that."""
+    jax, make_mesh = import_jax(), import_jax().make_mesh
+    slices = {each: each.coords[0] for each in devices}
+
+    def slice_index(device: Any) -> Any:
+        return slices[device] if device in slices else device.__getattr__("slice_index")
+
+    def in_one_slice(*arguments: Any, **options: Any) -> Any:
+        with mock.patch.object(jax.Device, "slice_index", 0):
+            return make_mesh(*arguments, **options)
+
+    with (
+        mock.patch.object(jax.Device, "slice_index", property(slice_index), create=True),
+        mock.patch.object(jax, "make_mesh", in_one_slice),
+    ):
+        yield
 
 
 class _Backend:

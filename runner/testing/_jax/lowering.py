@@ -43,7 +43,14 @@ def devices_in(args: Sequence[object]) -> Sequence[Any]:
     return next((list(each.devices.flat) for each in concrete), [])
 
 
-def lower(function: Any, args: Sequence[object], platform: str, machine: Machine | None) -> Lowered:
+def lower(
+    function: Any,
+    args: Sequence[object],
+    platform: str,
+    machine: Machine | None,
+    forward_compatible: bool = False,
+) -> Lowered:
+    """`forward_compatible` has JAX do without its newest operations, as in an export."""
     jax = devices.import_jax()
     importlib.import_module("jax.extend.source_info_util").register_exclusion(_PACKAGE)
     # Flax wraps each of JAX's stages in one of its own.
@@ -59,8 +66,12 @@ def lower(function: Any, args: Sequence[object], platform: str, machine: Machine
         jax.clear_caches()
     with devices.answering_for(machine), _on_device(jax.sharding, platform, machine):
         traced = function if isinstance(function, jax.stages.Traced) else function.trace(*args)
+        options: dict[str, Any] = {"lowering_platforms": (platform,)}
+        if forward_compatible:
+            mlir = importlib.import_module("jax._src.interpreters.mlir")
+            options["_private_parameters"] = mlir.LoweringParameters(for_export=True)
         try:
-            lowered = getattr(traced, "traced", traced).lower(lowering_platforms=(platform,))
+            lowered = getattr(traced, "traced", traced).lower(**options)
         except ValueError as error:
             if "require devices to be present" not in str(error):
                 raise

@@ -3,11 +3,13 @@
 import contextlib
 import functools
 import os
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 from ... import _platforms
 from ..._api import SINKS
+from ..._base import installation
+from ..._base.errors import CompileError, failure_of
 from ..._client import Client
 from ..._compile import jobs, resumable
 from ..._compile.resumable import Reply, Want
@@ -27,8 +29,13 @@ NO_METADATA = "--xla_dump_disable_metadata"
 class Compile:
     """Its worker waits between calls. Once closed, it starts again if it is asked again."""
 
-    def __init__(self, lowered: lowering.Lowered, flags: Sequence[str]) -> None:
-        self.lowered, self.flags = lowered, flags
+    def __init__(
+        self,
+        lowered: lowering.Lowered,
+        flags: Sequence[str],
+        lower_compatibly: Callable[[], lowering.Lowered],
+    ) -> None:
+        self.lowered, self.flags, self._lower_compatibly = lowered, flags, lower_compatibly
         setup = _platforms.setup_of(command_line.parse(flags), os.environ)
         self.client = Client(setup._replace(partitions_custom_calls=True), None, SINKS)
         self.identity = (self.client.setup, lowering.fingerprint(lowered.module))
@@ -40,6 +47,23 @@ class Compile:
         return Section("<module>", "stablehlo", bytecode)
 
     def get(self, want: Want) -> Reply:
+        """A plugin that trails jaxlib may not know an operation that JAX has begun to emit."""
+        try:
+            return self._get(want)
+        except CompileError as error:
+            build = self.client.platform.build()
+            if failure_of(error).phase != "reading" or not installation.mismatch(build):
+                raise
+        self.lowered = self._lower_compatibly()
+        del self._section
+        reply = self._get(want)
+        SINKS.warn(
+            f"{build} is too old for an operation that this JAX emits, so the function was "
+            "lowered as for an export; install the JAX of that release to see its own compile"
+        )
+        return reply
+
+    def _get(self, want: Want) -> Reply:
         self.client.check(want.request)
         warm.want()
         try:

@@ -21,6 +21,7 @@ from ..._request.device_options import parse_topology
 from ..._request.setup import Request
 from .._filecheck.check import check
 from .._jax import devices, lowering
+from .._jax.lowering import Lowered
 from .._lit import features
 from .._model import LitFile
 from .compiles import NO_METADATA, Compile
@@ -137,6 +138,7 @@ class HloFixture:
         """The last compile, if it is of the same module. Only that one keeps its worker."""
         last = self._last.get(threading.get_ident())
         if last and last.identity == own.identity:
+            own.lowered = last.lowered
             return last
         if last:
             last.close()
@@ -173,22 +175,23 @@ class HloFixture:
         """What the call leaves open comes from its mesh's devices, or from the block it is in."""
         sizes = None if topology is None else parse_topology(topology)
 
-        def lower_for(told: tuple[str | None, Any]) -> tuple[str, str, lowering.Lowered]:
+        def lowerer(told: tuple[str | None, Any]) -> tuple[str, str, Callable[..., Lowered]]:
             name, chosen = self._available(platform, target or _if_fits(told[0], platform))
             machine = devices.Machine(chosen, sizes or told[1]) if name != "cpu" else None
-            return name, chosen, lowering.lower(function, args, name, machine)
+            return name, chosen, functools.partial(lowering.lower, function, args, name, machine)
 
         if "jax" not in sys.modules:
-            self._available(
-                platform, target
-            )  # A skip comes before a complaint that JAX is missing.
+            # A skip comes before a complaint that JAX is missing.
+            self._available(platform, target)
         told = devices.machine_of(lowering.devices_in(args))
         told = devices.active[-1] if devices.active and not told[0] else told
-        name, chosen, lowered = lower_for(told)
+        name, chosen, lower = lowerer(told)
+        lowered = lower()
         # The function's own shardings may be the first to name the devices.
         found = devices.machine_of(lowered.devices)
         if not target and _if_fits(found[0], platform) not in (None, chosen):
-            name, chosen, lowered = lower_for(found)
+            name, chosen, lower = lowerer(found)
+            lowered = lower()
 
         words = [
             f"--platform={name}",
@@ -206,7 +209,7 @@ class HloFixture:
         options = {key: value for key, value in lowered.options.items() if key not in given}
         words += (*compiler_options.as_argument(options), NO_METADATA)
         words += (as_argument(*each) for each in given.items())
-        return Compile(lowered, words)
+        return Compile(lowered, words, functools.partial(lower, forward_compatible=True))
 
     def _available(self, platform: str | None, target: str | None) -> tuple[str, str]:
         """The names of the platform and the target. The test is skipped if that is missing."""
