@@ -15,6 +15,8 @@ from .totals import Share
 _IN_A_MISS, _IN_A_REPORT = 5, 20
 _WIDEST = 70  # Of a shape, or of a name in JAX.
 
+_OF_AN_OUTPUT = "in the memory of an output, which is held for the whole call"
+
 _AT_THE_PEAK = ("peak_bytes", "spare_bytes", "temp_bytes", "host_temp_bytes")
 # The total that says how often the instructions of each static figure run.
 _TOTAL_OF = {
@@ -174,7 +176,8 @@ def _of_buffer(program: Program, buffer: Buffer) -> Contributor:
     shape = instruction.shape
     for index in buffer.shape_index:
         shape = shape.tuple_shapes[index]
-    return _of_share(program, Share(instruction, buffer.size), shape)
+    found = _of_share(program, Share(instruction, buffer.size), shape)
+    return found._replace(note=found.note or _OF_AN_OUTPUT * (buffer.kind == "output"))
 
 
 def _of_share(program: Program, share: Share, shape: Any = None) -> Contributor:

@@ -155,7 +155,7 @@ function buffersView() {
   const bar = el(
     "div.bar",
     el("h2", `${all ? "All buffers" : "Temporaries"}: ${bytes(space)}`),
-    el("span.dim.grow", `at most ${bytes(inUse[peak])} in use at once`),
+    el("span.dim.grow", `at most ${bytes(inUse[peak])} in use at once${all ? ", with unwritten outputs left out" : ""}`),
     el(
       "span.buttons",
       el("button", { "aria-label": "Zoom out", onclick: keys["-"][1] }, "−"),

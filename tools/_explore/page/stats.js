@@ -22,7 +22,8 @@ function statsView() {
 
   function tile(key, value) {
     const title = value === null ? unknown[key] || null : count(value);
-    const contents = [el("span.dim", key), el("b", value === null ? "unknown" : figure(key, value))];
+    const name = key.split(/(?<=_)/).flatMap((word) => [word, el("wbr")]);
+    const contents = [el("span.dim", name), el("b", value === null ? "unknown" : figure(key, value))];
     if (!explained.includes(key)) return el("div.tile", { title }, contents);
     return el("button.tile", { title, onclick: () => explain(key) }, contents);
   }
