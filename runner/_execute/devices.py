@@ -96,6 +96,12 @@ class _Mesh(NamedTuple):
             count, places = count * size, places * size + numpy.arange(len(places)) // stride % size
         return count, places
 
+    def groups(self, axes: Sequence[tuple[int, int, int]]) -> list[list[int]]:
+        """Of the devices at one place along the axes, the nth of each place form a group."""
+        count, places = self.along(axes)
+        ordered = numpy.array(self.ids)[numpy.argsort(places, kind="stable")]
+        return list(ordered.reshape(count, -1).T.tolist())
+
     def tiling(self, dimensions: Sequence[Sequence[tuple[int, int, int]]]) -> Tiling:
         splits = [self.along(each) for each in dimensions]
         places = {id_: tuple(int(at[n]) for _, at in splits) for n, id_ in enumerate(self.ids)}
@@ -135,6 +141,12 @@ def is_manual(sharding: Any) -> bool:
     return enum_name(sharding, "type") == "MANUAL"
 
 
+def manual_groups(sharding: Any) -> list[list[int]]:
+    """The devices that differ only along its manual axes, if it names them."""
+    named = _named((sharding.tuple_shardings or [sharding])[0])
+    return _mesh(named.mesh).groups(_axes(named.manual_axes)) if named and named.manual_axes else []
+
+
 def leaf_shardings(sharding: Any, shape: Any, index: Index = ()) -> dict[Index, Any]:
     """A tuple's sharding lists one for each array, token and empty tuple, or one for all."""
 
@@ -154,20 +166,33 @@ def leaf_shardings(sharding: Any, shape: Any, index: Index = ()) -> dict[Index, 
 
 def shardy_tilings(text: str, meshes: str) -> list[Tiling]:
     """Of the shardings in a frontend attribute, where releases before 0.12 keep them."""
+    return [
+        mesh.tiling([_shardy_axes(names, each) for each in re.findall(r"\{([^}]*)\}", dimensions)])
+        for mesh, names, dimensions in _shardy_shardings(text, meshes)
+    ]
+
+
+def shardy_manual_groups(axes: str, shardings: str, meshes: str) -> list[list[int]]:
+    """As `manual_groups`, from the same releases' attributes."""
+    for mesh, names, _ in _shardy_shardings(shardings, meshes):
+        return mesh.groups(_shardy_axes(names, axes.replace("\\", "")))
+    return []
+
+
+def _shardy_shardings(text: str, meshes: str) -> Iterator[tuple[_Mesh, list[str], str]]:
+    """The mesh of each, the names of that mesh's axes, and the text of its dimensions."""
     text, meshes = (each.replace("\\", "") for each in (text, meshes))
     declared = dict(re.findall(r"([\w.$-]+) = #sdy\.mesh<([^<>]*)>", meshes))
-    found = []
     for name, inline, dimensions in _SDY_SHARDING.findall(text):
         mesh = inline or declared[name]
         sizes = {axis: int(size) for axis, size in re.findall(r'"([^"]*)"=(\d+)', mesh)}
         listed = re.search(r"device_ids=(\[[\d, ]*\])", mesh)
         ids = json.loads(listed[1]) if listed else list(range(math.prod(sizes.values())))
-        axes = [
-            [(list(sizes).index(a), int(b or 0), int(c or 0)) for a, b, c in _SDY_AXIS.findall(one)]
-            for one in re.findall(r"\{([^}]*)\}", dimensions)
-        ]
-        found.append(_Mesh(list(sizes.values()), ids).tiling(axes))
-    return found
+        yield _Mesh(list(sizes.values()), ids), list(sizes), dimensions
+
+
+def _shardy_axes(names: list[str], text: str) -> list[tuple[int, int, int]]:
+    return [(names.index(a), int(b or 0), int(c or 0)) for a, b, c in _SDY_AXIS.findall(text)]
 
 
 def local(array: Array, split: Tiling, partition: int) -> Array:
@@ -208,10 +233,6 @@ def _listed_groups(collective: Any) -> list[list[int]]:
         ids = _iota(iota.iota_reshape_dims, iota.iota_transpose_perm)
         return list(numpy.reshape(ids, (iota.num_replica_groups, -1)).tolist())
     if by_axes := _field(collective, "mesh_axes_replica_group_list"):
-        mesh, axes = _mesh(by_axes.mesh), _axes(by_axes.axes)
-        count, places = mesh.along(axes)
-        # Of the devices at one place along the axes, the nth of each place form a group.
-        ordered = numpy.array(mesh.ids)[numpy.argsort(places, kind="stable")]
-        return list(ordered.reshape(count, -1).T.tolist())
+        return _mesh(by_axes.mesh).groups(_axes(by_axes.axes))
     groups = listed.replica_groups or collective.replica_groups
     return [list(each.replica_ids) for each in groups if each.replica_ids]

@@ -1,7 +1,7 @@
 """Runs a saved CPU executable on jaxlib's runtime, in a worker process."""
 
 import functools
-import importlib
+import importlib.util
 import types
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,9 @@ from ..native.xla.messages import element_type
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
+
+# Not every release has all three.
+_ROUTINES = ("jaxlib.cpu._lapack", "jaxlib.cpu._math", "jaxlib.cpu._sparse")
 
 # HLO's element types in MLIR and in NumPy.
 _TYPES = {
@@ -43,7 +46,7 @@ def execute(
     if (given := [(each.dtype.name, each.shape) for each in arrays]) != wanted:
         raise UsageError(f"{file} takes {wanted}, but was given {given}; pass arrays that match")
 
-    register_lapack()
+    register_routines()
     client = xla.make_cpu_client()
     device = client.devices()[0]
     devices, options = xla.DeviceList((device,)), xla.CompileOptions()
@@ -77,14 +80,14 @@ def execute(
 
 
 @functools.cache
-def register_lapack() -> None:
-    """Give XLA jaxlib's handlers for the LAPACK calls that JAX emits."""
+def register_routines() -> None:
+    """Give XLA jaxlib's handlers for the calls that JAX emits, to LAPACK and its own routines."""
     # jaxlib.xla_client would hold them back until it has made a client.
     xla = importlib.import_module("jaxlib.xla_client")._xla
-    lapack = importlib.import_module("jaxlib.cpu._lapack")
-    lapack.initialize()
-    for name, handler in lapack.registrations().items():
-        xla.register_custom_call_target(name, handler, "cpu", int(name.endswith("_ffi")))
+    importlib.import_module("jaxlib.cpu._lapack").initialize()
+    for library in filter(importlib.util.find_spec, _ROUTINES):
+        for name, handler in importlib.import_module(library).registrations().items():
+            xla.register_custom_call_target(name, handler, "cpu", int(name.endswith("_ffi")))
 
 
 def _with_signature(file: str, parameters: Sequence[Any], results: Sequence[Any]) -> str:

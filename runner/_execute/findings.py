@@ -1,5 +1,6 @@
 """Holds the results of one set of arguments to the reference's, and excuses what it must."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from .run_request import RunRequest
 
 _PROBES = 4
 _UNSTABLE_PER_WRONG = 4
+_SUMS = ("reduce", "reduce-window", "scatter", "all-reduce", "reduce-scatter")
 
 Finding = dict[str, Any]
 
@@ -53,8 +55,9 @@ class Findings:
         return found
 
     def _compare(self, leaf: Leaf, pairs: list[Pair]) -> list[Compared]:
-        request, sources = self._request, list(self._reference.graph.behind(leaf.index_))
-        coarsest = max(numpy_arrays.epsilon(leaf.type), rounding.coarsest(sources))
+        request, graph = self._request, self._reference.graph
+        sources = list(graph.behind(leaf.index_))
+        coarsest = max(numpy_arrays.epsilon(leaf.type), rounding.coarsest(graph, sources))
         tolerance = comparison.default_tolerance(leaf.type, coarsest)
         rounds = any(map(rounding.rounds, sources))
         explicit = request.rtol is not None or request.atol is not None
@@ -67,14 +70,26 @@ class Findings:
         elif explicit and numpy_arrays.is_float(leaf.type):
             tolerance = Tolerance(request.rtol or 0.0, request.atol or 0.0)
         probes = _PROBES if rounds and (self._trial.at_edges or not explicit) else 0
+        # Without excess precision, a sum may still be taken in an order that loses less.
+        may_be_finer = request.excess_precision or any(e.opcode in _SUMS for e in sources)
         results = []
         for device, got, expected in pairs:
             compared, moved = comparison.compare(got, expected, tolerance, []), list[Array]()
-            while compared.wrong and len(moved) < probes:
-                moved.append(self._probe(coarsest, len(moved))[device][leaf.index_])
-                compared = comparison.compare(got, expected, tolerance, moved)
+            if compared.wrong and probes and may_be_finer and self._wide:
+                moved.append(wide := self._wide[device][leaf.index_])
+                compared = comparison.compare(got, wide, tolerance, [])
+                if compared.wrong or not request.excess_precision:
+                    compared = comparison.compare(got, expected, tolerance, moved)
+            for number in range(probes):
+                if compared.wrong:
+                    moved.append(self._probe(coarsest, number)[device][leaf.index_])
+                    compared = comparison.compare(got, expected, tolerance, moved)
             results.append(compared)
         return results
+
+    @functools.cached_property
+    def _wide(self) -> list[Arrays] | None:
+        return self._reference.evaluate_widely(self._trial.arguments, self._trial.max_trips)
 
     def _probe(self, coarsest: float, number: int) -> list[Arrays]:
         """The reference's results, with the float arguments moved by a rounding error."""

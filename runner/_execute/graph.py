@@ -48,7 +48,9 @@ class Graph:
         """The opcode, if all that the instruction's callee does is apply it to its two values."""
 
         def source(at: Any) -> Any:
-            while at.opcode in ("convert", "copy", "bitcast"):
+            while (
+                at.opcode in ("convert", "copy", "bitcast") or at.custom_call_target == "Sharding"
+            ):
                 at = self.operands(at)[0]
             return at
 

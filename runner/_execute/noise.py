@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy
 
+from ..native.xla.messages import element_type
 from . import comparison, numpy_arrays, random_arguments, rounding
 from .graph import Graph
 from .numpy_arrays import Value
@@ -17,13 +18,13 @@ class Noise:
 
     def __init__(self, graph: Graph) -> None:
         self.probe = 0
-        self._still = _still(graph)
+        self._graph, self._still = graph, _still(graph)
 
     def wants(self, instruction: Any) -> bool:
         return instruction.id in self._still
 
     def see(self, instruction: Any, operands: list[Value], result: Value) -> Value:
-        epsilon = rounding.coarsest([instruction])
+        epsilon = max(_epsilon(instruction), rounding.coarsest(self._graph, [instruction]))
         step = comparison.rounding_step(epsilon) * (-1) ** self.probe
         seed = [self._still[instruction.id], self.probe // 2]
         moved = random_arguments.nudged(result, step, seed)
@@ -31,6 +32,10 @@ class Noise:
             return moved
         wide = numpy_arrays.widened(result)
         return numpy.where((wide == wide.round()) & (abs(wide) * epsilon <= 1), result, moved)
+
+
+def _epsilon(instruction: Any) -> float:
+    return numpy_arrays.epsilon(element_type(instruction.shape))
 
 
 def _still(graph: Graph) -> dict[int, int]:
@@ -42,7 +47,11 @@ def _still(graph: Graph) -> dict[int, int]:
         types = [leaf.type for leaf in numpy_arrays.leaves(each.shape)]
         if not any(map(numpy_arrays.is_float, types)) or rounding.is_stepwise(each):
             continue
-        if has_floats if each.opcode == "parameter" else moving.intersection(each.operand_ids):
+        if each.opcode == "convert" and _epsilon(graph.operands(each)[0]) > _epsilon(each):
+            # An error as small as the wider type's does not move the narrower argument.
+            still[each.id] = len(still)
+            moving.add(each.id)
+        elif has_floats if each.opcode == "parameter" else moving.intersection(each.operand_ids):
             moving.add(each.id)
         elif not each.shape.tuple_shapes and (
             rounding.rounds(each) or (each.opcode in _WHOLE and rounding.computes(graph, each))

@@ -42,8 +42,14 @@ class OpenResults:
             instruction.opcode in _MAY_BE_OPEN
             or self._minds_nan(instruction)
             or instruction.custom_call_target == "AllocateBuffer"
-            or (self._at_edges and (rounding.rounds(instruction) or rounding.jumps(instruction)))
+            or (self._at_edges and self._may_be_fragile(instruction))
         )
+
+    def _may_be_fragile(self, instruction: Any) -> bool:
+        # The interpreter does not go into what these apply.
+        if instruction.opcode in (*_COMBINING, "map"):
+            return rounding.computes(self._graph, instruction)
+        return rounding.rounds(instruction) or rounding.jumps(instruction)
 
     def see(self, instruction: Any, operands: list[Value], result: Value) -> Value:
         if instruction.id not in self._found:

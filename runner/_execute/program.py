@@ -96,9 +96,11 @@ class LoadedProgram:
 
 
 def _register_libraries(session: Session, module: Module) -> None:
-    if targets := set(re.findall(rb'custom_call_target="(lapack_\w+)"', module.as_read)):
+    if targets := set(
+        re.findall(rb'custom_call_target="(lapack_\w+|cpu_\w+_ffi)"', module.as_read)
+    ):
         session.library.require("custom-calls")
-        executables.register_lapack()
+        executables.register_routines()
         for each in targets:
             custom_calls.register_batch_partitioner(session.library, each)
 

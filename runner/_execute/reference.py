@@ -9,13 +9,13 @@ from collections.abc import Iterator, Sequence
 from .._base.errors import CompileError, UsageError
 from .._compile.session import Session
 from .._input.source import MAX_BYTES, Section
-from . import numpy_arrays
+from . import excess_precision, numpy_arrays
 from .devices import Devices
 from .graph import Graph
 from .interpreter.errors import Lacking
 from .interpreter.machine import Interpreter
 from .noise import Noise
-from .numpy_arrays import Arrays
+from .numpy_arrays import Arrays, Leaf
 from .open_results import OpenResults
 
 _TRIPS_GUESSED = 32
@@ -51,6 +51,22 @@ class Reference:
     def _noisy(self) -> tuple[Noise, Interpreter]:
         noise = Noise(self.graph)
         return noise, Interpreter(self._session, self.graph, self._devices, noise)
+
+    def evaluate_widely(
+        self, arguments: Sequence[Arrays], max_trips: int | None
+    ) -> list[Arrays] | None:
+        """With excess precision throughout, if the module has a use for any."""
+        with self._evaluating():
+            if not self._wide:
+                return None
+            graph, interpreter = self._wide
+            given = [_converted(each, graph.argument_leaves()) for each in arguments]
+            return [_converted(e, self.leaves) for e in interpreter.evaluate(given, max_trips)]
+
+    @functools.cached_property
+    def _wide(self) -> tuple[Graph, Interpreter] | None:
+        graph = excess_precision.widened(self.graph)
+        return (graph, Interpreter(self._session, graph, self._devices)) if graph else None
 
     def left_open(self, arguments: Sequence[Arrays], at_edges: bool) -> dict[int, str]:
         """Why XLA's semantics leave a result open, by the id of the instruction."""
@@ -95,6 +111,10 @@ def require_memory(section: Section, needed: int) -> None:
             f"{section.locate()} needs {needed / 2**30:.1f} GiB, and this machine has "
             f"{total / 2**30:.1f}; lower it with smaller shapes"
         )
+
+
+def _converted(arrays: Arrays, leaves: Sequence[Leaf]) -> Arrays:
+    return {e.index_: arrays[e.index_].astype(numpy_arrays.dtype(e.type)) for e in leaves}
 
 
 def _bytes(shape: object) -> int:

@@ -22,6 +22,7 @@ _JUMPS = re.compile(
     r"atan2|bitcast-convert|ceil|compare|convert|floor|power|reduce-precision|remainder|round-\S+"
     r"|select-and-scatter|sign|sort|topk|custom-call"
 )
+_MULTIPLY = ("dot", "ragged-dot", "scaled-dot", "convolution", "custom-call")
 # A dot's algorithm may round its operands to the type that it names first.
 _ALGORITHMS = {"ANY": "f8e5m2", "BF16": "bf16", "F16": "f16", "TF32": "f16"}
 
@@ -59,11 +60,13 @@ def reads_rounded(graph: Graph, instruction: Any) -> bool:
     return any(map(rounds, graph.behind() if is_called else sources))
 
 
-def coarsest(instructions: Iterable[Any]) -> float:
-    """The largest epsilon among the types that these compute in."""
+def coarsest(graph: Graph, instructions: Iterable[Any]) -> float:
+    """The largest epsilon among the types that these round to. Widening a value is exact."""
     types = set()
-    for each in instructions:
-        types |= {leaf.type for leaf in numpy_arrays.leaves(each.shape) if not leaf.index_}
+    for each in filter(rounds, instructions):
+        # A product may be taken in its operands' type, whatever that of its sum.
+        operands = graph.operands(each) if each.opcode in _MULTIPLY else []
+        types |= {leaf.type for e in (each, *operands) for leaf in numpy_arrays.leaves(e.shape)}
         if each.precision_config.algorithm:
             first = enum_name(each.precision_config, "algorithm").split("_")[2]
             types.add(_ALGORITHMS.get(first, "f64"))

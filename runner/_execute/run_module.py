@@ -36,6 +36,7 @@ def run(session: Session, section: Section, request: RunRequest) -> Report:
     session.library.require("run")
     changed = request.transformed
     original = changed[0] if changed else Snapshot.of(session, session.load(section))
+    request = request._replace(excess_precision=original.excess_precision)
     graph, devices = _graph(session, original), Devices(original.replicas, original.partitions)
     if devices.size > MAX_DEVICES:
         raise UsageError(

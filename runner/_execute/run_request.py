@@ -19,11 +19,13 @@ class Snapshot(NamedTuple):
     module: bytes  # An HloModuleProto.
     replicas: int
     partitions: int
+    excess_precision: bool
 
     @classmethod
     def of(cls, session: Session, module: Module) -> "Snapshot":
         config = session.schemas.parse("xla.HloModuleConfigProto", module.config())
-        return cls(module.serialize(), config.replica_count, config.num_partitions)
+        excess = config.debug_options.xla_allow_excess_precision
+        return cls(module.serialize(), config.replica_count, config.num_partitions, excess)
 
 
 class RunRequest(NamedTuple):
@@ -36,6 +38,7 @@ class RunRequest(NamedTuple):
     repeat: int = 1
     limit: float | None = None  # In seconds.
     timed: bool = False
+    excess_precision: bool = True  # The run sets this, from the module's flags.
     # From run_job.transform. Evaluate both of these, in place of compiling and running.
     transformed: tuple[Snapshot, Snapshot] | None = None
     # Evaluate this in place of the second of those, or of compiling and running.

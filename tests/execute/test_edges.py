@@ -87,6 +87,18 @@ def test_an_overflow_that_depends_on_the_order_is_not_judged():
     assert verdict(doubled, f"{x}ROOT y = f32[64] copy(x)") == ("agrees", "signed")
 
 
+def test_an_overflow_in_a_sum_over_devices_is_not_judged():
+    def total(first, second):
+        body = f"""p = f32[64] parameter(0)
+          x = f32[64] all-reduce(p), replica_groups={first}, to_apply=sum
+          ROOT y = f32[64] all-reduce(x), replica_groups={second}, to_apply=sum"""
+        plus = "sum { ROOT c = f32[] add(f32[] parameter(0), f32[] parameter(1)) }"
+        return entry(body, plus, ", replica_count=4")
+
+    rows, columns = "{{0,1},{2,3}}", "{{0,2},{1,3}}"
+    assert judged(total(rows, columns), after=total(columns, rows)).verdict == "agrees"
+
+
 def test_rounding_is_allowed_for_where_no_argument_is_a_float():
     """41 times the f32 nearest to 1/41 is just under 1."""
     body = """x = f32[64] convert(s32[64] parameter(0))

@@ -4,9 +4,12 @@ import itertools
 import json
 from importlib import metadata
 
+import jax
 import pytest
 from helpers import REPORTS
 from verdicts import MODULES, entry, judged
+
+from hlo_lit import Error
 
 GPU = ("--platform=cuda", "--target=h100_sxm", "--xla_gpu_enable_triton_gemm=false")
 
@@ -80,6 +83,22 @@ def test_a_wrong_dynamic_size_differs():
       dimensions={{0}}"""
     run = judged(entry(body.format(2)), after=entry(body.format(3)))
     assert run.report["results"][0]["examples"][0]["got"] == "the sizes [3]"
+
+
+def test_dynamic_sizes_that_do_not_match_have_no_result():
+    body = entry("""x = f32[8] parameter(0)
+      a = f32[<=8] set-dimension-size(x, s32[] parameter(1)), dimensions={0}
+      b = f32[<=8] set-dimension-size(x, s32[] parameter(2)), dimensions={0}
+      ROOT y = f32[<=8] add(a, b)""")
+    assert judged(body, "--passes=dce", given={1: "3", 2: "3"}).verdict == "agrees"
+    with pytest.raises(Error, match=r"undefined: y joins dimensions of the sizes \[1, 8\]"):
+        judged(body, "--passes=dce", given={1: "1", 2: "8"})
+
+
+def test_jaxlibs_routines_for_special_functions_run(tmp_path):
+    lowered = jax.jit(lambda x: jax.lax.lgamma(x) + jax.lax.digamma(x)).lower(jax.numpy.ones(8))
+    (tmp_path / "m.mlir").write_text(lowered.as_text())
+    assert judged(tmp_path / "m.mlir", values="positive").verdict == "agrees"
 
 
 def solve(left, lower, unit, form):

@@ -1,7 +1,10 @@
 """hlo-lit run on several devices. XLA's runtime is the check on our collectives and shardings."""
 
+import jax
 import pytest
 from helpers import REPORTS
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
 from verdicts import MODULES, entry, judged
 
 from hlo_lit import Error
@@ -18,6 +21,27 @@ def test_the_runtime_agrees_with_the_reference(name):
 def test_a_gpus_passes_are_checked_on_every_device(name):
     run = judged(MODULES / name, "--platform=cuda", "--target=a100_pcie_80")
     assert (run.verdict, run.executed, run.report["devices"]) == ("agrees", False, 4)
+
+
+def across(axis, body, spec):
+    return jax.shard_map(body, in_specs=spec, out_specs=spec, axis_names={axis})
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda a: a + jax.lax.axis_index("x"),
+        lambda a: a + jax.lax.psum(a, "x"),
+        lambda a: across("y", lambda b: b + jax.lax.psum(b, "y"), P(None, "y"))(a),
+    ],
+    ids=["index", "sum", "nested"],
+)
+def test_a_region_may_be_manual_along_some_axes(body, tmp_path):
+    mesh = jax.make_mesh((2, 2), ("x", "y"), (AxisType.Auto,) * 2)
+    x = jax.ShapeDtypeStruct((4, 4), "int32", sharding=NamedSharding(mesh, P("x", "y")))
+    with jax.set_mesh(mesh):
+        (tmp_path / "m.mlir").write_text(jax.jit(across("x", body, P("x"))).lower(x).as_text())
+    assert judged(tmp_path / "m.mlir").verdict == "agrees"
 
 
 def test_the_update_that_the_partitioner_loses_is_found(hlo_lit):

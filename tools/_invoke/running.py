@@ -99,7 +99,9 @@ class Run:
             client.check(passes)
             request = request._replace(transformed=client.run(run_job.transform, section, passes))
         devices = setup.devices._replace(topology=None)
-        return client_of(Setup("cpu", devices=devices)).run(run_job.run, section, request)
+        excess = tuple(setup.naming("xla_allow_excess_precision"))
+        evaluating = Setup("cpu", flags=excess, devices=devices)
+        return client_of(evaluating).run(run_job.run, section, request)
 
     def _judge(self) -> str:
         """Raises where the results agree but that proves nothing."""

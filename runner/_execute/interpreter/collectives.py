@@ -99,7 +99,10 @@ def _results(graph: Graph, collective: Any, members: Members) -> Members:
         case "ragged-all-to-all":
             return _ragged_all_to_all(collective, members)
         case "custom-call":
-            return [_joined(graph, collective, by_operand)] * count
+            # Inside another manual region, each of its parts has a whole of its own.
+            parts = _manual_parts(graph, collective, count)
+            wholes = {part: _joined(graph, collective, by_operand, part) for part in {*parts}}
+            return [wholes[each] for each in parts]
     raise Lacking(f"{collective.name} is a form of {collective.opcode} that we cannot evaluate")
 
 
@@ -125,14 +128,26 @@ def _ragged_all_to_all(collective: Any, members: Members) -> Members:
     return [[each] for each in outputs]
 
 
-def _joined(graph: Graph, call: Any, by_operand: Members) -> list[Array]:
+def _manual_parts(graph: Graph, call: Any, partitions: int) -> list[tuple[int, ...]]:
+    """For each partition, those that differ from it only along the axes of the region that ends."""
+    if text := call.frontend_attributes.map.get("xla.sdy.manual_axes"):
+        meshes = graph.module.frontend_attributes.map.get("xla.sdy.meshes", "")
+        shardings = call.frontend_attributes.map.get("xla.sdy.out_shardings", "")
+        found = sharding.shardy_manual_groups(text, shardings, meshes)
+    else:
+        found = sharding.manual_groups(graph.operands(call)[0].sharding) if call.operand_ids else []
+    group_of = {each: tuple(group) for group in found for each in group}
+    return [group_of.get(each, tuple(range(partitions))) for each in range(partitions)]
+
+
+def _joined(graph: Graph, call: Any, by_operand: Members, part: Sequence[int]) -> list[Array]:
     tilings, wholes = manual_tilings(graph, call, len(by_operand[0])), []
     for leaf, tiling, pieces in zip(
         numpy_arrays.leaves(call.shape), tilings, by_operand, strict=False
     ):
         wholes.append(whole := numpy.zeros(leaf.dimensions, pieces[0].dtype))
         seen: dict[tuple[int, ...], bytes] = {}
-        for partition, piece in enumerate(pieces):
+        for partition, piece in ((each, pieces[each]) for each in part):
             if seen.setdefault(tiling.places[partition], piece.tobytes()) != piece.tobytes():
                 raise Undefined(f"{call.name} takes copies of one value, but the copies differ")
             place = tiling.piece(whole, partition)

@@ -35,6 +35,7 @@ def fitted(
         return new, shapes, operands
     if not all(isinstance(each, numpy.ndarray) for each in operands):
         raise Lacking(f"{new.name} takes a tuple with a dynamic shape, which we cannot evaluate")
+    _require_equal_sizes(new, declared, operands)
     bounds = [tuple(each.dimensions) for each in declared]
     operands, sizes = _sizes(new, bounds, list(operands))
     for shape, operand in zip(shapes, operands, strict=True):
@@ -46,6 +47,30 @@ def fitted(
 
 def _copy(message: Any) -> Any:
     return type(message).FromString(message.SerializeToString())
+
+
+def _require_equal_sizes(new: Any, declared: Sequence[Any], operands: Sequence[Array]) -> None:
+    """A static dimension is cut to the dynamic one that it meets. Two dynamic ones must agree."""
+    arrays = [at for at, each in enumerate(operands) if each.ndim]
+    if new.opcode == "dot":
+        meetings = [[*enumerate(pair)] for pair in zip(*_joined(new), strict=True)]
+    elif new.opcode in _RULES.keys() - {"concatenate"} or new.opcode in _UNRULED:
+        return
+    else:
+        apart = new.dimensions if new.opcode == "concatenate" else ()
+        axes = (
+            each for each in range(min(operands[at].ndim for at in arrays)) if each not in apart
+        )
+        meetings = [[(at, axis) for at in arrays] for axis in axes]
+    for meeting in meetings:
+        sizes = {
+            size
+            for at, axis in meeting
+            if (size := operands[at].shape[axis]) < declared[at].dimensions[axis]
+            or declared[at].is_dynamic_dimension[axis]
+        }
+        if len(sizes) > 1:
+            raise Undefined(f"{new.name} joins dimensions of the sizes {sorted(sizes)}")
 
 
 def _sizes(
@@ -94,18 +119,21 @@ def _concatenate(new: Any, _bounds: Any, operands: list[Array], _own: list[int])
 
 def _dot(new: Any, _bounds: Any, operands: list[Array], _own: list[int]) -> Sizes:
     numbers, sizes = new.dot_dimension_numbers, [list(each.shape) for each in operands]
-    joined = [
-        [
-            *getattr(numbers, f"{a}_batch_dimensions"),
-            *getattr(numbers, f"{a}_contracting_dimensions"),
-        ]
-        for a in ("lhs", "rhs")
-    ]
+    joined = _joined(new)
     for left, right in zip(*joined, strict=True):
         sizes[0][left] = sizes[1][right] = min(sizes[0][left], sizes[1][right])
     operands[:] = map(numpy_arrays.cropped, operands, sizes)
     kept = [size for a in (0, 1) for at, size in enumerate(sizes[a]) if at not in joined[a]]
     return [*(sizes[0][each] for each in numbers.lhs_batch_dimensions), *kept]
+
+
+def _joined(dot: Any) -> list[list[int]]:
+    """Each side's batch and contracting dimensions."""
+    numbers, kinds = dot.dot_dimension_numbers, ("batch", "contracting")
+    return [
+        [each for kind in kinds for each in getattr(numbers, f"{side}_{kind}_dimensions")]
+        for side in ("lhs", "rhs")
+    ]
 
 
 def _pad(new: Any, _bounds: Any, operands: list[Array], _own: list[int]) -> Sizes:

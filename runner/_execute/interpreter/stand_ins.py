@@ -19,7 +19,7 @@ from .segments import ANNOTATIONS, Writer
 _StandIn = Callable[[Graph, Any, Sequence[Array]], Sequence[Array]]
 
 _NOT_EVALUATED = re.compile(r"cholesky|rng-\S+|infeed|outfeed|send\S*|recv\S*")
-_LAPACK = re.compile(r"lapack_\w+_ffi")
+_ROUTINE = re.compile(r"(lapack|cpu)_\w+_ffi")  # Of jaxlib.
 _ENDS_ASYNC = re.compile(r"\S+-done|async-update")
 
 
@@ -55,7 +55,7 @@ def covers(graph: Graph, instruction: Any) -> bool:
         counts = (numpy.prod(list(each.dimensions)) for each in (given, own))
         return bool(given.element_type != own.element_type or next(counts) != next(counts))
     if opcode == "custom-call":
-        return target in (*_BY_TARGET, *collectives.ENTERS_MANUAL) or bool(_LAPACK.match(target))
+        return target in (*_BY_TARGET, *collectives.ENTERS_MANUAL) or bool(_ROUTINE.match(target))
     return opcode in (*_BY_OPCODE, "copy-start") or bool(_ENDS_ASYNC.fullmatch(opcode))
 
 
@@ -99,8 +99,8 @@ class StandIns:
                 devices.local(*each, partition) for each in zip(operands, tilings, strict=False)
             )
             return numpy_arrays.filled(shape, *pieces)
-        if _LAPACK.match(target):
-            return self._lapack(instruction, operands)
+        if _ROUTINE.match(target):
+            return self._routine(instruction, operands)
         function = _bitcast if opcode == "bitcast" else _BY_OPCODE.get(opcode) or _BY_TARGET[target]
         try:
             return numpy_arrays.filled(shape, *function(self._graph, instruction, operands))
@@ -108,10 +108,10 @@ class StandIns:
             # XLA's verifier does not look into a custom call.
             raise Lacking(f"{instruction.name} is malformed: {str(error).strip()}") from None
 
-    def _lapack(self, call: Any, operands: list[Value]) -> Value:
+    def _routine(self, call: Any, operands: list[Value]) -> Value:
         """The library is its own reference, as another would choose other signs and pivots."""
         if len(call.operand_shapes_with_layout) != len(operands):
-            raise Lacking(f"{call.name} does not say which layouts LAPACK needs")
+            raise Lacking(f"{call.name} does not say which layouts its routine needs")
         if call.id not in self._programs:
             writer = Writer(self._graph)
             writer.library_call(call)

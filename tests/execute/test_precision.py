@@ -1,0 +1,57 @@
+"""XLA may keep more bits than a type has, and a narrow type excuses only what is rounded to it."""
+
+import pytest
+from verdicts import entry, judged
+
+PLUS = "plus { ROOT c = bf16[] add(bf16[] parameter(0), bf16[] parameter(1)) }"
+RUNNING_SUM = """ROOT y = bf16[1024] reduce-window(bf16[1024] parameter(0), bf16[] constant(0)),
+  window={size=1024 pad=1023_0}, to_apply=plus"""
+ROUND_TRIP = """x = {0}[64] parameter(0)
+  ROOT y = pred[64] compare({0}[64] convert({1}[64] convert(x)), x), direction=EQ"""
+ALL_TRUE = "x = {}[64] parameter(0)\nROOT y = pred[64] broadcast(pred[] constant(true))"
+
+
+def test_a_long_sum_may_be_exact_and_may_not_be_anything():
+    """Rounded at each step, a sum of ones stops at 256."""
+    before = entry(RUNNING_SUM, PLUS)
+    counted = """x = bf16[1024] parameter(0)
+      i = f32[1024] iota(), iota_dimension=0
+      ROOT y = bf16[1024] convert(f32[1024] add(i, f32[1024] broadcast(f32[] constant({}))))"""
+    assert judged(before, given={0: "1"}).verdict == "agrees"
+    assert judged(before, after=entry(counted.format(1)), given={0: "1"}).verdict == "agrees"
+    assert judged(before, after=entry(counted.format(5000)), given={0: "1"}).verdict == "differs"
+
+
+@pytest.mark.parametrize(("wide", "narrow"), [("f32", "bf16"), ("f32", "f8e4m3fn"), ("f64", "f32")])
+def test_a_round_trip_through_a_narrow_type_may_be_left_out(wide, narrow):
+    before, after = entry(ROUND_TRIP.format(wide, narrow)), entry(ALL_TRUE.format(wide))
+    assert judged(before, after=after).verdict == "agrees"
+
+
+def test_without_excess_precision_a_round_trip_must_stay():
+    before, after = entry(ROUND_TRIP.format("f32", "bf16")), entry(ALL_TRUE.format("f32"))
+    assert judged(before, "--xla_allow_excess_precision=false", after=after).verdict == "differs"
+
+
+def test_bits_are_read_in_their_own_type():
+    body = """x = bf16[64] parameter(0)
+      bits = u16[64] bitcast-convert(bf16[64] add(x, x))
+      ROOT y = bf16[64] {}(bf16[64] bitcast-convert(bits))"""
+    assert (
+        judged(entry(body.format("sine")), after=entry(body.format("cosine"))).verdict == "differs"
+    )
+
+
+def test_an_argument_that_is_only_widened_does_not_widen_the_tolerance():
+    body = """x = f32[64] convert(bf16[64] parameter(0))
+      ROOT y = f32[64] multiply(x, f32[64] broadcast(f32[] constant({})))"""
+    assert judged(entry(body.format(1)), after=entry(body.format(1.01))).verdict == "differs"
+
+
+def test_rounding_is_allowed_for_after_a_widened_argument():
+    """20.5 times the f32 nearest to 1/20.5 is just under 1."""
+    body = """x = f32[64] convert(bf16[64] parameter(0))
+      ROOT y = f32[64] floor(f32[64] {}(x, f32[64] broadcast(f32[] constant({}))))"""
+    before, after = body.format("divide", 20.5), body.format("multiply", 1 / 20.5)
+    run = judged(entry(before), after=entry(after), given={0: "20.5,50,60,70"})
+    assert (run.verdict, run.report["results"][0]["unstable"]) == ("agrees", 16)
