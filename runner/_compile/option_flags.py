@@ -67,7 +67,9 @@ def for_defaults_of(session: Session, serialized: bytes) -> dict[str, OptionValu
     options = {}
     for field in ours.DESCRIPTOR.fields:
         name, value = field.name, getattr(theirs, field.name)
-        if value != getattr(ours, name) and not (field.message_type or INCIDENTAL.match(name)):
+        # JAX would have a device, so it matters not what it sends for a compile with none.
+        is_idle = field.message_type or INCIDENTAL.match(name) or "deviceless" in name
+        if value != getattr(ours, name) and not is_idle:
             options[name] = ",".join(map(str, value)) if hasattr(value, "extend") else value
     return options
 

@@ -52,6 +52,28 @@ def test_code_that_builds_its_own_mesh_runs_and_names_the_target(hlo):
     hlo.check(total, X, stage="ptx", checks="CHECK: .target sm_100")
 
 
+@pytest.mark.parametrize(
+    "target", [pytest.param("h100_sxm", marks=needs.cuda), pytest.param("mi300", marks=needs.rocm)]
+)
+def test_stand_ins_have_the_hosts_memory_too(hlo, target):
+    with hlo_lit.stand_in_devices(target):
+        mesh = jax.make_mesh((8,), ("x",), (AxisType.Auto,))
+    on_host = NamedSharding(mesh, P("x"), memory_kind="pinned_host")
+
+    def update(state):
+        return jax.device_put(state, on_host.with_memory_kind("device")) * 2
+
+    limits = ["host_argument_bytes==2KiB", "host_output_bytes==2KiB", "argument_bytes==0"]
+    hlo.expect(jax.jit(update, out_shardings=on_host), X.update(sharding=on_host), limits=limits)
+
+
+@needs.rocm
+def test_a_long_sort_compiles_for_amd(hlo):
+    keys = jax.ShapeDtypeStruct((256, 256), "float32")
+    with pytest.warns(UserWarning, match="sort"):
+        hlo.check(jnp.sort, keys, target="mi300", checks="CHECK: sort(")
+
+
 @needs.cuda
 @needs.skipif(jax.__version_info__ < (0, 12), reason="JAX compiles this alike for both topologies")
 def test_the_topology_of_a_call_is_that_of_such_devices(hlo):

@@ -15,6 +15,7 @@ from ..._compile import jobs
 from ..._platforms.gpu import gpu_figures, gpu_named, usual_topology
 from ..._request.device_options import parse_topology
 from ..._request.setup import Setup, Topology
+from ...native.backends import memory_kinds
 from ...native.xla.loading import prepare_for_jax
 
 # JAX's wheels need at least this cuDNN, which is newer than some GPUs' specifications say.
@@ -158,14 +159,14 @@ class _Backend:
 @functools.cache
 def _devices(machine: Machine) -> Sequence[Any]:
     setup = Setup("gpu", machine.target)
-    client = Client(setup)
-    topology = _xla_client().make_c_api_device_topology(
-        _plugin(_platforms.named(client.platform.name)),
-        "",
-        target_config=_specification(setup),
-        topology=str(machine.topology or usual_topology(setup, 1)),
-    )
-    return tuple(topology._make_compile_only_devices())
+    platform = _platforms.named(Client(setup).platform.name)
+    plugin, specification = _plugin(platform), _specification(setup)
+    sizes = str(machine.topology or usual_topology(setup, 1))
+    with memory_kinds.described(platform.build()):
+        topology = _xla_client().make_c_api_device_topology(
+            plugin, "", target_config=specification, topology=sizes
+        )
+        return tuple(topology._make_compile_only_devices())
 
 
 @functools.cache
