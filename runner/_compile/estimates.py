@@ -54,8 +54,8 @@ class Estimates:
 
     def __init__(self, session: Session, module: Module) -> None:
         self._session, self._proto = session, _costed(session, _unwrapped(session, module))
-        copies = (each for each in self.program.unfused() if each.opcode in _COPIES)
-        self._copies = _as_kernels(session, sorted({size_of(moved_by(each)) for each in copies}))
+        sizes = {_as_a_copy(self.program, each) for each in self.program.unfused()}
+        self._copies = _as_kernels(session, sorted(sizes - {0})) | {0: 0}
 
     @functools.cached_property
     def program(self) -> Program:
@@ -71,14 +71,33 @@ class Estimates:
         program = self.program
         if program.parents[instruction.id].id in program.fusion_of or _is_free(instruction):
             return {}
-        if instruction.opcode == "fusion" and _hides_work(program, instruction):
+        if _has_no_model(program, instruction):
             return {KEY: None}
-        if instruction.opcode not in _COPIES:
-            return {KEY: _nanoseconds(instruction)}
-        # No model knows the link to the host.
-        ends = (moved_by(instruction), program.operands(instruction)[0].shape)
-        on_host = any(each.layout.memory_space == HOST_SPACE for each in ends)
-        return {KEY: None if on_host else self._copies[size_of(ends[0])]}
+        least = self._copies[_as_a_copy(program, instruction)]
+        time = least if instruction.opcode in _COPIES else _nanoseconds(instruction)
+        return {KEY: None if time is None or least is None else max(time, least)}
+
+
+def _as_a_copy(program: Program, instruction: Any) -> int:
+    """The bytes of a copy that moves as much. The tables for cuBLAS end at some size, and for a
+    larger matmul give less time than it takes to read the operands."""
+    if instruction.opcode in _COPIES:
+        return size_of(moved_by(instruction))
+    if not instruction.custom_call_target.startswith("__cublas$"):
+        return 0
+    result = (instruction.shape.tuple_shapes or [instruction.shape])[0]
+    return (size_of(result) + sum(size_of(e.shape) for e in program.operands(instruction))) // 2
+
+
+def _has_no_model(program: Program, instruction: Any) -> bool:
+    """For these the models give a time, but it is only that of a local read and write."""
+    shapes = [each.shape for each in (instruction, *program.operands(instruction))]
+    if any(e.layout.memory_space == HOST_SPACE for s in shapes for e in (s, *s.tuple_shapes)):
+        return True
+    if instruction.opcode != "fusion":
+        return instruction.opcode in ("collective-broadcast", "ragged-all-to-all")
+    inner = program.computations[instruction.called_computation_ids[0]].instructions
+    return any(each.opcode in (*budget.COLLECTIVES, "custom-call") for each in inner)
 
 
 def _unwrapped(session: Session, module: Module) -> Module:
@@ -105,12 +124,6 @@ def _unwrapped(session: Session, module: Module) -> Module:
     return unwrapped
 
 
-def _hides_work(program: Program, fusion: Any) -> bool:
-    """The models of fusions count nothing for a collective or a library call in one."""
-    inner = program.computations[fusion.called_computation_ids[0]].instructions
-    return any(each.opcode in (*budget.COLLECTIVES, "custom-call") for each in inner)
-
-
 def _as_kernels(session: Session, sizes: list[int]) -> dict[int, int | None]:
     """The models time no memcpy, so they are asked about a fusion that copies as many bytes."""
     if not sizes:
@@ -129,7 +142,7 @@ def _as_kernels(session: Session, sizes: list[int]) -> dict[int, int | None]:
     module = Module.parse(session.library, session.options, text.encode())
     program = Program.parse(session, _costed(session, module))
     times = {each.name: _nanoseconds(each) for each in program.unfused()}
-    return {size: times.get(name) if size else 0 for size, name in zip(sizes, names, strict=True)}
+    return {size: times.get(name) for size, name in zip(sizes, names, strict=True)}
 
 
 def _costed(session: Session, copy: Module) -> bytes:
@@ -151,10 +164,8 @@ def _is_free(instruction: Any) -> bool:
 
 def _nanoseconds(instruction: Any) -> int | None:
     config = config_of(instruction)
-    answers = {
-        each.get("name", ""): float(each.get("exec_time_us", 0))
-        for each in config.get("reification_cost", ())
-    }
+    costs = {each.get("name", ""): each for each in config.get("reification_cost", ())}
+    answers = {name: float(each.get("exec_time_us", 0)) for name, each in costs.items()}
     if any(abs(answers.get("sol", 0) - each) < 1e-9 for each in _STAND_INS):
         del answers["sol"]
     if instruction.opcode == "fusion" and instruction.fusion_kind != "kCustom":
@@ -163,4 +174,6 @@ def _nanoseconds(instruction: Any) -> int | None:
         # The plain model of fusions knows nothing of tiles or tensor cores.
         models = ("experimental-gemm-cost-model", "sol", "indexing-cost-model")
     time = next((answers[each] for each in models if each in answers), math.inf)
+    # Beyond its tables, the model of matmuls can give less than it takes to read the operands.
+    time = max(time, float(costs.get("", {}).get("memory_access_time_us", 0)))
     return round(time * 1000) if math.isfinite(time) else None

@@ -21,6 +21,8 @@ _NO_MATMUL = re.compile(
     r"|__cudnn\$norm|__onednn\$(softmax|layernorm)|xla_(ffi_)?(partitioned_)?python_"
     r"|xla\.gpu\.ext\.cub_scan|(cpu|cu|hip)_(l|di)gamma_"
 )
+# XLA's cost model takes these for a plain matmul or a forward convolution.
+MISCOUNTED = re.compile(r"__cublas\$lt\$grouped|__cudnn\$convBackward")
 _GEMM = re.compile(r"__cublas\$(gemm|lt\$matmul)")
 _ATTENTION = "__cudnn$fmha"
 _FROM_A_DOT = re.compile(r"(?:[^;]*/)?dot_general\b")

@@ -101,9 +101,11 @@ def work_of(program: Program, costs: Mapping[str, Cost]) -> Callable[[Any], Amou
 def _costs(program: Program, instruction: Any, cost: Cost, as_matmul: Amounts) -> Amounts:
     """The model has no answer for most custom calls, but each reads its operands and writes."""
     flops: int | None = cost.flops
-    if cost.flops < 0:
-        is_idle = matmuls.NO_ARITHMETIC.match(instruction.custom_call_target)
-        flops = 0 if is_idle else next(iter(as_matmul.values()), None)
+    target = instruction.custom_call_target
+    if cost.flops < 0 and matmuls.NO_ARITHMETIC.match(target):
+        flops = 0
+    elif cost.flops < 0 or matmuls.MISCOUNTED.match(target):
+        flops = next(iter(as_matmul.values()), None)
     accessed = cost.bytes_accessed
     if accessed < 0:
         accessed = sum(size_of(e.shape) for e in (instruction, *program.operands(instruction)))

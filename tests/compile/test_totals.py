@@ -196,6 +196,62 @@ def test_an_all_reduce_takes_its_time_on_the_link_even_as_a_generated_kernel(hlo
 
 
 @pytest.mark.cuda
-def test_what_xlas_models_cannot_time_is_unknown(hlo):
+@pytest.mark.parametrize(("rows", "triton"), [(1, True), (16, False)])
+def test_no_matmul_is_quicker_than_reading_its_weights(hlo, rows, triton):
+    x, weights = Array((rows, 16384), "bfloat16"), Array((16384, 65536), "bfloat16")
+    # An H100 reads 3,400 bytes a nanosecond at most.
+    limit, flags = f"estimated_ns>{2**31 // 3400}", {"xla_gpu_enable_triton_gemm": triton}
+    hlo.expect(jnp.matmul, x, weights, target="h100_sxm", flags=flags, limits=limit)
+
+
+def from_the_host(layers):
+    return lax.scan(
+        lambda x, w: (x + jax.device_put(w, jax.memory.Space.Device), None), jnp.ones(64), layers
+    )[0]
+
+
+TWO_HOSTS = AbstractMesh((16,), ("d",), (AxisType.Auto,))
+BROADCAST = jax.shard_map(
+    partial(lax.pbroadcast, axis_name="d", source=0),
+    mesh=TWO_HOSTS,
+    in_specs=P("d"),
+    out_specs=P("d"),
+    check_vma=False,
+)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    ("function", "array"),
+    [
+        (jnp.linalg.cholesky, SQUARE),
+        (
+            from_the_host,
+            SQUARE.update(sharding=NamedSharding(MESH, P(), memory_kind="pinned_host")),
+        ),
+        (BROADCAST, SQUARE.update(sharding=NamedSharding(TWO_HOSTS, P("d")))),
+    ],
+    ids=["solver", "host", "broadcast"],
+)
+def test_what_xlas_models_cannot_time_is_unknown(hlo, function, array):
     with pytest.raises(BudgetExceeded, match=r"(?s)estimated_ns is unknown.*no answer"):
-        hlo.expect(jnp.linalg.cholesky, SQUARE, target="h100_sxm", limits="estimated_ns>=0")
+        hlo.expect(function, array, target="h100_sxm", limits="estimated_ns>=0")
+
+
+@pytest.mark.rocm
+def test_the_flops_of_a_library_call_are_no_fewer_than_its_matmuls(hlo):
+    def gradient(x, kernel, cotangent):
+        convolve = partial(
+            lax.conv_general_dilated,
+            x,
+            window_strides=(1, 1),
+            padding="SAME",
+            feature_group_count=32,
+        )
+        return jax.vjp(convolve, kernel)[1](cotangent)
+
+    images, work = Array((4, 32, 32, 32), "float32"), 2 * 4 * 32**3 * 9
+    limits = [f"f32_matmul_flops=={work}", f"total_flops>={work}"]
+    hlo.expect(
+        gradient, images, Array((32, 1, 3, 3), "float32"), images, target="mi300", limits=limits
+    )
