@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hlo_lit._internal import CompileError, Error, UsageError, write_whole
-from hlo_lit._internal.compiler import SPECIFICATION_FLAG, name_of, source
+from hlo_lit._internal.compiler import AUTO_LAYOUT_FLAG, SPECIFICATION_FLAG, name_of, source
 
 from ._cli.messages import trying_to, warn, warn_of_environment
 from ._generate import commands, failing, layout, module, refresh
@@ -60,6 +60,9 @@ def run(options: argparse.Namespace) -> int:
     plan = commands.plan(arguments, "failing" if options.failing else options.level, test.parent)
     warn_of_environment()
     modules = module.sections(options.input, data, arguments, plan)
+    is_named = AUTO_LAYOUT_FLAG in map(name_of, arguments)
+    if not is_named and any(map(module.leaves_layouts_open, modules)):
+        plan.shared.append(f"--{AUTO_LAYOUT_FLAG}=true")
     body = f"\n{source.SEPARATOR}\n\n".join(modules)
 
     def completed(plan: commands.Plan) -> tuple[str, list[str]]:

@@ -85,8 +85,9 @@ def _convert(session: Session, record: Record) -> Captured:
             text = module.to_text()
     except CompileError as error:
         return as_it_is(record, flags, error)
-    if stablehlo.leaves_layouts_open(session, module):
-        return as_it_is(record, flags, "HLO text cannot leave a layout to the compiler")
+    config = session.schemas.parse("xla.HloModuleConfigProto", module.config())
+    if stablehlo.leaves_layouts_open(config):
+        return as_it_is(record, flags, "it leaves a layout to the compiler")
     return Captured(record.name, ".hlo", text.rstrip() + b"\n", flags, warnings)
 
 

@@ -9,10 +9,11 @@ from google.protobuf import json_format, text_format
 from .._base.errors import UsageError
 from .._base.files import read_text
 from .._input import dump_folder
+from .._input.stablehlo import leaves_layouts_open
 from .._platforms import cpu
 from .._platforms.gpu import gpu_figures, gpu_named, gpus_needed, usual_topology
 from .._request import compiler_options
-from .._request.options import SPECIFICATION_FLAG
+from .._request.options import AUTO_LAYOUT_FLAG, SPECIFICATION_FLAG
 from .._request.setup import Setup, Topology
 from . import option_flags
 from .session import Session
@@ -31,14 +32,15 @@ def flags_of(session: Session, module: Path) -> list[str]:
                 "files beside the module"
             )
     config = _read(session, "xla.HloModuleConfigProto", files.get("config.pbtxt"))
-    name = module.name.split(".")[1] if module.name.count(".") > 2 else ""
     flags, options, warnings = option_flags.debug_flags(
-        session, name, _debug_options(session, files, config)
+        session, dump_folder.name_of(module), _debug_options(session, files, config)
     )
     warnings += ["its FDO profile is left out, so results may differ"] * bool(config.fdo_profile)
     for warning in warnings:
         session.worker.warn(f"{module}: {warning}")
     options |= option_flags.levels(config)
+    if config.HasField("entry_computation_layout") and leaves_layouts_open(config):
+        flags.append(f"--{AUTO_LAYOUT_FLAG}=true")
     return [
         *_machine(session, module, files, config),
         *flags,

@@ -15,6 +15,7 @@ from .._platforms import Platform
 from .._platforms.context import Context
 from .._process.worker import Progress, Worker
 from .._request import compiler_options, debug_flags
+from .._request.options import AUTO_LAYOUT_FLAG
 from .._request.setup import Setup
 from ..native.status import StatusError
 from ..native.xla import activity
@@ -147,7 +148,7 @@ class Session(Context):
             return Module.from_proto(self.library, self.options, serialized)
         text = syntax.review(section, self.worker.warn)
         try:
-            return Module.parse(self.library, self.options, text)
+            return Module.parse(self.library, self.options, text, self.was_set(AUTO_LAYOUT_FLAG))
         except StatusError as error:
             message = syntax.explain_parse_error(section, str(error), str(self.build))
             raise CompileError(message) from None

@@ -15,6 +15,7 @@ _MARK = ".before_optimizations"
 _DUMPED = re.compile(
     r"(.*\.)(?:before_optimizations|after_spmd_partitioner)\.(?:hlo\.pb|txt|hlo\.pbtxt)(?:\.gz)?"
 )
+_TIMESTAMP = re.compile(r"^\d+\.(?=module_)")
 _LISTED = 20
 
 # Flags that say where that machine's files are or what it logs, and leave the result alone.
@@ -51,9 +52,20 @@ def companions(module: Path) -> dict[str, Path]:
     found = _DUMPED.fullmatch(module.name)
     if not (found and module.is_file()):
         return {}
-    stem = found[1]
-    beside = (each for each in module.parent.iterdir() if each.name.startswith(stem))
-    return {each.name[len(stem) :]: each for each in beside if not _DUMPED.match(each.name)}
+    # With --xla_dump_include_timestamp, only some of them start with the time.
+    stems = (found[1], _TIMESTAMP.sub("", found[1]))
+    return {
+        each.name.removeprefix(stem): each
+        for each in module.parent.iterdir()
+        for stem in stems
+        if each.name.startswith(stem) and not _DUMPED.match(each.name)
+    }
+
+
+def name_of(module: Path) -> str:
+    """That of the HloModule in a dumped file."""
+    parts = _TIMESTAMP.sub("", module.name).split(".")
+    return parts[1] if len(parts) > 3 else ""
 
 
 def holds_options(path: str) -> bool:

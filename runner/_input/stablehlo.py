@@ -69,9 +69,8 @@ def load(context: Context, section: Section, platform: str) -> Module:
     return module
 
 
-def leaves_layouts_open(context: Context, module: Module) -> bool:
+def leaves_layouts_open(config: Any) -> bool:
     """Whether the compiler is to choose the layout of some argument or result."""
-    config = context.schemas.parse("xla.HloModuleConfigProto", module.config())
     shapes = (*config.entry_computation_layout.parameters, config.entry_computation_layout.result)
     return any(not array.HasField("layout") for shape in shapes for array in _arrays(shape))
 

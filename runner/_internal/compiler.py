@@ -15,7 +15,16 @@ from .._input import source, syntax
 from .._platforms.platform import Tool
 from .._process import isolation, resident, warm
 from .._request import budget, command_line, debug_flags
-from .._request.options import OPTIONS, SPECIFICATION_FLAG, Role, having, name_of, role_of, without
+from .._request.options import (
+    AUTO_LAYOUT_FLAG,
+    OPTIONS,
+    SPECIFICATION_FLAG,
+    Role,
+    having,
+    name_of,
+    role_of,
+    without,
+)
 from .._request.setup import Setup
 from ..hlo_opt import answer, from_dump, read_sections, setup_for
 from ..native import features

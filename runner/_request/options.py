@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+AUTO_LAYOUT_FLAG = "xla_pjrt_allow_auto_layout_in_hlo"
 SPECIFICATION_FLAG = "xla_gpu_target_config_filename"
 
 

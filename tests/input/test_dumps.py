@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import pytest
 from helpers import ADD, error_of, output_of
 from jax.experimental.custom_partitioning import custom_partitioning
+from jax.experimental.layout import Format, Layout
 from jax_oracle import array, gpus, line_of
 
 import hlo_lit
@@ -119,6 +120,38 @@ def test_a_proto_dump_may_have_its_devices_in_any_order(hlo_opt, tmp_path):
     compiled = lowered.compile({"xla_dump_to": str(tmp_path), "xla_dump_hlo_as_proto": True})
     done = hlo_opt(tmp_path, "--stage=stats", "--json")
     assert json.loads(done.stdout)["temp_bytes"] == compiled.memory_analysis().temp_size_in_bytes
+
+
+@pytest.mark.cuda
+def test_the_files_of_a_dump_with_timestamps_go_together(hlo_opt, tmp_path):
+    x = array(line_of(gpus("h100_sxm", "1x1x8")[:1]), 64)
+    lowered = jax.jit(jnp.sin).trace(x).lower(lowering_platforms=("cuda",))
+    lowered.compile({"xla_dump_to": str(tmp_path), "xla_dump_include_timestamp": True})
+    assert ".target sm_90" in output_of(hlo_opt(tmp_path, "--stage=ptx"))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("form", ["text", "proto", "stablehlo"])
+def test_layouts_that_were_left_to_the_compiler_stay_so(hlo_lit, tmp_path, form):
+    mesh = line_of(gpus("h100_sxm", "1x1x8")[:1])
+    x, kernel = (
+        array(mesh, 8, 64, 32, 32, dtype="bfloat16"),
+        array(mesh, 64, 64, 3, 3, dtype="bfloat16"),
+    )
+    free = Format(Layout.AUTO, x.sharding)
+    convolve = jax.jit(
+        lambda x, kernel: jax.lax.conv(x, kernel, (1, 1), "SAME"),
+        in_shardings=free,
+        out_shardings=free,
+    )
+    lowered = convolve.trace(x, kernel).lower(lowering_platforms=("cuda",))
+    compiled = lowered.compile({"xla_dump_to": "dump", "xla_dump_hlo_as_proto": form == "proto"})
+    (tmp_path / "m.mlir").write_text(lowered.as_text())
+    given = ["m.mlir", "--", "--target=h100_sxm", "--jaxlib-defaults"]
+    hlo_lit("new", "-o", "t.hlo", "--level=budget", *(given if form == "stablehlo" else ["dump"]))
+    # With the default layouts, a megabyte goes to transposes.
+    limit = int(re.findall(r"'temp_bytes<=(\d+)", (tmp_path / "t.hlo").read_text())[0])
+    assert limit <= 1.11 * compiled.memory_analysis().temp_size_in_bytes < 1024
 
 
 def test_several_modules_are_listed_by_size(hlo_opt, hlo_lit, tmp_path):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from hlo_lit._internal import CompileError
-from hlo_lit._internal.compiler import Role, having, source
+from hlo_lit._internal.compiler import AUTO_LAYOUT_FLAG, Role, having, name_of, source
 
 from .._cli.messages import warn
 from .._invoke import opt
@@ -18,6 +18,7 @@ def sections(path: str, data: bytes, arguments: Sequence[str], plan: Plan) -> li
     # StableHLO is converted for a platform, and the CPU's conversion suits the others too.
     chip = min(plan.chips, key=lambda each: each.platform.name != "cpu")
     reading = having(Role.FORMAT | Role.SPLIT | Role.DEVICES, arguments)
+    reading += (each for each in arguments if name_of(each) == AUTO_LAYOUT_FLAG)
     printing = ["--passes=", "--stable-syntax", "--xla_dump_large_constants"]
     done = opt.hlo_opt(
         [*chip.options, *reading, *printing, "--", path],
@@ -32,6 +33,12 @@ def sections(path: str, data: bytes, arguments: Sequence[str], plan: Plan) -> li
     elided = {name.decode() for name in _ELIDED.findall(data)}
     outputs = re.split(rf"(?m)^{source.SEPARATOR}\n", done.output)
     return [_tidied(hlo_text.parse(each), elided) for each in outputs]
+
+
+def leaves_layouts_open(module: str) -> bool:
+    """XLA prints every layout that it has."""
+    signature = hlo_text.parse(module).attributes.get("entry_computation_layout", "")
+    return bool(re.search(r"\d\](?!\{)", signature))
 
 
 def _tidied(module: hlo_text.Module, elided: set[str]) -> str:

@@ -27,9 +27,9 @@ MAX_NESTING = 1000
 _CUSTOM_CALL = re.compile(rb'custom_call_target="([^"\\]+)"(.*)')
 _SCHEDULED = re.compile(rb"HloModule [^,]*, is_scheduled=true")
 
-# xla::HloParserOptions (hlo_parser.h): fill missing layouts, fill elided constants, do not keep
-# automatic layouts, and the limit on nesting, which older releases do not read.
-_PARSER_OPTIONS = struct.pack("???i", True, True, False, MAX_NESTING).ljust(64, b"\0")
+# xla::HloParserOptions (hlo_parser.h): fill missing layouts, fill elided constants, keep automatic
+# layouts, and the limit on nesting, which older releases do not read.
+_PARSER_OPTIONS = struct.Struct("???i56x")
 
 
 @functools.cache
@@ -47,11 +47,14 @@ class Module:
         return self.address == other.address
 
     @classmethod
-    def parse(cls, library: Library, options: DebugOptions, text: bytes) -> "Module":
+    def parse(
+        cls, library: Library, options: DebugOptions, text: bytes, auto_layouts: bool = False
+    ) -> "Module":
+        parser_options = _PARSER_OPTIONS.pack(True, True, auto_layouts, MAX_NESTING)
         config = library.construct("HloModuleConfig()")
         messages.parse_into(library, _options_in(library, config), options.serialize())
         result = library.call_status_or(
-            "ParseAndReturnUnverifiedModule", *library.view(text), config, copy_of(_PARSER_OPTIONS)
+            "ParseAndReturnUnverifiedModule", *library.view(text), config, copy_of(parser_options)
         )
         return cls(library, word(result))
 
