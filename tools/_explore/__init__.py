@@ -32,7 +32,7 @@ def run(options: argparse.Namespace) -> int:
     output = Path(options.output)
     check_output(options.output, compile_.path)
     [recording] = parallel.each("Compiling", [compile_], lambda c: recorder.record(c, True), 1)
-    command = compile_.command()
+    command = html_page.command(recording, compile_)
     with trying_to(f"write {output}", "choose another place with -o"):
         write_whole(output, html_page.html(recording, compile_))
 

@@ -35,6 +35,12 @@ def final_stats(recording: Recording) -> dict[str, int]:
     return known.get("stats") or known.get("hlo-backend") or recording.states[-1].stats
 
 
+def command(recording: Recording, compile_: Compile) -> str:
+    """hlo-opt's default stage would stop short of a failure in the backend."""
+    in_backend = bool(recording.error) and "hlo" in recording.reached
+    return compile_.command(*["--stage=stats"] * in_backend)
+
+
 def html(recording: Recording, compile_: Compile) -> bytes:
     style = _read("page.css")
     drawing = ((DATA_FOLDER / f"{name}.js").read_text(encoding="utf-8") for name in _DRAWING)
@@ -84,7 +90,7 @@ def _commands(recording: Recording, compile_: Compile) -> dict[str, Any]:
         for each in recording.steps
     ]
     printing = compile_.without("stop-after").command(*flags)
-    return {"command": compile_.command(), "printing": printing, "steps": steps}
+    return {"command": command(recording, compile_), "printing": printing, "steps": steps}
 
 
 def _origins(recording: Recording) -> dict[str, Any]:

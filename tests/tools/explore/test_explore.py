@@ -2,10 +2,11 @@
 
 import json
 import re
+import shlex
 
 import pytest
 from browsing import address, press, search, texts
-from helpers import CRASH_FLAGS, DOUBLE_NEGATION, TWO_BY_TWO, output_of
+from helpers import CRASH_FLAGS, DOUBLE_NEGATION, TWO_BY_TWO, error_of, output_of
 
 from hlo_lit.tools._invoke import recorder
 from hlo_lit.tools._invoke.compile import Compile
@@ -182,6 +183,15 @@ def test_a_crash_leaves_a_page_of_what_ran(run, tmp_path, visit):
     assert "XLA crashed" in page.inner_text("[role=alert]")
     assert "negate(%once)" in page.inner_text("section")
     press(page, "2", "3", "4", "5")
+
+
+def test_the_command_for_a_failure_in_the_backend_goes_that_far(run, tmp_path):
+    module, file = tmp_path / "m.hlo", tmp_path / "page.html"
+    call = 'ROOT y = f32[] custom-call(), custom_call_target="__nobodys"'
+    module.write_text(f"ENTRY e {{ {call} }}")
+    said = run("hlo-lit", "explore", module, "-o", file, "--", "--platform=cpu").stdout
+    command = shlex.split(said.partition("To reproduce the compile: ")[2])
+    assert "__nobodys" in error_of(run(*command))
 
 
 def test_a_test_gives_its_flags(run, tmp_path):
