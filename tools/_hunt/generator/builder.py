@@ -99,7 +99,8 @@ class Builder:
     ) -> Value:
         value = Value("", type_, tuple(sizes))
         require(min(value.sizes, default=0) >= 0 and value.rank <= 5)
-        require(math.prod(value.sizes) <= self.style.most_elements)
+        # XLA prints an empty constant row by row, so its other dimensions count too.
+        require(math.prod(filter(None, value.sizes)) <= self.style.most_elements)
         names = (each.name for each in operands)
         made = self.add(opcode, value.shape, *names, literal="", **attributes)
         rounded = value.is_float and any(each.rounded for each in operands)

@@ -83,7 +83,7 @@ def style(rng: random.Random, kinds: Sequence[str], replicas: int, number: int) 
 def generate(rng: random.Random, kinds: Sequence[str], replicas: int) -> Module:
     b = Builder(style(rng, kinds, replicas, 0))
     sizes = [b.extent() for _ in range(rng.choice((1, 2, 2, 2, 3, 3, 4)))]
-    while math.prod(sizes) > b.style.most_elements:
+    while math.prod(filter(None, sizes)) > b.style.most_elements:
         sizes.pop()
     b.grow(b.parameter(rng.choice(_TYPES), sizes), rng.randint(2, 7))
     return finished(b, {"replica_count": str(replicas)} if replicas > 1 else {}, [])
