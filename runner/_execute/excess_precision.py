@@ -11,6 +11,7 @@ from typing import Any
 from . import numpy_arrays
 from .graph import Graph
 from .interpreter.segments import ANNOTATIONS
+from .interpreter.stand_ins import ROUTINE
 
 
 def widened(graph: Graph) -> Graph | None:
@@ -30,7 +31,7 @@ def widened(graph: Graph) -> Graph | None:
     for computation in module.computations:
         body = []
         for each in computation.instructions:
-            *kept, last = _around_bits(graph, each, ids) if _reads_bits(graph, each) else [each]
+            *kept, last = _converted(graph, each, ids) if _needs_its_types(graph, each) else [each]
             for leaf in numpy_arrays.leaves(last.shape):
                 if leaf.type in narrow:
                     leaf.shape.element_type = widest.upper()
@@ -40,20 +41,22 @@ def widened(graph: Graph) -> Graph | None:
     return Graph(module)
 
 
-def _reads_bits(graph: Graph, instruction: Any) -> bool:
+def _needs_its_types(graph: Graph, instruction: Any) -> bool:
+    if ROUTINE.match(instruction.custom_call_target):
+        return not instruction.shape.tuple_shapes
     if instruction.opcode not in ("bitcast", "bitcast-convert", "stochastic-convert"):
         return False
     return bool(graph.operands(instruction)[0].shape.element_type != instruction.shape.element_type)
 
 
-def _around_bits(graph: Graph, instruction: Any, ids: Iterator[int]) -> list[Any]:
-    """The instruction in its own types, between two converts. The last takes its place."""
+def _converted(graph: Graph, instruction: Any, ids: Iterator[int]) -> list[Any]:
+    """The instruction in its own types, between converts. The last takes its place."""
 
     def convert(id_: int, shape: Any, operand: int) -> Any:
         facts = {"id": id_, "shape": shape, "operand_ids": [operand]}
         return type(instruction)(name=f"widened_{id_}", opcode="convert", **facts)
 
-    operand, own = graph.operands(instruction)[0], instruction.id
-    before = convert(next(ids), operand.shape, operand.id)
-    instruction.id, instruction.operand_ids[0] = next(ids), before.id
-    return [before, instruction, convert(own, instruction.shape, instruction.id)]
+    before = [convert(next(ids), each.shape, each.id) for each in graph.operands(instruction)]
+    own, instruction.id = instruction.id, next(ids)
+    instruction.operand_ids[:] = [each.id for each in before]
+    return [*before, instruction, convert(own, instruction.shape, instruction.id)]

@@ -13,7 +13,8 @@ from .placement import Pair, Placement
 from .reference import Reference
 from .run_request import RunRequest
 
-_PROBES = 4
+# The first probes move the arguments, and the rest each rounded value.
+_ARGUMENT_PROBES, _PROBES = 4, 12
 _UNSTABLE_PER_WRONG = 4
 _SUMS = ("reduce", "reduce-window", "scatter", "all-reduce", "reduce-scatter")
 
@@ -36,7 +37,7 @@ class Trial(NamedTuple):
 class Findings:
     def __init__(self, reference: Reference, request: RunRequest, trial: Trial) -> None:
         self._reference, self._request, self._trial = reference, request, trial
-        self._probes: dict[tuple[float, int], list[Arrays]] = {}
+        self._probes: dict[tuple[float, int], list[Arrays] | None] = {}
         self._open: dict[int, str] | None = None
 
     def of(self, placement: Placement, got: Sequence[Arrays]) -> list[Finding]:
@@ -57,7 +58,10 @@ class Findings:
     def _compare(self, leaf: Leaf, pairs: list[Pair]) -> list[Compared]:
         request, graph = self._request, self._reference.graph
         sources = list(graph.behind(leaf.index_))
-        coarsest = max(numpy_arrays.epsilon(leaf.type), rounding.coarsest(graph, sources))
+        # No small error gets past a predicate or an index. A probe shows if it can flip one.
+        own = numpy_arrays.epsilon(leaf.type)
+        carrying = graph.behind(leaf.index_, rounding.gives_floats) if own else sources
+        coarsest = max(own, rounding.coarsest(graph, carrying))
         tolerance = comparison.default_tolerance(leaf.type, coarsest)
         rounds = any(map(rounding.rounds, sources))
         explicit = request.rtol is not None or request.atol is not None
@@ -81,32 +85,38 @@ class Findings:
                 if compared.wrong or not request.excess_precision:
                     compared = comparison.compare(got, expected, tolerance, moved)
             for number in range(probes):
-                if compared.wrong:
-                    moved.append(self._probe(coarsest, number)[device][leaf.index_])
-                    compared = comparison.compare(got, expected, tolerance, moved)
+                if not (compared.wrong and (probe := self._probe(coarsest, number))):
+                    break
+                moved.append(probe[device][leaf.index_])
+                compared = comparison.compare(got, expected, tolerance, moved)
             results.append(compared)
         return results
 
     @functools.cached_property
     def _wide(self) -> list[Arrays] | None:
-        return self._reference.evaluate_widely(self._trial.arguments, self._trial.max_trips)
+        return self._reference.evaluate_widely(self._trial.arguments)
 
-    def _probe(self, coarsest: float, number: int) -> list[Arrays]:
-        """The reference's results, with the float arguments moved by a rounding error."""
+    def _probe(self, coarsest: float, number: int) -> list[Arrays] | None:
+        """The reference's results, with rounding errors added."""
+        everywhere, arguments = number >= _ARGUMENT_PROBES, self._trial.arguments
         if (coarsest, number) not in self._probes:
-            # Probes come in opposite pairs, so that one of each crosses a nearby step.
-            step = comparison.rounding_step(coarsest) * (-1) ** number
-            seed, arguments = [self._request.seed, number // 2, 1], self._trial.arguments
-            moved = {
-                id(each): random_arguments.nudged(each, step, [*seed, *at])
-                for own in arguments
-                for at, each in own.items()
-            }
-            nudged = [{at: moved[id(each)] for at, each in own.items()} for own in arguments]
-            self._probes[coarsest, number] = self._reference.evaluate_noisily(
-                nudged, number, self._trial.max_trips
+            given = arguments if everywhere else self._nudged(coarsest, number)
+            found = self._reference.evaluate_noisily(
+                given, number, everywhere, self._trial.max_trips
             )
+            self._probes[coarsest, number] = found
         return self._probes[coarsest, number]
+
+    def _nudged(self, coarsest: float, number: int) -> list[Arrays]:
+        # Probes come in opposite pairs, so that one of each crosses a nearby step.
+        step = comparison.rounding_step(coarsest) * (-1) ** number
+        seed, arguments = [self._request.seed, number // 2, 1], self._trial.arguments
+        moved = {
+            id(each): random_arguments.nudged(each, step, [*seed, *at])
+            for own in arguments
+            for at, each in own.items()
+        }
+        return [{at: moved[id(each)] for at, each in own.items()} for own in arguments]
 
     def _why_open(self, leaf: Leaf) -> str | None:
         if self._open is None:

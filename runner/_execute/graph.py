@@ -1,6 +1,6 @@
 """Questions about the data flow of an HloModuleProto, for running it."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 from .._base.errors import CompileError
@@ -62,22 +62,23 @@ class Graph:
         numbered = enumerate(self.parameters)
         return [leaf for number, each in numbered for leaf in leaves(each.shape, (number,))]
 
-    def behind(self, index: Index = ()) -> Iterator[Any]:
+    def behind(self, index: Index = (), through: Callable[[Any], bool] = bool) -> Iterator[Any]:
         """The instructions on which this part of the result may depend."""
         start = self.root
         while index and start.opcode == "tuple":
             start, index = self.operands(start)[index[0]], index[1:]
-        return self.sources(start)
+        return self.sources(start, through)
 
-    def sources(self, start: Any) -> Iterator[Any]:
+    def sources(self, start: Any, through: Callable[[Any], bool] = bool) -> Iterator[Any]:
         """The instruction, what it reads in its computation, and all that those call."""
         seen, pending = {start.id}, [start.id]
         while pending:
-            yield (instruction := self.instructions[pending.pop()])
-            roots = (each.root_id for each in self.callees(instruction))
-            new = {*instruction.operand_ids, *roots} - seen
-            seen |= new
-            pending += sorted(new)
+            if through(instruction := self.instructions[pending.pop()]):
+                yield instruction
+                roots = (each.root_id for each in self.callees(instruction))
+                new = {*instruction.operand_ids, *roots} - seen
+                seen |= new
+                pending += sorted(new)
 
     def definition(self, index: Index, defined: Container[tuple[int, Index]]) -> tuple[int, Index]:
         """The value among `defined` that this part of the result is."""

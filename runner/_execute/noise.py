@@ -1,5 +1,6 @@
-"""Rounding errors for the arithmetic that no float argument reaches, as on converted integers."""
+"""Rounding errors for a module's arithmetic, to see what they can do to its results."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy
@@ -14,47 +15,66 @@ _WHOLE = {"add", "subtract", "multiply", "convert", "dot", "convolution", "reduc
 
 
 class Noise:
-    """A watcher for the interpreter. Probes 2N and 2N + 1 move each result in opposite ways."""
+    """A watcher for the interpreter. Probes 2N and 2N + 1 move each result in opposite ways.
 
-    def __init__(self, graph: Graph) -> None:
-        self.probe = 0
-        self._graph, self._still = graph, _still(graph)
+    It moves what no float argument reaches, as far as the arguments are moved. With `everywhere`
+    it moves every rounded result but a whole number a little, which shows where errors cancel.
+    """
+
+    def __init__(self, graph: Graph, everywhere: bool) -> None:
+        self.probe, self._graph, self._everywhere = 0, graph, everywhere
+        inexact = (each.id for each in graph.instructions.values() if _is_inexact(graph, each))
+        self._epsilons: dict[int, float] = {}
+        self._numbers = {id_: at for at, id_ in enumerate(inexact if everywhere else _still(graph))}
 
     def wants(self, instruction: Any) -> bool:
-        return instruction.id in self._still
+        return instruction.id in self._numbers
 
     def see(self, instruction: Any, operands: list[Value], result: Value) -> Value:
-        epsilon = max(_epsilon(instruction), rounding.coarsest(self._graph, [instruction]))
-        step = comparison.rounding_step(epsilon) * (-1) ** self.probe
-        seed = [self._still[instruction.id], self.probe // 2]
-        moved = random_arguments.nudged(result, step, seed)
-        if instruction.opcode not in _WHOLE:
+        epsilon = self._epsilon_of(instruction)
+        step = 2 * epsilon if self._everywhere else comparison.rounding_step(epsilon)
+        seed = [self._numbers[instruction.id], self.probe // 2]
+        moved = random_arguments.nudged(result, step * (-1) ** self.probe, seed)
+        if instruction.opcode not in _WHOLE and not self._everywhere:
             return moved
         wide = numpy_arrays.widened(result)
         return numpy.where((wide == wide.round()) & (abs(wide) * epsilon <= 1), result, moved)
+
+    def _epsilon_of(self, instruction: Any) -> float:
+        graph = self._graph
+        if instruction.id not in self._epsilons:
+            # With excess precision, one convert may undo a rounding that another reader sees.
+            may_undo = self._everywhere and instruction.opcode == "convert"
+            is_rounded = may_undo and rounding.reads_rounded(graph, instruction)
+            own = [instruction, *(graph.operands(instruction) if is_rounded else ())]
+            coarsest = rounding.coarsest(graph, [instruction])
+            self._epsilons[instruction.id] = max(coarsest, *map(_epsilon, own))
+        return self._epsilons[instruction.id]
+
+
+def _is_inexact(graph: Graph, instruction: Any) -> bool:
+    if not _epsilon(instruction) or rounding.is_stepwise(instruction):
+        return False
+    is_sum = instruction.opcode in _WHOLE and rounding.computes(graph, instruction)
+    return is_sum or rounding.rounds(instruction)
 
 
 def _epsilon(instruction: Any) -> float:
     return numpy_arrays.epsilon(element_type(instruction.shape))
 
 
-def _still(graph: Graph) -> dict[int, int]:
-    """The instructions that round, but would not move with the float arguments, each numbered."""
+def _still(graph: Graph) -> Iterator[int]:
+    """The instructions that round, but would not move with the float arguments."""
     has_floats = any(numpy_arrays.is_float(each.type) for each in graph.argument_leaves())
     moving: set[int] = set()
-    still: dict[int, int] = {}
     for each in graph.instructions.values():
-        types = [leaf.type for leaf in numpy_arrays.leaves(each.shape)]
-        if not any(map(numpy_arrays.is_float, types)) or rounding.is_stepwise(each):
+        if not rounding.gives_floats(each) or rounding.is_stepwise(each):
             continue
         if each.opcode == "convert" and _epsilon(graph.operands(each)[0]) > _epsilon(each):
             # An error as small as the wider type's does not move the narrower argument.
-            still[each.id] = len(still)
             moving.add(each.id)
+            yield each.id
         elif has_floats if each.opcode == "parameter" else moving.intersection(each.operand_ids):
             moving.add(each.id)
-        elif not each.shape.tuple_shapes and (
-            rounding.rounds(each) or (each.opcode in _WHOLE and rounding.computes(graph, each))
-        ):
-            still[each.id] = len(still)
-    return still
+        elif _is_inexact(graph, each):
+            yield each.id

@@ -12,13 +12,15 @@ from .._input.source import MAX_BYTES, Section
 from . import excess_precision, numpy_arrays
 from .devices import Devices
 from .graph import Graph
-from .interpreter.errors import Lacking
+from .interpreter.errors import Lacking, Undefined
 from .interpreter.machine import Interpreter
 from .noise import Noise
 from .numpy_arrays import Arrays, Leaf
 from .open_results import OpenResults
 
 _TRIPS_GUESSED = 32
+# With other rounding, a loop may never end.
+_WIDE_TRIPS, _NOISY_TRIPS = 10_000, 1000
 
 
 class Reference:
@@ -26,6 +28,7 @@ class Reference:
         self._session, self._section, self._devices = session, section, devices
         self.graph, self.leaves = graph, list(numpy_arrays.leaves(graph.root.shape))
         self._open: dict[bool, OpenResults] = {}
+        self._noisy: dict[bool, tuple[Noise, Interpreter]] = {}
         with self._evaluating():
             self._interpreter = Interpreter(session, graph, devices)
             for each in (*graph.parameters, graph.root):
@@ -39,29 +42,28 @@ class Reference:
             return self._interpreter.evaluate(arguments, max_trips)
 
     def evaluate_noisily(
-        self, arguments: Sequence[Arrays], probe: int, max_trips: int | None
-    ) -> list[Arrays]:
-        """With errors in the arithmetic that moving the float arguments would not reach."""
-        with self._evaluating():
-            noise, interpreter = self._noisy
-            noise.probe = probe
-            return interpreter.evaluate(arguments, max_trips)
-
-    @functools.cached_property
-    def _noisy(self) -> tuple[Noise, Interpreter]:
-        noise = Noise(self.graph)
-        return noise, Interpreter(self._session, self.graph, self._devices, noise)
-
-    def evaluate_widely(
-        self, arguments: Sequence[Arrays], max_trips: int | None
+        self, arguments: Sequence[Arrays], probe: int, everywhere: bool, max_trips: int | None
     ) -> list[Arrays] | None:
-        """With excess precision throughout, if the module has a use for any."""
-        with self._evaluating():
-            if not self._wide:
-                return None
-            graph, interpreter = self._wide
-            given = [_converted(each, graph.argument_leaves()) for each in arguments]
-            return [_converted(e, self.leaves) for e in interpreter.evaluate(given, max_trips)]
+        """With errors in the arithmetic. None if that leaves it with no result."""
+        with contextlib.suppress(CompileError, Undefined), self._evaluating():
+            if everywhere not in self._noisy:
+                noise = Noise(self.graph, everywhere)
+                interpreter = Interpreter(self._session, self.graph, self._devices, noise)
+                self._noisy[everywhere] = noise, interpreter
+            noise, interpreter = self._noisy[everywhere]
+            noise.probe = probe
+            return interpreter.evaluate(arguments, _NOISY_TRIPS if everywhere else max_trips)
+        return None
+
+    def evaluate_widely(self, arguments: Sequence[Arrays]) -> list[Arrays] | None:
+        """With excess precision throughout, if the module has a use for any and a result then."""
+        with contextlib.suppress(CompileError, Undefined), self._evaluating():
+            if self._wide:
+                graph, interpreter = self._wide
+                given = [_converted(each, graph.argument_leaves()) for each in arguments]
+                results = interpreter.evaluate(given, _WIDE_TRIPS)
+                return [_converted(each, self.leaves) for each in results]
+        return None
 
     @functools.cached_property
     def _wide(self) -> tuple[Graph, Interpreter] | None:

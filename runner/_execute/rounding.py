@@ -31,6 +31,10 @@ def rounds(instruction: Any) -> bool:
     target = instruction.custom_call_target
     if _EXACT.fullmatch(instruction.opcode) or target in ANNOTATIONS or _EXACT_CALLS.match(target):
         return False
+    return gives_floats(instruction)
+
+
+def gives_floats(instruction: Any) -> bool:
     return any(numpy_arrays.is_float(each.type) for each in numpy_arrays.leaves(instruction.shape))
 
 

@@ -96,9 +96,24 @@ def test_dynamic_sizes_that_do_not_match_have_no_result():
 
 
 def test_jaxlibs_routines_for_special_functions_run(tmp_path):
-    lowered = jax.jit(lambda x: jax.lax.lgamma(x) + jax.lax.digamma(x)).lower(jax.numpy.ones(8))
+    def special(x):
+        # The long sum calls for the reference with excess precision too.
+        return jax.lax.lgamma(jax.numpy.cumsum(x)) + jax.lax.digamma(x)
+
+    lowered = jax.jit(special).lower(jax.numpy.ones(1000, "bfloat16"))
     (tmp_path / "m.mlir").write_text(lowered.as_text())
     assert judged(tmp_path / "m.mlir", values="positive").verdict == "agrees"
+
+
+def test_ffts_in_double_precision_agree_with_the_cpus_code():
+    body = """x = f64[3,4,6] parameter(0)
+      z = c128[3,4,4] parameter(1)
+      a = c128[3,4,4] fft(x), fft_type=RFFT, fft_length={4,6}
+      b = f64[3,4,6] fft(z), fft_type=IRFFT, fft_length={4,6}
+      c = c128[3,4,4] fft(z), fft_type=FFT, fft_length={4}
+      d = c128[3,4,4] fft(z), fft_type=IFFT, fft_length={3,4,4}
+      ROOT t = tuple(a, b, c, d)"""
+    assert judged(entry(body)).verdict == "agrees"
 
 
 def solve(left, lower, unit, form):

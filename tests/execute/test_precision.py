@@ -3,6 +3,8 @@
 import pytest
 from verdicts import entry, judged
 
+from hlo_lit import Error
+
 PLUS = "plus { ROOT c = bf16[] add(bf16[] parameter(0), bf16[] parameter(1)) }"
 RUNNING_SUM = """ROOT y = bf16[1024] reduce-window(bf16[1024] parameter(0), bf16[] constant(0)),
   window={size=1024 pad=1023_0}, to_apply=plus"""
@@ -31,6 +33,46 @@ def test_a_round_trip_through_a_narrow_type_may_be_left_out(wide, narrow):
 def test_without_excess_precision_a_round_trip_must_stay():
     before, after = entry(ROUND_TRIP.format("f32", "bf16")), entry(ALL_TRUE.format("f32"))
     assert judged(before, "--xla_allow_excess_precision=false", after=after).verdict == "differs"
+
+
+def test_a_loop_that_only_rounding_ends_does_not_stop_the_verdict():
+    callees = """more { ROOT e = bf16[] add(bf16[] parameter(0), bf16[] constant(1)) }
+      moves { e = bf16[] parameter(0)
+        ROOT c = pred[] compare(bf16[] add(e, bf16[] constant(1)), e), direction=NE }"""
+    body = (
+        "e = bf16[] while(bf16[] parameter(0)), condition=moves, body=more\nROOT y = bf16[] {}(e)"
+    )
+    before, after = (entry(body.format(each), callees) for each in ("abs", "negate"))
+    assert judged(before, after=after, values="positive").verdict == "differs"
+
+
+def test_errors_that_cancel_on_one_side_are_not_held_against_the_other():
+    body = """x = f32[64] parameter(0)
+      third = f32[64] {}(x, f32[64] broadcast(f32[] constant({})))
+      ROOT y = f32[64] subtract(f32[64] multiply(third, f32[64] broadcast(f32[] constant(3))), x)"""
+    before = entry(body.format("divide", 3))
+    run = judged(before, after=entry(body.format("multiply", 1 / 3)))
+    assert run.verdict == "agrees" and run.report["results"][0]["unstable"]
+    assert judged(before, after=entry(body.format("multiply", 0.3334))).verdict == "differs"
+
+
+def test_excess_precision_may_be_kept_on_one_path_alone():
+    body = """x = f32[64] parameter(0)
+      narrow = bf16[64] convert(x)
+      wide = f32[64] convert(bf16[64] opt-barrier(narrow))
+      ROOT y = f32[64] subtract(wide, {})"""
+    with pytest.raises(Error, match="hang on rounding"):
+        judged(entry(body.format("f32[64] convert(narrow)")), after=entry(body.format("x")))
+
+
+def test_a_narrow_type_behind_a_predicate_does_not_widen_the_tolerance():
+    body = """x = f32[64] parameter(0)
+      b = bf16[64] parameter(1)
+      mask = pred[64] compare(bf16[64] add(b, b), b), direction=GT
+      scaled = f32[64] multiply(x, f32[64] broadcast(f32[] constant({})))
+      ROOT y = f32[64] select(mask, x, scaled)"""
+    before, after = (entry(body.format(each)) for each in (1, 1.02))
+    assert judged(before, after=after, given={0: "1"}).verdict == "differs"
 
 
 def test_bits_are_read_in_their_own_type():

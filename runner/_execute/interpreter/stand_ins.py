@@ -7,6 +7,7 @@ from typing import Any
 import numpy
 
 from ..._compile.session import Session
+from ...native.xla.messages import element_type, enum_name
 from .. import devices, numpy_arrays
 from ..graph import Graph
 from ..numpy_arrays import Array, Value
@@ -19,7 +20,7 @@ from .segments import ANNOTATIONS, Writer
 _StandIn = Callable[[Graph, Any, Sequence[Array]], Sequence[Array]]
 
 _NOT_EVALUATED = re.compile(r"cholesky|rng-\S+|infeed|outfeed|send\S*|recv\S*")
-_ROUTINE = re.compile(r"(lapack|cpu)_\w+_ffi")  # Of jaxlib.
+ROUTINE = re.compile(r"(lapack|cpu)_\w+_ffi")  # Of jaxlib.
 _ENDS_ASYNC = re.compile(r"\S+-done|async-update")
 
 
@@ -33,7 +34,13 @@ def _bitcast(graph: Graph, bitcast: Any, operands: Sequence[Array]) -> list[Arra
     return [numpy_arrays.from_memory(data, bitcast.shape)]
 
 
+def _fft(_graph: Graph, fft: Any, operands: Sequence[Array]) -> list[Array]:
+    transform = getattr(numpy.fft, f"{enum_name(fft, 'fft_type').lower()}n")
+    return [transform(operands[0], list(fft.fft_length), range(-len(fft.fft_length), 0))]
+
+
 _BY_OPCODE: dict[str, _StandIn] = {
+    "fft": _fft,
     "topk": sorting.top_k,
     **dynamic_shapes.BY_OPCODE,
     **triangular_solve.BY_OPCODE,
@@ -54,8 +61,10 @@ def covers(graph: Graph, instruction: Any) -> bool:
         given, own = graph.operands(instruction)[0].shape, instruction.shape
         counts = (numpy.prod(list(each.dimensions)) for each in (given, own))
         return bool(given.element_type != own.element_type or next(counts) != next(counts))
+    if opcode == "fft":  # The evaluator has only single precision.
+        return element_type(instruction.shape) in ("f64", "c128")
     if opcode == "custom-call":
-        return target in (*_BY_TARGET, *collectives.ENTERS_MANUAL) or bool(_ROUTINE.match(target))
+        return target in (*_BY_TARGET, *collectives.ENTERS_MANUAL) or bool(ROUTINE.match(target))
     return opcode in (*_BY_OPCODE, "copy-start") or bool(_ENDS_ASYNC.fullmatch(opcode))
 
 
@@ -99,7 +108,7 @@ class StandIns:
                 devices.local(*each, partition) for each in zip(operands, tilings, strict=False)
             )
             return numpy_arrays.filled(shape, *pieces)
-        if _ROUTINE.match(target):
+        if ROUTINE.match(target):
             return self._routine(instruction, operands)
         function = _bitcast if opcode == "bitcast" else _BY_OPCODE.get(opcode) or _BY_TARGET[target]
         try:
