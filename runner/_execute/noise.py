@@ -35,6 +35,11 @@ class Noise:
         step = 2 * epsilon if self._everywhere else comparison.rounding_step(epsilon)
         seed = [self._numbers[instruction.id], self.probe // 2]
         moved = random_arguments.nudged(result, step * (-1) ** self.probe, seed)
+        if self._everywhere and _is_a_sum(self._graph, instruction):
+            # Its error is that of its partial sums, which may be far larger than the result.
+            sizes = abs(numpy_arrays.widened(operands[0])).sum(tuple(instruction.dimensions))
+            error = random_arguments.nudged(numpy.asarray(sizes), epsilon / 4, seed) - sizes
+            moved = numpy.asarray(numpy_arrays.widened(moved) + error).astype(result.dtype)
         if instruction.opcode not in _WHOLE and not self._everywhere:
             return moved
         wide = numpy_arrays.widened(result)
@@ -52,11 +57,15 @@ class Noise:
         return self._epsilons[instruction.id]
 
 
+def _is_a_sum(graph: Graph, instruction: Any) -> bool:
+    return instruction.opcode == "reduce" and graph.combiner(instruction) == "add"
+
+
 def _is_inexact(graph: Graph, instruction: Any) -> bool:
     if not _epsilon(instruction) or rounding.is_stepwise(instruction):
         return False
-    is_sum = instruction.opcode in _WHOLE and rounding.computes(graph, instruction)
-    return is_sum or rounding.rounds(instruction)
+    applies_rounding = instruction.opcode in _WHOLE and rounding.computes(graph, instruction)
+    return applies_rounding or rounding.rounds(instruction)
 
 
 def _epsilon(instruction: Any) -> float:

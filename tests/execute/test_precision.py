@@ -35,6 +35,14 @@ def test_without_excess_precision_a_round_trip_must_stay():
     assert judged(before, "--xla_allow_excess_precision=false", after=after).verdict == "differs"
 
 
+def test_a_sum_that_cancels_may_have_the_error_of_its_partial_sums():
+    """Each of four devices sums its quarter in f16. On this seed one sum is off by nine steps."""
+    body = """x = f16[3,5,64] parameter(0), sharding={devices=[1,1,4]<=[4]}
+      sums = f16[3,5] reduce(x, f16[] constant(0)), dimensions={2}, to_apply=plus
+      ROOT y = f16[5,5] pad(sums, f16[] constant(0.1)), padding=-1_3x0_0"""
+    assert judged(entry(body, PLUS.replace("bf16", "f16"))).verdict == "agrees"
+
+
 def test_a_loop_that_only_rounding_ends_does_not_stop_the_verdict():
     callees = """more { ROOT e = bf16[] add(bf16[] parameter(0), bf16[] constant(1)) }
       moves { e = bf16[] parameter(0)
