@@ -10,7 +10,7 @@ from ..native.status import StatusError
 from ..native.xla import passes
 from ..native.xla.flags import NO_DUMPS
 from ..native.xla.module import Module
-from . import totals
+from . import option_flags, totals
 from .memory import HOST_SPACE
 from .program import Program, config_of, moved_by, size_of
 from .session import Session
@@ -53,6 +53,9 @@ class Estimates:
     """Of an optimized module, which this uses up: the models write their answers into it."""
 
     def __init__(self, session: Session, module: Module) -> None:
+        config = session.schemas.parse("xla.HloModuleConfigProto", module.config())
+        # The models place a collective's GPUs by their numbers in its groups.
+        self._is_reordered = bool(option_flags.device_assignment(config.static_device_assignment))
         self._session, self._proto = session, _costed(session, _unwrapped(session, module))
         sizes = {_as_a_copy(self.program, each) for each in self.program.unfused()}
         self._copies = _as_kernels(session, sorted(sizes - {0})) | {0: 0}
@@ -71,7 +74,8 @@ class Estimates:
         program = self.program
         if program.parents[instruction.id].id in program.fusion_of or _is_free(instruction):
             return {}
-        if _has_no_model(program, instruction):
+        is_collective = instruction.opcode.removesuffix("-start") in budget.COLLECTIVES
+        if _has_no_model(program, instruction) or (is_collective and self._is_reordered):
             return {KEY: None}
         least = self._copies[_as_a_copy(program, instruction)]
         time = least if instruction.opcode in _COPIES else _nanoseconds(instruction)

@@ -33,8 +33,10 @@ _SUM_OF_A_DOT = "scalar_add_computation"
 def work(program: Program, instruction: Any) -> dict[str, int | None]:
     """Flops by key. They are unknown for each type that an opaque custom call is given."""
     if instruction.opcode == "multiply":
-        flops = 2 * _elements(instruction.shape) * _was_a_dot(program, instruction)
-        return {_key(element_type(instruction.shape)): flops} if flops else {}
+        if not _was_a_dot(program, instruction):
+            return {}
+        types = (_type_as_given(program, each) for each in program.operands(instruction))
+        return {_key(max(types, key=bits_of)): 2 * _elements(instruction.shape)}
     target = instruction.custom_call_target
     if NO_ARITHMETIC.match(target) or _NO_MATMUL.match(target):
         return {}
@@ -47,18 +49,34 @@ def work(program: Program, instruction: Any) -> dict[str, int | None]:
 
 def _was_a_dot(program: Program, multiply: Any) -> bool:
     """XLA multiplies and sums for a product with a vector. A dot's scale is no part of it."""
-    if any(e.opcode == "broadcast" and not e.dimensions for e in program.operands(multiply)):
+    spread = [each for each in program.operands(multiply) if each.opcode == "broadcast"]
+    if not all(each.dimensions for each in spread):
         return False
-    if _FROM_A_DOT.match(multiply.metadata.op_name):
+    if multiply.metadata.op_name:
+        return bool(_FROM_A_DOT.match(multiply.metadata.op_name))
+    if any(_FROM_A_DOT.match(each.metadata.op_name) for each in spread):
         return True
     readers = list(program.users[multiply.id])
     for each in readers:
         if each.opcode in ("bitcast", "convert", "pad"):
             readers += program.users[each.id]
-    sums = (
-        program.computations[e.called_computation_ids[0]] for e in readers if e.opcode == "reduce"
+    return any(
+        _FROM_A_DOT.match(each.metadata.op_name)
+        or program.computations[each.called_computation_ids[0]].name.startswith(_SUM_OF_A_DOT)
+        for each in readers
+        if each.opcode == "reduce"
     )
-    return not multiply.metadata.op_name and any(e.name.startswith(_SUM_OF_A_DOT) for e in sums)
+
+
+def _type_as_given(program: Program, factor: Any) -> str:
+    """Before XLA widened it, where the names from JAX show that the program did not."""
+    at = factor
+    while at.opcode in ("broadcast", "bitcast", "transpose", "convert"):
+        if "convert_element_type" in at.metadata.op_name:
+            break
+        at = program.operands(at)[0]
+    types = [element_type(each.shape) for each in (factor, at)]
+    return min(types, key=bits_of) if program.is_from_jax and "f" in types[1] else types[0]
 
 
 def _multiply_adds(instruction: Any, shapes: list[Any]) -> int | None:

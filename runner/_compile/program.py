@@ -43,6 +43,11 @@ class Program:
         return self.instructions[self.computations[computation_id].root_id]
 
     @functools.cached_property
+    def is_from_jax(self) -> bool:
+        """Whether it has the names of JAX's operations."""
+        return any("/" in each.metadata.op_name for each in self.instructions.values())
+
+    @functools.cached_property
     def users(self) -> dict[int, list[Any]]:
         users: dict[int, list[Any]] = {id_: [] for id_ in self.instructions}
         for each in self.instructions.values():

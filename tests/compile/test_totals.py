@@ -144,6 +144,29 @@ def test_a_product_with_a_vector_is_matmul_work_and_a_norm_is_not(has_names):
     assert work(lambda k: (k * k).sum(-1), keys) == 0
 
 
+@pytest.mark.cuda
+def test_decode_attention_counts_both_products(hlo):
+    query, keys = Array((4, 1, 8, 64), "bfloat16"), Array((4, 512, 8, 64), "bfloat16")
+    limits = [f"bf16_matmul_flops=={4 * keys.size}", "f32_matmul_flops==0"]
+    hlo.expect(jax.nn.dot_product_attention, query, keys, keys, target="h100_sxm", limits=limits)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    ("function", "target", "key"),
+    [
+        (jnp.dot, "a100_sxm_80", "bf16"),
+        (lambda x, w: x.astype("float32") @ w.astype("float32"), "a100_sxm_80", "f32"),
+        (partial(jnp.dot, precision="BF16_BF16_F32"), "h100_sxm", "bf16"),
+    ],
+    ids=["widened by XLA", "widened by the program", "with an algorithm"],
+)
+def test_a_product_with_a_vector_has_the_type_that_the_program_gave_it(hlo, function, target, key):
+    x, weights = Array((1, 1024), "bfloat16"), Array((1024, 2048), "bfloat16")
+    limit = f"{key}_matmul_flops=={2 * weights.size}"
+    hlo.expect(function, x, weights, target=target, limits=limit)
+
+
 def test_a_convolution_and_its_gradients_are_matmul_work(figures):
     def loss(x, kernel):
         return (lax.conv(x, kernel, (1, 1), "VALID") ** 2).sum()

@@ -67,6 +67,24 @@ def test_stand_ins_have_the_hosts_memory_too(hlo, target):
     hlo.expect(jax.jit(update, out_shardings=on_host), X.update(sharding=on_host), limits=limits)
 
 
+@needs.cuda
+def test_a_collective_over_devices_out_of_order_has_no_estimate(hlo):
+    def figures(devices):
+        x = array(line_of(devices), 64, 4096, spec=["x"])
+        return hlo.expect(lambda x: x.sum(0), x, limits="all_reduce_count==1")
+
+    devices = gpus("h100_sxm", "2x1x8")
+    assert "estimated_ns" in figures(devices[:8])
+    assert "estimated_ns" not in figures(devices[::2])
+
+
+@needs.cuda
+def test_running_on_stand_ins_names_the_remedy():
+    with pytest.raises(AttributeError, match="eval_shape"), hlo_lit.stand_in_devices("l4"):
+        everywhere = NamedSharding(jax.make_mesh((8,), ("x",), (AxisType.Auto,)), P())
+        jax.jit(lambda: jnp.ones(8), out_shardings=everywhere)()
+
+
 @needs.rocm
 def test_a_long_sort_compiles_for_amd(hlo):
     keys = jax.ShapeDtypeStruct((256, 256), "float32")

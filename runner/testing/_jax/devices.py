@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import re
 import types
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -53,6 +54,13 @@ def stand_in_devices(target: str, topology: str | None = None) -> Iterator[list[
     try:
         with answering_for(machine), _in_slices(_devices(machine)):
             yield list(_devices(machine))
+    except (AttributeError, RuntimeError, ValueError) as error:
+        if re.search("Executable' object has no|UNIMPLEMENTED", str(error)):
+            error.add_note(
+                "Stand-in devices hold no data and run nothing; make the arguments with "
+                "jax.eval_shape or jax.ShapeDtypeStruct."
+            )
+        raise
     finally:
         active.pop()
 
