@@ -14,6 +14,7 @@ _TOLERANCES = {2.0**-52: 1e-10, 2.0**-23: 1e-4, 2.0**-10: 8e-3, 2.0**-7: 4e-2}
 
 # An element may be off by this many times what rounding in the arguments does to the reference.
 _SPREAD = 4
+_NOISY_SPREAD = 2
 _EXAMPLES = 5
 
 
@@ -58,8 +59,16 @@ def finite(array: Array) -> int:
     return int(numpy.isfinite(numpy_arrays.widened(array)).sum())
 
 
-def compare(got: Array, expected: Array, tolerance: Tolerance, probes: Sequence[Array]) -> Compared:
-    """`probes` are the reference's results on arguments that were moved by a rounding error."""
+def compare(
+    got: Array,
+    expected: Array,
+    tolerance: Tolerance,
+    probes: Sequence[Array],
+    noisy: Sequence[Array] = (),
+) -> Compared:
+    """`probes` are the reference's results on arguments that were moved by a rounding error, and
+    `noisy` those with an error in each rounded value. The tolerance allows for such errors
+    already, so they count only where they are larger."""
     magnitude = abs(numpy_arrays.widened(expected))
     known = numpy.isfinite(magnitude)
     relative, absolute, least = tolerance
@@ -83,6 +92,8 @@ def compare(got: Array, expected: Array, tolerance: Tolerance, probes: Sequence[
     wrong = off
     for probe in (each for each in probes if each.shape == expected.shape):
         wrong = wrong & (error > allowed + _SPREAD * _distance(probe, expected))
+    for probe in (each for each in noisy if each.shape == expected.shape):
+        wrong = wrong & (error > _NOISY_SPREAD * _distance(probe, expected))
     examples = [
         Difference(at.tolist(), str(got[*at]), str(expected[*at]))
         for at in numpy.argwhere(wrong)[:_EXAMPLES]

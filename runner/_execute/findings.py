@@ -1,6 +1,7 @@
 """Holds the results of one set of arguments to the reference's, and excuses what it must."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,9 +14,9 @@ from .placement import Pair, Placement
 from .reference import Reference
 from .run_request import RunRequest
 
-# The first probes move the arguments, and the rest each rounded value.
-_ARGUMENT_PROBES, _PROBES = 4, 12
-_UNSTABLE_PER_WRONG = 4
+_PROBES, _NOISY_PROBES = 4, 8
+_UNREACHED = 0.1  # The share of wrong elements that noise may by chance leave unexplained.
+_UNSTABLE_PER_WRONG, _UNSTABLE_PER_MISSED = 4, 50
 _SUMS = ("reduce", "reduce-window", "scatter", "all-reduce", "reduce-scatter")
 
 Finding = dict[str, Any]
@@ -85,38 +86,46 @@ class Findings:
                 if compared.wrong or not request.excess_precision:
                     compared = comparison.compare(got, expected, tolerance, moved)
             for number in range(probes):
-                if not (compared.wrong and (probe := self._probe(coarsest, number))):
-                    break
-                moved.append(probe[device][leaf.index_])
-                compared = comparison.compare(got, expected, tolerance, moved)
+                if compared.wrong and (probe := self._probe(coarsest, number)):
+                    moved.append(probe[device][leaf.index_])
+                    compared = comparison.compare(got, expected, tolerance, moved)
+            if compared.wrong and probes:
+                noisy = [each[device][leaf.index_] for each in self._noisy]
+                left = comparison.compare(got, expected, tolerance, moved, noisy).wrong
+                # A fault of the same size as the noise would hide in it element by element.
+                if left <= _UNREACHED * compared.wrong:
+                    unstable = compared.unstable + compared.wrong
+                    compared = compared._replace(wrong=0, unstable=unstable, examples=[])
             results.append(compared)
         return results
+
+    @functools.cached_property
+    def _noisy(self) -> list[list[Arrays]]:
+        """The reference's results, with an error in every rounded value."""
+        evaluate = functools.partial(self._reference.evaluate_noisily, self._trial.arguments)
+        found = (evaluate(each, everywhere=True) for each in range(_NOISY_PROBES))
+        return [each for each in itertools.takewhile(bool, found) if each]
 
     @functools.cached_property
     def _wide(self) -> list[Arrays] | None:
         return self._reference.evaluate_widely(self._trial.arguments)
 
     def _probe(self, coarsest: float, number: int) -> list[Arrays] | None:
-        """The reference's results, with rounding errors added."""
-        everywhere, arguments = number >= _ARGUMENT_PROBES, self._trial.arguments
+        """The reference's results, with the float arguments moved by a rounding error."""
         if (coarsest, number) not in self._probes:
-            given = arguments if everywhere else self._nudged(coarsest, number)
-            found = self._reference.evaluate_noisily(
-                given, number, everywhere, self._trial.max_trips
+            # Probes come in opposite pairs, so that one of each crosses a nearby step.
+            step = comparison.rounding_step(coarsest) * (-1) ** number
+            seed, arguments = [self._request.seed, number // 2, 1], self._trial.arguments
+            moved = {
+                id(each): random_arguments.nudged(each, step, [*seed, *at])
+                for own in arguments
+                for at, each in own.items()
+            }
+            nudged = [{at: moved[id(each)] for at, each in own.items()} for own in arguments]
+            self._probes[coarsest, number] = self._reference.evaluate_noisily(
+                nudged, number, self._trial.max_trips
             )
-            self._probes[coarsest, number] = found
         return self._probes[coarsest, number]
-
-    def _nudged(self, coarsest: float, number: int) -> list[Arrays]:
-        # Probes come in opposite pairs, so that one of each crosses a nearby step.
-        step = comparison.rounding_step(coarsest) * (-1) ** number
-        seed, arguments = [self._request.seed, number // 2, 1], self._trial.arguments
-        moved = {
-            id(each): random_arguments.nudged(each, step, [*seed, *at])
-            for own in arguments
-            for at, each in own.items()
-        }
-        return [{at: moved[id(each)] for at, each in own.items()} for own in arguments]
 
     def _why_open(self, leaf: Leaf) -> str | None:
         if self._open is None:
@@ -135,6 +144,12 @@ def doubt(findings: list[Finding]) -> str | None:
         return "the reference is too unstable to judge them"
     reasons = (each["open"] for each in findings if each["open"] and not wrong)
     return next((f"XLA's semantics leave them open: {each}" for each in reasons), None)
+
+
+def is_suspect(findings: list[Finding]) -> bool:
+    """Whether more elements are wrong than the probes would miss in a chaotic result."""
+    wrong, unstable = (sum(each[key] for each in findings) for key in ("wrong", "unstable"))
+    return bool(_UNSTABLE_PER_MISSED * wrong > unstable)
 
 
 def small_arguments(arguments: Arrays) -> dict[str, str]:

@@ -15,10 +15,11 @@ _WHOLE = {"add", "subtract", "multiply", "convert", "dot", "convolution", "reduc
 
 
 class Noise:
-    """A watcher for the interpreter. Probes 2N and 2N + 1 move each result in opposite ways.
+    """A watcher for the interpreter. It moves what no float argument reaches, as far as the
+    arguments are moved, and probes 2N and 2N + 1 do so in opposite ways.
 
-    It moves what no float argument reaches, as far as the arguments are moved. With `everywhere`
-    it moves every rounded result but a whole number a little, which shows where errors cancel.
+    With `everywhere` it moves every rounded result but a whole number by up to one step, which
+    shows where errors cancel.
     """
 
     def __init__(self, graph: Graph, everywhere: bool) -> None:
@@ -32,8 +33,8 @@ class Noise:
 
     def see(self, instruction: Any, operands: list[Value], result: Value) -> Value:
         epsilon = self._epsilon_of(instruction)
-        step = 2 * epsilon if self._everywhere else comparison.rounding_step(epsilon)
-        seed = [self._numbers[instruction.id], self.probe // 2]
+        step = epsilon if self._everywhere else comparison.rounding_step(epsilon)
+        seed = [self._numbers[instruction.id], self.probe // (1 if self._everywhere else 2)]
         moved = random_arguments.nudged(result, step * (-1) ** self.probe, seed)
         if self._everywhere and _is_a_sum(self._graph, instruction):
             # Its error is that of its partial sums, which may be far larger than the result.

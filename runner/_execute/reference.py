@@ -42,7 +42,11 @@ class Reference:
             return self._interpreter.evaluate(arguments, max_trips)
 
     def evaluate_noisily(
-        self, arguments: Sequence[Arrays], probe: int, everywhere: bool, max_trips: int | None
+        self,
+        arguments: Sequence[Arrays],
+        probe: int,
+        max_trips: int | None = None,
+        everywhere: bool = False,
     ) -> list[Arrays] | None:
         """With errors in the arithmetic. None if that leaves it with no result."""
         with contextlib.suppress(CompileError, Undefined), self._evaluating():

@@ -105,6 +105,7 @@ class _Judge:
         reference = Reference(self._session, self._section, self._graph, self._devices)
         wanted, where = self._request.values, self._section.locate()
         doubt: str | None = None
+        is_suspect = False
         for trial in self._telling_trials(reference):
             if wanted in EDGES:
                 return self._only_at_edge(reference, trial, wanted)
@@ -112,9 +113,14 @@ class _Judge:
             if report.get("stopped_after"):
                 return report
             report |= self._report(trial, results := self._findings(reference, trial))
-            if not (doubt := findings.doubt(results)):
-                is_settled = wanted or any(each["wrong"] for each in results)
-                return report if is_settled else report | self._at_edges(reference, trial)
+            if not (now := findings.doubt(results)):
+                if not wanted and not any(each["wrong"] for each in results):
+                    report |= self._at_edges(reference, trial)
+                # A fault may barely show on calmer arguments, so those cannot clear a suspect.
+                if not is_suspect or any(each["wrong"] for each in report["results"]):
+                    return report
+                continue
+            doubt, is_suspect = now, is_suspect or findings.is_suspect(results)
             self._session.worker.warn(
                 f"{where}: with --values={trial.values} the results differ, but {doubt}"
             )

@@ -43,6 +43,16 @@ def test_a_sum_that_cancels_may_have_the_error_of_its_partial_sums():
     assert judged(entry(body, PLUS.replace("bf16", "f16"))).verdict == "agrees"
 
 
+def test_noise_does_not_hide_a_softmax_that_is_a_tenth_off():
+    body = """e = bf16[64,8] exponential(bf16[64,8] parameter(0))
+      sums = bf16[64] reduce(e, bf16[] constant(0)), dimensions={{1}}, to_apply=plus
+      more = bf16[64] add(sums, bf16[64] broadcast(bf16[] constant({})))
+      spread = bf16[64,8] broadcast(more), dimensions={{0}}
+      ROOT y = bf16[64,8] divide(e, spread)"""
+    before, after = (entry(body.format(each), PLUS) for each in (0, 1.25))
+    assert judged(before, after=after).verdict == "differs"
+
+
 def test_a_loop_that_only_rounding_ends_does_not_stop_the_verdict():
     callees = """more { ROOT e = bf16[] add(bf16[] parameter(0), bf16[] constant(1)) }
       moves { e = bf16[] parameter(0)
