@@ -19,7 +19,10 @@ from .numpy_arrays import Array, Arrays, Value
 
 _ORDERING = {"maximum", "minimum", "clamp", "sort", "reduce", "reduce-window", "select-and-scatter"}
 _COMBINING = {"scatter", "all-reduce", "all-reduce-start", "reduce-scatter"}
-_MAY_BE_OPEN = {"scatter", "gather", "convert", "divide", "remainder", "power", "convolution"}
+_MAY_BE_OPEN = {
+    *("scatter", "gather", "convert", "divide", "remainder", "power", "convolution"),
+    "triangular-solve",
+}
 
 
 class OpenResults:
@@ -76,6 +79,11 @@ class OpenResults:
                 return "is not stable, and has ties" * (0 in numpy.diff(ordered)) or None
             case "reduce" | "reduce-window":
                 return self._reduction(instruction, operands, result)
+            case "triangular-solve":
+                # XLA may invert the matrix first, which overflows in other places.
+                diagonal = numpy_arrays.widened(operands[0]).diagonal(0, -2, -1)
+                is_tame = all(map(_is_moderate, (*operands, result, 1 / diagonal)))
+                return None if is_tame else "is nearly singular, or has huge values"
             case "convert" if numpy_arrays.holds_floats(operands[0]):
                 return _out_of_range(operands[0], next(numpy_arrays.leaves(instruction.shape)).type)
             case "power" if not numpy_arrays.holds_floats(result):

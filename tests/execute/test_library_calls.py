@@ -137,6 +137,14 @@ def test_every_form_of_triangular_solve_agrees_with_xlas_expansion(platform):
     assert [each["unstable"] for each in run.report["results"]] == [0] * 24
 
 
+def test_a_solve_that_overflows_is_open():
+    """Its expansion inverts the matrix first, and so has a NaN where substitution has none."""
+    body = """ROOT x = f32[2,1] triangular-solve(f32[2,2] parameter(0), f32[2,1] parameter(1)),
+      left_side=true, lower=true, transpose_a=NO_TRANSPOSE"""
+    with pytest.raises(Error, match="left open"):
+        judged(entry(body), given={0: "1e-30,0,1,1e-30", 1: "0,1e-30"})
+
+
 def test_a_solve_with_the_other_triangle_differs():
     lower, upper = (solves(("true", each, "false", "TRANSPOSE")) for each in ("true", "false"))
     assert judged(lower, after=upper).verdict == "differs"
