@@ -59,6 +59,15 @@ def test_alpha_does_not_reach_the_bias(bias, verdict):
     assert judged(REPORTS / "scaled-bias.hlo", after=after).verdict == verdict
 
 
+@pytest.mark.cuda
+def test_a_bias_may_be_shorter_than_the_rows_of_a_padded_matmul():
+    body = """y = f32[3,2,3] dot(bf16[3,2,2] parameter(0), bf16[3,2,3] parameter(1)),
+        lhs_batch_dims={0}, rhs_batch_dims={0}, lhs_contracting_dims={2}, rhs_contracting_dims={1}
+      bias = f32[3,2,3] broadcast(f32[3] parameter(2)), dimensions={2}
+      ROOT z = f32[3,2,3] add(y, bias)"""
+    assert judged(entry(body), "--platform=cuda").verdict == "agrees"
+
+
 def test_a_comparator_may_read_the_bits_of_a_float():
     less = """less { ROOT c = pred[] compare(s32[] X(f32[] parameter(0)),
       s32[] X(f32[] parameter(1))), direction=LT }"""

@@ -76,6 +76,10 @@ def _dot(left: Array, right: Array, numbers: dict[str, Any]) -> Array:
 def _along_minor_dimensions(call: Any, bias: Array, output: Any) -> Array:
     """cuBLASLt knows only memory, so the output's layout decides where the bias goes."""
     size = math.prod(output.dimensions)
+    row = output.dimensions[numpy_arrays.major_to_minor(output)[-1]] if output.dimensions else 1
+    if bias.ndim == 1 and 0 < bias.size < row:
+        # XLA pads a matmul and not its bias. What is read past the end is sliced off.
+        bias = numpy_arrays.padded(bias, [row])
     if not bias.size or size % bias.size:
         raise Lacking(f"the bias of {call.name} does not fit its result")
     return numpy_arrays.logical(numpy.resize(bias, size), output)
