@@ -44,7 +44,7 @@ FEATURES = {
     "cpu-passes": Feature("the CPU's passes beside a GPU's in --passes", "passes", "cuda rocm"),
     "protos": Feature("protos as input, and --emit-proto"),
     "devices": Feature("modules for several devices, and --entry_computation_layout"),
-    "estimates": Feature("the figure estimated_ns", "stats trace devices", "cuda"),
+    "estimates": Feature("the figure estimated_ns", "stats trace protos devices", "cuda"),
     "stablehlo": Feature("StableHLO as input", "protos devices"),
     "custom-calls": Feature("modules with custom calls"),
     "custom-partitioning": Feature("JAX's custom_partitioning", "devices"),
