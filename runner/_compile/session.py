@@ -93,9 +93,11 @@ class Session(Context):
             with activity.followed(self.library, self.worker.announce_activity):
                 yield
         except StatusError as error:
-            kind: Kind = "error" if phase == "compiling" else "refusal"
+            missing = self.platform.explain_missing_device(_tidy(error))
+            kind: Kind = "error" if phase == "compiling" and not missing else "refusal"
             at = Progress.read(self.worker.scratch)
-            failure = Failure(kind, _tidy(error), phase, step, at.last_pass, activity=at.activity)
+            message = missing or _tidy(error)
+            failure = Failure(kind, message, phase, step, at.last_pass, activity=at.activity)
             raise CompileError(failure) from None
         except CompileError as error:
             raise CompileError(failure_of(error)._replace(phase=phase)) from None

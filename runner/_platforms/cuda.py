@@ -99,6 +99,15 @@ class Cuda(Gpu):
                 return CUDA_12
         return self
 
+    def explain_missing_device(self, message: str) -> str:
+        if not re.search(r"cudaError(InvalidDevice|NoDevice|InsufficientDriver)\b", message):
+            return ""
+        return (
+            f"this release asks for a real GPU here ({message})\n"
+            "  Before 0.12.1, the CUDA plugin does so for every sort that goes to CUB. Upgrade it, "
+            "or pass --xla_gpu_enable_cub_radix_sort=false to compile another kind of sort."
+        )
+
     def warm_up(self, library: Library) -> None:
         learn_ahead(library, cuda_toolkit(library.build))
 

@@ -79,6 +79,10 @@ class Platform:
         """Another of the same name, if that serves this setup better."""
         return self
 
+    def explain_missing_device(self, message: str) -> str:
+        """The cause and the next step, if this error of XLA's comes only from having no device."""
+        return ""
+
     def warm_up(self, library: Library) -> None:
         """Do in a warm parent what each compile would repeat."""
 

@@ -9,10 +9,11 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import pytest
-from helpers import ADD, error_of, output_of
+from helpers import ADD, cuda_release, error_of, output_of
 from jax.experimental.custom_partitioning import custom_partitioning
 from jax.experimental.layout import Format, Layout
 from jax_oracle import array, gpus, line_of
+from packaging.version import Version
 
 import hlo_lit
 
@@ -250,3 +251,14 @@ def test_others_formats_run(hlo_lit, name):
 def test_a_long_sort_goes_to_cub_where_xla_has_no_figures_for_the_gpu(target):
     text = hlo_lit.Compiler(target=target).compile(REPORTS / "long-sort.hlo")
     assert re.search(r'custom_call_target="[^"]*cub', text)
+
+
+@pytest.mark.cuda
+def test_a_release_that_needs_a_device_for_a_long_sort_says_so(hlo_opt):
+    if cuda_release() >= Version("0.12.1"):
+        pytest.skip("this release needs no device for it")
+    command = (REPORTS / "long-sort.hlo", "--platform=cuda", "--stage=ptx")
+    message = error_of(hlo_opt(*command))
+    assert "asks for a real GPU" in message
+    (flag,) = re.findall(r"--xla_\w+=false", message)
+    assert ".entry" in output_of(hlo_opt(*command, flag))

@@ -7,7 +7,8 @@ import signal
 from pathlib import Path
 
 import pytest
-from helpers import ADD, DOUBLE_NEGATION, TIME_LIMIT, write_suite
+from helpers import ADD, DOUBLE_NEGATION, TIME_LIMIT, cuda_release, write_suite
+from packaging.version import Version
 
 from hlo_lit._base.failure import Failure
 from hlo_lit._process import resident, warm
@@ -187,6 +188,16 @@ ENTRY e {
   ROOT y = f32[2] custom-call(x), custom_call_target="Sharding", sharding={devices=[2]<=[2]}
 }""")
     assert hunt("--modules=1")["verdicts"] == {"invalid": 1}
+
+
+@pytest.mark.cuda
+def test_a_missing_gpu_is_no_fault_of_xlas(monkeypatch):
+    if cuda_release() >= Version("0.12.1"):
+        pytest.skip("this release needs no device for a long sort")
+    monkeypatch.setattr(trials, "_GPU_BACKEND_SHARE", 1)
+    module = (Path(__file__).parents[1] / "reports/long-sort.hlo").read_text()
+    trial = trials.carry_out(Plan("", module, [], 1, [], ["--platform=cuda"]), None)
+    assert trial.suspect is None and "asks for a real GPU" in trial.reason
 
 
 def test_a_check_that_refuses_two_opcodes_is_one_fault():
