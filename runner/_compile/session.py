@@ -93,10 +93,11 @@ class Session(Context):
             with activity.followed(self.library, self.worker.announce_activity):
                 yield
         except StatusError as error:
-            missing = self.platform.explain_missing_device(_tidy(error))
+            message = _tidy(error)
+            missing = self.platform.explain_missing_device(message)
             kind: Kind = "error" if phase == "compiling" and not missing else "refusal"
             at = Progress.read(self.worker.scratch)
-            message = missing or _tidy(error)
+            message = missing or message
             failure = Failure(kind, message, phase, step, at.last_pass, activity=at.activity)
             raise CompileError(failure) from None
         except CompileError as error:

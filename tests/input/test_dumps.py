@@ -9,15 +9,13 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import pytest
-from helpers import ADD, cuda_release, error_of, output_of
+from helpers import ADD, REPORTS, cuda_release, error_of, output_of
 from jax.experimental.custom_partitioning import custom_partitioning
 from jax.experimental.layout import Format, Layout
 from jax_oracle import array, gpus, line_of
 from packaging.version import Version
 
 import hlo_lit
-
-REPORTS = Path(__file__).parents[1] / "reports"
 
 PARTITIONED = """\
 HloModule jit_step

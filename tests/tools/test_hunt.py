@@ -7,7 +7,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from helpers import ADD, DOUBLE_NEGATION, TIME_LIMIT, cuda_release, write_suite
+from helpers import ADD, DOUBLE_NEGATION, REPORTS, TIME_LIMIT, cuda_release, write_suite
 from packaging.version import Version
 
 from hlo_lit._base.failure import Failure
@@ -195,7 +195,7 @@ def test_a_missing_gpu_is_no_fault_of_xlas(monkeypatch):
     if cuda_release() >= Version("0.12.1"):
         pytest.skip("this release needs no device for a long sort")
     monkeypatch.setattr(trials, "_GPU_BACKEND_SHARE", 1)
-    module = (Path(__file__).parents[1] / "reports/long-sort.hlo").read_text()
+    module = (REPORTS / "long-sort.hlo").read_text()
     trial = trials.carry_out(Plan("", module, [], 1, [], ["--platform=cuda"]), None)
     assert trial.suspect is None and "asks for a real GPU" in trial.reason
 
