@@ -87,7 +87,7 @@ class Client:
         self.platform.check_topology(setup.devices.topology)
 
     @functools.cached_property
-    def settings(self) -> jobs.Settings:
+    def settings(self) -> jobs.FlagSettings:
         return self.run(jobs.settings)
 
     def with_flags_first(self, *flags: str) -> "Client":

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from helpers import DOUBLE_NEGATION, TIME_LIMIT, write_suite
 
-from hlo_lit.tools import _upgrade
 from hlo_lit.tools._cli import parallel
+from hlo_lit.tools.commands import upgrade as _upgrade
 
 TEST = f"// RUN: hlo-opt %s --passes=algsimp | FileCheck %s\n// CHECK: sine(%x)\n{DOUBLE_NEGATION}"
 FAULT = "t.hlo --expect=instructions>2 -- --passes=algsimp"

@@ -5,7 +5,7 @@ from pathlib import Path
 from hlo_lit._execute.run_request import RunRequest
 from hlo_lit._input.source import Section
 from hlo_lit._process import warm
-from hlo_lit.tools._invoke.running import Run
+from hlo_lit.tools._invoke.running import ModuleRun
 
 MODULES = Path(__file__).parent / "execute/modules"
 
@@ -19,4 +19,4 @@ def judged(module, *flags, after=None, **request):
     warm.want()
     given = str(module) if isinstance(module, Path) else Section("m", "hlo", module.encode())
     midway = after and Section("after", "hlo", after.encode())
-    return Run(given, list(flags), RunRequest(midway=midway, **request))
+    return ModuleRun(given, list(flags), RunRequest(midway=midway, **request))

@@ -1,4 +1,4 @@
-"""The hlo-lit command. Each subcommand is a module here, with `add_arguments` and `run`."""
+"""The hlo-lit command. Its subcommands are in commands/."""
 
 import argparse
 import importlib
@@ -8,7 +8,10 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from hlo_lit._internal import VERSION, Error, failure_of, files, host, report_outcome
+from hlo_lit._base import files, host
+from hlo_lit._base.errors import Error, failure_of
+from hlo_lit._base.failure import report_outcome
+from hlo_lit._base.version import VERSION
 
 from ._cli.messages import complain, inform
 
@@ -44,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _main(arguments: Sequence[str], owns_process: bool) -> int:
     try:
         host.require_supported()
-        from hlo_lit._internal.compiler import isolation, warm
+        from hlo_lit._process import isolation, warm
 
         try:
             options = _parse(list(arguments))
@@ -88,7 +91,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     named = [name for name in _COMMANDS if [name] == arguments[:1]]
     for name in named or _COMMANDS:
-        module = importlib.import_module(f"._{name}", __name__)
+        module = importlib.import_module(f".commands.{name}", __name__)
         command = commands.add_parser(name, help=_COMMANDS[name], description=_COMMANDS[name])
         command.set_defaults(command=module.run)
         module.add_arguments(command)

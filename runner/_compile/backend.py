@@ -8,8 +8,8 @@ from .._input import saved_executable
 from ..native.backends import mosaic
 from ..native.backends.cuda import built_by_cudnn
 from ..native.status import StatusError
-from ..native.xla.compiler import Buffers, Saving, Watch
-from ..native.xla.module import Module
+from ..native.xla.compiler import Buffers, Saving, StageHook
+from ..native.xla.module import HloModule
 from .session import Session
 
 if TYPE_CHECKING:
@@ -32,14 +32,16 @@ def feature_of(stage: str) -> str:
     return _FEATURE_OF.get(stage, stage)
 
 
-class Backend:
+class BackendRun:
     """It stops as soon as it has what is wanted, unless the user's dumps need it to end."""
 
-    def __init__(self, session: Session, module: Module, measurement: "Measurement | None") -> None:
+    def __init__(
+        self, session: Session, module: HloModule, measurement: "Measurement | None"
+    ) -> None:
         self._session, self._module, self.measurement = session, module, measurement
         self.outputs: dict[str, bytes] = {}
         self._stages: list[str] = []
-        self._watches: dict[str, Watch] = {}
+        self._watches: dict[str, StageHook] = {}
         self._keys: list[str] = []
         self.dumps = session.options.dumps(module.name)
 
@@ -108,12 +110,12 @@ class Backend:
         if self.measurement:
             self.measurement.at_buffers(buffers.serialize())
 
-    def _watch(self, stage: str) -> Watch:
+    def _watch(self, stage: str) -> StageHook:
         session = self._session
         if stage in _WITHOUT_MOSAIC and self._module.calls(mosaic.TARGET):
             session.worker.warn(f"--stage={stage} leaves out Mosaic GPU kernels; see --stage=ptx")
         if stage == "executable":
-            return Watch({}, self._stamped, saving="whole")
+            return StageHook({}, self._stamped, saving="whole")
         if stage == "mlir":
             from ..native.xla import kernel_ir
 

@@ -14,8 +14,8 @@ from .._request.options import SPECIFICATION_FLAG
 from .._request.pipeline import FIXED_POINT, Pipeline
 from ..native.xla.compiler import Method
 from ..native.xla.flags import NO_DUMPS
-from ..native.xla.module import Module
-from ..native.xla.stub_compile import Leaf, Node, StubCompile, leaves
+from ..native.xla.module import HloModule
+from ..native.xla.stub_compile import LivePass, Node, StubCompile, leaves
 from .session import Session
 
 TRIVIAL = b"ENTRY e { p = f32[2] parameter(0)\n ROOT n = f32[2] negate(p) }"
@@ -40,7 +40,7 @@ class Site(NamedTuple):
 class Catalog:
     """The passes of one platform's compiler, for a module's configuration and the user's flags."""
 
-    def __init__(self, session: Session, platform: Platform, module: Module) -> None:
+    def __init__(self, session: Session, platform: Platform, module: HloModule) -> None:
         self._session, self._platform, self._module = session, platform, module
         self._variants = [variants.OWN, *platform.variants]
         self._units: dict[tuple[Variant, Method], list[Node]] = {}
@@ -56,7 +56,7 @@ class Catalog:
         seen: dict[str, int] = {}
 
         def convert(node: Node) -> str | Pipeline:
-            if isinstance(node, Leaf):
+            if isinstance(node, LivePass):
                 seen[node.name] = seen.get(node.name, 0) + 1
                 return node.name + (f"@{seen[node.name]}" if own.count(node.name) > 1 else "")
             steps = [convert(child) for child in node.children if leaves(child)]
@@ -107,7 +107,7 @@ class Catalog:
         if like_module or (phase == "RunHloPasses" and not self._module.is_scheduled()):
             donor = self._module.clone()
         else:
-            donor = Module.parse(session.library, session.options, TRIVIAL)
+            donor = HloModule.parse(session.library, session.options, TRIVIAL)
             donor.copy_config(self._module)
         if variant.shardy or variant.partitioned:
             device_config.pretend(session, donor, variant.partitioned, variant.shardy)

@@ -9,7 +9,7 @@ from .._request import budget
 from ..native.status import StatusError
 from ..native.xla import passes
 from ..native.xla.flags import NO_DUMPS
-from ..native.xla.module import Module
+from ..native.xla.module import HloModule
 from . import option_flags, totals
 from .memory import HOST_SPACE
 from .program import Program, config_of, moved_by, size_of
@@ -39,7 +39,7 @@ class _UntilCosted:
     def __init__(self) -> None:
         self.proto = b""
 
-    def observe(self, name: str, number: int, module: Module, run: Callable[[], bool]) -> bool:
+    def observe(self, name: str, number: int, module: HloModule, run: Callable[[], bool]) -> bool:
         try:
             return run()
         finally:
@@ -52,7 +52,7 @@ class _UntilCosted:
 class Estimates:
     """Of an optimized module, which this uses up: the models write their answers into it."""
 
-    def __init__(self, session: Session, module: Module) -> None:
+    def __init__(self, session: Session, module: HloModule) -> None:
         config = session.schemas.parse("xla.HloModuleConfigProto", module.config())
         # The models place a collective's GPUs by their numbers in its groups.
         self._is_reordered = bool(option_flags.device_assignment(config.static_device_assignment))
@@ -104,7 +104,7 @@ def _has_no_model(program: Program, instruction: Any) -> bool:
     return any(each.opcode in (*budget.COLLECTIVES, "custom-call") for each in inner)
 
 
-def _unwrapped(session: Session, module: Module) -> Module:
+def _unwrapped(session: Session, module: HloModule) -> HloModule:
     """With each collective in place of the kernel that is generated for it. The models take such a
     kernel for one that only reads and writes memory, but know the collective's time on the link."""
     if _COLLECTIVE_KERNEL not in (serialized := module.serialize()):
@@ -121,7 +121,7 @@ def _unwrapped(session: Session, module: Module) -> Module:
             fusion.CopyFrom(collective)
             start.backend_config = collective.backend_config
             program.proto.computations.remove(fused)
-    unwrapped = Module.from_proto(
+    unwrapped = HloModule.from_proto(
         session.library, session.options, program.proto.SerializeToString()
     )
     unwrapped.copy_config(module)
@@ -143,13 +143,13 @@ def _as_kernels(session: Session, sizes: list[int]) -> dict[int, int | None]:
     names = [f"f{at}" for at in range(len(sizes))]
     entry.append(f"ROOT all = ({', '.join(shapes)}) tuple({', '.join(names)})")
     text = "\n".join(["HloModule copies", *fused, "ENTRY e {", *entry, "}"])
-    module = Module.parse(session.library, session.options, text.encode())
+    module = HloModule.parse(session.library, session.options, text.encode())
     program = Program.parse(session, _costed(session, module))
     times = {each.name: _nanoseconds(each) for each in program.unfused()}
     return {size: times.get(name) for size, name in zip(sizes, names, strict=True)}
 
 
-def _costed(session: Session, copy: Module) -> bytes:
+def _costed(session: Session, copy: HloModule) -> bytes:
     """Its HloModuleProto, with the answers."""
     copy.set_flags(session.options, *_FLAGS)
     observer = _UntilCosted()

@@ -14,7 +14,7 @@ from . import stages
 from .session import Session
 
 
-class Settings(NamedTuple):
+class FlagSettings(NamedTuple):
     flags: list[debug_flags.Flag]
     values: dict[str, str]
     compute_capability: tuple[int, int] | None
@@ -64,9 +64,9 @@ def emit_protos(session: Session, sections: Sequence[Section]) -> list[bytes]:
     return [f"hlo_module {{\n{textwrap.indent(proto, '  ')}}}\n".encode() for proto in protos]
 
 
-def settings(session: Session) -> Settings:
+def settings(session: Session) -> FlagSettings:
     flags, values = debug_flags.parse_usage(session.options.usage()), session.options.values()
-    return Settings(flags, values, session.platform.compute_capability(session))
+    return FlagSettings(flags, values, session.platform.compute_capability(session))
 
 
 def specification(session: Session) -> str:

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 
-class State(NamedTuple):
+class ModuleState(NamedTuple):
     runs: list[int]  # A first line and a count, then the next, and so on.
     stats: dict[str, int]
     renames: Mapping[str, str] = {}  # The name that each had in the state before.
 
 
-class Step(NamedTuple):
+class PassRun(NamedTuple):
     name: str  # NAME@N. Empty for what XLA does between passes.
     seconds: float
     state: int  # The state that it left; the input is state 0.
@@ -30,7 +30,7 @@ class Step(NamedTuple):
         return self.name + f":{self.round}" * (self.round > 1)
 
 
-class Writer:
+class JournalWriter:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._numbers: dict[str, int] = {}
@@ -60,8 +60,8 @@ class Writer:
 @dataclasses.dataclass
 class Recording:
     lines: list[str] = dataclasses.field(default_factory=list)
-    states: list[State] = dataclasses.field(default_factory=list)
-    steps: list[Step] = dataclasses.field(default_factory=list)
+    states: list[ModuleState] = dataclasses.field(default_factory=list)
+    steps: list[PassRun] = dataclasses.field(default_factory=list)
     warnings: list[str] = dataclasses.field(default_factory=list)
     outputs: dict[str, str] = dataclasses.field(default_factory=dict)  # By stage.
     reached: dict[str, int] = dataclasses.field(default_factory=dict)  # HLO stages: their state.
@@ -103,11 +103,11 @@ def read(path: Path) -> Recording:
                 case ["state", fresh, runs, stats, renames]:
                     first_fresh = len(recording.lines)
                     recording.lines += fresh
-                    recording.states.append(State(runs, stats, renames))
+                    recording.states.append(ModuleState(runs, stats, renames))
                 case ["places", places]:
                     recording.places |= {first_fresh + at: e for at, e in enumerate(places) if e}
                 case ["step", name, seconds, *rest]:
-                    recording.steps.append(Step(name, seconds, len(recording.states) - 1, *rest))
+                    recording.steps.append(PassRun(name, seconds, len(recording.states) - 1, *rest))
                     recording.running = ""
                 case ["reached", stage]:
                     recording.reached[stage] = len(recording.states) - 1

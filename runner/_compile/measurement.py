@@ -17,10 +17,10 @@ from ..native.backends import mosaic
 from ..native.backends.cuda import CudaCompiler, built_by_cudnn
 from ..native.status import StatusError
 from ..native.xla import cost
-from ..native.xla.module import Module
+from ..native.xla.module import HloModule
 from . import estimates, kernels, totals
 from .machine_code import Resources
-from .memory import Memory
+from .memory import BufferAssignment
 from .program import Program, module_figures
 from .session import Session
 from .totals import Share
@@ -46,7 +46,7 @@ class Measurement:
     asked for. One that this release cannot measure is unknown, with a warning."""
 
     def __init__(
-        self, session: Session, module: Module, request: Request, keys: Collection[str]
+        self, session: Session, module: HloModule, request: Request, keys: Collection[str]
     ) -> None:
         session.library.require("stats")
         self._session, self._module = session, module
@@ -104,8 +104,10 @@ class Measurement:
         return Program.parse(self._session, self._protos[0])
 
     @functools.cached_property
-    def memory(self) -> Memory:
-        return Memory(self._session.schemas.parse("xla.BufferAssignmentProto", self._protos[1]))
+    def memory(self) -> BufferAssignment:
+        return BufferAssignment(
+            self._session.schemas.parse("xla.BufferAssignmentProto", self._protos[1])
+        )
 
     def figures(self, keys: Iterable[str]) -> dict[str, int | None]:
         figures = {key: self._remembered(key) for key in keys}

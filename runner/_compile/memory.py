@@ -17,7 +17,7 @@ class Buffer(NamedTuple):
     shape_index: tuple[int, ...]
 
 
-class Memory:
+class BufferAssignment:
     def __init__(self, assignment: Any) -> None:
         self._assignment = assignment
         self._logical = {each.id: each for each in assignment.logical_buffers}

@@ -9,7 +9,7 @@ from .._input.partitioned import PARTITIONERS
 from .._input.source import Section
 from .._request.pipeline import Pipeline
 from .._request.setup import Request
-from ..native.xla.module import Module
+from ..native.xla.module import HloModule
 from ..native.xla.passes import Stop
 from . import stages
 from .catalog import TRIVIAL, Catalog
@@ -19,7 +19,7 @@ from .trace import PassReport, Trace
 
 
 class _Prepared(NamedTuple):
-    module: Module
+    module: HloModule
     valid: bool
     runner: PassRunner
 
@@ -29,7 +29,7 @@ def run_passes(
     sections: Sequence[Section],
     request: Request,
     with_diffs: bool,
-    trace_of: Callable[[Session, Module], Trace] | None = None,
+    trace_of: Callable[[Session, HloModule], Trace] | None = None,
 ) -> list[tuple[bytes, list[PassReport]]]:
     assert request.passes is not None
     prepared = _prepare(session, sections, request.passes)
@@ -90,7 +90,9 @@ def _prepare(session: Session, sections: Sequence[Section], passes: Pipeline) ->
     return prepared
 
 
-def _verify(session: Session, section: Section, module: Module, after_passes: bool = False) -> bool:
+def _verify(
+    session: Session, section: Section, module: HloModule, after_passes: bool = False
+) -> bool:
     """XLA's hlo-opt never verifies, and some of XLA's single-pass tests are not valid."""
     try:
         session.verify(section, module, after_passes)

@@ -10,7 +10,7 @@ from .._platforms import Platform, variants
 from .._request.pipeline import FIXED_POINT, MAX_ROUNDS, Pipeline, split_reference, usual_occurrence
 from ..native.status import StatusError
 from ..native.xla import borrowed, made, pipeline
-from ..native.xla.module import Module
+from ..native.xla.module import HloModule
 from ..native.xla.passes import Observer
 from ..native.xla.stub_compile import StubCompile, leaves
 from .catalog import Catalog, Site
@@ -41,7 +41,7 @@ Action = Callable[[], bool]
 class PassRunner:
     """Passes for one module. They are borrowed when first run, and returned by `run`."""
 
-    def __init__(self, session: Session, module: Module) -> None:
+    def __init__(self, session: Session, module: HloModule) -> None:
         self._session, self._module = session, module
         self._catalogs = {
             platform.name: Catalog(session, platform, module) for platform in session.lenders()

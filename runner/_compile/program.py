@@ -9,7 +9,7 @@ from typing import Any
 
 from .._request import budget
 from ..native.xla.messages import element_type
-from ..native.xla.module import Module
+from ..native.xla.module import HloModule
 from .session import Session
 
 
@@ -25,7 +25,7 @@ class Program:
         self.fusion_of = {id_: each for each in fusions for id_ in each.called_computation_ids}
 
     @classmethod
-    def of(cls, session: Session, module: Module) -> "Program":
+    def of(cls, session: Session, module: HloModule) -> "Program":
         return cls.parse(session, module.serialize())
 
     @classmethod

@@ -14,14 +14,14 @@ from .._request import budget
 from .._request.options import SPECIFICATION_FLAG
 from .._request.setup import Request
 from ..native.xla import passes, watching
-from ..native.xla.compiler import Compiler
+from ..native.xla.compiler import XlaCompiler
 from ..native.xla.flags import NO_DUMPS
-from ..native.xla.module import Module
+from ..native.xla.module import HloModule
 from . import explanations, kernels, origins, pass_jobs, renames, stages
-from .backend import Backend, feature_of
-from .journal import Writer
+from .backend import BackendRun, feature_of
+from .journal import JournalWriter
 from .measurement import Measurement
-from .memory import Memory, kind_of
+from .memory import BufferAssignment, kind_of
 from .program import Program, module_figures
 from .session import Session
 from .trace import Trace
@@ -42,7 +42,12 @@ class _Recorder(Trace):
     """It compares texts, because a pass's own word on whether it changed anything can be wrong."""
 
     def __init__(
-        self, journal: Writer, request: Request, detailed: bool, session: Session, module: Module
+        self,
+        journal: JournalWriter,
+        request: Request,
+        detailed: bool,
+        session: Session,
+        module: HloModule,
     ) -> None:
         super().__init__(request)
         session.library.require("stats")
@@ -55,7 +60,7 @@ class _Recorder(Trace):
         journal.add("compiler", _describe(session))
         self._look()
 
-    def observe(self, name: str, number: int, module: Module, run: Callable[[], bool]) -> bool:
+    def observe(self, name: str, number: int, module: HloModule, run: Callable[[], bool]) -> bool:
         label = f"{name}@{number}" if number else name
 
         def recorded() -> bool:
@@ -76,7 +81,7 @@ class _Recorder(Trace):
             self.reach("hlo")
             raise
 
-    def between_passes(self, module: Module) -> None:
+    def between_passes(self, module: HloModule) -> None:
         """Scheduling, for one, is no pass."""
         if module.is_same(self.module) and not self._in_pass and self._look():
             self.journal.add("step", "", 0, self.in_backend)
@@ -123,8 +128,8 @@ def record(
     """`detailed` adds the figures of each state, buffer lifetimes and the generated code."""
     recorders: list[_Recorder] = []
 
-    def start(session: Session, module: Module) -> _Recorder:
-        recorders.append(_Recorder(Writer(path), request, detailed, session, module))
+    def start(session: Session, module: HloModule) -> _Recorder:
+        recorders.append(_Recorder(JournalWriter(path), request, detailed, session, module))
         return recorders[-1]
 
     if request.passes is not None:
@@ -143,7 +148,7 @@ def record(
             recorder.reach("hlo")
 
 
-def _compile(recorder: _Recorder, compiler: Compiler) -> None:
+def _compile(recorder: _Recorder, compiler: XlaCompiler) -> None:
     session, journal = recorder.session, recorder.journal
     with (
         passes.observed(session.library, recorder),
@@ -154,7 +159,7 @@ def _compile(recorder: _Recorder, compiler: Compiler) -> None:
         recorder.in_backend = True
         keys = session.platform.figures
         measurement = Measurement(session, module, recorder.request, keys)
-        backend = Backend(session, module, measurement)
+        backend = BackendRun(session, module, measurement)
         code = ("mlir", "ttir", "ttgir", "llvm", session.platform.code_stage)
         code_stages = [
             each for each in code if recorder.detailed and each in session.platform.stages
@@ -163,7 +168,7 @@ def _compile(recorder: _Recorder, compiler: Compiler) -> None:
 
         def assigned(serialized: bytes) -> None:
             assignment = session.schemas.parse("xla.BufferAssignmentProto", serialized)
-            recorder.reach("hlo-backend", **Memory(assignment).sizes())
+            recorder.reach("hlo-backend", **BufferAssignment(assignment).sizes())
             if ranges:
                 journal.add("buffers", _buffers(session, module, assignment, ranges[0]))
 
@@ -205,7 +210,7 @@ def _describe(session: Session) -> dict[str, str]:
     return facts | ({"target": target} if target else {})
 
 
-def _buffers(session: Session, module: Module, assignment: Any, ranges: bytes) -> dict[str, Any]:
+def _buffers(session: Session, module: HloModule, assignment: Any, ranges: bytes) -> dict[str, Any]:
     """The flattened schedule, and each value's place in memory and its first and last step."""
     sequence, _, rest = ranges.decode(errors="replace").partition("  BufferLiveRange:\n")
     spans = re.findall(r"(?m)^    (\S+\}):(\d+)-(\d+)$", rest)

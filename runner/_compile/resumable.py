@@ -7,12 +7,12 @@ from .._base.errors import BudgetExceeded, Error, Unavailable
 from .._input.source import Section
 from .._request.setup import Request
 from . import stages
-from .backend import AT_BUFFERS, Backend, feature_of
+from .backend import AT_BUFFERS, BackendRun, feature_of
 from .measurement import Measurement
 from .session import Session
 
 
-class Want(NamedTuple):
+class StageQuery(NamedTuple):
     request: Request  # A stage, or "stats" with limits.
     keys: tuple[str, ...] = ()
 
@@ -25,12 +25,12 @@ class Reply(NamedTuple):
     error: Error | None = None  # One after which the compile can go on.
 
 
-def serve(session: Session, section: Section, want: Want) -> None:
+def serve(session: Session, section: Section, want: StageQuery) -> None:
     """Returns when it is asked for a stage that it has passed without keeping."""
     stages.require_features(session, want.request)
     module = session.load(section)
     outputs: dict[str, bytes] = {}
-    backend: Backend | None = None
+    backend: BackendRun | None = None
 
     def answer_all(has_code: bool = False) -> None:
         nonlocal want
@@ -56,7 +56,7 @@ def serve(session: Session, section: Section, want: Want) -> None:
         answer_all()
         keys = session.platform.figures
         measurement = Measurement(session, module, want.request, keys) if works("stats") else None
-        backend = Backend(session, module, measurement)
+        backend = BackendRun(session, module, measurement)
         backend.outputs = outputs
         backend.want(filter(works, AT_BUFFERS))
         backend.run(pause)
@@ -66,9 +66,9 @@ def serve(session: Session, section: Section, want: Want) -> None:
 def _reply(
     session: Session,
     section: Section,
-    want: Want,
+    want: StageQuery,
     outputs: dict[str, bytes],
-    backend: Backend | None,
+    backend: BackendRun | None,
     has_code: bool,
 ) -> Reply | None:
     """None if the compile has not come far enough."""

@@ -19,8 +19,8 @@ from .._request.options import AUTO_LAYOUT_FLAG
 from .._request.setup import Setup
 from ..native.status import StatusError
 from ..native.xla import activity
-from ..native.xla.compiler import Compiler
-from ..native.xla.module import Module
+from ..native.xla.compiler import XlaCompiler
+from ..native.xla.module import HloModule
 
 _FAST_MIN_MAX = "xla_cpu_enable_fast_min_max"
 _HIDE_PASSES = (
@@ -36,7 +36,7 @@ class Session(Context):
         self.platform = _platforms.of(setup)
         # With no GPU platform, a plugin is loaded only to lend the CUDA compiler's passes.
         self.gpu = self.platform if self.platform.maker else _platforms.CUDA
-        self._compilers: dict[str, Compiler] = {}
+        self._compilers: dict[str, XlaCompiler] = {}
         build = setup.build or self.platform.build()
         # A plugin that trails jaxlib is the usual state, which doctor and a run's header tell of.
         if installation.is_ahead(build):
@@ -52,10 +52,10 @@ class Session(Context):
         return not refusal
 
     @property
-    def compiler(self) -> Compiler:
+    def compiler(self) -> XlaCompiler:
         return self.compiler_of(self.platform)
 
-    def compiler_of(self, platform: Platform) -> Compiler:
+    def compiler_of(self, platform: Platform) -> XlaCompiler:
         if platform.name not in self._compilers:
             if platform.compiler not in (None, self.build.compiler):
                 self.library.require("cpu-passes")
@@ -103,7 +103,7 @@ class Session(Context):
         except CompileError as error:
             raise CompileError(failure_of(error)._replace(phase=phase)) from None
 
-    def load(self, section: Section) -> Module:
+    def load(self, section: Section) -> HloModule:
         if self.platform.compiler:
             section = syntax.without_tpu_layouts(section, self.worker.warn)
         module = self.load_unverified(section, infer_devices=bool(self.platform.compiler))
@@ -114,7 +114,7 @@ class Session(Context):
             )
         return module
 
-    def load_unverified(self, section: Section, infer_devices: bool) -> Module:
+    def load_unverified(self, section: Section, infer_devices: bool) -> HloModule:
         self.compiler_of(self._library_platform())  # Starting it completes the flags.
         with self.working_on(section, "reading", "parsing"):
             module = self._parse(section)
@@ -122,13 +122,13 @@ class Session(Context):
             device_config.configure(self, self.platform, module, section, infer_devices)
         return module
 
-    def verify(self, section: Section, module: Module, after_passes: bool = False) -> None:
+    def verify(self, section: Section, module: HloModule, after_passes: bool = False) -> None:
         phase: Phase = "compiling" if after_passes else "verifying"
         with self.working_on(section, phase, "the passes left " * after_passes + "invalid HLO"):
             self.worker.announce(phase, f"{section.locate()}: verifying")
             module.verify()
 
-    def _apply_jax_defaults(self, module: Module) -> None:
+    def _apply_jax_defaults(self, module: HloModule) -> None:
         """JAX names its modules after jit or pmap, and compiles them with a default of its own."""
         is_jaxs = self.platform.compiler == "cpu" and module.name.startswith(("jit_", "pmap_"))
         named = self.setup.naming(_FAST_MIN_MAX) or _FAST_MIN_MAX in dict(
@@ -137,7 +137,7 @@ class Session(Context):
         if is_jaxs and not (named or self.was_set(_FAST_MIN_MAX)):
             module.set_flags(self.options, f"--{_FAST_MIN_MAX}=false")
 
-    def _parse(self, section: Section) -> Module:
+    def _parse(self, section: Section) -> HloModule:
         if section.format == "executable":
             raise UsageError(f"{section.file} is an executable; give the module it was made from")
         if section.format in ("stablehlo", "export"):
@@ -148,10 +148,10 @@ class Session(Context):
             from .._input.protos import module_proto
 
             serialized = module_proto(self.schemas, section)
-            return Module.from_proto(self.library, self.options, serialized)
+            return HloModule.from_proto(self.library, self.options, serialized)
         text = syntax.review(section, self.worker.warn)
         try:
-            return Module.parse(self.library, self.options, text, self.was_set(AUTO_LAYOUT_FLAG))
+            return HloModule.parse(self.library, self.options, text, self.was_set(AUTO_LAYOUT_FLAG))
         except StatusError as error:
             message = syntax.explain_parse_error(section, str(error), str(self.build))
             raise CompileError(message) from None

@@ -13,9 +13,9 @@ from .._request.setup import Request
 from ..native.xla import custom_calls, graph, partitioner, passes
 from ..native.xla.activity import ASSIGN_BUFFERS
 from ..native.xla.flags import NO_DUMPS
-from ..native.xla.module import Module
+from ..native.xla.module import HloModule
 from . import viewer
-from .backend import Backend, feature_of
+from .backend import BackendRun, feature_of
 from .session import Session
 from .trace import Trace
 
@@ -32,7 +32,11 @@ class Compiled(NamedTuple):
 
 
 def compile_module(
-    session: Session, module: Module, request: Request, section: Section, trace: Trace | None = None
+    session: Session,
+    module: HloModule,
+    request: Request,
+    section: Section,
+    trace: Trace | None = None,
 ) -> bytes:
     """What hlo-opt prints for it, once its limits hold."""
     where = section.locate()
@@ -85,7 +89,7 @@ def require_features(session: Session, request: Request) -> None:
 
 
 def _compile(
-    session: Session, module: Module, request: Request, keys: list[str], trace: Trace
+    session: Session, module: HloModule, request: Request, keys: list[str], trace: Trace
 ) -> Compiled:
     require_features(session, request)
     stage, output = request.stage, b""
@@ -102,7 +106,7 @@ def _compile(
         from .measurement import Measurement
 
         measurement = Measurement(session, module, request, keys)
-    backend = Backend(session, module, measurement)
+    backend = BackendRun(session, module, measurement)
     if output and backend.dumps:
         # A limit adds nothing to the dumps of a stage.
         module.set_flags(session.options, NO_DUMPS)
@@ -112,7 +116,7 @@ def _compile(
     return Compiled(backend.outputs.get(stage, output), measurement)
 
 
-def _untouched(session: Session, module: Module, request: Request, section: Section) -> bytes:
+def _untouched(session: Session, module: HloModule, request: Request, section: Section) -> bytes:
     """With no compiler and no --passes."""
     trace = Trace(request)
     trace.check_reached(section.locate())
@@ -121,7 +125,7 @@ def _untouched(session: Session, module: Module, request: Request, section: Sect
 
 
 def of_hlo_alone(
-    session: Session, module: Module, request: Request, section: Section, output: bytes
+    session: Session, module: HloModule, request: Request, section: Section, output: bytes
 ) -> bytes:
     """`output` or the figures, for a module that no backend has seen, once its limits hold."""
     if request.explain:
@@ -136,7 +140,7 @@ def of_hlo_alone(
     return budget.render(stats, request.json) if request.stage == "stats" else output
 
 
-def optimized(session: Session, module: Module) -> Module:
+def optimized(session: Session, module: HloModule) -> HloModule:
     register_custom_calls(session, module)
     module.dump(session.options, "before_optimizations")
     if module.came_scheduled():
@@ -158,7 +162,7 @@ def optimized(session: Session, module: Module) -> Module:
     return module
 
 
-def register_custom_calls(session: Session, module: Module) -> None:
+def register_custom_calls(session: Session, module: HloModule) -> None:
     """Nothing is executed, so any target that the module names can have a handler."""
     platform = session.compiler.ffi_platform
     for target, rest in module.custom_calls:
@@ -186,7 +190,7 @@ def read_executable(session: Session, section: Section, stage: str) -> bytes:
     unpacked = session.compiler.executable_proto(saved.serialized)
     proto = session.schemas.parse(session.platform.executable_proto, unpacked)
     stored = getattr(proto, "hlo_module_with_config", None) or proto.hlo_module
-    module = Module.from_proto(
+    module = HloModule.from_proto(
         session.library, session.options, stored.hlo_module.SerializeToString()
     )
     module.set_config(stored.config.SerializeToString())

@@ -11,7 +11,7 @@ from .._base.errors import UsageError, did_you_mean
 from .._request.pipeline import usual_occurrence
 from .._request.setup import Request
 from ..native.status import StatusError
-from ..native.xla.module import Module
+from ..native.xla.module import HloModule
 from ..native.xla.passes import Stop
 
 
@@ -41,7 +41,7 @@ class Trace:
         self.rounds = collections.Counter[str]()  # How often each reference has named a run.
         self.stopped_at: bytes | None = None
 
-    def observe(self, name: str, number: int, module: Module, run: Callable[[], bool]) -> bool:
+    def observe(self, name: str, number: int, module: HloModule, run: Callable[[], bool]) -> bool:
         request = self._request
         if self._finished:
             return run()

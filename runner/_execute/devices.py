@@ -20,7 +20,7 @@ _SDY_SHARDING = re.compile(r"<(?:@([\w.$-]+)|mesh<([^<>]*)>), \[([^][]*)\]")
 _SDY_AXIS = re.compile(r'"([^"]*)"(?::\((\d+)\)(\d+))?')
 
 
-class Devices(NamedTuple):
+class DeviceGrid(NamedTuple):
     """They are numbered by replica, then by partition."""
 
     replicas: int = 1

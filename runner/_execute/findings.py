@@ -9,7 +9,7 @@ import numpy
 
 from . import comparison, numpy_arrays, random_arguments, rounding
 from .comparison import Compared, Tolerance
-from .numpy_arrays import Array, Arrays, Leaf
+from .numpy_arrays import Array, ArrayLeaf, Arrays
 from .placement import Pair, Placement
 from .reference import Reference
 from .run_request import RunRequest
@@ -22,7 +22,7 @@ _SUMS = ("reduce", "reduce-window", "scatter", "all-reduce", "reduce-scatter")
 Finding = dict[str, Any]
 
 
-class Trial(NamedTuple):
+class Draw(NamedTuple):
     """Arguments and the reference's results on them, by device."""
 
     values: str  # As --values names them.
@@ -36,7 +36,7 @@ class Trial(NamedTuple):
 
 
 class Findings:
-    def __init__(self, reference: Reference, request: RunRequest, trial: Trial) -> None:
+    def __init__(self, reference: Reference, request: RunRequest, trial: Draw) -> None:
         self._reference, self._request, self._trial = reference, request, trial
         self._probes: dict[tuple[float, int], list[Arrays] | None] = {}
         self._open: dict[int, str] | None = None
@@ -56,7 +56,7 @@ class Findings:
             found.append({**about, **compared._asdict(), **more, "device": pair.device})
         return found
 
-    def _compare(self, leaf: Leaf, pairs: list[Pair]) -> list[Compared]:
+    def _compare(self, leaf: ArrayLeaf, pairs: list[Pair]) -> list[Compared]:
         request, graph = self._request, self._reference.graph
         sources = list(graph.behind(leaf.index_))
         # No small error gets past a predicate or an index. A probe shows if it can flip one.
@@ -127,7 +127,7 @@ class Findings:
             )
         return self._probes[coarsest, number]
 
-    def _why_open(self, leaf: Leaf) -> str | None:
+    def _why_open(self, leaf: ArrayLeaf) -> str | None:
         if self._open is None:
             self._open = self._reference.left_open(self._trial.arguments, self._trial.at_edges)
         sources = {each.id for each in self._reference.graph.behind(leaf.index_)}

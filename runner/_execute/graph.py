@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 from .._base.errors import CompileError
-from .numpy_arrays import Index, Leaf, leaves
+from .numpy_arrays import ArrayLeaf, Index, leaves
 
 # Their result is their first operand's buffer, unless buffer assignment says otherwise.
 _FORWARDING = {"add-dependency", "bitcast", "domain", "opt-barrier", "while"}
@@ -58,7 +58,7 @@ class Graph:
         read = {each.id for each in map(source, self.operands(root)) if each.opcode == "parameter"}
         return root.opcode if len(read) == len(root.operand_ids) == 2 else None
 
-    def argument_leaves(self) -> list[Leaf]:
+    def argument_leaves(self) -> list[ArrayLeaf]:
         numbered = enumerate(self.parameters)
         return [leaf for number, each in numbered for leaf in leaves(each.shape, (number,))]
 

@@ -19,7 +19,7 @@ Value = Any  # An array, a tuple of values, or None for a token.
 _PREFIXES = {"s": "int", "u": "uint", "f": "float", "c": "complex", "b": "bfloat"}
 
 
-class Leaf(NamedTuple):
+class ArrayLeaf(NamedTuple):
     """An array in a shape."""
 
     index_: Index
@@ -41,13 +41,13 @@ class Leaf(NamedTuple):
         return f"{self.type}[{','.join(map(str, self.dimensions))}]"
 
 
-def leaves(shape: Any, index: Index = ()) -> Iterator[Leaf]:
+def leaves(shape: Any, index: Index = ()) -> Iterator[ArrayLeaf]:
     """Tokens hold nothing, and are left out."""
     if element_type(shape) == "tuple":
         for position, element in enumerate(shape.tuple_shapes):
             yield from leaves(element, (*index, position))
     elif element_type(shape) != "token":
-        yield Leaf(index, shape)
+        yield ArrayLeaf(index, shape)
 
 
 def dtype(hlo_type: str) -> numpy.dtype[Any]:

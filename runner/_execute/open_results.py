@@ -11,7 +11,7 @@ import numpy
 
 from .._compile.session import Session
 from . import numpy_arrays, rounding
-from .devices import Devices
+from .devices import DeviceGrid
 from .graph import COMMUTATIVE, Graph
 from .interpreter.machine import Interpreter
 from .interpreter.segments import Segment
@@ -28,7 +28,7 @@ _MAY_BE_OPEN = {
 class OpenResults:
     """`at_edges` is for ties and extremes that we chose, on which less is to be trusted."""
 
-    def __init__(self, session: Session, graph: Graph, devices: Devices, at_edges: bool) -> None:
+    def __init__(self, session: Session, graph: Graph, devices: DeviceGrid, at_edges: bool) -> None:
         self._session, self._graph, self._at_edges = session, graph, at_edges
         self._found: dict[int, str] = {}
         self._interpreter = Interpreter(session, graph, devices, self)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from .._base.errors import CompileError
 from . import devices as sharding
 from . import numpy_arrays
-from .devices import Devices, Tiling
+from .devices import DeviceGrid, Tiling
 from .graph import Graph
-from .numpy_arrays import Array, Arrays, Index, Leaf
+from .numpy_arrays import Array, ArrayLeaf, Arrays, Index
 
 
 class Pair(NamedTuple):
@@ -21,7 +21,7 @@ class Pair(NamedTuple):
 
 
 class Placement:
-    def __init__(self, before: Graph, after: Graph, devices: Devices) -> None:
+    def __init__(self, before: Graph, after: Graph, devices: DeviceGrid) -> None:
         self._before, self._devices = before, devices
         self._arguments: dict[Index, Tiling] = {}
         self._results: dict[Index, Tiling] = {}
@@ -94,9 +94,9 @@ class Placement:
 
 
 def _require_fit(
-    what: str, before: Iterable[Leaf], tilings: dict[Index, Tiling], after: Iterable[Leaf]
+    what: str, before: Iterable[ArrayLeaf], tilings: dict[Index, Tiling], after: Iterable[ArrayLeaf]
 ) -> None:
-    def sizes(leaf: Leaf) -> tuple[int, ...]:
+    def sizes(leaf: ArrayLeaf) -> tuple[int, ...]:
         tiling = tilings.get(leaf.index_)
         return tiling.piece_sizes(leaf.dimensions) if tiling else leaf.dimensions
 

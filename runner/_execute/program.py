@@ -11,10 +11,10 @@ import numpy
 
 from .._compile.session import Session
 from ..native.xla import custom_calls
-from ..native.xla.execution import Program
-from ..native.xla.module import Module
+from ..native.xla.execution import CpuProgram
+from ..native.xla.module import HloModule
 from . import executables, numpy_arrays
-from .devices import Devices
+from .devices import DeviceGrid
 from .graph import Graph
 from .numpy_arrays import Array, Arrays
 
@@ -29,7 +29,9 @@ class _Device(NamedTuple):
 
 
 class LoadedProgram:
-    def __init__(self, session: Session, module: Module, threads: int, devices: Devices) -> None:
+    def __init__(
+        self, session: Session, module: HloModule, threads: int, devices: DeviceGrid
+    ) -> None:
         def allocations(assignment: bytes) -> Any:
             return session.schemas.parse("xla.BufferAssignmentProto", assignment).buffer_allocations
 
@@ -38,7 +40,9 @@ class LoadedProgram:
         module.dump(session.options, "before_optimizations")
         if not module.is_scheduled():
             module = compiler.run_hlo_passes(module)
-        program = Program(compiler, module, lambda at: sum(a.is_constant for a in allocations(at)))
+        program = CpuProgram(
+            compiler, module, lambda at: sum(a.is_constant for a in allocations(at))
+        )
         self.graph = Graph(session.schemas.parse("xla.HloModuleProto", program.module))
         self._buffers = session.schemas.parse("xla.BufferAssignmentProto", program.assignment)
         self._program, self._threads, self._count = program, threads, devices.size
@@ -95,7 +99,7 @@ class LoadedProgram:
                 memory[: len(data)] = data
 
 
-def _register_libraries(session: Session, module: Module) -> None:
+def _register_libraries(session: Session, module: HloModule) -> None:
     if targets := set(
         re.findall(rb'custom_call_target="(lapack_\w+|cpu_\w+_ffi)"', module.as_read)
     ):
@@ -105,7 +109,7 @@ def _register_libraries(session: Session, module: Module) -> None:
             custom_calls.register_batch_partitioner(session.library, each)
 
 
-def _assignment(session: Session, devices: Devices) -> bytes:
+def _assignment(session: Session, devices: DeviceGrid) -> bytes:
     session.library.require("run-devices")
     proto = session.schemas.new("xla.DeviceAssignmentProto")
     proto.replica_count, proto.computation_count = devices

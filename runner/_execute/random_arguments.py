@@ -9,7 +9,7 @@ from .._base.errors import UsageError
 from . import indices, numpy_arrays
 from .graph import Graph
 from .indices import Indices
-from .numpy_arrays import Array, Arrays, Index, Leaf
+from .numpy_arrays import Array, ArrayLeaf, Arrays, Index
 from .run_request import EDGES, RANGES
 
 _LARGEST_INTEGER = 16  # Integers may count a loop's trips, or be exponents.
@@ -51,7 +51,9 @@ class Source:
         }
         return [{at: made[owner, at] for at, owner in each.items()} for each in owners]
 
-    def _array(self, leaf: Leaf, owner: int, range_: str, edge: str | None, draw: int) -> Array:
+    def _array(
+        self, leaf: ArrayLeaf, owner: int, range_: str, edge: str | None, draw: int
+    ) -> Array:
         if leaf.index_ in self._given:
             return self._given[leaf.index_]
         wanted = self._indices.get(leaf.index_)
@@ -71,7 +73,7 @@ class Source:
         values = numpy.asarray(values).astype(numpy_arrays.dtype(leaf.type))
         return numpy_arrays.cropped(values, self._sizes(leaf, draw))
 
-    def _sizes(self, leaf: Leaf, draw: int) -> Iterator[int]:
+    def _sizes(self, leaf: ArrayLeaf, draw: int) -> Iterator[int]:
         """Dynamic dimensions with the same bound get the same size, as they may have to match."""
         for bound, is_dynamic in zip(
             leaf.dimensions, leaf.shape.is_dynamic_dimension, strict=False
@@ -88,7 +90,7 @@ def nudged(array: Array, step: float, seed: list[int]) -> Array:
     return numpy.asarray(numpy_arrays.widened(array) * factors).astype(array.dtype)
 
 
-def _draw(random: numpy.random.RandomState, leaf: Leaf, low: float, high: float) -> Array:
+def _draw(random: numpy.random.RandomState, leaf: ArrayLeaf, low: float, high: float) -> Array:
     if leaf.type == "pred":
         return random.randint(0, 2, leaf.dimensions)
     if not numpy_arrays.is_float(leaf.type):
@@ -105,7 +107,9 @@ def _draw(random: numpy.random.RandomState, leaf: Leaf, low: float, high: float)
     return numpy.asarray(values[0] + 1j * values[1] if leaf.type[0] == "c" else values[0])
 
 
-def _draw_edges(random: numpy.random.RandomState, leaf: Leaf, edge: str, signed: bool) -> Array:
+def _draw_edges(
+    random: numpy.random.RandomState, leaf: ArrayLeaf, edge: str, signed: bool
+) -> Array:
     """Small values that repeat and, for extremes, the ends of the type among them."""
     limits, type_ = numpy_arrays.limits(leaf.type), numpy_arrays.dtype(leaf.type)
     least, most = numpy.array([limits.min, limits.max], type_).real.astype(object)
@@ -120,13 +124,13 @@ def _draw_edges(random: numpy.random.RandomState, leaf: Leaf, edge: str, signed:
     return _choose(random, choices, leaf).reshape(leaf.dimensions)
 
 
-def _choose(random: numpy.random.RandomState, choices: Sequence[Any], leaf: Leaf) -> Array:
+def _choose(random: numpy.random.RandomState, choices: Sequence[Any], leaf: ArrayLeaf) -> Array:
     typed = numpy.array(choices, numpy_arrays.dtype(leaf.type))
     return numpy.asarray(typed[random.randint(0, len(typed), leaf.size)])
 
 
 def _draw_indices(
-    random: numpy.random.RandomState, leaf: Leaf, wanted: Indices, edge: str | None
+    random: numpy.random.RandomState, leaf: ArrayLeaf, wanted: Indices, edge: str | None
 ) -> Array:
     limits = numpy_arrays.limits(leaf.type)
     bound = max(1, min(wanted.bound, limits.max + 1))
@@ -144,7 +148,7 @@ def _draw_indices(
     return numpy.reshape(numpy.sort(values) if wanted.sorted else values, leaf.dimensions)
 
 
-def _given(text: str, leaf: Leaf) -> Array:
+def _given(text: str, leaf: ArrayLeaf) -> Array:
     """The user's values: numbers that repeat until they fill the array, or a NumPy file."""
     option = f"--argument {leaf.index_[0]}={text}"
     if len(leaf.index_) > 1:
@@ -163,7 +167,7 @@ def _given(text: str, leaf: Leaf) -> Array:
     return numpy.broadcast_to(stored, leaf.dimensions)
 
 
-def _numbers(text: str, leaf: Leaf) -> Array:
+def _numbers(text: str, leaf: ArrayLeaf) -> Array:
     read = complex if leaf.type[0] == "c" else float if numpy_arrays.is_float(leaf.type) else int
     words = [{"true": "1", "false": "0"}.get(each.strip(), each) for each in text.split(",")]
     if leaf.size % len(words):

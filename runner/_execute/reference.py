@@ -10,12 +10,12 @@ from .._base.errors import CompileError, UsageError
 from .._compile.session import Session
 from .._input.source import MAX_BYTES, Section
 from . import excess_precision, numpy_arrays
-from .devices import Devices
+from .devices import DeviceGrid
 from .graph import Graph
 from .interpreter.errors import Lacking, Undefined
 from .interpreter.machine import Interpreter
 from .noise import Noise
-from .numpy_arrays import Arrays, Leaf
+from .numpy_arrays import ArrayLeaf, Arrays
 from .open_results import OpenResults
 
 _TRIPS_GUESSED = 32
@@ -24,7 +24,9 @@ _WIDE_TRIPS, _NOISY_TRIPS = 10_000, 1000
 
 
 class Reference:
-    def __init__(self, session: Session, section: Section, graph: Graph, devices: Devices) -> None:
+    def __init__(
+        self, session: Session, section: Section, graph: Graph, devices: DeviceGrid
+    ) -> None:
         self._session, self._section, self._devices = session, section, devices
         self.graph, self.leaves = graph, list(numpy_arrays.leaves(graph.root.shape))
         self._open: dict[bool, OpenResults] = {}
@@ -119,7 +121,7 @@ def require_memory(section: Section, needed: int) -> None:
         )
 
 
-def _converted(arrays: Arrays, leaves: Sequence[Leaf]) -> Arrays:
+def _converted(arrays: Arrays, leaves: Sequence[ArrayLeaf]) -> Arrays:
     return {e.index_: arrays[e.index_].astype(numpy_arrays.dtype(e.type)) for e in leaves}
 
 

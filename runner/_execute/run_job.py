@@ -15,7 +15,7 @@ from .._compile.trace import Trace
 from .._input.source import Section
 from .._request.setup import Request
 from ..native.xla import passes
-from ..native.xla.module import Module
+from ..native.xla.module import HloModule
 from .run_request import RunRequest, Snapshot
 
 _THREADS = "OPENBLAS_NUM_THREADS"
@@ -62,9 +62,9 @@ def _around_single_passes(
 ) -> tuple[Snapshot, Snapshot]:
     from .._compile import pass_jobs
 
-    seen: list[tuple[Module, Snapshot]] = []
+    seen: list[tuple[HloModule, Snapshot]] = []
 
-    def trace_of(session: Session, module: Module) -> Trace:
+    def trace_of(session: Session, module: HloModule) -> Trace:
         # With no platform, hlo-opt only warns of invalid HLO.
         session.verify(section, module)
         seen.append((module, Snapshot.of(session, module)))
@@ -84,7 +84,7 @@ class _Stopping(Trace):
         self._session = session
         self.last: Snapshot | None = None
 
-    def observe(self, name: str, number: int, module: Module, run: Callable[[], bool]) -> bool:
+    def observe(self, name: str, number: int, module: HloModule, run: Callable[[], bool]) -> bool:
         try:
             return super().observe(name, number, module, run)
         except passes.Stop:

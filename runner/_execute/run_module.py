@@ -11,8 +11,8 @@ from .._base.errors import CompileError, UsageError, failure_of
 from .._compile.session import Session
 from .._input.source import Section
 from . import comparison, findings, random_arguments
-from .devices import Devices
-from .findings import Finding, Findings, Trial
+from .devices import DeviceGrid
+from .findings import Draw, Finding, Findings
 from .graph import Graph
 from .interpreter.errors import Undefined
 from .numpy_arrays import Arrays
@@ -37,7 +37,7 @@ def run(session: Session, section: Section, request: RunRequest) -> Report:
     changed = request.transformed
     original = changed[0] if changed else Snapshot.of(session, session.load(section))
     request = request._replace(excess_precision=original.excess_precision)
-    graph, devices = _graph(session, original), Devices(original.replicas, original.partitions)
+    graph, devices = _graph(session, original), DeviceGrid(original.replicas, original.partitions)
     if devices.size > MAX_DEVICES:
         raise UsageError(
             f"{section.locate()} is for {devices.size} devices, and at most {MAX_DEVICES} can run; "
@@ -83,7 +83,7 @@ class _Judge:
         section: Section,
         request: RunRequest,
         graph: Graph,
-        devices: Devices,
+        devices: DeviceGrid,
         subject: Executed | Evaluated,
     ) -> None:
         self._session, self._section, self._request = session, section, request
@@ -130,13 +130,13 @@ class _Judge:
             + ", or a tolerance with --rtol and --atol" * (cause == "hang on rounding")
         )
 
-    def _telling_trials(self, reference: Reference) -> Iterator[Trial]:
+    def _telling_trials(self, reference: Reference) -> Iterator[Draw]:
         """Each range of values whose results are finite or, if there is none, the nearest to it."""
         best, least, undefined = None, float("inf"), None
         for name in [self._request.values] if self._request.values in RANGES else RANGES:
             arguments = self._source.draw(self._owners, name)
             try:
-                trial = Trial(name, arguments, reference.evaluate(arguments))
+                trial = Draw(name, arguments, reference.evaluate(arguments))
             except Undefined as reason:
                 undefined = reason
                 continue
@@ -153,7 +153,7 @@ class _Judge:
         if least:
             yield best
 
-    def _at_edges(self, reference: Reference, usual: Trial) -> Report:
+    def _at_edges(self, reference: Reference, usual: Draw) -> Report:
         """The first difference at an edge or else, having found none, the edges that were tried."""
         work, tried = reference.work(), list[str]()
         edges = [each for each in EDGES if work <= _ONE_DRAW and self._can_trust(each)]
@@ -166,7 +166,7 @@ class _Judge:
                 tried += [edge] if report and edge not in tried else []
         return {"edges": tried}
 
-    def _only_at_edge(self, reference: Reference, usual: Trial, edge: str) -> Report:
+    def _only_at_edge(self, reference: Reference, usual: Draw, edge: str) -> Report:
         last = None
         for last in filter(None, self._at_edge(reference, usual, edge, set())):
             if any(each["wrong"] for each in last["results"]):
@@ -179,7 +179,7 @@ class _Judge:
         return last | self._time(usual.arguments)
 
     def _at_edge(
-        self, reference: Reference, usual: Trial, edge: str, seen: set[int]
+        self, reference: Reference, usual: Draw, edge: str, seen: set[int]
     ) -> Iterator[Report | None]:
         """For each draw, None if it is a repeat or proves nothing."""
         for draw in range(EDGES[edge]):
@@ -189,7 +189,7 @@ class _Judge:
                 with _unless_unanswered():
                     expected = reference.evaluate(arguments, _MAX_TRIPS)
                     results = self._findings(
-                        reference, trial := Trial(edge, arguments, expected, _MAX_TRIPS)
+                        reference, trial := Draw(edge, arguments, expected, _MAX_TRIPS)
                     )
                     report = None if findings.doubt(results) else self._report(trial, results)
             yield report
@@ -201,7 +201,7 @@ class _Judge:
             return False
         return edge == "outside" or self._session.options.get("xla_cpu_enable_fast_math") != "true"
 
-    def _findings(self, reference: Reference, trial: Trial) -> list[Finding]:
+    def _findings(self, reference: Reference, trial: Draw) -> list[Finding]:
         try:
             got = self._subject.results(self._placement.split(trial.arguments))
             return Findings(reference, self._request, trial).of(self._placement, got)
@@ -209,7 +209,7 @@ class _Judge:
             message = f"{self._section.locate()}: the result is undefined: {reason}"
             raise CompileError(f"{message}; choose arguments with --argument") from None
 
-    def _report(self, trial: Trial, results: list[Finding]) -> Report:
+    def _report(self, trial: Draw, results: list[Finding]) -> Report:
         wrong = [each["device"] for each in results if each["wrong"]]
         shown = findings.small_arguments(trial.arguments[wrong[0]]) if wrong else {}
         return {"values": trial.values, "results": results, "arguments": shown}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .._compile.session import Session
 from .._input.source import Section
-from ..native.xla.module import Module
+from ..native.xla.module import HloModule
 
 # The bounds of the floats in arguments, in the order that they are tried.
 RANGES = {"signed": (-1.0, 1.0), "positive": (0.1, 1.0), "small": (0.001, 0.02)}
@@ -22,7 +22,7 @@ class Snapshot(NamedTuple):
     excess_precision: bool
 
     @classmethod
-    def of(cls, session: Session, module: Module) -> "Snapshot":
+    def of(cls, session: Session, module: HloModule) -> "Snapshot":
         config = session.schemas.parse("xla.HloModuleConfigProto", module.config())
         excess = config.debug_options.xla_allow_excess_precision
         return cls(module.serialize(), config.replica_count, config.num_partitions, excess)

@@ -12,7 +12,7 @@ from .._base.errors import UsageError
 from .._compile.session import Session
 from .._input.source import Section
 from .._platforms import cpu
-from .devices import Devices, is_tiled
+from .devices import DeviceGrid, is_tiled
 from .graph import Graph
 from .numpy_arrays import Arrays
 from .program import LoadedProgram
@@ -23,7 +23,9 @@ _NEEDS_A_HOST = re.compile(r"infeed|outfeed|send|recv")
 
 
 class Executed:
-    def __init__(self, session: Session, section: Section, graph: Graph, devices: Devices) -> None:
+    def __init__(
+        self, session: Session, section: Section, graph: Graph, devices: DeviceGrid
+    ) -> None:
         self._session, self._section = session, section
         for each in graph.instructions.values():
             if _NEEDS_A_HOST.match(each.opcode):
@@ -73,7 +75,9 @@ class Executed:
 
 
 class Evaluated:
-    def __init__(self, session: Session, section: Section, graph: Graph, devices: Devices) -> None:
+    def __init__(
+        self, session: Session, section: Section, graph: Graph, devices: DeviceGrid
+    ) -> None:
         after = section._replace(file=f"{section.file} after the passes")
         self.graph = graph
         # It waits, so that what the input itself lacks is not laid to the passes.

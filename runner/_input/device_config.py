@@ -14,7 +14,7 @@ from .._request import compiler_options
 from .._request.setup import Devices
 from ..native.status import StatusError
 from ..native.xla.messages import shape_text
-from ..native.xla.module import Module
+from ..native.xla.module import HloModule
 from . import partitioned
 from .source import Section
 
@@ -28,7 +28,7 @@ _DROPS_LAYOUTS = re.compile(rb"num_partitions=|replica_count=|allow_spmd_|alias_
 
 
 def configure(
-    context: Context, platform: Platform, module: Module, section: Section, infer: bool
+    context: Context, platform: Platform, module: HloModule, section: Section, infer: bool
 ) -> None:
     """Apply the user's overrides and, with `infer`, what JAX would tell XLA beside the module."""
     devices, text = context.setup.devices, module.as_read
@@ -92,7 +92,7 @@ def configure(
 
 
 def review_result_layout(
-    module: Module, section: Section, devices: Devices, warn: Callable[[str], None]
+    module: HloModule, section: Section, devices: Devices, warn: Callable[[str], None]
 ) -> None:
     """JAX's HLO text gives a result the layout that its last instruction has. Its compile does not.
 
@@ -116,7 +116,7 @@ def review_result_layout(
         )
 
 
-def pretend(context: Context, module: Module, several: bool, shardy: bool) -> None:
+def pretend(context: Context, module: HloModule, several: bool, shardy: bool) -> None:
     """Configure a module so that the compiler builds its partitioning passes."""
     config = context.schemas.parse("xla.HloModuleConfigProto", module.config())
     config.num_partitions = max(config.num_partitions, 1 + several)
@@ -177,7 +177,7 @@ def _layout(context: Context, text: str, entry: Any, section: Section) -> Any:
     braced = text if text.lstrip().startswith("{") else f"{{{text}}}"
     carrier = f"HloModule m, entry_computation_layout={braced}\nENTRY e {{ c = f32[] constant(0) }}"
     try:
-        parsed = Module.parse(context.library, context.options, carrier.encode(errors="replace"))
+        parsed = HloModule.parse(context.library, context.options, carrier.encode(errors="replace"))
     except StatusError:
         raise UsageError(
             f"--entry_computation_layout={text} cannot be read; write it as in a module's header: "

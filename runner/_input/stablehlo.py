@@ -10,7 +10,7 @@ from .._platforms.context import Context
 from ..native.status import StatusError
 from ..native.xla.messages import element_type
 from ..native.xla.mlir import MlirModule
-from ..native.xla.module import Module
+from ..native.xla.module import HloModule
 from . import jax_export, syntax
 from .source import MLIR_MAGIC, Section
 
@@ -28,7 +28,7 @@ class _Signature(NamedTuple):
     results: list[str]
 
 
-def load(context: Context, section: Section, platform: str) -> Module:
+def load(context: Context, section: Section, platform: str) -> HloModule:
     """`platform` is the one to convert for: "transforms" takes the input's word, or else CPU."""
     platforms, data = jax_export.Exported((platform,), section.data)
     if section.format == "export":
@@ -61,7 +61,7 @@ def load(context: Context, section: Section, platform: str) -> Module:
         raise CompileError(message) from None
     if is_text:
         proto = _without_own_lines(context, proto)
-    module = Module.from_proto(context.library, context.options, proto)
+    module = HloModule.from_proto(context.library, context.options, proto)
     config = context.schemas.parse("xla.HloModuleConfigProto", module.config())
     _set_devices(config, outline, signature)
     _set_layouts(config.entry_computation_layout, signature, platform, section)

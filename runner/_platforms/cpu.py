@@ -9,7 +9,7 @@ from .._base import host
 from .._base.errors import UsageError
 from .._request import budget
 from ..native.backends.cpu import CpuCompiler
-from ..native.xla.compiler import Watch
+from ..native.xla.compiler import StageHook
 from .context import Context
 from .platform import COMMON_STAGES, NOTHING_TO_LAUNCH, Platform, register
 from .variants import COMMON, Variant
@@ -106,12 +106,12 @@ class Cpu(Platform):
             compiler.pretend_host(CPU_TRIPLE, *level, CPU_CORES)
         return compiler
 
-    def own_stage(self, stage: str, context: Context, compiler: CpuCompiler) -> Watch:
+    def own_stage(self, stage: str, context: Context, compiler: CpuCompiler) -> StageHook:
         def thunks(executable: bytes) -> bytes:
             proto = context.schemas.parse(self.executable_proto, executable)
             return "".join(_thunks(proto.thunk_sequence)).encode() or NOTHING_TO_LAUNCH
 
-        return compiler.assembly() if stage == "asm" else Watch({}, thunks, saving="code")
+        return compiler.assembly() if stage == "asm" else StageHook({}, thunks, saving="code")
 
     def place(self, context: Context, config: Any, where: str) -> None:
         """JAX's client has a thread for each core, and at least one for each device."""

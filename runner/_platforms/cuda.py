@@ -13,7 +13,7 @@ from .._request import budget
 from .._request.setup import Setup
 from ..native.backends import cub
 from ..native.backends.cuda import CudaCompiler, learn_ahead
-from ..native.xla.compiler import Watch
+from ..native.xla.compiler import StageHook
 from ..native.xla.loading import Library
 from .context import Context
 from .gpu import Gpu, glance, gpu_figures
@@ -130,7 +130,7 @@ class Cuda(Gpu):
             return device.cuda_compute_capability.major, device.cuda_compute_capability.minor
         return _capability_in(glance(Setup(self.name, target or self.default_target)))
 
-    def own_stage(self, stage: str, context: Context, compiler: CudaCompiler) -> Watch:
+    def own_stage(self, stage: str, context: Context, compiler: CudaCompiler) -> StageHook:
         if stage == "ptx":
             return compiler.ptx()
         if stage == "sass":

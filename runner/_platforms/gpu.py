@@ -18,7 +18,7 @@ from .._request import budget
 from .._request.options import SPECIFICATION_FLAG, name_of
 from .._request.setup import Setup, Topology
 from ..native.backends.gpu import GPUS_PER_HOST, GpuCompiler
-from ..native.xla.compiler import Watch
+from ..native.xla.compiler import StageHook
 from .context import Context, file_with
 from .platform import NOTHING_TO_LAUNCH, Platform, registered
 from .variants import ON_GPUS, Variant
@@ -75,7 +75,7 @@ class Gpu(Platform):
             if (capability := figures["gpu_device_info"].get(self.capability_field))
         }
 
-    def own_stage(self, stage: str, context: Context, compiler: Any) -> Watch:
+    def own_stage(self, stage: str, context: Context, compiler: Any) -> StageHook:
         if stage == "thunks":
             return cast(GpuCompiler, compiler).thunks(NOTHING_TO_LAUNCH)
         from ..native.xla import kernel_ir

@@ -8,7 +8,7 @@ from .._base import installation
 from .._base.errors import UsageError, did_you_mean
 from .._base.installation import Build
 from .._request.setup import Setup
-from ..native.xla.compiler import Compiler, Watch
+from ..native.xla.compiler import StageHook, XlaCompiler
 from ..native.xla.loading import Library
 from .context import Context
 from .variants import Variant
@@ -86,10 +86,10 @@ class Platform:
     def warm_up(self, library: Library) -> None:
         """Do in a warm parent what each compile would repeat."""
 
-    def start(self, context: Context, target: str | None) -> Compiler:
+    def start(self, context: Context, target: str | None) -> XlaCompiler:
         raise UsageError(f"--platform={self.name} has no compiler of its own; pass cpu or gpu")
 
-    def own_stage(self, stage: str, context: Context, compiler: Any) -> Watch:
+    def own_stage(self, stage: str, context: Context, compiler: Any) -> StageHook:
         """One that is not common. `compiler` is what `start` gave."""
         raise NotImplementedError(stage)
 

@@ -7,7 +7,7 @@ from typing import Any
 from .._base.errors import UsageError
 from .._request.options import SPECIFICATION_FLAG
 from ..native.backends.rocm import RocmCompiler
-from ..native.xla.compiler import Watch
+from ..native.xla.compiler import StageHook
 from .context import Context
 from .gpu import Gpu
 from .platform import COMMON_STAGES, register
@@ -39,7 +39,7 @@ class Rocm(Gpu):
                 )
         return RocmCompiler(context.library, context.options)
 
-    def own_stage(self, stage: str, context: Context, compiler: RocmCompiler) -> Watch:
+    def own_stage(self, stage: str, context: Context, compiler: RocmCompiler) -> StageHook:
         if stage == "asm":
             return compiler.assembly()
         return super().own_stage(stage, context, compiler)

@@ -8,7 +8,7 @@ from pathlib import Path
 from .._base.errors import CompilerCrash, CompilerTimeout, SetupError, UsageError
 from .._base.failure import Failure, Kind
 from . import worker
-from .worker import Outcome, Progress
+from .worker import JobEnding, Progress
 
 _LOG_PREFIX = re.compile(r"^[IWEF]\d{4} [\d:.]+ +\d+ (\S+)\] ")
 _FATAL = re.compile(r"F\d{4} ")
@@ -16,7 +16,7 @@ _NO_MEMORY = re.compile(r"(?i)bad_alloc|out of memory|failed to allocate|cannot 
 _REPORT_LINES = 20
 
 
-def outcome(scratch: Path, status: int, limit: float | None, log: list[str]) -> Outcome:
+def outcome(scratch: Path, status: int, limit: float | None, log: list[str]) -> JobEnding:
     """Raises if there is none. `limit` is the timeout, if the worker has run into it."""
     progress = Progress.read(scratch)
     if limit is not None:
@@ -27,7 +27,7 @@ def outcome(scratch: Path, status: int, limit: float | None, log: list[str]) -> 
     if status != 0 or not (scratch / worker.OUTCOME).exists():
         raise _death(progress, status, log)
     with (scratch / worker.OUTCOME).open("rb") as file:
-        found: Outcome = pickle.load(file)
+        found: JobEnding = pickle.load(file)
     return found
 
 

@@ -38,18 +38,18 @@ _STATUS_TRACE = re.compile(r"=== Source Location Trace|external/\S+:\d+$|\s*$")
 _interrupted = threading.Event()
 
 
-class Result(NamedTuple, Generic[T]):
+class JobResult(NamedTuple, Generic[T]):
     value: T
     stdout: bytes  # What XLA itself printed, as with --xla_dump_to=-.
 
 
-class Heard(NamedTuple):
+class WorkerLog(NamedTuple):
     log: list[str]  # Its end.
     timed_out: bool = False
     reached: bool = False  # The line that was awaited.
 
 
-class Watch(NamedTuple):
+class JobListener(NamedTuple):
     """The caller's side of one job."""
 
     timeout: float | None
@@ -57,12 +57,12 @@ class Watch(NamedTuple):
     log: Callable[[str], None]
     harmless: str
 
-    def listen(self, scratch: Path, stderr: int, until: str = "") -> Generator[Any, Any, Heard]:
+    def listen(self, scratch: Path, stderr: int, until: str = "") -> Generator[Any, Any, WorkerLog]:
         tail: collections.deque[str] = collections.deque(maxlen=500)
         try:
             for line in _without_noise(_lines(stderr, self.timeout), self.harmless):
                 if until and line.endswith(until):
-                    return Heard(list(tail), reached=True)
+                    return WorkerLog(list(tail), reached=True)
                 if line.endswith(worker.ASKS):
                     question, warnings = pickle.loads((scratch / worker.MESSAGE).read_bytes())
                     for warning in warnings:
@@ -72,10 +72,10 @@ class Watch(NamedTuple):
                     tail.append(line)
                     self.log(line)
         except TimeoutError:
-            return Heard(list(tail), timed_out=True)
-        return Heard(list(tail))
+            return WorkerLog(list(tail), timed_out=True)
+        return WorkerLog(list(tail))
 
-    def result(self, scratch: Path, status: int, heard: Heard) -> Result[Any]:
+    def result(self, scratch: Path, status: int, heard: WorkerLog) -> JobResult[Any]:
         if _interrupted.is_set():
             raise KeyboardInterrupt
         try:
@@ -89,18 +89,18 @@ class Watch(NamedTuple):
             if not isinstance(failed, UsageError) and (scratch / worker.PARTIAL).exists():
                 failed.partial_output = (scratch / worker.PARTIAL).read_bytes()
             raise
-        return Result(value, (scratch / worker.STDOUT).read_bytes())
+        return JobResult(value, (scratch / worker.STDOUT).read_bytes())
 
 
 Job = Callable[[Worker], object]
 
 # Ways to run a job with no new worker, as in resident.py. Each may decline, with None.
 shortcuts: list[
-    Callable[[Job, Watch, Preload | None], Generator[Any, Any, Result[Any] | None]]
+    Callable[[Job, JobListener, Preload | None], Generator[Any, Any, JobResult[Any] | None]]
 ] = []
 
 
-def run(job: Callable[[Worker], T], **options: Any) -> Result[T]:
+def run(job: Callable[[Worker], T], **options: Any) -> JobResult[T]:
     """Run a job that asks nothing. The options are those of `converse`."""
     return to_the_end(converse(job, **options))
 
@@ -122,13 +122,13 @@ def converse(
     harmless: str = "(?!)",
     fork: bool = False,
     preload: Preload | None = None,
-) -> Generator[Any, Any, Result[T]]:
+) -> Generator[Any, Any, JobResult[T]]:
     """Run `job`, and yield each question that it asks, to be sent the answer. `warn` gets our
     warnings, and `log` each line that XLA logs, but for those that match `harmless`.
 
     A fork starts sooner, but is safe only in a process that has no threads and no XLA at work.
     """
-    watch = Watch(timeout, warn, log, harmless)
+    watch = JobListener(timeout, warn, log, harmless)
     for shortcut in shortcuts:
         if result := (yield from shortcut(job, watch, preload)):
             return result

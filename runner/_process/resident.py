@@ -16,7 +16,7 @@ from .._base.errors import CompilerCrash, Error
 from ..native import process
 from ..native.xla.loading import reset_flags
 from . import isolation, worker
-from .worker import Outcome, Worker
+from .worker import JobEnding, Worker
 
 # XLA's modules, executables and threads are never freed.
 _JOBS_PER_WORKER = 100
@@ -40,8 +40,8 @@ class _Resident:
             self._resources = stack.pop_all()
 
     def run(
-        self, job: isolation.Job, watch: isolation.Watch
-    ) -> Generator[Any, Any, isolation.Result[Any]]:
+        self, job: isolation.Job, watch: isolation.JobListener
+    ) -> Generator[Any, Any, isolation.JobResult[Any]]:
         self.jobs += 1
         for name in (worker.OUTCOME, worker.PARTIAL):
             (self._scratch / name).unlink(missing_ok=True)
@@ -69,8 +69,8 @@ class _Pool:
         self._lock = threading.Lock()
 
     def run(
-        self, job: isolation.Job, watch: isolation.Watch, preload: Preload | None
-    ) -> Generator[Any, Any, isolation.Result[Any] | None]:
+        self, job: isolation.Job, watch: isolation.JobListener, preload: Preload | None
+    ) -> Generator[Any, Any, isolation.JobResult[Any] | None]:
         """None if the job needs a fresh worker."""
         if getattr(_thread, "wants_fresh", False):
             return None
@@ -124,9 +124,9 @@ def _serve(inside: Worker) -> None:
         os.ftruncate(1, os.lseek(1, 0, os.SEEK_SET))
         job = pickle.loads((inside.scratch / _NEXT_JOB).read_bytes())
         try:
-            outcome = Outcome(job(inside), None, inside.untold())
+            outcome = JobEnding(job(inside), None, inside.untold())
         except Error as error:
-            outcome = Outcome(None, error, inside.untold())
+            outcome = JobEnding(None, error, inside.untold())
         process.flush_c_streams()
         (inside.scratch / worker.OUTCOME).write_bytes(pickle.dumps(outcome))
         reset_flags()

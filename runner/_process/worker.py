@@ -50,7 +50,7 @@ class Logged(NamedTuple):
     text: str
 
 
-class Outcome(NamedTuple):
+class JobEnding(NamedTuple):
     value: Any
     error: Error | None
     warnings: list[str]
@@ -133,7 +133,7 @@ def serve(job: Callable[[Worker], object], scratch: Path, parents: set[int]) -> 
                 if not process.flush_c_streams():
                     os._exit(DISK_FULL)
                 with (scratch / OUTCOME).open("wb") as file:
-                    pickle.dump(Outcome(value, error, worker.untold()), file)
+                    pickle.dump(JobEnding(value, error, worker.untold()), file)
                 os._exit(0)
 
             def give_up(error: BaseException) -> NoReturn:

@@ -72,7 +72,7 @@ class Pipeline:
     @classmethod
     def parse(cls, text: str) -> "Pipeline":
         """The pipeline that this text describes, as in --passes."""
-        return _Parser(text).parse()
+        return _PipelineParser(text).parse()
 
     @property
     def steps(self) -> "list[str | Pipeline]":
@@ -132,7 +132,7 @@ class Pipeline:
         return [f"{self.name}(", *(f"  {line}" for line in self._body()), f"){suffix}"]
 
 
-class _Parser:
+class _PipelineParser:
     """Commas or line ends separate steps. A step is (PASS | [NAME] '(' steps ')') [repeat]."""
 
     def __init__(self, text: str) -> None:

@@ -25,7 +25,7 @@ _TIMEOUT = 900
 _testing = threading.Lock()
 
 
-class Verdict(NamedTuple):
+class ProbeVerdict(NamedTuple):
     fault: str | None  # None if the feature works.
     digest: str = ""  # Of what it gave.
 
@@ -44,14 +44,14 @@ def require_sound(platform: _platforms.Platform) -> Build:
     return build._replace(faults=tuple((name, how) for name, how in faults))
 
 
-def retest(platform: _platforms.Platform) -> tuple[Build, dict[str, Verdict]]:
+def retest(platform: _platforms.Platform) -> tuple[Build, dict[str, ProbeVerdict]]:
     """Test a build whether or not we know it, and replace what was remembered of it."""
     build, verdicts = examine(platform)
     cache.remember(build.library, _QUESTION, lambda: build.faults, afresh=True)
     return build, verdicts
 
 
-def examine(platform: _platforms.Platform) -> tuple[Build, dict[str, Verdict]]:
+def examine(platform: _platforms.Platform) -> tuple[Build, dict[str, ProbeVerdict]]:
     """Try each feature. Raises SetupError if not even a plain compile works."""
     platform = platform if platform.compiler else _platforms.CPU
     build = platform.build()
@@ -83,7 +83,7 @@ def examine(platform: _platforms.Platform) -> tuple[Build, dict[str, Verdict]]:
     return _with_faults(build, verdicts), verdicts
 
 
-def _with_faults(build: Build, verdicts: dict[str, Verdict]) -> Build:
+def _with_faults(build: Build, verdicts: dict[str, ProbeVerdict]) -> Build:
     """They are the failures that no missing symbol accounts for."""
     lost = {name for each in features.inventory(build).missing.values() for name in each}
     faults = (
@@ -94,15 +94,17 @@ def _with_faults(build: Build, verdicts: dict[str, Verdict]) -> Build:
     return build._replace(faults=tuple(faults))
 
 
-def _try(setup: Setup, build: Build, names: Sequence[str]) -> dict[str, Verdict]:
+def _try(setup: Setup, build: Build, names: Sequence[str]) -> dict[str, ProbeVerdict]:
     job = functools.partial(_probe, setup._replace(build=build), build, names)
     try:
         return isolation.run(job, timeout=_TIMEOUT).value
     except (CompileError, CompilerCrash, Unavailable, UsageError) as error:
-        return dict.fromkeys(names, Verdict(_gist(error)))
+        return dict.fromkeys(names, ProbeVerdict(_gist(error)))
 
 
-def _probe(setup: Setup, build: Build, names: Sequence[str], worker: Worker) -> dict[str, Verdict]:
+def _probe(
+    setup: Setup, build: Build, names: Sequence[str], worker: Worker
+) -> dict[str, ProbeVerdict]:
     from . import probes
 
     _, options = load_library(build)
@@ -112,10 +114,10 @@ def _probe(setup: Setup, build: Build, names: Sequence[str], worker: Worker) -> 
             with options.changed([]):
                 output = probes.PROBES[name].run(bench)
         except Unavailable as error:
-            verdicts[name] = Verdict(_gist(error))
+            verdicts[name] = ProbeVerdict(_gist(error))
             continue
         right = re.search(probes.PROBES[name].expected, output, re.DOTALL)
-        verdicts[name] = Verdict(
+        verdicts[name] = ProbeVerdict(
             None if right else "its output was wrong", hashlib.sha256(output).hexdigest()
         )
     return verdicts

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .. import _platforms
 from .._base.errors import CompileError, SetupError
 from .._compile import catalog, jobs
-from .._compile.backend import Backend
+from .._compile.backend import BackendRun
 from .._compile.measurement import Measurement
 from .._compile.session import Session
 from .._compile.stages import optimized, require_features
@@ -108,7 +108,7 @@ class Bench:
         require_features(session, request)
         with session.working_on(_SECTION, "compiling", "stage stats"):
             module = optimized(session, session.load(_SECTION))
-            backend = Backend(session, module, Measurement(session, module, request, keys))
+            backend = BackendRun(session, module, Measurement(session, module, request, keys))
             backend.want(keys=keys)
             backend.run()
             assert backend.measurement

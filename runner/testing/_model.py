@@ -50,7 +50,7 @@ class Directive(NamedTuple):
     kind: str  # Such as "NOT", or "".
 
 
-class Row(NamedTuple):
+class MatrixRow(NamedTuple):
     """A MATRIX line: the file runs as one test for each."""
 
     name: str
@@ -123,10 +123,10 @@ class LitFile:
         """Whether it checks an error of hlo-opt's, which is one text for the file as a whole."""
         return bool(re.search(r"\bnot\s+(--crash\s+)?hlo-opt", self.commands))
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[MatrixRow]:
         """Raises ValueError for a matrix whose rows would not differ as they seem to."""
         values = (each.value for each in self.keywords("MATRIX") if each.opens_comment)
-        rows = [Row(*re.split(r"\s+|$", each, maxsplit=1)) for each in values]
+        rows = [MatrixRow(*re.split(r"\s+|$", each, maxsplit=1)) for each in values]
         for name, count in collections.Counter(row.name for row in rows).items():
             if not _ROW_NAME.fullmatch(name) or name in ("CHECK", "COM", "RUN"):
                 raise ValueError(

@@ -57,7 +57,7 @@ def exports(run, tmp_path_factory):
 
 
 def test_every_form_compiles_to_what_jax_compiles(run):
-    script = Path(__file__).parents[2] / "scripts/compare_stablehlo.py"
+    script = Path(__file__).parents[2] / "benchmarks/compare_stablehlo.py"
     result = run("python", script, "cpu", "sharded_and_donated")
     assert result.stdout.count(": 1 same\n") == 4, result.stderr
 

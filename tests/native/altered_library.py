@@ -16,7 +16,7 @@ from hlo_lit._selftest import probes
 from hlo_lit.native import features, symbol_table
 from hlo_lit.native.abi.library import Library
 from hlo_lit.native.xla.loading import load_library
-from hlo_lit.tools import _doctor
+from hlo_lit.tools.commands import doctor as _doctor
 
 compiler, mode, *hidden = sys.argv[1:]
 platform = _platforms.named(compiler)

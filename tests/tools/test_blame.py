@@ -1,4 +1,4 @@
-"""hlo-lit blame. scripts/blame_planted_faults.py has more cases."""
+"""hlo-lit blame. benchmarks/blame_planted_faults.py has more cases."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from hlo_lit.tools import main
 from hlo_lit.tools._culprit import remedies as _remedies
 from hlo_lit.tools._invoke import opt
 from hlo_lit.tools._predicates import conditions
-from hlo_lit.tools._predicates.on_modules import Check, Expect
+from hlo_lit.tools._predicates.on_modules import Expect, FailsChecks
 
 CPU = "--platform=cpu"
 LLVM = "--stage=llvm-before-optimizations"
@@ -128,7 +128,9 @@ def test_all_flags_goes_on_after_the_first_remedy(blame, monkeypatch):
 def test_a_compile_that_breaks_later_has_not_avoided_the_fault(tmp_path):
     (tmp_path / "m.hlo").write_text(LOGISTIC)
     (tmp_path / "checks").write_text("CHECK: logistic(")
-    predicate = Check(str(tmp_path / "m.hlo"), [CPU], str(tmp_path / "checks"), ["CHECK"], False)
+    predicate = FailsChecks(
+        str(tmp_path / "m.hlo"), [CPU], str(tmp_path / "checks"), ["CHECK"], False
+    )
     _, start = conditions.confirm([predicate], 1)
     flags = _remedies.disabling(["logistic-expander"])
     assert predicate.attempt(flags=flags).verdict == "good"

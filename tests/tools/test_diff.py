@@ -9,9 +9,9 @@ import subprocess
 import pytest
 from helpers import CRASH_FLAGS, DOUBLE_NEGATION, TWO_BY_TWO, output_of
 
-from hlo_lit._compile.journal import Recording, State, Step
+from hlo_lit._compile.journal import ModuleState, PassRun, Recording
 from hlo_lit.tools import main
-from hlo_lit.tools._diff.divergences import Pipelines
+from hlo_lit.tools.commands.diff.divergences import Pipelines
 
 MODULE = """\
 HloModule m
@@ -155,7 +155,7 @@ def recording(steps):
 
     def add_state(opcode):
         name = f"%v{len(made.lines)}.{len(steps)}"
-        made.states.append(State([len(made.lines), 4], {}))
+        made.states.append(ModuleState([len(made.lines), 4], {}))
         made.lines += "HloModule m", "ENTRY %e () -> f32[] {", f"  {name} = f32[] {opcode}()", "}"
 
     add_state("abs")
@@ -165,7 +165,7 @@ def recording(steps):
             break
         if opcode:
             add_state(opcode)
-        made.steps.append(Step(name, 0, len(made.states) - 1, False))
+        made.steps.append(PassRun(name, 0, len(made.states) - 1, False))
     return made
 
 

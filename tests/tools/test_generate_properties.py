@@ -146,7 +146,7 @@ def test_every_module_of_llvm_ir_is_checked(accepts, full):
 @given(st.lists(st.tuples(st.sampled_from("AB"), st.text("abc", max_size=8)), max_size=4))
 def test_each_run_sees_exactly_its_own_checks(given_runs):
     runs = [
-        merge.Run(["CHECK", family, f"OWN{number}"], [Check("", each) for each in text])
+        merge.FileCheckRun(["CHECK", family, f"OWN{number}"], [Check("", each) for each in text])
         for number, (family, text) in enumerate(given_runs)
     ]
     lines = [line for family in merge.merged(runs) for line in family]

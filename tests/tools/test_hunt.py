@@ -13,12 +13,12 @@ from packaging.version import Version
 from hlo_lit._base.failure import Failure
 from hlo_lit._process import resident, warm
 from hlo_lit.tools._environments import release_cache
-from hlo_lit.tools._hunt import campaign, faults, finds, seeds, trials
-from hlo_lit.tools._hunt.generator import modules, mutations
-from hlo_lit.tools._hunt.plans import Machine, Plan
-from hlo_lit.tools._hunt.steering import Memory, Steering
 from hlo_lit.tools._invoke import opt
 from hlo_lit.tools._text import hlo_text
+from hlo_lit.tools.commands.hunt import campaign, faults, finds, seeds, trials
+from hlo_lit.tools.commands.hunt.generator import modules, mutations
+from hlo_lit.tools.commands.hunt.plans import HuntedPlatform, TrialPlan
+from hlo_lit.tools.commands.hunt.steering import Experience, Steering
 
 CPU = "--platform=cpu"
 KINDS = sorted(modules.OPERATIONS | modules.COLLECTIVES)
@@ -66,7 +66,7 @@ def planting(monkeypatch):
     """Makes a hunt try this module, and nothing else."""
 
     def planting(module, *flags):
-        plan = Plan("", module, [], 1, [], [CPU, *flags])
+        plan = TrialPlan("", module, [], 1, [], [CPU, *flags])
         monkeypatch.setattr(Steering, "plan", lambda *_: plan)
 
     return planting
@@ -79,7 +79,9 @@ def test_every_operation_gives_valid_modules_with_any_sharding_and_layout():
         rng = random.Random(number)
         replicas = 4 if kind in modules.COLLECTIVES else 1
         changes = rng.choice(([], ["spmd", "layout"], ["extend", "alias"], ["loop"]))
-        text = Plan(str(number), "", [kind, *rng.sample(KINDS, 1)], replicas, changes, []).module()
+        text = TrialPlan(
+            str(number), "", [kind, *rng.sample(KINDS, 1)], replicas, changes, []
+        ).module()
         assert opt.verifier_error(text) is None, text
         module = hlo_text.parse(text)
         assert mutations.is_split_evenly(module)
@@ -92,22 +94,24 @@ def test_every_operation_gives_valid_modules_with_any_sharding_and_layout():
 def test_each_mutation_changes_a_users_module_and_leaves_it_valid(tmp_path, name):
     (tmp_path / "m.hlo").write_text(ADD.replace("[4]", "[4,6]"))
     [seed] = seeds.modules([tmp_path / "m.hlo"], jobs=1)
-    mutants = {Plan(str(n), seed, ["pad"], 1, [name], []).module() for n in range(4)}
+    mutants = {TrialPlan(str(n), seed, ["pad"], 1, [name], []).module() for n in range(4)}
     assert mutants - {seed}
     assert [opt.verifier_error(each) for each in mutants] == [None] * len(mutants)
 
 
 def test_steering_favours_what_reaches_rare_passes_and_what_names_an_idle_one():
     def share(memory, passes, kind):
-        steering = Steering(memory, [Machine("cpu", ["host"], {})], passes, [])
+        steering = Steering(memory, [HuntedPlatform("cpu", ["host"], {})], passes, [])
         return sum(kind in steering.plan(str(n)).kinds for n in range(600))
 
-    memory = Memory()
+    memory = Experience()
     for kind in [*modules.OPERATIONS] * 3:
         passes = ["dce", *["rare"] * (kind == "sort")]
-        memory.learn(Plan("", "", [kind], 1, [], [CPU]), ADD, passes)
-    assert share(memory, set(), "sort") > 1.5 * share(Memory(), set(), "sort")
-    assert share(Memory(), {"topk-decomposer"}, "topk") > 1.2 * share(Memory(), set(), "topk")
+        memory.learn(TrialPlan("", "", [kind], 1, [], [CPU]), ADD, passes)
+    assert share(memory, set(), "sort") > 1.5 * share(Experience(), set(), "sort")
+    assert share(Experience(), {"topk-decomposer"}, "topk") > 1.2 * share(
+        Experience(), set(), "topk"
+    )
 
 
 def test_a_seed_gives_the_same_modules_whatever_the_cores_and_pauses(hunt, monkeypatch):
@@ -196,7 +200,7 @@ def test_a_missing_gpu_is_no_fault_of_xlas(monkeypatch):
         pytest.skip("this release needs no device for a long sort")
     monkeypatch.setattr(trials, "_GPU_BACKEND_SHARE", 1)
     module = (REPORTS / "long-sort.hlo").read_text()
-    trial = trials.carry_out(Plan("", module, [], 1, [], ["--platform=cuda"]), None)
+    trial = trials.carry_out(TrialPlan("", module, [], 1, [], ["--platform=cuda"]), None)
     assert trial.suspect is None and "asks for a real GPU" in trial.reason
 
 

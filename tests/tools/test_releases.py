@@ -17,13 +17,15 @@ from packaging.version import Version
 
 from hlo_lit import _platforms
 from hlo_lit._base import installation
-from hlo_lit.tools import _releases, _upgrade, main
+from hlo_lit.tools import main
 from hlo_lit.tools._environments import old_syntax, package_index, release_cache
 from hlo_lit.tools._environments.environment import Environment
 from hlo_lit.tools._environments.release_cache import Need
 from hlo_lit.tools._predicates import conditions
 from hlo_lit.tools._predicates.on_modules import Script
-from hlo_lit.tools._upgrade import upgrade_report
+from hlo_lit.tools.commands import releases as _releases
+from hlo_lit.tools.commands import upgrade as _upgrade
+from hlo_lit.tools.commands.upgrade import upgrade_report
 
 DONATED = Path(__file__).parents[2] / "testsuite/cpu/buffers/loop_reads_donated_array_in_place.hlo"
 OLD = "0.11.0"  # The last release on which that test fails.

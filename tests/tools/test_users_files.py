@@ -157,7 +157,7 @@ def test_diffs_are_difflibs_and_the_linear_matcher_is_sound(old, new):
         assert "".join(align.unified_diff(old, new, "f")) == "".join(
             difflib.unified_diff(old, new, "f", "f")
         )
-    steps = align.Matcher(old, new, limit=-1).get_opcodes()
+    steps = align.LineMatcher(old, new, limit=-1).get_opcodes()
     assert [
         e for tag, i, past, j, end in steps for e in (old[i:past] if tag == "equal" else new[j:end])
     ] == new

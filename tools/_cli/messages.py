@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 
-from hlo_lit._internal import Error, UsageError
+from hlo_lit._base.errors import Error, UsageError
 
 
 def say(line: str) -> None:

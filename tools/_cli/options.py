@@ -6,7 +6,8 @@ import os
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from hlo_lit._internal import UsageError, host
+from hlo_lit._base import host
+from hlo_lit._base.errors import UsageError
 
 T = TypeVar("T")
 

@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from hlo_lit._internal.compiler import Role, having
+from hlo_lit._request.options import Role, having
 
 from .._cli import parallel
 from .._invoke import opt
-from .._predicates.predicate import Outcome, Predicate
+from .._predicates.predicate import Judgement, Predicate
 from .._text import directives
 from . import remedies
-from .history import Change, History, record_history
+from .history import History, PassChange, record_history
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -30,7 +30,7 @@ class Culprit(NamedTuple):
 class Inquiry:
     """Compiles are made only as a question needs them. Dumps go into `scratch`."""
 
-    def __init__(self, predicate: Predicate, start: Outcome, jobs: int, scratch: Path) -> None:
+    def __init__(self, predicate: Predicate, start: Judgement, jobs: int, scratch: Path) -> None:
         self._predicate, self._start, self._jobs, self._scratch = predicate, start, jobs, scratch
         self.trials = remedies.Trials(predicate, start, jobs)
         self._failure = self.trials.call.failure
@@ -124,7 +124,7 @@ class Inquiry:
         if not changes or len(calls) != 1 or having(Role.SPLIT, calls[0].arguments):
             return None
 
-        def judge(snapshot: Path) -> Outcome:
+        def judge(snapshot: Path) -> Judgement:
             text = directives.defused(_text(snapshot))
             return self._predicate.attempt_midway(text, calls[0].arguments)
 
@@ -161,7 +161,7 @@ class Inquiry:
 
 
 def _by_values(
-    changes: list[Change], judge: Callable[[Path], Outcome], last: Outcome
+    changes: list[PassChange], judge: Callable[[Path], Judgement], last: Judgement
 ) -> Culprit | None:
     """A bisection, as each step is an evaluation. It steps over what only a backend can run."""
     if last.verdict == "good":
@@ -184,12 +184,12 @@ def _text(snapshot: Path) -> str:
     return snapshot.read_text("utf-8", "surrogateescape")
 
 
-def _shown(change: Change, evidence: str) -> Culprit:
+def _shown(change: PassChange, evidence: str) -> Culprit:
     if not change.name:
         evidence = "the module turns bad in a step between XLA's pipelines"
     return Culprit(change.name or None, evidence, True, _diff(change))
 
 
-def _diff(change: Change) -> str:
+def _diff(change: PassChange) -> str:
     old, new = (each.read_text(errors="replace").splitlines() for each in change[1:])
     return "\n".join(difflib.unified_diff(old, new, "before", "after", n=0, lineterm=""))

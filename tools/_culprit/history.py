@@ -23,14 +23,14 @@ class _Dump(NamedTuple):
     path: Path
 
 
-class Change(NamedTuple):
+class PassChange(NamedTuple):
     name: str  # Empty for what XLA does between its pipelines, such as scheduling.
     before: Path
     after: Path
 
 
 class History(NamedTuple):
-    changes: list[Change]  # Of the first module that was compiled.
+    changes: list[PassChange]  # Of the first module that was compiled.
     passes: list[str]  # Those that changed any module, in the order of their last change.
 
 
@@ -64,7 +64,7 @@ def _outermost(dumps: list[_Dump]) -> list[_Dump]:
     return kept
 
 
-def _changes(dumps: list[_Dump]) -> Iterator[Change]:
+def _changes(dumps: list[_Dump]) -> Iterator[PassChange]:
     for before, dump in itertools.pairwise(dumps):
         if not filecmp.cmp(before.path, dump.path, shallow=False):
-            yield Change("" if dump.after == _START else dump.after, before.path, dump.path)
+            yield PassChange("" if dump.after == _START else dump.after, before.path, dump.path)

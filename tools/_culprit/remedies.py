@@ -5,13 +5,15 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from hlo_lit._internal import Failure
-from hlo_lit._internal.compiler import Compiler, Role, command_line, name_of, without
+from hlo_lit._api import Compiler
+from hlo_lit._base.failure import Failure
+from hlo_lit._request import command_line
+from hlo_lit._request.options import Role, name_of, without
 
 from .._cli import parallel
 from .._harness.shim import Call
 from .._invoke import flag_words, opt
-from .._predicates.predicate import Outcome, Predicate, untested
+from .._predicates.predicate import Judgement, Predicate, untested
 
 # Without these a module may still compile, but to code that overwrites or misreads its arrays.
 _NEEDED_FOR_RIGHT_CODE = {"copy-insertion", "layout-assignment", "spmd-partitioning"}
@@ -25,13 +27,13 @@ _NO_REMEDY = re.compile(
 class Trials:
     """Attempts with more flags, each made once. A compile that merely breaks is never good."""
 
-    def __init__(self, predicate: Predicate, start: Outcome, jobs: int) -> None:
+    def __init__(self, predicate: Predicate, start: Judgement, jobs: int) -> None:
         self._predicate, self._jobs = predicate, jobs
         # The compile to study. A refusal here is one that the test expects.
         calls = [c for c in start.calls if not (c.failure and c.failure.kind == "refusal")]
         self.call = ([each for each in calls if each.failure] or calls or [Call([], None)])[-1]
         self._seen = {each.failure.site for each in start.calls if each.failure}
-        self._made: dict[tuple[str, ...], Outcome] = {}
+        self._made: dict[tuple[str, ...], Judgement] = {}
         self._plainly_bad: dict[tuple[str, ...], bool] = {}
 
     @property
@@ -43,7 +45,7 @@ class Trials:
         """How the compile ends with no flag of ours."""
         return self._finish([])
 
-    def of(self, flags: Sequence[str]) -> Outcome:
+    def of(self, flags: Sequence[str]) -> Judgement:
         if tuple(flags) not in self._made:
             self._made[tuple(flags)] = self._attempt(flags)
         return self._made[tuple(flags)]
@@ -76,7 +78,7 @@ class Trials:
             return False
         return not (self._later and self._later.site == failure.site)
 
-    def _attempt(self, flags: Sequence[str]) -> Outcome:
+    def _attempt(self, flags: Sequence[str]) -> Judgement:
         outcome = self._predicate.attempt(flags=flags)
         if outcome.verdict == "good":
             # A script can overlook a failure, and a check of HLO does not see the backend's.

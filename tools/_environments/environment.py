@@ -7,7 +7,8 @@ import sys
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar, cast
 
-from hlo_lit._internal import Entry, Error, SetupError
+from hlo_lit._base.entry import Entry
+from hlo_lit._base.errors import Error, SetupError
 
 T = TypeVar("T")
 

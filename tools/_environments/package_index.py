@@ -19,7 +19,8 @@ from typing import NamedTuple
 import platformdirs
 from packaging.version import Version
 
-from hlo_lit._internal import SetupError, cache
+from hlo_lit._base import cache
+from hlo_lit._base.errors import SetupError
 
 _OLDEST_PYTHON = (3, 11)
 _PIP_SETTINGS = {

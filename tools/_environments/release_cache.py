@@ -16,8 +16,11 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from hlo_lit._internal import DATA_FOLDER, Error, SetupError
-from hlo_lit._internal.compiler import Compiler, platforms, selftest
+from hlo_lit import _platforms as platforms
+from hlo_lit import _selftest as selftest
+from hlo_lit._api import Compiler
+from hlo_lit._base.errors import Error, SetupError
+from hlo_lit._base.files import DATA_FOLDER
 
 from .._cli import parallel
 from .._cli.messages import inform, trying_to

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from hlo_lit._internal.compiler import budget
+from hlo_lit._request import budget
 
 _LIMIT = re.compile(r"--expect='(\w+)[<>]=(\d+)'")
 _PER_LINE = 2

@@ -7,15 +7,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from hlo_lit._internal import UsageError
-from hlo_lit._internal.compiler import (
-    SPECIFICATION_FLAG,
-    Role,
-    command_line,
-    name_of,
-    platforms,
-    role_of,
-)
+from hlo_lit import _platforms as platforms
+from hlo_lit._base.errors import UsageError
+from hlo_lit._request import command_line
+from hlo_lit._request.options import SPECIFICATION_FLAG, Role, name_of, role_of
 
 from .._invoke import flag_words
 
@@ -34,7 +29,7 @@ class Chip(NamedTuple):
         return (self.target or self.platform.name).upper()
 
 
-class Plan(NamedTuple):
+class RunLinePlan(NamedTuple):
     chips: list[Chip]
     stages: list[str]
     shared: list[str]  # The other options, quoted for a RUN line.
@@ -76,7 +71,7 @@ class Plan(NamedTuple):
         return [f"--check-prefixes={','.join([common, *own])}", "--allow-unused-prefixes"]
 
 
-def plan(arguments: Sequence[str], level: str, folder: Path) -> Plan:
+def plan(arguments: Sequence[str], level: str, folder: Path) -> RunLinePlan:
     """--platform, --target and --stage may be repeated, or hold lists. `folder` is the test's."""
     line = flag_words.check_flags(arguments, _REFUSED, "has no place in a generated test; drop it")
     lists: dict[str, list[str]] = {name: [] for name in _CHOSEN_HERE}
@@ -105,7 +100,7 @@ def plan(arguments: Sequence[str], level: str, folder: Path) -> Plan:
     for chip in chips:
         if not set(stages) & set(chip.platform.stages):
             chip.platform.check_stage(stages[0])
-    return Plan(chips, stages, shared)
+    return RunLinePlan(chips, stages, shared)
 
 
 def with_captured(arguments: list[str], data: bytes) -> list[str]:

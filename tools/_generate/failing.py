@@ -1,15 +1,16 @@
 """The header of a test whose module does not compile yet."""
 
-from hlo_lit._internal import CompileError, Failure, UsageError
+from hlo_lit._base.errors import CompileError, UsageError
+from hlo_lit._base.failure import Failure
 
 from .._harness.suites import Suite
 from .._text import directives
-from .commands import Plan
+from .commands import RunLinePlan
 
 NOTE = "// This module should compile. Once a release mends it, bound the XFAIL and add checks."
 
 
-def run_lines(plan: Plan) -> list[str]:
+def run_lines(plan: RunLinePlan) -> list[str]:
     if len(plan.chips) > 1 or len(plan.stages) > 1:
         raise UsageError("--failing pins one failure; name one target and one stage")
     return list(plan.header("failing"))

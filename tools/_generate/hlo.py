@@ -66,7 +66,7 @@ _ROLES = {"calls": "CALLEE", "to_apply": "APPLIED", "body": "BODY", "condition":
 def checks(output: str, full: bool, configs: bool = False) -> list[Check]:
     """`configs` pins all that the backend configs say was chosen."""
     module = parse(output)
-    writer = _Writer(module, full, configs)
+    writer = _CheckWriter(module, full, configs)
     header = writer.attributes(module.attributes, Variables(), f"HloModule {module.name}")
     found = [check("-LABEL", f"HloModule {module.name},")]
     # A label cannot say where the line ends.
@@ -92,7 +92,7 @@ def _is_pinned(attribute: str, full: bool) -> bool:
     return attribute in _SIGNIFICANT or attribute.endswith("_dims")
 
 
-class _Writer:
+class _CheckWriter:
     def __init__(self, module: Module, full: bool, configs: bool) -> None:
         self._full, self._configs = full, configs
         self._computations = Variables()

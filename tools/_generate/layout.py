@@ -3,9 +3,9 @@
 import math
 import re
 
-from hlo_lit._internal.compiler import source
+from hlo_lit._input import source
 
-from .._text.align import Matcher
+from .._text.align import LineMatcher
 
 LEVELS = ("structure", "full", "budget")
 UNPINNED = (
@@ -78,7 +78,7 @@ def replaced(lines: list[str], old: list[int], new: list[str], end: str) -> list
     if texts == new:
         return lines
     successors: dict[int, list[str]] = {at: [] for at in old}
-    for tag, i, past_i, j, past_j in Matcher(texts, new).get_opcodes():
+    for tag, i, past_i, j, past_j in LineMatcher(texts, new).get_opcodes():
         for step, text in enumerate(new[j:past_j]):
             place = old[max(0, min(i + step, past_i - 1))]
             unchanged = tag == "equal" and lines[place].endswith("\n")

@@ -6,14 +6,14 @@ Each run of FileCheck sees, in order, exactly the checks that were made from its
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .._text.align import Matcher
+from .._text.align import LineMatcher
 from .pattern import Check
 
 # Tests on disk were merged by difflib, and must stay up to date.
 _MOST_FOR_DIFFLIB = 10**8
 
 
-class Run(NamedTuple):
+class FileCheckRun(NamedTuple):
     prefixes: Sequence[str]
     checks: list[Check]
 
@@ -22,7 +22,7 @@ class Conflict(Exception):
     """Runs whose inputs differ have no prefix to tell them apart. Holds their prefixes."""
 
 
-def merged(runs: Sequence[Run]) -> list[list[tuple[str, Check]]]:
+def merged(runs: Sequence[FileCheckRun]) -> list[list[tuple[str, Check]]]:
     """Each check with its prefix, in a list for each family of runs that share a prefix."""
     users: dict[str, frozenset[int]] = {}
     for index, run in enumerate(runs):
@@ -77,7 +77,7 @@ def _common(streams: dict[int, list[Check]]) -> list[dict[int, int]]:
         if stream == first:
             blocks = [(0, 0, len(first))]
         else:
-            matcher = Matcher(first, stream, _MOST_FOR_DIFFLIB)
+            matcher = LineMatcher(first, stream, _MOST_FOR_DIFFLIB)
             # Between unlike outputs, lone matches would only shred both.
             alike = matcher.ratio() >= 0.5
             found = matcher.get_matching_blocks()

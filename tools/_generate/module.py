@@ -3,18 +3,19 @@
 import re
 from collections.abc import Sequence
 
-from hlo_lit._internal import CompileError
-from hlo_lit._internal.compiler import AUTO_LAYOUT_FLAG, Role, having, name_of, source
+from hlo_lit._base.errors import CompileError
+from hlo_lit._input import source
+from hlo_lit._request.options import AUTO_LAYOUT_FLAG, Role, having, name_of
 
 from .._cli.messages import warn
 from .._invoke import opt
 from .._text import directives, hlo_text
-from .commands import Plan
+from .commands import RunLinePlan
 
 _ELIDED = re.compile(rb"([\w.-]+) = [^=\n]*constant\(\s*\{\s*\.\.\.\s*\}\s*\)")
 
 
-def sections(path: str, data: bytes, arguments: Sequence[str], plan: Plan) -> list[str]:
+def sections(path: str, data: bytes, arguments: Sequence[str], plan: RunLinePlan) -> list[str]:
     # StableHLO is converted for a platform, and the CPU's conversion suits the others too.
     chip = min(plan.chips, key=lambda each: each.platform.name != "cpu")
     reading = having(Role.FORMAT | Role.SPLIT | Role.DEVICES, arguments)

@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hlo_lit._internal import CompileError, CompilerTimeout, UsageError
-from hlo_lit._internal.testing import LitFile, finder, prefixes_in, split_files
+from hlo_lit._base.errors import CompileError, CompilerTimeout, UsageError
+from hlo_lit.testing._filecheck import finder, split_files
+from hlo_lit.testing._model import LitFile, prefixes_in
 
 from .._harness.suites import Suite, row_name
 from . import budget, code, hlo, layout, lines, merge
@@ -124,7 +125,7 @@ def _require_every_prefix(text: str, inputs: list[Input]) -> None:
 
 def _runs(
     inputs: list[Input], place: tuple[int, int], write: Callable[[str], list[Check]], path: str
-) -> Iterator[merge.Run]:
+) -> Iterator[merge.FileCheckRun]:
     number, count = place
     for each in inputs:
         outputs = split_files.outputs(each.data)
@@ -135,10 +136,10 @@ def _runs(
         checks = write(output.decode(errors="replace").replace(path, "\0"))
         if not checks:
             raise UsageError("a RUN line gives FileCheck no text to check; mend that line")
-        yield merge.Run(each.prefixes, checks)
+        yield merge.FileCheckRun(each.prefixes, checks)
 
 
-def _lines(runs: list[merge.Run]) -> list[str]:
+def _lines(runs: list[merge.FileCheckRun]) -> list[str]:
     try:
         families = merge.merged(runs)
     except merge.Conflict as conflict:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from hlo_lit._internal.testing import LitFile
+from hlo_lit.testing._model import LitFile
 
 from . import lint, suites
 
@@ -28,7 +28,7 @@ def findings_in(suite: suites.Suite, rows: list[Any]) -> list[dict[str, Any]]:
 
 def in_the_text(test: Any, file: LitFile) -> list[lint.Finding]:
     """The findings that take no run."""
-    from hlo_lit._internal.lit import features
+    from hlo_lit.testing._lit import features
 
     try:
         found, lines = list(lint.findings(file)), file.features()

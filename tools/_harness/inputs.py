@@ -5,9 +5,10 @@ import functools
 import os
 from collections.abc import Sequence
 
-from hlo_lit._internal import UsageError
-from hlo_lit._internal.compiler import Role, debug_flags, without
-from hlo_lit._internal.testing import LitFile
+from hlo_lit._base.errors import UsageError
+from hlo_lit._request import debug_flags
+from hlo_lit._request.options import Role, without
+from hlo_lit.testing._model import LitFile
 
 from .._cli.options import add_json, positive
 from .._invoke import flag_words

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hlo_lit._internal.testing import KEYWORDS, KINDS, LitFile
+from hlo_lit.testing._model import KEYWORDS, KINDS, LitFile
 
 _KINDS = ("", *(f"-{each}" for each in KINDS))
 _REMARKS = ("ALLOW_RETRIES", "AUDIT-OK", "COM", "FIXME", "NOTE", "TODO")

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from hlo_lit._internal.compiler import platforms
+from hlo_lit import _platforms as platforms
 
 from .._invoke import flag_words
 from . import suites

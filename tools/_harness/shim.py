@@ -9,9 +9,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hlo_lit._internal import HLO_LIT, HLO_OPT, Entry, Failure, listeners, report_outcome
-from hlo_lit._internal.compiler import Role, having, without
-from hlo_lit._internal.testing import launchers, split_files
+from hlo_lit._base.entry import HLO_LIT, HLO_OPT, Entry
+from hlo_lit._base.failure import Failure, listeners, report_outcome
+from hlo_lit._request.options import Role, having, without
+from hlo_lit.testing._filecheck import split_files
+from hlo_lit.testing._lit import launchers
 
 from .._invoke import flag_words, opt
 
@@ -21,7 +23,7 @@ _NOT_THE_WHOLE_PIPELINE = (
 )
 
 
-class Plan(NamedTuple):
+class Alteration(NamedTuple):
     """How the commands are altered. It reaches them as JSON."""
 
     flags: Sequence[str] = ()  # Add these.
@@ -44,7 +46,7 @@ class Call(NamedTuple):
 class Shim:
     """The altered commands, in a folder that lasts as long as they may run."""
 
-    def __init__(self, scratch: Path, plan: Plan) -> None:
+    def __init__(self, scratch: Path, plan: Alteration) -> None:
         self._log = scratch / "log"
         self._log.touch()
         entries = {"hlo-opt": hlo_opt, "hlo-lit": hlo_lit}
@@ -135,8 +137,8 @@ def _changed_by(arguments: list[str]) -> list[str]:
     return sorted(set(re.findall(r"(?m)^(\S+)@\d+ ", output)))
 
 
-def _plan() -> Plan:
-    return Plan(*json.loads(os.environ[_VARIABLE]))
+def _plan() -> Alteration:
+    return Alteration(*json.loads(os.environ[_VARIABLE]))
 
 
 def _log(**event: object) -> None:

@@ -10,9 +10,13 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from hlo_lit._internal import UsageError, cache, write_whole
-from hlo_lit._internal.compiler import Sinks, command_line, from_dump
-from hlo_lit._internal.testing import saved_calls
+from hlo_lit._base import cache
+from hlo_lit._base.errors import UsageError
+from hlo_lit._base.files import write_whole
+from hlo_lit._client import Sinks
+from hlo_lit._request import command_line
+from hlo_lit.hlo_opt import from_dump
+from hlo_lit.testing import _saved_calls as saved_calls
 
 from .._cli.messages import inform, trying_to, warn
 from .._invoke.compile import Compile

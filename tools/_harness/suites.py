@@ -11,14 +11,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hlo_lit._internal import Failure, UsageError
-from hlo_lit._internal.compiler import debug_flags
-from hlo_lit._internal.testing import LitFile, configure
+from hlo_lit._base.errors import UsageError
+from hlo_lit._base.failure import Failure
+from hlo_lit._request import debug_flags
+from hlo_lit.testing import configure
+from hlo_lit.testing._model import LitFile
 
 from .._cli.messages import trying_to
 from .._cli.options import add_jobs, add_json
 from .._invoke import flag_words
-from .shim import Call, Plan, Shim
+from .shim import Alteration, Call, Shim
 
 CONFIG = """\
 from hlo_lit.testing import configure
@@ -35,7 +37,7 @@ _found: dict[str, "Suite"] = {}
 _finding = threading.Lock()
 
 
-class Trial(NamedTuple):
+class LitRun(NamedTuple):
     verdict: str  # lit's: PASS, FAIL, XFAIL, UNSUPPORTED and so on.
     output: str
     seconds: float
@@ -72,7 +74,8 @@ class Suite:
     def __init__(self, paths: Sequence[str]) -> None:
         import lit.discovery
 
-        from hlo_lit._internal.lit import HloTest, embedding
+        from hlo_lit.testing._lit import embedding
+        from hlo_lit.testing._lit.format import HloTest
 
         self._settings = embedding.settings()
         self._plain: Any = None
@@ -115,13 +118,13 @@ class Suite:
         suite = lit.Test.TestSuite(config.name, str(path.parent), output, config, self._settings)
         return list(config.test_format.getTestsForPath(suite, (path.name,), self._settings, config))
 
-    def run(self, test: Any, **plan: Any) -> Trial:
+    def run(self, test: Any, **plan: Any) -> LitRun:
         """Run a test with its commands altered by these fields of a shim's Plan."""
         with tempfile.TemporaryDirectory(prefix="hlo-lit-", ignore_cleanup_errors=True) as folder:
-            return self.run_in(Path(folder), test, Plan(**plan))
+            return self.run_in(Path(folder), test, Alteration(**plan))
 
-    def run_in(self, scratch: Path, test: Any, plan: Plan) -> Trial:
-        from hlo_lit._internal.lit import embedding
+    def run_in(self, scratch: Path, test: Any, plan: Alteration) -> LitRun:
+        from hlo_lit.testing._lit import embedding
 
         shim = Shim(scratch, plan)
         # Running a test fills these in, and trials of one test may run side by side.
@@ -142,7 +145,7 @@ class Suite:
             environment["XLA_FLAGS"] = flag_words.xla_flags([*own, *plan.flags])
         embedding.execute(test, self._settings)
         verdict, output, seconds = test.result.code.name, test.result.output, test.result.elapsed
-        return Trial(verdict, output, seconds, shim.calls(), shim.events(), test.xfail_not)
+        return LitRun(verdict, output, seconds, shim.calls(), shim.events(), test.xfail_not)
 
     def by_file(self) -> list[list[Any]]:
         """Each file's rows."""

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hlo_lit._internal.compiler import OPTIONS, SPECIFICATION_FLAG, command_line, name_of, platforms
+from hlo_lit import _platforms as platforms
+from hlo_lit._request import command_line
+from hlo_lit._request.options import OPTIONS, SPECIFICATION_FLAG, name_of
 
 from . import flag_words
 

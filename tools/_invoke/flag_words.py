@@ -5,8 +5,10 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 
-from hlo_lit._internal import Error, UsageError
-from hlo_lit._internal.compiler import Role, command_line, debug_flags, having, platforms
+from hlo_lit import _platforms as platforms
+from hlo_lit._base.errors import Error, UsageError
+from hlo_lit._request import command_line, debug_flags
+from hlo_lit._request.options import Role, having
 
 from . import opt
 

@@ -5,16 +5,14 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from hlo_lit._internal import Error, Failure, failure_of
-from hlo_lit._internal.compiler import (
-    Client,
-    Setup,
-    Sinks,
-    answer,
-    command_line,
-    pass_jobs,
-    platforms,
-)
+from hlo_lit import _platforms as platforms
+from hlo_lit._base.errors import Error, failure_of
+from hlo_lit._base.failure import Failure
+from hlo_lit._client import Client, Sinks
+from hlo_lit._compile import pass_jobs
+from hlo_lit._request import command_line
+from hlo_lit._request.setup import Setup
+from hlo_lit.hlo_opt import answer
 
 
 class Invocation(NamedTuple):

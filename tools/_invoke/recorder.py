@@ -5,19 +5,14 @@ import os
 import tempfile
 from pathlib import Path
 
-from hlo_lit._internal import Error, UsageError, failure_of
-from hlo_lit._internal.compiler import (
-    Client,
-    Recording,
-    Sinks,
-    Writer,
-    command_line,
-    read_journal,
-    read_sections,
-    record_job,
-    setup_for,
-    source,
-)
+from hlo_lit._base.errors import Error, UsageError, failure_of
+from hlo_lit._client import Client, Sinks
+from hlo_lit._compile.journal import JournalWriter, Recording
+from hlo_lit._compile.journal import read as read_journal
+from hlo_lit._compile.recording import record as record_job
+from hlo_lit._input import source
+from hlo_lit._request import command_line
+from hlo_lit.hlo_opt import read_sections, setup_for
 
 from .._cli.messages import say
 from .._environments import old_syntax
@@ -45,14 +40,14 @@ def record(compile_: Compile, detailed: bool, environment: Environment | None = 
 
 
 def _write(compile_: Compile, detailed: bool, other_release: bool, path: str) -> None:
-    journal = Writer(Path(path))
+    journal = JournalWriter(Path(path))
     try:
         _record(compile_, detailed, other_release, journal)
     except Error as error:
         _add_error(journal, error)
 
 
-def _add_error(journal: Writer, error: Error) -> None:
+def _add_error(journal: JournalWriter, error: Error) -> None:
     journal.add("refusal" if isinstance(error, UsageError) else "error", str(error))
     failure = failure_of(error)
     journal.add("failed_in", failure.running)
@@ -60,7 +55,7 @@ def _add_error(journal: Writer, error: Error) -> None:
         journal.add("running", "")
 
 
-def _record(compile_: Compile, detailed: bool, other_release: bool, journal: Writer) -> None:
+def _record(compile_: Compile, detailed: bool, other_release: bool, journal: JournalWriter) -> None:
     # What a comparison cannot see, it would pass for the same.
     whole = () if detailed else ("--xla_dump_large_constants",)
     line = command_line.parse([*compile_.flags, *whole, "--", compile_.path])

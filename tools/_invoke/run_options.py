@@ -4,7 +4,8 @@ import argparse
 import math
 from collections.abc import Iterator
 
-from hlo_lit._internal.compiler import RunRequest, run_request
+from hlo_lit._execute import run_request
+from hlo_lit._execute.run_request import RunRequest
 
 from .._cli.options import argument_type
 

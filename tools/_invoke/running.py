@@ -6,25 +6,22 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from hlo_lit._internal import (
+from hlo_lit import _platforms as platforms
+from hlo_lit._base.errors import (
     CompileError,
     CompilerCrash,
     CompilerTimeout,
-    Failure,
     UsageError,
     failure_of,
 )
-from hlo_lit._internal.compiler import (
-    Client,
-    Role,
-    RunRequest,
-    Setup,
-    Sinks,
-    command_line,
-    platforms,
-    run_job,
-    source,
-)
+from hlo_lit._base.failure import Failure
+from hlo_lit._client import Client, Sinks
+from hlo_lit._execute import run_job
+from hlo_lit._execute.run_request import RunRequest
+from hlo_lit._input import source
+from hlo_lit._request import command_line
+from hlo_lit._request.options import Role
+from hlo_lit._request.setup import Setup
 
 from . import flag_words
 
@@ -42,7 +39,7 @@ def _checked(flags: list[str]) -> command_line.CommandLine:
     return flag_words.check_flags(flags, _NOT_FOR_RUNS, why)
 
 
-class Run:
+class ModuleRun:
     """One run, made at once. Raises an Error where there is no answer. See Client for `fork`."""
 
     def __init__(

@@ -4,9 +4,10 @@ import argparse
 import math
 from collections.abc import Sequence
 
-from hlo_lit._internal import UsageError
-from hlo_lit._internal.compiler import Role, warm
-from hlo_lit._internal.testing import LitFile
+from hlo_lit._base.errors import UsageError
+from hlo_lit._process import warm
+from hlo_lit._request.options import Role
+from hlo_lit.testing._model import LitFile
 
 from .._cli import parallel
 from .._cli.options import argument_type, spelled
@@ -14,7 +15,7 @@ from .._harness import sources, suites
 from .._invoke import flag_words, run_options
 from . import on_modules
 from .on_tests import LitTest
-from .predicate import Outcome, Predicate
+from .predicate import Judgement, Predicate
 
 REPEATS = 3
 
@@ -78,7 +79,7 @@ def predicates(options: argparse.Namespace) -> list[Predicate]:
     return [LitTest(path, each) for each in rows]
 
 
-def confirm(candidates: Sequence[Predicate], jobs: int) -> tuple[Predicate, Outcome]:
+def confirm(candidates: Sequence[Predicate], jobs: int) -> tuple[Predicate, Judgement]:
     """The first predicate that is bad, once it has been so in the same way several times."""
     outcomes = parallel.each("Confirming", candidates, lambda each: each.attempt(), jobs)
     for predicate, outcome in zip(candidates, outcomes, strict=True):
@@ -97,7 +98,7 @@ def confirm(candidates: Sequence[Predicate], jobs: int) -> tuple[Predicate, Outc
 
 def require_repeatable(
     predicate: Predicate,
-    outcome: Outcome,
+    outcome: Judgement,
     jobs: int,
     module: str | None = None,
     flags: Sequence[str] = (),
@@ -134,7 +135,7 @@ def _module_predicate(options: argparse.Namespace, path: str) -> Predicate | Non
         prefixes = (options.check_prefixes or "CHECK").split(",")
         inverted = options.check is None
         file = options.matches if inverted else options.check
-        return on_modules.Check(path, flags, file, prefixes, inverted)
+        return on_modules.FailsChecks(path, flags, file, prefixes, inverted)
     if options.crash:
         return on_modules.Fails(path, flags, "crash")
     if options.error is not None:

@@ -11,29 +11,27 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from hlo_lit._internal import BudgetExceeded, CheckFailed, Error, Failure, failure_of, files, gist
-from hlo_lit._internal.compiler import (
-    Role,
-    RunRequest,
-    budget,
-    command_line,
-    having,
-    role_of,
-    source,
-    without,
-)
-from hlo_lit._internal.testing import LitFile, check, finder, launchers
+from hlo_lit._base import files
+from hlo_lit._base.errors import BudgetExceeded, CheckFailed, Error, failure_of
+from hlo_lit._base.failure import Failure, gist
+from hlo_lit._execute.run_request import RunRequest
+from hlo_lit._input import source
+from hlo_lit._request import budget, command_line
+from hlo_lit._request.options import Role, having, role_of, without
+from hlo_lit.testing._filecheck import check, finder
+from hlo_lit.testing._lit import launchers
+from hlo_lit.testing._model import LitFile
 
-from .._harness.shim import Call, Plan, Shim
+from .._harness.shim import Alteration, Call, Shim
 from .._invoke import flag_words, opt, run_options, running
-from .predicate import Outcome, Predicate, bad, mismatch_of, untested
+from .predicate import Judgement, Predicate, bad, mismatch_of, untested
 
 _CHOOSES_OUTPUT = Role.STAGE | Role.PASSES | Role.STOP | Role.SHOWS_PASSES | Role.INSTEAD
-_UNMET = Outcome("bad", "unmet checks", kind="missing match")
+_UNMET = Judgement("bad", "unmet checks", kind="missing match")
 
 
 class ModulePredicate(Predicate):
-    def _attempt(self, module: str | None, flags: list[str], scratch: Path) -> Outcome:
+    def _attempt(self, module: str | None, flags: list[str], scratch: Path) -> Judgement:
         if module is None:
             return self._judge(self.path, self.flags, flags, scratch)
         path = scratch / "module.hlo"
@@ -41,7 +39,7 @@ class ModulePredicate(Predicate):
         return self._judge(str(path), _for_text(self.flags), flags, scratch)
 
     @abc.abstractmethod
-    def _judge(self, path: str, own: list[str], extra: list[str], scratch: Path) -> Outcome: ...
+    def _judge(self, path: str, own: list[str], extra: list[str], scratch: Path) -> Judgement: ...
 
     @abc.abstractmethod
     def _command(self, path: str, flags: list[str]) -> str: ...
@@ -76,7 +74,7 @@ class _OneCompile(ModulePredicate):
     def _arguments(self, flags: list[str]) -> list[str]:
         return flags
 
-    def _judge(self, path: str, own: list[str], extra: list[str], scratch: Path) -> Outcome:
+    def _judge(self, path: str, own: list[str], extra: list[str], scratch: Path) -> Judgement:
         arguments = [path, *self._arguments(own)]
         done = opt.hlo_opt([f"--timeout={self.time_limit:g}", *self._as_run(arguments), *extra])
         outcome = self._on_failure(done.failure) if done.failure else self._on_output(done.output)
@@ -85,11 +83,11 @@ class _OneCompile(ModulePredicate):
     def _as_run(self, arguments: list[str]) -> list[str]:
         return arguments
 
-    def _on_failure(self, failure: Failure) -> Outcome:
+    def _on_failure(self, failure: Failure) -> Judgement:
         return untested(failure.detail)
 
-    def _on_output(self, output: str) -> Outcome:
-        return Outcome("good")
+    def _on_output(self, output: str) -> Judgement:
+        return Judgement("good")
 
     def _command(self, path: str, flags: list[str]) -> str:
         return f"hlo-opt {path} {shlex.join(self._arguments(flags))}".rstrip()
@@ -116,7 +114,7 @@ class Expect(_OneCompile):
         # On a miss hlo-opt would print no figures.
         return [*arguments[: -len(self.limits)], "--json"]
 
-    def _on_output(self, output: str) -> Outcome:
+    def _on_output(self, output: str) -> Judgement:
         sections = [json.loads(line) for line in output.strip().splitlines()]
         for stats, limit in itertools.product(sections, self.limits):
             if stats.get(key := limit.key) is None:
@@ -131,7 +129,7 @@ class Expect(_OneCompile):
                 budget.enforce([limit], stats, "")
             except BudgetExceeded as miss:
                 return bad(failure_of(miss))._replace(figures=figures)
-        return Outcome("good", figures=figures)
+        return Judgement("good", figures=figures)
 
 
 def budgeted_figures(calls: Sequence[Call]) -> dict[str, int]:
@@ -148,7 +146,7 @@ def budgeted_figures(calls: Sequence[Call]) -> dict[str, int]:
     return figures
 
 
-class Check(_OneCompile):
+class FailsChecks(_OneCompile):
     """Bad when the output does not satisfy the checks or, if `inverted`, when it does."""
 
     def __init__(
@@ -161,14 +159,14 @@ class Check(_OneCompile):
         with contextlib.suppress(CheckFailed):
             check.check("", self._text, prefixes)
 
-    def _on_output(self, output: str) -> Outcome:
+    def _on_output(self, output: str) -> Judgement:
         try:
             check.check(output, self._text, self._prefixes)
         except CheckFailed as error:
             unmet = mismatch_of(str(error)) or _UNMET._replace(detail=str(error))
-            return Outcome("good") if self._inverted else unmet
-        matched = Outcome("bad", "matches", f"the output matches {self._file}")
-        return matched if self._inverted else Outcome("good")
+            return Judgement("good") if self._inverted else unmet
+        matched = Judgement("bad", "matches", f"the output matches {self._file}")
+        return matched if self._inverted else Judgement("good")
 
     def _run_line(self, path: str, flags: list[str]) -> str:
         return self._command(path, flags, checks=path)
@@ -197,9 +195,9 @@ class Fails(_OneCompile):
         # hlo-opt's default stage would leave out the backend, where the fault may lie.
         return flags if having(_CHOOSES_OUTPUT, flags) else [*flags, "--stage=stats"]
 
-    def _on_failure(self, failure: Failure) -> Outcome:
+    def _on_failure(self, failure: Failure) -> Judgement:
         if self._text and failure.kind in ("error", "refusal") and self._text in failure.detail:
-            return Outcome("bad", f"error: {gist(self._text)}", failure.detail, kind="error")
+            return Judgement("bad", f"error: {gist(self._text)}", failure.detail, kind="error")
         if failure.kind == self._kind and not self._text:
             return bad(failure)
         return untested(failure.detail)
@@ -210,21 +208,21 @@ class WrongResult(ModulePredicate):
         super().__init__(path, flags)
         self._request = request or RunRequest()
 
-    def attempt_midway(self, module: str, arguments: Sequence[str]) -> Outcome:
+    def attempt_midway(self, module: str, arguments: Sequence[str]) -> Judgement:
         """The module's values are held against those of the input."""
         changed = source.Section("the module", "hlo", module.encode(errors="surrogateescape"))
         return self._run(self.path, self.flags, [], self._request._replace(midway=changed))
 
-    def _judge(self, path: str, own: list[str], extra: list[str], scratch: Path) -> Outcome:
+    def _judge(self, path: str, own: list[str], extra: list[str], scratch: Path) -> Judgement:
         return self._run(path, own, extra, self._request)
 
-    def _run(self, path: str, own: list[str], extra: list[str], request: RunRequest) -> Outcome:
+    def _run(self, path: str, own: list[str], extra: list[str], request: RunRequest) -> Judgement:
         try:
-            run = running.Run(path, [f"--timeout={self.time_limit:g}", *own, *extra], request)
+            run = running.ModuleRun(path, [f"--timeout={self.time_limit:g}", *own, *extra], request)
             failure = run.failure()
         except Error as error:
             failure = failure_of(error)
-        outcome = Outcome("good")
+        outcome = Judgement("good")
         if failure:
             outcome = bad(failure) if failure.kind == "wrong result" else untested(failure.detail)
         call = Call([path, "--platform=cpu", "--stage=executable", *own], failure)
@@ -254,8 +252,8 @@ class Script(ModulePredicate):
         super().__init__(path, flags)
         self._script = script if re.search(r"\$\{?[1@*]", script) else f'{script} "$1"'
 
-    def _judge(self, path: str, own: list[str], extra: list[str], scratch: Path) -> Outcome:
-        shim = Shim(scratch, Plan(extra))
+    def _judge(self, path: str, own: list[str], extra: list[str], scratch: Path) -> Judgement:
+        shim = Shim(scratch, Alteration(extra))
         others = launchers.install(scratch, launchers.commands(finder.find_filecheck()))
         variables = {
             **os.environ,
@@ -276,9 +274,9 @@ class Script(ModulePredicate):
             outcome = untested(ending)
         elif status:
             how = ", ".join([f"status {status}", *(each.signature for each in failures[:1])])
-            outcome = Outcome("bad", how, ending)
+            outcome = Judgement("bad", how, ending)
         else:
-            outcome = Outcome("good")
+            outcome = Judgement("good")
         return outcome._replace(calls=calls or (Call([path, *own], None),))
 
     def _run(self, path: str, variables: dict[str, str], output: Path) -> int | None:

@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hlo_lit._internal import Error
-from hlo_lit._internal.testing import LitFile
+from hlo_lit._base.errors import Error
+from hlo_lit.testing._model import LitFile
 
 from .._harness import run_lines, suites
-from .._harness.shim import Plan
+from .._harness.shim import Alteration
 from .._invoke import flag_words
 from .on_modules import budgeted_figures
-from .predicate import Outcome, Predicate, bad, mismatch_of, untested
+from .predicate import Judgement, Predicate, bad, mismatch_of, untested
 
 
 class LitTest(Predicate):
@@ -25,7 +25,7 @@ class LitTest(Predicate):
         self.row = row
         self.name = f"{path}@{row}" if row else path
 
-    def _attempt(self, module: str | None, flags: list[str], scratch: Path) -> Outcome:
+    def _attempt(self, module: str | None, flags: list[str], scratch: Path) -> Judgement:
         try:
             suite, test = suites.find(self.path, self.row)
         except Error as error:
@@ -59,7 +59,7 @@ class LitTest(Predicate):
         return "".join(line.rstrip("\n") + "\n" for line in comments) + "\n" + module
 
 
-def run_measuring(suite: suites.Suite, test: Any) -> tuple[str, Outcome]:
+def run_measuring(suite: suites.Suite, test: Any) -> tuple[str, Judgement]:
     """lit's verdict on a test, and ours with the figures of its budgets."""
     with tempfile.TemporaryDirectory(prefix="hlo-lit-", ignore_cleanup_errors=True) as scratch:
         return _run(suite, test, [], Path(scratch), measuring=True)
@@ -67,18 +67,18 @@ def run_measuring(suite: suites.Suite, test: Any) -> tuple[str, Outcome]:
 
 def _run(
     suite: suites.Suite, test: Any, flags: list[str], scratch: Path, measuring: bool
-) -> tuple[str, Outcome]:
-    trial = suite.run_in(scratch, test, Plan(flags))
+) -> tuple[str, Judgement]:
+    trial = suite.run_in(scratch, test, Alteration(flags))
     outcome = _outcome_of(trial)
     figures = (budgeted_figures(trial.calls) if measuring else {}) or outcome.figures
     return trial.verdict, outcome._replace(calls=trial.calls, figures=figures)
 
 
-def _outcome_of(trial: suites.Trial) -> Outcome:
+def _outcome_of(trial: suites.LitRun) -> Judgement:
     if trial.verdict in ("PASS", "XPASS"):
-        return Outcome("good")
+        return Judgement("good")
     if trial.verdict == "TIMEOUT":
-        return Outcome("bad", "time limit", "the test ran out of time")
+        return Judgement("bad", "time limit", "the test ran out of time")
     if trial.verdict not in ("FAIL", "XFAIL"):
         return untested(trial.output.strip())
     (number, commands, written), failure = trial.last_run_line(), trial.failure()
@@ -90,4 +90,4 @@ def _outcome_of(trial: suites.Trial) -> Outcome:
     if failure and not (expected and failure.kind not in ("crash", "timeout")):
         return bad(failure)
     detail = f"the RUN line at {number} fails\n{written}".strip()
-    return mismatch_of(written) or Outcome("bad", f"RUN line {number} fails", detail)
+    return mismatch_of(written) or Judgement("bad", f"RUN line {number} fails", detail)

@@ -9,14 +9,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from hlo_lit._internal import Error, Failure, Kind
-from hlo_lit._internal.compiler import Role, having
+from hlo_lit._base.errors import Error
+from hlo_lit._base.failure import Failure, Kind
+from hlo_lit._request.options import Role, having
 
 from .._environments.environment import Environment
 from .._harness.shim import Call
 
 
-class Outcome(NamedTuple):
+class Judgement(NamedTuple):
     verdict: Literal["good", "bad", "untested"]
     signature: str = ""  # Equal for bad outcomes that fail in the same way.
     detail: str = ""  # The failure in the tools' own words, or why nothing was tested.
@@ -25,7 +26,7 @@ class Outcome(NamedTuple):
     calls: tuple[Call, ...] = ()
     kind: Kind | Literal["missing match", "excluded match"] | None = None  # If bad, and known.
 
-    def is_like(self, other: "Outcome") -> bool:
+    def is_like(self, other: "Judgement") -> bool:
         return (self.verdict, self.signature) == (other.verdict, other.signature)
 
     @property
@@ -40,16 +41,16 @@ class Outcome(NamedTuple):
         return {**fields, "figures": self.figures, "seconds": round(self.seconds, 3)}
 
 
-def bad(failure: Failure) -> Outcome:
+def bad(failure: Failure) -> Judgement:
     figures = {key: value for key, value in failure.figures.items() if value is not None}
-    return Outcome("bad", failure.signature, failure.detail, figures, kind=failure.kind)
+    return Judgement("bad", failure.signature, failure.detail, figures, kind=failure.kind)
 
 
-def untested(reason: str) -> Outcome:
-    return Outcome("untested", detail=reason)
+def untested(reason: str) -> Judgement:
+    return Judgement("untested", detail=reason)
 
 
-def mismatch_of(explanation: str) -> Outcome | None:
+def mismatch_of(explanation: str) -> Judgement | None:
     """The first check that FileCheck found wanting. It is known by its text, as lines can move."""
     found = re.search(
         r"(?m)^.*?:\d+:\d+: error: [\w-]+: (.*(?:found|match|line).*)\n(.*)", explanation
@@ -57,7 +58,7 @@ def mismatch_of(explanation: str) -> Outcome | None:
     if not found:
         return None
     check = " ".join(found[2].split()).removeprefix("// ")
-    unmet = Outcome("bad", f"unmet {check}", f"{check}: {found[1]}\n{explanation}")
+    unmet = Judgement("bad", f"unmet {check}", f"{check}: {found[1]}\n{explanation}")
     return unmet._replace(kind="excluded match" if "-NOT:" in check else "missing match")
 
 
@@ -76,7 +77,7 @@ class Predicate(abc.ABC):
         module: str | None = None,
         flags: Sequence[str] = (),
         environment: Environment | None = None,
-    ) -> Outcome:
+    ) -> Judgement:
         """Judge the file as it is, or with other HLO text, more flags or another release."""
         if environment:
             try:
@@ -88,7 +89,7 @@ class Predicate(abc.ABC):
             outcome = self._attempt(module or self.stand_in, list(flags), Path(folder))
         return outcome._replace(seconds=time.monotonic() - start)
 
-    def attempt_midway(self, module: str, arguments: Sequence[str]) -> Outcome:
+    def attempt_midway(self, module: str, arguments: Sequence[str]) -> Judgement:
         """Judge a module as it stands, part-way through a compile that had these arguments."""
         if having(Role.PASSES, arguments):
             return self.attempt(module, ["--xla_disable_all_hlo_passes"])
@@ -99,7 +100,7 @@ class Predicate(abc.ABC):
         return False
 
     @abc.abstractmethod
-    def _attempt(self, module: str | None, flags: list[str], scratch: Path) -> Outcome: ...
+    def _attempt(self, module: str | None, flags: list[str], scratch: Path) -> Judgement: ...
 
     @abc.abstractmethod
     def gpus(self) -> frozenset[str]:

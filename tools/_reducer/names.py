@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from .._text.hlo_text import CALLS, CONTROL, PROVENANCE, Computation, Instruction, Module
 from .draft import Draft
-from .steps import Step
+from .steps import ReductionStep
 
 _STRING = re.compile(r'"(?:\\.|[^"\\])*+"' + r"|'[^'\n]*'")
 _NEUTRAL = re.compile(r".(s\d+)?.")
@@ -77,7 +77,9 @@ def _replace_strings(draft: Draft, strings: Sequence[str]) -> None:
 
 
 # For the targets of custom calls, the axes of meshes and the like, which a fault may need.
-REPLACE_STRINGS = Step("replace strings", lambda draft: _strings(draft.module), _replace_strings)
+REPLACE_STRINGS = ReductionStep(
+    "replace strings", lambda draft: _strings(draft.module), _replace_strings
+)
 
 
 def _attribute_sets(module: Module) -> list[dict[str, str]]:

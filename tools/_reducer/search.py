@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from .._text.hlo_text import Module, Shape
 from .draft import Draft, is_operation
-from .steps import Step
+from .steps import ReductionStep
 
 
 class Size(NamedTuple):
@@ -53,7 +53,9 @@ class Search:
         self._deadline = math.inf
         self._verdicts: dict[bytes, bool] = {}
 
-    def gains(self, steps: Sequence[Step], deadline: float = math.inf) -> Iterator[Step]:
+    def gains(
+        self, steps: Sequence[ReductionStep], deadline: float = math.inf
+    ) -> Iterator[ReductionStep]:
         """Go round the steps until none of them gains. Yields whenever `best` has changed."""
         self._deadline = deadline
         pool = ThreadPoolExecutor(self._jobs)
@@ -68,7 +70,7 @@ class Search:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _exhaust(self, pool: ThreadPoolExecutor, step: Step) -> Iterator[Step]:
+    def _exhaust(self, pool: ThreadPoolExecutor, step: ReductionStep) -> Iterator[ReductionStep]:
         """Try the step on all its places, then on halves, and so on down to single ones."""
         places = self._places(step)
         width = len(places) if step.together else 1
@@ -82,13 +84,16 @@ class Search:
             width = min(width, len(places))
             width = (width + 1) // 2 if width > 1 else 0
 
-    def _places(self, step: Step) -> Sequence[Any]:
+    def _places(self, step: ReductionStep) -> Sequence[Any]:
         with contextlib.suppress(*self._tolerated_errors):
             return step.places(Draft(self.best))
         return []
 
     def _take_first(
-        self, pool: ThreadPoolExecutor, step: Step, chunks: Iterable[tuple[int, Sequence[Any]]]
+        self,
+        pool: ThreadPoolExecutor,
+        step: ReductionStep,
+        chunks: Iterable[tuple[int, Sequence[Any]]],
     ) -> int | None:
         """Adopt the first candidate that is interesting, and give the position of its chunk."""
         waiting = iter(chunks)
@@ -110,7 +115,7 @@ class Search:
                 return position
 
     def _try(
-        self, base: Module, limit: Size, step: Step, places: Sequence[Any]
+        self, base: Module, limit: Size, step: ReductionStep, places: Sequence[Any]
     ) -> tuple[Module, Size] | None:
         try:
             draft = Draft(base)

@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hlo_lit._internal import Error, UsageError
-from hlo_lit._internal.compiler import command_line, source, syntax
-from hlo_lit._internal.testing import LitFile
+from hlo_lit._base.errors import Error, UsageError
+from hlo_lit._input import source, syntax
+from hlo_lit._request import command_line
+from hlo_lit.testing._model import LitFile
 
 from .._invoke import opt
 from .._predicates.on_tests import LitTest
-from .._predicates.predicate import Outcome, Predicate
+from .._predicates.predicate import Judgement, Predicate
 from .._text import directives, hlo_text
 from . import names
 
@@ -23,7 +24,7 @@ class Start(NamedTuple):
     comments: str  # Those that make a module the lit test that it came from, or nothing.
 
 
-def starts(predicate: Predicate, outcome: Outcome, anonymous: bool) -> Iterator[Start]:
+def starts(predicate: Predicate, outcome: Judgement, anonymous: bool) -> Iterator[Start]:
     """One for each section of the input."""
     line = command_line.parse(outcome.calls[-1].arguments if outcome.calls else predicate.flags)
     if "entry_computation_layout" in line.values:

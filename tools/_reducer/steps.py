@@ -22,14 +22,14 @@ _REQUIRED = {
 _SEARCH_DEPTH = 30
 
 
-class Step(NamedTuple):
+class ReductionStep(NamedTuple):
     name: str
     places: Callable[[Draft], Sequence[Any]]
     apply: Callable[[Draft, Sequence[Any]], None]
     together: bool = True  # Whether many places can be changed at once.
 
 
-def all_steps(verify: dimensions.Verifier, executes: bool) -> list[Step]:
+def all_steps(verify: dimensions.Verifier, executes: bool) -> list[ReductionStep]:
     """Those that can remove the most come first, so that later compiles are small."""
 
     def inner(find: Callable[[Draft, Computation], Iterator[Any]]) -> Callable[[Draft], list[Any]]:
@@ -37,22 +37,28 @@ def all_steps(verify: dimensions.Verifier, executes: bool) -> list[Step]:
 
     shrink = functools.partial(dimensions.resize, verify)
     return [
-        Step("promote a computation", _large_computations, _promote, together=False),
-        Step("cut instructions", lambda draft: list(_operations(draft, draft.entry)), _cut),
-        Step("drop dead code", _dead, lambda draft, names: draft.dead.difference_update(names)),
-        Step("drop attributes", _attributes, _drop_attributes),
-        Step("drop tuple elements", _elements, _drop_elements),
-        Step("inline calls", _only_calls, _inline),
-        Step("cut inside computations", inner(_inner_operations), _cut),
-        Step("pick a new root", _possible_roots, _pick_root, together=False),
-        Step("bypass instructions", inner(_bypasses), lambda draft, to: draft.replaced.update(to)),
-        Step("turn values into parameters", inner(_values), _cut),
-        Step("drop operands", _optional_operands, _drop_operands),
+        ReductionStep("promote a computation", _large_computations, _promote, together=False),
+        ReductionStep(
+            "cut instructions", lambda draft: list(_operations(draft, draft.entry)), _cut
+        ),
+        ReductionStep(
+            "drop dead code", _dead, lambda draft, names: draft.dead.difference_update(names)
+        ),
+        ReductionStep("drop attributes", _attributes, _drop_attributes),
+        ReductionStep("drop tuple elements", _elements, _drop_elements),
+        ReductionStep("inline calls", _only_calls, _inline),
+        ReductionStep("cut inside computations", inner(_inner_operations), _cut),
+        ReductionStep("pick a new root", _possible_roots, _pick_root, together=False),
+        ReductionStep(
+            "bypass instructions", inner(_bypasses), lambda draft, to: draft.replaced.update(to)
+        ),
+        ReductionStep("turn values into parameters", inner(_values), _cut),
+        ReductionStep("drop operands", _optional_operands, _drop_operands),
         *(
-            Step("shrink dimensions", functools.partial(dimensions.resized, rule), shrink)
+            ReductionStep("shrink dimensions", functools.partial(dimensions.resized, rule), shrink)
             for rule in dimensions.RULES
         ),
-        Step("drop layouts", _laid_out, _drop_layouts),
+        ReductionStep("drop layouts", _laid_out, _drop_layouts),
     ]
 
 

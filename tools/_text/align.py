@@ -89,7 +89,7 @@ def _rising(pairs: list[Pair]) -> list[Pair]:
     return run[::-1]
 
 
-class Matcher(difflib.SequenceMatcher[Any]):
+class LineMatcher(difflib.SequenceMatcher[Any]):
     """difflib's, whose answers stand where it is quick enough, and otherwise `align`'s."""
 
     def __init__(
@@ -117,7 +117,7 @@ def unified_diff(old: Sequence[str], new: Sequence[str], name: str) -> Iterator[
         return f"{first + 1}" if past - first == 1 else f"{first + (past > first)},{past - first}"
 
     yield f"--- {name}\n+++ {name}\n"
-    for hunk in Matcher(old, new).get_grouped_opcodes():
+    for hunk in LineMatcher(old, new).get_grouped_opcodes():
         yield f"@@ -{span(hunk[0][1], hunk[-1][2])} +{span(hunk[0][3], hunk[-1][4])} @@\n"
         for tag, i, past_i, j, past_j in hunk:
             yield from (" -"[tag != "equal"] + each for each in old[i:past_i])

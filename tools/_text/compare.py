@@ -52,10 +52,10 @@ class Comparison(NamedTuple):
 
 
 def compare(old: Sequence[Block], new: Sequence[Block]) -> Comparison:
-    return _Matcher(_Side(old), _Side(new)).run()
+    return _BlockMatcher(_Listing(old), _Listing(new)).run()
 
 
-class _Side:
+class _Listing:
     def __init__(self, blocks: Sequence[Block]) -> None:
         self.blocks = blocks
         self.named = {block.name: at for at, block in enumerate(blocks) if block.name}
@@ -100,8 +100,8 @@ class _Side:
         return [keys[0], [hash(tuple(each)) for each in windows], *keys[1:]]
 
 
-class _Matcher:
-    def __init__(self, old: _Side, new: _Side) -> None:
+class _BlockMatcher:
+    def __init__(self, old: _Listing, new: _Listing) -> None:
         self._old, self._new = old, new
         self._forward: dict[Name, Name] = {}
         self._backward: dict[Name, Name] = {}
@@ -125,7 +125,7 @@ class _Matcher:
 
     def _pair_blocks(self, left: Sequence[int], right: Sequence[int]) -> None:
         old, new = self._old, self._new
-        keys: tuple[Callable[[_Side, int], Hashable], ...] = (
+        keys: tuple[Callable[[_Listing, int], Hashable], ...] = (
             lambda side, at: side.deep[at],
             lambda side, at: side.own[at],
             lambda side, at: side.blocks[at].title,
@@ -192,7 +192,7 @@ class _Matcher:
         self._lines[right] = together, same
 
     @staticmethod
-    def _signature(side: _Side, line: Line, rename: Callable[[Name], Name | None]) -> Hashable:
+    def _signature(side: _Listing, line: Line, rename: Callable[[Name], Name | None]) -> Hashable:
         uses = (side.deep[side.named[n]] if n in side.named else rename(n) for n in line.names[1:])
         return line.parts, *uses
 

@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterator
 
-from hlo_lit._internal import Failure
+from hlo_lit._base.failure import Failure
 
 from . import hlo_text
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from hlo_lit._internal import CompileError
+from hlo_lit._base.errors import CompileError
 
 # Attributes whose values name computations.
 CALLS = (

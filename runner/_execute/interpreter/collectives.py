@@ -8,7 +8,7 @@ import numpy
 
 from .. import devices as sharding
 from .. import numpy_arrays
-from ..devices import Devices, Tiling
+from ..devices import DeviceGrid, Tiling
 from ..graph import COMMUTATIVE, Graph
 from ..numpy_arrays import Array, Value
 from .errors import Lacking, Undefined
@@ -30,7 +30,7 @@ def is_collective(instruction: Any) -> bool:
     return opcode in _OPCODES or instruction.custom_call_target in _LEAVES_MANUAL
 
 
-def groups(collective: Any, devices: Devices) -> list[list[int]]:
+def groups(collective: Any, devices: DeviceGrid) -> list[list[int]]:
     if collective.custom_call_target:
         return list(devices.grid().tolist())
     found = devices.groups(collective)

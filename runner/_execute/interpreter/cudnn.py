@@ -52,7 +52,7 @@ def convolution(_graph: Graph, call: Any, operands: Sequence[Array]) -> list[Arr
     return [result]
 
 
-def _convolve(call: Any, first: Array, second: Array, output: numpy_arrays.Leaf) -> Array:
+def _convolve(call: Any, first: Array, second: Array, output: numpy_arrays.ArrayLeaf) -> Array:
     computed = _COMPUTED[call.custom_call_target]
     arrays = [first, second] if computed else [second, first]
     arrays.insert(computed, numpy.zeros(output.dimensions))

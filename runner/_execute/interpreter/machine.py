@@ -8,7 +8,7 @@ import numpy
 
 from ..._compile.session import Session
 from .. import numpy_arrays
-from ..devices import Devices
+from ..devices import DeviceGrid
 from ..graph import Graph
 from ..numpy_arrays import Arrays, Value
 from . import collectives, dynamic_shapes, stand_ins
@@ -38,7 +38,7 @@ class Interpreter:
     """A module that needs nothing of ours is one segment, and so one call of XLA's evaluator."""
 
     def __init__(
-        self, session: Session, graph: Graph, devices: Devices, watcher: Watcher | None = None
+        self, session: Session, graph: Graph, devices: DeviceGrid, watcher: Watcher | None = None
     ) -> None:
         self._session, self._graph, self._devices, self._watcher = session, graph, devices, watcher
         live = list(graph.behind())

@@ -9,7 +9,7 @@ import numpy
 from ..._compile.session import Session
 from ...native.xla.execution import Evaluator
 from ...native.xla.messages import element_type, enum_name
-from ...native.xla.module import Module
+from ...native.xla.module import HloModule
 from .. import numpy_arrays
 from ..graph import Graph
 from ..numpy_arrays import Value
@@ -39,7 +39,7 @@ class Segment:
         outputs: Sequence[int],
     ) -> None:
         self.inputs, self.outputs = list(inputs), outputs
-        writer = Writer(graph)
+        writer = SegmentWriter(graph)
         self._shape = writer.entry(instructions, inputs, outputs)
         self._literal = type(graph.root.literal)
         self._evaluator = Evaluator(writer.module(session))
@@ -52,7 +52,7 @@ class Segment:
         return numpy_arrays.from_literal(self._literal.FromString(result))
 
 
-class Writer:
+class SegmentWriter:
     """Copies instructions into a new module, with static shapes and row-major layouts.
 
     A layout means nothing to a value but in a bitcast, and the evaluator refuses some mixtures.
@@ -93,11 +93,13 @@ class Writer:
         kept.MergeFrom(type(call)(**identity))
         self._finish("reference.entry", body, kept)
 
-    def module(self, session: Session) -> Module:
+    def module(self, session: Session) -> HloModule:
         entry = self._proto.computations[-1]
         self._proto.entry_computation_id, self._proto.entry_computation_name = entry.id, entry.name
         self._proto.host_program_shape.CopyFrom(entry.program_shape)
-        return Module.from_proto(session.library, session.options, self._proto.SerializeToString())
+        return HloModule.from_proto(
+            session.library, session.options, self._proto.SerializeToString()
+        )
 
     def _computation(self, id_: int) -> int:
         if id_ not in self._written:

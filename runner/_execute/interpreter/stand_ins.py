@@ -14,7 +14,7 @@ from ..numpy_arrays import Array, Value
 from ..program import LoadedProgram
 from . import collectives, cublas, cudnn, dynamic_shapes, sorting, triangular_solve
 from .errors import Lacking
-from .segments import ANNOTATIONS, Writer
+from .segments import ANNOTATIONS, SegmentWriter
 
 # Each takes the graph, the instruction and its operands, and gives the result's first arrays.
 _StandIn = Callable[[Graph, Any, Sequence[Array]], Sequence[Array]]
@@ -122,9 +122,9 @@ class StandIns:
         if len(call.operand_shapes_with_layout) != len(operands):
             raise Lacking(f"{call.name} does not say which layouts its routine needs")
         if call.id not in self._programs:
-            writer = Writer(self._graph)
+            writer = SegmentWriter(self._graph)
             writer.library_call(call)
             module = writer.module(self._session)
-            self._programs[call.id] = LoadedProgram(self._session, module, 1, devices.Devices())
+            self._programs[call.id] = LoadedProgram(self._session, module, 1, devices.DeviceGrid())
         self._programs[call.id].run([numpy_arrays.flat(tuple(operands))], None)
         return numpy_arrays.nested(call.shape, self._programs[call.id].results()[0])

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from ..abi.detour import replace
 from ..abi.library import Library, word
 from ..xla import llvm, older
-from ..xla.compiler import Compiler, Watch, cancel
+from ..xla.compiler import StageHook, XlaCompiler, cancel
 from ..xla.flags import DebugOptions
 
 _DEFINITION = re.compile(rb"(?m)^(define |@)")
 
 
-class CpuCompiler(Compiler):
+class CpuCompiler(XlaCompiler):
     ffi_platform = "Host"
 
     def __init__(self, library: Library, options: DebugOptions) -> None:
@@ -36,7 +36,7 @@ class CpuCompiler(Compiler):
             lambda this, *_: library.call("TargetMachineOptions(names)", this, *names),
         )
 
-    def llvm_ir(self, optimized: bool) -> Watch:
+    def llvm_ir(self, optimized: bool) -> StageHook:
         kernels: list[bytes] = []
 
         def add_module(original: Callable[..., int], *arguments: int) -> int:
@@ -54,12 +54,12 @@ class CpuCompiler(Compiler):
             return b"\n".join(defining) or b"; This module needs no generated code.\n"
 
         if optimized:
-            return Watch({"IrCompiler::EmitMachineCode": emit_machine_code}, output)
-        return Watch(
+            return StageHook({"IrCompiler::EmitMachineCode": emit_machine_code}, output)
+        return StageHook(
             {"JitCompiler::AddModule": add_module}, output, {"JitCompiler::Compile": cancel}
         )
 
-    def assembly(self) -> Watch:
+    def assembly(self) -> StageHook:
         kernels: list[tuple[bytes, bytes]] = []
 
         def emit_machine_code(original: Callable[..., int], *arguments: int) -> int:
@@ -72,7 +72,7 @@ class CpuCompiler(Compiler):
             listings = b"\n".join(listing for _, listing in sorted(kernels))
             return listings or b"# This module needs no generated code.\n"
 
-        return Watch({"IrCompiler::EmitMachineCode": emit_machine_code}, output)
+        return StageHook({"IrCompiler::EmitMachineCode": emit_machine_code}, output)
 
     def _code_of(self, executable: int) -> bytes:
         code = self._exported(executable)

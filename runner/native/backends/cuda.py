@@ -9,9 +9,9 @@ from ..abi.detour import Handler, intercept, replace
 from ..abi.library import OK, UNAVAILABLE, WORD, Library, read, set_words, word
 from ..status import StatusError
 from ..xla import passes
-from ..xla.compiler import Watch
+from ..xla.compiler import StageHook
 from ..xla.flags import DebugOptions
-from ..xla.module import Module
+from ..xla.module import HloModule
 from .gpu import GpuCompiler, Kernel, in_order
 from .mosaic import Mosaic
 
@@ -20,7 +20,7 @@ _BUILT_BY_CUDNN = (b"__cudnn$fmha", b"__cudnn$blockScaledDot")
 _MAY_GO_TO_CUDNN = b"__op$block_scaled_dot"
 
 
-def built_by_cudnn(module: Module) -> str:
+def built_by_cudnn(module: HloModule) -> str:
     """The targets of such calls in a module, or nothing."""
     return " and ".join(each.decode() for each in _BUILT_BY_CUDNN if module.calls(each))
 
@@ -45,7 +45,7 @@ class CudaCompiler(GpuCompiler):
         self._ptxas_limit = ptxas_limit
         self.mosaic = Mosaic(library)
 
-    def run_hlo_passes(self, module: Module) -> Module:
+    def run_hlo_passes(self, module: HloModule) -> HloModule:
         try:
             optimized = super().run_hlo_passes(module)
         except StatusError as error:
@@ -59,7 +59,7 @@ class CudaCompiler(GpuCompiler):
             optimized.read_again()
         return optimized
 
-    def ptx(self) -> Watch:
+    def ptx(self) -> StageHook:
         """The PTX of every kernel, once ptxas has accepted it."""
 
         def join(kernels: list[Kernel]) -> bytes:
@@ -68,7 +68,7 @@ class CudaCompiler(GpuCompiler):
 
         return self._compiled(self.library.string, join)
 
-    def cubins(self, join: Callable[[list[bytes]], bytes]) -> Watch:
+    def cubins(self, join: Callable[[list[bytes]], bytes]) -> StageHook:
         def binary(result: int) -> bytes:
             vector = result + self.library.string_size
             return read(word(vector), word(vector + WORD) - word(vector))
@@ -89,7 +89,7 @@ class CudaCompiler(GpuCompiler):
         with intercept(self.library, "SubProcess::Communicate", communicate):
             yield written
 
-    def _forget_this_host(self, module: Module) -> None:
+    def _forget_this_host(self, module: HloModule) -> None:
         default = self.options.defaults.get("xla_gpu_cuda_data_dir", "")
         module.set_flags(self.options, f"--xla_gpu_cuda_data_dir={default}")
 
@@ -107,12 +107,14 @@ class CudaCompiler(GpuCompiler):
 
         return {"CompileToPtx": discard_ptx}
 
-    def lacks_cudnn_for(self, module: Module) -> bool:
+    def lacks_cudnn_for(self, module: HloModule) -> bool:
         mode = "xla_gpu_cudnn_deviceless_compilation_mode"
         as_ever = self.options.get(mode) == self.options.defaults.get(mode, "")
         return as_ever and bool(built_by_cudnn(module))
 
-    def _run_backend(self, module: Module, handlers: dict[str, Handler], options: int = 0) -> int:
+    def _run_backend(
+        self, module: HloModule, handlers: dict[str, Handler], options: int = 0
+    ) -> int:
         # From 0.12 this pass fails for want of cuDNN. Earlier releases skip it with no device.
         def skip_cudnn(original: Callable[..., int], *arguments: int) -> int:
             if passes.name_of(self.library, arguments[1]) == "cudnn-custom-call-compiler":

@@ -16,9 +16,9 @@ from ..abi.library import (
     words,
 )
 from ..xla import llvm, messages
-from ..xla.compiler import Compiler, Saving, Watch, cancel
+from ..xla.compiler import Saving, StageHook, XlaCompiler, cancel
 from ..xla.flags import NO_DUMPS, DebugOptions
-from ..xla.module import Module
+from ..xla.module import HloModule
 
 GPUS_PER_HOST = 8
 
@@ -41,7 +41,7 @@ def embedded_specifications(library: Library) -> dict[str, str]:
     }
 
 
-class GpuCompiler(Compiler):
+class GpuCompiler(XlaCompiler):
     def __init__(self, library: Library, options: DebugOptions, vendor: str) -> None:
         """`vendor` starts the names of the platform's own symbols in symbols.py."""
         # XLA counts the GPUs here to describe the hosts, and some passes divide by the count.
@@ -52,7 +52,7 @@ class GpuCompiler(Compiler):
         super().__init__(library, options, "GpuCompiler", compiler)
         self._compile_binary = f"{vendor}::CompileTargetBinary"
 
-    def llvm_ir(self, optimized: bool) -> Watch:
+    def llvm_ir(self, optimized: bool) -> StageHook:
         kernels: list[Kernel] = []
 
         def compile_binary(original: Callable[..., int], *arguments: int) -> int:
@@ -68,9 +68,9 @@ class GpuCompiler(Compiler):
             return llvm.link(self.library, in_order(kernels), b"split_module")
 
         handlers: dict[str, Handler] = {self._compile_binary: compile_binary}
-        return Watch(handlers, output, self._skipping_machine_code(optimized))
+        return StageHook(handlers, output, self._skipping_machine_code(optimized))
 
-    def thunks(self, if_none: bytes) -> Watch:
+    def thunks(self, if_none: bytes) -> StageHook:
         """The launch sequence, as XLA dumps it to thunk_sequence.txt."""
         sequences: list[bytes] = []
         emitting = True
@@ -93,9 +93,9 @@ class GpuCompiler(Compiler):
             return sequences[-1] or if_none
 
         handlers: dict[str, Handler] = {"ThunkExecutor()": executor, _CREATE: create}
-        return Watch(handlers, output, {_CREATE: cancel})
+        return StageHook(handlers, output, {_CREATE: cancel})
 
-    def run_backend(self, module: Module, save: Saving = "") -> bytes:
+    def run_backend(self, module: HloModule, save: Saving = "") -> bytes:
         if save:
             # Releases that have this flag write an older format without it.
             module.set_flags(self.options, "--xla_gpu_experimental_aot_compiled_thunks=true")
@@ -130,7 +130,7 @@ class GpuCompiler(Compiler):
 
     def _compiled(
         self, take: Callable[[int], bytes], join: Callable[[list[Kernel]], bytes]
-    ) -> Watch:
+    ) -> StageHook:
         """A part of each kernel's BackendCompileResult, which has assembly text, then a binary."""
         kernels: list[Kernel] = []
 
@@ -141,7 +141,7 @@ class GpuCompiler(Compiler):
                 kernels.append(Kernel(name, take(result + WORD)))
             return result
 
-        return Watch({self._compile_binary: compile_binary}, lambda _: join(kernels))
+        return StageHook({self._compile_binary: compile_binary}, lambda _: join(kernels))
 
     def _skipping_machine_code(self, optimized: bool) -> dict[str, Handler]:
         """Handlers that spare a compile for LLVM IR the steps after it."""
@@ -156,7 +156,7 @@ class GpuCompiler(Compiler):
             set_words(options + offset, True)
             with self.options.changed([NO_DUMPS]):
                 text = b"ENTRY e { p = f32[] parameter(0) }"
-                owner = words(Module.parse(self.library, self.options, text).address)
+                owner = words(HloModule.parse(self.library, self.options, text).address)
             self.library.value_of(self._run("RunBackend", owner, options))
             if not word(owner):
                 return options

@@ -13,7 +13,7 @@ from ..._base.errors import UsageError
 from ..abi.detour import intercept
 from ..abi.library import Library, copy_of, read
 from ..xla.custom_calls import never_called
-from ..xla.module import Module
+from ..xla.module import HloModule
 
 TARGET = b"mosaic_gpu"
 
@@ -54,7 +54,7 @@ class Mosaic:
         self._repeats = False
 
     @contextlib.contextmanager
-    def building(self, module: Module, toolkit: str) -> Iterator[None]:
+    def building(self, module: HloModule, toolkit: str) -> Iterator[None]:
         """Around a run of the backend."""
         self._folder = None
         if not (own := module.calls(TARGET)):

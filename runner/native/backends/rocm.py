@@ -7,9 +7,9 @@ from collections.abc import Callable
 from ..abi.detour import Handler, keep
 from ..abi.library import OK, Library, set_words, words
 from ..xla import llvm
-from ..xla.compiler import Watch
+from ..xla.compiler import StageHook
 from ..xla.flags import DebugOptions
-from ..xla.module import Module
+from ..xla.module import HloModule
 from .gpu import GpuCompiler, Kernel, first_function, in_order
 
 _serial_numbers = itertools.count()  # One for the process, as XLA's cache is.
@@ -32,7 +32,7 @@ class RocmCompiler(GpuCompiler):
         if library.inventory.has("MIOpen::IsSupported"):
             keep(library, "NativeEmitter::ApplyConfig", apply_config)
 
-    def assembly(self) -> Watch:
+    def assembly(self) -> StageHook:
         compiling: dict[int, int] = {}  # Each thread's LLVM module.
         kernels: list[Kernel] = []
 
@@ -52,9 +52,11 @@ class RocmCompiler(GpuCompiler):
             "addPassesToEmitFile": add_passes,
         }
         nothing = b"; This module needs no generated code.\n"
-        return Watch(handlers, lambda _: b"\n".join(in_order(kernels)) or nothing)
+        return StageHook(handlers, lambda _: b"\n".join(in_order(kernels)) or nothing)
 
-    def _run_backend(self, module: Module, handlers: dict[str, Handler], options: int = 0) -> int:
+    def _run_backend(
+        self, module: HloModule, handlers: dict[str, Handler], options: int = 0
+    ) -> int:
         # XLA keeps each kernel's binary under a hash of its bitcode. On a hit it would not optimize
         # the kernel, and we would print it as it came, so every hash gets a number of its own.
         def hash_bitcode(original: Callable[..., int], stream: int, *arguments: int) -> int:

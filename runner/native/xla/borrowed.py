@@ -3,8 +3,8 @@
 from ..._base.errors import Unavailable
 from ..abi.library import WORD, allocate, read, set_words, word, write
 from . import messages
-from .module import Module
-from .stub_compile import Leaf, StubCompile
+from .module import HloModule
+from .stub_compile import LivePass, StubCompile
 
 SCHEDULE = "ScheduleModule"
 SCHEDULE_FOR_GPU = "ScheduleGpuModule"
@@ -12,7 +12,7 @@ SCHEDULE_FOR_GPU = "ScheduleGpuModule"
 _THREE_FRY, _PHILOX = b"\1\0\0\0", b"\2\0\0\0"  # xla::RandomAlgorithm
 
 
-def point_at_layout(leaf: Leaf, donor: Module, module: Module) -> None:
+def point_at_layout(leaf: LivePass, donor: HloModule, module: HloModule) -> None:
     """Make layout assignment write to the entry layout of `module`, instead of the donor's."""
     # The entry layout is the first member of HloModuleConfig.
     held = donor.config_address()
@@ -23,12 +23,12 @@ def point_at_layout(leaf: Leaf, donor: Module, module: Module) -> None:
     raise module.library.unknown(f"the layout of {leaf.name}")
 
 
-def without_filter(leaf: Leaf) -> Leaf:
+def without_filter(leaf: LivePass) -> LivePass:
     """A default instance of a pass whose only members are an optional filter and switches."""
     return leaf._replace(address=set_words(allocate(), word(leaf.address)))
 
 
-def with_three_fry(leaf: Leaf) -> Leaf:
+def with_three_fry(leaf: LivePass) -> LivePass:
     """Change RngBitGeneratorExpander's default algorithm, which in both compilers is Philox."""
     # op_expander_pass.h: a std::function of 32 or 48 bytes and two bools; then the algorithm.
     for at in (leaf.address + 44, leaf.address + 68):
@@ -38,19 +38,19 @@ def with_three_fry(leaf: Leaf) -> Leaf:
     raise Unavailable(f"{leaf.name} has an unknown layout in this release; pass --platform=cpu")
 
 
-def schedule(stub: StubCompile, module: Module) -> None:
+def schedule(stub: StubCompile, module: HloModule) -> None:
     """Order the module with the algorithm of a stub compile that waits at SCHEDULE."""
     library = module.library
     order = library.call_status_or(SCHEDULE, module.address, *stub.arguments[2:])
     library.call_status_or("HloModule::set_schedule", module.address, order)
 
 
-def schedule_for_gpu(stub: StubCompile, module: Module) -> None:
+def schedule_for_gpu(stub: StubCompile, module: HloModule) -> None:
     """Run the whole of GPU scheduling, given a stub compile that waits at SCHEDULE_FOR_GPU."""
     module.library.call_status_or(SCHEDULE_FOR_GPU, module.address, *stub.arguments[2:])
 
 
-def describe_saved_buffers(stub: StubCompile, module: Module, assignment: bytes) -> bytes:
+def describe_saved_buffers(stub: StubCompile, module: HloModule, assignment: bytes) -> bytes:
     """Print a serialized BufferAssignmentProto, given a compile that waits at ASSIGN_BUFFERS."""
     library = module.library
     proto = library.construct("BufferAssignmentProto()", 0)

@@ -11,7 +11,7 @@ from ..abi.library import CANCELLED, OK, WORD, Library, allocate, set_words, wor
 from . import activity, messages
 from .activity import ASSIGN_BUFFERS
 from .flags import DebugOptions
-from .module import Module
+from .module import HloModule
 
 Method = Literal["RunHloPasses", "RunBackend"]
 # XLA's serialized executable, or only its protocol buffer, less the HLO: that saves memory.
@@ -28,7 +28,7 @@ def cancel(_original: Callable[..., int], result: int, *_arguments: int) -> int:
     return set_words(result, CANCELLED)
 
 
-class Watch(NamedTuple):
+class StageHook(NamedTuple):
     """How to get a stage out of a run of the backend. Any number can share one run."""
 
     handlers: Mapping[str, Handler]
@@ -44,7 +44,7 @@ class Buffers(NamedTuple):
     describe: Callable[[], bytes]
 
 
-class Compiler(abc.ABC):
+class XlaCompiler(abc.ABC):
     """The methods that run the backend use up their module."""
 
     ffi_platform: str  # The name under which custom calls are registered.
@@ -56,13 +56,13 @@ class Compiler(abc.ABC):
         self._address = address
         self._saving_options = 0
 
-    def run_hlo_passes(self, module: Module) -> Module:
+    def run_hlo_passes(self, module: HloModule) -> HloModule:
         result = self._run("RunHloPasses", words(module.address), allocate())
-        optimized = Module(self.library, word(self.library.value_of(result)))
+        optimized = HloModule(self.library, word(self.library.value_of(result)))
         optimized.inherit(module)
         return optimized
 
-    def run_until_stopped(self, phase: Method, module: Module) -> None:
+    def run_until_stopped(self, phase: Method, module: HloModule) -> None:
         """Run a phase that the caller's own handlers may end with CANCELLED."""
         result = self._run(phase, words(module.address), allocate())
         if word(result) != CANCELLED:
@@ -72,7 +72,7 @@ class Compiler(abc.ABC):
         """Do now the trial compile that the first saving of an executable may need."""
         self._saving_options = self._saving_options or self._options_that_keep_the_module()
 
-    def run_backend(self, module: Module, save: Saving = "") -> bytes:
+    def run_backend(self, module: HloModule, save: Saving = "") -> bytes:
         """What is to be saved, unless a handler stops the compile."""
         if save:
             self.prepare_to_save()
@@ -86,11 +86,11 @@ class Compiler(abc.ABC):
         self._forget_this_host(module)
         return self._exported(executable)
 
-    def watching(self, watch: Watch, alone: bool) -> contextlib.AbstractContextManager[None]:
+    def watching(self, watch: StageHook, alone: bool) -> contextlib.AbstractContextManager[None]:
         return intercept_all(self.library, {**watch.handlers, **(watch.shortcuts if alone else {})})
 
     def at_buffers(
-        self, module: Module, visit: Callable[[Buffers], bool]
+        self, module: HloModule, visit: Callable[[Buffers], bool]
     ) -> contextlib.AbstractContextManager[None]:
         """In this block `visit` sees the module's buffers, and says whether the backend goes on."""
 
@@ -110,7 +110,7 @@ class Compiler(abc.ABC):
         return intercept(self.library, ASSIGN_BUFFERS, assign)
 
     def watching_buffers(
-        self, module: Module, visit: Callable[[bytes], None]
+        self, module: HloModule, visit: Callable[[bytes], None]
     ) -> contextlib.AbstractContextManager[None]:
         """In this block `visit` sees the module's serialized BufferAssignmentProto."""
 
@@ -128,7 +128,7 @@ class Compiler(abc.ABC):
         return generic
 
     @abc.abstractmethod
-    def llvm_ir(self, optimized: bool) -> Watch: ...
+    def llvm_ir(self, optimized: bool) -> StageHook: ...
 
     def executable_proto(self, serialized: bytes) -> bytes:
         """The protocol buffer inside a serialized executable."""
@@ -141,7 +141,9 @@ class Compiler(abc.ABC):
         proto = self.library.construct("BufferAssignment::ToProto", assignment)
         return messages.take(self.library, "BufferAssignmentProto", proto)
 
-    def _run_backend(self, module: Module, handlers: dict[str, Handler], options: int = 0) -> int:
+    def _run_backend(
+        self, module: HloModule, handlers: dict[str, Handler], options: int = 0
+    ) -> int:
         """The address of the Executable, or 0 if a handler stopped the compile."""
         with intercept_all(self.library, handlers):
             result = self._run("RunBackend", words(module.address), options or allocate())
@@ -157,7 +159,7 @@ class Compiler(abc.ABC):
     def _code_of(self, executable: int) -> bytes:
         """This uses up the executable."""
 
-    def _forget_this_host(self, module: Module) -> None:  # noqa: B027
+    def _forget_this_host(self, module: HloModule) -> None:  # noqa: B027
         """Take paths out of the flags of a compiled module, which its executable saves."""
 
     def _options_that_keep_the_module(self) -> int:

@@ -20,8 +20,8 @@ from ..abi.library import (
     word,
     words,
 )
-from .compiler import Compiler
-from .module import Module, all_threads
+from .compiler import XlaCompiler
+from .module import HloModule, all_threads
 
 _POSTPROCESS = "HloCostAnalysis::Postprocess"
 _VTABLE_WORDS = 256  # A visitor has a method for each opcode.
@@ -45,7 +45,7 @@ class _Layout(NamedTuple):
     name: int  # Where an instruction holds its own.
 
 
-def costs(compiler: Compiler, module: Module, wanted: Collection[str]) -> dict[str, Cost]:
+def costs(compiler: XlaCompiler, module: HloModule, wanted: Collection[str]) -> dict[str, Cost]:
     """Those of the named instructions, which are all of some computations."""
     library, layout, found = compiler.library, _layout(compiler), {}
 
@@ -68,7 +68,7 @@ def costs(compiler: Compiler, module: Module, wanted: Collection[str]) -> dict[s
     return found
 
 
-def _computations(module: Module) -> list[tuple[int, list[int]]]:
+def _computations(module: HloModule) -> list[tuple[int, list[int]]]:
     library, vector = module.library, allocate(4 * WORD)
 
     def listed(function: str, *arguments: int) -> list[int]:
@@ -82,10 +82,10 @@ def _computations(module: Module) -> list[tuple[int, list[int]]]:
 
 
 @functools.cache
-def _layout(compiler: Compiler) -> _Layout:
+def _layout(compiler: XlaCompiler) -> _Layout:
     """Going by a known instruction."""
     library, images = compiler.library, list[bytes]()
-    [(entry, [_, addition])] = _computations(Module.parse(library, compiler.options, _PROBE))
+    [(entry, [_, addition])] = _computations(HloModule.parse(library, compiler.options, _PROBE))
     _analyze(compiler, [entry], lambda analysis, _: images.append(read(analysis, 32 * WORD)))
     name = library.offset_of_string(addition, _NAME, words=64)
     # The GPU's model gives an addition a cost of its own, so the flops are known by their place:
@@ -101,7 +101,7 @@ def _layout(compiler: Compiler) -> _Layout:
 
 
 def _analyze(
-    compiler: Compiler, computations: Iterable[int], visit: Callable[[int, int], None]
+    compiler: XlaCompiler, computations: Iterable[int], visit: Callable[[int, int], None]
 ) -> None:
     """`visit` gets the analysis and each instruction, once that is costed."""
     library = compiler.library

@@ -8,8 +8,8 @@ from typing import Any
 
 from ..abi.library import OK, WORD, Library, allocate, free, set_words, word, words
 from . import messages
-from .compiler import Compiler
-from .module import Module
+from .compiler import XlaCompiler
+from .module import HloModule
 
 _NO_LOOP_LIMIT = 2**64 - 1
 
@@ -22,7 +22,7 @@ _PADDING = _ALIGNMENT = 64
 class Evaluator:
     """xla::HloEvaluator, which interprets one instruction at a time and generates no code."""
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: HloModule) -> None:
         self._library = module.library
         self._entry = module.entry_computation()
 
@@ -61,14 +61,14 @@ class Evaluator:
             return messages.serialize(library, made("LiteralProto", "Literal::ToProto", result))
 
 
-class Program:
+class CpuProgram:
     """A module compiled for the CPU, which runs on memory that its caller fills.
 
     jaxlib's Python runtime would not do: it takes no tuple, token or unusual layout.
     """
 
     def __init__(
-        self, compiler: Compiler, module: Module, count_constants: Callable[[bytes], int]
+        self, compiler: XlaCompiler, module: HloModule, count_constants: Callable[[bytes], int]
     ) -> None:
         """Compiles, and uses up, a module whose HLO passes have run."""
         self._library = library = compiler.library

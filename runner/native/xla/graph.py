@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from ..abi.detour import intercept
 from ..abi.library import pointers
-from .module import Module
+from .module import HloModule
 
 
-def explorer(module: Module) -> bytes:
+def explorer(module: HloModule) -> bytes:
     """One frame for each instruction of the entry computation, from the root upwards.
 
     XLA's hlo-opt calls RenderAllComputationsToHtml, which no wheel links. The fusion explorer

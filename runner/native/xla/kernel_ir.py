@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 
 from ..abi.library import Library
-from .compiler import Watch
+from .compiler import StageHook
 from .mlir import printed
 from .passes import class_of
 
@@ -38,7 +38,7 @@ class _Kernels:
         return b"\n".join(parts) or self._if_none
 
 
-def emitted(library: Library) -> Watch:
+def emitted(library: Library) -> StageHook:
     """Each fusion's module, before any of MLIR's passes."""
     kernels = _Kernels(library, b"// This module has no kernel from an MLIR emitter.\n")
 
@@ -46,10 +46,10 @@ def emitted(library: Library) -> Watch:
         kernels.add(arguments[1])
         return original(*arguments)
 
-    return Watch({"mlir::PassManager::run": run}, kernels.listing)
+    return StageHook({"mlir::PassManager::run": run}, kernels.listing)
 
 
-def triton(library: Library, with_layouts: bool) -> Watch:
+def triton(library: Library, with_layouts: bool) -> StageHook:
     """Triton IR as it is about to get its layouts, or TritonGPU IR as it is about to be lowered."""
     kernels = _Kernels(library, b"// This module has no Triton kernel.\n")
     converted: set[int] = set()  # The threads whose kernel is in TritonGPU IR.
@@ -68,4 +68,4 @@ def triton(library: Library, with_layouts: bool) -> Watch:
             raise library.unknown("Triton's pipeline")
         return kernels.listing(executable)
 
-    return Watch({"mlir::OpToOpPassAdaptor::run": run}, output)
+    return StageHook({"mlir::OpToOpPassAdaptor::run": run}, output)

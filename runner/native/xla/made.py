@@ -2,7 +2,7 @@
 
 from ..abi.library import Library, allocate, set_words
 from .module import all_threads, verifier
-from .stub_compile import Leaf
+from .stub_compile import LivePass
 
 _VERIFIER = "hlo-verifier"
 
@@ -30,11 +30,11 @@ def names(library: Library) -> list[str]:
     ]
 
 
-def make(library: Library, name: str) -> Leaf:
+def make(library: Library, name: str) -> LivePass:
     if name == _VERIFIER:
-        return Leaf(name, "", verifier(library), all_threads())
+        return LivePass(name, "", verifier(library), all_threads())
     library.require("tool-passes")
     if name in _CONSTRUCTED:
         constructor, arguments = _CONSTRUCTED[name]
-        return Leaf(name, "", library.construct(constructor, *arguments), all_threads())
-    return Leaf(name, "", set_words(allocate(), library.vtable(_BLANK[name])), all_threads())
+        return LivePass(name, "", library.construct(constructor, *arguments), all_threads())
+    return LivePass(name, "", set_words(allocate(), library.vtable(_BLANK[name])), all_threads())

@@ -38,18 +38,18 @@ def all_threads() -> int:
     return allocate(8 * WORD)
 
 
-class Module:
+class HloModule:
     def __init__(self, library: Library, address: int) -> None:
         self.library = library
         self.address = address
 
-    def is_same(self, other: "Module") -> bool:
+    def is_same(self, other: "HloModule") -> bool:
         return self.address == other.address
 
     @classmethod
     def parse(
         cls, library: Library, options: DebugOptions, text: bytes, auto_layouts: bool = False
-    ) -> "Module":
+    ) -> "HloModule":
         parser_options = _PARSER_OPTIONS.pack(True, True, auto_layouts, MAX_NESTING)
         config = library.construct("HloModuleConfig()")
         messages.parse_into(library, _options_in(library, config), options.serialize())
@@ -59,7 +59,7 @@ class Module:
         return cls(library, word(result))
 
     @classmethod
-    def from_proto(cls, library: Library, options: DebugOptions, serialized: bytes) -> "Module":
+    def from_proto(cls, library: Library, options: DebugOptions, serialized: bytes) -> "HloModule":
         """A module from a serialized HloModuleProto."""
         library.require("protos")
         proto = messages.parse_into(library, library.construct("HloModuleProto()", 0), serialized)
@@ -113,7 +113,7 @@ class Module:
     def serialize(self) -> bytes:
         return messages.take(self.library, "HloModuleProto", self._proto())
 
-    def inherit(self, source: "Module") -> None:
+    def inherit(self, source: "HloModule") -> None:
         """Take this to be what `source` has become, and so spare it a printing."""
         if "as_read" in vars(source):
             self.as_read = source.as_read
@@ -123,10 +123,10 @@ class Module:
         self.as_read = self.to_text()
         vars(self).pop("custom_calls", None)
 
-    def clone(self) -> "Module":
+    def clone(self) -> "HloModule":
         no_suffix, same_config = self.library.new_string(), allocate()
         clone = self.library.construct("HloModule::Clone", self.address, no_suffix, same_config)
-        return Module(self.library, word(clone))
+        return HloModule(self.library, word(clone))
 
     def config(self) -> bytes:
         """The module's serialized HloModuleConfigProto."""
@@ -142,7 +142,7 @@ class Module:
         # The assignment operator is inlined, so we build a copy over the old one.
         library.call("HloModuleConfig(copy)", self.config_address(), config)
 
-    def copy_config(self, source: "Module") -> None:
+    def copy_config(self, source: "HloModule") -> None:
         self.library.call("HloModuleConfig(copy)", self.config_address(), source.config_address())
 
     def set_options(self, options: DebugOptions) -> None:

@@ -18,15 +18,15 @@ _HEADER = 6 * WORD  # A version, what to clean up and how, and an error.
 _STRING, _VALUE = 2 * WORD, 5 * WORD
 
 
-class Value(NamedTuple):
+class ShardedValue(NamedTuple):
     shape: str
     sharding: bytes | None  # An OpSharding.
 
 
 class Question(NamedTuple):
     kind: Literal["partition", "infer", "propagate"]
-    operands: Sequence[Value]
-    result: Value
+    operands: Sequence[ShardedValue]
+    result: ShardedValue
     backend_config: bytes
 
 
@@ -45,11 +45,11 @@ def register(library: Library, ask: Callable[[Question], Answer]) -> None:
     def shape_at(at: int) -> str:
         return shape_text(schemas_of(library).parse("xla.ShapeProto", _string(at)))
 
-    def value(at: int) -> Value:
+    def value(at: int) -> ShardedValue:
         is_sharded = word(at + _STRING) & 0xFF
-        return Value(shape_at(at), _string(at + _STRING + WORD) if is_sharded else None)
+        return ShardedValue(shape_at(at), _string(at + _STRING + WORD) if is_sharded else None)
 
-    def operands(at: int) -> list[Value]:
+    def operands(at: int) -> list[ShardedValue]:
         return [value(word(at + WORD) + index * _VALUE) for index in range(word(at))]
 
     def partition(at: int) -> None:
@@ -62,12 +62,14 @@ def register(library: Library, ask: Callable[[Question], Answer]) -> None:
     def infer(at: int) -> None:
         shape = at + 2 * WORD
         config = shape + _STRING
-        answer = ask(Question("infer", operands(at), Value(shape_at(shape), None), _string(config)))
+        answer = ask(
+            Question("infer", operands(at), ShardedValue(shape_at(shape), None), _string(config))
+        )
         set_words(config + _STRING, answer.result is not None, *_span(answer.result or b""))
 
     def propagate(at: int) -> None:
         sharding = at + 2 * _STRING
-        result = Value(shape_at(at + _STRING), _string(sharding))
+        result = ShardedValue(shape_at(at + _STRING), _string(sharding))
         answer = ask(Question("propagate", [], result, _string(at)))
         set_words(sharding, *_span(answer.result or b""))
 

@@ -10,7 +10,7 @@ from typing import Protocol
 from ..abi.detour import intercept
 from ..abi.library import CANCELLED, OK, WORD, Library, pointers, read, set_words, word, words
 from ..status import StatusError
-from .module import Module
+from .module import HloModule
 
 RUN = "HloPassInterface::Run"
 
@@ -22,7 +22,7 @@ class Stop(Exception):
 class Observer(Protocol):
     skipping: bool  # Passes are being left out, so the module is not yet as they expect.
 
-    def observe(self, name: str, number: int, module: Module, run: Callable[[], bool]) -> bool:
+    def observe(self, name: str, number: int, module: HloModule, run: Callable[[], bool]) -> bool:
         """Call `run`, or do not, for this occurrence of a pass. Did the module change?"""
 
 
@@ -95,7 +95,9 @@ def observed(library: Library, observer: Observer) -> Iterator[None]:
 
         in_pass = True
         try:
-            changed = observer.observe(name, numbers[hlo_pass], Module(library, module), run_pass)
+            changed = observer.observe(
+                name, numbers[hlo_pass], HloModule(library, module), run_pass
+            )
         except StatusError:
             return result  # It holds the pass's own error.
         except Stop:

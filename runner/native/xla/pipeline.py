@@ -11,12 +11,12 @@ from collections.abc import Callable, Sequence
 from ..abi.detour import intercept
 from ..abi.library import CANCELLED, WORD, Library, allocate, read, set_words, words, write
 from . import passes
-from .module import Module, all_threads
+from .module import HloModule, all_threads
 
 Step = tuple[str, Callable[[], bool]]  # A name, and what to run; it says if the module changed.
 
 
-def run_steps(module: Module, name: str, steps: Sequence[Step]) -> bool:
+def run_steps(module: HloModule, name: str, steps: Sequence[Step]) -> bool:
     """Run the steps as one pipeline. What a step raises is raised here."""
     library, thread = module.library, threading.get_ident()
     # An empty pipeline stands in for each step, since it can carry any name.

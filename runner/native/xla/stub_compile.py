@@ -14,11 +14,11 @@ from ..abi.library import CANCELLED, set_words
 from ..status import StatusError
 from . import passes, pipeline
 from .activity import ASSIGN_BUFFERS
-from .compiler import Compiler, Method, cancel
-from .module import Module, all_threads
+from .compiler import Method, XlaCompiler, cancel
+from .module import HloModule, all_threads
 
 
-class Leaf(NamedTuple):
+class LivePass(NamedTuple):
     """A pass. Its address and threads are valid only while its stub compile waits at its unit."""
 
     name: str
@@ -26,10 +26,10 @@ class Leaf(NamedTuple):
     address: int
     threads: int
 
-    def run(self, module: Module) -> bool:
+    def run(self, module: HloModule) -> bool:
         return module.run_pass(self.address, self.threads)
 
-    def on_all_threads(self) -> "Leaf":
+    def on_all_threads(self) -> "LivePass":
         return self._replace(threads=all_threads())
 
 
@@ -37,15 +37,15 @@ class Branch(NamedTuple):
     """A pipeline."""
 
     name: str
-    children: list["Leaf | Branch"]
+    children: list["LivePass | Branch"]
     most_rounds: int | None  # Set if it repeats until nothing changes.
 
 
-Node = Leaf | Branch
+Node = LivePass | Branch
 
 
-def leaves(node: Node) -> list[Leaf]:
-    if isinstance(node, Leaf):
+def leaves(node: Node) -> list[LivePass]:
+    if isinstance(node, LivePass):
         return [node]
     return [leaf for child in node.children for leaf in leaves(child)]
 
@@ -58,7 +58,11 @@ class StubCompile:
     """
 
     def __init__(
-        self, compiler: Compiler, phase: Method, module: Module, wait_at: int | str | None = None
+        self,
+        compiler: XlaCompiler,
+        phase: Method,
+        module: HloModule,
+        wait_at: int | str | None = None,
     ) -> None:
         self.module = module
         self.units: list[Node] = []
@@ -125,7 +129,7 @@ class StubCompile:
             original(*arguments)
             self._open.pop()
         else:
-            self._open[-1].append(Leaf(name, cxx_class, hlo_pass, threads))
+            self._open[-1].append(LivePass(name, cxx_class, hlo_pass, threads))
             passes.answer(result, False)
         return self._wait(result) if is_unit and self._wait_at is not None else result
 

@@ -7,17 +7,17 @@ from ..abi.detour import intercept
 from ..abi.library import OK, WORD, Library, pointers, word
 from . import passes
 from .activity import ASSIGN_BUFFERS
-from .module import Module
+from .module import HloModule
 
 
 def pipeline_starts(
-    library: Library, notify: Callable[[Module], None]
+    library: Library, notify: Callable[[HloModule], None]
 ) -> contextlib.AbstractContextManager[None]:
     """While in the block, `notify` gets the module before each pipeline, at any depth."""
 
     def run(original: Callable[..., int], *arguments: int) -> int:
         if passes.is_pipeline(library, arguments[1]):
-            notify(Module(library, arguments[2]))
+            notify(HloModule(library, arguments[2]))
         return original(*arguments)
 
     return intercept(library, passes.RUN, run)
@@ -40,7 +40,7 @@ def pass_names(library: Library) -> Iterator[set[str]]:
 
 
 @contextlib.contextmanager
-def live_ranges(module: Module) -> Iterator[list[bytes]]:
+def live_ranges(module: HloModule) -> Iterator[list[bytes]]:
     """The printed HloLiveRange on which the module's buffers are assigned during the block."""
     library = module.library
     library.require("lifetimes")

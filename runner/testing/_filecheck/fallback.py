@@ -34,7 +34,7 @@ _IN_REGEX = {
 }
 
 
-class _Parser(argparse.ArgumentParser):
+class _StrictArguments(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}; the filecheck package would ignore or misread it")
 
@@ -93,7 +93,7 @@ def _check(arguments: list[str]) -> int:
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
-    parser = _Parser(add_help=False, allow_abbrev=False)
+    parser = _StrictArguments(add_help=False, allow_abbrev=False)
     parser.add_argument("check_file")
     parser.add_argument("--check-prefix", "--check-prefixes", dest="prefixes", action="append")
     parser.add_argument("--input-file", default="-")

@@ -16,7 +16,7 @@ from .._model import LitFile, prefixes_in
 _OUTPUT_SEPARATOR = re.compile(rb"(?m)^// -----\n")
 
 
-class Verdict(NamedTuple):
+class SectionVerdict(NamedTuple):
     section: int  # From 1, or 0 for the file as a whole.
     status: int
     explanation: bytes
@@ -30,12 +30,12 @@ def outputs(data: bytes) -> list[bytes]:
 
 def check(
     command: Sequence[str], arguments: Sequence[str], test_file: str, data: bytes | None = None
-) -> list[Verdict]:
+) -> list[SectionVerdict]:
     """Run FileCheck on `data` or its input, once for each section where that has as many parts."""
 
-    def run(section: int, given: Sequence[str], data: bytes) -> Verdict:
+    def run(section: int, given: Sequence[str], data: bytes) -> SectionVerdict:
         done = subprocess.run([*command, *given], input=data, capture_output=True)
-        return Verdict(section, done.returncode, done.stdout + done.stderr)
+        return SectionVerdict(section, done.returncode, done.stdout + done.stderr)
 
     prefixes = prefixes_in(arguments)
     if data is None:

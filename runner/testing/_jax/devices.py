@@ -23,12 +23,12 @@ from ...native.xla.loading import prepare_for_jax
 _OLDEST_CUDNN = (9, 12, 0)
 
 
-class Machine(NamedTuple):
+class GpuMachine(NamedTuple):
     target: str
     topology: Topology | None = None
 
 
-active: list[Machine] = []  # Those of the blocks of `stand_in_devices` that we are in.
+active: list[GpuMachine] = []  # Those of the blocks of `stand_in_devices` that we are in.
 
 
 def import_jax() -> Any:
@@ -49,7 +49,7 @@ def stand_in_devices(target: str, topology: str | None = None) -> Iterator[list[
     if not platform.maker:
         raise UsageError(f"{target} is no GPU; for several CPU devices, set jax_num_cpu_devices")
     Client(Setup("gpu", target.lower()))  # It refuses an unknown name.
-    machine = Machine(target.lower(), None if topology is None else parse_topology(topology))
+    machine = GpuMachine(target.lower(), None if topology is None else parse_topology(topology))
     active.append(machine)
     try:
         with answering_for(machine), _in_slices(_devices(machine)):
@@ -77,12 +77,12 @@ def machine_of(devices: Sequence[Any]) -> tuple[str | None, Topology | None]:
 
 
 @contextlib.contextmanager
-def answering_for(machine: Machine | None) -> Iterator[None]:
+def answering_for(machine: GpuMachine | None) -> Iterator[None]:
     """JAX's default backend is this machine's, or for None the CPU's. Nothing runs on the first."""
     jax, bridge = import_jax(), importlib.import_module("jax._src.xla_bridge")
     real = getattr(bridge.get_backend, "real", bridge.get_backend)
     cpu = real("cpu")
-    backend = _Backend(machine, cpu) if machine else cpu
+    backend = _StandInClient(machine, cpu) if machine else cpu
 
     def get_backend(platform: Any = None) -> Any:
         is_ours = platform is None or (machine and platform in ("gpu", backend.maker))
@@ -98,7 +98,7 @@ def answering_for(machine: Machine | None) -> Iterator[None]:
         yield
 
 
-def _capabilities(machine: Machine) -> dict[str, object]:
+def _capabilities(machine: GpuMachine) -> dict[str, object]:
     """What JAX asks of things other than the backend."""
     figures = gpu_figures()[machine.target]
     known = tuple(figures["dnn_version_info"][each] for each in ("major", "minor", "patch"))
@@ -138,12 +138,12 @@ def _in_slices(devices: Sequence[Any]) -> Iterator[None]:
         yield
 
 
-class _Backend:
+class _StandInClient:
     """Answers as a GPU's client would. Its devices are made only if they are asked for."""
 
     platform = "gpu"
 
-    def __init__(self, machine: Machine, cpu: Any) -> None:
+    def __init__(self, machine: GpuMachine, cpu: Any) -> None:
         self._machine, self._cpu = machine, cpu
         self.maker = _platforms.of(Setup("gpu", machine.target)).name
         self.platform_version = f"PJRT C API\n{self.maker} stand-in"
@@ -165,7 +165,7 @@ class _Backend:
 
 
 @functools.cache
-def _devices(machine: Machine) -> Sequence[Any]:
+def _devices(machine: GpuMachine) -> Sequence[Any]:
     setup = Setup("gpu", machine.target)
     platform = _platforms.named(Client(setup).platform.name)
     plugin, specification = _plugin(platform), _specification(setup)

@@ -17,7 +17,7 @@ from ..._platforms.gpu import gpu_figures
 from ..._request import compiler_options
 from ..._request.setup import OptionValue
 from . import devices
-from .devices import Machine
+from .devices import GpuMachine
 
 __tracebackhide__ = True
 
@@ -47,7 +47,7 @@ def lower(
     function: Any,
     args: Sequence[object],
     platform: str,
-    machine: Machine | None,
+    machine: GpuMachine | None,
     forward_compatible: bool = False,
 ) -> Lowered:
     """`forward_compatible` has JAX do without its newest operations, as in an export."""
@@ -143,7 +143,7 @@ def _start(positions: Any) -> tuple[int | None, int | None]:
 
 
 def _on_device(
-    sharding: Any, platform: str, machine: Machine | None
+    sharding: Any, platform: str, machine: GpuMachine | None
 ) -> contextlib.AbstractContextManager[object]:
     """Pallas asks which GPU it is lowering for. A mesh that the test has set answers for itself."""
     mesh = sharding.get_abstract_mesh()

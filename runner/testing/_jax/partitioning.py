@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from ...native.xla.partitioner import Answer, Question, Value
+from ...native.xla.partitioner import Answer, Question, ShardedValue
 
 
 def answer(question: Question) -> Answer:
@@ -30,11 +30,11 @@ def answer(question: Question) -> Answer:
     return Answer(_bytes(result), list(map(_bytes, operands)), module)
 
 
-def _shape(value: Value) -> Any:
+def _shape(value: ShardedValue) -> Any:
     return importlib.import_module("jaxlib.xla_client").Shape(value.shape)
 
 
-def _sharding(value: Value) -> Any:
+def _sharding(value: ShardedValue) -> Any:
     if value.sharding is None:
         return None
     client = importlib.import_module("jaxlib.xla_client")

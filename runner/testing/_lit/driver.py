@@ -39,20 +39,20 @@ def _fail_if_cut_short(execute: Callable[[Any, Any], None], run: Any, lit_config
         )
 
 
-class _Run(lit.run.Run):  # type: ignore[misc]
+class _WatchfulRun(lit.run.Run):  # type: ignore[misc]
     """lit would wait a week for the result of a worker that was killed."""
 
     def _wait_for(self, results: list[Any], deadline: float) -> None:
         workers = multiprocessing.active_children()
         try:
-            super()._wait_for([_Result(each, workers) for each in results], deadline)
+            super()._wait_for([_PendingResult(each, workers) for each in results], deadline)
         except lit.run.TimeoutError:
             # It would also exit with 0.
             self.lit_config.error("--max-time left tests out, so the run has not passed")
             raise
 
 
-class _Result:
+class _PendingResult:
     def __init__(self, pending: Any, workers: list[Any]) -> None:
         self._pending, self._workers = pending, workers
 
@@ -71,4 +71,4 @@ def install() -> None:
     if main:
         main.filter_by_shard = functools.partial(_shard_by_name, main.filter_by_shard)
         main.execute_in_tmp_dir = functools.partial(_fail_if_cut_short, main.execute_in_tmp_dir)
-        lit.run.Run = _Run
+        lit.run.Run = _WatchfulRun

@@ -20,14 +20,16 @@ import lit.TestRunner
 from ..._base.entry import HLO_LIT
 from ..._base.errors import SetupError
 from ..._base.files import explain
-from .._model import LitFile, Row
+from .._model import LitFile, MatrixRow
 from . import features, paths, processes
 
 
 class RowTest(lit.Test.Test):  # type: ignore[misc]
     """Named, and given its %t, as "file.hlo@ROW"; its source is the file."""
 
-    def __init__(self, suite: Any, path_in_suite: tuple[str, ...], config: Any, row: Row) -> None:
+    def __init__(
+        self, suite: Any, path_in_suite: tuple[str, ...], config: Any, row: MatrixRow
+    ) -> None:
         super().__init__(suite, (*path_in_suite[:-1], f"{path_in_suite[-1]}@{row.name}"), config)
         self.row = row
         self._source = path_in_suite
@@ -133,7 +135,7 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
         return file
 
 
-def _substitutions(row: Row, file: LitFile) -> list[tuple[str, str]]:
+def _substitutions(row: MatrixRow, file: LitFile) -> list[tuple[str, str]]:
     """For lit, which reads each key as a regular expression."""
     # FileCheck refuses a prefix that has no check, and so a row that would check nothing.
     used = [each for each in ("CHECK", row.name) if file.directives([each])] or [row.name]

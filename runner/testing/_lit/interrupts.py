@@ -15,7 +15,7 @@ _execute = lit.TestRunner.executeShCmd
 _current = threading.local()
 
 
-class _Watch(lit.TestRunner.TimeoutHelper):  # type: ignore[misc]
+class _RunLineProcesses(lit.TestRunner.TimeoutHelper):  # type: ignore[misc]
     """lit makes one for each RUN line, and tells it of every process."""
 
     def __init__(self, timeout: int) -> None:
@@ -57,7 +57,7 @@ def _end_with_descendants(number: int, _frame: object) -> None:
 
 
 def install() -> None:
-    lit.TestRunner.TimeoutHelper = _Watch
+    lit.TestRunner.TimeoutHelper = _RunLineProcesses
     lit.TestRunner.executeShCmd = _execute_or_abandon
     # lit's own workers ignore Ctrl-C, and so do their commands. lit sends SIGTERM to the workers.
     if lit.worker._lit_config:

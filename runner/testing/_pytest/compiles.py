@@ -12,7 +12,7 @@ from ..._base import installation
 from ..._base.errors import CompileError, failure_of
 from ..._client import Client
 from ..._compile import jobs, resumable
-from ..._compile.resumable import Reply, Want
+from ..._compile.resumable import Reply, StageQuery
 from ..._input.source import Section
 from ..._process import warm
 from ..._request import command_line
@@ -26,7 +26,7 @@ __tracebackhide__ = True
 NO_METADATA = "--xla_dump_disable_metadata"
 
 
-class Compile:
+class SharedCompile:
     """Its worker waits between calls. Once closed, it starts again if it is asked again."""
 
     def __init__(
@@ -46,7 +46,7 @@ class Compile:
         bytecode = lowering.bytecode(self.lowered.module, self.client.platform.build())
         return Section("<module>", "stablehlo", bytecode)
 
-    def get(self, want: Want) -> Reply:
+    def get(self, want: StageQuery) -> Reply:
         """A plugin that trails jaxlib may not know an operation that JAX has begun to emit."""
         try:
             return self._get(want)
@@ -63,7 +63,7 @@ class Compile:
         )
         return reply
 
-    def _get(self, want: Want) -> Reply:
+    def _get(self, want: StageQuery) -> Reply:
         self.client.check(want.request)
         warm.want()
         try:

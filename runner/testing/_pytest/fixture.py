@@ -15,7 +15,7 @@ from ... import _platforms
 from ..._api import Compiler, FlagValue, as_argument
 from ..._base.errors import CheckFailed, Error, UsageError
 from ..._compile.measurement import feature_of
-from ..._compile.resumable import Want
+from ..._compile.resumable import StageQuery
 from ..._request import budget, compiler_options
 from ..._request.device_options import parse_topology
 from ..._request.setup import Request
@@ -24,7 +24,7 @@ from .._jax import devices, lowering
 from .._jax.lowering import Lowered
 from .._lit import features
 from .._model import LitFile
-from .compiles import NO_METADATA, Compile
+from .compiles import NO_METADATA, SharedCompile
 from .figures import Figures
 from .saving import saving
 
@@ -55,7 +55,7 @@ class HloFixture:
 
     def __init__(self, skipped: str) -> None:
         self._skipped = skipped
-        self._last: dict[int, Compile] = {}  # By thread.
+        self._last: dict[int, SharedCompile] = {}  # By thread.
 
     @_from_the_caller
     def compile(
@@ -134,7 +134,7 @@ class HloFixture:
         for each in self._last.values():
             each.close()
 
-    def _shared(self, own: Compile) -> Compile:
+    def _shared(self, own: SharedCompile) -> SharedCompile:
         """The last compile, if it is of the same module. Only that one keeps its worker."""
         last = self._last.get(threading.get_ident())
         if last and last.identity == own.identity:
@@ -145,23 +145,25 @@ class HloFixture:
         self._last[threading.get_ident()] = own
         return own
 
-    def _text(self, own: Compile, stage: str) -> str:
+    def _text(self, own: SharedCompile, stage: str) -> str:
         if stage in ("executable", "html"):
             raise UsageError(f"the stage {stage} is not text; choose another")
         keys = own.client.platform.figures * (stage == "stats")
-        reply = self._shared(own).get(Want(Request(stage), keys))
+        reply = self._shared(own).get(StageQuery(Request(stage), keys))
         return (budget.render(reply.figures, False) + reply.output).decode(errors="replace")
 
-    def _figures(self, own: Compile, request: Request) -> Figures:
+    def _figures(self, own: SharedCompile, request: Request) -> Figures:
         platform = own.client.platform
         cheap = (key for key in platform.figures if feature_of(key, platform) in _CHEAP)
 
-        def known(want: Want) -> dict[str, int]:
+        def known(want: StageQuery) -> dict[str, int]:
             figures = self._shared(own).get(want).figures
             return {key: value for key, value in figures.items() if value is not None}
 
-        first = known(Want(request, (*cheap, *request.keys)))
-        return Figures(first, lambda: known(Want(request._replace(expect=()), platform.figures)))
+        first = known(StageQuery(request, (*cheap, *request.keys)))
+        return Figures(
+            first, lambda: known(StageQuery(request._replace(expect=()), platform.figures))
+        )
 
     def _lower(
         self,
@@ -171,13 +173,13 @@ class HloFixture:
         target: str | None,
         topology: str | None,
         flags: Mapping[str, FlagValue] | None,
-    ) -> Compile:
+    ) -> SharedCompile:
         """What the call leaves open comes from its mesh's devices, or from the block it is in."""
         sizes = None if topology is None else parse_topology(topology)
 
         def lowerer(told: tuple[str | None, Any]) -> tuple[str, str, Callable[..., Lowered]]:
             name, chosen = self._available(platform, target or _if_fits(told[0], platform))
-            machine = devices.Machine(chosen, sizes or told[1]) if name != "cpu" else None
+            machine = devices.GpuMachine(chosen, sizes or told[1]) if name != "cpu" else None
             return name, chosen, functools.partial(lowering.lower, function, args, name, machine)
 
         if "jax" not in sys.modules:
@@ -209,7 +211,7 @@ class HloFixture:
         options = {key: value for key, value in lowered.options.items() if key not in given}
         words += (*compiler_options.as_argument(options), NO_METADATA)
         words += (as_argument(*each) for each in given.items())
-        return Compile(lowered, words, functools.partial(lower, forward_compatible=True))
+        return SharedCompile(lowered, words, functools.partial(lower, forward_compatible=True))
 
     def _available(self, platform: str | None, target: str | None) -> tuple[str, str]:
         """The names of the platform and the target. The test is skipped if that is missing."""

@@ -5,18 +5,18 @@ import os
 from collections.abc import Iterator
 
 from ..._base.errors import Error
-from ..._compile.resumable import Want
+from ..._compile.resumable import StageQuery
 from ..._request.setup import Request
 from ...native.xla import partitioner
 from .. import _saved_calls
 from .._jax import lowering
-from .compiles import NO_METADATA, Compile
+from .compiles import NO_METADATA, SharedCompile
 
 __tracebackhide__ = True
 
 
 @contextlib.contextmanager
-def saving(compile_: Compile, request: Request, checks: str = "") -> Iterator[None]:
+def saving(compile_: SharedCompile, request: Request, checks: str = "") -> Iterator[None]:
     """Around a call of the fixture."""
     failed = True
     try:
@@ -27,7 +27,9 @@ def saving(compile_: Compile, request: Request, checks: str = "") -> Iterator[No
             _save(folder, compile_, request, checks, failed)
 
 
-def _save(folder: str, compile_: Compile, request: Request, checks: str, failed: bool) -> None:
+def _save(
+    folder: str, compile_: SharedCompile, request: Request, checks: str, failed: bool
+) -> None:
     flags = [each for each in compile_.flags if checks or each != NO_METADATA]
     flags += [f"--stage={request.stage}"] * (request.stage not in ("hlo", "stats"))
     if request.max_trip_count is not None:
@@ -40,7 +42,7 @@ def _save(folder: str, compile_: Compile, request: Request, checks: str, failed:
             module, suffix = compile_.partitioned(), ".hlo"
             flags.append("--is_spmd_partitioned_module")
         if request.keys:
-            reply = compile_.get(Want(request._replace(expect=()), tuple(request.keys)))
+            reply = compile_.get(StageQuery(request._replace(expect=()), tuple(request.keys)))
             figures = {key: value for key, value in reply.figures.items() if value is not None}
     path = _saved_calls.write_module(folder, module, suffix)
     test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]

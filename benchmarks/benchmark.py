@@ -1,0 +1,248 @@
+"""Measures hlo-lit's overhead, each figure beside its baseline. See docs/internals/speed.md."""
+
+import argparse
+import contextlib
+import functools
+import json
+import os
+import re
+import resource
+import shlex
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+from hlo_lit import Error, _platforms
+from hlo_lit._compile.session import Session
+from hlo_lit._compile.stages import register_custom_calls
+from hlo_lit._process import isolation
+from hlo_lit._process.worker import Worker
+from hlo_lit._request import command_line
+from hlo_lit.hlo_opt import read_sections
+from hlo_lit.native.xla import activity
+from hlo_lit.native.xla.module import HloModule
+
+BIN = Path(sys.executable).parent
+SCRIPTS = Path(__file__).absolute().parent
+SUITE = SCRIPTS.parent / "testsuite"
+CPU_JAX = {"JAX_PLATFORMS": "cpu"}
+
+JAX_SCRIPT = """
+import sys
+sys.modules["jax_plugins"] = None  # Loading our GPU plugins would slow the baseline.
+import jax
+x = jax.ShapeDtypeStruct((64,), "float32")
+lowered = jax.jit(lambda x, y: jax.numpy.tanh(x * y + x)).lower(x, x)
+print(lowered.as_text("hlo") if {lower_only} else lowered.compile().as_text())
+"""
+LIT_CONFIG = "from hlo_lit.testing import configure\nconfigure(config, lit_config, __file__)\n"
+
+
+class Cost(NamedTuple):
+    wall: float
+    cpu: float  # Of the whole tree of processes.
+    peak: float  # Of its largest process, in MiB.
+
+
+class Floor(NamedTuple):
+    first: float  # The CPU time of a process's first compile.
+    warm: float  # That of the same compile again.
+    peak: float
+
+
+class Row(NamedTuple):
+    work: str
+    ours: float
+    baseline: float
+    unit: str
+    target: float
+
+    def __str__(self) -> str:
+        ratio = self.ours / self.baseline
+        figures = f"{self.ours:.3g} {self.unit} | {self.baseline:.3g} {self.unit} | {ratio:.2f}"
+        verdict = "met" if ratio <= self.target else "missed"
+        return f"| {self.work} | {figures} | {self.target:g} | {verdict} |"
+
+
+def main() -> None:
+    groups = {each.__name__: each for each in (start, suite, large, fixture, growth)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=groups, action="append")
+    parser.add_argument("--soak", type=int, metavar="N", help="instead, look for flaky verdicts")
+    options = parser.parse_args()
+    os.environ.pop("XLA_FLAGS", None)
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        if options.soak:
+            sys.exit(soak(options.soak))
+        print("| Work | Ours | Baseline | Ratio | At most | |\n|---|---|---|---|---|---|")
+        for name in options.only or groups:
+            for row in groups[name]():
+                print(row, flush=True)
+
+
+def start() -> Iterator[Row]:
+    cost([sys.executable, "-c", JAX_SCRIPT.format(lower_only=True)], CPU_JAX, output="small.hlo")
+    command: list[str | Path] = [BIN / "hlo-opt", "small.hlo", "--platform=cpu"]
+    cost(command)
+    # In turns, so that a change in the machine's load falls on all three.
+    turns = [
+        (
+            cost([sys.executable, "-c", JAX_SCRIPT.format(lower_only=False)], CPU_JAX).wall,
+            cost(command).wall,
+            cost(command, {"HLO_LIT_CACHE_DIR": f"cache-{turn}"}).wall,
+        )
+        for turn in range(9)
+    ]
+    baseline, usual, first = map(statistics.median, zip(*turns, strict=True))
+    yield Row("One cold `hlo-opt`, against a JAX script", usual, baseline, "s", 0.15)
+    yield Row("The same with no cache", first, baseline, "s", 1)
+
+
+def suite() -> Iterator[Row | str]:
+    lit = cost([BIN / "lit", "-j2", "--order=lexical", "-o", "results.json", SUITE])
+    pytest = cost([BIN / "pytest", "-n2", "-p", "no:cacheprovider", SUITE])
+    alone = cost([BIN / "lit", "-j1", "--order=lexical", SUITE])
+    outputs = (each["output"] for each in json.loads(Path("results.json").read_text())["tests"])
+    calls = re.findall(r"(?m)^# executed command: hlo-opt (.*)", "\n".join(outputs))
+    floors = [floor(shlex.split(each)) for each in calls]
+    first, warm = sum(each.first for each in floors), sum(each.warm for each in floors)
+    yield Row("The suite under lit in CPU time, against XLA", lit.cpu, warm, "s", 1.5)
+    yield Row("`pytest -n 2`, against lit with 2 workers", pytest.wall, lit.wall, "s", 1.15)
+    yield Row("Two workers, against one", lit.wall, alone.wall, "s", 1 / 1.6)
+    yield f"{len(calls)} calls of hlo-opt; XLA needs {first:.3g} s for them in new processes."
+
+
+def large() -> Iterator[Row]:
+    # In another process, since those that we start inherit our peak memory.
+    cost([sys.executable, SCRIPTS / "large_program.py", "7000"], CPU_JAX, output="large.hlo")
+    stages = ("hlo", "hlo-backend", "llvm", "stats")
+    for platform, last in (("cpu", "asm"), ("cuda", "ptx")):
+        arguments = ["large.hlo", f"--platform={platform}"]
+        passes, both = floor(arguments), floor([*arguments, "--stage=llvm"])
+        for stage in (*stages, last):
+            xla = passes if stage == "hlo" else both
+            ours = cost([BIN / "hlo-opt", *arguments, f"--stage={stage}"])
+            yield Row(f"7,000 lines to {platform} `{stage}`", ours.cpu, xla.warm, "s", 1.1)
+            yield Row("Its peak memory", ours.peak, xla.peak, "MiB", 1.2)
+
+
+def fixture() -> Iterator[Row]:
+    """A budget and a check of one training step, against JAX's own compile with no device."""
+    cost([sys.executable, SCRIPTS / "measure_fixture.py"], CPU_JAX, output="fixture.json")
+    for work, (ours, jaxs) in json.loads(Path("fixture.json").read_text()).items():
+        yield Row(f"{work}, against JAX", ours, jaxs, "s", 1.1)
+
+
+def growth() -> Iterator[Row]:
+    def chain(length: int, opcode: str = "tanh") -> str:
+        body = (f"  v{at + 1} = f32[8] {opcode}(v{at})\n" for at in range(length))
+        return f"ENTRY e {{\n  v0 = f32[8] parameter(0)\n{''.join(body)}}}\n"
+
+    def sections(count: int) -> float:
+        Path("split.hlo").write_text("// -----\n".join([chain(4)] * count))
+        return overhead(["split.hlo", "--platform=cpu", "--split-input-file"])
+
+    def instructions(count: int) -> float:
+        # XLA makes short work of these, so that its time does not drown ours.
+        Path("long.hlo").write_text(chain(count, "negate"))
+        return overhead(["long.hlo", "--platform=cpu"])
+
+    def overhead(arguments: list[str]) -> float:
+        ours = min(cost([BIN / "hlo-opt", *arguments]).cpu for _ in range(3))
+        return ours - min(floor(arguments).warm for _ in range(3))
+
+    def tests(count: int) -> float:
+        (folder := Path(f"tests-{count}")).mkdir()
+        (folder / "lit.cfg.py").write_text(LIT_CONFIG)
+        header = "// RUN: hlo-opt %s --platform=cpu | FileCheck %s\n// CHECK: fusion(\n"
+        for number in range(count):
+            (folder / f"{number}.hlo").write_text(header + chain(4))
+        xla = floor([str(folder / "0.hlo"), "--platform=cpu"]).warm
+        return cost([BIN / "lit", "-j2", folder]).cpu - count * xla
+
+    sizes: dict[Callable[[int], float], int] = {sections: 20, tests: 30, instructions: 2000}
+    for measure, usual in sizes.items():
+        work = f"Overhead of {10 * usual:,} {measure.__name__}, against {usual:,}"
+        yield Row(work, measure(10 * usual), measure(usual), "s", 11)
+
+
+def soak(runs: int) -> str | None:
+    """Run the suite in shuffled order, with three workers to each core."""
+    verdicts: dict[str, set[str]] = {}
+    jobs = f"-j{3 * (os.cpu_count() or 1)}"
+    for run in range(runs):
+        subprocess.run(
+            [BIN / "lit", "-sq", jobs, "--order=random", "-o", "results.json", SUITE],
+            stderr=subprocess.DEVNULL,
+        )
+        for each in json.loads(Path("results.json").read_text())["tests"]:
+            verdicts.setdefault(each["name"], set()).add(each["code"])
+        flaky = [name for name, codes in verdicts.items() if len(codes) > 1]
+        print(f"After {run + 1} runs of {len(verdicts)} tests, {len(flaky)} are flaky", flush=True)
+    return "\n".join(flaky) or None
+
+
+def cost(
+    command: list[str | Path], variables: dict[str, str] | None = None, output: str = os.devnull
+) -> Cost:
+    with open(output, "wb") as stdout, tempfile.TemporaryFile() as stderr:
+        began = time.perf_counter()
+        environment = {**os.environ, **(variables or {})}
+        process = subprocess.Popen(command, stdout=stdout, stderr=stderr, env=environment)
+        _, process.returncode, usage = os.wait4(process.pid, 0)
+        wall = time.perf_counter() - began
+        if process.returncode:
+            stderr.seek(0)
+            sys.exit(f"{shlex.join(map(str, command))} failed:\n{stderr.read().decode()}")
+    return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+
+
+def floor(arguments: list[str]) -> Floor:
+    """What XLA needs for an hlo-opt command. Nothing, for one that compiles no file."""
+    line = command_line.parse(arguments)
+    try:
+        job = functools.partial(_compile_twice, line)
+        return isolation.run(job, timeout=None, fork=True).value
+    except Error:
+        return Floor(0, 0, 0)
+
+
+@mock.patch.object(activity, "followed", lambda *_: contextlib.nullcontext())
+def _compile_twice(line: command_line.CommandLine, worker: Worker) -> Floor:
+    """XLA's parser, its passes and, if the stage needs it, its backend, with none of our hooks."""
+
+    def clock() -> float:
+        return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    request, setup = line.request(), _platforms.setup_of(line, {})
+    session = Session(setup, worker)
+    if request.passes is not None or not line.inputs or not session.platform.compiler:
+        return Floor(0, 0, 0)
+    compiler = session.compiler_of(session.platform)
+    sections = read_sections(line)
+    times, peak = [0.0, 0.0], 0.0
+    for turn in range(2):
+        for section in sections:
+            module = session.load(section)
+            register_custom_calls(session, module)
+            began = clock()
+            with session.working_on(section, "compiling"):
+                HloModule.parse(session.library, session.options, module.as_read)
+                if not module.came_scheduled():
+                    module = compiler.run_hlo_passes(module)
+                if request.expect or request.stage not in ("hlo", "html"):
+                    compiler.run_until_stopped("RunBackend", module)
+            times[turn] += clock() - began
+        peak = peak or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return Floor(times[0], times[1], peak)
+
+
+if __name__ == "__main__":
+    main()

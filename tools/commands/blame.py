@@ -1,0 +1,150 @@
+"""hlo-lit blame: finds the pass that brings a fault in, and the fewest flags that avoid it."""
+
+import argparse
+import functools
+import json
+import re
+import shlex
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from hlo_lit._base import installation
+from hlo_lit._base.errors import UsageError
+from hlo_lit._process import warm
+from hlo_lit._request.options import name_of
+
+from .._cli import parallel
+from .._cli.options import add_jobs, add_json
+from .._culprit import remedies
+from .._culprit.evidence import Culprit, Inquiry
+from .._environments import old_syntax, release_cache
+from .._invoke import flag_words
+from .._predicates import conditions
+from .._predicates.predicate import Judgement, Predicate
+
+_DIFF_LINES = 24
+# With one of these the user cannot go on, so a workaround is worth a long search.
+_BLOCKING = ("crash", "error", "timeout", "wrong result")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--all-flags", action="store_true", help="try every pass and flag as a workaround")
+    add("--release", type=release_cache.version, metavar="V", help="use this release of jaxlib")
+    add_json(parser)
+    add_jobs(parser)
+    conditions.add_arguments(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    predicates = conditions.predicates(options)
+    job = functools.partial(_report, predicates, options.jobs, options.all_flags)
+    if options.release:
+        gpus = frozenset().union(*(each.gpus() for each in predicates))
+        need = release_cache.Need(str(options.release), gpus)
+        # An earlier release's plugin would put another compiler's pass in the report.
+        environment = release_cache.require([need], options.jobs, exact=True)[need]
+        for each in predicates:
+            text = Path(each.path).read_text("utf-8-sig", "surrogateescape")
+            if (plain := old_syntax.without_locations(text)) != text:
+                each.stand_in = plain
+        report = environment.call(job, show_stderr=True)
+    else:
+        report = job()
+    print(json.dumps(report, indent=2) if options.json else _text(report, bool(options.release)))
+    if not (report["pass"] or report["direct"] or report["fails_in"] or report["remedies"]):
+        raise UsageError(
+            f"{report['name']}: no pass or flag is to blame; "
+            "'hlo-lit releases' may find a release without the fault"
+        )
+    return 0
+
+
+def _report(candidates: list[Predicate], jobs: int, all_flags: bool) -> dict[str, Any]:
+    warm.want()
+    with parallel.narrating(), tempfile.TemporaryDirectory(prefix="hlo-lit-") as folder:
+        predicate, start = conditions.confirm(candidates, jobs)
+        inquiry = Inquiry(predicate, start, jobs, Path(folder))
+        culprit = inquiry.culprit()
+        thorough = all_flags or not culprit.name or start.kind in _BLOCKING
+        found = _every_remedy(inquiry, all_flags) if thorough else _near_remedies(inquiry, culprit)
+        if found:
+            conditions.require_repeatable(predicate, Judgement("good"), jobs, flags=found[0])
+        return {
+            "name": predicate.name,
+            "release": installation.jaxlib().version,
+            "start": start.to_json(),
+            "pass": culprit.name,
+            "evidence": culprit.evidence,
+            "direct": culprit.direct,
+            "diff": culprit.diff,
+            "fails_in": inquiry.failing_pass(),
+            "remedies": [_describe(inquiry.trials, each) for each in found],
+            "thorough": thorough,
+            "attempts": inquiry.trials.count,
+            "reproduce": predicate.command(),
+            "avoid": predicate.command(flags=found[0]) if found else None,
+        }
+
+
+def _every_remedy(inquiry: Inquiry, all_flags: bool) -> list[list[str]]:
+    trials, hiding = inquiry.trials, list(inquiry.hiding_passes())
+    undoing, others = remedies.flag_changes(trials.call)
+    found = trials.working(undoing)
+    found += (remedies.disabling([each]) for each in hiding if remedies.may_disable(each))
+    if all_flags or not found:
+        found += trials.working(others)
+    if not hiding and inquiry.joint_passes:
+        found.append(remedies.disabling(inquiry.joint_passes))
+    return found
+
+
+def _near_remedies(inquiry: Inquiry, culprit: Culprit) -> list[list[str]]:
+    """Undo the user's flags, disable the pass, or change a flag that is named after it."""
+    assert culprit.name
+    trials = inquiry.trials
+    undoing, others = remedies.flag_changes(trials.call)
+    own = remedies.disabling([culprit.name]) if remedies.may_disable(culprit.name) else []
+    found = trials.working([*undoing, *own])
+    if not (found or culprit.direct or next(inquiry.hiding_passes(), None)):
+        found = [remedies.disabling(inquiry.joint_passes)] * bool(inquiry.joint_passes)
+    stem = re.sub(r"\W", "_", culprit.name)
+    return found or trials.working([each for each in others if stem in each])
+
+
+def _describe(trials: remedies.Trials, flags: list[str]) -> dict[str, Any]:
+    names = set(map(name_of, flags)) - {"xla_disable_hlo_passes"}
+    return {
+        "xla_flags": flag_words.xla_flags(flags),
+        "figures": trials.of(flags).figures,
+        # The command line wins over XLA_FLAGS.
+        "overridden_by": [each for each in trials.call.arguments if name_of(each) in names],
+    }
+
+
+def _text(report: dict[str, Any], other_release: bool) -> str:
+    headline = report["start"]["detail"].partition("\n")[0]
+    release = f" on jaxlib {report['release']}" * other_release
+    lines = [f"{report['name']} is bad{release}: {headline}", ""]
+    lines.append(f"Pass: {report['pass'] or 'none'} ({report['evidence']})")
+    if report["pass"] and not report["direct"]:
+        lines.append("Its absence may only hide a fault of a later pass, or of the backend.")
+    if report["fails_in"] not in (None, report["pass"]):
+        lines.append(f"The compile then fails in {report['fails_in']}.")
+    rows = report["diff"].splitlines()[2:]
+    diff = [each for each in rows if each.strip("+- ") and each[0] != "@"]
+    lines += (f"  {each[:160]}" for each in diff[:_DIFF_LINES])
+    if len(diff) > _DIFF_LINES:
+        lines.append(f"  ({len(diff) - _DIFF_LINES} more lines with --json)")
+    none = "No flag avoids it."
+    if not report["thorough"]:
+        none = "No flag of that pass avoids it; --all-flags tries every other pass and flag."
+    lines += ["", "Each of these avoids it:" if report["remedies"] else none]
+    for remedy in report["remedies"]:
+        notes = [f"{key} {value:,}" for key, value in remedy["figures"].items()]
+        notes += (f"and drop {each}" for each in remedy["overridden_by"])
+        comment = f"  # {', '.join(notes)}" * bool(notes)
+        lines.append(f"  XLA_FLAGS={shlex.quote(remedy['xla_flags'])}{comment}")
+    lines += ["", f"To reproduce{release}: {report['reproduce']}"]
+    return "\n".join(lines + [f"To avoid it:  {report['avoid']}"] * bool(report["avoid"]))

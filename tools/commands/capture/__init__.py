@@ -1,0 +1,124 @@
+"""hlo-lit capture: run a JAX program, and save each module that it compiles."""
+
+import argparse
+import itertools
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from hlo_lit._base.errors import CompilerCrash, UsageError
+from hlo_lit._base.files import write_whole
+from hlo_lit._client import Client
+from hlo_lit._compile import captured
+from hlo_lit._request.setup import Setup
+
+from ..._cli.messages import complain, inform, say, trying_to
+from . import sitecustomize_hook
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s -o DIR [--name REGEX] -- COMMAND..."
+    parser.description = f"{parser.description}; the exit status is the program's"
+    parser.add_argument("-o", required=True, type=Path, metavar="DIR", help="the folder to save in")
+    parser.add_argument(
+        "--name", default="", metavar="REGEX", help="save only modules with this in their name"
+    )
+    parser.set_defaults(rest=[])
+
+
+def run(options: argparse.Namespace) -> int:
+    if not options.rest:
+        raise UsageError("give the program after '--', as in: capture -o DIR -- python train.py")
+    try:
+        re.compile(options.name)
+    except re.error as error:
+        raise UsageError(f"--name={options.name} is not a regex: {error.msg}; mend it") from None
+    # Find out before a long run, not after it.
+    with trying_to(f"write in {options.o}", "name another folder"):
+        options.o.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=options.o).close()
+
+    with tempfile.TemporaryDirectory(prefix="hlo-lit-", ignore_cleanup_errors=True) as hook:
+        shutil.copyfile(sitecustomize_hook.__file__, Path(hook, "sitecustomize.py"))
+        status = _run_program(options.rest, hook, options.name)
+        records = sorted(Path(hook).glob("*.record"))
+        names = {path: captured.Record.read(path).name for path in records}
+        wanted = [path for path, name in names.items() if re.search(options.name, name)]
+        saved = {_save(each, options.o): each for each in _convert(wanted)} if wanted else {}
+
+    if status:
+        inform(f"{shlex.join(options.rest)} ended with status {status}")
+    if not saved:
+        complain(_why_nothing(list(names.values()), options.name))
+        return status or 1
+    inform(f"saved {len(saved)} module{'s' * (len(saved) > 1)}. Compile with:")
+    for path, module in saved.items():
+        say(f"  {shlex.join(['hlo-opt', str(path), *module.flags])}")
+        for warning in module.warnings:
+            say(f"    warning: {warning}")
+    return status
+
+
+def _convert(paths: Sequence[Path]) -> list[captured.Captured]:
+    try:
+        return Client(Setup("transforms")).run(captured.convert, paths)
+    except CompilerCrash as crash:
+        if len(paths) == 1:
+            return [captured.as_it_is(captured.Record.read(paths[0]), [], crash)]
+        return _convert(paths[: len(paths) // 2]) + _convert(paths[len(paths) // 2 :])
+
+
+def _run_program(command: Sequence[str], hook: str, name: str) -> int:
+    """Its status, as a shell gives it."""
+    path = os.pathsep.join(filter(None, [hook, os.environ.get("PYTHONPATH")]))
+    environment = {**os.environ, "PYTHONPATH": path, sitecustomize_hook.FILTER: name}
+    with trying_to(f"run {command[0]}", "give a command, as in -- python train.py"):
+        program = subprocess.Popen(command, env=environment, close_fds=False)
+    # Stopping a long run is the usual way to end a capture. Ctrl-C reaches the program by itself.
+    handlers = {signal.SIGINT: signal.signal(signal.SIGINT, signal.SIG_IGN)}
+    for each in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(each) != signal.SIG_IGN:
+            handlers[each] = signal.signal(each, lambda number, _: program.send_signal(number))
+    try:
+        status = program.wait()
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    return 128 - status if status < 0 else status
+
+
+def _save(module: captured.Captured, folder: Path) -> Path:
+    """Under the first of NAME, NAME.2 and so on that is free or already holds just this."""
+    contents = module.contents
+    if module.suffix == ".hlo":
+        flags = " ".join(shlex.join(module.flags).splitlines())
+        contents = os.fsencode(f"// Compile with: {flags}\n") + contents
+    stem = re.sub(r"[^\w-]", "_", module.name, flags=re.ASCII)[:100]
+    names = itertools.chain([stem], (f"{stem}.{number}" for number in itertools.count(2)))
+    paths = (folder / f"{name}{module.suffix}" for name in names)
+    with trying_to(f"write in {folder}", "name another folder"):
+        path = next(each for each in paths if _is_free(each, contents))
+        write_whole(path, contents)
+    return path
+
+
+def _is_free(path: Path, contents: bytes) -> bool:
+    if not path.exists():
+        return True
+    return path.stat().st_size == len(contents) and path.read_bytes() == contents
+
+
+def _why_nothing(names: list[str], pattern: str) -> str:
+    if names:
+        known = ", ".join(sorted(set(names))[:50])
+        return f"no module's name matches --name={pattern}; the program compiled {known}"
+    return (
+        "the program compiled nothing with JAX, or its Python ignored PYTHONPATH; "
+        "run it without -E, -I and -S, and outside any container"
+    )

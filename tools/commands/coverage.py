@@ -1,0 +1,130 @@
+"""hlo-lit coverage: which disabled passes and removed flags the tests notice."""
+
+import argparse
+import collections
+import functools
+import json
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from hlo_lit import _platforms as platforms
+from hlo_lit._api import Compiler
+from hlo_lit._base.errors import UsageError
+from hlo_lit.testing._model import LitFile
+
+from .._cli import parallel
+from .._cli.messages import warn
+from .._cli.options import positive
+from .._harness import suites
+from .._invoke import opt
+
+_GROUPS = (*(each.name for each in platforms.COMPILERS), "flags")
+
+OUTCOMES = {
+    "check": "caught by a CHECK or a budget",
+    "break": "caught because the compile breaks",
+    "missed": "missed by every test tried",
+    "idle": "never at work in a test",
+}
+
+# A compile that merely breaks is the weaker catch, so a few more tests get their chance.
+_TRIES_AFTER_A_BREAK = 2
+
+
+class Catch(NamedTuple):
+    name: str
+    outcome: str
+    test: str | None  # The one that caught it.
+    tried: int
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    suites.add_arguments(parser)
+    parser.add_argument("--only", choices=_GROUPS, action="append", help="measure just this")
+    parser.add_argument(
+        "--max-tests", type=positive, metavar="N", help="try at most N tests for each"
+    )
+
+
+def run(options: argparse.Namespace) -> int:
+    suite = suites.Suite(options.paths)
+    run_logging = functools.partial(suite.run, log_passes=True)
+    baseline = parallel.each("Running the tests", suite.tests, run_logging, options.jobs)
+    passing = []
+    for test, trial in zip(suite.tests, baseline, strict=True):
+        if trial.verdict == "PASS":
+            passing.append((test, trial))
+        elif trial.verdict not in ("XFAIL", "UNSUPPORTED"):
+            warn(f"{suites.name_of(test)} fails as it is, so it is left out")
+    if not passing:
+        raise UsageError("no test passes as it is, so none can catch anything; run lit -v")
+    passing.sort(key=lambda pair: pair[1].seconds)
+
+    # For each platform's passes, and for flags: the tests that could notice, quickest first.
+    candidates: dict[str, dict[str, list[Any]]] = collections.defaultdict(dict)
+    for test, trial in passing:
+        for event in trial.events_with("changed"):
+            by_pass = candidates[event["platform"]]
+            for name in event["changed"]:
+                tests = by_pass.setdefault(name, [])
+                tests += [test] * (test not in tests)
+        for flag in suites.flags_of(test, LitFile.read(test.getSourcePath())):
+            candidates["flags"].setdefault(flag, []).append(test)
+
+    report = {
+        group: _measure(suite, group, candidates[group], options)
+        for group in options.only or _GROUPS
+        if group in candidates or group == "flags"
+    }
+    if options.json:
+        print(json.dumps({k: [e._asdict() for e in v] for k, v in report.items()}, indent=2))
+    else:
+        print("\n\n".join(_describe(group, entries) for group, entries in report.items()))
+    return 0
+
+
+def _measure(
+    suite: suites.Suite, group: str, candidates: dict[str, list[Any]], options: argparse.Namespace
+) -> list[Catch]:
+    if group == "flags":
+        title, names = "Dropping flags", {flag.name for flag in Compiler("cpu").flags()}
+    else:
+        title, names = f"Disabling {group} passes", set(opt.own_passes(group))
+
+    def attempt(name: str) -> Catch:
+        change = {"drop_flag": name} if group == "flags" else {"disable": [group, name]}
+        tests = candidates.get(name, [])[: options.max_tests]
+        return _first_catch(name, tests, lambda test: suite.run(test, **change))
+
+    return parallel.each(title, sorted(names | set(candidates)), attempt, options.jobs)
+
+
+def _first_catch(name: str, tests: Sequence[Any], run: Callable[[Any], suites.LitRun]) -> Catch:
+    broken: Catch | None = None
+    tried = 0
+    for tried, test in enumerate(tests, start=1):
+        trial = run(test)
+        if trial.verdict != "PASS":
+            failure = trial.failure()
+            merely_broke = trial.verdict != "FAIL" or (failure and failure.kind != "budget")
+            if not merely_broke:
+                return Catch(name, "check", suites.name_of(test), tried)
+            broken = broken or Catch(name, "break", suites.name_of(test), tried)
+        if broken and tried == broken.tried + _TRIES_AFTER_A_BREAK:
+            break
+    if broken:
+        return broken._replace(tried=tried)
+    return Catch(name, "missed" if tests else "idle", None, tried)
+
+
+def _describe(group: str, entries: list[Catch]) -> str:
+    counts = collections.Counter(each.outcome for each in entries)
+    title = "flags" if group == "flags" else f"{group} passes"
+    lines = [f"{title}: {counts['check'] + counts['break']} of {len(entries)} caught"]
+    for outcome, meaning in OUTCOMES.items():
+        unset = (group, outcome) == ("flags", "idle")
+        lines.append(f"  {counts[outcome]} {'set by no test' if unset else meaning}")
+        # Hundreds of flags are set by no test; --json has their names.
+        listed = [each for each in entries if each.outcome == outcome and not unset]
+        lines += (f"    {each.name:<52} {each.test or ''}".rstrip() for each in listed)
+    return "\n".join(lines)

@@ -1,0 +1,64 @@
+"""hlo-lit explore: a whole compile as one page."""
+
+import argparse
+import itertools
+import json
+from pathlib import Path
+
+from hlo_lit._base.files import write_whole
+from hlo_lit._compile.journal import PassRun, Recording
+
+from ..._cli import parallel
+from ..._cli.messages import complain, trying_to, warn
+from ..._cli.options import check_output
+from ..._harness import inputs
+from ..._invoke import recorder
+from . import html_page
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s INPUT -o PAGE [options] [-- hlo-opt flags]"
+    parser.add_argument(
+        "input", metavar="INPUT", help="a module, a dump, or a test (FILE, FILE@ROW or FILE::NAME)"
+    )
+    parser.add_argument("-o", "--output", required=True, metavar="PAGE", help="the file to write")
+    inputs.add_arguments(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    inputs.check_flags(options.rest)
+    first, *others = inputs.compiles(options.input, options)
+    compile_ = first.adding(options.rest).without("stage")
+    output = Path(options.output)
+    check_output(options.output, compile_.path)
+    [recording] = parallel.each("Compiling", [compile_], lambda c: recorder.record(c, True), 1)
+    command = html_page.command(recording, compile_)
+    with trying_to(f"write {output}", "choose another place with -o"):
+        write_whole(output, html_page.html(recording, compile_))
+
+    changes = _changes(recording)
+    if options.json:
+        passes = [
+            {"pass": e.name, "round": e.round, "seconds": e.seconds}
+            | {"stats": recording.states[e.state].stats}
+            for e in changes
+        ]
+        report = {"page": options.output, **recording.compiler, "passes": passes}
+        facts = {"stats": html_page.final_stats(recording), "error": recording.error}
+        print(json.dumps({**report, **facts, "command": command}, indent=2))
+    else:
+        runs = sum(bool(each.name) for each in recording.steps)
+        print(f"Wrote {output}: {len(changes)} of {runs} pass runs changed the module.")
+        if others:
+            print(f"The test has {len(others) + 1} compiles; pick another with FILE@ROW or --run.")
+        print(f"To reproduce the compile: {command}")
+    for warning in recording.warnings:
+        warn(warning)
+    if recording.error:
+        complain(f"{recording.error}\n  The page shows what ran before.")
+    return 1 if recording.error else 0
+
+
+def _changes(recording: Recording) -> list[PassRun]:
+    steps = itertools.pairwise([PassRun("", 0, 0, False), *recording.steps])
+    return [step for before, step in steps if step.name and step.state != before.state]

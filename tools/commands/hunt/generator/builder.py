@@ -1,0 +1,254 @@
+"""Builds a computation one instruction at a time, and supplies operands of any shape."""
+
+import itertools
+import math
+import random
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from ...._text.hlo_text import Computation, Instruction, Shape, post_order
+
+Sizes = tuple[int, ...]
+
+
+class Unfit(Exception):
+    """An operation does not suit the value at hand. What it has built so far is dropped."""
+
+
+class Value(NamedTuple):
+    name: str
+    type: str
+    sizes: Sizes
+    # It has been through arithmetic that XLA may round another way, so nothing may branch on it.
+    rounded: bool = False
+
+    @property
+    def rank(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def shape(self) -> Shape:
+        return array(self.type, self.sizes)
+
+    @property
+    def is_float(self) -> bool:
+        return self.type[0] in "fb"
+
+
+class Style(NamedTuple):
+    """What the computations of one module share."""
+
+    rng: random.Random
+    operations: "Sequence[Callable[[Builder, Value], Value]]"
+    extents: Sequence[int]  # Few, so that shapes often match.
+    most_elements: int
+    index_type: str
+    replicas: int
+    computations: list[Computation]
+    numbers: Iterator[int]
+
+
+def array(type_: str, sizes: Iterable[int]) -> Shape:
+    return Shape(type_, tuple(map(str, sizes)))
+
+
+def tuple_of(values: Iterable[Value]) -> Shape:
+    return Shape("tuple", elements=tuple(each.shape for each in values))
+
+
+def listed(items: Iterable[object]) -> str:
+    return f"{{{','.join(map(str, items))}}}"
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise Unfit
+
+
+class Builder:
+    """A nested computation takes one tuple, which grows by each value that it needs."""
+
+    def __init__(self, style: Style, outer: "Builder | None" = None) -> None:
+        self.style, self.rng, self.outer = style, style.rng, outer
+        self.instructions: list[Instruction] = []
+        self.values: list[Value] = []  # The results of operations, in order.
+        self.passed: list[Value] = []  # The outer values in the tuple.
+        self.counter: Value | None = None  # In a loop's body.
+        self.depth: int = outer.depth + 1 if outer else 0
+        # Whether every device comes here equally often, as collectives need.
+        self.in_step: bool = outer.in_step if outer else True
+        if outer:
+            self.state = self.add("parameter", Shape("tuple"), literal="0")
+
+    def add(
+        self, opcode: str, shape: Shape, *operands: str, literal: str = "", **attributes: object
+    ) -> Instruction:
+        name = f"{opcode.replace('-', '_')}.h{next(self.style.numbers)}"
+        written = {key: str(value) for key, value in attributes.items()}
+        self.instructions.append(Instruction(name, shape, opcode, [*operands], literal, written))
+        return self.instructions[-1]
+
+    def emit(
+        self,
+        opcode: str,
+        type_: str,
+        sizes: Iterable[int],
+        /,
+        *operands: Value,
+        **attributes: object,
+    ) -> Value:
+        value = Value("", type_, tuple(sizes))
+        require(min(value.sizes, default=0) >= 0 and value.rank <= 5)
+        # XLA prints an empty constant row by row, so its other dimensions count too.
+        require(math.prod(filter(None, value.sizes)) <= self.style.most_elements)
+        names = (each.name for each in operands)
+        made = self.add(opcode, value.shape, *names, literal="", **attributes)
+        rounded = value.is_float and any(each.rounded for each in operands)
+        return value._replace(name=made.name, rounded=rounded)
+
+    def same(self, opcode: str, first: Value, /, *others: Value, **attributes: object) -> Value:
+        """An instruction with the shape of its first operand."""
+        return self.emit(opcode, first.type, first.sizes, first, *others, **attributes)
+
+    def element(self, of: Instruction, index: int, like: Value) -> Value:
+        read = self.add("get-tuple-element", like.shape, of.name, index=index)
+        return like._replace(name=read.name)
+
+    def pack(self, values: Sequence[Value]) -> Instruction:
+        return self.add("tuple", tuple_of(values), *(each.name for each in values))
+
+    def parameter(self, type_: str, sizes: Iterable[int]) -> Value:
+        if self.outer:
+            return self.take(self.outer.parameter(type_, sizes))
+        return self.emit("parameter", type_, sizes)
+
+    def take(self, outer: Value) -> Value:
+        self.passed.append(outer)
+        self.state.shape = tuple_of(self.passed)
+        return self.element(self.state, len(self.passed) - 1, outer)
+
+    def scalar(self, type_: str, number: object) -> Value:
+        return Value(self.add("constant", array(type_, ()), literal=str(number)).name, type_, ())
+
+    def splat(self, like: Value, number: object) -> Value:
+        return self.broadcast(self.scalar(like.type, number), like.sizes, ())
+
+    def broadcast(self, value: Value, sizes: Sizes, dimensions: Iterable[int]) -> Value:
+        if value.sizes == sizes:
+            return value
+        return self.emit("broadcast", value.type, sizes, value, dimensions=listed(dimensions))
+
+    def convert(self, value: Value, type_: str) -> Value:
+        if value.type == type_:
+            return value
+        result = self.emit("convert", type_, value.sizes, value)
+        require(result.is_float or not value.rounded)
+        return result._replace(rounded=result.is_float)
+
+    def extent(self) -> int:
+        return self.rng.choice(self.style.extents)
+
+    def some(self, count: int, least: int = 0) -> list[int]:
+        """Some of the numbers below `count`, in order."""
+        require(count >= least)
+        return sorted(self.rng.sample(range(count), self.rng.randint(least, count)))
+
+    def number(self, type_: str) -> object:
+        if type_ == "pred":
+            return self.rng.choice(("true", "false"))
+        whole = (0, 1, 1, 2, 3, 4, 7, *(-1, -2) * (type_[0] != "u"))
+        return self.rng.choice((*whole, *(0.1, 0.25, 0.5, 1.5, -0.75) * 2 * (type_[0] in "fb")))
+
+    def operand(self, type_: str, sizes: Iterable[int]) -> Value:
+        """Of the kinds that programs have: an earlier value, an argument, a bias or a constant."""
+        like, rng = Value("", type_, tuple(sizes)), self.rng
+        earlier = [each for each in self.values if each.shape == like.shape]
+        kinds = ("earlier", "parameter", "vector", "splat", "literal", "iota")
+        match rng.choices(kinds, (5 * bool(earlier), 4, 3, 4, 1, 1))[0]:
+            case "earlier":
+                return rng.choice(earlier)
+            case "vector":
+                kept = self.some(like.rank)[-1:]
+                vector = self.parameter(type_, (like.sizes[each] for each in kept))
+                return self.broadcast(vector, like.sizes, kept)
+            case "splat":
+                return self.splat(like, self.number(type_))
+            case "literal" if 0 < math.prod(like.sizes) <= 24:
+                literal = self._literal(type_, like.sizes)
+                return like._replace(name=self.add("constant", like.shape, literal=literal).name)
+            case "iota" if like.rank and type_ != "pred" and max(like.sizes) < 128:
+                return self.emit("iota", type_, like.sizes, iota_dimension=rng.randrange(like.rank))
+        return self.parameter(type_, like.sizes)
+
+    def _literal(self, type_: str, sizes: Sizes) -> str:
+        if not sizes:
+            return str(self.number(type_))
+        return listed(self._literal(type_, sizes[1:]) for _ in range(sizes[0]))
+
+    def start(self, room: int) -> Value:
+        """An index at which a window starts. XLA holds it to between 0 and `room`."""
+        type_, rng = self.style.index_type, self.rng
+        if self.counter and rng.random() < 0.5:
+            index = self.convert(self.counter, type_)
+        elif rng.random() < 0.6:
+            index = self.parameter(type_, ())
+        else:
+            least = 0 if type_[0] == "u" else -2
+            return self.scalar(type_, min(rng.choice((0, rng.randint(least, room + 2))), 127))
+        if rng.random() < 0.15:
+            opcode = rng.choice(("add", "multiply", "subtract"))
+            return self.same(opcode, index, self.scalar(type_, rng.randint(1, 3)))
+        return index
+
+    def fit(self, value: Value, like: Value) -> Value:
+        """The value, converted, cut and padded to another's shape."""
+        value = self.convert(value, like.type)
+        if value.rank != like.rank:
+            if math.prod(value.sizes) != math.prod(like.sizes):
+                flat = self.emit("reshape", value.type, [math.prod(value.sizes)], value)
+                value = self.fit(flat, like._replace(sizes=(math.prod(like.sizes),)))
+            return self.emit("reshape", value.type, like.sizes, value)
+        if (kept := tuple(map(min, value.sizes, like.sizes))) != value.sizes:
+            ranges = listed(f"[0:{each}]" for each in kept)
+            value = self.emit("slice", value.type, kept, value, slice=ranges)
+        if kept != like.sizes:
+            padding = "x".join(f"0_{a - b}" for a, b in zip(like.sizes, kept, strict=True))
+            filler = self.scalar(value.type, self.number(value.type))
+            value = self.emit("pad", value.type, like.sizes, value, filler, padding=padding)
+        return value
+
+    def grow(self, first: Value, count: int) -> Value:
+        """Apply up to `count` operations, most often each to the result of the one before."""
+        self.values.append(first)
+        wanted = len(self.values) + count
+        for _ in range(6 * count):
+            source = self.values[-1] if self.rng.random() < 0.8 else self.rng.choice(self.values)
+            try:
+                self.values.append(self.rng.choice(self.style.operations)(self, source))
+            except Unfit:
+                continue
+            if len(self.values) >= wanted:
+                break
+        return self.values[-1]
+
+    def finish(self, root: str, keep: Iterable[str] = ()) -> str:
+        """Adds the computation to the module, with only what the root and `keep` need."""
+        named = {each.name: each for each in self.instructions}
+        wanted = [*keep, self.state.name] if self.outer else [*keep]
+        live = set(post_order([*wanted, root], lambda name: named[name].operands))
+        instructions = [each for each in self.instructions if each.name in live]
+        numbers = itertools.count()
+        for each in instructions:
+            each.is_root = each.name == root
+            each.literal = str(next(numbers)) if each.opcode == "parameter" else each.literal
+        name = f"computation.h{next(self.style.numbers)}"
+        self.style.computations.append(Computation(name, instructions))
+        return f"%{name}"
+
+    def scalar_function(
+        self, types: Sequence[str], body: "Callable[[Builder, list[Value]], str]"
+    ) -> str:
+        """A reducer or a comparator. `body` gives the name of its root."""
+        inner = Builder(self.style)
+        parameters = [inner.parameter(each, ()) for each in types]
+        return inner.finish(body(inner, parameters), (each.name for each in parameters))

@@ -1,0 +1,103 @@
+"""The user's files: modules to mutate, and tests that mark known faults."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from hlo_lit._base.errors import Error, UsageError
+from hlo_lit._input import source
+from hlo_lit.testing._model import LitFile
+
+from ..._cli import parallel
+from ..._cli.messages import warn
+from ..._harness import suites
+from ..._invoke import opt
+from ..._predicates.on_tests import LitTest
+from ..._reducer import names
+from ..._text import hlo_text
+from . import faults
+from .faults import Fault
+
+_MOST_INSTRUCTIONS = 1000
+# What suits only one backend or one moment of a compile, or has rules that the verifier does not
+# hold a mutant to. A failure would prove nothing.
+_NOT_PORTABLE = re.compile(
+    r'is_scheduled=true|custom_call_target="(?!Sharding")|backend_config=|frontend_attributes='
+    r"|\b(fusion|bitcast|infeed|outfeed|send|recv|[\w-]+-(start|done))\(|S\(\d+\)|\{\.\.\.\}"
+    r"|\b(fft|rng-bit-generator|ragged-[\w-]+)\(|\bmanual\b|\bunreduced\b"
+    # Its least value is subnormal as an f32, which the CPU flushes to zero.
+    r"|f8e8m0fnu"
+)
+
+
+def files_in(paths: Sequence[Path]) -> list[Path]:
+    for each in paths:
+        if not each.exists():
+            raise UsageError(f"there is no seed {each}; name a module, a test or a folder of them")
+    found = (sorted(each.rglob("*.hlo")) if each.is_dir() else [each] for each in paths)
+    return [file for each in found for file in each if file.is_file()]
+
+
+def modules(paths: Sequence[Path], jobs: int) -> list[str]:
+    """A folder gives those that suit. A file that was named must be a module."""
+    files = files_in(paths)
+    found = parallel.each("Reading seeds", files, lambda at: _modules_in(at, at in paths), jobs)
+    return [module for each in found for module in each]
+
+
+def _modules_in(path: Path, named: bool) -> list[str]:
+    try:
+        # The mutants of a known fault would only show it again.
+        text = path.read_text(errors="replace")
+        if not named and (faults.marked_in(text) or LitFile(text).keywords("XFAIL")):
+            return []
+        found = [each for each in _read(path) if not _NOT_PORTABLE.search(each)]
+    except Error:
+        if named:
+            raise
+        return []
+    if named and not found:
+        warn(
+            f"{path} is not mutated, as it has over {_MOST_INSTRUCTIONS:,} instructions, custom "
+            "calls or a backend's own forms; give a small module from before the compile"
+        )
+    return found
+
+
+def _read(path: Path) -> Iterator[str]:
+    for section in source.read(str(path), None, split=path.suffix == ".hlo"):
+        flags = [f"--format={section.format}"] * (section.format in ("pb", "pbtxt", "stablehlo"))
+        done = opt.transforms(section.data, "--stable-syntax", "--xla_dump_large_constants", *flags)
+        if done.failure:
+            raise UsageError(
+                f"{path} is no seed: {done.failure}".replace("<stdin>", section.locate())
+            )
+        module = hlo_text.parse(done.output)
+        if sum(1 for _ in module.instructions()) <= _MOST_INSTRUCTIONS:
+            names.make_unique(module)
+            for each in module.instructions():
+                each.shape = each.shape.without_layouts()
+            yield str(names.anonymized(module))
+
+
+def known_faults(paths: Sequence[Path], jobs: int) -> list[Fault]:
+    """Those that a hunt has marked, and those that an XFAIL test shows on this release."""
+    found = parallel.each("Reading known faults", files_in(paths), _faults_in, jobs)
+    return [fault for each in found for fault in each]
+
+
+def _faults_in(path: Path) -> list[Fault]:
+    text = path.read_text(errors="replace")
+    found = faults.marked_in(text)
+    if found or path.suffix != ".hlo" or not LitFile(text).keywords("XFAIL"):
+        return found
+    with contextlib.suppress(Error):
+        rows = (LitTest(str(path), each).attempt() for each in suites.rows_of(str(path), None))
+        for failure in (call.failure for each in rows for call in each.calls if call.failure):
+            if failure.kind in ("crash", "error", "timeout"):
+                found.append(faults.of_failure(failure))
+            elif failure.kind == faults.WRONG_RESULT:
+                opcodes = faults.opcodes_of(hlo_text.parse(next(_read(path), "")))
+                found.append(Fault(faults.WRONG_RESULT, opcodes))
+    return found

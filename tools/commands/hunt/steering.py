@@ -1,0 +1,112 @@
+"""Chooses what to try, by which passes the earlier modules have set to work."""
+
+import dataclasses
+import random
+import re
+from collections.abc import Collection, Sequence
+
+from .generator import modules, mutations
+from .plans import HuntedPlatform, TrialPlan
+
+# A module is kept to breed from if it is among the first few to change under some pass.
+_KEPT_PER_PASS = 4
+_LONGEST_KEPT = 6_000  # Characters.
+_FORGETTING = 0.02
+_MOST_BOOST = 4
+# The platform's own, and those of one device, partitions and replicas. A module takes five times
+# as long on a GPU, which has the most passes for collectives, and the same partitioner.
+_SHARES = {"cpu": (8, (4, 15, 1)), "cuda": (1, (15, 2, 3))}
+# Words that say nothing of what a pass works on.
+_VAGUE = {"all", "and"}
+
+
+@dataclasses.dataclass
+class Experience:
+    """All that steering has learnt. It survives JSON."""
+
+    changes: dict[str, int] = dataclasses.field(default_factory=dict)  # By pass.
+    scores: dict[str, float] = dataclasses.field(default_factory=dict)  # By kind or mutation.
+    kept: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # By platform and pass.
+
+    def learn(self, plan: TrialPlan, module: str, passes: Collection[str]) -> None:
+        """An operation or a mutation scores by how rare the passes are that its modules reach."""
+        for name in passes:
+            self.changes[name] = self.changes.get(name, 0) + 1
+        if not passes:
+            return
+        rarest = min(sorted(passes), key=self.changes.__getitem__)
+        # As a share of the commonest, so that scores do not fade as the hunt goes on.
+        reward = min(max(self.changes.values()) / self.changes[rarest], 100)
+        for each in (*plan.kinds, *plan.mutations):
+            old = self.scores.get(each, reward)
+            self.scores[each] = old + _FORGETTING * (reward - old)
+        if len(module) <= _LONGEST_KEPT:
+            own = self.kept.setdefault(f"{plan.flags[0]} {rarest}", [])
+            own[:] = [*own, module][-_KEPT_PER_PASS:]
+
+
+class Steering:
+    def __init__(
+        self,
+        memory: Experience,
+        machines: Sequence[HuntedPlatform],
+        passes: set[str],
+        seeds: Sequence[str],
+    ) -> None:
+        self._memory, self._machines, self._seeds = memory, machines, seeds
+        self._words = {each: _words(each) for each in passes}
+
+    def plan(self, seed: str) -> TrialPlan:
+        rng = random.Random(f"plan {seed}")
+        machine = rng.choices(self._machines, [_SHARES[m.platform][0] for m in self._machines])[0]
+        platform = f"--platform={machine.platform}"
+        sought = {w for p, own in self._words.items() if p not in self._memory.changes for w in own}
+
+        def draw(choices: Collection[str], count: int) -> list[str]:
+            weights = self._weights(choices, sought)
+            return list(dict.fromkeys(rng.choices(list(choices), weights, k=count)))
+
+        parent = self._parent(rng, platform)
+        devices = rng.choices(("one", "partitions", "replicas"), _SHARES[machine.platform][1])[0]
+        replicas = rng.choice((2, 4)) if devices == "replicas" and not parent else 1
+        kinds = draw(modules.OPERATIONS, rng.randint(2, 5))
+        kinds += draw(modules.COLLECTIVES, 3 * (replicas > 1))
+        # Arithmetic joins the other operations in nearly every program.
+        kinds += (each for each in ("add", "multiply") if rng.random() < 0.2)
+        changes = draw(mutations.OF_BODIES, rng.randint(1, 2) if parent else 0)
+        changes += ["spmd"] * (devices == "partitions")
+        changes += (each for each in ("layout", "alias") if rng.random() < 0.15)
+        flags = [f"--target={rng.choice(machine.targets)}"] * (rng.random() < 0.5)
+        for kind, own in machine.flags.items():
+            if not kind or kind in kinds or f" {kind}" in parent:
+                flags += (each for each in own if rng.random() < (0.4 if kind else 0.1))
+        return TrialPlan(seed, parent, kinds, replicas, changes, [platform, *flags])
+
+    def _parent(self, rng: random.Random, platform: str) -> str:
+        chance, memory = rng.random(), self._memory
+        if chance < 0.2 and self._seeds:
+            return rng.choice(self._seeds)
+        keys = [each for each in memory.kept if each.startswith(f"{platform} ")]
+        if chance < 0.7 or not keys:
+            return ""
+        weights = [memory.changes[each.partition(" ")[2]] ** -0.5 for each in keys]
+        return rng.choice(memory.kept[rng.choices(keys, weights)[0]])
+
+    def _weights(self, choices: Collection[str], sought: set[str]) -> list[float]:
+        """More for a good score, and for a word in common with a pass that has changed nothing.
+
+        Less for what has no dimensions to get wrong.
+        """
+        scores = [self._memory.scores.get(each) for each in choices]
+        known = [each for each in scores if each]
+        mean = sum(known) / len(known) if known else 1
+        return [
+            (1 + min((score or mean) / mean, _MOST_BOOST))
+            * (1.5 if _words(name) & sought else 1)
+            * (0.3 if name in modules.ELEMENTWISE else 1)
+            for name, score in zip(choices, scores, strict=True)
+        ]
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall("[a-z]+", name)) - _VAGUE

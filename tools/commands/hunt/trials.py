@@ -1,0 +1,151 @@
+"""Tries one module, in a worker that is shared. What looks like a fault is only a suspect."""
+
+import math
+import random
+import re
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from hlo_lit._base.errors import (
+    CompileError,
+    CompilerCrash,
+    CompilerTimeout,
+    UsageError,
+    failure_of,
+)
+from hlo_lit._base.failure import Failure, gist
+from hlo_lit._execute.run_request import RunRequest
+
+from ..._culprit.evidence import Inquiry
+from ..._environments.environment import Environment
+from ..._invoke import opt
+from ..._invoke.running import ModuleRun
+from ..._predicates.on_modules import WrongResult
+from ..._text import hlo_text
+from . import conditions, faults
+from .faults import Fault
+from .generator.mutations import keeps_unchecked_rules
+from .plans import TrialPlan
+
+# Seconds. XLA needs under one for the modules of a hunt.
+TIME_LIMIT = 10
+
+# In all of a module's arrays, if it is to be run with arguments at the edges, or at all.
+_MOST_FOR_EDGES, _MOST_TO_RUN = 3_000, 150_000
+# The HLO passes take a tenth of the time of what follows, so more modules get only as far as those.
+_GPU_BACKEND_SHARE, _SHARDED_RUN_SHARE = 0.2, 0.4
+_DECLINED = re.compile(
+    r"(?i)unimplemented|unsupported|not (yet )?(implemented|support)|only support"
+)
+
+
+class Suspect(NamedTuple):
+    """It survives JSON."""
+
+    module: str
+    flags: Sequence[str]
+    kind: str  # "crash", "error" or "timeout" of a compile; "run"; "wrong result"; a figure's key.
+    symptom: str
+    opcodes: Sequence[str]
+    values: str | None  # As hlo-lit run takes them.
+
+    @property
+    def fault(self) -> Fault:
+        return Fault(self.symptom, frozenset(self.opcodes))
+
+
+class Trial(NamedTuple):
+    module: str
+    verdict: str  # "invalid", "declined", "no answer", "compiles", "agrees" or "suspect".
+    passes: frozenset[str] = frozenset()  # Those that changed the module.
+    suspect: Suspect | None = None
+    reason: str = ""  # For the first three verdicts.
+
+
+def carry_out(plan: TrialPlan, other: Environment | None) -> Trial:
+    """`other` is a release to compare figures with."""
+    module = plan.module()
+    with tempfile.TemporaryDirectory(prefix="hlo-lit-") as folder:
+        path = Path(folder, "module.hlo")
+        path.write_text(module, "utf-8", "surrogateescape")
+        return _Examination(plan, module, path, other).trial()
+
+
+class _Examination:
+    def __init__(self, plan: TrialPlan, module: str, path: Path, other: Environment | None) -> None:
+        self._plan, self._module, self._path, self._other = plan, module, path, other
+        self._flags, self._parsed = list(plan.flags), hlo_text.parse(module)
+        self._passes = frozenset[str]()
+
+    def trial(self) -> Trial:
+        if not keeps_unchecked_rules(self._parsed):
+            return self._ended("invalid", "an annotation changes a shape")
+        done = self._compile("--print-changed")
+        if done.failure:
+            return self._failed(done.failure, "--stage=hlo")
+        self._passes = frozenset(re.findall(r"(?m)^(\S+)@\d+ ", done.output))
+        is_gpu = self._flags[0] != "--platform=cpu"
+        chance = random.Random(f"depth {self._plan.seed}").random()
+        goes_on = is_gpu and chance < _GPU_BACKEND_SHARE
+        if goes_on and (failure := self._compile("--stage=ptx").failure):
+            return self._failed(failure, "--stage=ptx")
+        if "spmd" in self._plan.mutations and chance > _SHARDED_RUN_SHARE:
+            return self._ended("compiles")
+        trial = self._values()
+        if self._other and not trial.suspect:
+            for key in conditions.limits_broken(str(self._path), self._flags, self._other):
+                opcodes = faults.opcodes_of(self._parsed)
+                return self._suspect(key, Fault(f"{key} grew", opcodes))
+        return trial
+
+    def _compile(self, option: str) -> opt.Invocation:
+        return opt.hlo_opt([str(self._path), *self._flags, option, f"--timeout={TIME_LIMIT}"])
+
+    def _values(self) -> Trial:
+        size = sum(math.prod(each.shape.sizes) for each in self._parsed.instructions())
+        if size > _MOST_TO_RUN:
+            return self._ended("no answer", "too large to run")
+        request = RunRequest(values="signed" if size > _MOST_FOR_EDGES else None)
+        try:
+            run = ModuleRun(str(self._path), [*self._flags, f"--timeout={TIME_LIMIT}"], request)
+        except (CompileError, CompilerCrash, CompilerTimeout, UsageError) as error:
+            return self._not_run(failure_of(error))
+        if not run.failure():
+            return self._ended("agrees")
+        # From here on, only the kind of arguments that showed it is tried.
+        values = run.report["values"]
+        predicate = WrongResult(str(self._path), self._flags, RunRequest(values=values))
+        predicate.time_limit = TIME_LIMIT
+        outcome, culprit = predicate.attempt(), None
+        if outcome.verdict == "bad":
+            culprit = Inquiry(predicate, outcome, 1, self._path.parent).direct_culprit()
+        return self._suspect(
+            faults.WRONG_RESULT, faults.of_wrong_result(culprit, self._parsed), values=values
+        )
+
+    def _not_run(self, failure: Failure) -> Trial:
+        if failure.phase == "running" and failure.kind in ("crash", "timeout"):
+            return self._suspect("run", faults.of_failure(failure))
+        if failure.phase == "compiling" and failure.kind != "refusal":
+            return self._failed(failure, "--stage=stats")
+        return self._ended("no answer", failure.message)
+
+    def _failed(self, failure: Failure, stage: str) -> Trial:
+        if failure.kind == "refusal" or failure.phase != "compiling":
+            return self._ended("invalid", failure.message)
+        is_clean = failure.activity != "verifier" and "RET_CHECK" not in failure.message
+        # XLA may say that it cannot do something, so long as it does not crash.
+        if failure.kind == "error" and is_clean and _DECLINED.search(failure.message):
+            return self._ended("declined", failure.message)
+        return self._suspect(failure.kind, faults.of_failure(failure), stage)
+
+    def _suspect(self, kind: str, fault: Fault, *stage: str, values: str | None = None) -> Trial:
+        flags = [*self._flags, *stage]
+        suspect = Suspect(self._module, flags, kind, fault.symptom, sorted(fault.opcodes), values)
+        return Trial(self._module, "suspect", self._passes, suspect)
+
+    def _ended(self, verdict: str, message: str = "") -> Trial:
+        reason = gist(message.replace(str(self._path), ""))
+        return Trial(self._module, verdict, self._passes, None, reason)

@@ -1,0 +1,75 @@
+"""A find as a lit test, and as a report for XLA's tracker."""
+
+import re
+import textwrap
+from pathlib import Path
+
+from hlo_lit import _platforms as platforms
+from hlo_lit._base import host
+from hlo_lit._base.files import write_whole
+
+from ..._invoke import flag_words
+from ..._text import directives
+from . import faults
+from .finds import Find
+
+_DIFF_LINES = 60
+
+
+def write(find: Find, folder: Path) -> Path:
+    """The test comes last, as it is what marks the fault as known."""
+    test = folder / f"{find.fault.stem}.hlo"
+    write_whole(test.with_suffix(".md"), _report(find, test.name).encode(errors="replace"))
+    write_whole(test, _test(find).encode(errors="surrogateescape"))
+    return test
+
+
+def _build(find: Find) -> str:
+    return str(flag_words.platform_of(find.predicate.flags).build())
+
+
+def _blame(find: Find) -> str:
+    if not find.culprit:
+        return "No pass is shown to make it."
+    return f"Pass: {find.culprit.name or 'none'} ({find.culprit.evidence})."
+
+
+def _test(find: Find) -> str:
+    module = str(find.module)
+    head = find.predicate.as_test(module).removesuffix(module).rstrip("\n")
+    on_cpu = flag_words.platform_of(find.predicate.flags) is platforms.CPU
+    named = on_cpu and any(each.startswith("--target=") for each in find.predicate.flags)
+    notes = [f"This test fails for as long as the fault is there, as in {_build(find)}:"]
+    notes += [*directives.quoted(_message(find), 3), _blame(find)]
+    lines = [head, *[f"// REQUIRES: {host.MACHINE}"] * named, f"{faults.MARK}{find.fault}"]
+    return "\n".join([*lines, *(f"// COM: {each}" for each in notes), "", module])
+
+
+def _message(find: Find) -> str:
+    """Without the paths of this machine."""
+    text = re.sub(r"\S*/module\.hlo:? ?", "", find.outcome.detail)
+    return re.sub(r"(?s)\s*Suspected Python Code Location.*<no source information>\s*", "\n", text)
+
+
+def _report(find: Find, name: str) -> str:
+    def block(text: str, language: str = "") -> str:
+        fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+        return f"{fence}{language}\n{text.strip()}\n{fence}"
+
+    diff = (find.culprit.diff if find.culprit else "").splitlines()[2:]
+    reference = (
+        "The reference is the module as it is written, evaluated by XLA's `HloEvaluator`; "
+        "for a sharded module, on one device."
+    )
+    parts = [
+        f"# {textwrap.shorten(str(find.fault), 120, placeholder=' ...')}",
+        f"Seen in {_build(find)} on {host.MACHINE}, with this module, `{name}`:",
+        block(str(find.module)),
+        "To reproduce it with hlo-lit, which drives the compiler in that wheel:",
+        block(find.predicate.command(name), "sh"),
+        block(_message(find)),
+        *[reference] * find.fault.symptom.startswith(faults.WRONG_RESULT),
+        _blame(find),
+        *[block("\n".join(diff[:_DIFF_LINES]), "diff")] * bool(diff),
+    ]
+    return "\n\n".join(parts) + "\n"

@@ -1,0 +1,148 @@
+"""hlo-lit new: writes a complete test from a module."""
+
+import argparse
+import contextlib
+import os
+import shlex
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from hlo_lit._base.errors import CompileError, Error, UsageError
+from hlo_lit._base.files import write_whole
+from hlo_lit._input import source
+from hlo_lit._request.options import AUTO_LAYOUT_FLAG, SPECIFICATION_FLAG, name_of
+
+from .._cli.messages import trying_to, warn, warn_of_environment
+from .._generate import commands, failing, layout, module, refresh
+from .._harness import sources
+from .._harness.findings import findings_in
+from .._harness.suites import DRAFT, Suite, is_in_a_suite
+
+_MOST_PINNED = 100_000  # Elements of a constant.
+_ELIDED = "constant({...})"
+_WAIVER = "// AUDIT-OK: unoptimized, the claim is that the compiler leaves this as it is."
+_NO_TOTALS = (
+    "the totals for one call are unknown, and so have no limits; if XLA does not know a loop's "
+    "trip count, pass -- --max_trip_count=N"
+)
+_THIS_HOST = (
+    "the dump does not name its CPU, so the test has --target=host and may fail on another "
+    "machine; to pin one, pass -- --target=avx2"
+)
+_UNCHANGED = "the compiler changes nothing that these checks pin, so that is their claim"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s INPUT -o TEST [--level LEVEL | --failing] [--force] [-- OPTIONS]"
+    parser.epilog = "After '--', --platform, --target and --stage may be repeated or hold lists."
+    parser.add_argument("input", metavar="INPUT", help="anything that hlo-opt reads, or -")
+    parser.add_argument("-o", dest="test", type=Path, required=True, metavar="TEST")
+    kinds = parser.add_mutually_exclusive_group()
+    kinds.add_argument("--failing", action="store_true", help="pin a compile that fails, as XFAIL")
+    kinds.add_argument(
+        "--level",
+        choices=layout.LEVELS,
+        default=layout.LEVELS[0],
+        help="pin the structure (the default), every line, or figures with headroom",
+    )
+    parser.add_argument("--force", action="store_true", help="replace TEST if it exists")
+    parser.set_defaults(rest=[])
+
+
+def run(options: argparse.Namespace) -> int:
+    test: Path = options.test
+    if os.path.isdir(test) or test.suffix != ".hlo":
+        raise UsageError(f"lit and pytest would not find {test}; name a file that ends in .hlo")
+    if os.path.lexists(test) and not options.force:
+        raise UsageError(f"{test} exists; pass --force to replace it, or use hlo-lit update")
+    _settle_dump(options)
+    data = source.read_file(options.input)
+    arguments = commands.with_captured(options.rest, data)
+    plan = commands.plan(arguments, "failing" if options.failing else options.level, test.parent)
+    warn_of_environment()
+    modules = module.sections(options.input, data, arguments, plan)
+    is_named = AUTO_LAYOUT_FLAG in map(name_of, arguments)
+    if not is_named and any(map(module.leaves_layouts_open, modules)):
+        plan.shared.append(f"--{AUTO_LAYOUT_FLAG}=true")
+    body = f"\n{source.SEPARATOR}\n\n".join(modules)
+
+    def completed(plan: commands.RunLinePlan) -> tuple[str, list[str]]:
+        if options.failing:
+            lines = failing.run_lines(plan)
+            with _draft("\n".join([*lines, "", body]), test, options.input) as (_, suite):
+                lines += failing.expectation(suite, options.input)
+            return "\n".join([*lines, failing.NOTE, "", body]), []
+        header = "\n".join([*plan.header(options.level), layout.note(options.level)])
+        return _completed(f"{header}\n\n{body}", test, options.level, options.input)
+
+    with trying_to(f"write {test}", "name another place"):
+        test.parent.mkdir(parents=True, exist_ok=True)
+        text, warnings = completed(plan)
+        if options.level == "full" and (sizes := layout.elided_sizes(text)):
+            if max(sizes) > _MOST_PINNED or _ELIDED in body:
+                warnings.append(layout.UNPINNED)
+            else:
+                text, warnings = completed(plan._replace(whole_constants=True))
+        if "--expect='temp_bytes" in text and "--expect='total_bytes_accessed" not in text:
+            warnings += [_NO_TOTALS] * (options.level == "budget")
+        write_whole(test, text.encode(errors="surrogateescape"))
+    for warning in warnings:
+        warn(f"{test}: {warning}")
+    if not is_in_a_suite(test):
+        print(f"It is in no suite yet; make one with: hlo-lit init {shlex.quote(str(test.parent))}")
+    print(f"Wrote {test}. Read its checks, then run it with: lit -v {shlex.quote(str(test))}")
+    return 0
+
+
+def _settle_dump(options: argparse.Namespace) -> None:
+    """A dump's description of its GPU is copied beside the test, which must outlive the dump."""
+    given = len(options.rest)
+    sources.settle_dump(options)
+    for at, flag in enumerate(options.rest[: len(options.rest) - given]):
+        if flag == "--target=host":
+            warn(f"{options.test}: {_THIS_HOST}")
+        elif name_of(flag) == SPECIFICATION_FLAG:
+            copy = options.test.with_suffix(".gpu_target_config.pbtxt")
+            if os.path.lexists(copy) and not options.force:
+                raise UsageError(f"{copy} exists; pass --force to replace it")
+            with trying_to(f"write {copy}", "name another place"):
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                write_whole(copy, source.read_file(flag.partition("=")[2]))
+            print(f"Wrote {copy}, which describes the dump's GPU.")
+            options.rest[at] = f"--{SPECIFICATION_FLAG}={copy}"
+
+
+@contextlib.contextmanager
+def _draft(text: str, test: Path, input_: str) -> Iterator[tuple[Path, Suite]]:
+    """It stands where the test will, so that %S is the same."""
+    with tempfile.NamedTemporaryFile(dir=test.parent, suffix=DRAFT) as file:
+        draft = Path(file.name).absolute()
+        draft.write_bytes(text.encode(errors="surrogateescape"))
+        try:
+            yield draft, Suite([str(draft)])
+        except Error as error:
+            raise type(error)(str(error).replace(str(draft), input_)) from None
+
+
+def _completed(skeleton: str, test: Path, level: str, input_: str) -> tuple[str, list[str]]:
+    """The test with its checks, and what the audit makes of it."""
+    with _draft(skeleton, test, input_) as (draft, suite):
+        try:
+            text, complaint = refresh.refreshed(suite, suite.tests, skeleton, level)
+        except CompileError as error:
+            raise CompileError(f"{error}\n  If XLA is at fault, --failing pins that.") from None
+        if complaint:
+            raise CompileError(
+                f"{input_}: FileCheck fails the checks for it; try another --level:\n"
+                + complaint.replace(str(draft), str(test))
+            )
+        draft.write_bytes(text.encode(errors="surrogateescape"))
+        findings = findings_in(suite, suite.tests)
+    lines = text.split("\n")
+    warnings = [each["message"] for each in findings if each["kind"] != "unoptimized"]
+    for each in reversed(findings):
+        if each["kind"] == "unoptimized":
+            lines.insert(each["line"] - 1, _WAIVER)
+            warnings.append(_UNCHANGED)
+    return "\n".join(lines), list(dict.fromkeys(warnings))

@@ -1,0 +1,226 @@
+"""hlo-lit reduce: shrinks a module for as long as it fails in the same way."""
+
+import argparse
+import json
+import math
+import os
+import re
+import shlex
+import time
+from pathlib import Path
+
+from hlo_lit._base import installation
+from hlo_lit._base.errors import UsageError
+from hlo_lit._base.files import write_whole
+
+from .._cli.messages import say, trying_to, warn
+from .._cli.options import add_jobs, add_json, check_output, positive
+from .._environments import old_syntax, release_cache
+from .._invoke import opt
+from .._predicates import conditions
+from .._predicates.predicate import Judgement, Predicate
+from .._reducer import names, start, steps
+from .._reducer.search import OutOfTime, Search
+from .._text import directives
+from .._text.hlo_text import Module
+
+_INTERRUPTED = 130
+# A failure in the HLO passes shows at this stage, which spares good candidates the backend.
+_PASSES_ONLY = ["--stage=hlo"]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "hlo-lit reduce INPUT -o OUT [condition] [options] [-- hlo-opt flags]"
+    add = parser.add_argument
+    add("-o", "--output", required=True, metavar="OUT", help="the best so far, as a lit test")
+    add("--force", action="store_true", help="replace OUT if it exists")
+    add("--anonymize", action="store_true", help="leave no name, path or metadata of the input")
+    add(
+        "--good-with",
+        type=shlex.split,
+        default=[],
+        metavar="FLAGS",
+        help="keep only modules that are good with these flags; write --good-with=--xla_...",
+    )
+    add(
+        "--good-on",
+        type=release_cache.version,
+        metavar="V",
+        help="keep only modules that are good on this release of jaxlib",
+    )
+    add("--stop-after-seconds", type=positive, metavar="N", help="settle for the best by then")
+    conditions.add_arguments(parser)
+    add_json(parser)
+    add_jobs(parser)
+
+
+class _Reduction:
+    """The input's failure, and the smallest module that is known to show it."""
+
+    def __init__(
+        self, options: argparse.Namespace, predicate: Predicate, failure: Judgement
+    ) -> None:
+        self._options, self._predicate, self._failure = options, predicate, failure
+        self._began = self._shown_at = time.monotonic()
+        self.attempts = 0
+        self._good_release = None
+        if options.good_on:
+            need = release_cache.Need(str(options.good_on), predicate.gpus())
+            self._good_release = release_cache.require([need], options.jobs)[need]
+        self._start, self._shortcut, self._seen = self._reproduce()
+        self.best = self._start.module
+        self.first_count = self._shown_count = _count(self.best)
+
+    def _reproduce(self) -> tuple[start.Start, list[str], Judgement]:
+        """The input as we will write it, once that is known to fail as the input does."""
+        options, seen = self._options, []
+        asked = self._failure.calls[-1].arguments if self._failure.calls else []
+        early = (options.crash or options.error is not None) and "--stage=stats" in asked
+        for each in start.starts(self._predicate, self._failure, options.anonymize):
+            text = each.comments + str(each.module)
+            for shortcut in [_PASSES_ONLY] * early + [[]]:
+                seen.append(self._predicate.attempt(text, shortcut))
+                if seen[-1].is_like(self._failure):
+                    if other := self._failed_control(text):
+                        raise UsageError(
+                            f"{options.input} is {other} under --good-with or --good-on; "
+                            "give flags or a release that avoid the fault"
+                        )
+                    return each, shortcut, seen[-1]
+        if options.anonymize:
+            raise UsageError(
+                f"{options.input} does not fail in the same way once it is anonymous: it is then "
+                f"{seen[-1]}; use a condition that names nothing in it, or drop --anonymize"
+            )
+        raise UsageError(
+            f"{options.input} does not fail in the same way once XLA has printed it as text: it "
+            f"is then {seen[-1]}; reduce the output of hlo-opt --platform=transforms instead"
+        )
+
+    def _failed_control(self, text: str) -> Judgement | None:
+        """The outcome under --good-with or --good-on, unless it is good."""
+        flags, release = self._options.good_with, self._good_release
+        if not flags and not release:
+            return None
+        plain = old_syntax.without_locations(text) if release else text
+        outcome = self._predicate.attempt(plain, flags, release)
+        return None if outcome.verdict == "good" else outcome
+
+    def _is_interesting(self, module: str) -> bool:
+        if self._start.valid and opt.verifier_error(module):
+            return False
+        self.attempts += 1
+        text = self._start.comments + module
+        outcome = self._predicate.attempt(text, self._shortcut)
+        return outcome.is_like(self._failure) and not self._failed_control(text)
+
+    def search(self) -> None:
+        """Raises OutOfTime. Whenever it ends, `best` is on disk."""
+        options = self._options
+        self._save()
+        chosen = steps.all_steps(opt.verifier_error, executes=self._failure.kind == "wrong result")
+        chosen += [names.REPLACE_STRINGS] * options.anonymize
+        search = Search(self.best, self._start.valid, self._is_interesting, options.jobs)
+        for step in search.gains(chosen, self._began + (options.stop_after_seconds or math.inf)):
+            self._gain(step, search.best)
+
+    def _gain(self, step: steps.ReductionStep, module: Module) -> None:
+        self.best, count, now = module, _count(module), time.monotonic()
+        self._save()
+        if count < 0.8 * self._shown_count or now > self._shown_at + 5:
+            self._shown_count, self._shown_at = count, now
+            say(f"{now - self._began:5.0f} s {count:7,} instructions  {step.name}")
+
+    def confirm(self) -> None:
+        """Judge the result afresh, as its user will."""
+        renumbered = [names.anonymized(self.best)] * self._options.anonymize
+        for module in (*renumbered, self.best):
+            text = self._start.comments + str(module)
+            if (outcome := self._predicate.attempt(text)).is_like(self._failure):
+                self.best, self._seen = module, outcome
+                self._save()
+                conditions.require_repeatable(self._predicate, outcome, self._options.jobs, text)
+                return
+        raise UsageError(
+            f"{self._options.output}: the condition is flaky: this module failed as the input "
+            f"does, and then was {outcome}; make it steady, as with a wider limit or -j 1"
+        )
+
+    def test(self) -> str:
+        module = str(self.best)
+        test = self._predicate.as_test(self._start.comments + module)
+        counts = f"from {self.first_count} to {_count(self.best)} instructions"
+        notes = [f"{counts}, with {installation.jaxlib()}."]
+        if self._options.matches:
+            notes.append("This test passes for as long as the output has what the checks describe.")
+        else:
+            said = directives.quoted(self._seen.detail, 3 if self._seen.kind == "crash" else 1)
+            notes += ["This test fails for as long as the fault is there:", *said]
+        head = test.removesuffix(module).rstrip("\n")
+        return "\n".join([head, *(start.NOTE + each for each in notes), "", module])
+
+    def _save(self) -> None:
+        with trying_to(f"write {self._options.output}", "choose another -o"):
+            write_whole(Path(self._options.output), self.test().encode(errors="surrogateescape"))
+
+    def leftovers(self) -> list[str]:
+        """What an anonymous test could not do without."""
+        head = self.test().removesuffix(str(self.best))
+        paths = re.findall(r"(?<![\w%}])/[\w.-]+/[^\s'\"]+", head)
+        return [*names.free_text(self.best), *(each for each in paths if each != "/dev/null")]
+
+
+def run(options: argparse.Namespace) -> int:
+    began = time.monotonic()
+    predicates = conditions.predicates(options)
+    check_output(output := options.output, predicates[0].path)
+    if output == "-" or (os.path.exists(output) and not os.path.isfile(output)):
+        raise UsageError(f"-o {output} is no plain file; name one, as it is written many times")
+    for checks in filter(None, (options.check, options.matches)):
+        check_output(output, checks)
+    if os.path.lexists(output) and not options.force:
+        raise UsageError(f"-o {output} exists; pass --force to replace it, or choose another file")
+    predicate, failure = conditions.confirm(predicates, options.jobs)
+    say(f"Holding on to: {failure.headline}")
+    if failure.kind in ("missing match", "budget") and not (options.good_with or options.good_on):
+        warn(
+            "a module can miss a check or a limit for reasons of its own, so the "
+            "result may not show this fault; add --good-with or --good-on"
+        )
+    reduction = _Reduction(options, predicate, failure)
+    ending = "finished"
+    try:
+        try:
+            reduction.search()
+        except OutOfTime:
+            ending = "out of time"
+        reduction.confirm()
+    except KeyboardInterrupt:
+        ending = "interrupted"
+    leftovers = reduction.leftovers() if options.anonymize else []
+    if leftovers:
+        warn(f"{options.output} still holds {', '.join(leftovers)}; review it")
+    report = {
+        "ending": ending,
+        "output": options.output,
+        "failure": failure.signature,
+        "instructions_before": reduction.first_count,
+        "instructions": _count(reduction.best),
+        "attempts": reduction.attempts,
+        "seconds": round(time.monotonic() - began, 1),
+        "leftovers": leftovers,
+        "command": predicate.command(options.output),
+    }
+    if options.json:
+        print(json.dumps(report, indent=2))
+    else:
+        print(
+            "{output}: {instructions:,} of {instructions_before:,} instructions are left, after "
+            "{attempts} attempts in {seconds:.0f} s ({ending}). To see the fault:\n"
+            "  {command}".format_map(report)
+        )
+    return _INTERRUPTED if ending == "interrupted" else 0
+
+
+def _count(module: Module) -> int:
+    return sum(len(each.instructions) for each in module.computations)

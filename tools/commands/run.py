@@ -1,0 +1,98 @@
+"""hlo-lit run: executes a module on the CPU, and compares its results with a reference."""
+
+import argparse
+import json
+import shlex
+import signal
+from collections.abc import Iterator
+
+from hlo_lit._base.errors import CompilerCrash, CompilerTimeout, failure_of
+from hlo_lit._base.failure import report_outcome
+from hlo_lit._client import Sinks
+from hlo_lit._execute.run_request import RunRequest
+from hlo_lit._process import isolation
+
+from .._cli.messages import complain, say, warn
+from .._cli.options import add_json, argument_type, positive, spelled
+from .._harness import sources
+from .._invoke import run_options, running
+from .._invoke.running import ModuleRun, describe_result, describe_time
+
+DIFFERS = 3
+
+_TIMED_RUNS = 5
+
+_seconds = argument_type(float, "between 0 and a million seconds", lambda t: 0 < float(t) < 1e6)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "hlo-lit run MODULE [options] [-- hlo-opt flags]"
+    parser.epilog = (
+        f"Exits with 0 if they agree, {DIFFERS} if they differ or the run is too slow, and "
+        "1 if there is no answer. A crash of the compiler or of its code ends in a signal."
+    )
+    add = parser.add_argument
+    add("module", metavar="MODULE", help="any input of hlo-opt, or - for stdin")
+    run_options.add_arguments(parser)
+    add("--no-compare", action="store_true", help="only run, with no reference")
+    add("--time", action="store_true", help=f"print the best time of {_TIMED_RUNS} runs")
+    add("--max-seconds", type=_seconds, metavar="S", help="fail if that time is longer")
+    add("--repeat", type=positive, metavar="N", help="time this many runs instead")
+    add_json(parser)
+    parser.set_defaults(rest=[])
+
+
+def run(options: argparse.Namespace) -> int:
+    sources.settle_dump(options, "module")
+    timed = bool(options.time or options.max_seconds or options.repeat)
+    request = run_options.request_of(options)._replace(
+        compare=not options.no_compare,
+        repeat=options.repeat or (_TIMED_RUNS if timed else 1),
+        limit=options.max_seconds,
+        timed=timed,
+    )
+    failures = []
+    for section in running.sections_of(options.module, options.rest):
+        try:
+            # For a job or two, a warm parent would cost more than it saves.
+            done = ModuleRun(section, options.rest, request, Sinks(warn, say), options.owns_process)
+        except (CompilerCrash, CompilerTimeout) as error:
+            report_outcome(failure_of(error))
+            complain(error)
+            isolation.die_by(signal.SIGABRT)
+        print(_json(options, done) if options.json else "\n".join(_lines(done)), flush=True)
+        if failure := done.failure():
+            complain(failure)
+            failures.append(failure)
+    report_outcome(failures[0] if failures else None)
+    return DIFFERS if failures else 0
+
+
+def _json(options: argparse.Namespace, done: ModuleRun) -> str:
+    # With no difference, the range alone would not repeat the trials at the edges.
+    values = done.report["values"] if done.verdict == "differs" else done.request.values
+    command = shlex.join(_command(options, done.request._replace(values=values)))
+    facts = {"executed": done.executed, "command": command}
+    return json.dumps({"verdict": done.verdict, **done.report, **facts}, indent=2)
+
+
+def _lines(done: ModuleRun) -> Iterator[str]:
+    report, request = done.report, done.request
+    for result in report["results"]:
+        yield from describe_result(result)
+    yield from (f"  argument {number}={text}" for number, text in report["arguments"].items())
+    if request.timed:
+        yield describe_time(report, request)
+    if not done.executed:
+        yield "the module was evaluated before and after the passes; no generated code was run"
+    devices = f" on {report['devices']} devices" * (report["devices"] > 1)
+    edges = f", and at the edges: {', '.join(report['edges'])}" * bool(report["edges"])
+    chosen = f"--seed={request.seed} --values={report['values']}"
+    yield f"{done.verdict}: {done.name}{devices}, with {chosen}{edges}"
+
+
+def _command(options: argparse.Namespace, request: RunRequest) -> Iterator[str]:
+    """The command that repeats this run."""
+    yield from ("hlo-lit", "run", options.module, *run_options.words(request))
+    yield from spelled(options, "max-seconds", "repeat", "time", "no-compare")
+    yield from ("--", *options.rest) if options.rest else ()

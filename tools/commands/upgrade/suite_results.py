@@ -1,0 +1,120 @@
+"""What `upgrade` learns in one release's environment: verdicts, figures, flags and passes."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hlo_lit import _platforms as platforms
+from hlo_lit._api import Compiler
+from hlo_lit._base import installation
+from hlo_lit._base.errors import SetupError
+from hlo_lit._process import warm
+from hlo_lit.testing import _saved_calls as saved_calls
+
+from ..._harness.suites import Suite, name_of
+from ..._invoke import opt
+from ..._predicates import on_tests
+
+
+class SuiteResult(NamedTuple):
+    verdict: str  # lit's word for it.
+    detail: str
+    figures: Mapping[str, int]
+    calls: Sequence[saved_calls.SavedCall] = ()  # Of the fixture, with limits.
+
+
+def lit_tests(files: Sequence[str]) -> dict[str, SuiteResult]:
+    warm.want()
+    suite = Suite(files)
+    results = {}
+    for test in suite.tests:
+        verdict, outcome = on_tests.run_measuring(suite, test)
+        results[name_of(test)] = SuiteResult(verdict, outcome.headline, outcome.figures)
+    return results
+
+
+def fixture_tests(targets: Sequence[str], folder: str | None) -> dict[str, SuiteResult]:
+    """The tests of the `hlo` fixture, and the files that pytest cannot import.
+
+    Their modules are saved in `folder`. With none, they are only collected.
+    """
+    import pytest
+
+    collect_only = folder is None
+    os.environ[saved_calls.FOLDER] = folder or ""
+    reports = _Reports(collect_only)
+    arguments = ["-m", "hlo_fixture", "-p", "no:cacheprovider", "--continue-on-collection-errors"]
+    status = pytest.main([*arguments, "--maxfail=0", *["--co"] * collect_only, *targets], [reports])
+    if status not in (0, 1, pytest.ExitCode.NO_TESTS_COLLECTED):
+        raise SetupError(f"pytest ended with status {int(status)}; run it to see why")
+    results = reports.results
+    for call in (each for each in saved_calls.read(folder) if each.limits) if folder else ():
+        if (name := reports.name_of(call.test)) in results:
+            calls = [*results[name].calls, call]
+            figures = {**results[name].figures, **_numbered(call.figures, len(calls))}
+            results[name] = results[name]._replace(figures=figures, calls=calls)
+    return results
+
+
+def figures_of(calls: Sequence[saved_calls.SavedCall]) -> dict[str, int]:
+    """What this release's XLA makes of the modules that another release's JAX lowered."""
+    figures: dict[str, int] = {}
+    for number, call in enumerate(calls, start=1):
+        done = opt.hlo_opt([*call.flags, "--stage=stats", "--json", "--", call.module])
+        stats = {} if done.failure else json.loads(done.output)
+        known = {key: stats[key] for key in call.figures if stats.get(key) is not None}
+        figures |= _numbered(known, number)
+    return figures
+
+
+def _numbered(figures: Mapping[str, int], call: int) -> dict[str, int]:
+    return {key + f" in call {call}" * (call > 1): value for key, value in figures.items()}
+
+
+class _Reports:
+    """A pytest plugin."""
+
+    def __init__(self, collect_only: bool) -> None:
+        self.results: dict[str, SuiteResult] = {}
+        self._collect_only = collect_only
+        self._root = Path()
+
+    def pytest_configure(self, config: Any) -> None:
+        self._root = config.rootpath
+
+    def pytest_collection_finish(self, session: Any) -> None:
+        for item in session.items if self._collect_only else ():
+            self._note(item.nodeid, "UNSUPPORTED", "")
+
+    def pytest_collectreport(self, report: Any) -> None:
+        if report.failed and not self._collect_only:
+            self._note(report.nodeid, "UNRESOLVED", report.longreprtext.rpartition("\n")[2])
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        if report.failed:
+            crash = getattr(report.longrepr, "reprcrash", None)
+            self._note(report.nodeid, "FAIL", crash.message if crash else report.longreprtext)
+        elif hasattr(report, "wasxfail") and report.skipped:
+            self._note(report.nodeid, "XFAIL", report.wasxfail)
+        elif report.skipped:
+            self._note(report.nodeid, "UNSUPPORTED", report.longrepr[2])
+        elif report.when == "call":
+            self._note(report.nodeid, "PASS", "")
+
+    def name_of(self, node: str) -> str:
+        file, separator, rest = node.partition("::")
+        return os.path.relpath(self._root / file) + separator + rest
+
+    def _note(self, node: str, verdict: str, detail: str) -> None:
+        headline = detail.removeprefix("E ").strip().split("\n")[0]
+        self.results[self.name_of(node)] = SuiteResult(verdict, headline, {})
+
+
+def flags() -> dict[str, str]:
+    return {each.name: each.default for each in Compiler("cpu").flags()}
+
+
+def plugins(gpus: Sequence[str]) -> dict[str, installation.Build]:
+    return {gpu: platforms.EXTRAS[gpu].build() for gpu in gpus}
