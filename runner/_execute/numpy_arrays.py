@@ -192,4 +192,4 @@ def physical(array: Array, shape: Any) -> Array:
 def logical(elements: Array, shape: Any, sizes: Sequence[int] | None = None) -> Array:
     """The inverse of `physical`."""
     order, sizes = major_to_minor(shape), sizes or shape.dimensions
-    return elements.reshape([sizes[each] for each in order]).transpose(numpy.argsort(order))
+    return numpy.moveaxis(elements.reshape([sizes[each] for each in order]), sorted(order), order)

@@ -73,7 +73,8 @@ def _convolve(call: Any, first: Array, second: Array, output: numpy_arrays.Array
     for places in _taps(call.window.dimensions, *(each[2:] for each in sizes)):
         factors = (arrays[each][..., places[each]] for each in given)
         arrays[computed][..., places[computed]] += numpy.einsum(subscripts, *factors)
-    return arrays[computed].reshape(sizes[computed]).transpose(numpy.argsort(orders[computed]))
+    order = orders[computed]
+    return numpy.moveaxis(arrays[computed].reshape(sizes[computed]), sorted(order), order)
 
 
 def _orders(numbers: Any) -> list[list[int]]:

@@ -80,9 +80,8 @@ def _sizes(
     opcode, chosen = new.opcode, list(new.dimensions)
     own = list(next(numpy_arrays.leaves(new.shape)).dimensions)
     if opcode in _ALIGNED or (opcode not in _RULES and set(bounds) <= {(), tuple(own)}):
-        least = numpy.min([each.shape for each in operands if each.ndim], 0)
-        operands = [numpy_arrays.cropped(each, least[: each.ndim]) for each in operands]
-        sizes = least.tolist()
+        sizes = _least(operands)
+        operands = [numpy_arrays.cropped(each, sizes[: each.ndim]) for each in operands]
         if opcode == "reduce":
             return operands, [size for at, size in enumerate(sizes) if at not in chosen]
         if opcode not in _UNRULED:
@@ -90,6 +89,10 @@ def _sizes(
     if opcode in _RULES and (found := _RULES[opcode](new, bounds, operands, own)) is not None:
         return operands, found
     raise Lacking(f"{new.name} is a {opcode} of a dynamic shape, which we cannot evaluate")
+
+
+def _least(operands: Sequence[Array]) -> list[int]:
+    return [min(sizes) for sizes in zip(*(a.shape for a in operands if a.ndim), strict=True)]
 
 
 Sizes = Sequence[int] | None
@@ -109,7 +112,7 @@ def _broadcast(new: Any, _bounds: Any, operands: list[Array], own: list[int]) ->
 
 
 def _concatenate(new: Any, _bounds: Any, operands: list[Array], _own: list[int]) -> Sizes:
-    axis, least = new.dimensions[0], numpy.min([each.shape for each in operands], 0).tolist()
+    axis, least = new.dimensions[0], _least(operands)
     for at, each in enumerate(operands):
         operands[at] = numpy_arrays.cropped(
             each, [*least[:axis], each.shape[axis], *least[axis + 1 :]]
