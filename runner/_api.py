@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 from . import _platforms, _selftest
 from ._base.errors import UsageError, did_you_mean
+from ._base.section import Section
 from ._client import Client, Sinks
 from ._compile import pass_jobs
 from ._compile.trace import PassReport
 from ._input import saved_executable, source
-from ._input.source import Section
 from ._request import budget, debug_flags, device_options
 from ._request.compiler_options import checked as checked_options
 from ._request.debug_flags import Flag

@@ -12,10 +12,10 @@ from ._base import cache, installation
 from ._base.entry import Entry, Preload
 from ._base.errors import Error, SetupError, UnknownPass, UsageError
 from ._base.installation import Build
+from ._base.section import Section
 from ._compile import jobs
 from ._compile.session import Session
 from ._input import source, syntax
-from ._input.source import Section
 from ._platforms.gpu import gpu_figures
 from ._process import isolation
 from ._process.worker import Logged, Worker

@@ -12,11 +12,11 @@ from . import _platforms
 from ._base.errors import CompilerCrash, CompilerTimeout, Error, SetupError, UsageError, failure_of
 from ._base.failure import Failure, report_outcome
 from ._base.files import NO_ROOM, write_whole
+from ._base.section import SEPARATOR, Section
 from ._base.version import VERSION
 from ._client import Client, Sinks
 from ._compile import jobs
 from ._input import dump_folder, saved_executable, source
-from ._input.source import Section
 from ._platforms.platform import Platform
 from ._process.isolation import die_by
 from ._request import command_line
@@ -108,14 +108,14 @@ def answer(
         from ._compile import pass_jobs
 
         pipelines = client.run(pass_jobs.own_pipelines, sections)
-        return f"\n{source.SEPARATOR}\n".join(map(str, pipelines)).encode()
+        return f"\n{SEPARATOR}\n".join(map(str, pipelines)).encode()
     outputs = (
         client.run(jobs.emit_protos, sections) if instead else client.compile(sections, request)
     )
     if request.stage == "executable" or request.json:
         return b"\n".join(outputs)
     # Test runs ask for separators, so that FileCheck can keep each section to its own output.
-    between = f"{source.SEPARATOR}\n".encode() if environment.get("HLO_OPT_SEPARATORS") else b""
+    between = f"{SEPARATOR}\n".encode() if environment.get("HLO_OPT_SEPARATORS") else b""
     return between.join(output + b"\n" for output in outputs)
 
 

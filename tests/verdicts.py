@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from hlo_lit._base.section import Section
 from hlo_lit._execute.run_request import RunRequest
-from hlo_lit._input.source import Section
 from hlo_lit._process import warm
 from hlo_lit.tools._invoke.running import ModuleRun
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._base.errors import CompileError, UsageError
+from .._base.section import Section
 from .._input import stablehlo
-from .._input.source import Section
 from .._platforms import cpu
 from .._platforms.gpu import gpu_named
 from .._request import compiler_options, debug_flags

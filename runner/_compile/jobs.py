@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .._base.errors import did_you_mean
 from .._base.files import read_text
-from .._input.source import Section
+from .._base.section import Section
 from .._request import debug_flags
 from .._request.options import SPECIFICATION_FLAG
 from .._request.setup import Request

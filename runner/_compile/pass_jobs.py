@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from .._base.errors import CompileError
+from .._base.section import Section
 from .._input.partitioned import PARTITIONERS
-from .._input.source import Section
 from .._request.pipeline import Pipeline
 from .._request.setup import Request
 from ..native.xla.module import HloModule

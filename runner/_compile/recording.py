@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .._base.errors import CompileError
-from .._input.source import Section
+from .._base.section import Section
 from .._request import budget
 from .._request.options import SPECIFICATION_FLAG
 from .._request.setup import Request

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from .._base.errors import BudgetExceeded, Error, Unavailable
-from .._input.source import Section
+from .._base.section import Section
 from .._request.setup import Request
 from . import stages
 from .backend import AT_BUFFERS, BackendRun, feature_of

@@ -9,8 +9,8 @@ from .._base import installation
 from .._base.errors import CompileError, UsageError, failure_of
 from .._base.failure import Failure, Kind, Phase
 from .._base.files import read_text
+from .._base.section import Section
 from .._input import device_config, dump_folder, syntax
-from .._input.source import Section
 from .._platforms import Platform
 from .._platforms.context import Context
 from .._process.worker import Progress, Worker

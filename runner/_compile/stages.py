@@ -5,8 +5,8 @@ import re
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._base.errors import CompileError, UsageError
+from .._base.section import Section
 from .._input import saved_executable
-from .._input.source import Section
 from .._platforms import variants
 from .._request import budget
 from .._request.setup import Request

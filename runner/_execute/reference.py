@@ -7,8 +7,9 @@ import os
 from collections.abc import Iterator, Sequence
 
 from .._base.errors import CompileError, UsageError
+from .._base.section import Section
 from .._compile.session import Session
-from .._input.source import MAX_BYTES, Section
+from .._input.source import MAX_BYTES
 from . import excess_precision, numpy_arrays
 from .devices import DeviceGrid
 from .graph import Graph

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from .._base.section import Section
 from .._compile import stages
 from .._compile.session import Session
 from .._compile.trace import Trace
-from .._input.source import Section
 from .._request.setup import Request
 from ..native.xla import passes
 from ..native.xla.module import HloModule

@@ -8,8 +8,8 @@ from typing import Any
 import numpy
 
 from .._base.errors import CompileError, UsageError, failure_of
+from .._base.section import Section
 from .._compile.session import Session
-from .._input.source import Section
 from . import comparison, findings, random_arguments
 from .devices import DeviceGrid
 from .findings import Draw, Finding, Findings

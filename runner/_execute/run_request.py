@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from .._base.section import Section
 from .._compile.session import Session
-from .._input.source import Section
 from ..native.xla.module import HloModule
 
 # The bounds of the floats in arguments, in the order that they are tried.

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, cast
 
 from .._base.errors import UsageError
+from .._base.section import Section
 from .._compile.session import Session
-from .._input.source import Section
 from .._platforms import cpu
 from .devices import DeviceGrid, is_tiled
 from .graph import Graph

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._base.errors import CompileError, UsageError
+from .._base.section import Section
 from .._platforms.context import Context
 from .._platforms.cpu import HOST
 from .._platforms.platform import Platform
@@ -16,7 +17,6 @@ from ..native.status import StatusError
 from ..native.xla.messages import shape_text
 from ..native.xla.module import HloModule
 from . import partitioned
-from .source import Section
 
 _TILED = re.compile(rb"\{devices=\[(\d{1,18}(?:,\d{1,18}){0,99})\]")
 _SEVERAL = re.compile(rb"num_partitions=|replica_count=")

@@ -5,8 +5,8 @@ import re
 from typing import Any
 
 from .._base.errors import CompileError
+from .._base.section import Section
 from .._request.setup import Devices
-from .source import Section
 
 PARTITIONERS = ("sharding-propagation", "shardy-xla", "spmd-partitioning")
 

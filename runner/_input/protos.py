@@ -3,8 +3,8 @@
 from google.protobuf import message, text_format
 
 from .._base.errors import CompileError
+from .._base.section import Section
 from ..native.xla.schemas import Schemas
-from .source import Section
 
 
 def module_proto(schemas: Schemas, section: Section) -> bytes:

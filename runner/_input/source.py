@@ -3,16 +3,13 @@
 import os
 import re
 from pathlib import PurePath
-from typing import Literal, NamedTuple
 
 from .._base.errors import CompileError, UsageError
+from .._base.section import SEPARATOR, Format, Section, line_at
 from . import dump_folder
 from .jax_export import is_export
 from .saved_executable import is_stamped
 
-Format = Literal["hlo", "pb", "pbtxt", "stablehlo", "export", "executable"]
-
-SEPARATOR = "// -----"
 MLIR_MAGIC = b"ML\xefR"
 
 # protobuf counts the bytes of a message in 32 bits.
@@ -50,24 +47,6 @@ _MLIR = re.compile(
       | (?: func\.func | sdy\.mesh ) \s | "(?: builtin\.module | func\.func )"
     )"""
 )
-
-
-class Section(NamedTuple):
-    """One module of the input."""
-
-    file: str
-    format: Format
-    data: bytes
-    first_line: int = 1
-    number: int | None = None  # Counts from 1 in a split file.
-
-    def locate(self, line: int | None = None, column: int | None = None) -> str:
-        """How a message names this section, or a place in it, counted in the whole file."""
-        if line is not None:
-            return f"{self.file}:{self.first_line + line - 1}" + (f":{column}" if column else "")
-        if self.number is None:
-            return self.file
-        return f"{self.file}:{self.first_line}: section {self.number}"
 
 
 def read_file(path: str) -> bytes:
@@ -221,7 +200,3 @@ def _unfenced(text: str) -> str:
         part if keep else re.sub(rf"(?m)^(?!{SEPARATOR}$).+", "", part)
         for part, keep in zip(parts, is_module, strict=True)
     )
-
-
-def line_at(text: str, position: int) -> int:
-    return text.count("\n", 0, position) + 1

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 from .. import _platforms
 from .._base.errors import CompileError
+from .._base.section import Section
 from .._platforms.context import Context
 from ..native.status import StatusError
 from ..native.xla.messages import element_type
 from ..native.xla.mlir import MlirModule
 from ..native.xla.module import HloModule
 from . import jax_export, syntax
-from .source import MLIR_MAGIC, Section
+from .source import MLIR_MAGIC
 
 _PLATFORM_INDEX = 'jax.global_constant = "_platform_index"'
 _MEMORY_SPACES = {"device": 0, "pinned_host": 5, "unpinned_host": 6}  # xla/layout.h

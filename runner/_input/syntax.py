@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Iterable
 
 from .._base.errors import CompileError
+from .._base.section import SEPARATOR, Section, line_at
 from ..native.xla.module import MAX_NESTING
-from .source import SEPARATOR, Section, line_at
 
 COMMENT_OR_STRING = re.compile(r'//.*|/\*[\s\S]*?(?:\*/|\Z)|"(?:[^"\\]++|\\.)*+"?')
 _LAYOUT_DETAILS = re.compile(r"\]\{[\d,]*(:[^{}\n]*)\}")

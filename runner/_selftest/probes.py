@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from .. import _platforms
 from .._base.errors import CompileError, SetupError
+from .._base.section import Format, Section
 from .._compile import catalog, jobs
 from .._compile.backend import BackendRun
 from .._compile.measurement import Measurement
 from .._compile.session import Session
 from .._compile.stages import optimized, require_features
 from .._execute import run_job, run_request
-from .._input.source import Format, Section
 from .._process.worker import Worker
 from .._request import debug_flags
 from .._request.budget import Expectation

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from hlo_lit._base.errors import CompileError
-from hlo_lit._input import source
+from hlo_lit._base.section import SEPARATOR
 from hlo_lit._request.options import AUTO_LAYOUT_FLAG, Role, having, name_of
 
 from .._cli.messages import warn
@@ -32,7 +32,7 @@ def sections(path: str, data: bytes, arguments: Sequence[str], plan: RunLinePlan
         warn(warning)
     # XLA invents these constants' values, which may be gigabytes of them.
     elided = {name.decode() for name in _ELIDED.findall(data)}
-    outputs = re.split(rf"(?m)^{source.SEPARATOR}\n", done.output)
+    outputs = re.split(rf"(?m)^{SEPARATOR}\n", done.output)
     return [_tidied(hlo_text.parse(each), elided) for each in outputs]
 
 

@@ -6,11 +6,11 @@ import tempfile
 from pathlib import Path
 
 from hlo_lit._base.errors import Error, UsageError, failure_of
+from hlo_lit._base.section import Section
 from hlo_lit._client import Client, Sinks
 from hlo_lit._compile.journal import JournalWriter, Recording
 from hlo_lit._compile.journal import read as read_journal
 from hlo_lit._compile.recording import record as record_job
-from hlo_lit._input import source
 from hlo_lit._request import command_line
 from hlo_lit.hlo_opt import read_sections, setup_for
 
@@ -79,7 +79,7 @@ def _record(compile_: Compile, detailed: bool, other_release: bool, journal: Jou
         journal.add("output", request.stage, output.decode(errors="replace"))
 
 
-def _section(sections: list[source.Section], compile_: Compile) -> source.Section:
+def _section(sections: list[Section], compile_: Compile) -> Section:
     if (len(sections) > 1 and not compile_.section) or (compile_.section or 1) > len(sections):
         raise UsageError(
             f"{compile_.path} holds {len(sections)} module{'s' * (len(sections) > 1)}; "

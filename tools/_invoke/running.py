@@ -15,6 +15,7 @@ from hlo_lit._base.errors import (
     failure_of,
 )
 from hlo_lit._base.failure import Failure
+from hlo_lit._base.section import Section
 from hlo_lit._client import Client, Sinks
 from hlo_lit._execute import run_job
 from hlo_lit._execute.run_request import RunRequest
@@ -29,7 +30,7 @@ _NOT_FOR_RUNS = (Role.OUTPUT_ONLY | Role.STAGE | Role.INFO) & ~Role.DUMP_FOLDER
 _PARTITIONED = re.compile(rb"(?m)^ENTRY \S*_spmd")
 
 
-def sections_of(path: str, flags: list[str]) -> list[source.Section]:
+def sections_of(path: str, flags: list[str]) -> list[Section]:
     line = _checked(flags)
     return source.read(path, line.get("format"), "split-input-file" in line.values)
 
@@ -44,7 +45,7 @@ class ModuleRun:
 
     def __init__(
         self,
-        module: str | source.Section,
+        module: str | Section,
         flags: list[str],
         request: RunRequest,
         sinks: Sinks | None = None,
@@ -74,7 +75,7 @@ class ModuleRun:
             return Failure("slow run", message, "running", self.name)
         return None
 
-    def _execute(self, line: command_line.CommandLine, section: source.Section) -> dict[str, Any]:
+    def _execute(self, line: command_line.CommandLine, section: Section) -> dict[str, Any]:
         request, passes = self.request, line.request()
         default = "cpu" if passes.passes is None else "transforms"
         setup = platforms.setup_of(line, os.environ, default)

@@ -14,8 +14,8 @@ from pathlib import Path
 from hlo_lit._base import files
 from hlo_lit._base.errors import BudgetExceeded, CheckFailed, Error, failure_of
 from hlo_lit._base.failure import Failure, gist
+from hlo_lit._base.section import Section
 from hlo_lit._execute.run_request import RunRequest
-from hlo_lit._input import source
 from hlo_lit._request import budget, command_line
 from hlo_lit._request.options import Role, having, role_of, without
 from hlo_lit.testing._filecheck import check, finder
@@ -210,7 +210,7 @@ class WrongResult(ModulePredicate):
 
     def attempt_midway(self, module: str, arguments: Sequence[str]) -> Judgement:
         """The module's values are held against those of the input."""
-        changed = source.Section("the module", "hlo", module.encode(errors="surrogateescape"))
+        changed = Section("the module", "hlo", module.encode(errors="surrogateescape"))
         return self._run(self.path, self.flags, [], self._request._replace(midway=changed))
 
     def _judge(self, path: str, own: list[str], extra: list[str], scratch: Path) -> Judgement:

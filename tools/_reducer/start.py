@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hlo_lit._base.errors import Error, UsageError
+from hlo_lit._base.section import Section
 from hlo_lit._input import source, syntax
 from hlo_lit._request import command_line
 from hlo_lit.testing._model import LitFile
@@ -41,7 +42,7 @@ def starts(predicate: Predicate, outcome: Judgement, anonymous: bool) -> Iterato
         yield Start(names.anonymized(module) if anonymous else module, valid, comments)
 
 
-def _read(section: source.Section) -> tuple[hlo_text.Module, bool]:
+def _read(section: Section) -> tuple[hlo_text.Module, bool]:
     flags = ["--xla_dump_large_constants", "--stable-syntax"]
     flags += [f"--format={section.format}"] * (section.format in ("pb", "pbtxt", "stablehlo"))
     done = opt.transforms(section.data, *flags)
@@ -77,7 +78,7 @@ def _require_definitions(module: hlo_text.Module) -> None:
         computations.add(computation.name)
 
 
-def _comments(sections: list[source.Section], own: source.Section, anonymous: bool) -> str:
+def _comments(sections: list[Section], own: Section, anonymous: bool) -> str:
     """The file's lines for lit, with this section's checks and, unless anonymous, its prose."""
     texts = [each.data.decode(errors="replace") for each in sections]
     prefixes = LitFile("\n".join(texts)).prefixes

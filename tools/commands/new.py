@@ -10,6 +10,7 @@ from pathlib import Path
 
 from hlo_lit._base.errors import CompileError, Error, UsageError
 from hlo_lit._base.files import write_whole
+from hlo_lit._base.section import SEPARATOR
 from hlo_lit._input import source
 from hlo_lit._request.options import AUTO_LAYOUT_FLAG, SPECIFICATION_FLAG, name_of
 
@@ -65,7 +66,7 @@ def run(options: argparse.Namespace) -> int:
     is_named = AUTO_LAYOUT_FLAG in map(name_of, arguments)
     if not is_named and any(map(module.leaves_layouts_open, modules)):
         plan.shared.append(f"--{AUTO_LAYOUT_FLAG}=true")
-    body = f"\n{source.SEPARATOR}\n\n".join(modules)
+    body = f"\n{SEPARATOR}\n\n".join(modules)
 
     def completed(plan: commands.RunLinePlan) -> tuple[str, list[str]]:
         if options.failing:

@@ -10,10 +10,10 @@ from ... import _platforms
 from ..._api import SINKS
 from ..._base import installation
 from ..._base.errors import CompileError, failure_of
+from ..._base.section import Section
 from ..._client import Client
 from ..._compile import jobs, resumable
 from ..._compile.resumable import Reply, StageQuery
-from ..._input.source import Section
 from ..._process import warm
 from ..._request import command_line
 from ..._request.setup import Request
