@@ -13,6 +13,7 @@ import pytest
 
 pytest.register_assert_rewrite("helpers", "jax_oracle", "processes")
 
+from forks import TEXT, fork_hlo_opt  # noqa: E402
 from helpers import ADD, BIN, TIME_LIMIT, Installation  # noqa: E402
 from processes import Trap, assert_nothing_left_of, heed_signals  # noqa: E402
 
@@ -31,6 +32,7 @@ _CLEARED = (
     "LIT_OPTS",
     "LIT_RUN_SHARD",
     "PYTEST_ADDOPTS",
+    "PYTHONDONTWRITEBYTECODE",  # Without bytecode, each command takes five times as long to start.
     "XLA_FLAGS",
 )
 
@@ -42,6 +44,7 @@ _PLUGINS = {"cuda": "xla_cuda*", "cuda12": "xla_cuda12", "rocm": "xla_rocm*"}
 def pytest_configure(config):
     for extra in _PLUGINS:
         config.addinivalue_line("markers", f"{extra}: needs the compiler of that extra")
+    config.addinivalue_line("markers", "slow: takes seconds; -m 'not slow' gives a quick run")
     config.addinivalue_line("markers", "downloads: fetches wheels from the package index")
 
 
@@ -62,9 +65,8 @@ def _has_plugin(extra):
 @pytest.fixture(scope="session")
 def environment(tmp_path_factory):
     """The variables that every command starts with. Copy them; do not change them."""
-    variables = {name: value for name, value in os.environ.items() if name not in _CLEARED}
-    variables.setdefault("HLO_LIT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
-    return variables
+    os.environ.setdefault("HLO_LIT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+    return {name: value for name, value in os.environ.items() if name not in _CLEARED}
 
 
 @pytest.fixture(autouse=True)
@@ -79,19 +81,21 @@ def _clean_environment(environment, monkeypatch):
 def run(environment):
     """Runs a command from this Python's bin folder, or by its full path, to its end.
 
-    `env` adds to the environment. Other keywords go to subprocess.run.
+    `env` adds to the environment. Other keywords go to subprocess.run. With neither, "hlo-opt" is
+    a fork of a warm parent; BIN / "hlo-opt" is always the installed script.
     """
 
     def run(command, *arguments, stdin="", env=None, cwd=None, **options):
+        if command == "hlo-opt" and not env and not options:
+            return fork_hlo_opt(arguments, stdin, environment, cwd)
         return subprocess.run(
             [BIN / command, *arguments],
             input=stdin,
             env={**environment, **{name: str(value) for name, value in (env or {}).items()}},
             cwd=cwd,
             capture_output=True,
-            encoding="utf-8",
-            errors="surrogateescape",
             timeout=TIME_LIMIT,
+            **TEXT,
             **options,
         )
 
