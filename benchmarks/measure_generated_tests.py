@@ -25,6 +25,8 @@ from suite_modules import Module, modules
 
 from hlo_lit import _platforms, tools
 from hlo_lit._base.entry import HLO_OPT, Entry
+from hlo_lit._hlo import hlo_text
+from hlo_lit._hlo.model import Computation
 from hlo_lit._process import warm
 from hlo_lit._request import command_line
 from hlo_lit.testing._filecheck import finder
@@ -32,7 +34,6 @@ from hlo_lit.testing._lit import configure
 from hlo_lit.tools._cli import parallel
 from hlo_lit.tools._cli.options import add_jobs
 from hlo_lit.tools._invoke import opt
-from hlo_lit.tools._text import hlo_text
 
 LEVELS = ("structure", "full")
 LEFT_OUT = ("executable", "html", "llvm-after-optimizations")  # Not text, or the same as llvm.
@@ -225,7 +226,7 @@ def graph(output: str) -> int:
     module = hlo_text.parse(output)
     computations = {each.name: each for each in module.computations}
 
-    def of(computation: hlo_text.Computation, arguments: list[int] | None) -> int:
+    def of(computation: Computation, arguments: list[int] | None) -> int:
         values: dict[str, int] = {}
         for each in computation.instructions:
             operands = [values[name] for name in each.operands]

@@ -18,13 +18,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hlo_lit import Error, Pipeline
+from hlo_lit._hlo import hlo_text
 from hlo_lit._input import device_config, source, syntax
 from hlo_lit._request import budget, debug_flags, device_options
 from hlo_lit.testing._filecheck import fallback
 from hlo_lit.testing._lit import features, format
 from hlo_lit.testing._model import LitFile, prefixes_in
 from hlo_lit.tools._harness import lint
-from hlo_lit.tools._text import hlo_text
 
 _ROOT = Path(__file__).parents[1]
 _LONG = 1 << 16

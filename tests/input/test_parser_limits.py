@@ -8,12 +8,12 @@ import pytest
 from helpers import error_of, output_of
 
 from hlo_lit import CompileError, Error, Pipeline
+from hlo_lit._hlo import hlo_text
 from hlo_lit._input import device_config, source
 from hlo_lit._request import budget, device_options
 from hlo_lit.testing._filecheck.fallback import _review
 from hlo_lit.testing._lit import format
 from hlo_lit.testing._model import LitFile
-from hlo_lit.tools._text import hlo_text
 
 READ = "--platform=transforms"
 

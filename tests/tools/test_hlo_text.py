@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hlo_lit import CompileError
-from hlo_lit.tools._text import hlo_text
-from hlo_lit.tools._text.hlo_text import Computation, Instruction, Module, Shape
+from hlo_lit._hlo import hlo_text
+from hlo_lit._hlo.model import Computation, Instruction, Module
+from hlo_lit._hlo.shapes import Shape
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=30)
 

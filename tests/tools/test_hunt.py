@@ -11,10 +11,10 @@ from helpers import ADD, DOUBLE_NEGATION, REPORTS, TIME_LIMIT, cuda_release, wri
 from packaging.version import Version
 
 from hlo_lit._base.failure import Failure
+from hlo_lit._hlo import hlo_text
 from hlo_lit._process import resident, warm
 from hlo_lit.tools._environments import release_cache
 from hlo_lit.tools._invoke import opt
-from hlo_lit.tools._text import hlo_text
 from hlo_lit.tools.commands.hunt import campaign, faults, finds, seeds, trials
 from hlo_lit.tools.commands.hunt.generator import modules, mutations
 from hlo_lit.tools.commands.hunt.plans import HuntedPlatform, TrialPlan

@@ -14,12 +14,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from processes import heed_signals
 
+from hlo_lit._hlo import hlo_text
 from hlo_lit._process import warm
 from hlo_lit.tools._invoke import opt
 from hlo_lit.tools._reducer import names, steps
 from hlo_lit.tools._reducer.draft import Draft
 from hlo_lit.tools._reducer.search import Search
-from hlo_lit.tools._text import hlo_text
 
 NESTED = """\
 HloModule jit_secret_model, input_output_alias={ {1}: (1, {}, may-alias) }

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from .._text.hlo_text import CALLS, CONTROL, PROVENANCE, Computation, Instruction, Module, parse
+from hlo_lit._hlo.hlo_text import parse
+from hlo_lit._hlo.model import CALLS, CONTROL, PROVENANCE, Computation, Instruction, Module
+
 from .pattern import ANYTHING, LINE_END, LINE_START, Check, Variables, check, regex
 
 _NAME = "[^ ]+"

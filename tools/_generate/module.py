@@ -5,11 +5,13 @@ from collections.abc import Sequence
 
 from hlo_lit._base.errors import CompileError
 from hlo_lit._base.section import SEPARATOR
+from hlo_lit._hlo import hlo_text
+from hlo_lit._hlo.model import PROVENANCE, Instruction, Module
 from hlo_lit._request.options import AUTO_LAYOUT_FLAG, Role, having, name_of
 
 from .._cli.messages import warn
 from .._invoke import opt
-from .._text import directives, hlo_text
+from .._text import directives
 from .commands import RunLinePlan
 
 _ELIDED = re.compile(rb"([\w.-]+) = [^=\n]*constant\(\s*\{\s*\.\.\.\s*\}\s*\)")
@@ -42,11 +44,11 @@ def leaves_layouts_open(module: str) -> bool:
     return bool(re.search(r"\d\](?!\{)", signature))
 
 
-def _tidied(module: hlo_text.Module, elided: set[str]) -> str:
+def _tidied(module: Module, elided: set[str]) -> str:
     module.source_tables = ""
     for holder in (module, *module.instructions()):
-        assert isinstance(holder, hlo_text.Module | hlo_text.Instruction)
-        kept = (each for each in holder.attributes.items() if each[0] not in hlo_text.PROVENANCE)
+        assert isinstance(holder, Module | Instruction)
+        kept = (each for each in holder.attributes.items() if each[0] not in PROVENANCE)
         holder.attributes = dict(kept)
     directives.defuse(module)
     for each in module.instructions():

@@ -5,7 +5,10 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from .._text.hlo_text import Instruction, Shape, numbers, parse_shape
+from hlo_lit._hlo.lexing import numbers
+from hlo_lit._hlo.model import Instruction
+from hlo_lit._hlo.shapes import Shape, parse_shape
+
 from .draft import CONTROL_FLOW, Draft, Groups
 
 # An instruction, the path to an array in its shape, and a dimension of that.
@@ -240,7 +243,7 @@ def _slice(text: str, source: Shape, result: Shape) -> str:
     return f"{{{', '.join(f'[{each}]' for each in ranges)}}}"
 
 
-def _truncated(literal: str, sizes: list[int]) -> str:
+def _truncated(literal: str, sizes: Sequence[int]) -> str:
     """The leading corner of an array constant."""
     stack: list[list[str]] = [[]]
     for token in re.findall(r"[{}]|\([^()]*\)|[^\s{},]+", re.sub(r"/\*.*?\*/", "", literal)):

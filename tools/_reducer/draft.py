@@ -7,7 +7,9 @@ import itertools
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Generic, TypeVar
 
-from .._text.hlo_text import CONTROL, Computation, Instruction, Module, Shape, post_order
+from hlo_lit._hlo.model import CONTROL, Computation, Instruction, Module, post_order
+from hlo_lit._hlo.shapes import Shape
+
 from . import signature
 
 T = TypeVar("T", bound=Hashable)

@@ -4,7 +4,8 @@ import itertools
 import re
 from collections.abc import Callable, Sequence
 
-from .._text.hlo_text import CALLS, CONTROL, PROVENANCE, Computation, Instruction, Module
+from hlo_lit._hlo.model import CALLS, CONTROL, PROVENANCE, Computation, Instruction, Module
+
 from .draft import Draft
 from .steps import ReductionStep
 

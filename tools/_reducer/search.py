@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from .._text.hlo_text import Module, Shape
+from hlo_lit._hlo.model import Module
+from hlo_lit._hlo.shapes import Shape
+
 from .draft import Draft, is_operation
 from .steps import ReductionStep
 

@@ -4,7 +4,9 @@ import contextlib
 import re
 from collections.abc import Iterator
 
-from .._text.hlo_text import Computation, Instruction, Module, Shape, numbers, parse_shape
+from hlo_lit._hlo.lexing import numbers
+from hlo_lit._hlo.model import Computation, Instruction, Module
+from hlo_lit._hlo.shapes import Shape, parse_shape
 
 _LAYOUT, _ALIASES, _DONORS = "entry_computation_layout", "input_output_alias", "buffer_donor"
 _PER_ARRAY = "allow_spmd_sharding_propagation_to_"

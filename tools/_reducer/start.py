@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from hlo_lit._base.errors import Error, UsageError
 from hlo_lit._base.section import Section
+from hlo_lit._hlo import hlo_text
+from hlo_lit._hlo.model import Module
 from hlo_lit._input import source, syntax
 from hlo_lit._request import command_line
 from hlo_lit.testing._model import LitFile
@@ -13,14 +15,14 @@ from hlo_lit.testing._model import LitFile
 from .._invoke import opt
 from .._predicates.on_tests import LitTest
 from .._predicates.predicate import Judgement, Predicate
-from .._text import directives, hlo_text
+from .._text import directives
 from . import names
 
 NOTE = "// COM: hlo-lit reduce: "
 
 
 class Start(NamedTuple):
-    module: hlo_text.Module
+    module: Module
     valid: bool  # If not, its being invalid is the fault, and candidates need not be valid either.
     comments: str  # Those that make a module the lit test that it came from, or nothing.
 
@@ -42,7 +44,7 @@ def starts(predicate: Predicate, outcome: Judgement, anonymous: bool) -> Iterato
         yield Start(names.anonymized(module) if anonymous else module, valid, comments)
 
 
-def _read(section: Section) -> tuple[hlo_text.Module, bool]:
+def _read(section: Section) -> tuple[Module, bool]:
     flags = ["--xla_dump_large_constants", "--stable-syntax"]
     flags += [f"--format={section.format}"] * (section.format in ("pb", "pbtxt", "stablehlo"))
     done = opt.transforms(section.data, *flags)
@@ -63,7 +65,7 @@ def _read(section: Section) -> tuple[hlo_text.Module, bool]:
     return module, False
 
 
-def _require_definitions(module: hlo_text.Module) -> None:
+def _require_definitions(module: Module) -> None:
     computations: set[str] = set()
     for computation in module.computations:
         defined: set[str] = set()

@@ -6,7 +6,8 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from .._text.hlo_text import CALLS, Computation, Instruction
+from hlo_lit._hlo.model import CALLS, Computation, Instruction
+
 from . import dimensions
 from .draft import CALL_OPCODES, CONTROL_FLOW, Draft, is_operation, set_elements
 

@@ -5,8 +5,8 @@ import textwrap
 from collections.abc import Iterator
 
 from hlo_lit._base.failure import Failure
-
-from . import hlo_text
+from hlo_lit._hlo import hlo_text
+from hlo_lit._hlo.model import Module
 
 # lit and FileCheck look for directives anywhere in a line.
 DIRECTIVE = r"[A-Z][-A-Z0-9_]++(?:\{LITERAL\})?:"
@@ -15,7 +15,7 @@ DIRECTIVE = r"[A-Z][-A-Z0-9_]++(?:\{LITERAL\})?:"
 _ACTIVE = re.compile(rf"{DIRECTIVE}|// -----")
 
 
-def defuse(module: hlo_text.Module) -> None:
+def defuse(module: Module) -> None:
     """The module stays the same to XLA."""
     for attributes in (module.attributes, *(each.attributes for each in module.instructions())):
         attributes.update({key: _escaped(key, value) for key, value in attributes.items()})

@@ -5,8 +5,10 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from hlo_lit._hlo.hlo_text import parse
+from hlo_lit._hlo.model import CALLS, CONTROL, Computation, Instruction, post_order
+
 from .compare import Block, Line, Name
-from .hlo_text import CALLS, CONTROL, Computation, Instruction, parse, post_order
 
 _STRING = r'"(?:\\.|[^"\\])*+"'
 _HLO_TOKEN = re.compile(rf"{_STRING}|%([\w.-]+)")

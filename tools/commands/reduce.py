@@ -12,6 +12,7 @@ from pathlib import Path
 from hlo_lit._base import installation
 from hlo_lit._base.errors import UsageError
 from hlo_lit._base.files import write_whole
+from hlo_lit._hlo.model import Module
 
 from .._cli.messages import say, trying_to, warn
 from .._cli.options import add_jobs, add_json, check_output, positive
@@ -22,7 +23,6 @@ from .._predicates.predicate import Judgement, Predicate
 from .._reducer import names, start, steps
 from .._reducer.search import OutOfTime, Search
 from .._text import directives
-from .._text.hlo_text import Module
 
 _INTERRUPTED = 130
 # A failure in the HLO passes shows at this stage, which spares good candidates the backend.

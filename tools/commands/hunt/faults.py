@@ -5,10 +5,10 @@ import re
 from typing import NamedTuple
 
 from hlo_lit._base.failure import Failure, gist
+from hlo_lit._hlo.model import Module
 
 from ..._culprit.evidence import Culprit
 from ..._reducer.draft import CONTROL_FLOW, is_operation
-from ..._text.hlo_text import Module
 
 MARK = "// COM: hlo-lit hunt: "
 WRONG_RESULT = "wrong result"

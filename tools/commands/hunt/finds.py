@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hlo_lit._execute.run_request import RunRequest
+from hlo_lit._hlo import hlo_text
+from hlo_lit._hlo.model import Module
 from hlo_lit._process import resident
 from hlo_lit._request.options import Role, role_of
 
@@ -18,8 +20,7 @@ from ..._predicates.on_modules import Fails, WrongResult
 from ..._predicates.predicate import Judgement, Predicate
 from ..._reducer import names, steps
 from ..._reducer.search import OutOfTime, Search
-from ..._text import directives, hlo_text
-from ..._text.hlo_text import Module
+from ..._text import directives
 from . import conditions, faults
 from .faults import Fault
 from .generator.mutations import is_split_evenly, keeps_unchecked_rules

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from hlo_lit import _platforms as platforms
 from hlo_lit import _selftest as selftest
 from hlo_lit._api import Compiler
+from hlo_lit._hlo import hlo_text
 
-from ..._text import hlo_text
 from .generator import modules, mutations
 from .generator.builder import Unfit
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hlo_lit._base.errors import Error, UsageError
+from hlo_lit._hlo import hlo_text
 from hlo_lit._input import source
 from hlo_lit.testing._model import LitFile
 
@@ -15,7 +16,6 @@ from ..._harness import suites
 from ..._invoke import opt
 from ..._predicates.on_tests import LitTest
 from ..._reducer import names
-from ..._text import hlo_text
 from . import faults
 from .faults import Fault
 

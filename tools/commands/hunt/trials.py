@@ -17,13 +17,13 @@ from hlo_lit._base.errors import (
 )
 from hlo_lit._base.failure import Failure, gist
 from hlo_lit._execute.run_request import RunRequest
+from hlo_lit._hlo import hlo_text
 
 from ..._culprit.evidence import Inquiry
 from ..._environments.environment import Environment
 from ..._invoke import opt
 from ..._invoke.running import ModuleRun
 from ..._predicates.on_modules import WrongResult
-from ..._text import hlo_text
 from . import conditions, faults
 from .faults import Fault
 from .generator.mutations import keeps_unchecked_rules

@@ -6,7 +6,8 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ...._text.hlo_text import Computation, Instruction, Shape, post_order
+from hlo_lit._hlo.model import Computation, Instruction, post_order
+from hlo_lit._hlo.shapes import Shape
 
 Sizes = tuple[int, ...]
 

@@ -5,7 +5,8 @@ import math
 import random
 from collections.abc import Callable, Sequence
 
-from ...._text.hlo_text import Computation, Module
+from hlo_lit._hlo.model import Computation, Module
+
 from . import control, elementwise, movement, reductions
 from .builder import Builder, Style, Value
 

@@ -5,10 +5,13 @@ import random
 import re
 from collections.abc import Callable, Sequence
 
+from hlo_lit._hlo.lexing import numbers
+from hlo_lit._hlo.model import Instruction, Module
+from hlo_lit._hlo.shapes import Shape
+
 from ...._invoke import opt
 from ...._reducer import dimensions
 from ...._reducer.draft import Draft
-from ...._text.hlo_text import Instruction, Module, Shape, numbers
 from . import control, modules
 from .builder import Builder, Value, listed, require
 from .elementwise import FLOATS, INTEGERS

@@ -1,0 +1,54 @@
+"""Makes the model from the text that XLA prints.
+
+This is no parser of users' files: hlo-opt reads those, and prints them in this form.
+"""
+
+import re
+
+from .lexing import attributes, expect, pieces
+from .model import Computation, Instruction, Module
+from .shapes import read_shape
+
+_COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)", re.DOTALL)
+_HEADER = re.compile(r"(?m)^HloModule ")
+_COMPUTATION = re.compile(r"(?m)^(ENTRY )?%?([\w.-]+) (?:\((?>.*?-> ).* )?\{$")
+_INSTRUCTION = re.compile(r"\s*(ROOT )?%?([\w.-]+) = ")
+_OPCODE = re.compile(r" ([\w-]+)(?=\()")
+_END = re.compile(r"\s*\}(.*)")
+
+
+def parse(text: str) -> Module:
+    """The first module in the text."""
+    header = expect(_HEADER.search, text, 0, "'HloModule'")
+    (name, *rest), position = pieces(text, header.end())
+    first = expect(_COMPUTATION.search, text, position, "a computation")
+    module = Module(name, attributes(rest), [], text[position : first.start()].strip())
+    following = _HEADER.search(text, position)
+    end = following.start() if following else len(text)
+    while opening := _COMPUTATION.search(text, position, end):
+        computation = Computation(opening[2], [], is_entry=bool(opening[1]))
+        position = opening.end()
+        while not (computation.instructions and (closing := _END.match(text, position))):
+            instruction, position = read_instruction(text, position)
+            computation.instructions.append(instruction)
+        computation.trailer, position = closing[1], closing.end()
+        module.computations.append(computation)
+    return module
+
+
+def read_instruction(text: str, position: int = 0) -> tuple[Instruction, int]:
+    """The instruction that starts there, and where it ends."""
+    head = expect(_INSTRUCTION.match, text, position, "an instruction")
+    shape, position = read_shape(text, head.end())
+    opcode = expect(_OPCODE.match, text, position, "an opcode")
+    (parenthesized, *rest), end = pieces(text, opcode.end())
+    start = head.end() - len(head[0].lstrip())
+    instruction = Instruction(head[2], shape, opcode[1], [], "", attributes(rest), bool(head[1]))
+    instruction.text = text[start:end]
+    if opcode[1] in ("parameter", "constant"):
+        instruction.literal = parenthesized[1:-1]
+    elif inside := _COMMENT.sub("", parenthesized[1:-1]).strip():
+        # Under some flags a shape comes before each name.
+        operands = pieces(inside)[0]
+        instruction.operands = [each.rpartition(" ")[2].removeprefix("%") for each in operands]
+    return instruction, end

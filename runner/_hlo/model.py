@@ -1,0 +1,231 @@
+"""Modules, computations and instructions. `hlo_text` and `hlo_proto` make them.
+
+Those from text can be edited and printed. Those from a proto are read-only, have no `attributes`,
+and hold their `proto`, for what few opcodes have and for copying into new modules.
+"""
+
+import dataclasses
+import functools
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from . import lexing
+from .shapes import Shape
+from .shardings import Sharding, parse_sharding
+
+# Attributes whose values name computations, in the order in which XLA numbers those.
+CALLS = (
+    "to_apply",
+    "calls",
+    "body",
+    "condition",
+    "select",
+    "scatter",
+    "true_computation",
+    "false_computation",
+    "branch_computations",
+    "called_computations",
+)
+CONTROL = "control-predecessors"
+# Attributes that say where an instruction came from, and nothing of what it does.
+PROVENANCE = ("metadata", "origin", "origin_recovery_table", "statistics", "debug_attributes")
+
+_NAME = re.compile(r"%?([\w.-]+)")
+
+
+class Metadata(NamedTuple):
+    """For showing to people. Nothing is decided by it."""
+
+    op_name: str = ""
+    source_file: str = ""
+    source_line: int = 0
+    stack_frame_id: int = 0
+
+
+@dataclasses.dataclass
+class Instruction:
+    name: str  # Like every name here, without its "%". No other in the module has it.
+    shape: Shape
+    opcode: str
+    operands: list[str] = dataclasses.field(default_factory=list)
+    literal: str = ""  # What a parameter or a constant has in place of operands.
+    attributes: dict[str, str] = dataclasses.field(default_factory=dict)  # Values as written.
+    is_root: bool = False
+    # As it was read, from "ROOT" or the name on.
+    text: str = dataclasses.field(default="", compare=False, repr=False)
+    proto: Any = dataclasses.field(default=None, compare=False, repr=False)
+
+    def callees(self) -> list[str]:
+        """A loop's body comes before its condition."""
+        return [name for key in CALLS if key in self.attributes for name in self.names_in(key)]
+
+    def names_in(self, attribute: str) -> list[str]:
+        """The names in an attribute such as control-predecessors."""
+        return _NAME.findall(self.attributes.get(attribute, ""))
+
+    @property
+    def parameter_number(self) -> int:
+        return int(self.literal)
+
+    @property
+    def tuple_index(self) -> int:
+        return int(self.attributes["index"])
+
+    @property
+    def dimensions(self) -> list[int]:
+        return lexing.numbers(self.attributes.get("dimensions", ""))
+
+    @property
+    def target(self) -> str:
+        """Of a custom call. Empty for any other instruction."""
+        return lexing.unquoted(self.attributes.get("custom_call_target", ""))
+
+    @property
+    def sharding(self) -> Sharding | None:
+        text = self.attributes.get("sharding")
+        return parse_sharding(text) if text else None
+
+    @property
+    def frontend_attributes(self) -> dict[str, str]:
+        return lexing.strings(self.attributes.get("frontend_attributes", ""))
+
+    @property
+    def metadata(self) -> Metadata:
+        found = lexing.fields(self.attributes.get("metadata", ""))
+        line, frame = (int(found.get(key, 0)) for key in ("source_line", "stack_frame_id"))
+        return Metadata(found.get("op_name", ""), found.get("source_file", ""), line, frame)
+
+    @property
+    def backend_config(self) -> str:
+        return lexing.unquoted(self.attributes.get("backend_config", ""))
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """Its backend_config, if that is JSON. A field that has its default may be left out."""
+        try:
+            config = json.loads(self.backend_config or "{}")
+        except (ValueError, RecursionError):
+            return {}
+        return config if isinstance(config, dict) else {}
+
+    def __str__(self) -> str:
+        inside = self.literal or ", ".join(f"%{each}" for each in self.operands)
+        head = f"%{self.name} = {self.shape} {self.opcode}({inside})"
+        return _with_attributes(f"ROOT {head}" if self.is_root else head, self.attributes)
+
+
+@dataclasses.dataclass
+class Computation:
+    name: str
+    instructions: list[Instruction]  # Each after its operands.
+    is_entry: bool = False
+    trailer: str = ""  # What follows the closing brace, such as its execution thread.
+    proto: Any = dataclasses.field(default=None, compare=False, repr=False)
+
+    @property
+    def root(self) -> Instruction:
+        roots = (each for each in reversed(self.instructions) if each.is_root)
+        return next(roots, self.instructions[-1])
+
+    def parameters(self) -> list[Instruction]:
+        found = (each for each in self.instructions if each.opcode == "parameter")
+        return sorted(found, key=lambda each: each.parameter_number)
+
+    def __str__(self) -> str:
+        body = "".join(f"  {each}\n" for each in self.instructions)
+        text = f"%{self.name} {{\n{body}}}{self.trailer}\n"
+        return f"ENTRY {text}" if self.is_entry else text
+
+
+@dataclasses.dataclass
+class Module:
+    """It indexes itself when it is first asked about its graph, and the index does not follow
+    edits. After one, ask `dataclasses.replace(module)`."""
+
+    name: str
+    attributes: dict[str, str]
+    computations: list[Computation]  # Each after those that it calls.
+    source_tables: str = ""  # FileNames, StackFrames and so on, to which metadata points.
+    proto: Any = dataclasses.field(default=None, compare=False, repr=False)
+
+    @property
+    def entry(self) -> Computation:
+        entries = (each for each in reversed(self.computations) if each.is_entry)
+        return next(entries, self.computations[-1])
+
+    @property
+    def frontend_attributes(self) -> dict[str, str]:
+        return lexing.strings(self.attributes.get("frontend_attributes", ""))
+
+    def instructions(self) -> Iterator[Instruction]:
+        return (each for computation in self.computations for each in computation.instructions)
+
+    def unfused(self) -> Iterator[Instruction]:
+        own = (each for each in self.computations if each.name not in self._fusions)
+        return (each for computation in own for each in computation.instructions)
+
+    @functools.cached_property
+    def named(self) -> dict[str, Instruction]:
+        return {each.name: each for each in self.instructions()}
+
+    def operands(self, instruction: Instruction) -> list[Instruction]:
+        return [self.named[each] for each in instruction.operands]
+
+    def users(self, instruction: Instruction) -> list[Instruction]:
+        return list(self._users.get(instruction.name, ()))
+
+    def callees(self, instruction: Instruction) -> list[Computation]:
+        return [self._computations[each] for each in instruction.callees()]
+
+    def parent(self, instruction: Instruction) -> Computation:
+        return self._parents[instruction.name]
+
+    def fusion_around(self, instruction: Instruction) -> Instruction | None:
+        return self._fusions.get(self.parent(instruction).name)
+
+    @functools.cached_property
+    def _computations(self) -> dict[str, Computation]:
+        return {each.name: each for each in self.computations}
+
+    @functools.cached_property
+    def _parents(self) -> dict[str, Computation]:
+        return {i.name: each for each in self.computations for i in each.instructions}
+
+    @functools.cached_property
+    def _fusions(self) -> dict[str, Instruction]:
+        """By the name of the fused computation."""
+        fusions = (each for each in self.instructions() if each.opcode == "fusion")
+        return {callee: each for each in fusions for callee in each.callees()}
+
+    @functools.cached_property
+    def _users(self) -> dict[str, list[Instruction]]:
+        users: dict[str, list[Instruction]] = {}
+        for each in self.instructions():
+            for operand in dict.fromkeys(each.operands):
+                users.setdefault(operand, []).append(each)
+        return users
+
+    def __str__(self) -> str:
+        header = _with_attributes(f"HloModule {self.name}", self.attributes) + "\n"
+        tables = [self.source_tables + "\n"] if self.source_tables else []
+        return "\n".join([header, *tables, *map(str, self.computations)])
+
+
+def post_order(names: Iterable[str], needs: Callable[[str], list[str]]) -> list[str]:
+    """These names and all that they need, each after what it needs."""
+    done: dict[str, None] = {}
+    entered = set()
+    pending = list(names)[::-1]
+    while pending:
+        if (name := pending[-1]) in entered:
+            done[pending.pop()] = None
+        else:
+            entered.add(name)
+            pending += (each for each in reversed(needs(name)) if each not in entered)
+    return list(done)
+
+
+def _with_attributes(head: str, attributes: dict[str, str]) -> str:
+    return ", ".join([head, *(f"{k}={v}" if v else k for k, v in attributes.items())])
