@@ -60,7 +60,7 @@ def compile_module(
     stats = judged(session, compiled.measurement, request, keys, where)
     if request.explain:
         return explanations.report(compiled.measurement, request.explain).encode()
-    return budget.render(stats, request.json, section.data) if printing_all else output
+    return budget.render(stats, request.json) if printing_all else output
 
 
 def judged(

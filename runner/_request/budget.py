@@ -3,7 +3,7 @@
 import json
 import operator
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from .._base.errors import BudgetExceeded, UsageError, did_you_mean
@@ -66,8 +66,6 @@ _FORM = re.compile(
     r"\s*+(KiB|MiB|GiB|)\s*",
     re.ASCII,
 )
-# A line that `hlo-lit new --stage=stats` wrote.
-_PINNED = re.compile(rb"(?m)^/// [-\w]+: *\{\{\^ \*\}\}(\w+): ")
 
 # A figure that could not be measured is None.
 Figures = Mapping[str, int | None]
@@ -125,19 +123,12 @@ def enforce(
         raise BudgetExceeded(Failure("budget", message, "compiling", where, figures=figures))
 
 
-def render(stats: Figures, as_json: bool, source: bytes = b"") -> bytes:
-    """`source` is the input, which may be a test whose generated checks pin every line."""
+def render(stats: Figures, as_json: bool) -> bytes:
     if as_json:
         return json.dumps(stats).encode()
-    pinned = {each.decode() for each in _PINNED.findall(source)} if b"/// " in source else set()
-    shown = (each for each in stats.items() if _is_shown(*each, pinned))
-    return "".join(f"{key}: {'unknown' if n is None else n}\n" for key, n in shown).encode()
-
-
-def _is_shown(key: str, value: int | None, pinned: Collection[str]) -> bool:
-    if key in FIRST_KEYS:
-        return True
-    if "temp_bytes" in pinned:
-        return key in pinned
-    # `CHECK: temp_bytes: 0` must not come to pass on `host_temp_bytes: 0`.
-    return value != 0 or key not in (*HOST_KEYS, *MATMUL_KEYS)
+    return "".join(
+        f"{key}: {'unknown' if value is None else value}\n"
+        for key, value in stats.items()
+        # `CHECK: temp_bytes: 0` must not come to pass on `host_temp_bytes: 0`.
+        if value != 0 or key not in (*HOST_KEYS, *MATMUL_KEYS)
+    ).encode()

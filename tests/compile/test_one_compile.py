@@ -26,7 +26,7 @@ def test_no_later_key_can_pass_for_an_earlier_one_that_is_0(hlo_opt, platform):
         assert (f"{key}: 0\n" in text) == bool(re.search(rf"(?m)^{key}: 0$", text)), key
 
 
-def test_generated_checks_of_every_figure_see_the_keys_that_they_know(hlo_opt):
+def test_no_comment_decides_which_figures_are_printed(hlo_opt):
+    options = ("-", "--platform=cpu", "--stage=stats")
     pinned = "/// CHECK-LABEL: {{^ *}}temp_bytes: 0{{ *$}}\n" + ADD
-    text = output_of(hlo_opt("-", "--platform=cpu", "--stage=stats", stdin=pinned))
-    assert text.split()[-2:] == ["reduce_scatter_bytes:", "0"]
+    assert output_of(hlo_opt(*options, stdin=pinned)) == output_of(hlo_opt(*options, stdin=ADD))

@@ -1,7 +1,9 @@
-"""Test files as editors save them, in folders as people name them."""
+"""Test files as editors and earlier versions save them, in folders as people name them."""
+
+from pathlib import Path
 
 import pytest
-from helpers import DOUBLE_NEGATION, write_suite
+from helpers import DOUBLE_NEGATION, output_of, write_suite
 
 TEST = f"""\
 // RUN: hlo-opt %s --platform=cpu --passes=algsimp --split-input-file --o=%t.out
@@ -31,3 +33,29 @@ def test_a_file_that_lit_would_misread_is_refused_with_the_cause(run, tmp_path):
     assert "Unresolved: 2" in output
     assert "mac.hlo: its lines end in a bare CR" in output
     assert "windows.hlo: this is UTF-16 text" in output
+
+
+def stored(version):
+    """What `hlo-lit new` of that commit wrote, where no earlier one wrote the same."""
+    folder = Path(__file__).with_name("stored") / version
+    return {each.name: each.read_text() for each in folder.iterdir()}
+
+
+def test_stored_tests_pass_after_an_update_that_keeps_their_own_lines(hlo_lit, run, tmp_path):
+    old, newer = stored("950cc33"), stored("4178e4d")
+    files = {f"{at}/{name}": each[name] for at, each in enumerate((old, newer)) for name in each}
+    write_suite(tmp_path, files)
+    # Older checks of every figure allow none of the later ones.
+    assert run("lit", tmp_path / "0" / "stats.hlo").returncode == 1
+    assert hlo_lit("update", "--check", ".").returncode == 3
+    output_of(hlo_lit("update", "."))
+    assert output_of(hlo_lit("update", "--check", ".")) == f"{len(files)} up to date\n"
+    assert f"Passed: {len(files)}" in run("lit", tmp_path).stdout
+    for name, text in files.items():
+        assert own_lines((tmp_path / name).read_text()) == own_lines(text)
+    for name in newer:
+        assert (tmp_path / "0" / name).read_text() == (tmp_path / "1" / name).read_text()
+
+
+def own_lines(text):
+    return [each for each in text.splitlines() if not each.startswith("///")]

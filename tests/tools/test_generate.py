@@ -195,7 +195,7 @@ def test_update_rewrites_only_generated_lines(new, hlo_lit):
     before = test.read_bytes()
 
     checked = hlo_lit("update", "--check", test)
-    assert (checked.returncode, test.read_bytes()) == (1, before)
+    assert (checked.returncode, test.read_bytes()) == (3, before)
     assert re.search(r"(?m)^-///.* sine\(.*\n\+///.* cosine\(", checked.stdout)
     assert output_of(hlo_lit("update", test)) == checked.stdout.replace("out of date", "updated")
     assert test.read_bytes() == before.replace(b" sine(%[[", b" cosine(%[[")

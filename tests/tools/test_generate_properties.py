@@ -126,12 +126,12 @@ def test_real_change_fails(accepts, text, old, new, full):
 def test_numbering_and_metadata_are_not_pinned_and_configs_only_in_full(accepts, text, full):
     numbered = r"(%\w+\.|%|%rd?|#|!|kernel_|channel_id=|version |queue\":\")(\d)"
     changed = re.sub(numbered, r"\g<1>7\2", text).replace('"one"', '"two"')
-    checks = refresh.checks_for(text, full, configs=False)
+    if full and text is HLO:
+        assert refresh.checks_for(text, full) != refresh.checks_for(changed, full)
+        changed = changed.replace('"queue":"70"', '"queue":"0"')
+    checks = refresh.checks_for(text, full)
     assert accepts(checks, changed)
-    assert checks == refresh.checks_for(changed, full, configs=False)
-    assert (refresh.checks_for(text, full) != refresh.checks_for(changed, full)) == (
-        full and text is HLO
-    )
+    assert checks == refresh.checks_for(changed, full)
 
 
 @pytest.mark.parametrize("full", [False, True])

@@ -1,6 +1,5 @@
 """What the tools leave alone, and what generated checks pin."""
 
-import difflib
 import gzip
 import os
 import re
@@ -13,7 +12,6 @@ from helpers import ADD, DOUBLE_NEGATION, TIME_LIMIT, write_suite
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hlo_lit.tools._generate import refresh
 from hlo_lit.tools._text import align
 
 DOT = """ENTRY e {
@@ -132,14 +130,9 @@ def test_full_pins_the_values_of_a_folded_constant(hlo_lit, run, tmp_path):
 
 
 @pytest.mark.cuda
-def test_full_pins_a_tiling_and_older_tests_stay_up_to_date(hlo_lit, run, tmp_path, monkeypatch):
+def test_full_pins_a_tiling(hlo_lit, run, tmp_path):
     write_suite(tmp_path, {"m.txt": DOT})
-    with monkeypatch.context() as older:
-        older.setattr(refresh.hlo, "_choices", lambda _: [])
-        hlo_lit("new", "m.txt", "-o", "t.hlo", "--level=full", "--", "--target=h100_sxm")
-    assert "num_warps" not in (tmp_path / "t.hlo").read_text()
-    assert hlo_lit("update", "--check", "t.hlo").returncode == 0
-    assert hlo_lit("update", "--level=full", "t.hlo").returncode == 0
+    hlo_lit("new", "m.txt", "-o", "t.hlo", "--level=full", "--", "--target=h100_sxm")
     assert re.search(r'CHECK-DAG: +"num_warps":"?\d', (tmp_path / "t.hlo").read_text())
     assert hlo_lit("update", "--check", "t.hlo").returncode == 0
     test = tmp_path / "t.hlo"
@@ -152,12 +145,19 @@ lines = st.lists(st.sampled_from([f"{each}\n" for each in "abcdef"]), max_size=3
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=200)
 @given(lines, lines)
-def test_diffs_are_difflibs_and_the_linear_matcher_is_sound(old, new):
-    if old != new:
-        assert "".join(align.unified_diff(old, new, "f")) == "".join(
-            difflib.unified_diff(old, new, "f", "f")
-        )
-    steps = align.LineMatcher(old, new, limit=-1).get_opcodes()
-    assert [
-        e for tag, i, past, j, end in steps for e in (old[i:past] if tag == "equal" else new[j:end])
-    ] == new
+def test_a_diff_turns_the_old_lines_into_the_new(old, new):
+    hunks = re.split(r"(?m)^@@ -(\S+) \+(\S+) @@\n", "".join(align.unified_diff(old, new, "f")))
+    assert hunks.pop(0) == "--- f\n+++ f\n"
+    patched = list(old)
+    for before, after, body in reversed(list(zip(*[iter(hunks)] * 3, strict=True))):
+        rows = body.splitlines(keepends=True)
+        assert new[span(after)] == [each[1:] for each in rows if each[0] in " +"]
+        assert old[span(before)] == [each[1:] for each in rows if each[0] in " -"]
+        patched[span(before)] = new[span(after)]
+    assert patched == new
+
+
+def span(written):
+    """A range of no lines is known by the line before it."""
+    first, count = map(int, f"{written},1".split(",")[:2])
+    return slice(first - 1, first - 1 + count) if count else slice(first, first)

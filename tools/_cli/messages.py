@@ -7,6 +7,8 @@ from collections.abc import Iterator
 
 from hlo_lit._base.errors import Error, UsageError
 
+FINDING = 3
+
 
 def say(line: str) -> None:
     print(line, file=sys.stderr, flush=True)

@@ -65,10 +65,9 @@ _UNCHOSEN = re.compile(
 _ROLES = {"calls": "CALLEE", "to_apply": "APPLIED", "body": "BODY", "condition": "CONDITION"}
 
 
-def checks(output: str, full: bool, configs: bool = False) -> list[Check]:
-    """`configs` pins all that the backend configs say was chosen."""
+def checks(output: str, full: bool) -> list[Check]:
     module = parse(output)
-    writer = _CheckWriter(module, full, configs)
+    writer = _CheckWriter(module, full)
     header = writer.attributes(module.attributes, Variables(), f"HloModule {module.name}")
     found = [check("-LABEL", f"HloModule {module.name},")]
     # A label cannot say where the line ends.
@@ -95,8 +94,8 @@ def _is_pinned(attribute: str, full: bool) -> bool:
 
 
 class _CheckWriter:
-    def __init__(self, module: Module, full: bool, configs: bool) -> None:
-        self._full, self._configs = full, configs
+    def __init__(self, module: Module, full: bool) -> None:
+        self._full = full
         self._computations = Variables()
         self._roles = {
             name: "FUSED" if each.opcode == "fusion" else _ROLES.get(key, "CALLEE")
@@ -121,7 +120,7 @@ class _CheckWriter:
             for name in (*each.operands, *each.names_in(CONTROL))
         }
         for each in computation.instructions:
-            chosen = _choices(each) if self._configs else []
+            chosen = _choices(each) if self._full else []
             if chosen:
                 each.attributes["backend_config"] = ""
             yield check("-NEXT", self._instruction(each, values, each.name in used))

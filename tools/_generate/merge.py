@@ -9,9 +9,6 @@ from typing import NamedTuple
 from .._text.align import LineMatcher
 from .pattern import Check
 
-# Tests on disk were merged by difflib, and must stay up to date.
-_MOST_FOR_DIFFLIB = 10**8
-
 
 class FileCheckRun(NamedTuple):
     prefixes: Sequence[str]
@@ -74,14 +71,11 @@ def _common(streams: dict[int, list[Check]]) -> list[dict[int, int]]:
     (leader, first), *others = streams.items()
     places = {at: {leader: at} for at in range(len(first))}
     for index, stream in others:
-        if stream == first:
-            blocks = [(0, 0, len(first))]
-        else:
-            matcher = LineMatcher(first, stream, _MOST_FOR_DIFFLIB)
-            # Between unlike outputs, lone matches would only shred both.
-            alike = matcher.ratio() >= 0.5
-            found = matcher.get_matching_blocks()
-            blocks = [(a, b, size) for a, b, size in found if alike or size > 2 or a == b == 0]
+        matcher = LineMatcher(first, stream)
+        # Between unlike outputs, lone matches would only shred both.
+        alike = matcher.ratio() >= 0.5
+        found = matcher.get_matching_blocks()
+        blocks = [(a, b, size) for a, b, size in found if alike or size > 2 or a == b == 0]
         matched = {a + step: b + step for a, b, size in blocks for step in range(size)}
         places = {at: {**each, index: matched[at]} for at, each in places.items() if at in matched}
     return list(places.values())

@@ -1,10 +1,9 @@
 """Runs a test's RUN lines, and gives its text with the generated lines made anew."""
 
-import functools
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,24 +38,9 @@ class Refreshed(NamedTuple):
     complaint: str  # FileCheck's, if the new text still fails.
 
 
-def refreshed(
-    suite: Suite, rows: list[Any], text: str, level: str, deepen: bool = True
-) -> Refreshed:
-    """Without `deepen`, checks that pin less of backend configs, as older ones do, may stay."""
+def refreshed(suite: Suite, rows: list[Any], text: str, level: str) -> Refreshed:
     path = rows[0].getSourcePath()
     inputs, measurements = _observe(suite, rows, text)
-    new = _rewritten(text, level, inputs, measurements, path, configs=level == "full")
-    may_stay = level == "full" and not deepen and new != text
-    if may_stay and _rewritten(text, level, inputs, measurements, path, configs=False) == text:
-        new = text
-    command = finder.find_filecheck().command
-    return Refreshed(new, "".join(_complaint(command, new, each, path) for each in inputs))
-
-
-def _rewritten(
-    text: str, level: str, inputs: list[Input], measurements: Measurements, path: str, configs: bool
-) -> str:
-    write = functools.partial(checks_for, full=level == "full", configs=configs)
     ours = layout.generated_prefixes(text, LitFile(text).prefixes)
     sections = layout.sections(layout.with_level(text, level))
     end = layout.line_end(text)
@@ -67,15 +51,17 @@ def _rewritten(
         for number, section in enumerate(sections):
             old = [at for at, line in enumerate(section) if layout.prefix_of(line) in ours]
             open_ = [each for each in inputs if _is_ours_to_check(each, section, ours)]
-            runs = list(_runs(open_, (number, len(sections)), write, path))
+            runs = list(_runs(open_, (number, len(sections)), level == "full", path))
             sections[number] = layout.replaced(section, old, _lines(runs), end)
-    return "".join(line for section in sections for line in section)
+    new = "".join(line for section in sections for line in section)
+    command = finder.find_filecheck().command
+    return Refreshed(new, "".join(_complaint(command, new, each, path) for each in inputs))
 
 
-def checks_for(output: str, full: bool, configs: bool = True) -> list[Check]:
+def checks_for(output: str, full: bool) -> list[Check]:
     output = printable(output)
     if len(re.findall(r"(?m)^HloModule ", output)) == 1 and output.startswith("HloModule "):
-        return hlo.checks(output, full, full and configs)
+        return hlo.checks(output, full)
     return ([] if full else code.checks(output)) or lines.checks(output)
 
 
@@ -124,7 +110,7 @@ def _require_every_prefix(text: str, inputs: list[Input]) -> None:
 
 
 def _runs(
-    inputs: list[Input], place: tuple[int, int], write: Callable[[str], list[Check]], path: str
+    inputs: list[Input], place: tuple[int, int], full: bool, path: str
 ) -> Iterator[merge.FileCheckRun]:
     number, count = place
     for each in inputs:
@@ -133,7 +119,7 @@ def _runs(
             continue  # Output that is not in parts is checked as a whole.
         output = outputs[number] if len(outputs) == count else each.data
         # The test's own path, as in an error message, is different in every clone.
-        checks = write(output.decode(errors="replace").replace(path, "\0"))
+        checks = checks_for(output.decode(errors="replace").replace(path, "\0"), full)
         if not checks:
             raise UsageError("a RUN line gives FileCheck no text to check; mend that line")
         yield merge.FileCheckRun(each.prefixes, checks)
@@ -150,7 +136,8 @@ def _lines(runs: list[merge.FileCheckRun]) -> list[str]:
     written: list[str] = []
     for family in families:
         width = max((len(prefix + each.kind) for prefix, each in family), default=0)
-        written += ["///"] * bool(written)
+        if written:
+            written.append("///")
         for prefix, (kind, pattern) in family:
             written.append(f"/// {prefix + kind + ':':<{width + 1}} {pattern}".rstrip())
     return written
@@ -163,7 +150,8 @@ def _with_budgets(section: list[str], measurements: Measurements, text: str, end
         if layout.prefix_of(line) == "RUN":
             earlier = "".join(section[groups[-1][-1] : at]) if groups else ""
             runs = LitFile(earlier).keywords("RUN")
-            groups += [] if runs and all(each.value.endswith("\\") for each in runs) else [[]]
+            if not runs or not all(each.value.endswith("\\") for each in runs):
+                groups.append([])
             groups[-1].append(at)
     if not groups or any(len(row) != len(groups) for row in measurements):
         raise UsageError(
@@ -175,7 +163,7 @@ def _with_budgets(section: list[str], measurements: Measurements, text: str, end
         earlier = "".join(section[at] for at in group)
         several = bool(_SEVERAL_DEVICES.search(text))
         *first, last = budget.options(measured, earlier, several)
-        goes_on = " \\" * section[group[-1]].rstrip().endswith("\\")
+        goes_on = " \\" if section[group[-1]].rstrip().endswith("\\") else ""
         new = [*(f"/// RUN:   {each} \\" for each in first), f"/// RUN:   {last}{goes_on}"]
         section = layout.replaced(section, group, new, end)
     return section

@@ -90,17 +90,13 @@ def _rising(pairs: list[Pair]) -> list[Pair]:
 
 
 class LineMatcher(difflib.SequenceMatcher[Any]):
-    """difflib's, whose answers stand where it is quick enough, and otherwise `align`'s."""
+    """difflib's interface to `align`."""
 
-    def __init__(
-        self, old: Sequence[Hashable], new: Sequence[Hashable], limit: int = 10**6
-    ) -> None:
+    def __init__(self, old: Sequence[Hashable], new: Sequence[Hashable]) -> None:
         super().__init__(None, old, new)
-        self._keys, self._is_small = (old, new), len(old) * len(new) <= limit
+        self._keys = old, new
 
     def get_matching_blocks(self) -> list[difflib.Match]:
-        if self._is_small:
-            return super().get_matching_blocks()
         runs: list[difflib.Match] = []
         for a, b in align([[self._keys]]):
             if runs and (runs[-1].a + runs[-1].size, runs[-1].b + runs[-1].size) == (a, b):
@@ -111,7 +107,7 @@ class LineMatcher(difflib.SequenceMatcher[Any]):
 
 
 def unified_diff(old: Sequence[str], new: Sequence[str], name: str) -> Iterator[str]:
-    """Of lines with their ends, as difflib writes it."""
+    """Of lines with their ends, in difflib's form."""
 
     def span(first: int, past: int) -> str:
         return f"{first + 1}" if past - first == 1 else f"{first + (past > first)},{past - first}"
@@ -120,5 +116,5 @@ def unified_diff(old: Sequence[str], new: Sequence[str], name: str) -> Iterator[
     for hunk in LineMatcher(old, new).get_grouped_opcodes():
         yield f"@@ -{span(hunk[0][1], hunk[-1][2])} +{span(hunk[0][3], hunk[-1][4])} @@\n"
         for tag, i, past_i, j, past_j in hunk:
-            yield from (" -"[tag != "equal"] + each for each in old[i:past_i])
+            yield from ((" " if tag == "equal" else "-") + each for each in old[i:past_i])
             yield from ("+" + each for each in new[j:past_j] if tag != "equal")

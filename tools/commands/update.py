@@ -13,7 +13,7 @@ from hlo_lit._base.files import write_whole
 from hlo_lit.testing._model import LitFile
 
 from .._cli import parallel
-from .._cli.messages import complain, warn, warn_of_environment
+from .._cli.messages import FINDING, complain, warn, warn_of_environment
 from .._cli.options import add_jobs
 from .._generate import layout, refresh
 from .._harness.suites import Suite
@@ -30,7 +30,7 @@ class _Update(NamedTuple):
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="TEST", help="tests or folders")
     parser.add_argument(
-        "--check", action="store_true", help="change nothing, and fail if anything would change"
+        "--check", action="store_true", help="change nothing, and exit with 3 if anything would"
     )
     parser.add_argument("--level", choices=layout.LEVELS[:2], help="change the level of detail")
     add_jobs(parser)
@@ -56,7 +56,9 @@ def run(options: argparse.Namespace) -> int:
     if "skipped" in states and not {"updated", "up to date", "out of date"} & {*states}:
         complain("no generated test can run here; see hlo-lit doctor")
         return 1
-    return int("out of date" in states or any(each.error for each in results))
+    if any(each.error for each in results):
+        return 1
+    return FINDING if "out of date" in states else 0
 
 
 def _update(suite: Suite, rows: list[Any], options: argparse.Namespace) -> _Update:
@@ -73,7 +75,7 @@ def _update(suite: Suite, rows: list[Any], options: argparse.Namespace) -> _Upda
         if file.keywords("XFAIL") and _is_expected_to_fail(suite, rows):
             warning = "its output is known to be wrong; left as it is"
             return _Update("expected to fail", warning=warning)
-        new, complaint = refresh.refreshed(suite, rows, text, level, bool(options.level))
+        new, complaint = refresh.refreshed(suite, rows, text, level)
         error = complaint and f"it fails even with new generated checks; mend these:\n{complaint}"
         warning = layout.UNPINNED if level == "full" and layout.elided_sizes(new) else ""
         if new == text:
