@@ -11,7 +11,8 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-from hlo_lit._input import device_config, source, syntax
+from hlo_lit._hlo import syntax
+from hlo_lit._input import source
 
 _LINE = (
     b"  %%add.%d = f32[64,512]{1,0} add(%%x, %%x), sharding={devices=[2,1]<=[2]}, "
@@ -27,7 +28,7 @@ def _measure(megabytes: int) -> str:
         file.flush()
         start = time.process_time()
         (section,) = source.sections(source.read_file(file.name), file.name, "hlo", split=False)
-    device_config._sharded_over(syntax.review(syntax.without_tpu_layouts(section, print), print))
+    syntax.review(syntax.without_tpu_layouts(section, print), print)
     seconds = time.process_time() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     return f"{megabytes} MB: {seconds:.1f} s of CPU time, at most {peak / 10**6:.0f} MB of memory"

@@ -15,7 +15,8 @@ from ._base.installation import Build
 from ._base.section import Section
 from ._compile import jobs
 from ._compile.session import Session
-from ._input import source, syntax
+from ._hlo import syntax
+from ._input import source
 from ._platforms.gpu import gpu_figures
 from ._process import isolation
 from ._process.worker import Logged, Worker

@@ -18,8 +18,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hlo_lit import Error, Pipeline
-from hlo_lit._hlo import hlo_text
-from hlo_lit._input import device_config, source, syntax
+from hlo_lit._hlo import hlo_text, shardings, syntax
+from hlo_lit._input import source
 from hlo_lit._request import budget, debug_flags, device_options
 from hlo_lit.testing._filecheck import fallback
 from hlo_lit.testing._lit import features, format
@@ -51,7 +51,8 @@ def _pipeline(text: str) -> None:
 
 def _clean_up(text: str) -> None:
     for section in source.sections(text.encode(), "input", "hlo", split="// ---" in text):
-        device_config._sharded_over(section.data)
+        syntax.states_entry_layout(section)
+        shardings.shardy_meshes(text)
         section = syntax.without_tpu_layouts(section, lambda _: None)
         reviewed = syntax.review(section, lambda _: None)
         assert reviewed.count(b"\n") == section.data.count(b"\n")

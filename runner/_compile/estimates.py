@@ -3,17 +3,17 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
+from .._hlo.model import Computation, Instruction, Module
+from .._hlo.shapes import HOST_SPACE, Shape
 from .._request import budget
 from ..native.status import StatusError
 from ..native.xla import passes
 from ..native.xla.flags import NO_DUMPS
 from ..native.xla.module import HloModule
 from . import option_flags, totals
-from .memory import HOST_SPACE
-from .program import Program, config_of, moved_by, size_of
 from .session import Session
+from .totals import model_of, moved_by
 
 KEY = "estimated_ns"
 
@@ -25,7 +25,7 @@ _FLAGS = (
 _LAST_MODEL = "sol-gpu-cost-model-stats-collection"
 # The scheduler's estimator gives these, in microseconds, where its tables have no answer.
 _STAND_INS = (0.01, 1, 10, 50, 1000, 5000)
-_COLLECTIVE_KERNEL = b"__triton_collective"
+_COLLECTIVE_KERNEL = "__triton_collective"
 _COPIES = ("copy", "copy-start")
 _FREE = """parameter constant tuple get-tuple-element bitcast after-all add-dependency opt-barrier
     partition-id replica-id async-update"""
@@ -61,8 +61,8 @@ class Estimates:
         self._copies = _as_kernels(session, sorted(sizes - {0})) | {0: 0}
 
     @functools.cached_property
-    def program(self) -> Program:
-        return Program.parse(self._session, self._proto)
+    def program(self) -> Module:
+        return model_of(self._session, self._proto)
 
     def make_room(self) -> None:
         vars(self).pop("program", None)
@@ -70,9 +70,9 @@ class Estimates:
     def shares(self, bound: int | None) -> list[totals.Share]:
         return totals.shares(self.program, self._amounts_of, bound).get(KEY, [])
 
-    def _amounts_of(self, instruction: Any) -> totals.Amounts:
+    def _amounts_of(self, instruction: Instruction) -> totals.Amounts:
         program = self.program
-        if program.parents[instruction.id].id in program.fusion_of or _is_free(instruction):
+        if program.fusion_around(instruction) or _is_free(instruction):
             return {}
         is_collective = instruction.opcode.removesuffix("-start") in budget.COLLECTIVES
         if _has_no_model(program, instruction) or (is_collective and self._is_reordered):
@@ -82,45 +82,47 @@ class Estimates:
         return {KEY: None if time is None or least is None else max(time, least)}
 
 
-def _as_a_copy(program: Program, instruction: Any) -> int:
+def _as_a_copy(program: Module, instruction: Instruction) -> int:
     """The bytes of a copy that moves as much. The tables for cuBLAS end at some size, and for a
     larger matmul give less time than it takes to read the operands."""
     if instruction.opcode in _COPIES:
-        return size_of(moved_by(instruction))
-    if not instruction.custom_call_target.startswith("__cublas$"):
+        return moved_by(instruction).packed_bytes
+    if not instruction.target.startswith("__cublas$"):
         return 0
-    result = (instruction.shape.tuple_shapes or [instruction.shape])[0]
-    return (size_of(result) + sum(size_of(e.shape) for e in program.operands(instruction))) // 2
+    result = (instruction.shape.elements or [instruction.shape])[0]
+    return (
+        result.packed_bytes + sum(e.shape.packed_bytes for e in program.operands(instruction))
+    ) // 2
 
 
-def _has_no_model(program: Program, instruction: Any) -> bool:
+def _has_no_model(program: Module, instruction: Instruction) -> bool:
     """For these the models give a time, but it is only that of a local read and write."""
     shapes = [each.shape for each in (instruction, *program.operands(instruction))]
-    if any(e.layout.memory_space == HOST_SPACE for s in shapes for e in (s, *s.tuple_shapes)):
+    if any(e.memory_space == HOST_SPACE for s in shapes for e in (s, *s.elements)):
         return True
     if instruction.opcode != "fusion":
         return instruction.opcode in ("collective-broadcast", "ragged-all-to-all")
-    inner = program.computations[instruction.called_computation_ids[0]].instructions
+    inner = program.callees(instruction)[0].instructions
     return any(each.opcode in (*budget.COLLECTIVES, "custom-call") for each in inner)
 
 
 def _unwrapped(session: Session, module: HloModule) -> HloModule:
     """With each collective in place of the kernel that is generated for it. The models take such a
     kernel for one that only reads and writes memory, but know the collective's time on the link."""
-    if _COLLECTIVE_KERNEL not in (serialized := module.serialize()):
+    if _COLLECTIVE_KERNEL.encode() not in (serialized := module.serialize()):
         return module
-    program = Program.parse(session, serialized)
+    program = model_of(session, serialized)
     for start in [each for each in program.unfused() if each.opcode == "async-start"]:
-        fusion = program.root_of(start.called_computation_ids[0])
+        fusion = program.callees(start)[0].root
         if _COLLECTIVE_KERNEL not in fusion.backend_config:
             continue
-        fused = program.computations[fusion.called_computation_ids[0]]
-        if len(fused.instructions) == 1 + len(fusion.operand_ids):
-            collective = program.root_of(fused.id)
-            collective.id, collective.operand_ids[:] = fusion.id, fusion.operand_ids
-            fusion.CopyFrom(collective)
-            start.backend_config = collective.backend_config
-            program.proto.computations.remove(fused)
+        fused = program.callees(fusion)[0]
+        if len(fused.instructions) == 1 + len(fusion.operands):
+            collective = fused.root.proto
+            collective.id, collective.operand_ids[:] = fusion.proto.id, fusion.proto.operand_ids
+            fusion.proto.CopyFrom(collective)
+            start.proto.backend_config = collective.backend_config
+            program.proto.computations.remove(fused.proto)
     unwrapped = HloModule.from_proto(
         session.library, session.options, program.proto.SerializeToString()
     )
@@ -132,19 +134,25 @@ def _as_kernels(session: Session, sizes: list[int]) -> dict[int, int | None]:
     """The models time no memcpy, so they are asked about a fusion that copies as many bytes."""
     if not sizes:
         return {}
-    shapes = [f"u32[{-(-each // 4)}]{{0}}" for each in sizes]
-    fused, entry = [], []
-    for at, shape in enumerate(shapes):
+    fused, parameters, fusions = [], [], []
+    for at, size in enumerate(sizes):
+        shape = Shape("u32", (str(-(-size // 4)),), "{0}")
+        inner = Instruction(f"x{at}", shape, "parameter", literal="0")
         fused.append(
-            f"c{at} {{\n x{at} = {shape} parameter(0)\n ROOT y{at} = {shape} not(x{at})\n}}"
+            Computation(f"c{at}", [inner, Instruction(f"y{at}", shape, "not", [inner.name])])
         )
-        entry.append(f"p{at} = {shape} parameter({at})")
-        entry.append(f"f{at} = {shape} fusion(p{at}), kind=kLoop, calls=c{at}")
-    names = [f"f{at}" for at in range(len(sizes))]
-    entry.append(f"ROOT all = ({', '.join(shapes)}) tuple({', '.join(names)})")
-    text = "\n".join(["HloModule copies", *fused, "ENTRY e {", *entry, "}"])
+        parameters.append(Instruction(f"p{at}", shape, "parameter", literal=str(at)))
+        calls = {"kind": "kLoop", "calls": f"c{at}"}
+        fusions.append(Instruction(f"f{at}", shape, "fusion", [f"p{at}"], attributes=calls))
+    names = [each.name for each in fusions]
+    root = Instruction(
+        "all", Shape("tuple", elements=tuple(e.shape for e in fusions)), "tuple", names
+    )
+    text = str(
+        Module("copies", {}, [*fused, Computation("e", [*parameters, *fusions, root], True)])
+    )
     module = HloModule.parse(session.library, session.options, text.encode())
-    program = Program.parse(session, _costed(session, module))
+    program = model_of(session, _costed(session, module))
     times = {each.name: _nanoseconds(each) for each in program.unfused()}
     return {size: times.get(name) for size, name in zip(sizes, names, strict=True)}
 
@@ -160,19 +168,19 @@ def _costed(session: Session, copy: HloModule) -> bytes:
     return observer.proto
 
 
-def _is_free(instruction: Any) -> bool:
+def _is_free(instruction: Instruction) -> bool:
     opcode = instruction.opcode
-    is_idle = instruction.custom_call_target in ("AllocateBuffer", "CreateBuffer", "Pin", "Unpin")
+    is_idle = instruction.target in ("AllocateBuffer", "CreateBuffer", "Pin", "Unpin")
     return is_idle or opcode.endswith("-done") or opcode in (*_FREE.split(), *totals.CALLERS)
 
 
-def _nanoseconds(instruction: Any) -> int | None:
-    config = config_of(instruction)
+def _nanoseconds(instruction: Instruction) -> int | None:
+    config = instruction.config
     costs = {each.get("name", ""): each for each in config.get("reification_cost", ())}
     answers = {name: float(each.get("exec_time_us", 0)) for name, each in costs.items()}
     if any(abs(answers.get("sol", 0) - each) < 1e-9 for each in _STAND_INS):
         del answers["sol"]
-    if instruction.opcode == "fusion" and instruction.fusion_kind != "kCustom":
+    if instruction.opcode == "fusion" and instruction.proto.fusion_kind != "kCustom":
         models: tuple[str, ...] = ("",)
     else:
         # The plain model of fusions knows nothing of tiles or tensor cores.

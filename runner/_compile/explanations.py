@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from .._base.errors import CompileError
+from .._hlo import hlo_text
+from .._hlo.model import Instruction, Module
+from .._hlo.shapes import Shape
 from .._request import budget
-from ..native.xla.messages import shape_text
 from . import estimates, origins
 from .measurement import Measurement
 from .memory import Buffer
-from .program import Program, moved_by, size_of
-from .totals import Share
+from .totals import Share, moved_by
 
 _IN_A_MISS, _IN_A_REPORT = 5, 20
 _WIDEST = 70  # Of a shape, or of a name in JAX.
@@ -67,8 +69,10 @@ def lines(measurement: Measurement, key: str, most: int = _IN_A_MISS) -> list[st
     for (amount, *rest), each in zip(rows, found, strict=False):
         padded = (cell.ljust(width) for cell, width in zip(rest, widths[1:], strict=True) if width)
         text.append(f"  {amount:>{widths[0]}}  {'  '.join(padded)}".rstrip())
-        text += [f"  {'':>{widths[0]}}    {each.note}"] * bool(each.note)
-    text += [f"  and {len(found) - most} more"] * (len(found) > most)
+        if each.note:
+            text.append(f"  {'':>{widths[0]}}    {each.note}")
+    if len(found) > most:
+        text.append(f"  and {len(found) - most} more")
     if any(each.times is None for each in found):
         text.append("XLA does not know a loop's trip count; give a bound with --max_trip_count=N.")
     if any(each.amount is None for each in found):
@@ -114,20 +118,21 @@ def _unordered(measurement: Measurement, key: str) -> Explanation:
     program = measurement.program
     if key in _AT_THE_PEAK or key.removeprefix("host_") in budget.MEMORY_KEYS:
         title, buffers = _buffers(measurement, key)
-        return Explanation(title, "bytes", [_of_buffer(program, each) for each in buffers])
+        by_id = {each.proto.id: each for each in program.instructions()}
+        found = [_of_buffer(program, by_id[each.instruction_id], each) for each in buffers]
+        return Explanation(title, "bytes", found)
     if key == "involuntary_remats":
         remats = [_of_remat(program, each) for each in measurement.remats or []]
         return Explanation("What the partitioner had to replicate", "", remats)
     if key in budget.GPU_KEYS:
-        named = {each.name: each for each in program.instructions.values()}
         pairs = zip(measurement.thunks or [], measurement.resources, strict=True)
-        amounts = ((named.get(launch.instruction), getattr(used, key)) for launch, used in pairs)
-        found = [_of_share(program, Share(*each)) for each in amounts if all(each)]
+        amounts = ((each.instruction, getattr(used, key)) for each, used in pairs)
+        found = [_of_share(program, Share(program.named[e], n)) for e, n in amounts if e and n]
         unit = "registers" if key == "registers" else "bytes"
         return Explanation("The kernels that use the most", unit, found)
     if key in ("instructions", "fusions"):
         counted = (e for e in program.unfused() if key == "instructions" or e.opcode == "fusion")
-        found = [_of_share(program, Share(each, size_of(each.shape))) for each in counted]
+        found = [_of_share(program, Share(each, each.shape.packed_bytes)) for each in counted]
         return Explanation(f"The {key} with the largest results", "bytes", found)
     return _of_total(measurement, _TOTAL_OF.get(key, key))
 
@@ -154,11 +159,9 @@ def _of_total(measurement: Measurement, key: str) -> Explanation:
 
 def _buffers(measurement: Measurement, key: str) -> tuple[str, list[Buffer]]:
     memory, on_host = measurement.memory, key.startswith("host_")
-    if key == "peak_bytes":
-        return "The largest buffers alive at the peak", memory.at_peak()
-    if key == "spare_bytes":
-        on_device = [each for each in memory.at_peak() if not each.on_host]
-        return "The largest buffers alive at the peak", on_device
+    if key in ("peak_bytes", "spare_bytes"):
+        counted = [each for each in memory.at_peak() if key == "peak_bytes" or not each.on_host]
+        return "The largest buffers alive at the peak", counted
     if key in _AT_THE_PEAK:
         temporary = (each for each in memory.at_peak() if each.kind == "temporary")
         # The peak may come when only the results are alive.
@@ -171,28 +174,25 @@ def _buffers(measurement: Measurement, key: str) -> tuple[str, list[Buffer]]:
     return f"The largest {key.split('_')[-2]}s", memory.allocations(key)
 
 
-def _of_buffer(program: Program, buffer: Buffer) -> Contributor:
-    instruction = program.instructions[buffer.instruction_id]
-    shape = instruction.shape
-    for index in buffer.shape_index:
-        shape = shape.tuple_shapes[index]
+def _of_buffer(program: Module, instruction: Instruction, buffer: Buffer) -> Contributor:
+    shape = instruction.shape.at(buffer.shape_index)
     found = _of_share(program, Share(instruction, buffer.size), shape)
-    return found._replace(note=found.note or _OF_AN_OUTPUT * (buffer.kind == "output"))
+    return found._replace(note=found.note or _OF_AN_OUTPUT) if buffer.kind == "output" else found
 
 
-def _of_share(program: Program, share: Share, shape: Any = None) -> Contributor:
+def _of_share(program: Module, share: Share, shape: Shape | None = None) -> Contributor:
     instruction = share.instruction
-    text = shape_text(moved_by(instruction) if shape is None else shape)
+    text = str((shape or moved_by(instruction)).without_layouts())
     text = text if len(text) <= _WIDEST else text[: _WIDEST - 3] + "..."
     origin = origins.nearest(program, instruction)
     note = _other_readers(program, instruction, origin.place)
     return Contributor(share.amount, share.times, text, instruction.name, *origin, note)
 
 
-def _other_readers(program: Program, instruction: Any, place: str) -> str:
+def _other_readers(program: Module, instruction: Instruction, place: str) -> str:
     """XLA copies a value that is about to be overwritten, and that something else still reads."""
-    fused = instruction.opcode == "fusion" and "copy" in instruction.name
-    if not (fused or instruction.opcode in ("copy", "copy-start")):
+    inner = program.callees(instruction)[0].instructions if instruction.opcode == "fusion" else []
+    if not any(each.opcode in ("copy", "copy-start") for each in (instruction, *inner)):
         return ""
     values = (instruction, *program.operands(instruction)[:1])
     readers = (each for value in values for each in origins.readers(program, value))
@@ -201,14 +201,17 @@ def _other_readers(program: Program, instruction: Any, place: str) -> str:
     return f"the same value is also read at {', '.join(others[:3])}" if others else ""
 
 
-def _of_remat(program: Program, warning: str) -> Contributor:
-    def found(pattern: str) -> str:
-        return next(iter(re.findall(pattern, warning.partition("HLO operation ")[2])), "")
-
-    place = origins.of_frame(program, int(found(r"stack_frame_id=(\d+)") or 0))
-    shardings = re.search(r"from sharding .*(?= efficiently)", warning)
-    facts = found(r"= (\w+\[[^]]*\])"), found(r"^%?(\S+)"), found(r'op_name="([^"]*)"'), place
-    return Contributor(1, 1, *facts, shardings[0] if shardings else "")
+def _of_remat(program: Module, warning: str) -> Contributor:
+    reason, _, operation = warning.partition("HLO operation ")
+    found = re.search(r"from sharding .*(?= efficiently)", reason)
+    shardings = found[0] if found else ""
+    try:
+        instruction = hlo_text.read_instruction(operation)[0]
+    except CompileError:
+        return Contributor(1, 1, "", "", "", "", shardings)  # The log cuts a long warning short.
+    shape, metadata = str(instruction.shape.without_layouts()), instruction.metadata
+    place = origins.of_frame(program, metadata.stack_frame_id)
+    return Contributor(1, 1, shape, instruction.name, metadata.op_name, place, shardings)
 
 
 def _size(count: int) -> str:

@@ -27,7 +27,7 @@ class PassRun(NamedTuple):
     @property
     def reference(self) -> str:
         """As --stop-after takes it."""
-        return self.name + f":{self.round}" * (self.round > 1)
+        return f"{self.name}:{self.round}" if self.round > 1 else self.name
 
 
 class JournalWriter:

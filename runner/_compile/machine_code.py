@@ -44,7 +44,7 @@ def resources(binary: bytes, kernel: str | None) -> Resources:
         return Resources(vector, shared_bytes, scratch)
     registers, shared, has_stack = [0], [0], False
     # From Hopper on, a kernel's section starts with memory that the system reserves.
-    reserved = _RESERVED_SHARED * elf.has_section(".nv.shared.reserved.0")
+    reserved = _RESERVED_SHARED if elf.has_section(".nv.shared.reserved.0") else 0
     for section in elf.iter_sections():
         if re.match(r"\.nv\.shared\.(?!reserved)", section.name):
             if kernel in (None, section.name.removeprefix(".nv.shared.")):

@@ -2,11 +2,11 @@
 
 import math
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable
 
-from ..native.xla.messages import element_type
-from .program import Program, bits_of, config_of
+from .._hlo.model import Instruction, Module
+from .._hlo.shapes import Shape, bits_of
+from .vector_products import VectorProducts
 
 OPCODES = ("dot", "ragged-dot", "scaled-dot", "convolution", "custom-call", "multiply")
 
@@ -25,124 +25,82 @@ _NO_MATMUL = re.compile(
 MISCOUNTED = re.compile(r"__cublas\$lt\$grouped|__cudnn\$convBackward")
 _GEMM = re.compile(r"__cublas\$(gemm|lt\$matmul)")
 _ATTENTION = "__cudnn$fmha"
-_FROM_A_DOT = re.compile(r"(?:[^;]*/)?dot_general\b")
-# What XLA names the sum, when it turns a dot into a multiply and a reduce.
-_SUM_OF_A_DOT = "scalar_add_computation"
 
 
-def work(program: Program, instruction: Any) -> dict[str, int | None]:
+def work(
+    program: Module, instruction: Instruction, products: VectorProducts
+) -> dict[str, int | None]:
     """Flops by key. They are unknown for each type that an opaque custom call is given."""
     if instruction.opcode == "multiply":
-        if not _was_a_dot(program, instruction):
-            return {}
-        types = (_type_as_given(program, each) for each in program.operands(instruction))
-        return {_key(max(types, key=bits_of)): 2 * _elements(instruction.shape)}
-    target = instruction.custom_call_target
+        found = products.work(program, instruction)
+        return {_key(found[0]): found[1] and 2 * found[1]} if found else {}
+    target = instruction.target
     if NO_ARITHMETIC.match(target) or _NO_MATMUL.match(target):
         return {}
     shapes = [each.shape for each in program.operands(instruction)]
     multiply_adds = _multiply_adds(instruction, shapes)
     if multiply_adds is None:
-        return {_key(each): None for shape in shapes for each in _types_in(shape)}
-    return {_key(max(map(element_type, shapes[:2]), key=bits_of)): 2 * multiply_adds}
+        return {_key(e.element_type): None for shape in shapes for e in shape.arrays().values()}
+    return {_key(max((each.element_type for each in shapes[:2]), key=bits_of)): 2 * multiply_adds}
 
 
-def _was_a_dot(program: Program, multiply: Any) -> bool:
-    """XLA multiplies and sums for a product with a vector. A dot's scale is no part of it."""
-    spread = [each for each in program.operands(multiply) if each.opcode == "broadcast"]
-    if not all(each.dimensions for each in spread):
-        return False
-    if multiply.metadata.op_name:
-        return bool(_FROM_A_DOT.match(multiply.metadata.op_name))
-    if any(_FROM_A_DOT.match(each.metadata.op_name) for each in spread):
-        return True
-    readers = list(program.users[multiply.id])
-    for each in readers:
-        if each.opcode in ("bitcast", "convert", "pad"):
-            readers += program.users[each.id]
-    return any(
-        _FROM_A_DOT.match(each.metadata.op_name)
-        or program.computations[each.called_computation_ids[0]].name.startswith(_SUM_OF_A_DOT)
-        for each in readers
-        if each.opcode == "reduce"
-    )
-
-
-def _type_as_given(program: Program, factor: Any) -> str:
-    """Before XLA widened it, where the names from JAX show that the program did not."""
-    at = factor
-    while at.opcode in ("broadcast", "bitcast", "transpose", "convert"):
-        if "convert_element_type" in at.metadata.op_name:
-            break
-        at = program.operands(at)[0]
-    types = [element_type(each.shape) for each in (factor, at)]
-    return min(types, key=bits_of) if program.is_from_jax and "f" in types[1] else types[0]
-
-
-def _multiply_adds(instruction: Any, shapes: list[Any]) -> int | None:
-    target, opcode = instruction.custom_call_target, instruction.opcode
-    result = (instruction.shape.tuple_shapes or [instruction.shape])[0]
+def _multiply_adds(instruction: Instruction, shapes: list[Shape]) -> int | None:
+    target, opcode = instruction.target, instruction.opcode
+    result = (instruction.shape.elements or [instruction.shape])[0]
     if opcode in ("dot", "scaled-dot"):
-        return _dot(shapes[0], result, instruction.dot_dimension_numbers.lhs_contracting_dimensions)
+        return _dot(
+            shapes[0], result, instruction.proto.dot_dimension_numbers.lhs_contracting_dimensions
+        )
     if opcode == "ragged-dot":
-        ragged = instruction.ragged_dot_dimension_numbers
+        ragged = instruction.proto.ragged_dot_dimension_numbers
         numbers = ragged.dot_dimension_numbers
         shared = (*numbers.rhs_batch_dimensions, *numbers.rhs_contracting_dimensions)
         others = _extent(shapes[1], (*shared, *ragged.rhs_group_dimensions))
-        return _elements(shapes[0]) * _elements(shapes[1]) // max(others, 1)
+        return shapes[0].element_count * shapes[1].element_count // max(others, 1)
     if _GEMM.match(target):
-        numbers = config_of(instruction).get("gemm_backend_config", {}).get("dot_dimension_numbers")
+        numbers = instruction.config.get("gemm_backend_config", {}).get("dot_dimension_numbers")
         return numbers and _dot(shapes[0], result, numbers.get("lhs_contracting_dimensions", ()))
     if target == "__cudnn$blockScaledDot":
         return _dot(shapes[0], result, [-1])
     if target == "__onednn$matmul":
-        transposed = config_of(instruction).get("onednn_matmul_config", {}).get("transpose_a")
+        transposed = instruction.config.get("onednn_matmul_config", {}).get("transpose_a")
         return _dot(shapes[0], result, [-2 if transposed else -1])
     if opcode == "convolution" or target.startswith(("__cudnn$conv", "__onednn$convolution")):
         return _convolution(instruction, shapes, result)
     if target.startswith(_ATTENTION):
-        config = config_of(instruction).get("cudnn_fmha_backend_config", {})
+        config = instruction.config.get("cudnn_fmha_backend_config", {})
         scores = config.get("intermediate_tensor_shape", {}).get("dimensions")
-        query, _, value = (int(each.dimensions[-1]) for each in shapes[:3])
+        query, _, value = (each.sizes[-1] for each in shapes[:3])
         # The backward pass makes the scores again, and then four gradients.
         depth = 3 * query + 2 * value if "Backward" in target else query + value
         # With pages the scores are those of one, and the last operand lists a sequence's.
-        pages = int(shapes[-1].dimensions[2]) if config.get("is_paged_attention") else 1
+        pages = shapes[-1].sizes[2] if config.get("is_paged_attention") else 1
         return math.prod(map(int, scores)) * pages * depth if scores else None
     return None
 
 
-def _dot(lhs: Any, result: Any, contracting: Any) -> int:
-    return _elements(result) * _extent(lhs, contracting)
+def _dot(lhs: Shape, result: Shape, contracting: Iterable[int]) -> int:
+    return result.element_count * _extent(lhs, contracting)
 
 
-def _convolution(instruction: Any, shapes: list[Any], result: Any) -> int | None:
+def _convolution(instruction: Instruction, shapes: list[Shape], result: Shape) -> int | None:
     """Padding counts as data."""
-    if not instruction.HasField("convolution_dimension_numbers"):
+    if not instruction.proto.HasField("convolution_dimension_numbers"):
         return None
     output, kernel = result, shapes[1]
-    if instruction.custom_call_target.endswith("BackwardInput"):
+    if instruction.target.endswith("BackwardInput"):
         output = shapes[0]
-    elif instruction.custom_call_target.endswith("BackwardFilter"):
+    elif instruction.target.endswith("BackwardFilter"):
         output, kernel = shapes[1], result
-    features = instruction.convolution_dimension_numbers.kernel_output_feature_dimension
-    holes = math.prod(int(each.base_dilation) for each in instruction.window.dimensions)
-    return _elements(output) * _elements(kernel) // max(_extent(kernel, [features]) * holes, 1)
+    features = instruction.proto.convolution_dimension_numbers.kernel_output_feature_dimension
+    holes = math.prod(int(each.base_dilation) for each in instruction.proto.window.dimensions)
+    return (
+        output.element_count * kernel.element_count // max(_extent(kernel, [features]) * holes, 1)
+    )
 
 
-def _elements(shape: Any) -> int:
-    return int(math.prod(shape.dimensions))
-
-
-def _extent(shape: Any, dimensions: Any) -> int:
-    return int(math.prod(shape.dimensions[int(each)] for each in dimensions))
-
-
-def _types_in(shape: Any) -> Iterator[str]:
-    if element_type(shape) not in ("tuple", "token", "opaque_type", "buffer"):
-        yield element_type(shape)
-    for each in shape.tuple_shapes:
-        yield from _types_in(each)
+def _extent(shape: Shape, dimensions: Iterable[int]) -> int:
+    return math.prod(shape.sizes[int(each)] for each in dimensions)
 
 
 def _key(element: str) -> str:

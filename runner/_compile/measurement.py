@@ -6,6 +6,7 @@ import functools
 from collections.abc import Collection, Iterable
 from typing import Any, cast
 
+from .._hlo.model import Module
 from .._input import partitioned
 from .._platforms.gpu import Gpu
 from .._platforms.platform import Platform
@@ -21,9 +22,9 @@ from ..native.xla.module import HloModule
 from . import estimates, kernels, totals
 from .machine_code import Resources
 from .memory import BufferAssignment
-from .program import Program, module_figures
 from .session import Session
-from .totals import Share
+from .totals import Share, model_of, module_figures
+from .vector_products import VectorProducts
 
 _REMAT = "Involuntary full rematerialization"
 
@@ -63,6 +64,11 @@ class Measurement:
         self._unbuilt = built_by_cudnn(module) if lacks_cudnn else ""
         self.executable: Any = None
         self.why_unknown: dict[str, str] = {}
+        self._config = None
+        if not session.library.inventory.refusal("devices"):
+            self._config = session.schemas.parse("xla.HloModuleConfigProto", module.config())
+        partitions = self._config.num_partitions if self._config else 1
+        self._products = VectorProducts(module.as_read, partitions)
         self.remats = self._remats(request) if "involuntary_remats" in keys else None
 
     def needs_executable(self, keys: Iterable[str]) -> bool:
@@ -100,8 +106,8 @@ class Measurement:
         )
 
     @functools.cached_property
-    def program(self) -> Program:
-        return Program.parse(self._session, self._protos[0])
+    def program(self) -> Module:
+        return model_of(self._session, self._protos[0])
 
     @functools.cached_property
     def memory(self) -> BufferAssignment:
@@ -147,8 +153,7 @@ class Measurement:
 
     @functools.cached_property
     def _plain(self) -> dict[str, int]:
-        entry = self.program.computations[self.program.proto.entry_computation_id]
-        costs = [self._costs[each.name] for each in entry.instructions if self._costs]
+        costs = [self._costs[each.name] for each in self.program.entry.instructions if self._costs]
         sums = {key: sum(max(0, getattr(e, key)) for e in costs) for key in budget.COST_KEYS}
         return module_figures(self.program) | self.memory.sizes() | sums
 
@@ -165,7 +170,8 @@ class Measurement:
         return totals.shares(self.program, lambda e: {key: counts[e.name]}, bound).get(key, [])
 
     def _work_within(self, bound: int | None) -> dict[str, list[Share]]:
-        return totals.shares(self.program, totals.work_of(self.program, self._costs), bound)
+        work = totals.work_of(self.program, self._costs, self._products)
+        return totals.shares(self.program, work, bound)
 
     @functools.cached_property
     def estimated(self) -> estimates.Estimates | None:
@@ -177,8 +183,7 @@ class Measurement:
 
     @functools.cached_property
     def thunks(self) -> list[kernels.Launch] | None:
-        names = {each.name for each in self.program.instructions.values()}
-        found, unknown = kernels.launches(self.executable, names)
+        found, unknown = kernels.launches(self.executable, self.program.named)
         for kind in unknown[:1]:
             self._session.worker.warn(
                 f"hlo-lit does not know whether a {kind} holds a kernel, so the figures of "
@@ -191,9 +196,9 @@ class Measurement:
         """The instruction of each."""
         if self.thunks is None:
             return None
-        calls = (each for each in self.program.unfused() if each.opcode == "custom-call")
-        own = [e.name for e in calls if e.custom_call_target.encode().startswith(mosaic.TARGET)]
-        return [each.instruction for each in self.thunks] + own * bool(self._cuda)
+        calls = self.program.unfused() if self._cuda else ()
+        own = [each.name for each in calls if each.target.encode().startswith(mosaic.TARGET)]
+        return [each.instruction for each in self.thunks] + own
 
     @functools.cached_property
     def resources(self) -> list[Resources]:
@@ -224,10 +229,9 @@ class Measurement:
 
     def _remats(self, request: Request) -> list[str] | None:
         """The partitioner tells of each by a warning, and in no other way."""
-        session = self._session
-        if "devices" not in self._usable:
+        session, config = self._session, self._config
+        if not config:
             return None
-        config = session.schemas.parse("xla.HloModuleConfigProto", self._module.config())
         if config.num_partitions == 1:
             return []
         if self._module.came_scheduled() or request.start_from or partitioned.was_skipped(config):

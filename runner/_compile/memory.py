@@ -3,9 +3,9 @@
 import collections
 from typing import Any, NamedTuple
 
+from .._hlo.shapes import HOST_SPACE
 from .._request import budget
 
-HOST_SPACE = 5  # Layout::kHostMemorySpace, which is also the color of such buffers.
 _ALLOC, _FREE, _SHARE_WITH = range(3)  # HeapSimulatorTrace::Event::Kind.
 
 
@@ -82,12 +82,12 @@ class BufferAssignment:
             if kind == _FREE:
                 shared.pop(buffer, None)
                 references[root] -= 1
-                alive -= sizes[root] * (references[root] == 0)
+                alive -= sizes[root] if references[root] == 0 else 0
             else:
                 if kind == _SHARE_WITH:
                     shared[buffer] = root
                 references[root] += 1
-                alive += sizes[root] * (references[root] == 1)
+                alive += sizes[root] if references[root] == 1 else 0
             peak = max(peak, alive)
         return peak, [each for each, count in references.items() if count > 0]
 
@@ -106,4 +106,5 @@ def _keys_of(allocation: Any) -> list[str]:
     counts_in = zip(
         budget.MEMORY_KEYS, (temporary, argument, output, argument and output), strict=True
     )
-    return ["host_" * (allocation.color == HOST_SPACE) + key for key, counts in counts_in if counts]
+    prefix = "host_" if allocation.color == HOST_SPACE else ""
+    return [prefix + key for key, counts in counts_in if counts]

@@ -3,9 +3,9 @@
 import os
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from .program import Program
+from .._hlo.model import Instruction, Module
 
 _LIBRARY = re.compile(r"[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python3")
 _PASSES_ON = ("tuple", "get-tuple-element", "bitcast", "copy", "copy-start", "copy-done")
@@ -17,7 +17,7 @@ class Origin(NamedTuple):
     place: str = ""  # FILE:LINE
 
 
-def of_frame(program: Program, frame_id: int) -> str:
+def of_frame(program: Module, frame_id: int) -> str:
     """The innermost frame that is in no installed library, or else the innermost."""
     index, places = program.proto.stack_frame_index, list[str]()
     while 0 < frame_id <= len(index.stack_frames) and len(places) < len(index.stack_frames):
@@ -28,15 +28,10 @@ def of_frame(program: Program, frame_id: int) -> str:
     return min(places, key=lambda each: bool(_LIBRARY.search(each)), default="")
 
 
-def own(program: Program, instruction: Any) -> Origin:
+def own(program: Module, instruction: Instruction) -> Origin:
     """A fusion with no line of its own has that of its last instruction that has one."""
-    inner = (
-        each
-        for id_ in instruction.called_computation_ids
-        if id_ in program.fusion_of
-        for each in reversed(program.computations[id_].instructions)
-    )
-    for each in (instruction, *inner):
+    inner = program.callees(instruction)[0].instructions if instruction.opcode == "fusion" else []
+    for each in (instruction, *reversed(inner)):
         metadata = each.metadata
         place = of_frame(program, metadata.stack_frame_id)
         if place or metadata.source_file:
@@ -46,27 +41,26 @@ def own(program: Program, instruction: Any) -> Origin:
     return Origin(instruction.metadata.op_name)
 
 
-def nearest(program: Program, instruction: Any) -> Origin:
+def nearest(program: Module, instruction: Instruction) -> Origin:
     """What XLA adds, as it does most copies, has the origin of what it was added for."""
     found = own(program, instruction)
     if found.place or (instruction.opcode == "parameter" and found.op_name):
         return found
-    fusion = program.fusion_of.get(program.parents[instruction.id].id)
-    outer = fusion or instruction
+    outer = program.fusion_around(instruction) or instruction
     # A pass that reshapes a matmul leaves the matmul's origin on the bitcast of the new one.
-    views = (e for e in program.users[outer.id] if e.opcode == "bitcast")
+    views = (e for e in program.users(outer) if e.opcode == "bitcast")
     others = (outer, *views, *readers(program, outer), *program.operands(outer))
     return next((e for other in others if (e := own(program, other)).place), found)
 
 
-def readers(program: Program, value: Any) -> Iterator[Any]:
+def readers(program: Module, value: Instruction) -> Iterator[Instruction]:
     """The instructions that use a value, past those that only pass it on."""
-    reached = list(program.users[value.id])
+    reached = program.users(value)
     for each in reached:
         if each.opcode not in _PASSES_ON:
             yield each
         elif len(reached) < _NEIGHBOURS:
-            reached += program.users[each.id]
+            reached += program.users(each)
 
 
 def _place(file: str, line: int) -> str:

@@ -10,6 +10,8 @@ from typing import Any
 
 from .._base.errors import CompileError
 from .._base.section import Section
+from .._hlo import scan
+from .._hlo.model import Module
 from .._request import budget
 from .._request.options import SPECIFICATION_FLAG
 from .._request.setup import Request
@@ -22,8 +24,8 @@ from .backend import BackendRun, feature_of
 from .journal import JournalWriter
 from .measurement import Measurement
 from .memory import BufferAssignment, kind_of
-from .program import Program, module_figures
 from .session import Session
+from .totals import model_of, module_figures
 from .trace import Trace
 
 # Shorthand would leave instructions without a line of their own, and differs between releases.
@@ -35,7 +37,6 @@ COMPARED = (
 )
 _EXPLAINED = 20
 _TRIAL = "compiling a trial module"
-_INSTRUCTION = re.compile(r"\s+(?:ROOT )?%(\S+) = ")
 
 
 class _Recorder(Trace):
@@ -55,7 +56,7 @@ class _Recorder(Trace):
         self.module, self.request = module, request
         self.in_backend = self._in_pass = False
         self._text = b""
-        self._program: Program | None = None
+        self._program: Module | None = None
         module.set_flags(session.options, *_PRINTING)
         journal.add("compiler", _describe(session))
         self._look()
@@ -90,7 +91,9 @@ class _Recorder(Trace):
         self.between_passes(self.module)
         self.journal.add("reached", stage)
         self.journal.add(
-            "stats", stage, figures | module_figures(Program.of(self.session, self.module))
+            "stats",
+            stage,
+            figures | module_figures(model_of(self.session, self.module.serialize())),
         )
 
     def _look(self) -> bool:
@@ -103,23 +106,23 @@ class _Recorder(Trace):
         if not self.detailed:
             self.journal.add_state(self._text, {}, {})
             return
-        before, self._program = self._program, Program.of(self.session, self.module)
+        before, self._program = self._program, model_of(self.session, self.module.serialize())
         renamed = renames.between(before, self._program) if before else {}
         fresh = self.journal.add_state(self._text, module_figures(self._program), renamed)
         self.journal.add("places", _places(self._program, fresh))
 
 
-def _places(program: Program, lines: list[str]) -> list[str]:
+def _places(program: Module, lines: list[str]) -> list[str]:
     """The user's FILE:LINE for each line, where it is an instruction that has one."""
-    named = {each.name: each for each in program.instructions.values()}
     of_frame = functools.cache(functools.partial(origins.of_frame, program))
 
-    def place(instruction: Any) -> str:
-        frame = instruction.metadata.stack_frame_id
-        return of_frame(frame) or origins.own(program, instruction).place
+    def place(line: str) -> str:
+        for name in dict(scan.definitions(line)).keys() & program.named.keys():
+            each = program.named[name]
+            return of_frame(each.metadata.stack_frame_id) or origins.own(program, each).place
+        return ""
 
-    found = map(_INSTRUCTION.match, lines)
-    return [place(named[each[1]]) if each and each[1] in named else "" for each in found]
+    return list(map(place, lines))
 
 
 def record(
@@ -199,7 +202,7 @@ def _add_figures(recorder: _Recorder, measurement: Measurement) -> None:
         launches = measurement.thunks if measurement.executable else None
         if launches is not None:
             journal.add("kernels", {each.instruction: kernels.name_of(each) for each in launches})
-        places = {e.name: origins.nearest(program, e) for e in program.instructions.values()}
+        places = {e.name: origins.nearest(program, e) for e in program.instructions()}
         journal.add("origins", {name: each for name, each in places.items() if any(each)})
 
 
@@ -215,10 +218,7 @@ def _buffers(session: Session, module: HloModule, assignment: Any, ranges: bytes
     sequence, _, rest = ranges.decode(errors="replace").partition("  BufferLiveRange:\n")
     spans = re.findall(r"(?m)^    (\S+\}):(\d+)-(\d+)$", rest)
     live = {value: (int(first), int(last)) for value, first, last in spans}
-    computations = session.schemas.parse("xla.HloModuleProto", module.serialize()).computations
-    names = {
-        each.id: each.name for computation in computations for each in computation.instructions
-    }
+    names = {e.proto.id: e.name for e in model_of(session, module.serialize()).instructions()}
     places = {each.id: each.defined_at for each in assignment.logical_buffers}
 
     allocations = []

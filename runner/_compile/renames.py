@@ -4,43 +4,39 @@ XLA renumbers ids between passes, so an instruction is known by what it computes
 """
 
 import collections
+import copy
 from collections.abc import Collection, Hashable, Iterator, Mapping
-from typing import Any
 
-from .program import Program
+from .._hlo.model import Instruction, Module
 
 _NOT_COMPARED = ("name", "id", "operand_ids", "control_predecessor_ids", "metadata")
 
 
-def between(before: Program, after: Program) -> dict[str, str]:
+def between(before: Module, after: Module) -> dict[str, str]:
     """The old name of each, by its new name."""
-    kept = before.computations.keys() & after.computations.keys()
-    old, new = ({e.name for e in each.instructions.values()} for each in (before, after))
+    old, new = before.named.keys(), after.named.keys()
     if old <= new or new <= old:
         return {}
     gone = collections.defaultdict(list)
-    for parent, each in _others(before, kept, new):
-        gone[parent, _identity(before, each, {})].append(each.name)
+    for parent, each in _others(before, new):
+        gone[parent, _identity(each, {})].append(each.name)
     found: dict[str, str] = {}
-    for parent, each in _others(after, kept, old):
-        if names := gone.get((parent, _identity(after, each, found))):
+    for parent, each in _others(after, old):
+        if names := gone.get((parent, _identity(each, found))):
             found[each.name] = names.pop(0)
     return found
 
 
-def _others(
-    program: Program, computations: Collection[int], names: Collection[str]
-) -> Iterator[tuple[int, Any]]:
-    """The instructions of these computations that have none of these names, operands first."""
-    for id_ in sorted(computations):
-        instructions = program.computations[id_].instructions
-        yield from ((id_, each) for each in instructions if each.name not in names)
+def _others(program: Module, names: Collection[str]) -> Iterator[tuple[int, Instruction]]:
+    """The instructions that have none of these names, operands first, by their computation's id."""
+    for computation in program.computations:
+        id_ = computation.proto.id
+        yield from ((id_, each) for each in computation.instructions if each.name not in names)
 
 
-def _identity(program: Program, instruction: Any, old_names: Mapping[str, str]) -> Hashable:
-    rest = type(instruction)()
-    rest.CopyFrom(instruction)
+def _identity(instruction: Instruction, old_names: Mapping[str, str]) -> Hashable:
+    rest = copy.deepcopy(instruction.proto)
     for field in _NOT_COMPARED:
         rest.ClearField(field)
-    operands = (old_names.get(each.name, each.name) for each in program.operands(instruction))
+    operands = (old_names.get(each, each) for each in instruction.operands)
     return rest.SerializeToString(deterministic=True), *operands

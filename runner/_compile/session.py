@@ -10,7 +10,8 @@ from .._base.errors import CompileError, UsageError, failure_of
 from .._base.failure import Failure, Kind, Phase
 from .._base.files import read_text
 from .._base.section import Section
-from .._input import device_config, dump_folder, syntax
+from .._hlo import syntax
+from .._input import device_config, dump_folder
 from .._platforms import Platform
 from .._platforms.context import Context
 from .._process.worker import Progress, Worker
@@ -130,7 +131,7 @@ class Session(Context):
 
     def _apply_jax_defaults(self, module: HloModule) -> None:
         """JAX names its modules after jit or pmap, and compiles them with a default of its own."""
-        is_jaxs = self.platform.compiler == "cpu" and module.name.startswith(("jit_", "pmap_"))
+        is_jaxs = self.platform.compiler == "cpu" and module.header.is_from_jax
         named = self.setup.naming(_FAST_MIN_MAX) or _FAST_MIN_MAX in dict(
             self.setup.compiler_options
         )

@@ -132,10 +132,10 @@ def of_hlo_alone(
         raise UsageError("--explain describes a whole compile; pass --platform=cpu or gpu")
     if not (request.expect or request.stage == "stats"):
         return output
-    from .program import Program, module_figures
+    from .totals import model_of, module_figures
 
     session.library.require("stats")
-    stats = module_figures(Program.of(session, module))
+    stats = module_figures(model_of(session, module.serialize()))
     budget.enforce(request.expect, stats, section.locate())
     return budget.render(stats, request.json) if request.stage == "stats" else output
 
@@ -165,8 +165,8 @@ def optimized(session: Session, module: HloModule) -> HloModule:
 def register_custom_calls(session: Session, module: HloModule) -> None:
     """Nothing is executed, so any target that the module names can have a handler."""
     platform = session.compiler.ffi_platform
-    for target, rest in module.custom_calls:
-        typed, batched = b"api_version=API_VERSION_TYPED_FFI" in rest, b"num_batch_dims=" in rest
+    for call in module.custom_calls:
+        target, typed, batched = call.target, call.is_typed, call.is_batched
         if typed or batched or not _MARKER.match(target):
             session.library.require("custom-calls")
         if batched:

@@ -1,13 +1,20 @@
-"""Totals for one call of a program: each instruction's share, as often as the instruction runs."""
+"""The figures that a module shows: counts, and totals for one call of it.
+
+A total has each instruction's share, as often as the instruction runs.
+"""
 
 import collections
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from .._hlo import hlo_proto
+from .._hlo.model import Instruction, Module
+from .._hlo.shapes import Shape
 from .._request import budget
 from ..native.xla.cost import Cost
 from . import matmuls
-from .program import Program, config_of, moved_by, size_of
+from .session import Session
+from .vector_products import VectorProducts
 
 Amounts = Mapping[str, int | None]
 
@@ -17,10 +24,38 @@ _ASYNC_ENDS = ("async-update", "async-done")
 
 
 class Share(NamedTuple):
-    instruction: Any
+    instruction: Instruction
     amount: int | None  # Of one run.
     times: int | None = 1
     in_loop: bool = False
+
+
+def model_of(session: Session, serialized: bytes) -> Module:
+    return hlo_proto.read(session.schemas.parse("xla.HloModuleProto", serialized))
+
+
+def module_figures(program: Module) -> dict[str, int]:
+    opcodes = [each.opcode for each in program.unfused()]
+    stats = dict.fromkeys(budget.MODULE_KEYS, 0)
+    stats.update(instructions=len(opcodes), fusions=opcodes.count("fusion"))
+    for each in program.instructions():
+        # One that async-start wraps is an ordinary instruction in a computation of its own.
+        if (opcode := each.opcode.removesuffix("-start")) == "copy":
+            stats["copies"] += 1
+        elif opcode in budget.COLLECTIVES:
+            count, size = budget.keys_of(opcode)
+            stats[count] += 1
+            stats[size] += moved_by(each).packed_bytes
+    return stats
+
+
+def moved_by(instruction: Instruction) -> Shape:
+    """What a copy or a collective delivers. Some also return operands or contexts."""
+    if instruction.opcode in ("all-gather-start", "collective-permute-start"):
+        return instruction.shape.elements[1]
+    if instruction.opcode in ("copy-start", *budget.TRANSFERS):
+        return instruction.shape.elements[0]
+    return instruction.shape
 
 
 def total(shares: Iterable[Share]) -> int | None:
@@ -29,25 +64,26 @@ def total(shares: Iterable[Share]) -> int | None:
 
 
 def shares(
-    program: Program, amounts_of: Callable[[Any], Amounts], bound: int | None
+    program: Module, amounts_of: Callable[[Instruction], Amounts], bound: int | None
 ) -> dict[str, list[Share]]:
     """By key, those that are not 0. `bound` stands for any trip count that XLA does not know."""
-    own: dict[int, dict[str, list[Share]]] = {}
+    own: dict[str, dict[str, list[Share]]] = {}
     # A module lists a computation after those that it calls.
-    for id_, computation in program.computations.items():
-        found = own[id_] = collections.defaultdict[str, list[Share]](list)
+    for computation in program.computations:
+        found = own[computation.name] = collections.defaultdict[str, list[Share]](list)
         for each in computation.instructions:
             for key, amount in amounts_of(each).items():
-                found[key] += [Share(each, amount)] * (amount != 0)
+                if amount != 0:
+                    found[key].append(Share(each, amount))
             if each.opcode in (*CALLERS, "fusion"):
-                called = [own[callee] for callee in each.called_computation_ids]
+                called = [own[callee] for callee in each.callees()]
                 for key, more in _through(each, called, bound):
                     found[key] += more
-    return own[program.proto.entry_computation_id]
+    return own[program.entry.name]
 
 
 def _through(
-    caller: Any, called: list[dict[str, list[Share]]], bound: int | None
+    caller: Instruction, called: list[dict[str, list[Share]]], bound: int | None
 ) -> Iterable[tuple[str, list[Share]]]:
     if caller.opcode == "conditional":
         keys = {key for branch in called for key in branch}
@@ -56,7 +92,7 @@ def _through(
         return (item for each in called for item in each.items())
     body, condition = called
     rounds = [(body, bound), (condition, None if bound is None else bound + 1)]
-    if (known := config_of(caller).get("known_trip_count")) is not None:
+    if (known := caller.config.get("known_trip_count")) is not None:
         # The runtime counts such a loop's rounds itself, and never runs its condition.
         rounds = [(body, int(known.get("n", 0)))]
     return (
@@ -76,61 +112,58 @@ def _repeated(share: Share, times: int | None) -> Share:
     return share._replace(times=product, in_loop=True)
 
 
-def work_of(program: Program, costs: Mapping[str, Cost]) -> Callable[[Any], Amounts]:
+def work_of(
+    program: Module, costs: Mapping[str, Cost], products: VectorProducts
+) -> Callable[[Instruction], Amounts]:
     """An instruction's part in every total but that of kernels. `costs` has the unfused ones."""
     counters = _loop_counters(program)
 
-    def amounts_of(instruction: Any) -> Amounts:
+    def amounts_of(instruction: Instruction) -> Amounts:
         amounts: dict[str, int | None] = {}
         opcode = instruction.opcode.removesuffix("-start")
         if opcode == "copy":
-            amounts["total_copy_bytes"] = size_of(moved_by(instruction))
+            amounts["total_copy_bytes"] = moved_by(instruction).packed_bytes
         elif opcode in budget.COLLECTIVES or opcode in budget.TRANSFERS:
             count, size = budget.keys_of(opcode)
-            amounts = {f"total_{count}": 1, f"total_{size}": size_of(moved_by(instruction))}
+            amounts = {f"total_{count}": 1, f"total_{size}": moved_by(instruction).packed_bytes}
         elif opcode in matmuls.OPCODES:
-            amounts = matmuls.work(program, instruction)
+            amounts = matmuls.work(program, instruction, products)
         is_work = instruction.opcode not in (*CALLERS, *_ASYNC_ENDS)
-        if is_work and instruction.id not in counters and (cost := costs.get(instruction.name)):
+        if is_work and instruction.name not in counters and (cost := costs.get(instruction.name)):
             amounts |= _costs(program, instruction, cost, amounts)
         return amounts
 
     return amounts_of
 
 
-def _costs(program: Program, instruction: Any, cost: Cost, as_matmul: Amounts) -> Amounts:
+def _costs(program: Module, instruction: Instruction, cost: Cost, as_matmul: Amounts) -> Amounts:
     """The model has no answer for most custom calls, but each reads its operands and writes."""
     flops: int | None = cost.flops
-    target = instruction.custom_call_target
+    target = instruction.target
     if cost.flops < 0 and matmuls.NO_ARITHMETIC.match(target):
         flops = 0
     elif cost.flops < 0 or matmuls.MISCOUNTED.match(target):
         flops = next(iter(as_matmul.values()), None)
     accessed = cost.bytes_accessed
     if accessed < 0:
-        accessed = sum(size_of(e.shape) for e in (instruction, *program.operands(instruction)))
+        accessed = sum(e.shape.packed_bytes for e in (instruction, *program.operands(instruction)))
     return {"total_flops": flops, "total_bytes_accessed": accessed}
 
 
-def _loop_counters(program: Program) -> set[int]:
+def _loop_counters(program: Module) -> set[str]:
     """What only counts a loop's rounds is no work: the same program unrolled has none of it."""
     counters = set()
     for loop in (each for each in program.unfused() if each.opcode == "while"):
-        variable = config_of(loop).get("known_induction_variable")
-        body = program.computations[loop.called_computation_ids[0]]
-        if variable is None or program.root_of(body.id).opcode != "tuple":
+        variable = loop.config.get("known_induction_variable")
+        last = program.callees(loop)[0].root
+        if variable is None or last.opcode != "tuple":
             continue
-        index = int(variable.get("tuple_index", 0))
-        pending = [program.operands(end)[index] for end in _ends(program, loop, body)]
+        # The tuples that hold its next and first values.
+        ends = (each for each in (last, *program.operands(loop)) if each.opcode == "tuple")
+        pending = [program.operands(each)[int(variable.get("tuple_index", 0))] for each in ends]
         while pending:
             each = pending.pop()
-            if each.id not in counters and not (each.shape.dimensions or each.shape.tuple_shapes):
-                counters.add(each.id)
+            if each.name not in counters and not (each.shape.dimensions or each.shape.elements):
+                counters.add(each.name)
                 pending += program.operands(each)
     return counters
-
-
-def _ends(program: Program, loop: Any, body: Any) -> list[Any]:
-    """The tuples that hold a loop's next and first values."""
-    ends = [program.root_of(body.id), *program.operands(loop)]
-    return [each for each in ends if each.opcode == "tuple"]

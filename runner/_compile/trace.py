@@ -97,10 +97,11 @@ class Trace:
             if wanted and missed:
                 hint = did_you_mean(wanted, self._seen - {wanted})
                 backend = option != "--stop-after" and request.stage == "hlo" and not request.passes
+                remedy = "see --print-pipeline"
+                if backend:
+                    remedy += ", and pass --stage=hlo-backend for the backend's passes"
                 raise UsageError(
-                    f"{where}: {option}={wanted} matches no pass that ran{hint}; "
-                    + "see --print-pipeline"
-                    + backend * ", and pass --stage=hlo-backend for the backend's passes"
+                    f"{where}: {option}={wanted} matches no pass that ran{hint}; {remedy}"
                 )
 
     def finish(self) -> None:

@@ -4,10 +4,12 @@ This is no parser of users' files: hlo-opt reads those, and prints them in this 
 """
 
 import re
+from collections.abc import Iterator
 
+from . import scan
 from .lexing import attributes, expect, pieces
 from .model import Computation, Instruction, Module
-from .shapes import read_shape
+from .shapes import Shape, read_shape
 
 _COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)", re.DOTALL)
 _HEADER = re.compile(r"(?m)^HloModule ")
@@ -34,6 +36,20 @@ def parse(text: str) -> Module:
         computation.trailer, position = closing[1], closing.end()
         module.computations.append(computation)
     return module
+
+
+def find(text: str, opcodes: str) -> Iterator[tuple[Instruction, list[Shape]]]:
+    """The instructions whose opcodes match a pattern, with their operands' shapes. It reads no
+    other, and so is much quicker than `parse`."""
+    found = [read_instruction(text, start)[0] for start, _ in scan.places_of(text, opcodes)]
+    starts = dict(scan.definitions(text))
+
+    def shape(operand: str) -> Shape:
+        # From 0.12.1, an element of a tuple may be printed as %tuple#1.
+        name, *index = operand.split("#")
+        return read_shape(text, starts[name])[0].at(tuple(map(int, index)))
+
+    return ((each, list(map(shape, each.operands))) for each in found)
 
 
 def read_instruction(text: str, position: int = 0) -> tuple[Instruction, int]:

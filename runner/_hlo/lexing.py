@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 from .._base.errors import CompileError
 
+MAX_NESTING = 1000  # Of brackets, in what XLA is given to parse.
+
 _QUOTED = r'"(?:[^"\\]++|\\.)*+"?|' + r"'[^'\n]*'"
 _OUTSIDE = re.compile(rf"{_QUOTED}|[(\[{{,\n]")
 _INSIDE = re.compile(rf"{_QUOTED}|[()\[\]{{}}]")
@@ -34,7 +36,8 @@ def items(bracketed: str) -> list[str]:
 
 
 def attributes(assignments: list[str]) -> dict[str, str]:
-    return {key: value for key, _, value in (each.partition("=") for each in assignments)}
+    parts = (each.partition("=") for each in assignments)
+    return {key.rstrip(): value.lstrip() for key, _, value in parts}
 
 
 def strings(bracketed: str) -> dict[str, str]:

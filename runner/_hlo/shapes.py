@@ -68,10 +68,13 @@ class Shape(NamedTuple):
 
     @property
     def byte_size(self) -> int:
-        """Of its data, with a dynamic dimension at its bound."""
-        if not self.is_array:
-            return sum(each.byte_size for each in self.elements)
-        return -(-self.element_count * self.element_bits // 8)
+        """Its room in memory, with a dynamic dimension at its bound."""
+        return sum(each._bytes(each.element_bits) for each in self.arrays().values())
+
+    @property
+    def packed_bytes(self) -> int:
+        """The same once a backend has packed its narrow elements, which figures take it to do."""
+        return sum(each._bytes(bits_of(each.element_type)) for each in self.arrays().values())
 
     def at(self, index: Index) -> "Shape":
         return self.elements[index[0]].at(index[1:]) if index else self
@@ -88,6 +91,15 @@ class Shape(NamedTuple):
 
     def without_layouts(self) -> "Shape":
         return self._replace(layout="", elements=tuple(e.without_layouts() for e in self.elements))
+
+    def row_major(self) -> "Shape":
+        """With that order in each layout that it has."""
+        order = ",".join(map(str, reversed(range(len(self.dimensions)))))
+        layout = re.sub(r"(?<=^\{)[\d,]+", order, self.layout)
+        return self._replace(layout=layout, elements=tuple(e.row_major() for e in self.elements))
+
+    def _bytes(self, element_bits: int) -> int:
+        return -(-self.element_count * element_bits // 8)
 
     def _in_layout(self, letter: str) -> int:
         found = ":" in self.layout and re.search(rf"[:)]{letter}\((\d+)\)", self.layout)

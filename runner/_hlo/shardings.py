@@ -1,5 +1,6 @@
 """Shardings, from each of their forms: tiles or named axes, as a proto or as text, and Shardy's."""
 
+import functools
 import math
 import re
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from .shapes import Index, Shape, enum_name
 Axes = tuple[Axis, ...]
 
 _TILES = re.compile(r"devices=\[([\d,]*)\](?:<=\[([\d,]*)\](?:T\(([\d,]*)\))?|([\d,]*))")
-_AXIS_SIZE = re.compile(r"""["']([^"']*)["']=(\d+)""")
+_AXIS_SIZE = re.compile(r"""["']([^"']*)["']=(\d{1,18})\b""")
 _AXIS = re.compile(r"""["']([^"']*)["'](?::\((\d+)\)(\d+))?""")
 _DEVICE_IDS = re.compile(r"device_ids?=(?:\(\[([\d,]*)\](?:T\(([\d,]*)\))?|[(\[]?([\d, ]*))")
 _SHARDY_MESH = re.compile(r"([\w.$-]+) = #sdy\.mesh<([^<>]*)>")
@@ -71,6 +72,12 @@ class Sharding(NamedTuple):
 
 def sharding_of(proto: Any) -> Sharding:
     """Of an OpSharding."""
+    return _sharding_of(proto.__class__, proto.SerializeToString())
+
+
+@functools.lru_cache(maxsize=4096)
+def _sharding_of(message_class: Any, serialized: bytes) -> Sharding:
+    proto = message_class.FromString(serialized)
     if proto.tuple_shardings:
         return Sharding(elements=tuple(map(sharding_of, proto.tuple_shardings)))
     if named := optional(proto, "named_sharding"):
@@ -94,7 +101,7 @@ def parse_sharding(text: str) -> Sharding:
     parts = items(re.sub(r"/\*index=\d+\*/", "", text)) or [""]
     if parts[0].startswith("{"):
         return Sharding(elements=tuple(map(parse_sharding, parts)))
-    if parts[0].startswith(("mesh[", "maximal_mesh[")):
+    if parts[0].startswith(("mesh[", "maximal_mesh[", "single_device[")):
         return _parse_named(parts)
     own = parts[0].partition(" metadata=")[0]
     kind, *last = re.findall(r"\b(?:[a-z]+\b|last_tile_dim_replicate)", own) or [""]

@@ -1,59 +1,58 @@
 """Completes a module's configuration: partitions, replicas, device assignment and layouts."""
 
-import math
-import re
 import shlex
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Set
+from typing import TYPE_CHECKING, Any
 
 from .._base.errors import CompileError, UsageError
 from .._base.section import Section
+from .._hlo import scan, syntax
+from .._hlo.shapes import parse_shape, shape_of
 from .._platforms.context import Context
 from .._platforms.cpu import HOST
 from .._platforms.platform import Platform
 from .._request import compiler_options
 from .._request.setup import Devices
 from ..native.status import StatusError
-from ..native.xla.messages import shape_text
 from ..native.xla.module import HloModule
 from . import partitioned
 
-_TILED = re.compile(rb"\{devices=\[(\d{1,18}(?:,\d{1,18}){0,99})\]")
-_SEVERAL = re.compile(rb"num_partitions=|replica_count=")
-_RESULT = re.compile(rb"entry_computation_layout=\{(\(.*?\)->)(.*?)\}(?:, \w+=|$)")
-_LAYOUT = re.compile(r"(?<=\]\{)[\d,]+")
-_MESH = re.compile(rb"(?:mesh<|sharding=\{+mesh)\[([^][]*+)\]")
-# With any of these in the header, XLA's parser forgets the layouts that instructions give.
-_DROPS_LAYOUTS = re.compile(rb"num_partitions=|replica_count=|allow_spmd_|alias_passthrough")
+if TYPE_CHECKING:
+    from .._hlo.model import Computation, Module
 
 
 def configure(
     context: Context, platform: Platform, module: HloModule, section: Section, infer: bool
 ) -> None:
     """Apply the user's overrides and, with `infer`, what JAX would tell XLA beside the module."""
-    devices, text = context.setup.devices, module.as_read
-    header = text.partition(b"\n")[0]
-    scheduled = b", is_scheduled=true" in header
-    infer = infer and not scheduled
-    counts = _sharded_over(text) if infer else set()
-    was_partitioned = infer and (devices.partitioned or partitioned.seems_so(text, bool(counts)))
-    if was_partitioned:
-        counts = counts or partitioned.devices_in_groups(text)
-    # From 0.12, JAX's compile writes Shardy's shardings as HLO's own, with named axes.
-    shardy = infer and (b"xla.sdy." in text or bool(_MESH.search(text)))
+    devices, header = context.setup.devices, module.header
+    infer = infer and not header.is_scheduled
+    model: Module | None = None
+    counts: Set[int] = set()
+    shardy = was_partitioned = False
+    if infer and (devices.partitioned or scan.may_span_devices(module.as_read)):
+        from .._hlo import partitioning
+
+        model = _model(context, module)
+        counts, shardy, was_partitioned = partitioning.of(model)
+        was_partitioned = was_partitioned or devices.partitioned
+        if was_partitioned and not counts and not header.counts_devices:
+            counts = {partitioning.devices_in_groups(model)} - {1}
+    # With any of these in the header, XLA's parser forgets the layouts that instructions give.
+    has_config = header.counts_devices or header.settles_propagation
     lost_layouts = (
         section.format == "hlo"
-        and _DROPS_LAYOUTS.search(header)
-        and not re.search(rb"(?m)^[^/\n]*entry_computation_layout\s*=", section.data)
+        and (has_config or "alias_passthrough_params" in header.attributes)
+        and not syntax.states_entry_layout(section)
     )
     overridden = devices != Devices() or context.setup.compiler_options
-    placed = context.setup.target == HOST or (platform.maker and _SEVERAL.search(header))
+    placed = context.setup.target == HOST or (platform.maker and header.counts_devices)
     if not (overridden or placed or was_partitioned or counts or shardy or lost_layouts):
         return
 
     config = context.schemas.parse("xla.HloModuleConfigProto", module.config())
-    proto = context.schemas.parse("xla.HloModuleProto", module.serialize())
-    (entry,) = (each for each in proto.computations if each.id == proto.entry_computation_id)
+    model = model or _model(context, module)
+    entry = model.entry
     stated = config.num_partitions > 1
     config.replica_count = devices.num_replicas or config.replica_count
     config.num_partitions = devices.num_partitions or _partitions(
@@ -66,10 +65,11 @@ def configure(
         )
     config.use_spmd_partitioning = config.num_partitions > 1
     config.use_shardy_partitioner = shardy
-    if b"xla.sdy.meshes" in header and hasattr(config.debug_options, "xla_enable_hlo_sharding_v3"):
+    has_meshes = "xla.sdy.meshes" in model.frontend_attributes
+    if has_meshes and hasattr(config.debug_options, "xla_enable_hlo_sharding_v3"):
         # XLA would do the same, with a warning that calls every module from JAX stale.
         config.debug_options.xla_enable_hlo_sharding_v3 = False
-    if counts and (shardy or not stated) and b"allow_spmd_" not in header:
+    if counts and (shardy or not stated) and not header.settles_propagation:
         _allow_propagation(config, entry, shardy)
     if was_partitioned:
         partitioned.skip_the_partitioner(config, section, devices)
@@ -77,9 +77,9 @@ def configure(
     if devices.assignment:
         _assign_devices(config, devices.assignment, section)
     if lost_layouts:
-        config.entry_computation_layout.CopyFrom(entry.program_shape)
+        config.entry_computation_layout.CopyFrom(entry.proto.program_shape)
     if devices.entry_layout:
-        if scheduled:
+        if header.is_scheduled:
             raise UsageError(
                 f"{section.locate()}: the module is scheduled, so its layouts are final; "
                 "drop --entry_computation_layout"
@@ -98,17 +98,16 @@ def review_result_layout(
 
     A dump or a capture has the layouts that the compile was given, and is known by its first line.
     """
-    header = module.as_read.partition(b"\n")[0]
-    is_lowered = module.name.startswith(("jit_", "pmap_")) and section.format == "hlo"
-    settled = re.search(rb"allow_spmd_|is_scheduled=true", header) or devices.entry_layout
+    header = module.header
+    settled = header.settles_propagation or header.is_scheduled or devices.entry_layout
+    is_lowered = header.is_from_jax and section.format == "hlo"
     if not is_lowered or settled or section.data.startswith(b"// Compile with:"):
         return
-    if not (found := _RESULT.search(header)):
-        return
-    parameters, result = (each.decode() for each in found.groups())
-    usual = _LAYOUT.sub(lambda at: ",".join(map(str, range(at[0].count(","), -1, -1))), result)
-    if usual != result:
-        remedy = f"--entry_computation_layout={shlex.quote(parameters + usual)}"
+    parameters, arrow, result = header.attributes.get("entry_computation_layout", "").partition(
+        "->"
+    )
+    if arrow and (usual := parse_shape(result).row_major()) != parse_shape(result):
+        remedy = f"--entry_computation_layout={shlex.quote(f'{parameters[1:]}->{usual}')}"
         warn(
             f"{section.locate()}: its result is not row-major, as JAX's compile would make it "
             "unless the program asks otherwise, so a copy may be missing; give the StableHLO of "
@@ -119,21 +118,20 @@ def review_result_layout(
 def pretend(context: Context, module: HloModule, several: bool, shardy: bool) -> None:
     """Configure a module so that the compiler builds its partitioning passes."""
     config = context.schemas.parse("xla.HloModuleConfigProto", module.config())
-    config.num_partitions = max(config.num_partitions, 1 + several)
+    config.num_partitions = max(config.num_partitions, 2 if several else 1)
     config.use_spmd_partitioning = config.num_partitions > 1
     config.use_shardy_partitioner = shardy
     config.ClearField("static_device_assignment")
     module.set_config(config.SerializeToString())
 
 
-def _sharded_over(text: bytes) -> set[int]:
-    """The numbers of devices, above one, that the module's shardings and meshes span."""
-    tilings = (each.split(b",") for each in set(_TILED.findall(text)))
-    meshes = (re.findall(rb"=(\d{1,18})", each) for each in set(_MESH.findall(text)))
-    return {math.prod(map(int, sizes)) for sizes in (*tilings, *meshes)} - {1}
+def _model(context: Context, module: HloModule) -> "Module":
+    from .._hlo import hlo_proto
+
+    return hlo_proto.read(context.schemas.parse("xla.HloModuleProto", module.serialize()))
 
 
-def _partitions(stated: int, counts: set[int], section: Section) -> int:
+def _partitions(stated: int, counts: Set[int], section: Section) -> int:
     # Compiled for one device, a sharded program has no collectives, and XLA raises no error.
     if stated > 1 or not counts:
         return stated
@@ -145,15 +143,12 @@ def _partitions(stated: int, counts: set[int], section: Section) -> int:
     return max(counts)
 
 
-def _allow_propagation(config: Any, entry: Any, shardy: bool) -> None:
+def _allow_propagation(config: Any, entry: "Computation", shardy: bool) -> None:
     """As JAX does, let the partitioner choose the shardings that the program leaves open."""
-    parameters = [each for each in entry.instructions if each.opcode == "parameter"]
-    parameters.sort(key=lambda each: each.parameter_number)
-    (root,) = (each for each in entry.instructions if each.id == entry.root_id)
-    open_parameters = [not each.HasField("sharding") for each in parameters]
+    open_parameters = [not each.sharding for each in entry.parameters()]
     config.allow_spmd_sharding_propagation_to_parameters[:] = open_parameters or [False]
     # Shardy keeps a result's own sharding whatever this says.
-    config.allow_spmd_sharding_propagation_to_output[:] = [shardy or not root.HasField("sharding")]
+    config.allow_spmd_sharding_propagation_to_output[:] = [shardy or not entry.root.sharding]
 
 
 def _assign_devices(config: Any, rows: tuple[tuple[int, ...], ...], section: Section) -> None:
@@ -172,7 +167,7 @@ def _assign_devices(config: Any, rows: tuple[tuple[int, ...], ...], section: Sec
         assignment.computation_devices.add(replica_device_ids=column)
 
 
-def _layout(context: Context, text: str, entry: Any, section: Section) -> Any:
+def _layout(context: Context, text: str, entry: "Computation", section: Section) -> Any:
     """The ProgramShapeProto of --entry_computation_layout, which XLA's parser reads for us."""
     braced = text if text.lstrip().startswith("{") else f"{{{text}}}"
     carrier = f"HloModule m, entry_computation_layout={braced}\nENTRY e {{ c = f32[] constant(0) }}"
@@ -186,7 +181,7 @@ def _layout(context: Context, text: str, entry: Any, section: Section) -> Any:
     layout = context.schemas.parse(
         "xla.HloModuleConfigProto", parsed.config()
     ).entry_computation_layout
-    given, actual = layout, entry.program_shape
+    given, actual = layout, entry.proto.program_shape
     if len(given.parameters) != len(actual.parameters):
         raise UsageError(
             f"{section.locate()}: --entry_computation_layout has {len(given.parameters)} "
@@ -194,10 +189,11 @@ def _layout(context: Context, text: str, entry: Any, section: Section) -> Any:
         )
     names = [*(f"parameter {i}" for i in range(len(given.parameters))), "the result"]
     pairs = zip([*given.parameters, given.result], [*actual.parameters, actual.result], strict=True)
-    for name, (ours, theirs) in zip(names, pairs, strict=True):
-        if shape_text(ours) != shape_text(theirs):
+    for name, pair in zip(names, pairs, strict=True):
+        ours, theirs = (shape_of(each).without_layouts() for each in pair)
+        if ours != theirs:
             raise UsageError(
-                f"{section.locate()}: --entry_computation_layout gives {name} as "
-                f"{shape_text(ours)}, but it is {shape_text(theirs)}; change only the layouts"
+                f"{section.locate()}: --entry_computation_layout gives {name} as {ours}, "
+                f"but it is {theirs}; change only the layouts"
             )
     return layout

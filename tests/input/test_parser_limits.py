@@ -9,7 +9,8 @@ from helpers import error_of, output_of
 
 from hlo_lit import CompileError, Error, Pipeline
 from hlo_lit._hlo import hlo_text
-from hlo_lit._input import device_config, source
+from hlo_lit._hlo.shardings import shardy_meshes
+from hlo_lit._input import source
 from hlo_lit._request import budget, device_options
 from hlo_lit.testing._filecheck.fallback import _review
 from hlo_lit.testing._lit import format
@@ -49,7 +50,7 @@ def clean_up(text):
 
 
 def shardings(text):
-    return device_config._sharded_over(text.encode())
+    return {mesh.sizes for mesh in shardy_meshes(text)}
 
 
 def fallback(text):
@@ -95,7 +96,7 @@ def test_repeated_text_does_not_stall_a_parser(parse, start, middle, end):
 
 
 def test_string_that_is_nearly_a_sharding_names_no_devices():
-    assert shardings(f'op_name="{{devices=[,1] {{devices=[{"9" * 5000}]"') == set()
+    assert shardings(f'mesh<["x"=,1]> mesh<["x"={"9" * 5000}]>') == {()}
 
 
 def test_printed_computation_needs_an_instruction():

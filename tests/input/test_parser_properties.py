@@ -11,7 +11,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from hlo_lit._base.errors import CompileError, UsageError
-from hlo_lit._input import source, syntax
+from hlo_lit._hlo import syntax
+from hlo_lit._input import source
 from hlo_lit._request import command_line, debug_flags
 from hlo_lit.testing._lit.features import is_near_miss, undeclared, version_ranges
 

@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hlo_lit
-from hlo_lit._input import jax_export, stablehlo
+from hlo_lit._hlo import stablehlo_text
+from hlo_lit._input import jax_export
 
 CPU = "--platform=cpu"
 
@@ -183,4 +184,4 @@ def test_damaged_export_is_read_or_refused(exports, at, junk, kept):
     )
 )
 def test_signature_splits_into_its_items(items):
-    assert stablehlo._items(f"({', '.join(items)}) -> (y)") == (items, " -> (y)")
+    assert stablehlo_text._items(f"({', '.join(items)}) -> (y)") == (items, " -> (y)")

@@ -17,8 +17,9 @@ from packaging.version import Version
 
 from hlo_lit import _platforms
 from hlo_lit._base import installation
+from hlo_lit._hlo import old_syntax
 from hlo_lit.tools import main
-from hlo_lit.tools._environments import old_syntax, package_index, release_cache
+from hlo_lit.tools._environments import package_index, release_cache
 from hlo_lit.tools._environments.environment import Environment
 from hlo_lit.tools._environments.release_cache import Need
 from hlo_lit.tools._predicates import conditions

@@ -11,11 +11,11 @@ from hlo_lit._client import Client, Sinks
 from hlo_lit._compile.journal import JournalWriter, Recording
 from hlo_lit._compile.journal import read as read_journal
 from hlo_lit._compile.recording import record as record_job
+from hlo_lit._hlo import old_syntax
 from hlo_lit._request import command_line
 from hlo_lit.hlo_opt import read_sections, setup_for
 
 from .._cli.messages import say
-from .._environments import old_syntax
 from .._environments.environment import Environment
 from .compile import Compile
 

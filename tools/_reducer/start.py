@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from hlo_lit._base.errors import Error, UsageError
 from hlo_lit._base.section import Section
-from hlo_lit._hlo import hlo_text
+from hlo_lit._hlo import hlo_text, syntax
 from hlo_lit._hlo.model import Module
-from hlo_lit._input import source, syntax
+from hlo_lit._input import source
 from hlo_lit._request import command_line
 from hlo_lit.testing._model import LitFile
 

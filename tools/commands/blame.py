@@ -11,6 +11,7 @@ from typing import Any
 
 from hlo_lit._base import installation
 from hlo_lit._base.errors import UsageError
+from hlo_lit._hlo import old_syntax
 from hlo_lit._process import warm
 from hlo_lit._request.options import name_of
 
@@ -18,7 +19,7 @@ from .._cli import parallel
 from .._cli.options import add_jobs, add_json
 from .._culprit import remedies
 from .._culprit.evidence import Culprit, Inquiry
-from .._environments import old_syntax, release_cache
+from .._environments import release_cache
 from .._invoke import flag_words
 from .._predicates import conditions
 from .._predicates.predicate import Judgement, Predicate

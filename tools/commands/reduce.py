@@ -12,11 +12,12 @@ from pathlib import Path
 from hlo_lit._base import installation
 from hlo_lit._base.errors import UsageError
 from hlo_lit._base.files import write_whole
+from hlo_lit._hlo import old_syntax
 from hlo_lit._hlo.model import Module
 
 from .._cli.messages import say, trying_to, warn
 from .._cli.options import add_jobs, add_json, check_output, positive
-from .._environments import old_syntax, release_cache
+from .._environments import release_cache
 from .._invoke import opt
 from .._predicates import conditions
 from .._predicates.predicate import Judgement, Predicate

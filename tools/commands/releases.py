@@ -11,11 +11,12 @@ from packaging.version import Version
 
 from hlo_lit import _platforms as platforms
 from hlo_lit._base.errors import UsageError
+from hlo_lit._hlo import old_syntax
 
 from .._cli import parallel
 from .._cli.messages import inform
 from .._cli.options import add_jobs, add_json
-from .._environments import old_syntax, package_index, release_cache
+from .._environments import package_index, release_cache
 from .._environments.environment import Environment
 from .._predicates import conditions
 from .._predicates.predicate import Judgement, Predicate, untested

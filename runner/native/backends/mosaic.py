@@ -19,7 +19,6 @@ TARGET = b"mosaic_gpu"
 
 _FOLDER = "MOSAIC_GPU_DUMP_TO"
 _LOOK_UP = "DynamicLibrary::getAddressOfSymbol"
-_HASH = re.compile(rb'kernel_hash = "((?:\\.|[^"\\])*)"')
 
 
 class MosaicKernel(NamedTuple):
@@ -50,7 +49,7 @@ class Mosaic:
     def __init__(self, library: Library) -> None:
         self._library = library
         self._folder: Path | None = None  # Of the last module's dumps.
-        self._seen: set[bytes] = set()
+        self._seen: set[str] = set()
         self._repeats = False
 
     @contextlib.contextmanager
@@ -60,7 +59,7 @@ class Mosaic:
         if not (own := module.calls(TARGET)):
             yield
             return
-        hashes = {each for text in own for each in _HASH.findall(text)}
+        hashes = {hash_ for each in own if (hash_ := each.setting("kernel_hash"))}
         self._repeats, self._seen = bool(hashes & self._seen), hashes | self._seen
         self._folder, users = Path(tempfile.mkdtemp()), os.environ.get(_FOLDER)
         os.environ.update({_FOLDER: str(self._folder), "CUDA_ROOT": toolkit})

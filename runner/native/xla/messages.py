@@ -48,10 +48,3 @@ def element_type(shape: Any) -> str:
 def enum_name(message: Any, field: str) -> str:
     values = message.DESCRIPTOR.fields_by_name[field].enum_type.values_by_number
     return str(values[getattr(message, field)].name)
-
-
-def shape_text(shape: Any) -> str:
-    """A ShapeProto as HLO text spells it, without its layout."""
-    if element_type(shape) == "tuple":
-        return f"({', '.join(map(shape_text, shape.tuple_shapes))})"
-    return f"{element_type(shape)}[{','.join(map(str, shape.dimensions))}]"

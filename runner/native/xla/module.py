@@ -2,10 +2,11 @@
 
 import contextlib
 import functools
-import re
 import struct
 from collections.abc import Callable, Iterable, Iterator
 
+from ..._hlo import scan
+from ..._hlo.lexing import MAX_NESTING
 from ..abi.detour import intercept
 from ..abi.library import (
     WORD,
@@ -21,11 +22,6 @@ from ..abi.library import (
 from ..status import StatusError
 from . import messages
 from .flags import DebugOptions
-
-MAX_NESTING = 1000
-
-_CUSTOM_CALL = re.compile(rb'custom_call_target="([^"\\]+)"(.*)')
-_SCHEDULED = re.compile(rb"HloModule [^,]*, is_scheduled=true")
 
 # xla::HloParserOptions (hlo_parser.h): fill missing layouts, fill elided constants, keep automatic
 # layouts, and the limit on nesting, which older releases do not read.
@@ -75,31 +71,34 @@ class HloModule:
         return self.to_text()
 
     @functools.cached_property
-    def custom_calls(self) -> list[tuple[bytes, bytes]]:
-        """The target of each in `as_read`, and the attributes that follow it."""
-        return _CUSTOM_CALL.findall(self.as_read)
+    def header(self) -> scan.Header:
+        """That of `as_read`."""
+        return scan.header(self.as_read)
 
-    def calls(self, start_of_target: bytes) -> list[bytes]:
-        """The attributes of each such custom call."""
-        return [rest for target, rest in self.custom_calls if target.startswith(start_of_target)]
+    @functools.cached_property
+    def custom_calls(self) -> list[scan.CustomCall]:
+        """Those of `as_read`, until `read_again`."""
+        return scan.custom_calls(self.as_read)
+
+    def calls(self, start_of_target: bytes) -> list[scan.CustomCall]:
+        return [each for each in self.custom_calls if each.target.startswith(start_of_target)]
 
     @property
     def name(self) -> str:
-        return re.split(rb"[ ,\n]", self.as_read[:4096])[1].decode(errors="replace")
+        return self.header.name
 
     def came_scheduled(self) -> bool:
-        return bool(_SCHEDULED.match(self.as_read))
+        return self.header.is_scheduled
 
     def is_scheduled(self) -> bool:
-        return bool(_SCHEDULED.match(self.to_text()))
+        return scan.header(self.to_text()).is_scheduled
 
     def entry_computation(self) -> int:
         """Found by name, since the accessor is inlined in some wheels."""
-        library = self.library
-        names = tuple(re.findall(rb"(?m)^ENTRY (\S+ )", self.to_text()))
+        library, start = self.library, scan.entry_name(self.to_text()) + b" "
         order = library.construct("MakeComputationPostOrder", self.address, all_threads(), False)
         for computation in reversed(pointers(order)):
-            if library.call_string("HloComputation::ToString", computation).startswith(names):
+            if library.call_string("HloComputation::ToString", computation).startswith(start):
                 return computation
         raise StatusError("the module has no entry computation")
 
@@ -115,13 +114,12 @@ class HloModule:
 
     def inherit(self, source: "HloModule") -> None:
         """Take this to be what `source` has become, and so spare it a printing."""
-        if "as_read" in vars(source):
-            self.as_read = source.as_read
+        for name in vars(source).keys() & {"as_read", "custom_calls"}:
+            setattr(self, name, getattr(source, name))
 
     def read_again(self) -> None:
-        """Let `as_read` be the module as it is now."""
-        self.as_read = self.to_text()
-        vars(self).pop("custom_calls", None)
+        """Let `custom_calls` be those that the module has now."""
+        self.custom_calls = scan.custom_calls(self.to_text())
 
     def clone(self) -> "HloModule":
         no_suffix, same_config = self.library.new_string(), allocate()

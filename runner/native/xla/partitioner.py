@@ -7,10 +7,10 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
+from ..._hlo.shapes import shape_of
 from .. import process
 from ..abi.arguments import c_callback
 from ..abi.library import WORD, Library, copy_of, read, set_words, word, words
-from .messages import shape_text
 
 TARGET = b"CustomSPMDPartitioning"
 
@@ -43,7 +43,8 @@ def register(library: Library, ask: Callable[[Question], Answer]) -> None:
     nothing = c_callback(lambda _: 0, 1)
 
     def shape_at(at: int) -> str:
-        return shape_text(schemas_of(library).parse("xla.ShapeProto", _string(at)))
+        proto = schemas_of(library).parse("xla.ShapeProto", _string(at))
+        return str(shape_of(proto).without_layouts())
 
     def value(at: int) -> ShardedValue:
         is_sharded = word(at + _STRING) & 0xFF

@@ -3,13 +3,14 @@
 import re
 
 _KEPT = r'//.*|"(?:\\.|[^"\\\n])*"'
+_CHECK_OF_A_LOCATION = r"//[^:]*:.*(stack_frame_id|source_|FileNames|FileLocations|StackFrames)"
 _TABLE = r"^(?:FileNames|FunctionNames|FileLocations|StackFrames)[ \t]*$(?:\n\d+ .*)*"
 _FIELD = r"[ \t]?\b(?:stack_frame_id|source_end_line|source_column|source_end_column)=\d+"
 
 
 def without_locations(text: str) -> str:
     """Every line keeps its number. The text is unchanged if its checks speak of locations."""
-    if re.search(r"//.*:.*(stack_frame_id|source_|FileNames|FileLocations|StackFrames)", text):
+    if any(re.match(_CHECK_OF_A_LOCATION, each) for each in re.findall(_KEPT, text)):
         return text
     return re.sub(
         rf"(?m)({_KEPT})|{_TABLE}|{_FIELD}",

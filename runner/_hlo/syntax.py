@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 from .._base.errors import CompileError
 from .._base.section import SEPARATOR, Section, line_at
-from ..native.xla.module import MAX_NESTING
+from .lexing import MAX_NESTING
 
 COMMENT_OR_STRING = re.compile(r'//.*|/\*[\s\S]*?(?:\*/|\Z)|"(?:[^"\\]++|\\.)*+"?')
 _LAYOUT_DETAILS = re.compile(r"\]\{[\d,]*(:[^{}\n]*)\}")
@@ -66,6 +66,11 @@ def review(section: Section, warn: Callable[[str], None]) -> bytes:
     cited = re.finditer(r"stack_frame_id=(?<!\wstack_frame_id=)(\d{1,18})\b", code)
     blanked = _blank(text, (each.span() for each in cited if int(each[1]) > frames))
     return section.data if blanked is text else blanked.encode()
+
+
+def states_entry_layout(section: Section) -> bool:
+    pattern = rf"{COMMENT_OR_STRING.pattern}|(entry_computation_layout\s*=\s*\{{)"
+    return any(each[1] for each in re.finditer(pattern, section.data.decode()))
 
 
 def refuse_pasting_faults(section: Section, code: str | None = None) -> None:

@@ -1,0 +1,60 @@
+"""What a module shows of the devices that it is for, and of whether it has been partitioned."""
+
+import math
+import re
+from typing import NamedTuple
+
+from .meshes import optional, replica_groups
+from .model import Instruction, Module
+from .shardings import Sharding, sharding_of, shardy_meshes
+
+_SHARDY = "xla.sdy."
+# The partitioner removes these.
+_ANNOTATIONS = ("Sharding", "SPMDFullToShardShape")
+
+
+class Partitioning(NamedTuple):
+    counts: frozenset[int] = frozenset()  # Of devices, above one, that shardings and meshes span.
+    uses_shardy: bool = False
+    seems_done: bool = False
+
+
+def of(module: Module) -> Partitioning:
+    """The module is one that was made from a proto."""
+    shardings: set[Sharding] = set()
+    marks, targets = set(module.frontend_attributes.items()), set()
+    is_per_device = False
+    for each in module.instructions():
+        shardings.update(part for sharding in _shardings(each) for part in sharding.parts)
+        marks.update(each.frontend_attributes.items())
+        targets.add(each.target)
+        is_per_device |= each.opcode == "partition-id" or each.proto.use_global_device_ids
+    shardys = [value for key, value in marks if key.startswith(_SHARDY)]
+    meshes = [*(each.mesh for each in shardings), *(m for e in shardys for m in shardy_meshes(e))]
+    counts = frozenset(math.prod(each.sizes) for each in meshes) - {1}
+    calls_shardy = any(each.startswith(_SHARDY) for each in targets)
+    # From 0.12, JAX's compile writes Shardy's shardings as HLO's own, with named axes.
+    uses_shardy = bool(shardys) or calls_shardy or any(each.is_named for each in shardings)
+    # The partitioner renames the entry, and leaves shardings beside the shapes of one device.
+    has_traces = re.search(r"_spmd(\.\d+)?$", module.entry.name) or (counts and is_per_device)
+    # Before it, only a shard_map holds code for one device.
+    is_manual = any(each.is_manual or each.manual_axes for each in shardings)
+    is_annotated = is_manual or calls_shardy or not targets.isdisjoint(_ANNOTATIONS)
+    return Partitioning(counts, uses_shardy, bool(has_traces) and not is_annotated)
+
+
+def devices_in_groups(module: Module) -> int:
+    """The number of devices that the collectives name."""
+    highest = 0
+    for each in module.instructions():
+        pairs = ((pair.source, pair.target) for pair in each.proto.source_target_pairs)
+        highest = max([highest, *map(max, pairs), *map(max, replica_groups(each.proto))])
+    return highest + 1
+
+
+def _shardings(instruction: Instruction) -> list[Sharding]:
+    found = [instruction.sharding]
+    if instruction.opcode == "domain":
+        sides = (optional(instruction.proto, f"domain_{e}_sharding") for e in ("entry", "exit"))
+        found += (sharding_of(each) for each in sides if each)
+    return [each for each in found if each]
