@@ -82,13 +82,13 @@ def ada(a6000: dict[str, Any], target: str) -> dict[str, Any]:
 def main() -> None:
     plugin = _platforms.CUDA.build()
     library = Library(plugin)
+    if not library.inventory.found("GPU specification"):
+        sys.exit(f"{plugin} embeds no GPU specifications; install the newest plugin")
     schemas = Schemas(library)
     found = {
         name: figures(schemas, text) for name, text in embedded_specifications(library).items()
     }
     known = {name: each for name, each in found.items() if each}
-    if not known:
-        sys.exit(f"{plugin} embeds no GPU specifications; install the newest plugin")
     known |= {name: ada(known["a6000"], name) for name in ADA if name not in known}
     for name, other in SORTS_AS.items():
         known[name]["sorts_as"] = known[other]["device_description_str"]

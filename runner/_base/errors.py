@@ -29,6 +29,14 @@ class SetupError(Error):
 class Unavailable(SetupError):
     """The installed release cannot do one thing. Others may still work."""
 
+    cause = ""  # The part of the message that names neither the release nor what to do.
+
+    @classmethod
+    def because(cls, cause: str, message: str) -> "Unavailable":
+        error = cls(message)
+        error.cause = cause
+        return error
+
 
 class CompileError(Error):
     """The input was rejected, by XLA or before it got there."""

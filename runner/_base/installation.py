@@ -1,7 +1,10 @@
 """Finds the compiler libraries among the installed wheels, without loading them."""
 
+import contextlib
+import functools
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,8 +27,8 @@ class Build(NamedTuple):
 
 def jaxlib() -> Build:
     suffix = "dylib" if sys.platform == "darwin" else "so"
-    for library in installed(f"jaxlib/libjax_common.{suffix}"):
-        return _build("jaxlib", library, library.parents[1])
+    for site, library in wheel_file("jaxlib", f"jaxlib/libjax_common.{suffix}"):
+        return _build("jaxlib", library, site)
     raise SetupError("jaxlib's compiler library was not found; run: pip install 'jaxlib>=0.10.2'")
 
 
@@ -56,19 +59,41 @@ def install_command(build: Build, version: str) -> str:
     if version == build.version:
         return f"pip install --force-reinstall --no-deps {build.distribution}=={version}"
     # JAX refuses a jaxlib that is much older, or newer, than itself.
-    with_jax = build.distribution == "jaxlib" and installed("jax/version.py")
-    return f"pip install {build.distribution}=={version}" + f" jax=={version}" * bool(with_jax)
+    command = f"pip install {build.distribution}=={version}"
+    if build.distribution == "jaxlib" and any(wheel_file("jax", "jax/version.py")):
+        return f"{command} jax=={version}"
+    return command
 
 
 def plugin(distribution: str, compiler: str) -> list[Build]:
     """The wheel jax-cuda13-pjrt, for one, has its library in the folder xla_cuda13."""
-    found = installed(f"jax_plugins/xla_{distribution.split('-')[1]}/xla_{compiler}_plugin.so")
-    return [_build(distribution, each, each.parents[2], compiler) for each in found]
+    usual = f"jax_plugins/xla_{distribution.split('-')[1]}/xla_{compiler}_plugin.so"
+    found = wheel_file(distribution, usual)
+    return [_build(distribution, library, site, compiler) for site, library in found]
 
 
-def installed(relative: str) -> list[Path]:
-    paths = (os.path.join(entry, relative) for entry in sys.path)
-    return [Path(path).absolute() for path in paths if os.path.exists(path)]
+def wheel_file(distribution: str, usual: str) -> Iterator[tuple[Path, Path]]:
+    """Each site that has a wheel's file, and the file. If the wheel has moved it from its usual
+    place, the wheel's own list of files tells where to."""
+    wheel, name = f"{distribution.replace('-', '_')}-", os.path.basename(usual)
+    for site in map(os.path.abspath, sys.path):
+        if os.path.exists(os.path.join(site, usual)):
+            yield Path(site), Path(site, usual)
+            continue
+        for folder in (each for each in _metadata_folders(site) if each.startswith(wheel)):
+            with contextlib.suppress(OSError):
+                for line in Path(site, folder, "RECORD").read_text(errors="replace").splitlines():
+                    path = line.partition(",")[0]
+                    if os.path.basename(path) == name and Path(site, path).exists():
+                        yield Path(site), Path(site, path)
+
+
+@functools.cache
+def _metadata_folders(site: str) -> list[str]:
+    try:
+        return [each for each in os.listdir(site) if each.endswith(".dist-info")]
+    except OSError:
+        return []
 
 
 def _build(distribution: str, library: Path, site: Path, compiler: str = "cpu") -> Build:

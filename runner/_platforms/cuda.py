@@ -31,9 +31,9 @@ def cuda_toolkit(plugin: Build) -> Path:
         _CUDA_13: ("nvidia/cu13", "nvidia-cuda-nvcc nvidia-nvvm"),
         _CUDA_12: ("nvidia/cuda_nvcc", "nvidia-cuda-nvcc-cu12"),
     }[plugin.distribution]
-    for root in installation.installed(folder):
-        if is_cuda_toolkit(root):
-            return root
+    for _, ptxas in installation.wheel_file(wheels.split()[0], f"{folder}/bin/ptxas"):
+        if is_cuda_toolkit(ptxas.parents[1]):
+            return ptxas.parents[1]
     raise SetupError(
         f"ptxas and libdevice are not installed; run: pip install {wheels}\n"
         "  (a system CUDA is used only when --xla_gpu_cuda_data_dir names it)"
@@ -41,7 +41,7 @@ def cuda_toolkit(plugin: Build) -> Path:
 
 
 def nvdisasm() -> Path:
-    for path in installation.installed("nvidia/cu13/bin/nvdisasm"):
+    for _, path in installation.wheel_file("nvidia-cuda-nvdisasm", "nvidia/cu13/bin/nvdisasm"):
         return path
     raise SetupError(
         "--stage=sass needs nvdisasm, which is not installed; run: pip install nvidia-cuda-nvdisasm"

@@ -124,4 +124,6 @@ def _probe(
 
 
 def _gist(error: Error) -> str:
+    if isinstance(error, Unavailable) and error.cause:
+        return error.cause
     return str(error).partition("\n")[0][:300]

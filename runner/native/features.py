@@ -150,7 +150,7 @@ class Inventory:
         nearest = known_releases.nearest(build.distribution, build.version, whole)
         if nearest is None:
             return "No release is known to have it; upgrade hlo-lit"
-        published = "the published " * (nearest == build.version)
+        published = "the published " if nearest == build.version else ""
         return (
             f"The nearest release that has it is {published}{build.distribution} {nearest}; "
             f"run: {install_command(build, nearest)}"
@@ -158,10 +158,9 @@ class Inventory:
 
     def _refusal(self, feature: str | None, cause: str) -> Unavailable:
         what = f"{FEATURES[feature].title} (the feature '{feature}')" if feature else "this input"
-        return Unavailable(
-            f"this release cannot do that: with {self._build}, {what} cannot work: {cause}\n"
-            f"  {self.advice(feature or EVERY_COMPILE)}"
-        )
+        advice = self.advice(feature or EVERY_COMPILE)
+        message = f"with {self._build}, {what} cannot work: {cause}. {advice}"
+        return Unavailable.because(cause, message)
 
 
 def _lacks(names: list[str]) -> str:

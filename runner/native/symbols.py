@@ -407,7 +407,7 @@ _RECORDS = (
     # Without this, XLA warns of each compile that it changes.
     _symbol("CubScratchSizes::CreateFromProto", OBJECT | WRAPPED, "",
         r"_ZN3xla3gpu30CubScratchSizeDevicelessLookup15CreateFromProtoENS0_25Cub\w+TableE",
-        only="cpu:none gpu:0.10.2.."),
+        only="cpu:none gpu:0.10.2..0.12.1"),
     # These two only save a warm parent's children some time.
     _symbol("GetToolVersion", OBJECT, "", rf"_ZN15stream_executor14GetToolVersionE{_VIEW}\w+"),
     _symbol("HloOpProfiles::Singleton", PLAIN, "", "_ZN3xla3gpu13HloOpProfiles9SingletonEv"),

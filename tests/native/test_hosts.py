@@ -212,7 +212,7 @@ def test_oldest_release_is_driven_and_refuses_what_it_lacks(download, hlo_opt):
     assert "negate(" in output_of(old("--xla_disable_hlo_passes=algsimp"))
     assert re.search(r"simplification.*\*<=25", output_of(old("--print-pipeline")), re.DOTALL)
     refusal = error_of(old("--stage=asm"))
-    assert refusal.startswith("this release cannot do that")
+    assert refusal.startswith("with jaxlib 0.7.1, --stage=asm (the feature 'asm') cannot work: ")
     assert "The nearest release that has it is jaxlib 0.9.1;" in refusal
     assert "--v (the feature 'vlog') cannot work" in error_of(old("--v=1"))
 

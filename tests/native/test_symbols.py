@@ -6,9 +6,11 @@ import mmap
 import re
 import shutil
 import sys
+import types
 from pathlib import Path
 
 import pytest
+from google.protobuf import descriptor_pb2
 from helpers import ADD, error_of, output_of, write_suite
 
 from hlo_lit import _platforms, _selftest
@@ -16,6 +18,7 @@ from hlo_lit._base import installation, known_releases
 from hlo_lit._base.installation import Build
 from hlo_lit.native import features
 from hlo_lit.native.symbols import SYMBOLS
+from hlo_lit.native.xla.schemas import Schemas
 
 CPU = "--platform=cpu"
 JAXLIB = installation.jaxlib()
@@ -72,8 +75,6 @@ def test_without_a_symbol_each_feature_is_the_same_or_refused(altered, compiler,
     refused = [each for each, (fault, _) in found["verdicts"].items() if fault]
     for feature, (fault, digest) in found["verdicts"].items():
         if fault:
-            assert "this release cannot do that" in fault
-            assert re.search(r"the feature '([\w-]+)'", fault)[1] in refused
             assert f"has no {name} " in fault
         elif not varies(compiler, feature):
             assert digest == whole["verdicts"][feature][1], feature
@@ -224,6 +225,45 @@ def test_probe_that_crashes_or_is_wrong_costs_only_its_feature(run, tmp_path):
     assert re.search("'html'.* failed its self-test .*crashed", error_of(stage("html")))
     assert "its output was wrong" in error_of(stage("buffer-assignment"))
     assert " fadd " in output_of(stage("llvm"))
+
+
+def test_feature_that_a_probe_finds_changed_is_lost_in_one_plain_line(run, tmp_path):
+    program = (
+        "import functools\n"
+        "from hlo_lit import hlo_opt\n"
+        "from hlo_lit._base import known_releases\n"
+        "from hlo_lit._process import isolation\n"
+        "from hlo_lit._selftest import probes\n"
+        "known_releases.is_verified = lambda *_: False\n"
+        "isolation.run = functools.partial(isolation.run, fork=True)\n"
+        "gone = lambda bench: bench.session().schemas.new('xla.Gone')\n"
+        "probes.PROBES['flops'] = probes.Probe(gone, b'')\n"
+        "hlo_opt.run()"
+    )
+    env = {"HLO_LIT_CACHE_DIR": tmp_path}
+    result = run(sys.executable, "-P", "-c", program, CPU, "--stage=stats", stdin=ADD, env=env)
+    [warning] = result.stderr.splitlines()
+    assert warning.startswith(
+        f"hlo-opt: warning: with {JAXLIB}, the figures flops and bytes_accessed (the feature "
+        "'flops') cannot work: it failed its self-test (the schema of xla.Gone is not as hlo-lit "
+        "knows it), which hlo-lit doctor repeats. The nearest release that has it is "
+    )
+
+
+def test_schema_is_found_by_its_name_in_whichever_file():
+    def file(name, package, message, *imports):
+        proto = descriptor_pb2.FileDescriptorProto(name=name, package=package, dependency=imports)
+        proto.message_type.add(name=message).field.add(name=package, number=1, type=5, label=1)
+        return proto.SerializeToString() + b"\0"
+
+    files = {
+        "a_2eproto": file("a.proto", "other", "HloProto"),
+        "new_2fb_2eproto": file("new/b.proto", "xla", "HloProto", "a.proto"),
+    }
+    library = types.SimpleNamespace(
+        members=lambda _: list(files), contents=lambda name: files[name.partition(" ")[2]]
+    )
+    assert Schemas(library).parse("xla.HloProto", b"\x08\x07").xla == 7
 
 
 def test_failed_self_test_reaches_a_worker_that_is_no_fork(monkeypatch):

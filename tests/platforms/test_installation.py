@@ -80,6 +80,26 @@ def test_missing_ptxas_names_its_wheels(install_without):
     assert advice in doctor.stdout
 
 
+@pytest.mark.cuda
+def test_files_that_a_wheel_has_moved_are_found_in_its_list(hlo_opt, install_without):
+    site_packages, run = install_without("jax_plugins", "jax_cuda*", "nvidia*")
+    plugin = _platforms.CUDA.build()
+    toolkit = _platforms.CUDA.tools["ptxas"].find().parents[1]
+    (site_packages / "moved").symlink_to(plugin.library.parent)
+    (site_packages / "cu99").symlink_to(toolkit)
+    for name, file in (
+        (plugin.distribution, f"moved/{plugin.library.name}"),
+        ("nvidia-cuda-nvcc", "cu99/bin/ptxas"),
+        ("nvidia-cuda-nvdisasm", "cu99/bin/nvdisasm"),
+    ):
+        folder = site_packages / f"{name.replace('-', '_')}-{plugin.version}.dist-info"
+        folder.mkdir()
+        (folder / "METADATA").write_text(f"Name: {name}\nVersion: {plugin.version}\n")
+        (folder / "RECORD").write_text(f"other/file.py,,\n{file},sha256=x,1\n")
+    found = run("hlo-opt", "--stage=sass", stdin=ADD)
+    assert output_of(found) == output_of(hlo_opt("--stage=sass", stdin=ADD))
+
+
 def test_missing_jaxlib_names_the_install_command(install_without):
     result = install_without("jaxlib*").run("hlo-opt", CPU, stdin=ADD)
     assert "pip install 'jaxlib>=" in error_of(result)

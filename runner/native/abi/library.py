@@ -133,10 +133,8 @@ class Library:
 
     def unknown(self, what: str) -> Unavailable:
         """The error for something that is there, but not as we know it."""
-        return Unavailable(
-            f"this release cannot do that: {what} in {self.build} is not as hlo-lit knows it; "
-            "see hlo-lit doctor"
-        )
+        cause = f"{what} is not as hlo-lit knows it"
+        return Unavailable.because(cause, f"with {self.build}, {cause}; see hlo-lit doctor")
 
     def form_of(self, name: str) -> int:
         """Which of the symbol's patterns it matches."""
@@ -147,6 +145,7 @@ class Library:
         return (4 if self._libstdcxx else 3) * WORD
 
     def members(self, family: str) -> list[str]:
+        self._entry(family)
         return [name.rpartition(" ")[2] for name in self._symbols if name.startswith(f"{family} ")]
 
     def address(self, name: str) -> int:

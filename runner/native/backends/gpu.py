@@ -34,7 +34,7 @@ class Kernel(NamedTuple):
 
 
 def embedded_specifications(library: Library) -> dict[str, str]:
-    """XLA's GPU specifications by name, as text protos. Plugins before 0.12 give none."""
+    """XLA's GPU specifications by name, as text protos. Plugins before 0.12 have none."""
     return {
         name: library.contents(f"GPU specification {name}").rstrip(b"\0").decode()
         for name in library.members("GPU specification")

@@ -1,6 +1,5 @@
-"""C++ protocol buffers, and the schemas that the library embeds for them."""
+"""C++ protocol buffers."""
 
-import re
 from typing import Any
 
 from ..abi.library import Library, copy_of, free
@@ -31,13 +30,6 @@ def to_text(library: Library, message: int) -> str:
     text = library.new_string()
     library.call("PrintToString", message, text)
     return library.take_string(text).decode()
-
-
-def file_descriptor(library: Library, proto_file: str) -> bytes:
-    """The serialized FileDescriptorProto of, say, "xla/xla.proto"."""
-    # protoc leaves it in the library as data, followed by a NUL, and names it after the file.
-    member = re.sub(r"[^A-Za-z0-9]", lambda found: f"_{ord(found[0]):02x}", proto_file)
-    return library.contents(f"descriptor {member}").rstrip(b"\0")
 
 
 def element_type(shape: Any) -> str:

@@ -1,6 +1,7 @@
 """XLA's protocol buffers in Python, with the schemas of the installed compiler."""
 
 import functools
+import re
 from typing import Any
 
 from google.protobuf import (
@@ -13,49 +14,52 @@ from google.protobuf import (
 
 from ..._base.errors import UsageError
 from ..abi.library import Library
-from . import messages
-
-_FILES = {
-    "xla.BufferAssignmentProto": "xla/service/hlo.proto",
-    "xla.DebugOptions": "xla/xla.proto",
-    "xla.CompileOptionsProto": "xla/pjrt/proto/compile_options.proto",
-    "xla.ExecutableBuildOptionsProto": "xla/pjrt/proto/compile_options.proto",
-    "xla.DeviceAssignmentProto": "xla/xla_data.proto",
-    "xla.HloModuleConfigProto": "xla/xla.proto",
-    "xla.cpu.CompilationResultProto": "xla/service/cpu/executable.proto",
-    "xla.gpu.CubScratchSizeLookupTable": (
-        "xla/backends/gpu/libraries/cub/scratch_space_lookup_table.proto"
-    ),
-    "xla.gpu.GpuExecutableProto": "xla/service/gpu/gpu_executable.proto",
-    "xla.HloModuleProto": "xla/service/hlo.proto",
-    "xla.HloProto": "xla/service/hlo.proto",
-    "xla.HloSnapshot": "xla/service/hlo.proto",
-    "xla.ShapeProto": "xla/xla_data.proto",
-    "stream_executor.GpuTargetConfigProto": "xla/stream_executor/device_description.proto",
-}
 
 
 class Schemas:
+    """protoc leaves each file's descriptor in the library. XLA moves its files, so a message is
+    sought by its own name."""
+
     def __init__(self, library: Library) -> None:
         self._library = library
         self._pool = descriptor_pool.DescriptorPool()
         self._loaded: set[str] = set()
+        self._classes: dict[str, Any] = {}
 
     def new(self, name: str) -> Any:
-        """An empty message of the named type."""
-        self._load(_FILES[name])
-        return message_factory.GetMessageClass(self._pool.FindMessageTypeByName(name))()
+        """An empty message of the type with this full name, such as "xla.HloProto"."""
+        if name not in self._classes:
+            self._load(self._file_with(name))
+            found = self._pool.FindMessageTypeByName(name)
+            self._classes[name] = message_factory.GetMessageClass(found)
+        return self._classes[name]()
 
     def parse(self, name: str, serialized: bytes) -> Any:
         return self.new(name).FromString(serialized)
 
+    def _file_with(self, message: str) -> str:
+        package, _, name = message.rpartition(".")
+        # Parsing only the files that hold the name saves most of the time.
+        declaration = descriptor_pb2.DescriptorProto(name=name).SerializeToString()
+        for serialized in map(self._descriptor, self._library.members("descriptor")):
+            if declaration in serialized:
+                file = descriptor_pb2.FileDescriptorProto.FromString(serialized)
+                if file.package == package and any(e.name == name for e in file.message_type):
+                    return file.name
+        raise self._library.unknown(f"the schema of {message}")
+
     def _load(self, file: str) -> None:
         if file not in self._loaded:
-            self._loaded.add(file)
-            serialized = messages.file_descriptor(self._library, file)
+            # This is how protoc spells a path in a symbol.
+            member = re.sub(r"[^A-Za-z0-9]", lambda found: f"_{ord(found[0]):02x}", file)
+            serialized = self._descriptor(member)
             for dependency in descriptor_pb2.FileDescriptorProto.FromString(serialized).dependency:
                 self._load(dependency)
             self._pool.AddSerializedFile(serialized)
+            self._loaded.add(file)
+
+    def _descriptor(self, member: str) -> bytes:
+        return self._library.contents(f"descriptor {member}").rstrip(b"\0")
 
 
 @functools.cache
