@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 from . import machine_code, thunk_kinds
 from .machine_code import Resources
 
+# What releases call a launch's dynamic shared memory. The self-test notices a new name.
+_DYNAMIC_SHARED = ("shmem_bytes", "shared_memory_bytes", "scratch_bytes")
+
 
 class Launch(NamedTuple):
     instruction: str
@@ -41,8 +44,7 @@ def resources(launches: list[Launch], common_binary: bytes) -> list[Resources]:
     used = []
     for _, launch in launches:
         parts = list(_settings(launch))
-        sizes = (value for field, value in parts if field in ("shmem_bytes", "shared_memory_bytes"))
-        dynamic = max(sizes, default=0)
+        dynamic = max((value for field, value in parts if field in _DYNAMIC_SHARED), default=0)
         binaries = [each for _, each in parts if isinstance(each, bytes) and each[:4] == b"\x7fELF"]
         if "in_process_symbol" in dict(parts) or launch.DESCRIPTOR.file.package == "xla.cpu":
             # Neither XLA's ready-made kernels, such as top-k's, nor the host's have a GPU binary.

@@ -63,6 +63,7 @@ ENTRY main {
     lhs_contracting_dims={1}, rhs_contracting_dims={0}
 }
 """
+_TOP_K = b"ENTRY main { ROOT y = (f32[2,4], s32[2,4]) topk(f32[2,2048] parameter(0)), k=4 }"
 _TO_PARTITION = (
     b"""
 ENTRY main {
@@ -102,12 +103,12 @@ class Bench:
     def session(self) -> Session:
         return Session(self.setup, self.worker)
 
-    def figures(self, *keys: str) -> bytes:
-        session = self.session()
+    def figures(self, *keys: str, data: bytes = _MODULE) -> bytes:
+        session, section = self.session(), Section("self-test", "hlo", data)
         request = Request(expect=tuple(Expectation(key, ">=", 0) for key in keys))
         require_features(session, request)
-        with session.working_on(_SECTION, "compiling", "stage stats"):
-            module = optimized(session, session.load(_SECTION))
+        with session.working_on(section, "compiling", "stage stats"):
+            module = optimized(session, session.load(section))
             backend = BackendRun(session, module, Measurement(session, module, request, keys))
             backend.want(keys=keys)
             backend.run()
@@ -142,7 +143,11 @@ def _asm(bench: Bench) -> bytes:
 
 
 def _kernels(bench: Bench) -> bytes:
-    return bench.figures("kernels", *["registers", "shared_bytes"] * bench.on_gpu)
+    if not bench.on_gpu:
+        return bench.figures("kernels")
+    if bench.figures("shared_bytes", data=_TOP_K).endswith(b": 0}"):
+        return b"A kernel's dynamic shared memory went unseen."
+    return bench.figures("kernels", "registers", "shared_bytes")
 
 
 def _lifetimes(bench: Bench) -> bytes:
