@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from . import scan
-from .lexing import attributes, expect, pieces
+from .lexing import attributes, expect, items, past_group, pieces
 from .model import Computation, Instruction, Module
 from .shapes import Shape, read_shape
 
@@ -16,6 +16,7 @@ _HEADER = re.compile(r"(?m)^HloModule ")
 _COMPUTATION = re.compile(r"(?m)^(ENTRY )?%?([\w.-]+) (?:\((?>.*?-> ).* )?\{$")
 _INSTRUCTION = re.compile(r"\s*(ROOT )?%?([\w.-]+) = ")
 _OPCODE = re.compile(r" ([\w-]+)(?=\()")
+_OUTLINE = re.compile(r" *(?:ROOT )?%?[\w.-]+ = (.*?) (?!b\()([\w-]+)\(")
 _END = re.compile(r"\s*\}(.*)")
 
 
@@ -68,3 +69,25 @@ def read_instruction(text: str, position: int = 0) -> tuple[Instruction, int]:
         operands = pieces(inside)[0]
         instruction.operands = [each.rpartition(" ")[2].removeprefix("%") for each in operands]
     return instruction, end
+
+
+def name_of(text: str) -> str:
+    """Of the module that the text is. Empty if it is anything else, or several."""
+    is_one = _HEADER.match(text) and not _HEADER.search(text, 1)
+    return re.split(r"[\s,]", text, maxsplit=2)[1] if is_one else ""
+
+
+def outline(line: str) -> tuple[str, str]:
+    """The shape and the opcode, if the line is an instruction. Far quicker than reading it."""
+    found = _OUTLINE.match(line)
+    return (found[1], found[2]) if found else ("", "")
+
+
+def printed_head(instruction: Instruction, renamed: Instruction) -> str:
+    """All before its attributes as it was read, with XLA's comments, but with the other's names."""
+    name, _, text = instruction.text.partition(" = ")
+    start = text.index("(", read_shape(text, 0)[1])
+    written = items(text[start : past_group(text, start)])
+    names = zip(written, instruction.operands, renamed.operands, strict=False)
+    inside = instruction.literal or ", ".join(e.removesuffix(old) + new for e, old, new in names)
+    return f"{name.removesuffix(instruction.name)}{renamed.name} = {text[:start]}({inside})"

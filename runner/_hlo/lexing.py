@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from .._base.errors import CompileError
 
@@ -33,6 +33,10 @@ def pieces(text: str, position: int = 0) -> tuple[list[str], int]:
 def items(bracketed: str) -> list[str]:
     """Of a list such as `{a, {b, c}}`."""
     return [each for each in pieces(bracketed[1:-1])[0] if each]
+
+
+def listed(values: Iterable[object]) -> str:
+    return f"{{{','.join(map(str, values))}}}"
 
 
 def attributes(assignments: list[str]) -> dict[str, str]:

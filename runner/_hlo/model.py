@@ -32,7 +32,10 @@ CONTROL = "control-predecessors"
 # Attributes that say where an instruction came from, and nothing of what it does.
 PROVENANCE = ("metadata", "origin", "origin_recovery_table", "statistics", "debug_attributes")
 
-_NAME = re.compile(r"%?([\w.-]+)")
+ELIDED = "{...}"  # What XLA prints in place of a large constant's values.
+
+_OF_DEVICES = ("num_partitions", "replica", "sharding", "allow_spmd_", "xla.sdy.")
+_NAME = re.compile(r"[\w.-]+")
 
 
 class Metadata(NamedTuple):
@@ -64,6 +67,20 @@ class Instruction:
     def names_in(self, attribute: str) -> list[str]:
         """The names in an attribute such as control-predecessors."""
         return _NAME.findall(self.attributes.get(attribute, ""))
+
+    def renamed(self, value: Callable[[str], str], callee: Callable[[str], str]) -> "Instruction":
+        """A copy with other names, which are asked for in the order in which they are printed."""
+        name = value(self.name)
+        # Without --stable-syntax, a tuple's element may be written as name#0.
+        parts = (each.partition("#") for each in self.operands)
+        operands = [value(source) + mark + index for source, mark, index in parts]
+        attributes = dict(self.attributes)
+        for key, text in attributes.items():
+            if key in CALLS:
+                attributes[key] = _NAME.sub(lambda found: callee(found[0]), text)
+            elif key == CONTROL:
+                attributes[key] = _NAME.sub(lambda found: value(found[0]), text)
+        return dataclasses.replace(self, name=name, operands=operands, attributes=attributes)
 
     @property
     def parameter_number(self) -> int:
@@ -161,6 +178,17 @@ class Module:
 
     def instructions(self) -> Iterator[Instruction]:
         return (each for computation in self.computations for each in computation.instructions)
+
+    def attribute_sets(self) -> list[dict[str, str]]:
+        return [self.attributes, *(each.attributes for each in self.instructions())]
+
+    def speaks_of_devices(self) -> bool:
+        """Whether its text counts devices, names them or spreads an array over them."""
+        keys = {key for attributes in self.attribute_sets() for key in attributes}
+        keys.update(self.frontend_attributes)
+        for each in self.instructions():
+            keys.update((each.opcode, *each.frontend_attributes))
+        return any(each.startswith(_OF_DEVICES) for each in keys)
 
     def unfused(self) -> Iterator[Instruction]:
         own = (each for each in self.computations if each.name not in self._fusions)

@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from .._base.errors import CompileError
@@ -89,6 +89,22 @@ class Shape(NamedTuple):
     def arrays(self, index: Index = ()) -> dict[Index, "Shape"]:
         return {at: each for at, each in self.leaves(index) if each.is_array}
 
+    def mapped(self, change: Callable[[Index, "Shape"], "Shape"], index: Index = ()) -> "Shape":
+        """With each of its leaves changed."""
+        if not self.elements:
+            return change(index, self)
+        elements = (each.mapped(change, (*index, at)) for at, each in enumerate(self.elements))
+        return self._replace(elements=tuple(elements))
+
+    def laid_out_as(self, other: "Shape | None") -> "Shape":
+        """With the other's layouts, as far as they fit."""
+        if not other or len(other.dimensions) != len(self.dimensions):
+            return self
+        if len(other.elements) != len(self.elements):
+            return self
+        elements = tuple(map(Shape.laid_out_as, self.elements, other.elements))
+        return self._replace(layout=other.layout, elements=elements)
+
     def without_layouts(self) -> "Shape":
         return self._replace(layout="", elements=tuple(e.without_layouts() for e in self.elements))
 
@@ -104,6 +120,14 @@ class Shape(NamedTuple):
     def _in_layout(self, letter: str) -> int:
         found = ":" in self.layout and re.search(rf"[:)]{letter}\((\d+)\)", self.layout)
         return int(found[1]) if found else 0
+
+
+def array_of(element_type: str, sizes: Iterable[int]) -> Shape:
+    return Shape(element_type, tuple(map(str, sizes)))
+
+
+def tuple_of(elements: Iterable[Shape]) -> Shape:
+    return Shape("tuple", elements=tuple(elements))
 
 
 @functools.cache

@@ -13,7 +13,7 @@ from .pattern import ANYTHING, LINE_END, LINE_START, Check, check, regex
 
 _SPACE, _WORD_END = regex(" "), regex("[ ,;]|$")
 
-_LLVM_FUNCTION = re.compile(r'(?ms)^define ([^\n]*?)@"?([^"(\n]+)"?(\([^\n]*)\{\n(.*?)^\}')
+_LLVM_HEAD = re.compile(r'define (.*?)@("?)([^"(]+)"?(\(.*)\{')
 _LLVM_TYPE = r"<(?:vscale x )?\d+ x [\w ()]+>|(?:i\d+|half|bfloat|float|double|ptr)\b"
 _LLVM_VALUE = re.compile(r'%(?:[-\w.$]+|"[^"]*")')
 _LLVM_INSTRUCTION = re.compile(r"(?m)^ +(?:(%\S+) = )?(?:(?:tail|musttail) )?(\w+) (.*)")
@@ -23,17 +23,11 @@ _INTEGER_ARITHMETIC = re.compile(r"add|sub|mul|[su](div|rem)|shl|[la]shr|and|x?o
 _CONVERSIONS = re.compile(r"fp(ext|trunc|to[su]i)|[su]itofp|[sz]ext|trunc")
 _BOOKKEEPING = re.compile(r"llvm\.(assume|lifetime|dbg|experimental\.noalias|nvvm\.read)|\.id\.")
 
-_PTX_FUNCTION = re.compile(
-    r"(?ms)^(?:\.\w+ +)*\.(entry|func) +(?:\([^)]*\) *)?([\w$]+)([^{;]*)^\{\n"
-    r"(.*?)(?=^(?:\.\w+ +)*\.(?:entry|func) |\Z)"
-)
+_PTX_HEAD = re.compile(r"(?m)(?:\.\w+ +)*\.(entry|func) +(?:\([^)]*\) *)?([\w$]+)([^{;]*)^\{")
 _PTX_REGISTER = re.compile(r"%\w+")
 _PTX_INSTRUCTION = re.compile(r"(?m)^\s*(?:@!?%?\w+ +)?([a-z][\w.:]*)\s+([^;\n]*)")
 _PTX_EFFECTS = re.compile(r"(ld|st)\.(?!param)|atom|red|bar|shfl|cp\.|w?g?mma|[ls][dt]mat|tcgen")
 
-_ASSEMBLY_FUNCTION = re.compile(
-    r"(?ms)^\s*\.type\s+([^\s,]+),\s*[@%]function$(.*?)(?=^\s*\.type|\Z)"
-)
 _MNEMONIC = re.compile(r"(?m)^[ \t]+(?:/\*\w+\*/ +)?(?:@!?\w+ +)?([A-Za-z][\w.]*)(?=[ \t;]|$)")
 # Scalar moves, jumps and address arithmetic on x86, AArch64, AMD's GPUs and NVIDIA's.
 _HOUSEKEEPING = re.compile(
@@ -58,6 +52,14 @@ def checks(output: str) -> list[Check]:
     return []
 
 
+def _functions(
+    definitions: Iterable[code_blocks.Definition], head: re.Pattern[str]
+) -> list[tuple[re.Match[str], str]]:
+    """Those that start with such a head, each with its body."""
+    heads = (head.match("\n".join(each.lines)) for each in definitions)
+    return [(each, each.string[each.end() :]) for each in heads if each]
+
+
 def _mlir(output: str) -> Iterator[Check]:
     for name, body in code_blocks.mlir_kernels(output).items():
         yield check("-LABEL", f"// Kernel {without_numbers(name)}{LINE_END}")
@@ -77,13 +79,12 @@ def _mlir_kind(operation: str, rest: str) -> str | None:
 
 
 def _llvm(output: str) -> Iterator[Check]:
-    for found in _LLVM_FUNCTION.finditer(output):
-        before, name, parameters, body = found.groups()
+    for head, body in _functions(code_blocks.llvm_definitions(output), _LLVM_HEAD):
+        before, quote, name, parameters = head.groups()
         kernel = "".join(re.findall(r"\w+_kernel ", before))
-        result = before.split()[-1] if re.search(r"\b(void|ptr|float|i\d+) $", before) else ""
-        quote = '"' * ('@"' in found[0].partition("\n")[0])
-        words = f"{ANYTHING}{kernel}{ANYTHING * bool(kernel and result not in ('', 'void'))}"
-        signature = f"{words}{result}{' ' * bool(result)}@{quote}{without_numbers(name)}{quote}"
+        result = "".join(re.findall(r"\b(?:void|ptr|float|i\d+) $", before))
+        gap = ANYTHING if kernel and result not in ("", "void ") else ""
+        signature = f"{ANYTHING}{kernel}{gap}{result}@{quote}{without_numbers(name)}{quote}"
         yield check("-LABEL", f"{LINE_START}define {signature}(")
         if types := re.findall(rf"(?:^\(|, )({_LLVM_TYPE})[^,]*? %", _flat(parameters)):
             typed = ", ".join(each + regex("[^%]*%[^,]*") for each in types)
@@ -145,16 +146,18 @@ def _llvm_kind(opcode: str, rest: str, on_data: bool) -> str | None:
 
 
 def _ptx(output: str) -> Iterator[Check]:
-    functions = _PTX_FUNCTION.findall(output)
+    functions = _functions(code_blocks.ptx_definitions(output), _PTX_HEAD)
     if functions and (target := re.search(r"(?m)^\.target .*", output)):
         yield check("", target[0] + LINE_END)
-    for kind, name, signature, body in functions:
+    for head, body in functions:
+        kind, name, signature = head.groups()
         gap = " " if kind == "entry" else f" {ANYTHING}"
         yield check("-LABEL", f".{kind}{gap}{without_numbers(name)}{regex('[(]|$')}")
         if kind == "entry":
             for type_ in re.findall(r"\.param \.\w+", signature):
                 yield check("-NEXT", type_)
-            yield from [check("-NEXT", ")")] * (".param" in signature)
+            if ".param" in signature:
+                yield check("-NEXT", ")")
         for threads in re.findall(r"\.(?:req|max)ntid .*", signature):
             yield check("", threads + LINE_END)
         instructions = [
@@ -183,7 +186,7 @@ def _results_and_operands(rest: str) -> tuple[list[str], list[str]]:
 
 
 def _assembly(output: str) -> Iterator[Check]:
-    for name, body in _ASSEMBLY_FUNCTION.findall(output):
+    for name, body in code_blocks.assembly_functions(output):
         yield check("-LABEL", f".type {without_numbers(name)},{regex(' *[@%]')}function")
         yield from _in_any_order(
             f"{_SPACE}{each}{_WORD_END}"

@@ -1,6 +1,5 @@
 """Where generated lines stand in a test, and how new ones take their place."""
 
-import math
 import re
 
 from hlo_lit._input import source
@@ -30,14 +29,8 @@ def level_of(text: str) -> str | None:
 def with_level(text: str, level: str) -> str:
     if _NOTE.search(text):
         return _NOTE.sub(rf"\g<1>{level}", text, count=1)
-    mark = "\ufeff" * text.startswith("\ufeff")
+    mark = "\ufeff" if text.startswith("\ufeff") else ""
     return mark + note(level) + line_end(text) + text.removeprefix(mark)
-
-
-def elided_sizes(text: str) -> list[int]:
-    """The elements of each constant whose values the generated checks leave open."""
-    shapes = re.findall(r"(?m)^///.* = \w+\[([\d,]+)\]\S* constant\(\{\.\.\.\}\)", text)
-    return [math.prod(map(int, each.split(","))) for each in shapes]
 
 
 def line_end(text: str) -> str:
@@ -71,9 +64,10 @@ def replaced(lines: list[str], old: list[int], new: list[str], end: str) -> list
     if not old:
         code = (at for at, line in enumerate(lines) if not re.match(r"\ufeff?\s*(//|$)", line))
         at = next(code, len(lines))
-        before = [end] * bool(new and at and lines[at - 1].strip())
-        after = [end] * bool(new)
-        return [*lines[:at], *before, *(each + end for each in new), *after, *lines[at:]]
+        block = [*new, ""] if new else []
+        if new and at and lines[at - 1].strip():
+            block.insert(0, "")
+        return [*lines[:at], *(each + end for each in block), *lines[at:]]
     texts = [lines[at].rstrip("\r\n") for at in old]
     if texts == new:
         return lines

@@ -53,7 +53,8 @@ def _part(lines: list[str], is_llvm: bool) -> Iterator[Check]:
     noise, token = (_LLVM_NOISE, _LLVM_TOKEN) if is_llvm else (_OTHER_NOISE, _OTHER_TOKEN)
     scopes: list[list[str]] = [[]]
     for line in lines:
-        scopes += [[]] * bool(_NEW_SCOPE.match(line))
+        if _NEW_SCOPE.match(line):
+            scopes.append([])
         # "This module needs no generated code" is a comment, and all there is to check.
         remark = _REMARK.match(line) if len(lines) > 1 else None
         scopes[-1].append(remark[0] + "\n" if remark else noise.sub("\n", line))

@@ -6,6 +6,8 @@ Each run of FileCheck sees, in order, exactly the checks that were made from its
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from hlo_lit._base.errors import UsageError
+
 from .._text.align import LineMatcher
 from .pattern import Check
 
@@ -13,10 +15,6 @@ from .pattern import Check
 class FileCheckRun(NamedTuple):
     prefixes: Sequence[str]
     checks: list[Check]
-
-
-class Conflict(Exception):
-    """Runs whose inputs differ have no prefix to tell them apart. Holds their prefixes."""
 
 
 def merged(runs: Sequence[FileCheckRun]) -> list[list[tuple[str, Check]]]:
@@ -52,7 +50,11 @@ def _merged(
     if not any(streams.values()):
         return
     if members not in groups:
-        raise Conflict([prefix for group, prefix in groups.items() if group & members])
+        shared = ", ".join(prefix for group, prefix in groups.items() if group & members)
+        raise UsageError(
+            f"RUN lines or rows with the prefixes {shared} print different things; "
+            "give each a prefix of its own as well, as in --check-prefixes=CHECK,OWN"
+        )
     first = next(iter(streams.values()))
     starts = dict.fromkeys(streams, 0)
     ends = {index: len(stream) for index, stream in streams.items()}

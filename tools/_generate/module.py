@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from hlo_lit._base.errors import CompileError
 from hlo_lit._base.section import SEPARATOR
-from hlo_lit._hlo import hlo_text
-from hlo_lit._hlo.model import PROVENANCE, Instruction, Module
+from hlo_lit._hlo import editing, hlo_text, signature
+from hlo_lit._hlo.model import ELIDED, Module
 from hlo_lit._request.options import AUTO_LAYOUT_FLAG, Role, having, name_of
 
 from .._cli.messages import warn
@@ -17,7 +17,7 @@ from .commands import RunLinePlan
 _ELIDED = re.compile(rb"([\w.-]+) = [^=\n]*constant\(\s*\{\s*\.\.\.\s*\}\s*\)")
 
 
-def sections(path: str, data: bytes, arguments: Sequence[str], plan: RunLinePlan) -> list[str]:
+def sections(path: str, data: bytes, arguments: Sequence[str], plan: RunLinePlan) -> list[Module]:
     # StableHLO is converted for a platform, and the CPU's conversion suits the others too.
     chip = min(plan.chips, key=lambda each: each.platform.name != "cpu")
     reading = having(Role.FORMAT | Role.SPLIT | Role.DEVICES, arguments)
@@ -38,20 +38,20 @@ def sections(path: str, data: bytes, arguments: Sequence[str], plan: RunLinePlan
     return [_tidied(hlo_text.parse(each), elided) for each in outputs]
 
 
-def leaves_layouts_open(module: str) -> bool:
+def leaves_layouts_open(module: Module) -> bool:
     """XLA prints every layout that it has."""
-    signature = hlo_text.parse(module).attributes.get("entry_computation_layout", "")
-    return bool(re.search(r"\d\](?!\{)", signature))
+    stated = (array for each in signature.layouts(module) for array in each.arrays().values())
+    return any(each.dimensions and not each.layout for each in stated)
 
 
-def _tidied(module: Module, elided: set[str]) -> str:
-    module.source_tables = ""
-    for holder in (module, *module.instructions()):
-        assert isinstance(holder, Module | Instruction)
-        kept = (each for each in holder.attributes.items() if each[0] not in PROVENANCE)
-        holder.attributes = dict(kept)
+def leaves_constants_open(module: Module) -> bool:
+    return any(each.literal == ELIDED for each in module.instructions())
+
+
+def _tidied(module: Module, elided: set[str]) -> Module:
+    editing.drop_provenance(module)
     directives.defuse(module)
     for each in module.instructions():
         if each.opcode == "constant" and each.name in elided:
-            each.literal = "{...}"
-    return str(module)
+            each.literal = ELIDED
+    return module

@@ -50,7 +50,8 @@ class Variables:
         return f"\2{self._names[key]}:{expression}\3"
 
     def use(self, key: str) -> str:
-        return f"\2{self._names[key]}\3"
+        # In a schedule that is out of date, a name can stand before its definition.
+        return f"\2{self._names[key]}\3" if key in self else regex("[^ ]+")
 
 
 def printable(output: str) -> str:

@@ -8,17 +8,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hlo_lit._base.errors import CompileError, CompilerTimeout, UsageError
+from hlo_lit._hlo import hlo_text
+from hlo_lit._hlo.model import ELIDED
+from hlo_lit._request.options import Role, having
 from hlo_lit.testing._filecheck import finder, split_files
 from hlo_lit.testing._model import LitFile, prefixes_in
 
-from .._harness.suites import Suite, row_name
+from .._harness.suites import LitRun, Suite, row_name
+from .._invoke import opt
 from . import budget, code, hlo, layout, lines, merge
 from .pattern import Check, printable
-
-_SEVERAL_DEVICES = re.compile(r"num_partitions|replica|sharding")
-
-# For each row and each command with generated limits, the figures of each section.
-Measurements = list[list[list[dict[str, int]]]]
 
 
 class CannotRun(UsageError):
@@ -36,62 +35,69 @@ class Input(NamedTuple):
 class Refreshed(NamedTuple):
     text: str
     complaint: str  # FileCheck's, if the new text still fails.
+    elided: list[int]  # At level full, the size of each constant whose values are left open.
 
 
 def refreshed(suite: Suite, rows: list[Any], text: str, level: str) -> Refreshed:
-    path = rows[0].getSourcePath()
-    inputs, measurements = _observe(suite, rows, text)
-    ours = layout.generated_prefixes(text, LitFile(text).prefixes)
+    path, file = rows[0].getSourcePath(), LitFile(text)
+    trials = [_observed(suite, row, file) for row in rows]
+    inputs = [each for pair in zip(rows, trials, strict=True) for each in _inputs(*pair, text)]
+    ours = layout.generated_prefixes(text, file.prefixes)
     sections = layout.sections(layout.with_level(text, level))
-    end = layout.line_end(text)
+    end, elided = layout.line_end(text), []
     if level == "budget":
-        sections[0] = _with_budgets(sections[0], measurements, text, end)
+        sections[0] = _with_budgets(sections[0], trials, text, end)
     else:
         _require_every_prefix(text, inputs)
         for number, section in enumerate(sections):
             old = [at for at, line in enumerate(section) if layout.prefix_of(line) in ours]
             open_ = [each for each in inputs if _is_ours_to_check(each, section, ours)]
-            runs = list(_runs(open_, (number, len(sections)), level == "full", path))
-            sections[number] = layout.replaced(section, old, _lines(runs), end)
+            outputs = list(_outputs(open_, number, len(sections), path))
+            sections[number] = layout.replaced(section, old, _lines(outputs, level == "full"), end)
+            if level == "full":
+                elided += [size for _, output in outputs for size in _elided_sizes(output)]
     new = "".join(line for section in sections for line in section)
     command = finder.find_filecheck().command
-    return Refreshed(new, "".join(_complaint(command, new, each, path) for each in inputs))
+    return Refreshed(new, "".join(_complaint(command, new, each, path) for each in inputs), elided)
 
 
 def checks_for(output: str, full: bool) -> list[Check]:
     output = printable(output)
-    if len(re.findall(r"(?m)^HloModule ", output)) == 1 and output.startswith("HloModule "):
-        return hlo.checks(output, full)
+    if hlo_text.name_of(output):
+        return hlo.checks(hlo_text.parse(output), full)
     return ([] if full else code.checks(output)) or lines.checks(output)
 
 
-def _observe(suite: Suite, rows: list[Any], text: str) -> tuple[list[Input], Measurements]:
-    """What FileCheck was given, and each row's figures for each command with generated limits."""
-    inputs, measurements = [], []
-    ours = (each.value for each in LitFile(text).keywords("RUN") if each.lead == "/// ")
+def _elided_sizes(output: str) -> list[int]:
+    instructions = hlo_text.parse(output).instructions() if hlo_text.name_of(output) else ()
+    return [each.shape.element_count for each in instructions if each.literal == ELIDED]
+
+
+def _observed(suite: Suite, row: Any, file: LitFile) -> LitRun:
+    """A run that logs what FileCheck is given, and the figures that have generated limits."""
+    ours = (each.value for each in file.keywords("RUN") if each.lead == "/// ")
     limits = re.findall(r"--expect='([^']*)'", "".join(ours))
-    for row in rows:
-        trial = suite.run(row, limits=limits, log_inputs=True)
-        if trial.verdict == "UNSUPPORTED":
-            raise CannotRun(trial.output.strip())
-        if trial.verdict == "TIMEOUT":
-            raise CompilerTimeout(
-                f"{row.getSourcePath()}: the RUN lines need more than the "
-                f"{row.config.maxIndividualTestTime} s that a test may take; use fewer stages or "
-                "targets, or a smaller module"
-            )
-        if trial.verdict not in ("PASS", "XPASS"):
-            reason = trial.failure() or trial.last_run_line()[2] or trial.output.strip()
-            raise CompileError(str(reason))
-        for event in trial.events_with("input"):
-            prefixes = prefixes_in(event["arguments"])
-            if "%{prefixes}" in text and (name := row_name(row)) and {*prefixes} <= {"CHECK", name}:
-                # It names only those of the two that have checks so far.
-                prefixes = ["CHECK", name]
-            data = event["input"].encode(errors="surrogateescape")
-            inputs.append(Input(event["arguments"], prefixes, data))
-        measurements.append([each["figures"] for each in trial.events_with("figures")])
-    return inputs, measurements
+    trial = suite.run(row, limits=limits, log_inputs=True)
+    if trial.verdict == "UNSUPPORTED":
+        raise CannotRun(trial.output.strip())
+    if trial.verdict == "TIMEOUT":
+        raise CompilerTimeout(
+            f"{row.getSourcePath()}: the RUN lines need more than the "
+            f"{row.config.maxIndividualTestTime} s that a test may take; use fewer stages or "
+            "targets, or a smaller module"
+        )
+    if trial.verdict not in ("PASS", "XPASS"):
+        raise CompileError(str(trial.failure() or trial.last_run_line()[2] or trial.output.strip()))
+    return trial
+
+
+def _inputs(row: Any, trial: LitRun, text: str) -> Iterator[Input]:
+    for event in trial.events_with("input"):
+        prefixes = prefixes_in(event["arguments"])
+        if "%{prefixes}" in text and (name := row_name(row)) and {*prefixes} <= {"CHECK", name}:
+            # It names only those of the two that have checks so far.
+            prefixes = ["CHECK", name]
+        yield Input(event["arguments"], prefixes, event["input"].encode(errors="surrogateescape"))
 
 
 def _is_ours_to_check(given: Input, section: list[str], ours: set[str]) -> bool:
@@ -109,32 +115,25 @@ def _require_every_prefix(text: str, inputs: list[Input]) -> None:
         raise CannotRun(f"the RUN line for the prefix {prefix} does not run here")
 
 
-def _runs(
-    inputs: list[Input], place: tuple[int, int], full: bool, path: str
-) -> Iterator[merge.FileCheckRun]:
-    number, count = place
+def _outputs(
+    inputs: list[Input], number: int, count: int, path: str
+) -> Iterator[tuple[list[str], str]]:
+    """The prefixes of each call, and what it was given for this one of `count` sections."""
     for each in inputs:
         outputs = split_files.outputs(each.data)
         if len(outputs) != count and number:
             continue  # Output that is not in parts is checked as a whole.
         output = outputs[number] if len(outputs) == count else each.data
         # The test's own path, as in an error message, is different in every clone.
-        checks = checks_for(output.decode(errors="replace").replace(path, "\0"), full)
-        if not checks:
-            raise UsageError("a RUN line gives FileCheck no text to check; mend that line")
-        yield merge.FileCheckRun(each.prefixes, checks)
+        yield each.prefixes, output.decode(errors="replace").replace(path, "\0")
 
 
-def _lines(runs: list[merge.FileCheckRun]) -> list[str]:
-    try:
-        families = merge.merged(runs)
-    except merge.Conflict as conflict:
-        raise UsageError(
-            f"RUN lines or rows with the prefixes {', '.join(conflict.args[0])} print different "
-            "things; give each a prefix of its own as well, as in --check-prefixes=CHECK,OWN"
-        ) from None
+def _lines(outputs: list[tuple[list[str], str]], full: bool) -> list[str]:
+    runs = [merge.FileCheckRun(prefixes, checks_for(output, full)) for prefixes, output in outputs]
+    if not all(each.checks for each in runs):
+        raise UsageError("a RUN line gives FileCheck no text to check; mend that line")
     written: list[str] = []
-    for family in families:
+    for family in merge.merged(runs):
         width = max((len(prefix + each.kind) for prefix, each in family), default=0)
         if written:
             written.append("///")
@@ -143,7 +142,7 @@ def _lines(runs: list[merge.FileCheckRun]) -> list[str]:
     return written
 
 
-def _with_budgets(section: list[str], measurements: Measurements, text: str, end: str) -> list[str]:
+def _with_budgets(section: list[str], trials: list[LitRun], text: str, end: str) -> list[str]:
     """Each run of generated RUN lines ends the command that was measured in the same turn."""
     groups: list[list[int]] = []
     for at, line in enumerate(section):
@@ -153,20 +152,29 @@ def _with_budgets(section: list[str], measurements: Measurements, text: str, end
             if not runs or not all(each.value.endswith("\\") for each in runs):
                 groups.append([])
             groups[-1].append(at)
+    measurements = [[each["figures"] for each in trial.events_with("figures")] for trial in trials]
     if not groups or any(len(row) != len(groups) for row in measurements):
         raise UsageError(
             "at level budget, each hlo-opt --stage=stats command must end in '/// RUN:' lines "
             "of limits; write the test with hlo-lit new --level=budget"
         )
+    several = _is_for_several_devices(text, trials)
     for turn, group in reversed(list(enumerate(groups))):
         measured = [each for row in measurements for each in row[turn]]
         earlier = "".join(section[at] for at in group)
-        several = bool(_SEVERAL_DEVICES.search(text))
         *first, last = budget.options(measured, earlier, several)
         goes_on = " \\" if section[group[-1]].rstrip().endswith("\\") else ""
         new = [*(f"/// RUN:   {each} \\" for each in first), f"/// RUN:   {last}{goes_on}"]
         section = layout.replaced(section, group, new, end)
     return section
+
+
+def _is_for_several_devices(text: str, trials: list[LitRun]) -> bool:
+    if any(having(Role.DEVICES, call.arguments) for each in trials for call in each.calls):
+        return True
+    done = opt.transforms(text.encode(errors="surrogateescape"))
+    # If the module is elsewhere, a few limits too many do no harm.
+    return bool(done.failure) or hlo_text.parse(done.output).speaks_of_devices()
 
 
 def _complaint(command: list[str], text: str, given: Input, path: str) -> str:

@@ -1,18 +1,20 @@
 """Shrinks dimensions. Those that must be equal shrink together, and the rest are made to fit."""
 
 import collections
+import functools
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
+from hlo_lit._hlo import editing
 from hlo_lit._hlo.lexing import numbers
 from hlo_lit._hlo.model import Instruction
-from hlo_lit._hlo.shapes import Shape, parse_shape
+from hlo_lit._hlo.shapes import Index, Shape, parse_shape
 
 from .draft import CONTROL_FLOW, Draft, Groups
 
 # An instruction, the path to an array in its shape, and a dimension of that.
-Slot = tuple[str, tuple[int, ...], int]
+Slot = tuple[str, Index, int]
 # What XLA's verifier says against a module, if anything.
 Verifier = Callable[[str], str | None]
 
@@ -23,8 +25,6 @@ RULES: tuple[Callable[[int], int], ...] = (
     lambda size: (size + 1) // 2,
     lambda size: size - 1 if size <= 16 else 1 << (size - 1).bit_length() - 1,
 )
-
-OPERAND_LAYOUTS = "operand_layout_constraints"
 
 _MOST_REPAIRS = 10
 _WRONG_SHAPE = re.compile(r"(?s)shape equal to (.+?), actual shape is.*?%([\w.-]+) = ")
@@ -47,16 +47,15 @@ def resize(verify: Verifier, draft: Draft, wanted: Sequence[tuple[Slot, int]]) -
         wrong = _WRONG_SHAPE.search(verify(str(draft.fitted())) or "")
         if not wrong or wrong[2] not in draft.named:
             return
-        expected = dict(_slots(wrong[2], parse_shape(wrong[1])))
-        if not sizes.adopt(expected):
+        if not sizes.adopt(_slots(wrong[2], parse_shape(wrong[1]))):
             return
 
 
 class _Sizes:
     def __init__(self, draft: Draft) -> None:
         self._draft, self._groups = draft, Groups[Slot]()
-        self._before = Draft(draft.module).named
-        self._slots = {name: dict(_slots(name, each.shape)) for name, each in draft.named.items()}
+        self._before = editing.copy(draft.module).named
+        self._slots = {name: _slots(name, each.shape) for name, each in draft.named.items()}
         for each in draft.named.values():
             self._tie(each)
         find = self._groups.find
@@ -80,46 +79,21 @@ class _Sizes:
             if each.opcode in ("slice", "dynamic-slice", "dynamic-update-slice"):
                 part = each.operands[1] if "update" in each.opcode else each.name
                 self._confine(part, each.operands[0])
-        for name, each in self._draft.named.items():
-            each.shape = self._resized(name, self._before[name].shape, ())
-        for name, each in self._draft.named.items():
-            self._restate(each, self._before[name])
-
-    def _restate(self, each: Instruction, old: Instruction) -> None:
-        """Mend what spells out a size."""
-        source = self._draft.named[each.operands[0]].shape if each.operands else each.shape
-        if each.opcode == "constant" and each.shape != old.shape:
-            each.literal = _truncated(old.literal, each.shape.sizes)
-        elif each.opcode == "slice":
-            each.attributes["slice"] = _slice(old.attributes["slice"], source, each.shape)
-        elif each.opcode == "dynamic-slice":
-            each.attributes["dynamic_slice_sizes"] = _listed(each.shape.sizes)
-        elif each.opcode == "convolution" and "window" in each.attributes:
-            kernel = self._draft.named[each.operands[1]].shape.sizes
-            labels = re.split("[_-]", each.attributes["dim_labels"])[1]
-            spatial = (kernel[labels.index(str(at))] for at in range(len(labels) - 2))
-            size = f"size={'x'.join(map(str, spatial))}"
-            each.attributes["window"] = re.sub(r"size=[\dx]+", size, each.attributes["window"])
-        elif OPERAND_LAYOUTS in each.attributes:
-            stated = parse_shape(f"({old.attributes[OPERAND_LAYOUTS][1:-1]})").elements
-            pairs = zip(each.operands, stated, strict=False)
-            shapes = (str(self._resized(operand, shape, ())) for operand, shape in pairs)
-            each.attributes[OPERAND_LAYOUTS] = f"{{{', '.join(shapes)}}}"
-        elif each.opcode == "gather":
-            taken = numbers(old.attributes["slice_sizes"])
-            each.attributes["slice_sizes"] = _listed(map(min, taken, source.sizes))
+        named = self._draft.named
+        for name, each in named.items():
+            each.shape = self._before[name].shape.mapped(functools.partial(self._resized, name))
+        for name, each in named.items():
+            editing.restate_sizes(each, self._before[name], [named[e].shape for e in each.operands])
 
     def _size(self, slot: Slot) -> int:
         group = self._groups.find(slot)
         return self.new.get(group, self.old[group])
 
-    def _resized(self, name: str, shape: Shape, path: tuple[int, ...]) -> Shape:
-        dimensions = [
-            re.sub(r"\d+", str(self._size(slot)), text) if slot in self._slots[name] else text
-            for slot, text in (((name, path, at), text) for at, text in enumerate(shape.dimensions))
-        ]
-        elements = (self._resized(name, e, (*path, at)) for at, e in enumerate(shape.elements))
-        return shape._replace(dimensions=tuple(dimensions), elements=tuple(elements))
+    def _resized(self, name: str, path: Index, array: Shape) -> Shape:
+        dimensions = list(array.dimensions)
+        for (_, _, at), old in _slots(name, array).items():
+            dimensions[at] = dimensions[at].replace(str(old), str(self._size((name, path, at))))
+        return array._replace(dimensions=tuple(dimensions))
 
     def _join(self, *slots: Slot) -> None:
         """Tie those of them that have the same size."""
@@ -130,13 +104,12 @@ class _Sizes:
             if size is not None:
                 self._groups.join(*group)
 
-    def _line_up(self, whole: str, path: tuple[int, ...], part: str) -> None:
+    def _line_up(self, whole: str, path: Index, part: str) -> None:
         for _, inner, at in self._slots[part]:
             self._join((whole, (*path, *inner), at), (part, inner, at))
 
     def _tie(self, at: Instruction) -> None:
-        name, operands = at.name, at.operands
-        listed = numbers(at.attributes.get("dimensions", ""))
+        name, operands, listed = at.name, at.operands, at.dimensions
         ranks = [len(self._draft.named[each].shape.dimensions) for each in operands]
         rank = len(at.shape.dimensions)
         for first, *others in self._draft.same_values(at):
@@ -146,7 +119,7 @@ class _Sizes:
             for index, operand in enumerate(operands):
                 self._line_up(name, (index,), operand)
         elif at.opcode == "get-tuple-element":
-            self._line_up(operands[0], (int(at.attributes["index"]),), name)
+            self._line_up(operands[0], (at.tuple_index,), name)
         elif at.opcode in ("broadcast", "transpose"):
             is_broadcast = at.opcode == "broadcast"
             origin, target = (operands[0], name) if is_broadcast else (name, operands[0])
@@ -219,39 +192,10 @@ class _Sizes:
             self.adopt({**sizes, more[0]: left})
 
 
-def _slots(name: str, shape: Shape, path: tuple[int, ...] = ()) -> Iterator[tuple[Slot, int]]:
-    for position, text in enumerate(shape.dimensions):
-        for size in numbers(text):
-            yield (name, path, position), size
-    for position, element in enumerate(shape.elements):
-        yield from _slots(name, element, (*path, position))
-
-
-def _listed(sizes: Iterable[int]) -> str:
-    return f"{{{','.join(map(str, sizes))}}}"
-
-
-def _slice(text: str, source: Shape, result: Shape) -> str:
-    """The ranges that give this result, each starting as near as it can to where it did."""
-    ranges = []
-    olds = (numbers(each) for each in re.findall(r"\[(.*?)\]", text))
-    sizes = source.sizes, result.sizes
-    for (start, _, *stride), available, wanted in zip(olds, *sizes, strict=False):
-        span = max(0, (wanted - 1) * math.prod(stride) + 1)
-        start = max(0, min(start, available - span))
-        ranges.append(":".join(map(str, (start, min(available, start + span), *stride))))
-    return f"{{{', '.join(f'[{each}]' for each in ranges)}}}"
-
-
-def _truncated(literal: str, sizes: Sequence[int]) -> str:
-    """The leading corner of an array constant."""
-    stack: list[list[str]] = [[]]
-    for token in re.findall(r"[{}]|\([^()]*\)|[^\s{},]+", re.sub(r"/\*.*?\*/", "", literal)):
-        if token == "{":
-            stack.append([])
-        elif token == "}" and 1 < len(stack) <= len(sizes) + 1:
-            items = stack.pop()
-            stack[-1].append(f"{{{', '.join(items[: sizes[len(stack) - 1]])}}}")
-        else:
-            stack[-1].append(token)
-    return "".join(stack[0])
+def _slots(name: str, shape: Shape) -> dict[Slot, int]:
+    return {
+        (name, path, position): size
+        for path, array in shape.leaves()
+        for position, text in enumerate(array.dimensions)
+        for size in numbers(text)
+    }

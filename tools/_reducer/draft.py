@@ -7,10 +7,9 @@ import itertools
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Generic, TypeVar
 
+from hlo_lit._hlo import editing, signature
 from hlo_lit._hlo.model import CONTROL, Computation, Instruction, Module, post_order
 from hlo_lit._hlo.shapes import Shape
-
-from . import signature
 
 T = TypeVar("T", bound=Hashable)
 
@@ -48,19 +47,18 @@ def is_operation(instruction: Instruction, named: dict[str, Instruction]) -> boo
     return instruction.opcode not in ("parameter", "constant", "tuple", "get-tuple-element")
 
 
+def applied_computations(module: Module) -> set[str]:
+    """Reducers, comparators and their like."""
+    callers = (each for each in module.instructions() if each.opcode not in CONTROL_FLOW)
+    return {name for each in callers for name in each.callees()}
+
+
 class Draft:
     """Instructions are known by name, so names must differ across the module."""
 
     def __init__(self, original: Module) -> None:
         self._original = original
-        self.module = dataclasses.replace(
-            original,
-            attributes=dict(original.attributes),
-            computations=[
-                dataclasses.replace(each, instructions=list(map(_copy, each.instructions)))
-                for each in original.computations
-            ],
-        )
+        self.module = editing.copy(original)
         self.entry = self.module.entry
         self.computations = {each.name: each for each in self.module.computations}
         self.named = {each.name: each for each in self.module.instructions()}
@@ -74,6 +72,7 @@ class Draft:
                 self.callers[callee].append(each)
             for operand in each.operands:
                 self.users[operand].append(each)
+        self.applied = applied_computations(original)
         # What was dead from the start may be the fault, so it goes only when a step says so.
         self.dead = self.named.keys() - self.users.keys() - {r.name for r in self.roots.values()}
         self.replaced: dict[str, str] = {}
@@ -92,13 +91,13 @@ class Draft:
         if at.opcode in _PASSES_ON:
             yield [at, operands[0]]
         elif at.opcode == "while":
-            (body,), (condition,) = at.names_in("body"), at.names_in("condition")
+            body, condition = at.callees()
             states = (*self.parameters[body], *self.parameters[condition])
             yield [at, *operands, self.roots[body], *states]
         elif at.opcode in CONTROL_FLOW:
             yield [at, *(self.roots[each] for each in at.callees())]
             parameters = [each for callee in at.callees() for each in self.parameters[callee]]
-            passed = operands[at.opcode == "conditional" :]
+            passed = operands[1:] if at.opcode == "conditional" else operands
             yield from map(list, zip(passed, parameters, strict=False))
 
     @functools.cached_property
@@ -110,7 +109,7 @@ class Draft:
                 groups.join(*(member.name for member in group))
         webs = collections.defaultdict(list)
         for each in self.named.values():
-            if each.shape.element_type == "tuple":
+            if each.shape.is_tuple:
                 webs[groups.find(each.name)].append(each)
         return {
             member.name: web
@@ -120,8 +119,7 @@ class Draft:
         }
 
     def _takes_any_tuple(self, member: Instruction) -> bool:
-        home = self.home[member.name]
-        if any(each.opcode not in CONTROL_FLOW for each in self.callers[home.name]):
+        if self.home[member.name].name in self.applied:
             return False  # A reducer's signature is its caller's business.
         return member.opcode in _ANY_TUPLE and all(
             user is self.root(self.entry)
@@ -169,7 +167,7 @@ class Draft:
         def zeros(part: Shape) -> str:
             return self.make_zeros(self.add(computation, part, "constant")).name
 
-        if shape.element_type == "tuple":
+        if shape.is_tuple:
             _become(value, "tuple", *map(zeros, shape.elements))
         elif shape.element_type == "token":
             _become(value, "after-all")
@@ -220,14 +218,8 @@ class Draft:
         root = self.root(self.entry)
         if root.opcode == "tuple":
             set_elements(root, [self.named[each].shape for each in root.operands])
-        called = {self.entry.name}
-        for computation in reversed(self.module.computations):
-            if computation.name in called:
-                called.update(name for each in computation.instructions for name in each.callees())
-            computation.is_entry = computation is self.entry
-        self.module.computations = [c for c in self.module.computations if c.name in called]
-        metadata = (each.attributes.get("metadata", "") for each in self.module.instructions())
-        if not any("stack_frame_id" in each for each in metadata):
+        editing.set_entry(self.module, self.entry)
+        if not any(each.metadata.stack_frame_id for each in self.module.instructions()):
             self.module.source_tables = ""
         return self.fitted()
 
@@ -275,11 +267,6 @@ def set_elements(member: Instruction, elements: list[Shape]) -> None:
     if len(elements) != len(member.shape.elements):
         member.attributes.pop("sharding", None)  # It has an entry for each element.
     member.shape = member.shape._replace(elements=tuple(elements))
-
-
-def _copy(instruction: Instruction) -> Instruction:
-    operands, attributes = list(instruction.operands), dict(instruction.attributes)
-    return dataclasses.replace(instruction, operands=operands, attributes=attributes)
 
 
 def _become(

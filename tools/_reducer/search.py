@@ -11,7 +11,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from hlo_lit._hlo.model import Module
-from hlo_lit._hlo.shapes import Shape
 
 from .draft import Draft, is_operation
 from .steps import ReductionStep
@@ -33,7 +32,7 @@ class Size(NamedTuple):
             sum(is_operation(each, named) for each in named.values()),
             sum(each.opcode != "parameter" for each in named.values()),
             len(named),
-            sum(_extent(each.shape) for each in named.values()),
+            sum(sum(leaf.sizes) for each in named.values() for _, leaf in each.shape.leaves()),
             len(text),
         )
 
@@ -132,7 +131,3 @@ class Search:
         if key not in self._verdicts:
             self._verdicts[key] = self._is_interesting(text)
         return (module, size) if self._verdicts[key] else None
-
-
-def _extent(shape: Shape) -> int:
-    return sum(shape.sizes) + sum(map(_extent, shape.elements))

@@ -6,10 +6,11 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from hlo_lit._hlo.editing import OPERAND_LAYOUTS
 from hlo_lit._hlo.model import CALLS, Computation, Instruction
 
 from . import dimensions
-from .draft import CALL_OPCODES, CONTROL_FLOW, Draft, is_operation, set_elements
+from .draft import CALL_OPCODES, Draft, is_operation, set_elements
 
 # Without one of these an instruction is not valid, so it is not worth a try.
 _REQUIRED = {
@@ -66,8 +67,8 @@ def all_steps(verify: dimensions.Verifier, executes: bool) -> list[ReductionStep
 def _editable(draft: Draft, executes: bool) -> Iterator[Computation]:
     """Not a reducer of one operation; and none when results count, as it must stay associative."""
     for each in draft.module.computations:
-        applied = any(caller.opcode not in CONTROL_FLOW for caller in draft.callers[each.name])
-        if not applied or (not executes and len(list(_operations(draft, each))) > 1):
+        is_large = len(list(_operations(draft, each))) > 1
+        if each.name not in draft.applied or (is_large and not executes):
             yield each
 
 
@@ -123,7 +124,8 @@ def _cut(draft: Draft, names: Sequence[str]) -> None:
         used = {draft.root(computation).name}
         for each in instructions:
             if each.name in cut:
-                inputs += [each] * (each.name in used)
+                if each.name in used:
+                    inputs.append(each)
             elif each.name in used or each.name in draft.dead:
                 used.update(each.operands)
             elif is_operation(each, draft.named):
@@ -173,7 +175,7 @@ def _elements(draft: Draft) -> list[tuple[str, int]]:
     for name, web in draft.webs.items():
         if name == web[0].name:
             reads = {
-                int(read.attributes["index"])
+                read.tuple_index
                 for read in _reads(draft, web)
                 if any(user.opcode != "tuple" for user in draft.users[read.name])
             }
@@ -198,8 +200,8 @@ def _drop_elements(draft: Draft, places: Sequence[tuple[str, int]]) -> None:
             if member.opcode == "tuple":
                 member.operands = [member.operands[index] for index in kept]
         for read in _reads(draft, web):
-            if (index := int(read.attributes["index"])) not in indices:
-                read.attributes["index"] = str(kept.index(index))
+            if read.tuple_index in kept:
+                read.attributes["index"] = str(kept.index(read.tuple_index))
             elif draft.home[read.name] is draft.entry:
                 draft.make_input(read)
             else:
@@ -248,9 +250,9 @@ def _bypasses(draft: Draft, computation: Computation) -> Iterator[tuple[str, str
     for each in computation.instructions:
         sources = [draft.named[name] for name in each.operands]
         if each.opcode == "parameter" and draft.is_open(computation):
-            sources = draft.parameters[computation.name][: int(each.literal)]
+            sources = draft.parameters[computation.name][: each.parameter_number]
         if each.opcode == "get-tuple-element" and sources[0].opcode == "tuple":
-            yield each.name, sources[0].operands[int(each.attributes["index"])]
+            yield each.name, sources[0].operands[each.tuple_index]
             continue
         shape = each.shape.without_layouts()
         for source in itertools.islice(sources, _SEARCH_DEPTH):
@@ -268,11 +270,11 @@ def _optional_operands(draft: Draft) -> list[tuple[str, int]]:
 def _drop_operands(draft: Draft, places: Sequence[tuple[str, int]]) -> None:
     for name, index in reversed(places):
         del draft.named[name].operands[index]
-        draft.named[name].attributes.pop(dimensions.OPERAND_LAYOUTS, None)
+        draft.named[name].attributes.pop(OPERAND_LAYOUTS, None)
 
 
 def _laid_out(draft: Draft) -> list[str]:
-    return [name for name, each in draft.named.items() if "{" in str(each.shape)]
+    return [e.name for e in draft.named.values() if e.shape != e.shape.without_layouts()]
 
 
 def _drop_layouts(draft: Draft, names: Sequence[str]) -> None:

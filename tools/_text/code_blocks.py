@@ -11,7 +11,7 @@ from .compare import Block, Name
 from .listings import line_of
 
 
-class _Definition(NamedTuple):
+class Definition(NamedTuple):
     unit: int  # Which of the listing's modules has it.
     name: str  # Empty for what defines no name. In LLVM IR it has its sigil.
     lines: list[str]
@@ -39,7 +39,9 @@ _MLIR_TOKEN = re.compile(r'"[^"]*"|[%@#]([-\w.$]+)')
 _ASM_MODULE = re.compile(
     r"(?m)^(?=\t\.(?:att_syntax|amdgcn_target|target)\b)|(?<!att_syntax\n)^(?=\t\.file\b)"
 )
-_ASM_FUNCTION = re.compile(r'(?m)^\s*\.type\s+(?:"([^"\n]+)"|([^\s,]+)),\s*[@%]function')
+_ASM_FUNCTION = re.compile(
+    r'(?ms)^\s*\.type\s+("[^"\n]+"|[^\s,]+),\s*[@%]function(.*?)(?=^\s*\.type|\Z)'
+)
 _ASM_LABEL = r"\.L(?:[A-Z]+|func_end|func_begin|tmp|_x_)[\d_]+"
 
 
@@ -47,9 +49,9 @@ def blocks(stage: str, text: str) -> list[Block]:
     if stage in _MLIR_STAGES:
         return [_mlir(*each) for each in mlir_kernels(text).items()]
     if stage.startswith("llvm"):
-        found = list(_llvm(list(_in_llvm(text))))
+        found = list(_llvm(list(llvm_definitions(text))))
     else:
-        found = list(_ptx(list(_in_ptx(text))) if stage == "ptx" else _assembly(text))
+        found = list(_ptx(list(ptx_definitions(text))) if stage == "ptx" else _assembly(text))
     # Each module repeats its target and its declarations.
     plain = {tuple(block.lines): block for block in found if not _has_names(block)}
     return [*filter(_has_names, found), *plain.values()]
@@ -62,7 +64,7 @@ def by_function(stage: str, text: str) -> dict[str, str]:
     if not stage.startswith(("llvm", "ptx")):
         modules = _ASM_MODULE.split(text)
         return {name: each.rstrip() for each in modules for name in _functions_in(each)}
-    found = _in_ptx(text) if stage == "ptx" else _in_llvm(text)
+    found = ptx_definitions(text) if stage == "ptx" else llvm_definitions(text)
     functions = {
         (each.unit, each.name.lstrip("@").strip('"')): "\n".join(each.lines)
         for each in found
@@ -113,14 +115,14 @@ def _uncommented(lines: Iterable[str], comment: str) -> Iterator[str]:
     return filter(None, (pattern.sub(r"\1", each).rstrip() for each in lines))
 
 
-def _in_llvm(text: str) -> Iterator[_Definition]:
+def llvm_definitions(text: str) -> Iterator[Definition]:
     for unit, module in enumerate(re.split(r"(?m)^; ModuleID.*", text)):
         for found in re.finditer(r"(?m)^define .*\n(?:(?!\}$).*\n)*+\}|^[^;\n].*", module):
             name = _LLVM_DEFINES.match(found[0])
-            yield _Definition(unit, name[1] or name[2] if name else "", found[0].split("\n"))
+            yield Definition(unit, name[1] or name[2] if name else "", found[0].split("\n"))
 
 
-def _llvm(found: list[_Definition]) -> Iterator[Block]:
+def _llvm(found: list[Definition]) -> Iterator[Block]:
     """Attribute groups and plain metadata are only shorthand, so they are written out."""
     shorthand = {}
     for each in found:
@@ -129,7 +131,7 @@ def _llvm(found: list[_Definition]) -> Iterator[Block]:
             shorthand[each.unit, match[1] or match[2]] = _LLVM_NOISE.sub(r"\1\2", match[3])
     defined = {(each.unit, each.name) for each in found}
 
-    def block(number: int, definition: _Definition) -> Block:
+    def block(number: int, definition: Definition) -> Block:
         unit, name, lines = definition
 
         def write_out(token: re.Match[str]) -> str:
@@ -153,7 +155,7 @@ def _llvm(found: list[_Definition]) -> Iterator[Block]:
             yield block(number, each)
 
 
-def _in_ptx(text: str) -> Iterator[_Definition]:
+def ptx_definitions(text: str) -> Iterator[Definition]:
     unit, depth = 0, 0
     lines: list[str] = []
     for line in text.split("\n"):
@@ -169,16 +171,16 @@ def _in_ptx(text: str) -> Iterator[_Definition]:
             name = _PTX_DEFINES.match(" ".join(lines[:8]).strip())
             # A function that ends in ";" is declared here, and defined further on.
             declared = name and name[1] and code.endswith(";")
-            yield _Definition(unit, name[1] or name[2] if name and not declared else "", lines)
+            yield Definition(unit, name[1] or name[2] if name and not declared else "", lines)
             lines = []
     if lines:
-        yield _Definition(unit, "", lines)
+        yield Definition(unit, "", lines)
 
 
-def _ptx(found: list[_Definition]) -> Iterator[Block]:
+def _ptx(found: list[Definition]) -> Iterator[Block]:
     defined = {(each.unit, each.name) for each in found}
 
-    def block(number: int, definition: _Definition) -> Block:
+    def block(number: int, definition: Definition) -> Block:
         unit, name, lines = definition
         # Such a line says only how high the registers are numbered.
         banks = re.compile(r"\s*\.reg \S+\s+(%[a-z]+)<\d+>;")
@@ -202,8 +204,13 @@ def _ptx(found: list[_Definition]) -> Iterator[Block]:
     return (block(number, each) for number, each in enumerate(found))
 
 
+def assembly_functions(text: str) -> list[tuple[str, str]]:
+    """The name of each as it is written, and its body."""
+    return _ASM_FUNCTION.findall(text)
+
+
 def _functions_in(assembly: str) -> list[str]:
-    return [quoted or bare for quoted, bare in _ASM_FUNCTION.findall(assembly)]
+    return [name.strip('"') for name, _ in assembly_functions(assembly)]
 
 
 def _assembly(text: str) -> Iterator[Block]:

@@ -69,7 +69,7 @@ class _Listing:
             self.references.append([self.named[n] for n in order if self.named.get(n, at) != at])
         self.deep = self.own
 
-    def deepen(self) -> None:
+    def refine(self) -> None:
         deep = self.deep
         self.deep = [
             hash((own, *(deep[each] for each in references)))
@@ -113,8 +113,8 @@ class _BlockMatcher:
         old, new = self._old, self._new
         for _ in range(_MAX_DEPTH):
             classes = len({*old.deep, *new.deep})
-            old.deepen()
-            new.deepen()
+            old.refine()
+            new.refine()
             if len({*old.deep, *new.deep}) == classes:
                 break
         # Callers come first, since they tell look-alikes apart by where they use them.
@@ -252,7 +252,7 @@ class _BlockMatcher:
             if name in renaming:
                 return renaming[name][1]
             partner = self._forward.get(name, ("", ""))[1]
-            return name[1] + "'" * (name[1] in taken and name[1] != partner)
+            return f"{name[1]}'" if name[1] in taken and name[1] != partner else name[1]
 
         kept = set(same.values())
         left = right = 0

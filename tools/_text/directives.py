@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator
 
 from hlo_lit._base.failure import Failure
-from hlo_lit._hlo import hlo_text
+from hlo_lit._hlo import editing, hlo_text
 from hlo_lit._hlo.model import Module
 
 # lit and FileCheck look for directives anywhere in a line.
@@ -17,9 +17,7 @@ _ACTIVE = re.compile(rf"{DIRECTIVE}|// -----")
 
 def defuse(module: Module) -> None:
     """The module stays the same to XLA."""
-    for attributes in (module.attributes, *(each.attributes for each in module.instructions())):
-        attributes.update({key: _escaped(key, value) for key, value in attributes.items()})
-    module.source_tables = _escaped("", module.source_tables)
+    editing.escape(module, _ACTIVE)
 
 
 def defused(text: str) -> str:
@@ -45,12 +43,3 @@ def quoted(message: str, lines: int) -> Iterator[str]:
     for line in list(filter(str.strip, message.splitlines()))[:lines]:
         words = re.sub(r"(?<![\w.+])/\S+|(?<=[A-Z]{3})[:.]", "", line)
         yield "  " + textwrap.shorten(words, 200, placeholder=" ...")
-
-
-def _escaped(key: str, value: str) -> str:
-    """With the last character of each active word written as an escape."""
-    if not _ACTIVE.search(value):
-        return value
-    if key == "backend_config" and value.startswith("{"):
-        value = '"' + re.sub(r'["\\]', r"\\\g<0>", value).replace("\n", r"\n") + '"'
-    return _ACTIVE.sub(lambda found: f"{found[0][:-1]}\\{ord(found[0][-1]):03o}", value)

@@ -1,26 +1,19 @@
 """Reads the output of each stage as blocks to compare: what is a name, and what is only noise."""
 
-import json
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
 
-from hlo_lit._hlo.hlo_text import parse
-from hlo_lit._hlo.model import CALLS, CONTROL, Computation, Instruction, post_order
+from hlo_lit._hlo import configs, hlo_text
+from hlo_lit._hlo.model import CONTROL, Computation, Instruction, post_order
 
 from .compare import Block, Line, Name
 
-_STRING = r'"(?:\\.|[^"\\])*+"'
-_HLO_TOKEN = re.compile(rf"{_STRING}|%([\w.-]+)")
-# A hash of the module's text, names included.
-_FINGERPRINT = re.compile(r',?fingerprint_before_lhs="\w*"')
+_FINGERPRINT = "fingerprint_before_lhs"  # A hash of the module's text, names included.
+_HOLE = "\0"  # XLA prints none.
 
 
 def line_of(
-    text: str,
-    tokens: re.Pattern[str],
-    resolve: Callable[[re.Match[str]], Name | None],
-    kind: str = "",
+    text: str, tokens: re.Pattern[str], resolve: Callable[[re.Match[str]], Name | None]
 ) -> Line:
     """A hole stands for the last group of each token that `resolve` takes for a name."""
     parts, names, end = [], [], 0
@@ -30,16 +23,17 @@ def line_of(
             names.append(name)
             end = token.end(token.lastindex)
     parts.append(text[end:])
-    # With no better kind: the first word that is not a name, which in code is the operation.
+    # Its kind is the first word that is not a name, which in code is the operation.
     word = re.search(r"[a-zA-Z][\w-]*", " ".join(parts))
-    return Line(tuple(parts), tuple(names), kind or (word[0] if word else ""))
+    return Line(tuple(parts), tuple(names), word[0] if word else "")
 
 
 def hlo(text: str, across_releases: bool = False) -> list[Block]:
-    module = parse(text)
-    header = dict(module.attributes)
-    rest = _FINGERPRINT.sub("", header.pop("frontend_attributes", "{}")).replace("{,", "{")
-    header |= {"frontend_attributes": rest} if rest != "{}" else {}
+    module = hlo_text.parse(text)
+    header = {key: text for key, text in module.attributes.items() if key != "frontend_attributes"}
+    for key, value in module.frontend_attributes.items():
+        if key != _FINGERPRINT:
+            header[f"frontend_attributes.{key}"] = repr(value)
     settings = [Line((f"{key}={value}",), (), key) for key, value in header.items()]
     blocks = [Block(None, "HloModule", [Line(("HloModule",), (), ""), *settings])]
 
@@ -56,21 +50,25 @@ def hlo(text: str, across_releases: bool = False) -> list[Block]:
 
 def _computation(computation: Computation, ordered: bool, across_releases: bool) -> Iterator[Line]:
     yield Line(("ENTRY %" if computation.is_entry else "%", " {"), (("", computation.name),), "{")
-    scope = f"%{computation.name}"
     for each in computation.instructions if ordered else _from_the_root(computation):
         each.attributes.pop("metadata", None)
         if across_releases:
-            _drop_defaults(each)
-        calls = {key: each.attributes.pop(key) for key in CALLS if key in each.attributes}
-        # An instruction and a computation may share a name, so the two are read apart.
-        config = each.attributes.pop("backend_config", None)
-        head = line_of(f"  {each}", _HLO_TOKEN, lambda token: (scope, token[1]))
-        called = "".join(f", {key}={value}" for key, value in calls.items())
-        tail = line_of(called, _HLO_TOKEN, lambda token: ("", token[1]))
-        parts = [*head.parts[:-1], head.parts[-1] + tail.parts[0], *tail.parts[1:]]
-        parts[-1] += "" if config is None else f", backend_config={config}"
-        yield Line(tuple(parts), head.names + tail.names, "ROOT" if each.is_root else each.opcode)
+            configs.drop_defaults(each)
+        yield _instruction(each, f"%{computation.name}")
     yield Line(("}" + computation.trailer,), (), "}")
+
+
+def _instruction(instruction: Instruction, scope: str) -> Line:
+    names: list[Name] = []
+
+    def hole(name: Name) -> str:
+        names.append(name)
+        return _HOLE
+
+    # An instruction and a computation may share a name, so they have different scopes.
+    holed = instruction.renamed(lambda name: hole((scope, name)), lambda name: hole(("", name)))
+    kind = "ROOT" if instruction.is_root else instruction.opcode
+    return Line(tuple(f"  {holed}".split(_HOLE)), tuple(names), kind)
 
 
 def _from_the_root(computation: Computation) -> list[Instruction]:
@@ -79,32 +77,6 @@ def _from_the_root(computation: Computation) -> list[Instruction]:
     starts = (each.name for each in (*computation.parameters(), computation.root, *named.values()))
     order = post_order(starts, lambda name: named[name].operands + named[name].names_in(CONTROL))
     return [named[name] for name in order]
-
-
-def _drop_defaults(instruction: Instruction) -> None:
-    """XLA prints every field of its own configurations, and each release has new ones."""
-
-    def prune(value: Any) -> Any:
-        if isinstance(value, list):
-            return list(map(prune, value))
-        if not isinstance(value, dict):
-            return value
-        unset: tuple[object, ...] = (False, "0", "", [])
-        return {
-            key: prune(each)
-            for key, each in sorted(value.items())
-            if each not in unset and not (isinstance(each, str) and each.endswith("_INVALID"))
-        }
-
-    target = instruction.attributes.get("custom_call_target", '"__cu')
-    if target.startswith('"__cu') and "backend_config" in instruction.attributes:
-        try:
-            config = prune(json.loads(instruction.attributes["backend_config"]))
-        except (ValueError, RecursionError):
-            return
-        instruction.attributes["backend_config"] = json.dumps(config, separators=(",", ":"))
-        if config == {}:
-            del instruction.attributes["backend_config"]
 
 
 def thunks(text: str, renaming: Mapping[str, str]) -> list[Block]:
@@ -152,7 +124,7 @@ def buffers(text: str, renaming: Mapping[str, str]) -> list[Block]:
 
 def _renamer(renaming: Mapping[str, str]) -> Callable[[re.Match[str]], str]:
     taken = set(renaming.values())
-    return lambda name: renaming.get(name[0], name[0] + "'" * (name[0] in taken))
+    return lambda name: renaming.get(name[0], f"{name[0]}'" if name[0] in taken else name[0])
 
 
 def _plain(name: str) -> str:

@@ -21,7 +21,6 @@ from .._harness.findings import findings_in
 from .._harness.suites import DRAFT, Suite, is_in_a_suite
 
 _MOST_PINNED = 100_000  # Elements of a constant.
-_ELIDED = "constant({...})"
 _WAIVER = "// AUDIT-OK: unoptimized, the claim is that the compiler leaves this as it is."
 _NO_TOTALS = (
     "the totals for one call are unknown, and so have no limits; if XLA does not know a loop's "
@@ -32,6 +31,9 @@ _THIS_HOST = (
     "machine; to pin one, pass -- --target=avx2"
 )
 _UNCHANGED = "the compiler changes nothing that these checks pin, so that is their claim"
+
+# A test, warnings about it, and the sizes of the constants whose values it does not pin.
+_Written = tuple[str, list[str], list[int]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -66,25 +68,25 @@ def run(options: argparse.Namespace) -> int:
     is_named = AUTO_LAYOUT_FLAG in map(name_of, arguments)
     if not is_named and any(map(module.leaves_layouts_open, modules)):
         plan.shared.append(f"--{AUTO_LAYOUT_FLAG}=true")
-    body = f"\n{SEPARATOR}\n\n".join(modules)
+    body = f"\n{SEPARATOR}\n\n".join(map(str, modules))
 
-    def completed(plan: commands.RunLinePlan) -> tuple[str, list[str]]:
+    def completed(plan: commands.RunLinePlan) -> _Written:
         if options.failing:
             lines = failing.run_lines(plan)
             with _draft("\n".join([*lines, "", body]), test, options.input) as (_, suite):
                 lines += failing.expectation(suite, options.input)
-            return "\n".join([*lines, failing.NOTE, "", body]), []
+            return "\n".join([*lines, failing.NOTE, "", body]), [], []
         header = "\n".join([*plan.header(options.level), layout.note(options.level)])
         return _completed(f"{header}\n\n{body}", test, options.level, options.input)
 
     with trying_to(f"write {test}", "name another place"):
         test.parent.mkdir(parents=True, exist_ok=True)
-        text, warnings = completed(plan)
-        if options.level == "full" and (sizes := layout.elided_sizes(text)):
-            if max(sizes) > _MOST_PINNED or _ELIDED in body:
+        text, warnings, elided = completed(plan)
+        if elided:
+            if max(elided) > _MOST_PINNED or any(map(module.leaves_constants_open, modules)):
                 warnings.append(layout.UNPINNED)
             else:
-                text, warnings = completed(plan._replace(whole_constants=True))
+                text, warnings, _ = completed(plan._replace(whole_constants=True))
         if "--expect='temp_bytes" in text and "--expect='total_bytes_accessed" not in text:
             warnings += [_NO_TOTALS] * (options.level == "budget")
         write_whole(test, text.encode(errors="surrogateescape"))
@@ -126,11 +128,11 @@ def _draft(text: str, test: Path, input_: str) -> Iterator[tuple[Path, Suite]]:
             raise type(error)(str(error).replace(str(draft), input_)) from None
 
 
-def _completed(skeleton: str, test: Path, level: str, input_: str) -> tuple[str, list[str]]:
+def _completed(skeleton: str, test: Path, level: str, input_: str) -> _Written:
     """The test with its checks, and what the audit makes of it."""
     with _draft(skeleton, test, input_) as (draft, suite):
         try:
-            text, complaint = refresh.refreshed(suite, suite.tests, skeleton, level)
+            text, complaint, elided = refresh.refreshed(suite, suite.tests, skeleton, level)
         except CompileError as error:
             raise CompileError(f"{error}\n  If XLA is at fault, --failing pins that.") from None
         if complaint:
@@ -146,4 +148,4 @@ def _completed(skeleton: str, test: Path, level: str, input_: str) -> tuple[str,
         if each["kind"] == "unoptimized":
             lines.insert(each["line"] - 1, _WAIVER)
             warnings.append(_UNCHANGED)
-    return "\n".join(lines), list(dict.fromkeys(warnings))
+    return "\n".join(lines), list(dict.fromkeys(warnings)), elided

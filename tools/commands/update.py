@@ -75,9 +75,9 @@ def _update(suite: Suite, rows: list[Any], options: argparse.Namespace) -> _Upda
         if file.keywords("XFAIL") and _is_expected_to_fail(suite, rows):
             warning = "its output is known to be wrong; left as it is"
             return _Update("expected to fail", warning=warning)
-        new, complaint = refresh.refreshed(suite, rows, text, level)
+        new, complaint, elided = refresh.refreshed(suite, rows, text, level)
         error = complaint and f"it fails even with new generated checks; mend these:\n{complaint}"
-        warning = layout.UNPINNED if level == "full" and layout.elided_sizes(new) else ""
+        warning = layout.UNPINNED if elided else ""
         if new == text:
             return _Update("up to date", error=error)
         if not options.check:

@@ -41,7 +41,8 @@ def lines(found: dict[str, dict[str, list[dict[str, Any]]]]) -> list[tuple[str, 
         for mark, items in zip("-+", (sides["went"], sides["came"]), strict=True):
             rows = (explanations.cells(Contributor(**each), "bytes") for each in items[:_SHOWN])
             shown += ((mark, f"{mark} {'  '.join(filter(None, row))}") for row in rows)
-            shown += [(mark, f"{mark} and {len(items) - _SHOWN} more")] * (len(items) > _SHOWN)
+            if len(items) > _SHOWN:
+                shown.append((mark, f"{mark} and {len(items) - _SHOWN} more"))
     return shown
 
 
@@ -54,5 +55,6 @@ def _unpaired(
     spare, left = collections.Counter(map(identity, theirs)), []
     for each in ours:
         spare[identity(each)] -= 1
-        left += [each] * (spare[identity(each)] < 0)
+        if spare[identity(each)] < 0:
+            left.append(each)
     return left

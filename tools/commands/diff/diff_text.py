@@ -88,9 +88,9 @@ def _divergences(report: dict[str, Any]) -> Iterator[Styled]:
 def _changes(changes: list[dict[str, Any]]) -> Iterator[Styled]:
     for each in changes:
         old, new = each["old"], each["new"]
-        note = "added" if not old else "removed" if not new else f"was {old}" * (old != new)
+        note = "added" if not old else "removed" if not new else f"was {old}"
         for hunk in each["hunks"]:
-            yield "@", f"@@ {new or old}{f' ({note})' * bool(note)} @@"
+            yield "@", f"@@ {new} @@" if old == new else f"@@ {new or old} ({note}) @@"
             yield from ((line[0], line) for line in hunk)
 
 
@@ -99,7 +99,8 @@ def _verdict(report: dict[str, Any]) -> str:
     if report["same"] is None:
         return f"A compile fails before --stage={stage}."
     if report["same"]:
-        return f"At --stage={stage} the two are the same{', up to names' * (stage != 'stats')}."
+        proviso = "" if stage == "stats" else ", up to names"
+        return f"At --stage={stage} the two are the same{proviso}."
     if stage == "stats":
         return "At --stage=stats the two differ."
     marks = [line[0] for each in report["changes"] for hunk in each["hunks"] for line in hunk]

@@ -1,16 +1,13 @@
 """Finds the pass at which two compiles of a module diverge."""
 
 import functools
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from hlo_lit._compile.journal import PassRun, Recording
+from hlo_lit._hlo import hlo_text
 
 from ..._text import align, compare, listings
-
-# All that a comparison may pass over in an instruction's line.
-_IGNORED = re.compile(r"%[\w.-]+|, (?:metadata|backend_config)=.*")
 
 
 class Divergence(NamedTuple):
@@ -23,22 +20,23 @@ class Divergence(NamedTuple):
 class _RecordedSide:
     def __init__(self, recording: Recording) -> None:
         self.recording, self.last = recording, len(recording.states) - 1
-        self._hashes: dict[str, int] = {}
+        self._hash = functools.cache(_hash_of_outline)
 
     def fingerprint(self, state: int) -> int:
         """Equal for states that are the same, and far cheaper than comparing them."""
-        total = 0
-        for line in self.recording.lines_of(state):
-            if line not in self._hashes:
-                is_instruction = re.match(r"  (ROOT )?%\S+ = ", line)
-                self._hashes[line] = hash(_IGNORED.sub("", line)) if is_instruction else 0
-            total += self._hashes[line]
-        return total
+        return sum(map(self._hash, self.recording.lines_of(state)))
 
     def steps_from(self, state: int) -> list[PassRun]:
         """Those after the step that made this state."""
         steps = [each for each in self.recording.steps if each.state >= state]
-        return steps[bool(state) :]
+        return steps[1:] if state else steps
+
+    def names(self, steps: list[PassRun]) -> list[str]:
+        """Without their numbers, and followed by that of a pass that did not end."""
+        names = [each.name for each in steps]
+        if self.recording.running:
+            names.append(self.recording.running)
+        return [each.partition("@")[0] for each in names]
 
 
 class Pipelines:
@@ -83,12 +81,10 @@ class Pipelines:
     def _explain(self, a: int, b: int) -> Divergence | None:
         """Line up the passes that the two ran. The first to change a module is the one."""
         old, new = self._old.steps_from(a), self._new.steps_from(b)
-        names = [_bare(each.name) for each in old], [_bare(each.name) for each in new]
-        failed = [each.recording.error for each in (self._old, self._new)]
-        for own, each in zip(names, (self._old, self._new), strict=True):
-            own += [_bare(each.recording.running)] * bool(each.recording.running)
+        pairs = align.align([[(self._old.names(old), self._new.names(new))]])
         # What one compile does after the other has failed is no difference between them.
-        pairs = align.align([[names]]) + [(len(old), len(new))] * (not any(failed))
+        if not (self._old.recording.error or self._new.recording.error):
+            pairs.append((len(old), len(new)))
         left = right = 0
         for at, there in pairs:
             alone = [("old", each) for each in old[left:at] if each.state > a]
@@ -117,5 +113,6 @@ class Pipelines:
         return not compare.compare(self._read(texts[0]), self._read(texts[1])).changes
 
 
-def _bare(name: str) -> str:
-    return name.partition("@")[0]
+def _hash_of_outline(line: str) -> int:
+    shape, opcode = hlo_text.outline(line)
+    return hash((shape, opcode)) if opcode else 0

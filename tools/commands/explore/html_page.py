@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import json
-import re
 import string
 import zlib
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 
 from hlo_lit._base.files import DATA_FOLDER
 from hlo_lit._compile.journal import Recording
+from hlo_lit._hlo import hlo_text
 
 from ..._invoke import flag_words
 from ..._invoke.compile import Compile
@@ -24,8 +24,8 @@ _VIEWS = ("passes", "stats", "graph", "buffers", "fusions", "main")
 _STAGE_ORDER = ("mlir", "ttir", "ttgir", "llvm", "ptx", "asm")
 # A recording has no shorthand. With these flags, hlo-opt has none for these opcodes either.
 _IN_FULL = {
-    " get-tuple-element(": "--stable-syntax",
-    " async-start(": "--xla_syntax_sugar_async_ops=false",
+    "get-tuple-element": "--stable-syntax",
+    "async-start": "--xla_syntax_sugar_async_ops=false",
 }
 
 
@@ -60,10 +60,9 @@ def html(recording: Recording, compile_: Compile) -> bytes:
 
 
 def _facts(recording: Recording) -> dict[str, Any]:
-    header = re.match(r"HloModule ([^\s,]*)", recording.lines[0])
     compiler, kernels = recording.compiler, recording.kernels
     return {
-        "title": header[1] if header else "",
+        "title": hlo_text.name_of(recording.lines[0]),
         "compiler": [compiler[key] for key in ("platform", "target", "release") if key in compiler],
         "error": recording.error,
         "failedIn": recording.failed_in,
@@ -82,7 +81,8 @@ def _facts(recording: Recording) -> dict[str, Any]:
 
 def _commands(recording: Recording, compile_: Compile) -> dict[str, Any]:
     """`printing` and a step's `stop` make the command that prints the module after that step."""
-    flags = [flag for text, flag in _IN_FULL.items() if any(text in e for e in recording.lines)]
+    opcodes = {hlo_text.outline(each)[1] for each in recording.lines}
+    flags = [flag for opcode, flag in _IN_FULL.items() if opcode in opcodes]
     steps = [
         each._asdict()
         | {"reference": each.reference}

@@ -8,7 +8,7 @@ from hlo_lit._base.failure import Failure, gist
 from hlo_lit._hlo.model import Module
 
 from ..._culprit.evidence import Culprit
-from ..._reducer.draft import CONTROL_FLOW, is_operation
+from ..._reducer.draft import applied_computations, is_operation
 
 MARK = "// COM: hlo-lit hunt: "
 WRONG_RESULT = "wrong result"
@@ -70,8 +70,6 @@ def of_wrong_result(culprit: Culprit | None, module: Module) -> Fault:
 
 def opcodes_of(module: Module) -> frozenset[str]:
     """Those of its operations, but for reducers and comparators."""
-    named = {each.name: each for each in module.instructions()}
-    callers = (each for each in named.values() if each.opcode not in CONTROL_FLOW)
-    applied = {name for each in callers for name in each.callees()}
+    applied = applied_computations(module)
     own = (i for each in module.computations if each.name not in applied for i in each.instructions)
-    return frozenset(each.opcode for each in own if is_operation(each, named))
+    return frozenset(each.opcode for each in own if is_operation(each, module.named))

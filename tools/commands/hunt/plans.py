@@ -8,7 +8,7 @@ from typing import NamedTuple
 from hlo_lit import _platforms as platforms
 from hlo_lit import _selftest as selftest
 from hlo_lit._api import Compiler
-from hlo_lit._hlo import hlo_text
+from hlo_lit._hlo import hlo_text, signature
 
 from .generator import modules, mutations
 from .generator.builder import Unfit
@@ -63,7 +63,8 @@ class TrialPlan(NamedTuple):
     def module(self) -> str:
         rng = random.Random(self.seed)
         if self.parent:
-            module = mutations.without_signature(hlo_text.parse(self.parent))
+            module = hlo_text.parse(self.parent)
+            signature.forget(module)
         else:
             module = modules.generate(rng, self.kinds, self.replicas)
         for name in self.mutations:

@@ -1,12 +1,13 @@
 """The user's files: modules to mutate, and tests that mark known faults."""
 
 import contextlib
-import re
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hlo_lit._base.errors import Error, UsageError
-from hlo_lit._hlo import hlo_text
+from hlo_lit._hlo import hlo_text, signature
+from hlo_lit._hlo.model import ELIDED, Instruction, Module
 from hlo_lit._input import source
 from hlo_lit.testing._model import LitFile
 
@@ -22,13 +23,16 @@ from .faults import Fault
 _MOST_INSTRUCTIONS = 1000
 # What suits only one backend or one moment of a compile, or has rules that the verifier does not
 # hold a mutant to. A failure would prove nothing.
-_NOT_PORTABLE = re.compile(
-    r'is_scheduled=true|custom_call_target="(?!Sharding")|backend_config=|frontend_attributes='
-    r"|\b(fusion|bitcast|infeed|outfeed|send|recv|[\w-]+-(start|done))\(|S\(\d+\)|\{\.\.\.\}"
-    r"|\b(fft|rng-bit-generator|ragged-[\w-]+)\(|\bmanual\b|\bunreduced\b"
-    # Its least value is subnormal as an f32, which the CPU flushes to zero.
-    r"|f8e8m0fnu"
-)
+_NOT_PORTABLE = {
+    "fusion",
+    "bitcast",
+    "infeed",
+    "outfeed",
+    "send",
+    "recv",
+    "fft",
+    "rng-bit-generator",
+}
 
 
 def files_in(paths: Sequence[Path]) -> list[Path]:
@@ -52,7 +56,7 @@ def _modules_in(path: Path, named: bool) -> list[str]:
         text = path.read_text(errors="replace")
         if not named and (faults.marked_in(text) or LitFile(text).keywords("XFAIL")):
             return []
-        found = [each for each in _read(path) if not _NOT_PORTABLE.search(each)]
+        found = [str(each) for each in _read(path) if _is_portable(each)]
     except Error:
         if named:
             raise
@@ -65,7 +69,30 @@ def _modules_in(path: Path, named: bool) -> list[str]:
     return found
 
 
-def _read(path: Path) -> Iterator[str]:
+def _is_portable(module: Module) -> bool:
+    header = module.attributes
+    if header.get("is_scheduled") == "true" or "frontend_attributes" in header:
+        return False
+    stated = (leaf for each in signature.layouts(module) for _, leaf in each.leaves())
+    return not any(e.memory_space for e in stated) and all(map(_can_mutate, module.instructions()))
+
+
+def _can_mutate(each: Instruction) -> bool:
+    shardings = each.sharding.parts if each.sharding else ()
+    return not (
+        each.opcode in _NOT_PORTABLE
+        or each.opcode.startswith("ragged-")
+        or each.opcode.endswith(("-start", "-done"))
+        or (each.opcode == "custom-call" and each.target != "Sharding")
+        or each.attributes.keys() & {"backend_config", "frontend_attributes"}
+        or each.literal == ELIDED
+        or any(part.is_manual or part.manual_axes or part.is_unreduced for part in shardings)
+        # Its least value is subnormal as an f32, which the CPU flushes to zero.
+        or any(leaf.element_type == "f8e8m0fnu" for _, leaf in each.shape.leaves())
+    )
+
+
+def _read(path: Path) -> Iterator[Module]:
     for section in source.read(str(path), None, split=path.suffix == ".hlo"):
         flags = [f"--format={section.format}"] * (section.format in ("pb", "pbtxt", "stablehlo"))
         done = opt.transforms(section.data, "--stable-syntax", "--xla_dump_large_constants", *flags)
@@ -78,7 +105,7 @@ def _read(path: Path) -> Iterator[str]:
             names.make_unique(module)
             for each in module.instructions():
                 each.shape = each.shape.without_layouts()
-            yield str(names.anonymized(module))
+            yield names.anonymized(module)
 
 
 def known_faults(paths: Sequence[Path], jobs: int) -> list[Fault]:
@@ -98,6 +125,6 @@ def _faults_in(path: Path) -> list[Fault]:
             if failure.kind in ("crash", "error", "timeout"):
                 found.append(faults.of_failure(failure))
             elif failure.kind == faults.WRONG_RESULT:
-                opcodes = faults.opcodes_of(hlo_text.parse(next(_read(path), "")))
-                found.append(Fault(faults.WRONG_RESULT, opcodes))
+                for module in itertools.islice(_read(path), 1):
+                    found.append(Fault(faults.WRONG_RESULT, faults.opcodes_of(module)))
     return found

@@ -5,6 +5,8 @@ import random
 import re
 from collections.abc import Collection, Sequence
 
+from hlo_lit._hlo import hlo_text
+
 from .generator import modules, mutations
 from .plans import HuntedPlatform, TrialPlan
 
@@ -77,8 +79,10 @@ class Steering:
         changes += ["spmd"] * (devices == "partitions")
         changes += (each for each in ("layout", "alias") if rng.random() < 0.15)
         flags = [f"--target={rng.choice(machine.targets)}"] * (rng.random() < 0.5)
+        opcodes = {hlo_text.outline(line)[1] for line in parent.splitlines()}
+        present = {*kinds, *("conv" if each == "convolution" else each for each in opcodes)}
         for kind, own in machine.flags.items():
-            if not kind or kind in kinds or f" {kind}" in parent:
+            if not kind or kind in present:
                 flags += (each for each in own if rng.random() < (0.4 if kind else 0.1))
         return TrialPlan(seed, parent, kinds, replicas, changes, [platform, *flags])
 

@@ -6,8 +6,9 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from hlo_lit._hlo.lexing import listed
 from hlo_lit._hlo.model import Computation, Instruction, post_order
-from hlo_lit._hlo.shapes import Shape
+from hlo_lit._hlo.shapes import Shape, array_of, tuple_of
 
 Sizes = tuple[int, ...]
 
@@ -29,7 +30,7 @@ class Value(NamedTuple):
 
     @property
     def shape(self) -> Shape:
-        return array(self.type, self.sizes)
+        return array_of(self.type, self.sizes)
 
     @property
     def is_float(self) -> bool:
@@ -49,16 +50,8 @@ class Style(NamedTuple):
     numbers: Iterator[int]
 
 
-def array(type_: str, sizes: Iterable[int]) -> Shape:
-    return Shape(type_, tuple(map(str, sizes)))
-
-
-def tuple_of(values: Iterable[Value]) -> Shape:
-    return Shape("tuple", elements=tuple(each.shape for each in values))
-
-
-def listed(items: Iterable[object]) -> str:
-    return f"{{{','.join(map(str, items))}}}"
+def shape_of_all(values: Iterable[Value]) -> Shape:
+    return tuple_of(each.shape for each in values)
 
 
 def require(condition: object) -> None:
@@ -116,7 +109,7 @@ class Builder:
         return like._replace(name=read.name)
 
     def pack(self, values: Sequence[Value]) -> Instruction:
-        return self.add("tuple", tuple_of(values), *(each.name for each in values))
+        return self.add("tuple", shape_of_all(values), *(each.name for each in values))
 
     def parameter(self, type_: str, sizes: Iterable[int]) -> Value:
         if self.outer:
@@ -125,11 +118,11 @@ class Builder:
 
     def take(self, outer: Value) -> Value:
         self.passed.append(outer)
-        self.state.shape = tuple_of(self.passed)
+        self.state.shape = shape_of_all(self.passed)
         return self.element(self.state, len(self.passed) - 1, outer)
 
     def scalar(self, type_: str, number: object) -> Value:
-        return Value(self.add("constant", array(type_, ()), literal=str(number)).name, type_, ())
+        return Value(self.add("constant", array_of(type_, ()), literal=str(number)).name, type_, ())
 
     def splat(self, like: Value, number: object) -> Value:
         return self.broadcast(self.scalar(like.type, number), like.sizes, ())
@@ -157,15 +150,16 @@ class Builder:
     def number(self, type_: str) -> object:
         if type_ == "pred":
             return self.rng.choice(("true", "false"))
-        whole = (0, 1, 1, 2, 3, 4, 7, *(-1, -2) * (type_[0] != "u"))
-        return self.rng.choice((*whole, *(0.1, 0.25, 0.5, 1.5, -0.75) * 2 * (type_[0] in "fb")))
+        negative = () if type_[0] == "u" else (-1, -2)
+        fractions = (0.1, 0.25, 0.5, 1.5, -0.75) * 2 if type_[0] in "fb" else ()
+        return self.rng.choice((0, 1, 1, 2, 3, 4, 7, *negative, *fractions))
 
     def operand(self, type_: str, sizes: Iterable[int]) -> Value:
         """Of the kinds that programs have: an earlier value, an argument, a bias or a constant."""
         like, rng = Value("", type_, tuple(sizes)), self.rng
         earlier = [each for each in self.values if each.shape == like.shape]
         kinds = ("earlier", "parameter", "vector", "splat", "literal", "iota")
-        match rng.choices(kinds, (5 * bool(earlier), 4, 3, 4, 1, 1))[0]:
+        match rng.choices(kinds, (5 if earlier else 0, 4, 3, 4, 1, 1))[0]:
             case "earlier":
                 return rng.choice(earlier)
             case "vector":

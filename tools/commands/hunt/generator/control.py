@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 
-from .builder import Builder, Value, listed, require, tuple_of
+from hlo_lit._hlo.lexing import listed
+
+from .builder import Builder, Value, require, shape_of_all
 from .elementwise import rounded
 from .movement import replaced
 from .reductions import combiner
@@ -30,7 +32,7 @@ def loop(b: Builder, x: Value, step: Callable[[Builder, Value], Value] = _few_st
     limit = condition.scalar("s32", first + b.rng.choice((0, 1, 2, 3, 3, 4, 5)))
     goes_on = condition.emit("compare", "pred", (), count, limit, direction="LT")
     attributes = {"condition": condition.finish(goes_on.name), "body": body_name}
-    made = b.add("while", tuple_of(body.passed), b.pack(body.passed).name, **attributes)
+    made = b.add("while", shape_of_all(body.passed), b.pack(body.passed).name, **attributes)
     return b.element(made, 1, rounded(x))
 
 

@@ -22,10 +22,10 @@ def rounded(value: Value) -> Value:
 def unary(b: Builder, x: Value) -> Value:
     if x.type == "pred":
         return b.same("not", x)
-    exact = ["negate", *["abs"] * (x.type[0] != "u")]
+    exact = ["negate"] if x.type[0] == "u" else ["negate", "abs"]
     if not x.is_float:
         return b.same(b.rng.choice([*exact, "not", "popcnt", "count-leading-zeros"]), x)
-    opcode = b.rng.choice([*exact * 2, *_SMOOTH, *_OF_POSITIVES, *_STEPS * (not x.rounded)])
+    opcode = b.rng.choice([*exact * 2, *_SMOOTH, *_OF_POSITIVES, *(() if x.rounded else _STEPS)])
     if opcode in _OF_POSITIVES:
         x = b.same("add", b.same("abs", x), b.splat(x, 1))
     return b.same(opcode, x) if opcode in (*exact, *_STEPS) else rounded(b.same(opcode, x))
@@ -48,7 +48,7 @@ def divide(b: Builder, x: Value) -> Value:
     if x.is_float and b.rng.random() < 0.3:
         return rounded(b.same("power", x, b.splat(x, b.rng.randint(0, 3))))
     opcode = "divide" if x.is_float else b.rng.choice(("divide", "remainder"))
-    divisor = b.rng.choice((1, 2, 3, 4, 7, 8, *(-2, -3) * (x.type[0] != "u")))
+    divisor = b.rng.choice((1, 2, 3, 4, 7, 8, *(() if x.type[0] == "u" else (-2, -3))))
     return rounded(b.same(opcode, x, b.splat(x, divisor)))
 
 
@@ -115,4 +115,4 @@ def bitcast_convert(b: Builder, x: Value) -> Value:
     if new > old:
         require(x.sizes[-1:] == (new // old,))
         return b.emit("bitcast-convert", type_, x.sizes[:-1], x)
-    return b.emit("bitcast-convert", type_, (*x.sizes, *[old // new] * (old > new)), x)
+    return b.emit("bitcast-convert", type_, (*x.sizes, old // new) if old > new else x.sizes, x)

@@ -5,6 +5,7 @@ import math
 import random
 from collections.abc import Callable, Sequence
 
+from hlo_lit._hlo import editing
 from hlo_lit._hlo.model import Computation, Module
 
 from . import control, elementwise, movement, reductions
@@ -95,10 +96,6 @@ def finished(b: Builder, attributes: dict[str, str], earlier: list[Computation])
     read = {name for each in b.instructions for name in each.operands}
     results = list(dict.fromkeys([*(v for v in b.values if v.name not in read), b.values[-1]]))
     b.finish(results[0].name if len(results) == 1 else b.pack(results).name)
-    entry, computations = b.style.computations[-1], [*earlier, *b.style.computations]
-    called = {entry.name}
-    for each in reversed(computations):
-        each.is_entry = each is entry
-        if each.name in called:
-            called.update(name for at in each.instructions for name in at.callees())
-    return Module(NAME, attributes, [each for each in computations if each.name in called])
+    module = Module(NAME, attributes, [*earlier, *b.style.computations])
+    editing.set_entry(module, module.computations[-1])
+    return module

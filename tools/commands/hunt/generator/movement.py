@@ -3,7 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from .builder import Builder, Value, listed, require
+from hlo_lit._hlo.lexing import listed
+
+from .builder import Builder, Value, require
 from .reductions import combiner
 
 
@@ -112,7 +114,7 @@ class _Indexing:
             self.window[at] = b.rng.choice((1, 1, self.window[at]))
         batch = [b.extent() for _ in range(b.rng.randint(0, 2))]
         others = [at for at in range(x.rank) if at not in self.indexed]
-        self.batching = others[:1] * bool(batch and b.rng.random() < 0.25)
+        self.batching = others[:1] if batch and b.rng.random() < 0.25 else []
         for at in self.batching:
             batch[0], self.window[at] = x.sizes[at], 1
         single = (at for at in range(x.rank) if self.window[at] == 1 and at not in self.batching)

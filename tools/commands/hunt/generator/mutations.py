@@ -1,35 +1,30 @@
 """Changes to a whole module. They need not keep its meaning, and the verifier sees each result."""
 
 import math
+import operator
 import random
 import re
 from collections.abc import Callable, Sequence
 
-from hlo_lit._hlo.lexing import numbers
+from hlo_lit._hlo import signature
+from hlo_lit._hlo.lexing import listed
 from hlo_lit._hlo.model import Instruction, Module
-from hlo_lit._hlo.shapes import Shape
+from hlo_lit._hlo.shapes import Index, Shape
 
 from ...._invoke import opt
 from ...._reducer import dimensions
-from ...._reducer.draft import Draft
+from ...._reducer.draft import Draft, applied_computations
 from . import control, modules
-from .builder import Builder, Value, listed, require
+from .builder import Builder, Value, require
 from .elementwise import FLOATS, INTEGERS
 
 Mutation = Callable[[Module, random.Random, Sequence[str]], Module]
 
-# What the header says of a signature, which most mutations change.
-_SIGNATURE = re.compile(r"entry_computation_layout|input_output_alias|buffer_donor|allow_spmd")
 _NAMES_DEVICES = re.compile(r"all-|collective-|reduce-scatter|(partition|replica)-id")
 
 
 def count_of(module: Module, attribute: str) -> int:
     return int(module.attributes.get(attribute, "1"))
-
-
-def without_signature(module: Module) -> Module:
-    module.attributes = {k: v for k, v in module.attributes.items() if not _SIGNATURE.match(k)}
-    return module
 
 
 def resize(module: Module, rng: random.Random, _: Sequence[str]) -> Module:
@@ -42,49 +37,42 @@ def resize(module: Module, rng: random.Random, _: Sequence[str]) -> Module:
 
 
 def retype(module: Module, rng: random.Random, _: Sequence[str]) -> Module:
-    text = str(module)
-    present = [each for each in (*FLOATS, *INTEGERS) if re.search(rf"\b{each}\[", text)]
+    types = {leaf.element_type for each in module.instructions() for _, leaf in each.shape.leaves()}
+    present = [each for each in (*FLOATS, *INTEGERS) if each in types]
     require(present)
     old = rng.choice(present)
     new = rng.choice(FLOATS if old in FLOATS else INTEGERS)
+
+    def retyped(_: Index, array: Shape) -> Shape:
+        return array._replace(element_type=new) if array.element_type == old else array
+
     for each in module.instructions():
-        each.shape = _retyped(each.shape, old, new)
+        each.shape = each.shape.mapped(retyped)
     return module
-
-
-def _retyped(shape: Shape, old: str, new: str) -> Shape:
-    elements = tuple(_retyped(each, old, new) for each in shape.elements)
-    return shape._replace(
-        element_type={old: new}.get(t := shape.element_type, t), elements=elements
-    )
 
 
 def lay_out(module: Module, rng: random.Random, _: Sequence[str]) -> Module:
     """Arguments and results get layouts at random."""
 
-    def shuffled(shape: Shape) -> Shape:
-        rank = len(shape.dimensions)
-        layout = listed(rng.sample(range(rank), rank)) if rank else ""
-        return shape._replace(layout=layout, elements=tuple(map(shuffled, shape.elements)))
+    def shuffled(_: Index, array: Shape) -> Shape:
+        rank = len(array.dimensions)
+        return array._replace(layout=listed(rng.sample(range(rank), rank)) if rank else "")
 
-    arguments = Shape("tuple", elements=tuple(each.shape for each in module.entry.parameters()))
-    layouts = f"{{{shuffled(arguments)}->{shuffled(module.entry.root.shape)}}}"
-    module.attributes["entry_computation_layout"] = layouts
+    arguments = [each.shape.mapped(shuffled) for each in module.entry.parameters()]
+    signature.set_layouts(module, arguments, module.entry.root.shape.mapped(shuffled))
     return module
 
 
 def donate(module: Module, rng: random.Random, _: Sequence[str]) -> Module:
     """A result takes the buffer of an argument."""
-    root = module.entry.root.shape
-    results = {f"{{{at}}}": each for at, each in enumerate(root.elements)} or {"{}": root}
     pairs = [
-        f"{{ {index}: ({each.literal}, {{}}, may-alias) }}"
-        for index, shape in results.items()
+        (index, each.parameter_number)
+        for index, array in module.entry.root.shape.arrays().items()
         for each in module.entry.parameters()
-        if each.shape == shape and not shape.elements
+        if each.shape == array
     ]
     require(pairs and count_of(module, "num_partitions") == 1)
-    module.attributes["input_output_alias"] = rng.choice(pairs)
+    signature.set_alias(module, *rng.choice(pairs))
     return module
 
 
@@ -93,12 +81,7 @@ def shard(module: Module, rng: random.Random, _: Sequence[str]) -> Module:
     require(not any(_NAMES_DEVICES.match(each.opcode) for each in module.instructions()))
     require(count_of(module, "replica_count") == 1)
     mesh = rng.choice((*((2,), (2,), (4,), (2, 2)) * 4, (3,), (3,), (2, 3), (2, 2, 2)))
-    applied = {
-        name
-        for each in module.instructions()
-        if each.opcode not in ("while", "call", "conditional")
-        for name in each.callees()
-    }
+    applied = applied_computations(module)
     share = rng.choice((0.1, 0.4, 0.9))
     for computation in (each for each in module.computations if each.name not in applied):
         for each in computation.instructions:
@@ -133,16 +116,15 @@ def _sharding(shape: Shape, mesh: Sequence[int], rng: random.Random, even: bool)
     order = [axis for each in axes for axis in each]
     devices = f"[{','.join(map(str, mesh))}]T({','.join(map(str, order))})"
     devices = f"[{math.prod(mesh)}]" if order == sorted(order) else devices
-    rest = " last_tile_dim_replicate" * bool(axes[-1])
+    rest = " last_tile_dim_replicate" if axes[-1] else ""
     return f"{{devices=[{tiles}]<={devices}{rest}}}"
 
 
 def is_split_evenly(module: Module) -> bool:
     """Whether JAX could pass its arguments and take its results."""
     for each in (*module.entry.parameters(), module.entry.root):
-        tilings = re.findall(r"\{(?:devices=\[([\d,]*)\]|\w)", each.attributes.get("sharding", ""))
-        for shape, tiles in zip(each.shape.elements or [each.shape], tilings, strict=False):
-            if any(size % count for size, count in zip(shape.sizes, numbers(tiles), strict=False)):
+        for index, sharding in each.sharding.of_arrays(each.shape).items() if each.sharding else ():
+            if any(map(operator.mod, each.shape.at(index).sizes, sharding.counts)):
                 return False
     return True
 
@@ -153,19 +135,19 @@ def keeps_unchecked_rules(module: Module) -> bool:
     return all(
         [shapes.get(name) for name in each.operands] == [shapes[each.name]]
         for each in module.instructions()
-        if each.attributes.get("custom_call_target") == '"Sharding"'
+        if each.target == "Sharding"
     )
 
 
 def _builder(module: Module, rng: random.Random, kinds: Sequence[str]) -> Builder:
-    used = max(map(int, re.findall(r"\.h(\d+)", str(module))), default=0)
+    names = [each.name for each in module.computations] + [e.name for e in module.instructions()]
+    used = max(map(int, re.findall(r"\.h(\d+)", " ".join(names))), default=0)
     return Builder(modules.style(rng, kinds, count_of(module, "replica_count"), used + 1))
 
 
 def _value(of: Instruction, shape: Shape) -> Value:
-    require(shape.element_type in (*FLOATS, *INTEGERS, "pred"))
-    require(all(each.isdecimal() for each in shape.dimensions))
-    value = Value(of.name, shape.element_type, tuple(shape.sizes))
+    require(shape.element_type in (*FLOATS, *INTEGERS, "pred") and not shape.is_dynamic)
+    value = Value(of.name, shape.element_type, shape.sizes)
     return value._replace(rounded=value.is_float and of.opcode != "parameter")
 
 

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from .builder import Builder, Value, listed, require, tuple_of
+from hlo_lit._hlo.lexing import listed
+
+from .builder import Builder, Value, require, shape_of_all
 from .elementwise import epilogue, rounded
 
 
@@ -26,7 +28,7 @@ class Window(NamedTuple):
     def draw(cls, b: Builder, dilated: bool = True) -> "Window":
         choice = b.rng.choice
         dilations = (choice((1, 1, 1, 1, 2, 3)) if dilated else 1 for _ in range(2))
-        pads = (choice((0, 0, 1, 2, *[-1] * dilated)) for _ in range(2))
+        pads = (choice((0, 0, 1, 2, -1) if dilated else (0, 0, 1, 2)) for _ in range(2))
         return cls(choice((1, 2, 3, 3, 4, 5)), choice((1, 1, 2, 3)), *pads, *dilations)
 
     def count(self, extent: int) -> int:
@@ -100,7 +102,9 @@ def argmax(b: Builder, x: Value) -> Value:
     operands = x, places, b.scalar(x.type, _limits(x)[0]), b.scalar("s32", 2**31 - 1)
     function = b.scalar_function([x.type, "s32"] * 2, better)
     names = (each.name for each in operands)
-    both = b.add("reduce", tuple_of(results), *names, dimensions=listed([gone]), to_apply=function)
+    both = b.add(
+        "reduce", shape_of_all(results), *names, dimensions=listed([gone]), to_apply=function
+    )
     return b.element(both, 1, results[1])
 
 
@@ -147,7 +151,7 @@ def sort(b: Builder, x: Value) -> Value:
     attributes = {"dimensions": listed([at]), "is_stable": "true", "to_apply": function}
     if len(arrays) == 1:
         return b.same("sort", x, **attributes)
-    both = b.add("sort", tuple_of(arrays), *(each.name for each in arrays), **attributes)
+    both = b.add("sort", shape_of_all(arrays), *(each.name for each in arrays), **attributes)
     return b.element(both, index := b.rng.randrange(2), arrays[index])
 
 
@@ -155,7 +159,7 @@ def topk(b: Builder, x: Value) -> Value:
     require(x.rank and min(x.sizes) and not x.rounded and x.type != "pred")
     sizes = (*x.sizes[:-1], b.rng.randint(1, min(x.sizes[-1], 16)))
     results = [x._replace(sizes=sizes), Value("", "s32", sizes)]
-    both = b.add("topk", tuple_of(results), x.name, k=sizes[-1], largest="true")
+    both = b.add("topk", shape_of_all(results), x.name, k=sizes[-1], largest="true")
     return b.element(both, index := b.rng.randrange(2), results[index])
 
 
