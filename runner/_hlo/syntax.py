@@ -11,6 +11,7 @@ from .lexing import MAX_NESTING
 
 COMMENT_OR_STRING = re.compile(r'//.*|/\*[\s\S]*?(?:\*/|\Z)|"(?:[^"\\]++|\\.)*+"?')
 _LAYOUT_DETAILS = re.compile(r"\]\{[\d,]*(:[^{}\n]*)\}")
+_ELIDED = r"constant\(\s*\{\s*\.\.\.\s*\}\s*\)"
 _WIDEST = 120  # Of the part of a line that an error quotes.
 
 _OLD_OPCODES = {
@@ -56,7 +57,7 @@ def review(section: Section, warn: Callable[[str], None]) -> bytes:
             f"{at(len(code) - len(code.lstrip()))}: an HLO module starts with 'HloModule' or a "
             f"computation; {fix}"
         )
-    if elided := re.search(r"constant\(\s*\{\s*\.\.\.\s*\}\s*\)", code):
+    if elided := re.search(_ELIDED, code):
         warn(
             f"{at(elided.start())}: this constant's values were left out, so XLA invents some; "
             "dump with --xla_dump_large_constants to keep them"
@@ -126,6 +127,11 @@ def without_tpu_layouts(section: Section, warn: Callable[[str], None]) -> Sectio
     )
     details = (each.span(1) for each in _LAYOUT_DETAILS.finditer(code))
     return section._replace(data=_blank(text, details).encode())
+
+
+def elided_constants(text: str) -> set[str]:
+    """The names of those whose values are left out."""
+    return set(re.findall(rf"(?<![\w.-])([\w.-]+) = [^=\n]*{_ELIDED}", _code(text)))
 
 
 def explain_parse_error(section: Section, message: str, build: str) -> str:

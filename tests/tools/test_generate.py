@@ -145,6 +145,26 @@ def test_budget_has_headroom_and_notices_a_lost_donation(new, hlo_lit, run):
     assert run("lit", test).returncode == 0
 
 
+def test_devices_decide_whether_collectives_get_limits_and_words_do_not(new, hlo_lit):
+    test = new(ADD.replace("HloModule m", "HloModule replica_sharding"), CPU, level="budget")
+    edit(test, "ENTRY", "// It has no num_partitions.\nENTRY")
+    assert output_of(hlo_lit("update", test)) == "1 up to date\n"
+    assert "all_gather" not in test.read_text()
+    before = test.read_text()
+    for old, several in (
+        ("--stage", "--num_replicas=2 --stage"),
+        ("(0)", "(0), sharding={replicated}"),
+    ):
+        test.write_text(before.replace(old, several))
+        output_of(hlo_lit("update", test))
+        assert "'all_gather_count<=0'" in test.read_text()
+
+
+def test_a_comment_does_not_cost_a_constant_its_values(new):
+    module = "// k = s32[2] constant({...})\nENTRY e {\n  ROOT k = s32[2] constant({7, 8})\n}\n"
+    assert "%k = s32[2]{0} constant({7, 8})" in new(module, "--passes=dce").read_text()
+
+
 def test_options_are_quoted_and_files_found_from_the_test(new, run, tmp_path):
     (tmp_path / "my 100%.txt").write_text("algsimp")
     flag = "--xla_disable_hlo_passes=it's; %s > x"

@@ -99,6 +99,25 @@ def test_each_mutation_changes_a_users_module_and_leaves_it_valid(tmp_path, name
     assert [opt.verifier_error(each) for each in mutants] == [None] * len(mutants)
 
 
+@pytest.mark.usefixtures("shared_workers")
+@pytest.mark.parametrize(
+    ("root", "is_taken"),
+    [
+        ("negate(x), sharding={mesh['manual'=2], [{'manual'}]}", True),
+        ("negate(x), sharding={manual}", False),
+        ('custom-call(x), custom_call_target="Sharding"', True),
+        ('custom-call(x), custom_call_target="mine"', False),
+        ('negate(x), backend_config="mine"', False),
+        ("bitcast(x)", False),
+        ("constant({...})", True),  # XLA has invented its values.
+    ],
+)
+def test_what_a_module_does_decides_whether_it_is_a_seed(tmp_path, root, is_taken):
+    text = f"HloModule m\nENTRY e {{\nx = f32[4] parameter(0)\nROOT y = f32[4] {root}\n}}\n"
+    (tmp_path / "m.hlo").write_text(text)
+    assert len(seeds.modules([tmp_path], jobs=1)) == is_taken
+
+
 def test_steering_favours_what_reaches_rare_passes_and_what_names_an_idle_one():
     def share(memory, passes, kind):
         steering = Steering(memory, [HuntedPlatform("cpu", ["host"], {})], passes, [])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from hlo_lit._base.errors import CompileError
 from hlo_lit._base.section import SEPARATOR
-from hlo_lit._hlo import editing, hlo_text, signature
+from hlo_lit._hlo import editing, hlo_text, signature, syntax
 from hlo_lit._hlo.model import ELIDED, Module
 from hlo_lit._request.options import AUTO_LAYOUT_FLAG, Role, having, name_of
 
@@ -13,8 +13,6 @@ from .._cli.messages import warn
 from .._invoke import opt
 from .._text import directives
 from .commands import RunLinePlan
-
-_ELIDED = re.compile(rb"([\w.-]+) = [^=\n]*constant\(\s*\{\s*\.\.\.\s*\}\s*\)")
 
 
 def sections(path: str, data: bytes, arguments: Sequence[str], plan: RunLinePlan) -> list[Module]:
@@ -33,7 +31,7 @@ def sections(path: str, data: bytes, arguments: Sequence[str], plan: RunLinePlan
     for warning in done.warnings:
         warn(warning)
     # XLA invents these constants' values, which may be gigabytes of them.
-    elided = {name.decode() for name in _ELIDED.findall(data)}
+    elided = syntax.elided_constants(data.decode(errors="replace"))
     outputs = re.split(rf"(?m)^{SEPARATOR}\n", done.output)
     return [_tidied(hlo_text.parse(each), elided) for each in outputs]
 

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Callable, Sequence
 
-from hlo_lit._hlo import editing
+from hlo_lit._hlo import editing, scan
 from hlo_lit._hlo.model import Computation, Module
 
 from .draft import Draft
@@ -32,7 +32,7 @@ def make_unique(module: Module) -> None:
 def anonymized(original: Module) -> Module:
     module = editing.copy(original)
     # hlo-opt gives a module that JAX made the same defaults as JAX does.
-    module.name = "jit_m" if module.name.startswith(("jit_", "pmap_")) else "m"
+    module.name = "jit_m" if scan.Header(module.name, {}).is_from_jax else "m"
     editing.drop_provenance(module)
     callees = {each.name: f"c{number}" for number, each in enumerate(module.computations)}
     callees[module.entry.name] = "main"
