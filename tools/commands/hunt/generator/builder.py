@@ -37,21 +37,21 @@ class Value(NamedTuple):
         return self.type[0] in "fb"
 
 
+Result = Value | Instruction  # The second for a tuple.
+Operation = Callable[["Builder", Value], Value]
+
+
 class Style(NamedTuple):
     """What the computations of one module share."""
 
     rng: random.Random
-    operations: "Sequence[Callable[[Builder, Value], Value]]"
+    operations: Sequence[Operation]
     extents: Sequence[int]  # Few, so that shapes often match.
     most_elements: int
     index_type: str
     replicas: int
     computations: list[Computation]
     numbers: Iterator[int]
-
-
-def shape_of_all(values: Iterable[Value]) -> Shape:
-    return tuple_of(each.shape for each in values)
 
 
 def require(condition: object) -> None:
@@ -72,15 +72,18 @@ class Builder:
         # Whether every device comes here equally often, as collectives need.
         self.in_step: bool = outer.in_step if outer else True
         if outer:
-            self.state = self.add("parameter", Shape("tuple"), literal="0")
+            self.state = self.add("parameter", Shape("tuple"))
 
     def add(
-        self, opcode: str, shape: Shape, *operands: str, literal: str = "", **attributes: object
+        self, opcode: str, shape: Shape, *operands: Result, **attributes: object
     ) -> Instruction:
+        """An attribute that is a list is written in braces."""
         name = f"{opcode.replace('-', '_')}.h{next(self.style.numbers)}"
-        written = {key: str(value) for key, value in attributes.items()}
-        self.instructions.append(Instruction(name, shape, opcode, [*operands], literal, written))
-        return self.instructions[-1]
+        made = Instruction(name, shape, opcode, [each.name for each in operands])
+        for key, value in attributes.items():
+            made.attributes[key] = listed(value) if isinstance(value, list) else str(value)
+        self.instructions.append(made)
+        return made
 
     def emit(
         self,
@@ -95,8 +98,7 @@ class Builder:
         require(min(value.sizes, default=0) >= 0 and value.rank <= 5)
         # XLA prints an empty constant row by row, so its other dimensions count too.
         require(math.prod(filter(None, value.sizes)) <= self.style.most_elements)
-        names = (each.name for each in operands)
-        made = self.add(opcode, value.shape, *names, literal="", **attributes)
+        made = self.add(opcode, value.shape, *operands, **attributes)
         rounded = value.is_float and any(each.rounded for each in operands)
         return value._replace(name=made.name, rounded=rounded)
 
@@ -105,11 +107,17 @@ class Builder:
         return self.emit(opcode, first.type, first.sizes, first, *others, **attributes)
 
     def element(self, of: Instruction, index: int, like: Value) -> Value:
-        read = self.add("get-tuple-element", like.shape, of.name, index=index)
+        read = self.add("get-tuple-element", like.shape, of, index=index)
         return like._replace(name=read.name)
 
+    def several(
+        self, opcode: str, likes: Sequence[Value], /, *operands: Result, **attributes: object
+    ) -> Instruction:
+        """An instruction that gives a tuple of such values."""
+        return self.add(opcode, tuple_of(e.shape for e in likes), *operands, **attributes)
+
     def pack(self, values: Sequence[Value]) -> Instruction:
-        return self.add("tuple", shape_of_all(values), *(each.name for each in values))
+        return self.several("tuple", values, *values)
 
     def parameter(self, type_: str, sizes: Iterable[int]) -> Value:
         if self.outer:
@@ -118,11 +126,16 @@ class Builder:
 
     def take(self, outer: Value) -> Value:
         self.passed.append(outer)
-        self.state.shape = shape_of_all(self.passed)
+        self.state.shape = tuple_of(each.shape for each in self.passed)
         return self.element(self.state, len(self.passed) - 1, outer)
 
+    def constant(self, like: Value, literal: object) -> Value:
+        made = self.add("constant", like.shape)
+        made.literal = str(literal)
+        return like._replace(name=made.name)
+
     def scalar(self, type_: str, number: object) -> Value:
-        return Value(self.add("constant", array_of(type_, ()), literal=str(number)).name, type_, ())
+        return self.constant(Value("", type_, ()), number)
 
     def splat(self, like: Value, number: object) -> Value:
         return self.broadcast(self.scalar(like.type, number), like.sizes, ())
@@ -130,7 +143,7 @@ class Builder:
     def broadcast(self, value: Value, sizes: Sizes, dimensions: Iterable[int]) -> Value:
         if value.sizes == sizes:
             return value
-        return self.emit("broadcast", value.type, sizes, value, dimensions=listed(dimensions))
+        return self.emit("broadcast", value.type, sizes, value, dimensions=list(dimensions))
 
     def convert(self, value: Value, type_: str) -> Value:
         if value.type == type_:
@@ -169,8 +182,7 @@ class Builder:
             case "splat":
                 return self.splat(like, self.number(type_))
             case "literal" if 0 < math.prod(like.sizes) <= 24:
-                literal = self._literal(type_, like.sizes)
-                return like._replace(name=self.add("constant", like.shape, literal=literal).name)
+                return self.constant(like, self._literal(type_, like.sizes))
             case "iota" if like.rank and type_ != "pred" and max(like.sizes) < 128:
                 return self.emit("iota", type_, like.sizes, iota_dimension=rng.randrange(like.rank))
         return self.parameter(type_, like.sizes)
@@ -195,6 +207,10 @@ class Builder:
             return self.same(opcode, index, self.scalar(type_, rng.randint(1, 3)))
         return index
 
+    def slice(self, value: Value, ranges: Sequence[range]) -> Value:
+        written = [f"[{each.start}:{each.stop}:{each.step}]" for each in ranges]
+        return self.emit("slice", value.type, map(len, ranges), value, slice=written)
+
     def fit(self, value: Value, like: Value) -> Value:
         """The value, converted, cut and padded to another's shape."""
         value = self.convert(value, like.type)
@@ -204,8 +220,7 @@ class Builder:
                 value = self.fit(flat, like._replace(sizes=(math.prod(like.sizes),)))
             return self.emit("reshape", value.type, like.sizes, value)
         if (kept := tuple(map(min, value.sizes, like.sizes))) != value.sizes:
-            ranges = listed(f"[0:{each}]" for each in kept)
-            value = self.emit("slice", value.type, kept, value, slice=ranges)
+            value = self.slice(value, list(map(range, kept)))
         if kept != like.sizes:
             padding = "x".join(f"0_{a - b}" for a, b in zip(like.sizes, kept, strict=True))
             filler = self.scalar(value.type, self.number(value.type))
@@ -226,24 +241,24 @@ class Builder:
                 break
         return self.values[-1]
 
-    def finish(self, root: str, keep: Iterable[str] = ()) -> str:
+    def finish(self, root: Result, keep: Iterable[Value] = ()) -> str:
         """Adds the computation to the module, with only what the root and `keep` need."""
         named = {each.name: each for each in self.instructions}
-        wanted = [*keep, self.state.name] if self.outer else [*keep]
-        live = set(post_order([*wanted, root], lambda name: named[name].operands))
+        wanted = [root, *keep, self.state] if self.outer else [root, *keep]
+        live = set(post_order((each.name for each in wanted), lambda name: named[name].operands))
         instructions = [each for each in self.instructions if each.name in live]
         numbers = itertools.count()
         for each in instructions:
-            each.is_root = each.name == root
+            each.is_root = each.name == root.name
             each.literal = str(next(numbers)) if each.opcode == "parameter" else each.literal
         name = f"computation.h{next(self.style.numbers)}"
         self.style.computations.append(Computation(name, instructions))
         return f"%{name}"
 
     def scalar_function(
-        self, types: Sequence[str], body: "Callable[[Builder, list[Value]], str]"
+        self, types: Sequence[str], body: "Callable[[Builder, list[Value]], Result]"
     ) -> str:
-        """A reducer or a comparator. `body` gives the name of its root."""
+        """A reducer or a comparator. `body` gives its root."""
         inner = Builder(self.style)
         parameters = [inner.parameter(each, ()) for each in types]
-        return inner.finish(body(inner, parameters), (each.name for each in parameters))
+        return inner.finish(body(inner, parameters), parameters)

@@ -1,8 +1,6 @@
 """Operations on each element by itself."""
 
-from collections.abc import Callable
-
-from .builder import Builder, Value, require
+from .builder import Builder, Operation, Value, require
 
 FLOATS = ("f32", "bf16", "f16", "f64")
 INTEGERS = ("s32", "s8", "u8", "s16", "u16", "u32", "s64", "u64")
@@ -15,8 +13,8 @@ _STEPS = ("floor", "ceil", "sign", "round-nearest-even", "round-nearest-afz")
 _BITS = ("and", "or", "xor", "shift-left", "shift-right-logical", "shift-right-arithmetic")
 
 
-def rounded(value: Value) -> Value:
-    return value._replace(rounded=value.is_float)
+def rounded(value: Value, rounds: bool = True) -> Value:
+    return value._replace(rounded=value.is_float) if rounds else value
 
 
 def unary(b: Builder, x: Value) -> Value:
@@ -28,16 +26,16 @@ def unary(b: Builder, x: Value) -> Value:
     opcode = b.rng.choice([*exact * 2, *_SMOOTH, *_OF_POSITIVES, *(() if x.rounded else _STEPS)])
     if opcode in _OF_POSITIVES:
         x = b.same("add", b.same("abs", x), b.splat(x, 1))
-    return b.same(opcode, x) if opcode in (*exact, *_STEPS) else rounded(b.same(opcode, x))
+    return rounded(b.same(opcode, x), opcode not in (*exact, *_STEPS))
 
 
-def binary(*opcodes: str) -> Callable[[Builder, Value], Value]:
+def binary(*opcodes: str) -> Operation:
     def operation(b: Builder, x: Value) -> Value:
         opcode = b.rng.choice(opcodes)
         require(x.type != "pred")
         operands = [x, b.operand(x.type, x.sizes)]
         result = b.same(opcode, *operands[:: b.rng.choice((1, 1, -1))])
-        return result if opcode in ("maximum", "minimum") else rounded(result)
+        return rounded(result, opcode not in ("maximum", "minimum"))
 
     return operation
 

@@ -3,15 +3,13 @@
 import itertools
 import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from hlo_lit._hlo import editing
 from hlo_lit._hlo.model import Computation, Module
 
 from . import control, elementwise, movement, reductions
-from .builder import Builder, Style, Value
-
-Operation = Callable[[Builder, Value], Value]
+from .builder import Builder, Operation, Style
 
 # By words that the names of passes use too.
 ELEMENTWISE: dict[str, Operation] = {
@@ -95,7 +93,7 @@ def finished(b: Builder, attributes: dict[str, str], earlier: list[Computation])
     """The module whose entry returns each result that nothing reads."""
     read = {name for each in b.instructions for name in each.operands}
     results = list(dict.fromkeys([*(v for v in b.values if v.name not in read), b.values[-1]]))
-    b.finish(results[0].name if len(results) == 1 else b.pack(results).name)
+    b.finish(results[0] if len(results) == 1 else b.pack(results))
     module = Module(NAME, attributes, [*earlier, *b.style.computations])
     editing.set_entry(module, module.computations[-1])
     return module

@@ -3,9 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from hlo_lit._hlo.lexing import listed
-
 from .builder import Builder, Value, require
+from .elementwise import rounded
 from .reductions import combiner
 
 
@@ -34,16 +33,11 @@ def reshape(b: Builder, x: Value) -> Value:
 def transpose(b: Builder, x: Value) -> Value:
     require(x.rank > 1)
     order = b.rng.sample(range(x.rank), x.rank)
-    return b.emit("transpose", x.type, (x.sizes[at] for at in order), x, dimensions=listed(order))
+    return b.emit("transpose", x.type, (x.sizes[at] for at in order), x, dimensions=order)
 
 
 def reverse(b: Builder, x: Value) -> Value:
-    return b.same("reverse", x, dimensions=listed(b.some(x.rank, 1)))
-
-
-def _sliced(b: Builder, x: Value, ranges: Sequence[range]) -> Value:
-    text = listed(f"[{each.start}:{each.stop}:{each.step}]" for each in ranges)
-    return b.emit("slice", x.type, map(len, ranges), x, slice=text)
+    return b.same("reverse", x, dimensions=b.some(x.rank, 1))
 
 
 def slice_(b: Builder, x: Value) -> Value:
@@ -52,7 +46,7 @@ def slice_(b: Builder, x: Value) -> Value:
         start = b.rng.choice((0, b.rng.randint(0, max(x.sizes[at] - 1, 0))))
         stop = b.rng.choice((x.sizes[at], b.rng.randint(min(start + 1, x.sizes[at]), x.sizes[at])))
         ranges[at] = range(start, stop, b.rng.choice((1, 1, 1, 2, 3)))
-    return _sliced(b, x, ranges)
+    return b.slice(x, ranges)
 
 
 def pad(b: Builder, x: Value) -> Value:
@@ -73,12 +67,12 @@ def concatenate(b: Builder, x: Value) -> Value:
         cut = b.rng.randrange(1, size)
         ranges = [range(each) for each in x.sizes]
         halves = (range(cut, size), range(cut))
-        pieces = [_sliced(b, x, [*ranges[:at], each, *ranges[at + 1 :]]) for each in halves]
+        pieces = [b.slice(x, [*ranges[:at], each, *ranges[at + 1 :]]) for each in halves]
     for _ in range(b.rng.randint(2 - len(pieces), 3 - len(pieces))):
         other = b.operand(x.type, replaced(x.sizes, at, b.rng.choice((size, 1, b.extent()))))
         pieces.insert(b.rng.randint(0, len(pieces)), other)
     sizes = replaced(x.sizes, at, sum(each.sizes[at] for each in pieces))
-    return b.emit("concatenate", x.type, sizes, *pieces, dimensions=listed([at]))
+    return b.emit("concatenate", x.type, sizes, *pieces, dimensions=[at])
 
 
 def _window(b: Builder, x: Value) -> list[int]:
@@ -93,7 +87,7 @@ def _starts(b: Builder, whole: Sequence[int], window: Sequence[int]) -> list[Val
 def dynamic_slice(b: Builder, x: Value) -> Value:
     window = _window(b, x)
     starts = _starts(b, x.sizes, window)
-    return b.emit("dynamic-slice", x.type, window, x, *starts, dynamic_slice_sizes=listed(window))
+    return b.emit("dynamic-slice", x.type, window, x, *starts, dynamic_slice_sizes=window)
 
 
 def dynamic_update_slice(b: Builder, x: Value) -> Value:
@@ -131,19 +125,19 @@ class _Indexing:
         choose = b.operand if b.rng.random() < 0.25 else b.parameter
         self.indices = choose(b.style.index_type, sizes)
 
-    def batching_dims(self, operands: str, indices: str) -> dict[str, str]:
-        return {operands: listed(self.batching), indices: "{0}"} if self.batching else {}
+    def batching_dims(self, operands: str, indices: str) -> dict[str, list[int]]:
+        return {operands: self.batching, indices: [0]} if self.batching else {}
 
 
 def gather(b: Builder, x: Value) -> Value:
     at = _Indexing(b, x)
     return b.emit(
         *("gather", x.type, at.sizes, x, at.indices),
-        offset_dims=listed(at.offset_dims),
-        collapsed_slice_dims=listed(at.collapsed),
-        start_index_map=listed(at.indexed),
+        offset_dims=at.offset_dims,
+        collapsed_slice_dims=at.collapsed,
+        start_index_map=at.indexed,
         index_vector_dim=at.vector_dim,
-        slice_sizes=listed(at.window),
+        slice_sizes=at.window,
         **at.batching_dims("operand_batching_dims", "start_indices_batching_dims"),
     )
 
@@ -152,14 +146,14 @@ def scatter(b: Builder, x: Value) -> Value:
     at = _Indexing(b, x)
     function, _, rounds = combiner(b, x)
     if b.rng.random() < 0.3:
-        function = b.scalar_function([x.type] * 2, lambda _, values: values[1].name)
+        function = b.scalar_function([x.type] * 2, lambda _, values: values[1])
     result = b.same(
         *("scatter", x, at.indices, b.operand(x.type, at.sizes)),
-        update_window_dims=listed(at.offset_dims),
-        inserted_window_dims=listed(at.collapsed),
-        scatter_dims_to_operand_dims=listed(at.indexed),
+        update_window_dims=at.offset_dims,
+        inserted_window_dims=at.collapsed,
+        scatter_dims_to_operand_dims=at.indexed,
         index_vector_dim=at.vector_dim,
         to_apply=function,
         **at.batching_dims("input_batching_dims", "scatter_indices_batching_dims"),
     )
-    return result._replace(rounded=result.rounded or rounds)
+    return rounded(result, rounds)

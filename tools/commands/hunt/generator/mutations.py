@@ -177,7 +177,7 @@ def repeat(module: Module, rng: random.Random, kinds: Sequence[str]) -> Module:
             carried if at == fed else body.parameter(each.type, each.sizes)
             for at, each in enumerate(parameters)
         ]
-        call = body.add("call", shape, *(each.name for each in operands), to_apply=f"%{old.name}")
+        call = body.add("call", shape, *operands, to_apply=f"%{old.name}")
         if shape.elements:
             return body.element(call, 0, _value(call, shape.elements[0]))
         return _value(call, shape)

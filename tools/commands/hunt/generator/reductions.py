@@ -2,9 +2,7 @@
 
 from typing import NamedTuple
 
-from hlo_lit._hlo.lexing import listed
-
-from .builder import Builder, Value, require, shape_of_all
+from .builder import Builder, Result, Value, require
 from .elementwise import epilogue, rounded
 
 
@@ -62,7 +60,7 @@ def combiner(b: Builder, x: Value) -> Combiner:
     if x.type != "pred":
         identities = {"add": 0, **dict(zip(("maximum", "minimum"), _limits(x), strict=True))}
     opcode = b.rng.choice([*identities, next(iter(identities))])
-    function = b.scalar_function([x.type] * 2, lambda inner, both: inner.same(opcode, *both).name)
+    function = b.scalar_function([x.type] * 2, lambda inner, both: inner.same(opcode, *both))
     return Combiner(function, identities[opcode], x.is_float and opcode == "add")
 
 
@@ -71,8 +69,8 @@ def reduce(b: Builder, x: Value) -> Value:
     function, identity, rounds = combiner(b, x)
     sizes = [each for at, each in enumerate(x.sizes) if at not in gone]
     operands = x, b.scalar(x.type, identity)
-    result = b.emit("reduce", x.type, sizes, *operands, dimensions=listed(gone), to_apply=function)
-    result = rounded(result) if rounds else result
+    result = b.emit("reduce", x.type, sizes, *operands, dimensions=gone, to_apply=function)
+    result = rounded(result, rounds)
     if b.rng.random() < 0.7 or x.type == "pred":
         return result
     # As in a softmax or a norm.
@@ -85,14 +83,14 @@ def _comparison(b: Builder, left: Value, right: Value, direction: str) -> Value:
 
 
 def argmax(b: Builder, x: Value) -> Value:
-    def better(inner: Builder, values: list[Value]) -> str:
+    def better(inner: Builder, values: list[Value]) -> Result:
         old, at, new, to = values
         tie = inner.same(
             "and", _comparison(inner, old, new, "EQ"), _comparison(inner, at, to, "LT")
         )
         keep = inner.same("or", _comparison(inner, old, new, "GT"), tie)
         pairs = ((old, new), (at, to))
-        return inner.pack([inner.emit("select", a.type, (), keep, a, c) for a, c in pairs]).name
+        return inner.pack([inner.emit("select", a.type, (), keep, a, c) for a, c in pairs])
 
     require(not x.rounded and x.type != "pred")
     gone = b.rng.choice(b.some(x.rank, 1))
@@ -101,10 +99,7 @@ def argmax(b: Builder, x: Value) -> Value:
     places = b.emit("iota", "s32", x.sizes, iota_dimension=gone)
     operands = x, places, b.scalar(x.type, _limits(x)[0]), b.scalar("s32", 2**31 - 1)
     function = b.scalar_function([x.type, "s32"] * 2, better)
-    names = (each.name for each in operands)
-    both = b.add(
-        "reduce", shape_of_all(results), *names, dimensions=listed([gone]), to_apply=function
-    )
+    both = b.several("reduce", results, *operands, dimensions=[gone], to_apply=function)
     return b.element(both, 1, results[1])
 
 
@@ -122,7 +117,7 @@ def reduce_window(b: Builder, x: Value) -> Value:
     result = b.emit(
         "reduce-window", x.type, sizes, *operands, window=_written(windows), to_apply=function
     )
-    return rounded(result) if rounds else result
+    return rounded(result, rounds)
 
 
 def select_and_scatter(b: Builder, x: Value) -> Value:
@@ -133,8 +128,8 @@ def select_and_scatter(b: Builder, x: Value) -> Value:
         windows[at] = window._replace(size=max(window.size, window.low + 1, window.high + 1))
     source = b.operand(x.type, map(Window.count, windows, x.sizes))
     types = [x.type] * 2
-    select = b.scalar_function(types, lambda to, both: _comparison(to, both[0], both[1], "GE").name)
-    add = b.scalar_function(types, lambda inner, both: inner.same("add", *both).name)
+    select = b.scalar_function(types, lambda to, both: _comparison(to, both[0], both[1], "GE"))
+    add = b.scalar_function(types, lambda inner, both: inner.same("add", *both))
     attributes = {"window": _written(windows), "select": select, "scatter": add}
     return rounded(b.same("select-and-scatter", x, source, b.scalar(x.type, 0), **attributes))
 
@@ -146,12 +141,12 @@ def sort(b: Builder, x: Value) -> Value:
     arrays = [x, *b.rng.choice(([], [places], [b.operand(x.type, x.sizes)]))]
     function = b.scalar_function(
         [each.type for each in arrays for _ in range(2)],
-        lambda inner, values: _comparison(inner, values[0], values[1], direction).name,
+        lambda inner, values: _comparison(inner, values[0], values[1], direction),
     )
-    attributes = {"dimensions": listed([at]), "is_stable": "true", "to_apply": function}
+    attributes = {"dimensions": [at], "is_stable": "true", "to_apply": function}
     if len(arrays) == 1:
         return b.same("sort", x, **attributes)
-    both = b.add("sort", shape_of_all(arrays), *(each.name for each in arrays), **attributes)
+    both = b.several("sort", arrays, *arrays, **attributes)
     return b.element(both, index := b.rng.randrange(2), arrays[index])
 
 
@@ -159,7 +154,7 @@ def topk(b: Builder, x: Value) -> Value:
     require(x.rank and min(x.sizes) and not x.rounded and x.type != "pred")
     sizes = (*x.sizes[:-1], b.rng.randint(1, min(x.sizes[-1], 16)))
     results = [x._replace(sizes=sizes), Value("", "s32", sizes)]
-    both = b.add("topk", shape_of_all(results), x.name, k=sizes[-1], largest="true")
+    both = b.several("topk", results, x, k=sizes[-1], largest="true")
     return b.element(both, index := b.rng.randrange(2), results[index])
 
 
@@ -182,8 +177,8 @@ def dot(b: Builder, x: Value) -> Value:
     wider = {"bf16": "f32", "f16": "f32", "s8": "s32"}.get(x.type, x.type)
     attributes = {}
     for role, dimensions in {"batch": batch, "contracting": contracting}.items():
-        attributes[f"lhs_{role}_dims"] = listed(dimensions)
-        attributes[f"rhs_{role}_dims"] = listed(map(right.index, dimensions))
+        attributes[f"lhs_{role}_dims"] = dimensions
+        attributes[f"rhs_{role}_dims"] = list(map(right.index, dimensions))
     made = rounded(b.emit("dot", b.rng.choice((x.type, wider)), sizes, x, other, **attributes))
     return epilogue(b, made) if plain else made
 
