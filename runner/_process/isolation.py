@@ -3,6 +3,7 @@
 import atexit
 import collections
 import contextlib
+import contextvars
 import math
 import os
 import pickle
@@ -23,8 +24,8 @@ from .._base import host
 from .._base.entry import Entry, Preload
 from .._base.errors import Error, SetupError, UsageError
 from .._base.files import NO_ROOM
-from . import endings, worker
-from .worker import Worker
+from . import endings, variables, worker
+from .worker import JobEnding, Worker
 
 if TYPE_CHECKING:
     from .warm import Process
@@ -43,12 +44,6 @@ class JobResult(NamedTuple, Generic[T]):
     stdout: bytes  # What XLA itself printed, as with --xla_dump_to=-.
 
 
-class WorkerLog(NamedTuple):
-    log: list[str]  # Its end.
-    timed_out: bool = False
-    reached: bool = False  # The line that was awaited.
-
-
 class JobListener(NamedTuple):
     """The caller's side of one job."""
 
@@ -57,47 +52,14 @@ class JobListener(NamedTuple):
     log: Callable[[str], None]
     harmless: str
 
-    def listen(self, scratch: Path, stderr: int, until: str = "") -> Generator[Any, Any, WorkerLog]:
-        tail: collections.deque[str] = collections.deque(maxlen=500)
-        try:
-            for line in _without_noise(_lines(stderr, self.timeout), self.harmless):
-                if until and line.endswith(until):
-                    return WorkerLog(list(tail), reached=True)
-                if line.endswith(worker.ASKS):
-                    question, warnings = pickle.loads((scratch / worker.MESSAGE).read_bytes())
-                    for warning in warnings:
-                        self.warn(warning)
-                    _answer(scratch, (yield question))
-                else:
-                    tail.append(line)
-                    self.log(line)
-        except TimeoutError:
-            return WorkerLog(list(tail), timed_out=True)
-        return WorkerLog(list(tail))
-
-    def result(self, scratch: Path, status: int, heard: WorkerLog) -> JobResult[Any]:
-        if _interrupted.is_set():
-            raise KeyboardInterrupt
-        try:
-            limit = self.timeout if heard.timed_out else None
-            value, error, warnings = endings.outcome(scratch, status, limit, heard.log)
-            for warning in warnings:
-                self.warn(warning)
-            if error:
-                raise error
-        except Error as failed:
-            if not isinstance(failed, UsageError) and (scratch / worker.PARTIAL).exists():
-                failed.partial_output = (scratch / worker.PARTIAL).read_bytes()
-            raise
-        return JobResult(value, (scratch / worker.STDOUT).read_bytes())
-
 
 Job = Callable[[Worker], object]
+Conversation = Generator[Any, Any, T]  # It yields a worker's questions, and is sent the answers.
 
-# Ways to run a job with no new worker, as in resident.py. Each may decline, with None.
-shortcuts: list[
-    Callable[[Job, JobListener, Preload | None], Generator[Any, Any, JobResult[Any] | None]]
-] = []
+# Runs a job in a worker that it has kept, or declines with None. See resident.py.
+lender: contextvars.ContextVar[
+    Callable[[Job, JobListener, Preload | None], Conversation[JobResult[Any] | None]] | None
+] = contextvars.ContextVar("lender", default=None)
 
 
 def run(job: Callable[[Worker], T], **options: Any) -> JobResult[T]:
@@ -105,7 +67,7 @@ def run(job: Callable[[Worker], T], **options: Any) -> JobResult[T]:
     return to_the_end(converse(job, **options))
 
 
-def to_the_end(conversation: Generator[Any, Any, T]) -> T:
+def to_the_end(conversation: Conversation[T]) -> T:
     with contextlib.closing(conversation):
         try:
             raise RuntimeError(f"nobody answers the worker's {next(conversation)!r}")
@@ -122,32 +84,100 @@ def converse(
     harmless: str = "(?!)",
     fork: bool = False,
     preload: Preload | None = None,
-) -> Generator[Any, Any, JobResult[T]]:
+) -> Conversation[JobResult[T]]:
     """Run `job`, and yield each question that it asks, to be sent the answer. `warn` gets our
     warnings, and `log` each line that XLA logs, but for those that match `harmless`.
 
     A fork starts sooner, but is safe only in a process that has no threads and no XLA at work.
     """
-    watch = JobListener(timeout, warn, log, harmless)
-    for shortcut in shortcuts:
-        if result := (yield from shortcut(job, watch, preload)):
-            return result
-    with scratch_folder() as scratch:
-        process, stderr = start(job, scratch, fork, preload)
+    listener, lend = JobListener(timeout, warn, log, harmless), lender.get()
+    if lend and (result := (yield from lend(job, listener, preload))):
+        return result
+    with worker_process(job, fork, preload) as process:
+        return (yield from process.follow(listener))
+
+
+class WorkerProcess:
+    """A worker, as its caller sees it."""
+
+    def __init__(self, process: "_OwnFork | Process", stderr: int, scratch: Path) -> None:
+        self._process, self._stderr, self._scratch = process, stderr, scratch
+        self._status: int | None = None
+        self.is_idle = False  # Its job has ended, and it waits to be answered with another.
+
+    def follow(self, listener: JobListener) -> Conversation[JobResult[Any]]:
+        """To the end of its present job."""
         try:
-            heard = yield from watch.listen(scratch, stderr)
-        finally:
-            with _uninterrupted():
-                status = end(process)
-                os.close(stderr)
-        return watch.result(scratch, status, heard)
+            value, error, warnings = yield from self._ending(listener)
+            for warning in warnings:
+                listener.warn(warning)
+            if error:
+                raise error
+        except Error as failed:
+            partial = self._scratch / worker.PARTIAL
+            if not isinstance(failed, UsageError) and partial.exists():
+                failed.partial_output = partial.read_bytes()
+            raise
+        return JobResult(value, (self._scratch / worker.STDOUT).read_bytes())
+
+    def _ending(self, listener: JobListener) -> Conversation[JobEnding]:
+        tail: collections.deque[str] = collections.deque(maxlen=500)
+        limit = None
+        try:
+            for line in _without_noise(_lines(self._stderr, listener.timeout), listener.harmless):
+                if not line.endswith(worker.ASKS):
+                    tail.append(line)
+                    listener.log(line)
+                    continue
+                question, warnings = pickle.loads((self._scratch / worker.MESSAGE).read_bytes())
+                if isinstance(question, JobEnding):
+                    self.is_idle = True
+                    return question
+                for warning in warnings:
+                    listener.warn(warning)
+                self.answer((yield question))
+        except TimeoutError:
+            limit = listener.timeout
+        status = self.end()
+        if _interrupted.is_set():
+            raise KeyboardInterrupt
+        return endings.outcome(self._scratch, status, limit, list(tail))
+
+    def answer(self, answer: object) -> None:
+        self.is_idle = False
+        (self._scratch / worker.MESSAGE).write_bytes(pickle.dumps(answer))
+        # Opened for reading too, so that this does not wait for a worker that has died.
+        with open(self._scratch / worker.ANSWERED, "r+b", buffering=0) as answered:
+            answered.write(b".")
+
+    def end(self) -> int:
+        """The worker's status, once it and all that it started (ptxas) are gone."""
+        with _uninterrupted():
+            if self._status is None:
+                # The group may not exist yet. A process that has begun to exit keeps its status.
+                self._process.send_signal(signal.SIGKILL)
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self._process.pid, signal.SIGKILL)
+                self._status = self._process.wait()
+                os.close(self._stderr)
+        return self._status
 
 
-def _answer(scratch: Path, answer: object) -> None:
-    (scratch / worker.MESSAGE).write_bytes(pickle.dumps(answer))
-    # Opened for reading too, so that this does not wait for a worker that has died.
-    with open(scratch / worker.ANSWERED, "r+b", buffering=0) as answered:
-        answered.write(b".")
+@contextlib.contextmanager
+def worker_process(job: Job, fork: bool, preload: Preload | None) -> Iterator[WorkerProcess]:
+    try:
+        scratch = Path(tempfile.mkdtemp(prefix="hlo-opt-"))
+    except OSError as error:
+        raise SetupError(f"cannot make a temporary folder: {error}; set TMPDIR") from None
+    process = None
+    try:
+        process = WorkerProcess(*start(job, scratch, fork, preload), scratch)
+        yield process
+    finally:
+        with _uninterrupted():
+            if process:
+                process.end()
+            shutil.rmtree(scratch, ignore_errors=True)
 
 
 @contextlib.contextmanager
@@ -201,6 +231,8 @@ def start(
     """The worker, and our end of its stderr."""
     ours, theirs = os.pipe()
     try:
+        for name in (worker.PROGRESS, worker.STDOUT):
+            (scratch / name).touch()
         if fork and host.CAN_FORK:
             parent = os.getpid()
             sys.stderr.flush()
@@ -211,8 +243,9 @@ def start(
         from . import warm
 
         (scratch / worker.JOB).write_bytes(pickle.dumps(job))
+        environment = variables.for_worker(os.environ, str(scratch))
         # The worker must find the same wheels as we do.
-        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
         entry, arguments = Entry.of(worker.main), [str(scratch), str(os.getpid())]
         with open(os.devnull, "r+b") as null:
             streams = (null.fileno(), null.fileno(), theirs)
@@ -226,15 +259,6 @@ def start(
         os.close(theirs)
 
 
-def end(process: "_OwnFork | Process") -> int:
-    """The worker's status, once it and all that it started (ptxas) are gone."""
-    # The group may not exist yet. A process that has begun to exit keeps its own status.
-    process.send_signal(signal.SIGKILL)
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
-    return process.wait()
-
-
 def _lines(stderr: int, timeout: float | None) -> Iterator[str]:
     """Until the worker exits. Raises TimeoutError when its time is up, or on Ctrl-C."""
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
@@ -244,29 +268,13 @@ def _lines(stderr: int, timeout: float | None) -> Iterator[str]:
     while not _interrupted.is_set() and (left := deadline - time.monotonic()) > 0:
         if poll.poll(min(0.2, left) * 1000):
             chunk = os.read(stderr, 1 << 16)
-            *lines, pending = (pending + (chunk or b"\n" * bool(pending))).split(b"\n")
+            *lines, pending = (pending + chunk).split(b"\n")
+            if pending and not chunk:
+                lines.append(pending)
             yield from (line.decode(errors="replace") for line in lines)
             if not chunk:
                 return
     raise TimeoutError
-
-
-@contextlib.contextmanager
-def scratch_folder() -> Iterator[Path]:
-    try:
-        scratch = Path(tempfile.mkdtemp(prefix="hlo-opt-"))
-    except OSError as error:
-        raise SetupError(f"cannot make a temporary folder: {error}; set TMPDIR") from None
-    try:
-        try:
-            for name in (worker.PROGRESS, worker.STDOUT):
-                (scratch / name).touch()
-        except OSError:
-            raise endings.no_room(scratch) from None
-        yield scratch
-    finally:
-        with _uninterrupted():
-            shutil.rmtree(scratch, ignore_errors=True)
 
 
 @contextlib.contextmanager

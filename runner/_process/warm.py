@@ -19,17 +19,13 @@ from .._base import host
 from .._base.entry import Entry, Preload
 from .._base.errors import SetupError
 from . import warm_parent
-from .warm_parent import NUMBER, Command
+from .variables import READ_AT_START
+from .warm_parent import NUMBER, ForkedCommand
 
-# What Python and the libraries read as they start, and so a fork cannot change.
-_READ_AT_START = (
-    *("PYTHON", "LD_", "GLIBC_", "MALLOC_", "LANG", "LC_", "TZ", "HOME", "XDG_"),
-    *("HLO_LIT_CACHE_DIR", "HLO_LIT_USER_SITES", "TF_", "TSL_"),
-)
 _PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH", "HLO_LIT_CACHE_DIR")
 
 
-class Fork:
+class WarmFork:
     """A running command, with as much of Popen as its callers need."""
 
     def __init__(self, pid: int, channel: socket.socket) -> None:
@@ -55,7 +51,7 @@ class Fork:
                     os.kill(self.pid, number)
 
 
-Process = Fork | subprocess.Popen[bytes]
+Process = WarmFork | subprocess.Popen[bytes]
 
 _parents: dict[tuple[object, ...], tuple[socket.socket, "subprocess.Popen[bytes]"]] = {}
 _lock = threading.Lock()
@@ -103,7 +99,7 @@ def _fork(
     environment: Mapping[str, str],
     folder: str | None,
     preload: Preload | None,
-) -> Fork:
+) -> WarmFork:
     folder = folder or os.getcwd()
     fixed = _for_parent(environment, folder)
     # A library that is replaced during the run gets a new parent.
@@ -123,16 +119,16 @@ def _fork(
             if _parents.get(key) is parent:
                 _end(*_parents.pop(key))
         raise ConnectionError
-    command = Command([*arguments], dict(environment), folder, _umask())
+    command = ForkedCommand([*arguments], dict(environment), folder, _umask())
     # If it has died already, its status says so.
     with contextlib.suppress(OSError):
         channel.sendall(pickle.dumps(command))
-    return Fork(pid, channel)
+    return WarmFork(pid, channel)
 
 
 def _for_parent(environment: Mapping[str, str], folder: str) -> dict[str, str]:
     """All that a parent sees of its first command. It runs in no folder of the user's."""
-    fixed = {name: value for name, value in environment.items() if name.startswith(_READ_AT_START)}
+    fixed = {name: value for name, value in environment.items() if name.startswith(READ_AT_START)}
     for name in filter(fixed.get, _PATHS):
         # In PYTHONPATH an empty entry is the folder itself. Elsewhere it is a slip.
         entries = (each for each in fixed[name].split(":") if each or name == "PYTHONPATH")

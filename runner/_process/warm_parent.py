@@ -20,12 +20,13 @@ from typing import NamedTuple, NoReturn
 
 from .._base.entry import Entry
 from .._base.errors import Error
+from . import variables
 
 # A child's channel carries its pid, and later its status, to the owner.
 NUMBER = struct.Struct("i")
 
 
-class Command(NamedTuple):
+class ForkedCommand(NamedTuple):
     arguments: list[str]
     environment: dict[str, str]
     folder: str
@@ -88,15 +89,13 @@ def _run(entry: Callable[[], object], streams: list[int], channel: int) -> NoRet
         os.set_inheritable(channel, False)
         _tell(channel, os.getpid())
         with open(channel, "rb", closefd=False) as file:
-            command: Command = pickle.load(file)
+            command: ForkedCommand = pickle.load(file)
         for number, stream in enumerate(streams):
             os.dup2(stream, number)
             os.close(stream)
         os.chdir(command.folder)
         os.umask(command.umask)
-        for name in os.environ.keys() - command.environment.keys():
-            del os.environ[name]
-        os.environ.update(command.environment)
+        variables.adopt(command.environment)
         sys.argv[1:] = command.arguments
         status = _exit_status(entry)
         sys.stdout.flush()

@@ -17,6 +17,7 @@ from .._base.errors import Error
 from .._base.failure import Activity, Phase
 from .._base.files import NO_ROOM
 from ..native import process
+from . import variables
 
 JOB, OUTCOME, PARTIAL, PROGRESS, STDOUT = "job", "outcome", "partial", "progress", "stdout"
 # A worker's question and its answer pass through one file. Each side then tells the other: the
@@ -173,4 +174,4 @@ def _detach(scratch: Path) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(os.open(scratch / STDOUT, os.O_WRONLY), 1)
-    os.environ.update(TMPDIR=str(scratch), TEST_TMPDIR=str(scratch))
+    variables.adopt(variables.for_worker(os.environ, str(scratch)))

@@ -1,6 +1,7 @@
 """Workers that stay for many jobs."""
 
 import os
+import signal
 
 import pytest
 from helpers import ADD, CRASH_FLAGS, DOUBLE_NEGATION
@@ -8,6 +9,7 @@ from helpers import ADD, CRASH_FLAGS, DOUBLE_NEGATION
 from hlo_lit._client import Client
 from hlo_lit._process import resident, warm
 from hlo_lit._request.setup import Setup
+from hlo_lit.tools._cli import parallel
 from hlo_lit.tools._invoke.opt import hlo_opt
 
 
@@ -37,6 +39,18 @@ def test_a_worker_is_shared_unless_a_fresh_one_is_asked_for():
     with resident.fresh():
         assert worker() != first
     assert worker() == first
+
+
+def test_threads_of_the_tools_share_workers_as_their_caller_does():
+    first = worker()
+    assert parallel.quietly([1], lambda _: worker(), jobs=1) == [first]
+    with resident.fresh():
+        assert parallel.quietly([1], lambda _: worker(), jobs=1) != [first]
+
+
+def test_worker_that_dies_while_idle_is_replaced():
+    os.kill(first := worker(), signal.SIGKILL)
+    assert worker() != first
 
 
 def test_no_flag_reaches_the_next_job(platform):

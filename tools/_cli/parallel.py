@@ -29,6 +29,17 @@ def narrating() -> Iterator[None]:
         _narrating.reset(token)
 
 
+def threads(count: int) -> ThreadPoolExecutor:
+    """They take on the caller's context, which says whether compiles may share workers."""
+    context = contextvars.copy_context()
+
+    def take_on() -> None:
+        for variable, value in context.items():
+            variable.set(value)
+
+    return ThreadPoolExecutor(count, initializer=take_on)
+
+
 def each(title: str, items: Sequence[T], work: Callable[[T], R], jobs: int) -> list[R]:
     """`work` on every item in parallel, with a progress bar if stderr is a terminal."""
     with progress(title, len(items)) as advance:
@@ -41,7 +52,7 @@ def quietly(
     jobs: int,
     advance: Callable[[int], None] = lambda _: None,
 ) -> list[R]:
-    pool = ThreadPoolExecutor(jobs)
+    pool = threads(jobs)
     try:
         futures = [pool.submit(work, item) for item in items]
         for _ in as_completed(futures):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from hlo_lit._hlo.model import Module
 
+from .._cli import parallel
 from .draft import Draft, is_operation
 from .steps import ReductionStep
 
@@ -59,7 +60,7 @@ class Search:
     ) -> Iterator[ReductionStep]:
         """Go round the steps until none of them gains. Yields whenever `best` has changed."""
         self._deadline = deadline
-        pool = ThreadPoolExecutor(self._jobs)
+        pool = parallel.threads(self._jobs)
         try:
             idle = 0
             for step in itertools.cycle(steps):

@@ -1,8 +1,6 @@
 """Loads a compiler's library, once in a process."""
 
 import functools
-import os
-import re
 
 from ..._base.installation import Build
 from .. import features
@@ -17,7 +15,6 @@ _defaults: dict[DebugOptions, bytes] = {}
 
 def load_library(build: Build) -> tuple[Library, DebugOptions]:
     """The library, with every flag at its default. A warm parent does this for its children."""
-    _hide_environment()
     library, options = _load(build._replace(faults=()))
     library.inventory = features.inventory(build)
     return library, options
@@ -35,15 +32,6 @@ def reset_flags() -> None:
     """Put every flag of every loaded library back to its default."""
     for options, serialized in _defaults.items():
         options.restore(serialized)
-
-
-def _hide_environment() -> None:
-    """Take away what would let XLA find its own flags, or tools on the host."""
-    for name in list(os.environ):
-        if re.match(r"XLA_FLAGS$|TF_CPP_|CUDA_HOME$|TF_XLA_HSACO_", name):
-            del os.environ[name]
-    # With llvm-symbolizer at hand, each MLIR diagnostic costs seconds.
-    os.environ.update(PATH="", LLVM_DISABLE_SYMBOLIZATION="1")
 
 
 def prepare_for_jax(build: Build) -> None:

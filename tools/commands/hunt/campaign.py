@@ -5,6 +5,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..._cli import parallel
 from ..._cli.messages import say
 from ..._environments.environment import Environment
 from . import faults, finds, trials, writing
@@ -44,7 +45,7 @@ class Campaign:
 
     def run(self) -> None:
         """However it ends, the state is saved."""
-        pool = ThreadPoolExecutor(self._settings.jobs)
+        pool = parallel.threads(self._settings.jobs)
         try:
             self._show_progress()
             while running := self._start_work(pool):
