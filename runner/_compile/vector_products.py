@@ -6,6 +6,7 @@ together, and anyone may write that, so a multiply is matched to a dot by its si
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from .._hlo import hlo_text, scan
@@ -15,78 +16,86 @@ from .._hlo.shapes import Shape, bits_of
 
 _SUMS = ("reduce", "reduce-window")
 _VIEWS = ("bitcast", "convert", "copy", "reshape", "transpose")
+_PASS_ON = (*_VIEWS, "pad", "fusion", "parameter", "get-tuple-element")
 
 
 class _Dot(NamedTuple):
     multiply_adds: int
-    operands: list[int]  # Their counts of elements, the smaller first.
+    operands: tuple[int, ...]  # Their counts of elements, the smaller first.
     depth: int  # The length of each sum.
     element_type: str
+    is_square: bool
+
+
+class _GivenWork(NamedTuple):
+    dots: list[_Dot]
+    sums: set[int]  # The size of all that the program sums by itself.
+    has_algorithm: bool  # Then XLA adds up several products before it sums them.
 
 
 class VectorProducts:
     def __init__(self, given: bytes, partitions: int) -> None:
-        """`given` is the printed module, which is read only if some multiply could be a dot."""
-        self._given, self._partitions = given, partitions
+        """`given` is the printed module."""
+        self._text, self._partitions = given, partitions
         self._came_scheduled = scan.header(given).is_scheduled
 
     def work(self, module: Module, multiply: Instruction) -> tuple[str, int | None] | None:
         """The type that the program gave it and its multiply-adds, if it was or may be a dot."""
-        count = multiply.shape.element_count
-        factors = [_source(module, each).shape for each in module.operands(multiply)]
-        sizes = sorted(each.element_count for each in factors)
-        is_summed, has_vector = _is_summed(module, multiply), sizes[0] < count
-        if sizes[0] <= 1 or not (is_summed or sizes[1] < count):
+        count, given = multiply.shape.element_count, self._given
+        lhs, rhs = (list(_views(module, each)) for each in module.operands(multiply))
+        sizes = sorted(each[-1].shape.element_count for each in (lhs, rhs))
+        has_vector = sizes[0] < count
+        if sizes[0] <= 1 or not (given.dots or self._came_scheduled):
             return None
-        own = multiply.shape.element_type
+        is_summed = _is_summed(module, multiply, ("add", "select") if given.has_algorithm else ())
         # XLA widens the operands, and may drop a rounding that the program asked for.
-        types = (each.element_type if "f" in each.element_type else own for each in factors)
-        narrowest = min(own, max(types, key=bits_of), key=bits_of)
+        narrowest = max(_narrowest(lhs), _narrowest(rhs), key=bits_of)
         if self._came_scheduled:
             return (narrowest, None) if is_summed and has_vector else None
-        dots, sums = self._program
+        is_outer = sizes[1] < count
+        is_square = lhs[-1] is rhs[-1] and not has_vector
         fitting = [
-            each
-            for each in dots
-            if self._is_share(count, each.multiply_adds)
-            and (is_summed or each.depth <= self._partitions)
-            and all(a <= b for a, b in zip(sizes, each.operands, strict=True))
+            dot
+            for dot in given.dots
+            if self._is_share(count, dot.multiply_adds)
+            and all(ours <= its for ours, its in zip(sizes, dot.operands, strict=True))
+            and (is_summed or (is_outer and dot.depth <= self._partitions))
+            and (dot.is_square or not is_square)
         ]
-        if not fitting and is_summed and has_vector:
-            # XLA merges and cuts dots, so a sum that the program does not have is one of them.
-            fitting = [] if any(self._is_share(count, each) for each in sums) else dots
+        # XLA merges and cuts dots, so a sum that the program does not have is one of them.
+        if is_summed and has_vector and not any(self._is_share(count, e) for e in given.sums):
+            fitting = fitting or given.dots
         if not fitting:
             return None
-        dot = min(fitting, key=lambda each: abs(each.multiply_adds - count))
-        return min(own, max(narrowest, dot.element_type, key=bits_of), key=bits_of), count
+        nearest = min(fitting, key=lambda dot: abs(dot.multiply_adds - count))
+        stated = max(narrowest, nearest.element_type, key=bits_of)
+        return min(multiply.shape.element_type, stated, key=bits_of), count
 
     def _is_share(self, count: int, whole: int) -> bool:
         return count <= whole <= count * self._partitions
 
     @functools.cached_property
-    def _program(self) -> tuple[list[_Dot], set[int]]:
-        """Its dots, and the size of all that it sums by itself."""
-        dots, sums = [], set()
+    def _given(self) -> _GivenWork:
         opcodes = "|".join(("dot", "batch-norm-training", "batch-norm-grad", *_SUMS))
-        for each, shapes in hlo_text.find(self._given.decode(errors="replace"), opcodes):
-            if each.opcode != "dot":
-                sums.add(shapes[0].element_count)
-            elif (dot := _dot(each, shapes[:2])) not in dots:
-                dots.append(dot)
-        return dots, sums
+        found = list(hlo_text.find(self._text.decode(errors="replace"), opcodes))
+        dots = dict.fromkeys(_dot(each, shapes) for each, shapes in found if each.opcode == "dot")
+        sums = {shapes[0].element_count for each, shapes in found if each.opcode != "dot"}
+        return _GivenWork(list(dots), sums, any("algorithm" in e.attributes for e, _ in found))
 
 
 def _dot(dot: Instruction, operands: list[Shape]) -> _Dot:
     contracting = numbers(dot.attributes.get("lhs_contracting_dims", ""))
     depth = math.prod(operands[0].sizes[each] for each in contracting)
-    widest = max((each.element_type for each in operands), key=bits_of)
-    counts = sorted(each.element_count for each in operands)
-    return _Dot(dot.shape.element_count * depth, counts, depth, widest)
+    widest = max((each.element_type for each in operands[:2]), key=bits_of)
+    counts = tuple(sorted(each.element_count for each in operands[:2]))
+    is_square = dot.operands[0] == dot.operands[1]
+    return _Dot(dot.shape.element_count * depth, counts, depth, widest, is_square)
 
 
-def _source(module: Module, value: Instruction) -> Instruction:
-    """What it is a view or a broadcast of, in whichever fusion."""
+def _views(module: Module, value: Instruction) -> Iterator[Instruction]:
+    """The value, and in turn what each is a view or a broadcast of, in whichever fusion."""
     while True:
+        yield value
         if value.opcode in (*_VIEWS, "broadcast"):
             value = module.operands(value)[0]
         elif value.opcode == "fusion":
@@ -94,23 +103,40 @@ def _source(module: Module, value: Instruction) -> Instruction:
         elif value.opcode == "parameter" and (fusion := module.fusion_around(value)):
             value = module.operands(fusion)[value.parameter_number]
         else:
-            return value
+            return
 
 
-def _is_summed(module: Module, multiply: Instruction) -> bool:
-    reached = [multiply]
+def _narrowest(views: list[Instruction]) -> str:
+    own, *earlier = (each.shape.element_type for each in views)
+    return min([own, *(each for each in earlier if "f" in each)], key=bits_of)
+
+
+def _is_summed(module: Module, multiply: Instruction, through: tuple[str, ...]) -> bool:
+    reached, seen = [multiply], set()
     for value in reached:
-        if value.is_root and (fusion := module.fusion_around(value)):
-            reached.append(fusion)
-        for user in module.users(value):
-            if user.opcode in (*_VIEWS, "pad"):
-                reached.append(user)
-            elif user.opcode == "fusion":
-                inner = zip(user.operands, module.callees(user)[0].parameters(), strict=True)
-                reached += (parameter for name, parameter in inner if name == value.name)
-            elif user.opcode in _SUMS and _adds(module, user):
+        for reader in _readers(module, value):
+            if reader.opcode in _SUMS and _adds(module, reader):
                 return True
+            if reader.opcode in (*_PASS_ON, *through) and reader.name not in seen:
+                seen.add(reader.name)
+                reached.append(reader)
     return False
+
+
+def _readers(module: Module, value: Instruction) -> Iterator[Instruction]:
+    """Its users, and what stands for it on the other side of a fusion's edge."""
+    fusion = module.fusion_around(value)
+    if fusion and value.is_root:
+        yield fusion
+    for user in module.users(value):
+        if user.opcode == "fusion":
+            inner = zip(user.operands, module.callees(user)[0].parameters(), strict=True)
+            yield from (parameter for name, parameter in inner if name == value.name)
+        elif fusion and user.is_root and user.opcode == "tuple":
+            parts = (each for each in module.users(fusion) if each.opcode == "get-tuple-element")
+            yield from (each for each in parts if user.operands[each.tuple_index] == value.name)
+        else:
+            yield user
 
 
 def _adds(module: Module, reduction: Instruction) -> bool:
