@@ -278,3 +278,28 @@ def test_the_flops_of_a_library_call_are_no_fewer_than_its_matmuls(hlo):
     hlo.expect(
         gradient, images, Array((32, 1, 3, 3), "float32"), images, target="mi300", limits=limits
     )
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    ("function", "shapes", "multiply_adds"),
+    [
+        (lambda x, a, b: (x @ a, x @ b), [(1, 1024), (1024, 256), (1024, 256)], 2 * 1024 * 256),
+        (lambda x, y: x @ y + (x * x).sum(), [(4096,), (4096,)], 4096),
+        (lambda x, w, y: ((w * x).sum(-1), y @ y), [(256,), (64, 256), (128, 128)], 128**3),
+        (partial(jnp.einsum, "i,j->ij"), [(256,), (512,)], 256 * 512),
+    ],
+    ids=["two in one fusion", "beside a norm", "beside a sum of products", "outer"],
+)
+def test_a_product_with_a_vector_is_known_by_its_sizes(hlo, function, shapes, multiply_adds):
+    arrays = (Array(each, "float32") for each in shapes)
+    limit = f"f32_matmul_flops=={2 * multiply_adds}"
+    hlo.expect(function, *arrays, target="h100_sxm", limits=limit)
+
+
+@pytest.mark.cuda
+def test_a_scheduled_module_does_not_say_which_sums_were_dots():
+    compiler, arrays = Compiler(target="h100_sxm"), (Array((1, 64), "float32"), SQUARE)
+    text = jax.jit(jnp.dot).trace(*arrays).lower(lowering_platforms=("cuda",)).as_text()
+    assert compiler.stats(text)["f32_matmul_flops"] == 2 * 64 * 64
+    assert "f32_matmul_flops" not in compiler.stats(compiler.compile(text, "hlo-backend"))
