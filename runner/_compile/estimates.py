@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 
 from .._hlo.model import Computation, Instruction, Module
-from .._hlo.shapes import HOST_SPACE, Shape
+from .._hlo.shapes import HOST_SPACE, array_of, tuple_of
 from .._request import budget
 from ..native.status import StatusError
 from ..native.xla import passes
@@ -13,7 +13,7 @@ from ..native.xla.flags import NO_DUMPS
 from ..native.xla.module import HloModule
 from . import option_flags, totals
 from .session import Session
-from .totals import model_of, moved_by
+from .totals import moved_by
 
 KEY = "estimated_ns"
 
@@ -62,7 +62,7 @@ class Estimates:
 
     @functools.cached_property
     def program(self) -> Module:
-        return model_of(self._session, self._proto)
+        return self._session.schemas.model(self._proto)
 
     def make_room(self) -> None:
         vars(self).pop("program", None)
@@ -111,7 +111,7 @@ def _unwrapped(session: Session, module: HloModule) -> HloModule:
     kernel for one that only reads and writes memory, but know the collective's time on the link."""
     if _COLLECTIVE_KERNEL.encode() not in (serialized := module.serialize()):
         return module
-    program = model_of(session, serialized)
+    program = session.schemas.model(serialized)
     for start in [each for each in program.unfused() if each.opcode == "async-start"]:
         fusion = program.callees(start)[0].root
         if _COLLECTIVE_KERNEL not in fusion.backend_config:
@@ -134,25 +134,20 @@ def _as_kernels(session: Session, sizes: list[int]) -> dict[int, int | None]:
     """The models time no memcpy, so they are asked about a fusion that copies as many bytes."""
     if not sizes:
         return {}
-    fused, parameters, fusions = [], [], []
+    fused, entry = [], list[Instruction]()
     for at, size in enumerate(sizes):
-        shape = Shape("u32", (str(-(-size // 4)),), "{0}")
-        inner = Instruction(f"x{at}", shape, "parameter", literal="0")
-        fused.append(
-            Computation(f"c{at}", [inner, Instruction(f"y{at}", shape, "not", [inner.name])])
-        )
-        parameters.append(Instruction(f"p{at}", shape, "parameter", literal=str(at)))
-        calls = {"kind": "kLoop", "calls": f"c{at}"}
-        fusions.append(Instruction(f"f{at}", shape, "fusion", [f"p{at}"], attributes=calls))
-    names = [each.name for each in fusions]
-    root = Instruction(
-        "all", Shape("tuple", elements=tuple(e.shape for e in fusions)), "tuple", names
-    )
-    text = str(
-        Module("copies", {}, [*fused, Computation("e", [*parameters, *fusions, root], True)])
-    )
+        shape = array_of("u32", [-(-size // 4)])
+        inner, outer = (Instruction(f"{e}{at}", shape, "parameter") for e in ("inner", "outer"))
+        inner.literal, outer.literal = "0", str(at)
+        flipped = Instruction(f"flipped{at}", shape, "not", [inner.name])
+        fused.append(Computation(f"fused{at}", [inner, flipped]))
+        calls = {"kind": "kLoop", "calls": fused[-1].name}
+        entry += outer, Instruction(f"copy{at}", shape, "fusion", [outer.name], attributes=calls)
+    names = [each.name for each in entry[1::2]]
+    root = Instruction("all", tuple_of(each.shape for each in entry[1::2]), "tuple", names)
+    text = str(Module("copies", {}, [*fused, Computation("e", [*entry, root], is_entry=True)]))
     module = HloModule.parse(session.library, session.options, text.encode())
-    program = model_of(session, _costed(session, module))
+    program = session.schemas.model(_costed(session, module))
     times = {each.name: _nanoseconds(each) for each in program.unfused()}
     return {size: times.get(name) for size, name in zip(sizes, names, strict=True)}
 

@@ -23,7 +23,7 @@ from . import estimates, kernels, totals
 from .machine_code import Resources
 from .memory import BufferAssignment
 from .session import Session
-from .totals import Share, model_of, module_figures
+from .totals import Share, module_figures
 from .vector_products import VectorProducts
 
 _REMAT = "Involuntary full rematerialization"
@@ -107,7 +107,7 @@ class Measurement:
 
     @functools.cached_property
     def program(self) -> Module:
-        return model_of(self._session, self._protos[0])
+        return self._session.schemas.model(self._protos[0])
 
     @functools.cached_property
     def memory(self) -> BufferAssignment:

@@ -25,7 +25,7 @@ from .journal import JournalWriter
 from .measurement import Measurement
 from .memory import BufferAssignment, kind_of
 from .session import Session
-from .totals import model_of, module_figures
+from .totals import module_figures
 from .trace import Trace
 
 # Shorthand would leave instructions without a line of their own, and differs between releases.
@@ -93,7 +93,7 @@ class _Recorder(Trace):
         self.journal.add(
             "stats",
             stage,
-            figures | module_figures(model_of(self.session, self.module.serialize())),
+            figures | module_figures(self.session.schemas.model(self.module.serialize())),
         )
 
     def _look(self) -> bool:
@@ -106,7 +106,7 @@ class _Recorder(Trace):
         if not self.detailed:
             self.journal.add_state(self._text, {}, {})
             return
-        before, self._program = self._program, model_of(self.session, self.module.serialize())
+        before, self._program = self._program, self.session.schemas.model(self.module.serialize())
         renamed = renames.between(before, self._program) if before else {}
         fresh = self.journal.add_state(self._text, module_figures(self._program), renamed)
         self.journal.add("places", _places(self._program, fresh))
@@ -218,7 +218,7 @@ def _buffers(session: Session, module: HloModule, assignment: Any, ranges: bytes
     sequence, _, rest = ranges.decode(errors="replace").partition("  BufferLiveRange:\n")
     spans = re.findall(r"(?m)^    (\S+\}):(\d+)-(\d+)$", rest)
     live = {value: (int(first), int(last)) for value, first, last in spans}
-    names = {e.proto.id: e.name for e in model_of(session, module.serialize()).instructions()}
+    names = {e.proto.id: e.name for e in session.schemas.model(module.serialize()).instructions()}
     places = {each.id: each.defined_at for each in assignment.logical_buffers}
 
     allocations = []

@@ -132,10 +132,10 @@ def of_hlo_alone(
         raise UsageError("--explain describes a whole compile; pass --platform=cpu or gpu")
     if not (request.expect or request.stage == "stats"):
         return output
-    from .totals import model_of, module_figures
+    from .totals import module_figures
 
     session.library.require("stats")
-    stats = module_figures(model_of(session, module.serialize()))
+    stats = module_figures(session.schemas.model(module.serialize()))
     budget.enforce(request.expect, stats, section.locate())
     return budget.render(stats, request.json) if request.stage == "stats" else output
 

@@ -7,13 +7,11 @@ import collections
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from .._hlo import hlo_proto
 from .._hlo.model import Instruction, Module
 from .._hlo.shapes import Shape
 from .._request import budget
 from ..native.xla.cost import Cost
 from . import matmuls
-from .session import Session
 from .vector_products import VectorProducts
 
 Amounts = Mapping[str, int | None]
@@ -28,10 +26,6 @@ class Share(NamedTuple):
     amount: int | None  # Of one run.
     times: int | None = 1
     in_loop: bool = False
-
-
-def model_of(session: Session, serialized: bytes) -> Module:
-    return hlo_proto.read(session.schemas.parse("xla.HloModuleProto", serialized))
 
 
 def module_figures(program: Module) -> dict[str, int]:

@@ -31,6 +31,10 @@ class Header(NamedTuple):
         """Whether it says which shardings the partitioner may choose."""
         return any(each.startswith("allow_spmd_") for each in self.attributes)
 
+    @property
+    def has_shardy_meshes(self) -> bool:
+        return "xla.sdy.meshes" in lexing.strings(self.attributes.get("frontend_attributes", ""))
+
 
 class CustomCall(NamedTuple):
     target: bytes

@@ -103,7 +103,7 @@ def parse_sharding(text: str) -> Sharding:
         return Sharding(elements=tuple(map(parse_sharding, parts)))
     if parts[0].startswith(("mesh[", "maximal_mesh[", "single_device[")):
         return _parse_named(parts)
-    own = parts[0].partition(" metadata=")[0]
+    own = ",".join(parts).partition(" metadata=")[0]
     kind, *last = re.findall(r"\b(?:[a-z]+\b|last_tile_dim_replicate)", own) or [""]
     if tiles := _TILES.match(own):
         sizes, reshape, transpose, listed = (tuple(numbers(each)) for each in tiles.groups(""))

@@ -1,5 +1,6 @@
 """Completes a module's configuration: partitions, replicas, device assignment and layouts."""
 
+import functools
 import shlex
 from collections.abc import Callable, Set
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,7 @@ from ..native.xla.module import HloModule
 from . import partitioned
 
 if TYPE_CHECKING:
-    from .._hlo.model import Computation, Module
+    from .._hlo.model import Computation
 
 
 def configure(
@@ -27,17 +28,16 @@ def configure(
     """Apply the user's overrides and, with `infer`, what JAX would tell XLA beside the module."""
     devices, header = context.setup.devices, module.header
     infer = infer and not header.is_scheduled
-    model: Module | None = None
+    model = functools.cache(lambda: context.schemas.model(module.serialize()))
     counts: Set[int] = set()
     shardy = was_partitioned = False
     if infer and (devices.partitioned or scan.may_span_devices(module.as_read)):
         from .._hlo import partitioning
 
-        model = _model(context, module)
-        counts, shardy, was_partitioned = partitioning.of(model)
+        counts, shardy, was_partitioned = partitioning.of(model())
         was_partitioned = was_partitioned or devices.partitioned
         if was_partitioned and not counts and not header.counts_devices:
-            counts = {partitioning.devices_in_groups(model)} - {1}
+            counts = {partitioning.devices_in_groups(model())} - {1}
     # With any of these in the header, XLA's parser forgets the layouts that instructions give.
     has_config = header.counts_devices or header.settles_propagation
     lost_layouts = (
@@ -51,8 +51,6 @@ def configure(
         return
 
     config = context.schemas.parse("xla.HloModuleConfigProto", module.config())
-    model = model or _model(context, module)
-    entry = model.entry
     stated = config.num_partitions > 1
     config.replica_count = devices.num_replicas or config.replica_count
     config.num_partitions = devices.num_partitions or _partitions(
@@ -65,19 +63,18 @@ def configure(
         )
     config.use_spmd_partitioning = config.num_partitions > 1
     config.use_shardy_partitioner = shardy
-    has_meshes = "xla.sdy.meshes" in model.frontend_attributes
-    if has_meshes and hasattr(config.debug_options, "xla_enable_hlo_sharding_v3"):
+    if header.has_shardy_meshes and hasattr(config.debug_options, "xla_enable_hlo_sharding_v3"):
         # XLA would do the same, with a warning that calls every module from JAX stale.
         config.debug_options.xla_enable_hlo_sharding_v3 = False
     if counts and (shardy or not stated) and not header.settles_propagation:
-        _allow_propagation(config, entry, shardy)
+        _allow_propagation(config, model().entry, shardy)
     if was_partitioned:
         partitioned.skip_the_partitioner(config, section, devices)
     compiler_options.set_levels(config, context.setup.compiler_options)
     if devices.assignment:
         _assign_devices(config, devices.assignment, section)
     if lost_layouts:
-        config.entry_computation_layout.CopyFrom(entry.proto.program_shape)
+        config.entry_computation_layout.CopyFrom(model().entry.proto.program_shape)
     if devices.entry_layout:
         if header.is_scheduled:
             raise UsageError(
@@ -85,7 +82,7 @@ def configure(
                 "drop --entry_computation_layout"
             )
         config.entry_computation_layout.CopyFrom(
-            _layout(context, devices.entry_layout, entry, section)
+            _layout(context, devices.entry_layout, model().entry, section)
         )
     platform.place(context, config, section.locate())
     module.set_config(config.SerializeToString())
@@ -123,12 +120,6 @@ def pretend(context: Context, module: HloModule, several: bool, shardy: bool) ->
     config.use_shardy_partitioner = shardy
     config.ClearField("static_device_assignment")
     module.set_config(config.SerializeToString())
-
-
-def _model(context: Context, module: HloModule) -> "Module":
-    from .._hlo import hlo_proto
-
-    return hlo_proto.read(context.schemas.parse("xla.HloModuleProto", module.serialize()))
 
 
 def _partitions(stated: int, counts: Set[int], section: Section) -> int:

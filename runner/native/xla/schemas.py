@@ -2,7 +2,7 @@
 
 import functools
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from google.protobuf import (
     descriptor_pb2,
@@ -14,6 +14,9 @@ from google.protobuf import (
 
 from ..._base.errors import UsageError
 from ..abi.library import Library
+
+if TYPE_CHECKING:
+    from ..._hlo.model import Module
 
 
 class Schemas:
@@ -36,6 +39,12 @@ class Schemas:
 
     def parse(self, name: str, serialized: bytes) -> Any:
         return self.new(name).FromString(serialized)
+
+    def model(self, serialized: bytes) -> "Module":
+        """Of an HloModuleProto."""
+        from ..._hlo import hlo_proto
+
+        return hlo_proto.read(self.parse("xla.HloModuleProto", serialized))
 
     def _file_with(self, message: str) -> str:
         package, _, name = message.rpartition(".")
