@@ -18,13 +18,14 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
-from hlo_lit import Error, _platforms
+from hlo_lit import Error
 from hlo_lit._compile.session import Session
 from hlo_lit._compile.stages import register_custom_calls
 from hlo_lit._process import isolation
 from hlo_lit._process.worker import Worker
-from hlo_lit._request import command_line
-from hlo_lit.hlo_opt import read_sections
+from hlo_lit._request import settings
+from hlo_lit._request.compile import Compile
+from hlo_lit._resolve import resolve
 from hlo_lit.native.xla import activity
 from hlo_lit.native.xla.module import HloModule
 
@@ -206,30 +207,29 @@ def cost(
 
 def floor(arguments: list[str]) -> Floor:
     """What XLA needs for an hlo-opt command. Nothing, for one that compiles no file."""
-    line = command_line.parse(arguments)
     try:
-        job = functools.partial(_compile_twice, line)
+        given = settings.parse(arguments)
+        compile_ = resolve(given.inputs[0] if given.inputs else b"", given, environment={})
+        job = functools.partial(_compile_twice, compile_)
         return isolation.run(job, timeout=None, fork=True).value
     except Error:
         return Floor(0, 0, 0)
 
 
 @mock.patch.object(activity, "followed", lambda *_: contextlib.nullcontext())
-def _compile_twice(line: command_line.CommandLine, worker: Worker) -> Floor:
+def _compile_twice(compile_: Compile, worker: Worker) -> Floor:
     """XLA's parser, its passes and, if the stage needs it, its backend, with none of our hooks."""
 
     def clock() -> float:
         return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
-    request, setup = line.request(), _platforms.setup_of(line, {})
-    session = Session(setup, worker)
-    if request.passes is not None or not line.inputs or not session.platform.compiler:
+    request, session = compile_.request, Session(compile_, worker)
+    if request.passes is not None or not session.platform.compiler:
         return Floor(0, 0, 0)
     compiler = session.compiler_of(session.platform)
-    sections = read_sections(line)
     times, peak = [0.0, 0.0], 0.0
     for turn in range(2):
-        for section in sections:
+        for section in compile_.sections:
             module = session.load(section)
             register_custom_calls(session, module)
             began = clock()

@@ -11,7 +11,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from hlo_lit.tools._invoke import opt
+from hlo_lit._client import attempt
+from hlo_lit._request import settings
+from hlo_lit._resolve import resolve
 from hlo_lit.tools._text import code_blocks, compare
 
 BIN = Path(sys.executable).parent
@@ -21,9 +23,10 @@ TRIALS = 20
 
 
 def printed(*arguments: str) -> str:
-    result = opt.hlo_opt(arguments)
+    given = settings.parse(arguments)
+    result = attempt(resolve(given.inputs[0], given))
     assert not result.failure, result.failure
-    return result.output
+    return result.text
 
 
 def hidden_changes(stage: str, listing: str) -> int:

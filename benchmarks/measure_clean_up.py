@@ -13,6 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 from hlo_lit._hlo import syntax
 from hlo_lit._input import source
+from hlo_lit._resolve import folders
 
 _LINE = (
     b"  %%add.%d = f32[64,512]{1,0} add(%%x, %%x), sharding={devices=[2,1]<=[2]}, "
@@ -27,7 +28,7 @@ def _measure(megabytes: int) -> str:
         file.write(b"}\n")
         file.flush()
         start = time.process_time()
-        (section,) = source.sections(source.read_file(file.name), file.name, "hlo", split=False)
+        (section,) = source.sections(folders.read(file.name), file.name, "hlo", split=False)
     syntax.review(syntax.without_tpu_layouts(section, print), print)
     seconds = time.process_time() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024

@@ -23,17 +23,19 @@ from unittest import mock
 
 from suite_modules import Module, modules
 
-from hlo_lit import _platforms, tools
+from hlo_lit import tools
 from hlo_lit._base.entry import HLO_OPT, Entry
+from hlo_lit._client import attempt
 from hlo_lit._hlo import hlo_text
 from hlo_lit._hlo.model import Computation
 from hlo_lit._process import warm
-from hlo_lit._request import command_line
+from hlo_lit._request import settings
+from hlo_lit._resolve import resolve
+from hlo_lit._resolve.layers import platform_for
 from hlo_lit.testing._filecheck import finder
 from hlo_lit.testing._lit import configure
 from hlo_lit.tools._cli import parallel
 from hlo_lit.tools._cli.options import add_jobs
-from hlo_lit.tools._invoke import opt
 
 LEVELS = ("structure", "full")
 LEFT_OUT = ("executable", "html", "llvm-after-optimizations")  # Not text, or the same as llvm.
@@ -107,7 +109,7 @@ def sweep(folder: Path, chosen: list[Module], jobs: int) -> None:
 
 
 def sweep_one(folder: Path, module: Module) -> str:
-    platform = _platforms.of(command_line.parse(module.options).setup(module.platform, {}))
+    platform = platform_for(settings.parse([f"--platform={module.platform}", *module.options]), {})
     every = [each for each in platform.stages if each not in LEFT_OUT]
     stages = every
     if not new(folder, module, "structure", f"--stage={','.join(stages)}"):
@@ -202,8 +204,8 @@ def written(folder: Path, chosen: list[Module]) -> list[Module]:
 
 def compiled(module: Module, *options: str) -> str | None:
     arguments = [f"--platform={module.platform}", *module.options, "--stable-syntax", *options]
-    done = opt.hlo_opt(arguments, module.text.encode())
-    return None if done.failure else done.output
+    done = attempt(resolve(module.text.encode(), settings.parse(arguments)))
+    return None if done.failure else done.text
 
 
 def passes(folder: Path, module: Module, level: str, output: str) -> bool:

@@ -18,8 +18,10 @@ from hlo_lit._base.failure import gist
 from hlo_lit._execute.run_request import RunRequest
 from hlo_lit._input import source
 from hlo_lit._process import warm
+from hlo_lit._request import settings
 from hlo_lit.tools._cli import parallel
 from hlo_lit.tools._cli.options import add_jobs
+from hlo_lit.tools._harness import inputs
 from hlo_lit.tools._invoke.running import ModuleRun
 
 
@@ -47,7 +49,7 @@ def _answer(name: str, text: str, flags: Sequence[str]) -> str:
         file.write(text)
         file.flush()
         try:
-            run = ModuleRun(file.name, list(flags), RunRequest())
+            run = ModuleRun(inputs.reader(file.name, settings.parse(flags), "cpu")(), RunRequest())
             if not (failure := run.failure()):
                 return "agrees"
             answer, said = "DIFFERS", f"--values={run.report['values']}: {failure.message}"

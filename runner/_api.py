@@ -1,7 +1,6 @@
 """The Compiler class, and the other calls by which programs reach XLA."""
 
 import itertools
-import json
 import os
 import sys
 import traceback
@@ -11,17 +10,18 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 from . import _platforms, _selftest
 from ._base.errors import UsageError, did_you_mean
-from ._base.section import Section
 from ._client import Client, Sinks
 from ._compile import pass_jobs
-from ._compile.trace import PassReport
-from ._input import saved_executable, source
-from ._request import budget, debug_flags, device_options
-from ._request.compiler_options import checked as checked_options
+from ._compile.trace import PassReport, StageOutput
+from ._input import saved_executable
+from ._request import budget, device_options
+from ._request.compile import Compile
+from ._request.compiler_options import checked
 from ._request.debug_flags import Flag
 from ._request.pipeline import FIXED_POINT as FIXED_POINT
 from ._request.pipeline import Pipeline
-from ._request.setup import Request, Setup
+from ._request.settings import Settings
+from ._resolve import Input, folders, resolve
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -38,7 +38,7 @@ class Compiler:
     Each call runs in a process of its own, so compilers with different flags work side by side,
     from any thread, and a crash is an exception. A module is HLO text, the bytes of a file, or
     a path object. XLA_FLAGS applies, below `flags`. The platform is by default that of the target,
-    and with no target "gpu".
+    and with no target "gpu". A dump or a captured module brings whatever is not given here.
     """
 
     def __init__(
@@ -58,22 +58,23 @@ class Compiler:
     ) -> None:
         if timeout is not None and not timeout > 0:
             raise UsageError(f"timeout is {timeout}; give a number of seconds above 0")
-        setup = Setup(
-            platform=_platforms.choose(platform, target, "gpu"),
-            target=target and target.lower(),
-            environment_flags=tuple(debug_flags.split_environment(os.environ.get("XLA_FLAGS", ""))),
-            compiler_options=checked_options(compiler_options or {}),
-            flags=tuple(as_argument(*each) for each in (flags or {}).items()),
-            devices=device_options.checked(
-                num_partitions,
-                num_replicas,
-                device_assignment,
-                entry_computation_layout,
-                topology,
-                is_spmd_partitioned_module,
-            ),
-        )
-        self._client = Client(setup, timeout, SINKS)
+        rows = None if device_assignment is None else tuple(map(tuple, device_assignment))
+        options = {
+            "platform": platform and platform.lower(),
+            "target": target and target.lower(),
+            "num_partitions": num_partitions,
+            "num_replicas": num_replicas,
+            "device_assignment": rows,
+            "entry_computation_layout": entry_computation_layout,
+            "topology": None if topology is None else device_options.parse_topology(topology),
+            "is_spmd_partitioned_module": is_spmd_partitioned_module or None,
+            "compiler_options": None if compiler_options is None else checked(compiler_options),
+            "timeout": timeout,
+        }
+        given = {name: value for name, value in options.items() if value is not None}
+        self._given = Settings(given, [as_argument(*each) for each in (flags or {}).items()])
+        self._environment = {**os.environ, "HLO_OPT_PLATFORM": ""}
+        self._client = Client(resolve(Input(), self._given, environment=self._environment), SINKS)
 
     @property
     def platform(self) -> str:
@@ -139,8 +140,8 @@ class Compiler:
         stop_after: str | None = None,
     ) -> str | bytes:
         """The module at a stage of the platform's own pipeline, as hlo-opt prints it."""
-        request = Request(stage, start_from=start_from, stop_after=stop_after)
-        (output,) = self._client.compile(_sections(module), request)
+        client = self._client_of(module, stage=stage, start_from=start_from, stop_after=stop_after)
+        output = client.outputs()[0].text
         return output if stage in _BINARY_STAGES else output.decode(errors="replace")
 
     def stats(
@@ -151,29 +152,40 @@ class Compiler:
         An unknown figure is left out. `max_trip_count` stands for any that XLA does not know.
         """
         limits = tuple(map(budget.parse, expect))
-        request = Request("stats", expect=limits, json=True, max_trip_count=max_trip_count)
-        figures = json.loads(self._client.compile(_sections(module), request)[0])
+        client = self._client_of(
+            module, stage="stats", expect=limits, max_trip_count=max_trip_count
+        )
+        figures = client.outputs()[0].figures
         return {key: value for key, value in figures.items() if value is not None}
 
     def pipeline(self, module: Source) -> Pipeline:
         """The HLO passes that `compile` would run on this module."""
-        return self._client.run(pass_jobs.own_pipelines, _sections(module))[0]
+        return self._client_of(module).run(pass_jobs.own_pipelines)[0]
 
     def run(self, pipeline: Pipeline | str, module: Source) -> str:
         """The module after these passes. Constants are printed whole, so it can be run again."""
-        return self._run_passes(pipeline, module, with_diffs=False)[0].decode(errors="replace")
+        return self._run_passes(pipeline, module, with_diffs=False).text.decode(errors="replace")
 
     def dry_run(self, pipeline: Pipeline | str, module: Source) -> list[PassReport]:
         """What each pass would do to the module, in the order that they would run."""
-        return self._run_passes(pipeline, module, with_diffs=True)[1]
+        return list(self._run_passes(pipeline, module, with_diffs=True).passes)
 
     def _run_passes(
         self, pipeline: Pipeline | str, module: Source, with_diffs: bool
-    ) -> tuple[bytes, list[PassReport]]:
+    ) -> StageOutput:
         passes = Pipeline.parse(pipeline) if isinstance(pipeline, str) else pipeline
-        request = Request(passes=passes.resolve(self))
-        whole = self._client.with_flags_first("--xla_dump_large_constants")
-        return whole.run(pass_jobs.run_passes, _sections(module), request, with_diffs)[0]
+        whole = Settings(flags=["--xla_dump_large_constants"])
+        client = self._client_of(module, whole, passes=passes.resolve(self))
+        return client.run(pass_jobs.run_passes, with_diffs)[0]
+
+    def _client_of(self, module: Source, *below: Settings, **request: object) -> Client:
+        if isinstance(module, os.PathLike):
+            # To `resolve`, "-" alone is stdin.
+            held: str | bytes = "./-" if os.fspath(module) == "-" else os.fspath(module)
+        else:
+            held = module.encode(errors="replace") if isinstance(module, str) else module
+        compile_ = resolve(held, *below, self._given, environment=self._environment, sinks=SINKS)
+        return Client(compile_.replace(**request), SINKS)
 
 
 def run_executable(
@@ -185,22 +197,13 @@ def run_executable(
     if isinstance(executable, bytes):
         file, data = "<executable>", executable
     else:
-        file, data = os.fspath(executable), source.read_file(os.path.abspath(executable))
+        file, data = os.fspath(executable), folders.read_unpacked(os.path.abspath(executable))
     saved = saved_executable.read(data, file)
     if saved.platform != "cpu":
         raise UsageError(f"{file} was compiled for {saved.platform}; only CPU executables can run")
     saved.require(file, "cpu", _selftest.require_sound(_platforms.CPU))
-    client = Client(Setup("cpu"), timeout)
+    client = Client(Compile("cpu", timeout=timeout))
     return client.run(execute, file, saved.serialized, arguments)
-
-
-def _sections(module: Source) -> list[Section]:
-    if isinstance(module, os.PathLike):
-        return source.read(
-            os.path.abspath(module) if os.fspath(module) == "-" else os.fspath(module)
-        )
-    data = module.encode(errors="replace") if isinstance(module, str) else module
-    return source.sections(data, "<module>", "hlo", split=False)
 
 
 def as_argument(name: str, value: FlagValue) -> str:

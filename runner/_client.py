@@ -3,25 +3,27 @@
 import contextlib
 import functools
 import re
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from . import _platforms, _selftest
 from ._base import cache, installation
 from ._base.entry import Entry, Preload
-from ._base.errors import Error, SetupError, UnknownPass, UsageError
+from ._base.errors import Error, SetupError, UnknownPass, UsageError, failure_of
+from ._base.failure import Failure
 from ._base.installation import Build
-from ._base.section import Section
+from ._base.section import SEPARATOR
 from ._compile import jobs
 from ._compile.session import Session
+from ._compile.trace import StageOutput
 from ._hlo import syntax
 from ._input import source
 from ._platforms.gpu import gpu_figures
 from ._process import isolation
 from ._process.worker import Logged, Worker
-from ._request import command_line
-from ._request.setup import OptionValue, Request, Setup
+from ._request.compile import Compile
+from ._request.request import OptionValue, Request
 from .native.xla import activity
 from .native.xla.loading import load_library
 
@@ -52,7 +54,8 @@ class _Logs:
         self._warnings: list[str] = []
 
     def add(self, line: str) -> None:
-        self._warnings += [line] * bool(_LOGGED_WARNING.match(line))
+        if _LOGGED_WARNING.match(line):
+            self._warnings.append(line)
         self._sinks.log(line) if self._asked_for else self._held.append(line)
 
     def take(self, text: str) -> list[str]:
@@ -69,37 +72,45 @@ class _Logs:
                 self._sinks.log(line)
 
 
+class Outcome(NamedTuple):
+    """A compile's stage and figures for each module, or how it failed."""
+
+    outputs: Sequence[StageOutput] = ()
+    failure: Failure | None = None
+    text: str = ""  # All that hlo-opt would print.
+    warnings: Sequence[str] = ()
+
+
+class Interceptor:
+    """Stands between a command and the compiler, for a tool that runs a test's commands."""
+
+    def alter(self, compile_: Compile) -> Compile:
+        return compile_
+
+    def report(self, outcome: Outcome) -> None:
+        """How the command has ended. It is told before it exits."""
+
+
 class Client:
     """A failure is an Error, whose Failure `failure_of` gives.
 
     `fork` starts workers sooner, but is safe only in a process that has no threads and no XLA.
     """
 
-    def __init__(
-        self,
-        setup: Setup,
-        timeout: float | None = None,
-        sinks: Sinks | None = None,
-        fork: bool = False,
-    ) -> None:
-        self.setup, self._timeout, self._sinks, self._fork = setup, timeout, sinks or Sinks(), fork
-        self.platform = _platforms.of(setup)
-        self.platform.check_target(setup.target)
-        self.platform.check_topology(setup.devices.topology)
+    def __init__(self, compile_: Compile, sinks: Sinks | None = None, fork: bool = False) -> None:
+        self.compile, self._sinks, self._fork = compile_, sinks or Sinks(), fork
+        self.platform = _platforms.of(compile_)
 
     @functools.cached_property
     def settings(self) -> jobs.FlagSettings:
         return self.run(jobs.settings)
 
-    def with_flags_first(self, *flags: str) -> "Client":
-        setup = self.setup._replace(flags=(*flags, *self.setup.flags))
-        return Client(setup, self._timeout, self._sinks, self._fork)
-
     def check(self, request: Request) -> None:
         request.check(self.platform.figures)
         self.platform.check_stage(request.stage)
 
-    def compile(self, sections: Sequence[Section], request: Request) -> list[bytes]:
+    def outputs(self) -> list[StageOutput]:
+        sections, request = self.compile.sections, self.compile.request
         self.check(request)
         if request.stage == "executable" and len(sections) > 1:
             raise UsageError(f"{sections[0].file}: an executable holds one module; do not split")
@@ -108,7 +119,7 @@ class Client:
                 f"{sections[0].file} is an executable, so no pass runs and nothing is measured; "
                 "give its module"
             )
-        return self.run(jobs.compile_sections, sections, request)
+        return self.run(jobs.compile_sections)
 
     def passes(self) -> list[str]:
         return self.run(_every_pass)
@@ -119,19 +130,22 @@ class Client:
 
     def converse(self, job: Callable[..., T], *arguments: object) -> Generator[Any, Any, T]:
         """The same for a job that asks questions, which this yields, to be sent their answers."""
-        build, sinks = self.setup.build or _selftest.require_sound(self.platform), self._sinks
-        setup = self.setup._replace(build=build)
-        if setup.jaxlib_defaults:
-            setup = setup._replace(defaults=tuple(_jaxlibs_defaults(self.platform, build).items()))
-        logs = _Logs(sinks, asked_for=self.setup.logging.min_severity == 0)
+        # The compile may have been sent to the environment of another release.
+        build, sinks = _selftest.require_sound(self.platform), self._sinks
+        compile_ = self.compile._replace(build=build)
+        if compile_.jaxlib_defaults:
+            compile_ = compile_._replace(
+                defaults=tuple(_jaxlibs_defaults(self.platform, build).items())
+            )
+        logs = _Logs(sinks, asked_for=compile_.logging.min_severity == 0)
         conversation = isolation.converse(
-            functools.partial(_borrowing, job, setup, arguments),
-            timeout=self._timeout,
+            functools.partial(_borrowing, job, compile_, arguments),
+            timeout=compile_.timeout,
             warn=sinks.warn,
             log=logs.add,
             harmless=_HARMLESS,
             fork=self._fork,
-            preload=Preload(Entry.of(_preload), build.library),
+            preload=Preload(Entry.of(preload), build.library),
         )
         with contextlib.closing(conversation):
             answer = None
@@ -146,7 +160,7 @@ class Client:
                 value: T = end.value.value
                 printed = end.value.stdout
         logs.release()
-        if printed and self.setup.dumps_to_stdout():
+        if printed and compile_.value_of("xla_dump_to") == "-":
             sinks.stdout(printed)
         elif printed:
             # A check could match them in place of the result.
@@ -154,50 +168,63 @@ class Client:
         return value
 
 
+def attempt(compile_: Compile, fork: bool = False) -> Outcome:
+    """For a tool, to which a failure is an answer."""
+    warnings: list[str] = []
+    dumped: list[bytes] = []
+    try:
+        outputs = Client(compile_, Sinks(warnings.append, stdout=dumped.append), fork).outputs()
+    except Error as error:
+        return Outcome(failure=failure_of(error), warnings=warnings)
+    text = b"".join([*dumped, joined(compile_.request, outputs), b"\n"])
+    return Outcome(outputs, None, text.decode(errors="surrogateescape"), warnings)
+
+
+def joined(request: Request, outputs: Sequence[StageOutput], separated: bool = False) -> bytes:
+    """As hlo-opt prints them. `separated` lets FileCheck keep each section to its own output."""
+    texts, separator = [each.text for each in outputs], f"{SEPARATOR}\n".encode()
+    if request.stage == "executable" or request.json:
+        return b"\n".join(texts)
+    if request.print_pipeline:
+        return (b"\n" + separator).join(texts)
+    return (separator if separated else b"").join(each + b"\n" for each in texts)
+
+
 def _jaxlibs_defaults(platform: _platforms.Platform, build: Build) -> dict[str, OptionValue]:
     """JAX sends a plugin jaxlib's value of every flag. These are the ones that then differ."""
     from ._compile import option_flags
 
     def compare() -> dict[str, OptionValue]:
-        theirs = Client(Setup("cpu")).run(option_flags.defaults)
-        return Client(Setup(platform.name, build=build)).run(option_flags.for_defaults_of, theirs)
+        theirs = Client(Compile("cpu")).run(option_flags.defaults)
+        return Client(Compile(platform.name)).run(option_flags.for_defaults_of, theirs)
 
     if not installation.mismatch(build):
         return {}
     return cache.remember(build.library, f"defaults of {installation.jaxlib()}", compare)
 
 
-def preload_for(arguments: Sequence[str], environment: Mapping[str, str]) -> Preload | None:
-    """The library that hlo-opt will most likely load. A wrong answer costs only time."""
-    try:
-        setup = _platforms.setup_of(command_line.parse(arguments), environment)
-        return Preload(Entry.of(_preload), _platforms.of(setup).build().library)
-    except Error:
-        return None
-
-
 def _borrowing(
-    job: Callable[..., T], setup: Setup, arguments: Sequence[object], worker: Worker
+    job: Callable[..., T], compile_: Compile, arguments: Sequence[object], worker: Worker
 ) -> T:
     """A pass that jaxlib lacks is sought in the CUDA plugin, which holds the CPU's passes too."""
     try:
-        return job(Session(setup, worker), *arguments)
+        return job(Session(compile_, worker), *arguments)
     except UnknownPass as unknown:
-        if _platforms.of(setup).maker:
+        if _platforms.of(compile_).maker:
             raise
         first = unknown
     try:
-        setup = _with_plugin(setup)
+        compile_ = _with_plugin(compile_)
     except SetupError as error:
         raise UsageError(f"{first}\n  The CUDA compiler has more passes, but {error}") from None
     worker.warnings.clear()
     try:
-        return job(Session(setup, worker), *arguments)
+        return job(Session(compile_, worker), *arguments)
     except UnknownPass as second:
         if second.name not in first.known:
             raise
         raise UsageError(
-            f"{first.name} is only in {setup.build}, and {second.name} only in jaxlib; "
+            f"{first.name} is only in {compile_.build}, and {second.name} only in jaxlib; "
             "run them in two calls of hlo-opt, with a pipe between them"
         ) from None
 
@@ -208,20 +235,20 @@ def _every_pass(session: Session) -> list[str]:
     names = pass_jobs.list_passes(session)
     if not session.platform.maker:
         try:
-            setup = _with_plugin(session.setup)
+            compile_ = _with_plugin(session.compile)
         except SetupError:
             return sorted(names)
-        names |= pass_jobs.list_passes(Session(setup, session.worker))
+        names |= pass_jobs.list_passes(Session(compile_, session.worker))
     return sorted(names)
 
 
-def _with_plugin(setup: Setup) -> Setup:
+def _with_plugin(compile_: Compile) -> Compile:
     plugin = _selftest.require_sound(_platforms.CUDA)
     _platforms.CUDA.require_tools(plugin)
-    return setup._replace(build=plugin)
+    return compile_._replace(build=plugin)
 
 
-def _preload(path: Path) -> None:
+def preload(path: Path) -> None:
     """What a warm parent does ahead of its compiles. It may start no thread and set no flag."""
     # A compile imports these only when it comes to need them.
     import difflib  # noqa: F401
@@ -237,8 +264,7 @@ def _preload(path: Path) -> None:
         schemas_of(library).new(name)
     gpu_figures()
     # A dry run of the steps before XLA's parser, for the regular expressions that they compile.
-    _platforms.of(_platforms.setup_of(command_line.parse([]), {}))
-    syntax.review(source.sections(catalog.TRIVIAL, "", "hlo", split=False)[0], print)
+    syntax.review(source.sections(catalog.TRIVIAL, "")[0], print)
     # Entering the block patches the library, and the patch stays.
     with activity.followed(library, lambda *_: None):
         pass

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from helpers import TIME_LIMIT
 
 from hlo_lit._base.entry import HLO_OPT
-from hlo_lit._client import preload_for
 from hlo_lit._process import warm
+from hlo_lit.hlo_opt import preload_for
 
 TEXT = {"encoding": "utf-8", "errors": "surrogateescape"}
 

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from compiles import compile_of
+
 from hlo_lit._base.section import Section
 from hlo_lit._execute.run_request import RunRequest
 from hlo_lit._process import warm
@@ -17,6 +19,10 @@ def entry(body, callees="", header=""):
 def judged(module, *flags, after=None, **request):
     """`module` is a path or text. `after` stands for what some pass has made of it."""
     warm.want()
-    given = str(module) if isinstance(module, Path) else Section("m", "hlo", module.encode())
+    compile_ = compile_of(
+        module if isinstance(module, Path) else module.encode(),
+        *flags,
+        environment={"HLO_OPT_PLATFORM": "cpu"},
+    )
     midway = after and Section("after", "hlo", after.encode())
-    return ModuleRun(given, list(flags), RunRequest(midway=midway, **request))
+    return ModuleRun(compile_, RunRequest(midway=midway, **request))

@@ -6,14 +6,16 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from hlo_lit._base import files, host
-from hlo_lit._base.errors import Error, failure_of
-from hlo_lit._base.failure import report_outcome
+from hlo_lit._base.errors import Error
 from hlo_lit._base.version import VERSION
 
 from ._cli.messages import complain, inform
+
+if TYPE_CHECKING:
+    from hlo_lit._client import Interceptor
 
 __all__: list[str] = []
 
@@ -36,29 +38,30 @@ _COMMANDS = {
 }
 
 
-def run() -> NoReturn:
-    sys.exit(_main(sys.argv[1:], owns_process=True))
+def run(interceptor: "Interceptor | None" = None) -> NoReturn:
+    sys.exit(_main(sys.argv[1:], owns_process=True, interceptor=interceptor))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     return _main(sys.argv[1:] if arguments is None else arguments, owns_process=False)
 
 
-def _main(arguments: Sequence[str], owns_process: bool) -> int:
+def _main(
+    arguments: Sequence[str], owns_process: bool, interceptor: "Interceptor | None" = None
+) -> int:
     try:
         host.require_supported()
         from hlo_lit._process import isolation, warm
 
         try:
             options = _parse(list(arguments))
-            options.owns_process = owns_process
+            options.owns_process, options.interceptor = owns_process, interceptor
             warm.want()
             with isolation.interruptible():
                 status: int = options.command(options)
         finally:
             _flush()
     except Error as error:
-        report_outcome(failure_of(error))
         complain(error)
         return 1
     except KeyboardInterrupt:

@@ -1,7 +1,7 @@
 """How a compile went wrong, as data. Messages are made from this, and never parsed."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 # A refusal is whatever comes before the compiler's own work: a flag, the input's syntax, a library
@@ -68,15 +68,6 @@ class Failure(NamedTuple):
         """Equal for two compiles that fail in the same way."""
         within = self.failing_pass or self.activity or "no pass"
         return f"crash in {within}: " * (self.kind == "crash") + self.site
-
-
-# They hear how this process's command has ended, before it exits. None is success.
-listeners: list[Callable[[Failure | None], None]] = []
-
-
-def report_outcome(failure: Failure | None) -> None:
-    while listeners:
-        listeners.pop()(failure)
 
 
 def gist(message: str) -> str:

@@ -1,4 +1,4 @@
-"""Turns what the capture hook recorded into HLO text and the hlo-opt flags that compile it so."""
+"""Turns what the capture hook recorded into HLO text and the settings that compile it so."""
 
 import pickle
 from collections.abc import Sequence
@@ -10,8 +10,10 @@ from .._base.section import Section
 from .._input import stablehlo
 from .._platforms import cpu
 from .._platforms.gpu import gpu_named
-from .._request import compiler_options, debug_flags
-from .._request.options import name_of
+from .._request import debug_flags
+from .._request.compile import Compile
+from .._request.device_options import parse_topology
+from .._request.options import name_of, names_a_place
 from . import option_flags
 from .session import Session
 
@@ -43,15 +45,16 @@ class Captured(NamedTuple):
     name: str
     suffix: str
     contents: bytes
-    flags: list[str]
+    compile: Compile  # With no module.
     warnings: list[str]
 
 
-def convert(session: Session, paths: Sequence[Path]) -> list[Captured]:
-    return [_convert(session, Record.read(path)) for path in paths]
+def convert(session: Session, paths: Sequence[Path], crash: str = "") -> list[Captured]:
+    """After a `crash` in the conversion, only the settings are read."""
+    return [_convert(session, Record.read(path), crash) for path in paths]
 
 
-def _convert(session: Session, record: Record) -> Captured:
+def _convert(session: Session, record: Record, crash: str) -> Captured:
     options = session.schemas.parse("xla.CompileOptionsProto", record.options)
     build = options.executable_build_options
     try:
@@ -65,8 +68,10 @@ def _convert(session: Session, record: Record) -> Captured:
     for name, override in sorted(options.env_option_overrides.items()):
         # A flag would override the option, which in JAX has the last word.
         flags = [each for each in flags if name_of(each) != name]
-        fields[name] = getattr(override, override.WhichOneof("value"))
-    flags = [*_device_flags(record, build, warnings), *flags, *compiler_options.as_argument(fields)]
+        if not names_a_place(name):
+            fields[name] = getattr(override, override.WhichOneof("value"))
+    compile_ = _machine(record, build, warnings).with_flags(*flags)
+    compile_ = compile_.replace(compiler_options=tuple(fields.items()))
     warnings += (
         f"hlo-opt has no flag for the compile option {name}, so its result may differ"
         for name in _BEYOND_FLAGS
@@ -75,37 +80,40 @@ def _convert(session: Session, record: Record) -> Captured:
     if record.release != session.build.version:
         warnings.append(f"the program ran jaxlib {record.release}, and hlo-opt has {session.build}")
 
+    def as_it_is(why: object) -> Captured:
+        said = [*warnings, f"saved as StableHLO bytecode: {why}"]
+        return Captured(record.name, ".mlirbc", record.bytecode, compile_, said)
+
+    if crash:
+        return as_it_is(crash)
     section = Section(record.name, "stablehlo", record.bytecode)
     try:
         with (
             session.working_on(section, "reading", "converting"),
-            session.options.changed([*flags, *_PRINT_ALL]),
+            session.options.changed([*compile_.flags, *_PRINT_ALL]),
         ):
             module = stablehlo.load(session, section, record.platform)
             text = module.to_text()
     except CompileError as error:
-        return as_it_is(record, flags, error)
+        return as_it_is(error)
     config = session.schemas.parse("xla.HloModuleConfigProto", module.config())
     if stablehlo.leaves_layouts_open(config):
-        return as_it_is(record, flags, "it leaves a layout to the compiler")
-    return Captured(record.name, ".hlo", text.rstrip() + b"\n", flags, warnings)
+        return as_it_is("it leaves a layout to the compiler")
+    return Captured(record.name, ".hlo", text.rstrip() + b"\n", compile_, warnings)
 
 
-def as_it_is(record: Record, flags: list[str], why: object) -> Captured:
-    warning = f"saved as StableHLO bytecode: {why}"
-    return Captured(record.name, ".mlirbc", record.bytecode, flags, [warning])
-
-
-def _device_flags(record: Record, build: Any, warnings: list[str]) -> list[str]:
-    flags = [f"--platform={record.platform}"]
+def _machine(record: Record, build: Any, warnings: list[str]) -> Compile:
+    compile_ = Compile(record.platform)
     if record.platform == "cpu":
-        flags.append(f"--target={cpu.HOST}")
+        compile_ = compile_.replace(target=cpu.HOST)
         # The client has a thread for each of its devices, though this module may use only some.
-        if record.device_count > build.num_partitions * build.num_replicas:
-            flags.append(f"--xla_force_host_platform_device_count={record.device_count}")
+        if (count := record.device_count) > build.num_partitions * build.num_replicas:
+            compile_ = compile_.with_flags(f"--xla_force_host_platform_device_count={count}")
     elif target := gpu_named(record.device):
-        flags += (f"--target={target}", "--jaxlib-defaults")
+        compile_ = compile_.replace(target=target, jaxlib_defaults=True)
     else:
         warnings.append(f"hlo-opt has no target for the {record.device}; see --list-targets")
-    flags += [f"--topology={record.topology}"] * bool(record.topology)
-    return flags + option_flags.device_assignment(build.device_assignment)
+    return compile_.replace(
+        topology=parse_topology(record.topology) if record.topology else None,
+        assignment=option_flags.device_assignment(build.device_assignment).get("device_assignment"),
+    )

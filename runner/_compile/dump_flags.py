@@ -1,73 +1,102 @@
-"""The target and the flags of a dumped compile, from the files beside its module."""
+"""The target and the flags of a dumped compile, which take XLA's schemas and parser to read."""
 
+import os
 import re
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from google.protobuf import json_format, text_format
 
 from .._base.errors import UsageError
-from .._base.files import read_text
-from .._input import dump_folder
 from .._input.stablehlo import leaves_layouts_open
-from .._platforms import cpu
-from .._platforms.gpu import gpu_figures, gpu_named, gpus_needed, usual_topology
-from .._request import compiler_options
+from .._platforms.gpu import GPU_PROTO, gpu_figures, gpu_named, gpus_needed, usual_topology
+from .._request.compile import Compile
+from .._request.device_options import parse_topology
 from .._request.options import AUTO_LAYOUT_FLAG, SPECIFICATION_FLAG
-from .._request.setup import Setup, Topology
+from .._request.request import Topology
+from .._request.settings import Settings
 from . import option_flags
 from .session import Session
 
-_GPU = "stream_executor.GpuTargetConfigProto"
-_SETTINGS = (dump_folder.SPECIFICATION, "config.pbtxt", "debug_options")
+_TOPOLOGY = re.compile(r"--xla_gpu_topology_filename=\d+x\d+x\d+")
+_NEW_TUNING_FORMAT = "xla_gpu_use_new_autotune_cache_format"
 
 
-def flags_of(session: Session, module: Path) -> list[str]:
-    """Less that machine's paths and dump settings."""
-    files = dump_folder.companions(module)
-    for setting in _SETTINGS:
-        if setting not in files and (compressed := files.get(f"{setting}.gz")):
-            raise UsageError(
-                f"{compressed} has settings of this compile, but is compressed; gunzip the "
-                "files beside the module"
-            )
-    config = _read(session, "xla.HloModuleConfigProto", files.get("config.pbtxt"))
-    flags, options, warnings = option_flags.debug_flags(
-        session, dump_folder.name_of(module), _debug_options(session, files, config)
-    )
-    warnings += ["its FDO profile is left out, so results may differ"] * bool(config.fdo_profile)
+class DumpedFiles(NamedTuple):
+    """The paths of a module and of those files beside it that are there."""
+
+    module: str
+    contents: Mapping[str, bytes]
+    debug_options: str | None
+    config: str | None
+    gpu: str | None
+    tuning: str | None
+
+    def text(self, path: str | None) -> str:
+        return self.contents[path].decode("utf-8-sig", errors="replace") if path else ""
+
+
+def settings_of(session: Session, dump: DumpedFiles, on_gpu: bool) -> Settings:
+    """Less that machine's dump settings, and the places that it wrote to."""
+    config = _read(session, "xla.HloModuleConfigProto", dump, dump.config)
+    name = os.path.basename(dump.module).partition("module_")[2].partition(".")[2]
+    wanted = _debug_options(session, dump, config)
+    if dump.tuning and hasattr(wanted, _NEW_TUNING_FORMAT):
+        # A dump has the older format, in which XLA would find nothing, without a word.
+        setattr(wanted, _NEW_TUNING_FORMAT, False)
+    flags, fields, warnings = option_flags.debug_flags(session, name, wanted)
+    if config.fdo_profile:
+        warnings.append("its FDO profile is left out, so results may differ")
     for warning in warnings:
-        session.worker.warn(f"{module}: {warning}")
-    options |= option_flags.levels(config)
+        session.worker.warn(f"{dump.module}: {warning}")
     if config.HasField("entry_computation_layout") and leaves_layouts_open(config):
         flags.append(f"--{AUTO_LAYOUT_FLAG}=true")
-    return [
-        *_machine(session, module, files, config),
-        *flags,
-        *compiler_options.as_argument(options),
-    ]
+    if dump.tuning:
+        flags.append(f"--xla_gpu_load_autotune_results_from={dump.tuning}")
+    options: dict[str, Any] = {
+        "compiler_options": (*(fields | option_flags.levels(config)).items(),)
+    }
+    target = None
+    if dump.gpu:
+        given = _read(session, GPU_PROTO, dump, dump.gpu)
+        target = gpu_named(given.device_description_str)
+        # Autotuning results hold only for the very versions that the GPU's own file has.
+        if target and not dump.tuning and _is_the_same(session, given, target):
+            options["target"] = target
+        else:
+            flags.insert(0, f"--{SPECIFICATION_FLAG}={dump.gpu}")
+    if on_gpu:
+        options |= option_flags.device_assignment(config.static_device_assignment)
+        options |= _topology(config, target)
+        # hlo-opt gives XLA the whole topology in a flag.
+        for flag in [each for each in flags if _TOPOLOGY.fullmatch(each)]:
+            flags.remove(flag)
+            options["topology"] = parse_topology(flag.partition("=")[2])
+    return Settings(options, flags)
 
 
-def _read(session: Session, type_: str, path: Path | None) -> Any:
+def _read(session: Session, type_: str, dump: DumpedFiles, path: str | None) -> Any:
     """Another release's dump has fields that this one does not."""
-    text = read_text(str(path), "the dump") if path else ""
     try:
-        return text_format.Parse(text, session.schemas.new(type_), allow_unknown_field=True)
+        return text_format.Parse(
+            dump.text(path), session.schemas.new(type_), allow_unknown_field=True
+        )
     except text_format.ParseError as error:
-        raise UsageError(f"{path}:{error}; copy the dump again, or remove this file") from None
+        raise UsageError(f"{path}:{error}; copy the dump again") from None
 
 
-def _debug_options(session: Session, files: dict[str, Path], config: Any) -> Any:
+def _debug_options(session: Session, dump: DumpedFiles, config: Any) -> Any:
     """The dump lists those that were not that release's defaults, but for lists made empty."""
     wanted = session.schemas.parse("xla.DebugOptions", session.options.serialize())
     whole, fields = config.debug_options, wanted.DESCRIPTOR.fields_by_name
-    if path := files.get("debug_options"):
-        named = re.findall(r"(?m)^(\w+):", read_text(str(path), "the dump"))
-        for name in sorted({*named} - {*fields}):
+    path, changes = dump.debug_options, whole
+    if path:
+        changes = _read(session, "xla.DebugOptions", dump, path)
+        for name in sorted({*re.findall(r"(?m)^(\w+):", dump.text(path))} - {*fields}):
             session.worker.warn(f"{path}: {name} is not a flag of this XLA, so it is left out")
-        for field, _ in (changes := _read(session, "xla.DebugOptions", path)).ListFields():
-            wanted.ClearField(field.name)
-        wanted.MergeFrom(changes)
+    for field, _ in changes.ListFields():
+        wanted.ClearField(field.name)
+    wanted.MergeFrom(changes)
     # In another release's dump a list may be unknown, and not empty. All have command buffers.
     is_this_release = all(whole.HasField(e.name) for e, _ in wanted.ListFields() if e.has_presence)
     for name in fields if is_this_release else ["xla_gpu_enable_command_buffer"]:
@@ -76,29 +105,19 @@ def _debug_options(session: Session, files: dict[str, Path], config: Any) -> Any
     return wanted
 
 
-def _machine(session: Session, module: Path, files: dict[str, Path], config: Any) -> list[str]:
-    if dump_folder.SPECIFICATION not in files:
-        if any("cpu_after_optimizations" in each for each in files):
-            return ["--platform=cpu", f"--target={cpu.HOST}"]
-        session.worker.warn(f"{module}: the dump does not say what it was compiled for")
-        return []
-    given = _read(session, _GPU, files[dump_folder.SPECIFICATION])
-    target = gpu_named(given.device_description_str)
-    flags = ["--platform=gpu", f"--{SPECIFICATION_FLAG}={files[dump_folder.SPECIFICATION]}"]
-    if target and _is_the_same(session, given, target):
-        flags[1] = f"--target={target}"
-    flags += option_flags.device_assignment(config.static_device_assignment)
-    # The dump has the size of a slice, and no more of the topology.
-    if config.num_partitions * config.replica_count > 1 and (in_slice := config.partition_size):
-        usual = usual_topology(Setup("gpu", target), 1)
-        devices = max(gpus_needed(config), config.num_partitions * config.replica_count)
-        gpus = usual.gpus if in_slice % usual.gpus == 0 else in_slice
-        flags.append(f"--topology={Topology(-(-devices // in_slice), in_slice // gpus, gpus)}")
-    return flags
+def _topology(config: Any, target: str | None) -> dict[str, Topology]:
+    """The dump has the size of a slice, and no more of the topology."""
+    devices, in_slice = config.num_partitions * config.replica_count, config.partition_size
+    if devices <= 1 or not in_slice:
+        return {}
+    usual = usual_topology(Compile("gpu", target), 1)
+    gpus = usual.gpus if in_slice % usual.gpus == 0 else in_slice
+    slices = -(-max(gpus_needed(config), devices) // in_slice)
+    return {"topology": Topology(slices, in_slice // gpus, gpus)}
 
 
 def _is_the_same(session: Session, given: Any, target: str) -> bool:
     """In every figure that our target has. A real GPU's memory and versions seldom are."""
-    ours = json_format.ParseDict(gpu_figures()[target], session.schemas.new(_GPU), True)
+    ours = json_format.ParseDict(gpu_figures()[target], session.schemas.new(GPU_PROTO), True)
     theirs = given.gpu_device_info
     return all(getattr(theirs, e.name) == value for e, value in ours.gpu_device_info.ListFields())

@@ -1,6 +1,5 @@
 """What a worker can be asked to do. The first argument of each job is its session."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._base.errors import did_you_mean
@@ -8,10 +7,10 @@ from .._base.files import read_text
 from .._base.section import Section
 from .._request import debug_flags
 from .._request.options import SPECIFICATION_FLAG
-from .._request.setup import Request
 from ..native.xla import watching
 from . import stages
 from .session import Session
+from .trace import StageOutput
 
 
 class FlagSettings(NamedTuple):
@@ -20,14 +19,16 @@ class FlagSettings(NamedTuple):
     compute_capability: tuple[int, int] | None
 
 
-def compile_sections(
-    session: Session, sections: Sequence[Section], request: Request
-) -> list[bytes]:
+def compile_sections(session: Session) -> list[StageOutput]:
     named = debug_flags.named_passes(session.options.values())
-    if not named or request.stop_after or session.library.inventory.refusal("trace"):
-        return _compile_sections(session, sections, request)
+    if (
+        not named
+        or session.compile.request.stop_after
+        or session.library.inventory.refusal("trace")
+    ):
+        return _compile_sections(session)
     with watching.pass_names(session.library) as met:
-        outputs = _compile_sections(session, sections, request)
+        outputs = _compile_sections(session)
     for flag, name in named:
         if name not in met:
             session.worker.warn(
@@ -37,16 +38,19 @@ def compile_sections(
     return outputs
 
 
-def _compile_sections(
-    session: Session, sections: Sequence[Section], request: Request
-) -> list[bytes]:
-    if request.passes is not None:
-        from .pass_jobs import run_passes
+def _compile_sections(session: Session) -> list[StageOutput]:
+    sections, request = session.compile.sections, session.compile.request
+    if request.emit_proto:
+        return [_as_proto(session, each) for each in sections]
+    if request.passes is not None or request.print_pipeline:
+        from . import pass_jobs
 
-        return [output for output, _ in run_passes(session, sections, request, False)]
+        if request.print_pipeline:
+            return [StageOutput(str(each).encode()) for each in pass_jobs.own_pipelines(session)]
+        return pass_jobs.run_passes(session)
     if sections[0].format == "executable":
         with session.working_on(sections[0], "reading"):
-            return [stages.read_executable(session, sections[0], request.stage)]
+            return [StageOutput(stages.read_executable(session, sections[0], request.stage))]
     # A mistake in the last section should not wait for the compiles before it.
     modules = [session.load(section) for section in sections]
     outputs = []
@@ -56,16 +60,17 @@ def _compile_sections(
     return outputs
 
 
-def emit_protos(session: Session, sections: Sequence[Section]) -> list[bytes]:
-    """Each module as an HloProto in text form, with no pass run."""
+def _as_proto(session: Session, section: Section) -> StageOutput:
+    """An HloProto in text form."""
     import textwrap
 
-    protos = (session.load(section).to_text_proto() for section in sections)
-    return [f"hlo_module {{\n{textwrap.indent(proto, '  ')}}}\n".encode() for proto in protos]
+    proto = textwrap.indent(session.load(section).to_text_proto(), "  ")
+    return StageOutput(f"hlo_module {{\n{proto}}}\n".encode())
 
 
 def settings(session: Session) -> FlagSettings:
     flags, values = debug_flags.parse_usage(session.options.usage()), session.options.values()
+    values = {name: session.files.as_given(value) for name, value in values.items()}
     return FlagSettings(flags, values, session.platform.compute_capability(session))
 
 

@@ -12,7 +12,7 @@ from .._platforms.gpu import Gpu
 from .._platforms.platform import Platform
 from .._process.worker import Logged
 from .._request import budget
-from .._request.setup import Request
+from .._request.request import Request
 from ..native import process
 from ..native.backends import mosaic
 from ..native.backends.cuda import CudaCompiler, built_by_cudnn
@@ -236,7 +236,7 @@ class Measurement:
             return []
         if self._module.came_scheduled() or request.start_from or partitioned.was_skipped(config):
             self.why_unknown["involuntary_remats"] = "The module was partitioned elsewhere."
-        elif session.setup.logging.min_severity > 1:
+        elif session.compile.logging.min_severity > 1:
             self.why_unknown["involuntary_remats"] = "--minloglevel hides XLA's word of them."
         else:
             return list(session.worker.ask(Logged(_REMAT)))

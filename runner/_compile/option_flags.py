@@ -1,14 +1,13 @@
-"""The words for hlo-opt that give the options of a compile that ran elsewhere."""
+"""The settings that give the options of a compile that ran elsewhere."""
 
 import functools
 import re
 from collections.abc import Sequence
 from typing import Any
 
-from .._input.dump_folder import INCIDENTAL
 from .._request import compiler_options
-from .._request.options import SPECIFICATION_FLAG
-from .._request.setup import OptionValue
+from .._request.options import SPECIFICATION_FLAG, is_incidental
+from .._request.request import OptionValue
 from .session import Session
 
 _JAX_DEFAULT = "--xla_cpu_enable_fast_min_max=false"
@@ -38,7 +37,7 @@ def debug_flags(
     for field in wanted.DESCRIPTOR.fields:
         name, value = field.name, getattr(wanted, field.name)
         unknown_there = field.has_presence and not wanted.HasField(name)
-        if unknown_there or INCIDENTAL.match(name) or name == SPECIFICATION_FLAG:
+        if unknown_there or is_incidental(name) or name == SPECIFICATION_FLAG:
             continue
         if value == getattr(default, name):
             continue
@@ -68,7 +67,7 @@ def for_defaults_of(session: Session, serialized: bytes) -> dict[str, OptionValu
     for field in ours.DESCRIPTOR.fields:
         name, value = field.name, getattr(theirs, field.name)
         # JAX would have a device, so it matters not what it sends for a compile with none.
-        is_idle = field.message_type or INCIDENTAL.match(name) or "deviceless" in name
+        is_idle = field.message_type or is_incidental(name) or "deviceless" in name
         if value != getattr(ours, name) and not is_idle:
             options[name] = ",".join(map(str, value)) if hasattr(value, "extend") else value
     return options
@@ -84,10 +83,9 @@ def levels(holder: Any) -> dict[str, OptionValue]:
     return found
 
 
-def device_assignment(proto: Any) -> list[str]:
+def device_assignment(proto: Any) -> dict[str, object]:
     """Nothing for the devices in their own order."""
-    rows = list(zip(*(each.replica_device_ids for each in proto.computation_devices), strict=True))
+    rows = tuple(zip(*(each.replica_device_ids for each in proto.computation_devices), strict=True))
     ordinals = [ordinal for row in rows for ordinal in row]
-    if len(ordinals) < 2 or ordinals == list(range(len(ordinals))):
-        return []
-    return [f"--device_assignment={';'.join(','.join(map(str, row)) for row in rows)}"]
+    is_usual = len(ordinals) < 2 or ordinals == list(range(len(ordinals)))
+    return {} if is_usual else {"device_assignment": rows}

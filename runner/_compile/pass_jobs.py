@@ -8,14 +8,13 @@ from .._base.errors import CompileError
 from .._base.section import Section
 from .._input.partitioned import PARTITIONERS
 from .._request.pipeline import Pipeline
-from .._request.setup import Request
 from ..native.xla.module import HloModule
 from ..native.xla.passes import Stop
 from . import stages
 from .catalog import TRIVIAL, Catalog
 from .pass_runner import PassRunner
 from .session import Session
-from .trace import PassReport, Trace
+from .trace import StageOutput, Trace
 
 
 class _Prepared(NamedTuple):
@@ -26,11 +25,10 @@ class _Prepared(NamedTuple):
 
 def run_passes(
     session: Session,
-    sections: Sequence[Section],
-    request: Request,
-    with_diffs: bool,
+    with_diffs: bool = False,
     trace_of: Callable[[Session, HloModule], Trace] | None = None,
-) -> list[tuple[bytes, list[PassReport]]]:
+) -> list[StageOutput]:
+    sections, request = session.compile.sections, session.compile.request
     assert request.passes is not None
     prepared = _prepare(session, sections, request.passes)
     results = []
@@ -48,8 +46,8 @@ def run_passes(
         if valid:
             _verify(session, section, module, after_passes=True)
         output = trace.output() if request.shows_passes else module.to_text()
-        output = stages.of_hlo_alone(session, module, request, section, output)
-        results.append((output, trace.reports))
+        result = stages.of_hlo_alone(session, module, request, section, output)
+        results.append(result._replace(passes=trace.reports))
     return results
 
 
@@ -65,9 +63,9 @@ def own_passes(session: Session) -> list[str]:
     return sorted(set(Catalog(session, session.platform, module).own_names()))
 
 
-def own_pipelines(session: Session, sections: Sequence[Section]) -> list[Pipeline]:
+def own_pipelines(session: Session) -> list[Pipeline]:
     pipelines = []
-    for section in sections:
+    for section in session.compile.sections:
         module = session.load(section)
         with session.working_on(section, "reading", "reading the pipeline"):
             catalog = Catalog(session, session.platform, module)

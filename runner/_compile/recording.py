@@ -9,12 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from .._base.errors import CompileError
-from .._base.section import Section
 from .._hlo import scan
 from .._hlo.model import Module
 from .._request import budget
-from .._request.options import SPECIFICATION_FLAG
-from .._request.setup import Request
+from .._request.request import Request
 from ..native.xla import passes, watching
 from ..native.xla.compiler import XlaCompiler
 from ..native.xla.flags import NO_DUMPS
@@ -125,10 +123,9 @@ def _places(program: Module, lines: list[str]) -> list[str]:
     return list(map(place, lines))
 
 
-def record(
-    session: Session, section: Section, request: Request, detailed: bool, path: Path
-) -> None:
+def record(session: Session, detailed: bool, path: Path) -> None:
     """`detailed` adds the figures of each state, buffer lifetimes and the generated code."""
+    [section], request = session.compile.sections, session.compile.request
     recorders: list[_Recorder] = []
 
     def start(session: Session, module: HloModule) -> _Recorder:
@@ -136,7 +133,7 @@ def record(
         return recorders[-1]
 
     if request.passes is not None:
-        pass_jobs.run_passes(session, [section], request, False, start)
+        pass_jobs.run_passes(session, False, start)
         recorders[-1].reach("hlo")
         return
     recorder = start(session, session.load(section))
@@ -208,9 +205,7 @@ def _add_figures(recorder: _Recorder, measurement: Measurement) -> None:
 
 def _describe(session: Session) -> dict[str, str]:
     facts = {"platform": session.platform.name, "release": str(session.build)}
-    given = session.platform.maker and session.setup.naming(SPECIFICATION_FLAG)
-    target = session.setup.target or (None if given else session.platform.default_target)
-    return facts | ({"target": target} if target else {})
+    return facts | ({"target": session.compile.target} if session.compile.target else {})
 
 
 def _buffers(session: Session, module: HloModule, assignment: Any, ranges: bytes) -> dict[str, Any]:

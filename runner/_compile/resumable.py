@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .._base.errors import BudgetExceeded, Error, Unavailable
 from .._base.section import Section
-from .._request.setup import Request
+from .._request.request import Request
 from . import stages
 from .backend import AT_BUFFERS, BackendRun, feature_of
 from .measurement import Measurement
@@ -25,9 +25,10 @@ class Reply(NamedTuple):
     error: Error | None = None  # One after which the compile can go on.
 
 
-def serve(session: Session, section: Section, want: StageQuery) -> None:
+def serve(session: Session, want: StageQuery) -> None:
     """Returns when it is asked for a stage that it has passed without keeping."""
     stages.require_features(session, want.request)
+    [section] = session.compile.sections
     module = session.load(section)
     outputs: dict[str, bytes] = {}
     backend: BackendRun | None = None
@@ -41,7 +42,7 @@ def serve(session: Session, section: Section, want: StageQuery) -> None:
         assert backend
         if not backend.dumps:
             answer_all()
-        backend.want([want.request.stage] * (want.request.stage not in ("stats", *outputs)))
+        backend.want({want.request.stage} - {"stats", *outputs})
         # These cost little beside the code itself, and would cost a whole compile later.
         backend.want(filter(works, {"ptx"} & {*session.platform.stages}), session.platform.figures)
 

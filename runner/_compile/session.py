@@ -8,20 +8,20 @@ from .. import _platforms
 from .._base import installation
 from .._base.errors import CompileError, UsageError, failure_of
 from .._base.failure import Failure, Kind, Phase
-from .._base.files import read_text
 from .._base.section import Section
 from .._hlo import syntax
-from .._input import device_config, dump_folder
+from .._input import device_config
 from .._platforms import Platform
 from .._platforms.context import Context
 from .._process.worker import Progress, Worker
 from .._request import compiler_options, debug_flags
-from .._request.options import AUTO_LAYOUT_FLAG
-from .._request.setup import Setup
+from .._request.compile import Compile, relocated, relocated_flag
+from .._request.options import AUTO_LAYOUT_FLAG, reads_a_file
 from ..native.status import StatusError
 from ..native.xla import activity
 from ..native.xla.compiler import XlaCompiler
 from ..native.xla.module import HloModule
+from .named_files import NamedFiles
 
 _FAST_MIN_MAX = "xla_cpu_enable_fast_min_max"
 _HIDE_PASSES = (
@@ -32,18 +32,19 @@ _HIDE_PASSES = (
 
 
 class Session(Context):
-    def __init__(self, setup: Setup, worker: Worker) -> None:
+    def __init__(self, compile_: Compile, worker: Worker) -> None:
         self.worker = worker
-        self.platform = _platforms.of(setup)
+        self.platform = _platforms.of(compile_)
         # With no GPU platform, a plugin is loaded only to lend the CUDA compiler's passes.
         self.gpu = self.platform if self.platform.maker else _platforms.CUDA
         self._compilers: dict[str, XlaCompiler] = {}
-        build = setup.build or self.platform.build()
+        build = compile_.build or self.platform.build()
         # A plugin that trails jaxlib is the usual state, which doctor and a run's header tell of.
         if installation.is_ahead(build):
             worker.warn(str(installation.mismatch(build)))
         worker.announce("starting", f"loading {build}")
-        super().__init__(setup, build)
+        super().__init__(compile_, build)
+        self.files = NamedFiles(compile_.files, worker.scratch)
         self._apply_flags()
 
     def can(self, feature: str) -> bool:
@@ -60,7 +61,7 @@ class Session(Context):
         if platform.name not in self._compilers:
             if platform.compiler not in (None, self.build.compiler):
                 self.library.require("cpu-passes")
-            target = self.setup.target if platform is self.platform else None
+            target = self.compile.target if platform is self.platform else None
             self._compilers[platform.name] = platform.start(self, target)
         return self._compilers[platform.name]
 
@@ -94,7 +95,7 @@ class Session(Context):
             with activity.followed(self.library, self.worker.announce_activity):
                 yield
         except StatusError as error:
-            message = _tidy(error)
+            message = self.files.as_given(_tidy(error))
             missing = self.platform.explain_missing_device(message)
             kind: Kind = "error" if phase == "compiling" and not missing else "refusal"
             at = Progress.read(self.worker.scratch)
@@ -111,7 +112,7 @@ class Session(Context):
         self.verify(section, module)
         if self.platform.compiler:
             device_config.review_result_layout(
-                module, section, self.setup.devices, self.worker.warn
+                module, section, self.compile.devices, self.worker.warn
             )
         return module
 
@@ -125,17 +126,16 @@ class Session(Context):
 
     def verify(self, section: Section, module: HloModule, after_passes: bool = False) -> None:
         phase: Phase = "compiling" if after_passes else "verifying"
-        with self.working_on(section, phase, "the passes left " * after_passes + "invalid HLO"):
+        with self.working_on(
+            section, phase, "the passes left invalid HLO" if after_passes else "invalid HLO"
+        ):
             self.worker.announce(phase, f"{section.locate()}: verifying")
             module.verify()
 
     def _apply_jax_defaults(self, module: HloModule) -> None:
         """JAX names its modules after jit or pmap, and compiles them with a default of its own."""
         is_jaxs = self.platform.compiler == "cpu" and module.header.is_from_jax
-        named = self.setup.naming(_FAST_MIN_MAX) or _FAST_MIN_MAX in dict(
-            self.setup.compiler_options
-        )
-        if is_jaxs and not (named or self.was_set(_FAST_MIN_MAX)):
+        if is_jaxs and self.compile.value_of(_FAST_MIN_MAX) is None:
             module.set_flags(self.options, f"--{_FAST_MIN_MAX}=false")
 
     def _parse(self, section: Section) -> HloModule:
@@ -160,26 +160,29 @@ class Session(Context):
     def _set_fields(self, options: compiler_options.Options) -> None:
         if options:
             proto = self.schemas.parse("xla.DebugOptions", self.options.serialize())
-            compiler_options.set_debug_options(proto, options)
+            placed = ((name, relocated(name, value, self.files.path_of)) for name, value in options)
+            compiler_options.set_debug_options(proto, placed)
             self.options.restore(proto.SerializeToString())
 
     def _apply_flags(self) -> None:
-        self._set_fields(self.setup.defaults)
-        if path := self.setup.debug_options_file:
+        compile_ = self.compile
+        self._set_fields(compile_.defaults)
+        if path := compile_.debug_options_file:
             from ..native.xla.schemas import override_debug_options
 
-            text = read_text(path, "--debug_options_file")
-            if dump_folder.holds_options(path):
-                text = dump_folder.without_that_machine(text)
-            current = self.options.serialize()
+            current, text = self.options.serialize(), compile_.debug_options_text()
             self.options.restore(override_debug_options(self.schemas, current, text, path))
-        if self.setup.stable_syntax:
+            named = compile_._replace(flags=(), compiler_options=()).debug_options()
+            self._set_fields(tuple(each for each in named if reads_a_file(each[0])))
+        if compile_.stable_syntax:
             # From 0.12.1, a get-tuple-element is printed inside its user. Others lack the flag.
             self.options.set(b"--xla_dump_compact_gte=false")
-        announce = self.worker.announce_flag
-        debug_flags.apply(self.options, self.setup.environment_flags, "XLA_FLAGS: ", announce)
-        self._set_fields(self.setup.compiler_options)
-        debug_flags.apply(self.options, self.setup.flags, "", announce)
+        self._set_fields(compile_.compiler_options)
+        for flag in compile_.flags:
+            origin = f"{compile_.origins[flag]}: " if flag in compile_.origins else ""
+            # Some flags check their value by killing the process.
+            self.worker.announce_flag(origin + flag)
+            debug_flags.apply(self.options, relocated_flag(flag, self.files.path_of), origin)
         debug_flags.check_dump_flags(self.options.values())
         self.worker.announce("starting", f"starting {self.build}")
 

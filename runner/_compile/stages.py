@@ -9,7 +9,7 @@ from .._base.section import Section
 from .._input import saved_executable
 from .._platforms import variants
 from .._request import budget
-from .._request.setup import Request
+from .._request.request import Request
 from ..native.xla import custom_calls, graph, partitioner, passes
 from ..native.xla.activity import ASSIGN_BUFFERS
 from ..native.xla.flags import NO_DUMPS
@@ -17,7 +17,7 @@ from ..native.xla.module import HloModule
 from . import viewer
 from .backend import BackendRun, feature_of
 from .session import Session
-from .trace import Trace
+from .trace import StageOutput, Trace
 
 if TYPE_CHECKING:
     from .measurement import Measurement
@@ -37,7 +37,7 @@ def compile_module(
     request: Request,
     section: Section,
     trace: Trace | None = None,
-) -> bytes:
+) -> StageOutput:
     """What hlo-opt prints for it, once its limits hold."""
     where = section.locate()
     printing_all = request.stage == "stats" and not request.explain
@@ -54,13 +54,15 @@ def compile_module(
         compiled = _compile(session, module, request._replace(stage=stage), keys, trace)
     output = trace.output() if request.shows_passes else compiled.output
     if not compiled.measurement:
-        return output
+        return StageOutput(output, passes=trace.reports)
     from . import explanations
 
     stats = judged(session, compiled.measurement, request, keys, where)
     if request.explain:
-        return explanations.report(compiled.measurement, request.explain).encode()
-    return budget.render(stats, request.json) if printing_all else output
+        output = explanations.report(compiled.measurement, request.explain).encode()
+    elif printing_all:
+        output = budget.render(stats, request.json)
+    return StageOutput(output, stats, trace.reports)
 
 
 def judged(
@@ -111,12 +113,14 @@ def _compile(
         # A limit adds nothing to the dumps of a stage.
         module.set_flags(session.options, NO_DUMPS)
         backend.dumps = False
-    backend.want([stage] * (stage not in ("hlo", "html", "stats")), keys)
+    backend.want({stage} - {"hlo", "html", "stats"}, keys)
     backend.run()
     return Compiled(backend.outputs.get(stage, output), measurement)
 
 
-def _untouched(session: Session, module: HloModule, request: Request, section: Section) -> bytes:
+def _untouched(
+    session: Session, module: HloModule, request: Request, section: Section
+) -> StageOutput:
     """With no compiler and no --passes."""
     trace = Trace(request)
     trace.check_reached(section.locate())
@@ -126,18 +130,19 @@ def _untouched(session: Session, module: HloModule, request: Request, section: S
 
 def of_hlo_alone(
     session: Session, module: HloModule, request: Request, section: Section, output: bytes
-) -> bytes:
+) -> StageOutput:
     """`output` or the figures, for a module that no backend has seen, once its limits hold."""
     if request.explain:
         raise UsageError("--explain describes a whole compile; pass --platform=cpu or gpu")
     if not (request.expect or request.stage == "stats"):
-        return output
+        return StageOutput(output)
     from .totals import module_figures
 
     session.library.require("stats")
     stats = module_figures(session.schemas.model(module.serialize()))
     budget.enforce(request.expect, stats, section.locate())
-    return budget.render(stats, request.json) if request.stage == "stats" else output
+    text = budget.render(stats, request.json) if request.stage == "stats" else output
+    return StageOutput(text, stats)
 
 
 def optimized(session: Session, module: HloModule) -> HloModule:
@@ -147,7 +152,7 @@ def optimized(session: Session, module: HloModule) -> HloModule:
         return module
     if not module.calls(partitioner.TARGET):
         return session.compiler.run_hlo_passes(module)
-    if not session.setup.partitions_custom_calls:
+    if not session.compile.partitions_custom_calls:
         raise CompileError(
             f"{module.name} uses JAX's custom_partitioning, whose rules are Python functions in "
             "the program that lowered it; compile the function with the hlo fixture, or run that "

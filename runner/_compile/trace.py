@@ -4,12 +4,12 @@ import collections
 import contextlib
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from .._base.errors import UsageError, did_you_mean
 from .._request.pipeline import usual_occurrence
-from .._request.setup import Request
+from .._request.request import Request
 from ..native.status import StatusError
 from ..native.xla.module import HloModule
 from ..native.xla.passes import Stop
@@ -22,6 +22,18 @@ class PassReport(NamedTuple):
     changed: bool
     seconds: float
     diff: str = ""  # A unified diff of the module's text.
+
+
+class StageOutput(NamedTuple):
+    """What came of one module."""
+
+    text: bytes
+    figures: Mapping[str, int | None] = {}  # Those that were printed, or that had limits.
+    passes: Sequence[PassReport] = ()  # If they were followed.
+
+    @property
+    def changed_by(self) -> set[str]:
+        return {each.name.partition("@")[0] for each in self.passes if each.changed}
 
 
 class Trace:

@@ -13,7 +13,7 @@ from .._base.section import Section
 from .._compile import stages
 from .._compile.session import Session
 from .._compile.trace import Trace
-from .._request.setup import Request
+from .._request.request import Request
 from ..native.xla import passes
 from ..native.xla.module import HloModule
 from .run_request import RunRequest, Snapshot
@@ -32,15 +32,16 @@ def preload(_library: Path | None = None) -> None:
         del os.environ[_THREADS]
 
 
-def run(session: Session, section: Section, request: RunRequest) -> dict[str, Any]:
+def run(session: Session, request: RunRequest) -> dict[str, Any]:
     preload()
     from . import run_module
 
-    return run_module.run(session, section, request)
+    return run_module.run(session, session.compile.sections[0], request)
 
 
-def transform(session: Session, section: Section, request: Request) -> tuple[Snapshot, Snapshot]:
+def transform(session: Session) -> tuple[Snapshot, Snapshot]:
     """The module before and after the passes that the request names: by default, all."""
+    [section], request = session.compile.sections, session.compile.request
     if request.passes is not None:
         return _around_single_passes(session, section, request)
     module = session.load(section)
@@ -70,7 +71,7 @@ def _around_single_passes(
         seen.append((module, Snapshot.of(session, module)))
         return Trace(request)
 
-    pass_jobs.run_passes(session, [section], request, False, trace_of)
+    pass_jobs.run_passes(session, False, trace_of)
     ((module, before),) = seen
     session.verify(section, module, after_passes=True)
     return before, Snapshot.of(session, module)

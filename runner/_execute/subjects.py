@@ -89,7 +89,7 @@ class Evaluated:
 
 def _threads(session: Session) -> int:
     """As many as the target has cores, if this machine can run its code."""
-    target = session.setup.target or cpu.DEFAULT_CPU
+    target = session.compile.target or cpu.DEFAULT_CPU
     level = cast(cpu.Cpu, session.platform).level(session, target)
     if level and (missing := _missing_features(level)):
         raise UsageError(

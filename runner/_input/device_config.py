@@ -13,7 +13,7 @@ from .._platforms.context import Context
 from .._platforms.cpu import HOST
 from .._platforms.platform import Platform
 from .._request import compiler_options
-from .._request.setup import Devices
+from .._request.request import Devices
 from ..native.status import StatusError
 from ..native.xla.module import HloModule
 from . import partitioned
@@ -26,7 +26,7 @@ def configure(
     context: Context, platform: Platform, module: HloModule, section: Section, infer: bool
 ) -> None:
     """Apply the user's overrides and, with `infer`, what JAX would tell XLA beside the module."""
-    devices, header = context.setup.devices, module.header
+    devices, header = context.compile.devices, module.header
     infer = infer and not header.is_scheduled
     model = functools.cache(lambda: context.schemas.model(module.serialize()))
     counts: Set[int] = set()
@@ -45,8 +45,8 @@ def configure(
         and (has_config or "alias_passthrough_params" in header.attributes)
         and not syntax.states_entry_layout(section)
     )
-    overridden = devices != Devices() or context.setup.compiler_options
-    placed = context.setup.target == HOST or (platform.maker and header.counts_devices)
+    overridden = devices != Devices() or context.compile.compiler_options
+    placed = context.compile.target == HOST or (platform.maker and header.counts_devices)
     if not (overridden or placed or was_partitioned or counts or shardy or lost_layouts):
         return
 
@@ -70,7 +70,7 @@ def configure(
         _allow_propagation(config, model().entry, shardy)
     if was_partitioned:
         partitioned.skip_the_partitioner(config, section, devices)
-    compiler_options.set_levels(config, context.setup.compiler_options)
+    compiler_options.set_levels(config, context.compile.compiler_options)
     if devices.assignment:
         _assign_devices(config, devices.assignment, section)
     if lost_layouts:

@@ -4,7 +4,7 @@ from typing import Any
 
 from .._base.errors import CompileError
 from .._base.section import Section
-from .._request.setup import Devices
+from .._request.request import Devices
 
 PARTITIONERS = ("sharding-propagation", "shardy-xla", "spmd-partitioning")
 

@@ -1,12 +1,10 @@
 """Turns the bytes that a user brings into the modules to compile."""
 
-import os
 import re
 from pathlib import PurePath
 
 from .._base.errors import CompileError, UsageError
 from .._base.section import SEPARATOR, Format, Section, line_at
-from . import dump_folder
 from .jax_export import is_export
 from .saved_executable import is_stamped
 
@@ -49,25 +47,7 @@ _MLIR = re.compile(
 )
 
 
-def read_file(path: str) -> bytes:
-    """The bytes of a file, unpacked, or of stdin for "-"."""
-    name = "<stdin>" if path == "-" else path
-    try:
-        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
-            data = bytearray()
-            size = os.fstat(file.fileno()).st_size
-            while max(size, len(data)) <= MAX_BYTES and (chunk := file.read(1 << 20)):
-                data += chunk
-    except OSError as error:
-        raise UsageError(
-            f"cannot read {name}: {error.strerror}; give the path of a module"
-        ) from None
-    if max(size, len(data)) > MAX_BYTES:
-        raise _too_large(name)
-    return _unpacked(bytes(data), name)
-
-
-def _unpacked(data: bytes, name: str) -> bytes:
+def unpacked(data: bytes, name: str) -> bytes:
     if not data.startswith(b"\x1f\x8b"):
         return data
     import gzip
@@ -78,34 +58,26 @@ def _unpacked(data: bytes, name: str) -> bytes:
         with gzip.open(io.BytesIO(data)) as file:
             # Measured first, so that a file past the limit costs no memory.
             if file.seek(MAX_BYTES + 1) > MAX_BYTES:
-                raise _too_large(name)
+                raise too_large(name)
             file.seek(0)
             return file.read()
     except (EOFError, OSError, zlib.error) as error:
         raise CompileError(f"{name} is not a whole gzip file ({error}); copy it again") from None
 
 
-def _too_large(name: str) -> UsageError:
+def too_large(name: str) -> UsageError:
     return UsageError(f"{name} is over the limit of 2 GiB; dump it without large constants")
 
 
-def read(
-    path: str, format: str | None = None, split: bool = False, stdin: bytes | None = None
+def sections(
+    data: bytes, file: str, chosen: str | None = None, split: bool = False
 ) -> list[Section]:
-    """The modules in a file or, for "-", in `stdin` or the real one."""
-    if format and format not in _FORMATS:
-        raise UsageError(f"--format={format} is not known; use hlo, stablehlo, mhlo, pb or pbtxt")
-    if path != "-" and os.path.isdir(path):
-        path = str(dump_folder.module_in(path))
-    suffix = PurePath(path.lower().removesuffix(".gz")).suffix
-    chosen = _FORMATS.get(format or suffix.lstrip("."), "hlo")
-    data = stdin if path == "-" and stdin is not None else read_file(path)
-    return sections(data, "<stdin>" if path == "-" else path, chosen, split)
-
-
-def sections(data: bytes, file: str, format: Format, split: bool) -> list[Section]:
-    """Where the content says what it is, that overrides `format`."""
-    data = _unpacked(data, file)
+    """The content tells the format. Failing that, `chosen` does, or the file's name."""
+    if chosen and chosen not in _FORMATS:
+        raise UsageError(f"--format={chosen} is not known; use hlo, stablehlo, mhlo, pb or pbtxt")
+    suffix = PurePath(file.lower().removesuffix(".gz")).suffix
+    format = _FORMATS.get(chosen or suffix.lstrip("."), "hlo")
+    data = unpacked(data, file)
     if binary := _binary_format(data, format):
         if split:
             raise UsageError(f"{file}: a binary file cannot be split; drop --split-input-file")
@@ -139,6 +111,8 @@ def _binary_format(data: bytes, format: Format) -> Format | None:
         return "executable"
     if data.startswith(MLIR_MAGIC):
         return "stablehlo"
+    if data.startswith(b"PK\x03\x04") or (data[257:262] == b"ustar" and b"\0" in data[:257]):
+        raise UsageError("an archive is read from its file; give its path")
     if is_export(data):
         return "export"
     if format == "pb" and _MLIR.match(data[: 1 << 16].decode("utf-8-sig", errors="replace")):
@@ -181,10 +155,10 @@ def _graphs_alone(text: str) -> str:
         if line.strip() in ("## BEGIN_GRAPH", "## END_GRAPH"):
             inside = "BEGIN" in line
             graphs += inside
-            lines.append(SEPARATOR * (inside and graphs > 1))
+            lines.append(SEPARATOR if inside and graphs > 1 else "")
         else:
             # Newer releases put the graph's hash between it and the end marker.
-            lines.append(line * (inside and not line.startswith("Graph Hash:")))
+            lines.append(line if inside and not line.startswith("Graph Hash:") else "")
     return "\n".join(lines) if graphs else text
 
 

@@ -1,12 +1,10 @@
 """The platforms, and which of them a request means."""
 
 import contextlib
-from collections.abc import Mapping
 from pathlib import Path
 
 from .._base.errors import SetupError, UsageError
-from .._request.command_line import CommandLine
-from .._request.setup import Setup
+from .._request.compile import Compile
 from . import cpu, cuda, rocm, transforms  # noqa: F401 (each registers itself)
 from .gpu import Gpu, glance
 from .platform import Platform, registered
@@ -36,30 +34,14 @@ def owner(target: str | None) -> Platform | None:
     return next((each for each in COMPILERS if target and target.lower() in each.targets()), None)
 
 
-def choose(platform: str | None, target: str | None, default: str) -> str:
-    """A platform's name. A named target brings its own, unless the user has said otherwise."""
-    if platform or not target:
-        return platform or default
-    found = owner(target)
-    if found is None:
-        # The default will refuse the name, and should be one that can suggest another.
-        return "gpu" if default == TRANSFORMS.name else default
-    return "gpu" if found.maker else found.name
-
-
-def setup_of(line: CommandLine, environment: Mapping[str, str], default: str = "") -> Setup:
-    default = default or line.default_platform(environment)
-    return line.setup(choose(None, line.get("target"), default), environment)
-
-
-def of(setup: Setup) -> Platform:
-    """The platform that a setup means. Its GPU decides what "gpu" is."""
-    platform = named(setup.platform)
-    if setup.platform.lower() == "gpu":
-        found, described = owner(setup.target), glance(setup)
+def of(compile_: Compile) -> Platform:
+    """The platform that a compile means. Its GPU decides what "gpu" is."""
+    platform = named(compile_.platform)
+    if compile_.platform == "gpu":
+        found, described = owner(compile_.target), glance(compile_)
         fitting = (each for each in GPUS if each is found or each.capability_field in described)
         platform = next(fitting, platform)
-    return platform.refine(setup)
+    return platform.refine(compile_)
 
 
 def with_library(library: Path) -> Platform:

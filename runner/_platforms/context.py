@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from .._base.errors import SetupError
 from .._base.installation import Build
-from .._request.setup import Setup
+from .._request.compile import Compile
 from ..native.xla.flags import set_logging
 from ..native.xla.loading import load_library
 
@@ -20,10 +20,11 @@ _files: dict[bytes, Path] = {}
 class Context:
     """XLA's flags are global and cannot be unset, so a process holds one for each library."""
 
-    def __init__(self, setup: Setup, build: Build) -> None:
-        self.setup, self.build = setup, build
+    def __init__(self, compile_: Compile, build: Build) -> None:
+        self.compile, self.build = compile_, build
         self.library, self.options = load_library(build)
-        set_logging(self.library, *setup.logging)
+        logging = compile_.logging
+        set_logging(self.library, logging.min_severity, logging.v, logging.vmodule)
 
     @property
     def schemas(self) -> "Schemas":

@@ -1,6 +1,5 @@
 """The CPU compiler in jaxlib, and the named CPUs that it can compile for."""
 
-import os
 import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -115,12 +114,11 @@ class Cpu(Platform):
 
     def place(self, context: Context, config: Any, where: str) -> None:
         """JAX's client has a thread for each core, and at least one for each device."""
-        if context.setup.target == HOST:
-            reserved = (os.environ.get(each, "") for each in ("PJRT_NPROC", "NPROC"))
-            cores = next((int(each) for each in reserved if each.isdecimal()), host.cores())
+        if context.compile.target == HOST:
             devices = int(context.options.get("xla_force_host_platform_device_count") or 1)
             used = config.num_partitions * config.replica_count
-            config.intra_op_parallelism_threads = min(max(cores, devices, used), _MOST_THREADS)
+            threads = max(context.compile.host_cores, devices, used)
+            config.intra_op_parallelism_threads = min(threads, _MOST_THREADS)
 
     def in_steady_order(self, context: Context, executable: bytes) -> bytes:
         """XLA lists object files as their threads finish."""

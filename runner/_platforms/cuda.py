@@ -10,7 +10,7 @@ from .._base import installation
 from .._base.errors import SetupError, UsageError
 from .._base.installation import Build
 from .._request import budget
-from .._request.setup import Setup
+from .._request.compile import Compile
 from ..native.backends import cub
 from ..native.backends.cuda import CudaCompiler, learn_ahead
 from ..native.xla.compiler import StageHook
@@ -91,8 +91,8 @@ class Cuda(Gpu):
     def chip_name(self, capability: Mapping[str, Any]) -> str:
         return f"sm_{capability['major']}{capability.get('minor', 0)}"
 
-    def refine(self, setup: Setup) -> Platform:
-        if (0, 0) < _capability_in(glance(setup)) < _OLDEST_FOR_CUDA_13:
+    def refine(self, compile_: Compile) -> Platform:
+        if (0, 0) < _capability_in(glance(compile_)) < _OLDEST_FOR_CUDA_13:
             # Without it, CUDA 13 serves the stages that need no ptxas.
             with contextlib.suppress(SetupError):
                 CUDA_12.require_tools(CUDA_12.build())
@@ -123,12 +123,12 @@ class Cuda(Gpu):
         return CudaCompiler(context.library, context.options, limit)
 
     def compute_capability(self, context: Context) -> tuple[int, int]:
-        return self._specified_capability(context, context.setup.target)
+        return self._specified_capability(context, context.compile.target)
 
     def _specified_capability(self, context: Context, target: str | None) -> tuple[int, int]:
         if device := self.specify(context, target):
             return device.cuda_compute_capability.major, device.cuda_compute_capability.minor
-        return _capability_in(glance(Setup(self.name, target or self.default_target)))
+        return _capability_in(glance(Compile(self.name, target or self.default_target)))
 
     def own_stage(self, stage: str, context: Context, compiler: CudaCompiler) -> StageHook:
         if stage == "ptx":

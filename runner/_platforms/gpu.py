@@ -1,6 +1,5 @@
 """What the GPU platforms share: named targets, and the user's own specifications."""
 
-import contextlib
 import functools
 import json
 import re
@@ -15,14 +14,16 @@ from .._base.errors import SetupError, Unavailable, UsageError
 from .._base.files import DATA_FOLDER, read_text
 from .._base.installation import Build
 from .._request import budget
-from .._request.options import SPECIFICATION_FLAG, name_of
-from .._request.setup import Setup, Topology
+from .._request.compile import Compile
+from .._request.options import SPECIFICATION_FLAG
+from .._request.request import Topology
 from ..native.backends.gpu import GPUS_PER_HOST, GpuCompiler
 from ..native.xla.compiler import StageHook
 from .context import Context, file_with
 from .platform import NOTHING_TO_LAUNCH, Platform, registered
 from .variants import ON_GPUS, Variant
 
+GPU_PROTO = "stream_executor.GpuTargetConfigProto"
 _TOPOLOGY_FLAG = "xla_gpu_topology_filename"
 _RACK = Topology(1, 18, 4)  # NVL72. Every other GPU comes eight to a host, each host a slice.
 
@@ -70,7 +71,7 @@ class Gpu(Platform):
     def targets(self) -> dict[str, str]:
         return {
             name: f"{figures['device_description_str']}, {self.chip_name(capability)}"
-            + ", by hlo-lit from published figures" * ("source" in figures)
+            + (", by hlo-lit from published figures" if "source" in figures else "")
             for name, figures in gpu_figures().items()
             if (capability := figures["gpu_device_info"].get(self.capability_field))
         }
@@ -85,7 +86,7 @@ class Gpu(Platform):
     def place(self, context: Context, config: Any, where: str) -> None:
         """JAX always gives a device assignment and a topology, and collectives depend on both."""
         replicas, partitions = config.replica_count, config.num_partitions
-        given = context.setup.devices.topology
+        given = context.compile.devices.topology
         if replicas * partitions == 1 and not given:
             return
         assignment = config.static_device_assignment
@@ -102,7 +103,7 @@ class Gpu(Platform):
         if not hasattr(config.debug_options, _TOPOLOGY_FLAG):
             _answer_for_topology(context)
         elif given or not context.options.get(_TOPOLOGY_FLAG):
-            setattr(config.debug_options, _TOPOLOGY_FLAG, str(_topology(context.setup, config)))
+            setattr(config.debug_options, _TOPOLOGY_FLAG, str(_topology(context.compile, config)))
 
     def device_memory(self, context: Context) -> int | None:
         text = read_text(context.options.get(SPECIFICATION_FLAG), "the GPU's specification")
@@ -111,10 +112,7 @@ class Gpu(Platform):
 
     def specify(self, context: Context, target: str | None) -> Any:
         """Give XLA the GPU's specification. Returns its GpuDeviceInfoProto if it is the user's."""
-        given = context.options.get(SPECIFICATION_FLAG)
-        if target and SPECIFICATION_FLAG in map(name_of, context.setup.flags):
-            raise UsageError(f"--target and --{SPECIFICATION_FLAG} both name a GPU; keep one")
-        if given and not target:
+        if not target and (given := context.compile.value_of(SPECIFICATION_FLAG)):
             return self._described_in(context, given)
         file = specification_file(context, str(target or self.default_target))
         context.set_own_flag(SPECIFICATION_FLAG, file)
@@ -124,9 +122,8 @@ class Gpu(Platform):
         """XLA's compilers segfault on another maker's GPU."""
         from ..native.xla.schemas import parse_text
 
-        role, name = f"--{SPECIFICATION_FLAG}", "stream_executor.GpuTargetConfigProto"
-        text = read_text(file, role)
-        device = parse_text(context.schemas, name, text, f"{role}: {file}").gpu_device_info
+        text, role = context.compile.specification(), f"--{SPECIFICATION_FLAG}: {file}"
+        device = parse_text(context.schemas, GPU_PROTO, text, role).gpu_device_info
         if not device.HasField(self.capability_field):
             gpus = (each for each in registered if isinstance(each, Gpu))
             fixes = (f"--platform={e.name}" for e in gpus if device.HasField(e.capability_field))
@@ -148,17 +145,17 @@ def gpu_named(device: str) -> str | None:
     return min(alike, key=lambda name: abs(len(kinds[name]) - len(device)), default=None)
 
 
-def usual_topology(setup: Setup, gpus: int) -> Topology:
+def usual_topology(compile_: Compile, gpus: int) -> Topology:
     """The fewest of the machines that this GPU comes in, for so many."""
-    if not re.search("GB[23]00", glance(setup)):
+    if not re.search("GB[23]00", glance(compile_)):
         return Topology(-(-gpus // GPUS_PER_HOST), 1, GPUS_PER_HOST)
     hosts = -(-gpus // _RACK.gpus)
     racks = -(-hosts // _RACK.hosts)
     return Topology(racks, -(-hosts // racks), _RACK.gpus)
 
 
-def _topology(setup: Setup, config: Any) -> Topology:
-    return setup.devices.topology or usual_topology(setup, gpus_needed(config))
+def _topology(compile_: Compile, config: Any) -> Topology:
+    return compile_.devices.topology or usual_topology(compile_, gpus_needed(config))
 
 
 def gpus_needed(config: Any) -> int:
@@ -171,11 +168,11 @@ def _answer_for_topology(context: Context) -> None:
 
     def sizes_for(serialized: bytes) -> Topology:
         config = context.schemas.parse("xla.HloModuleConfigProto", serialized)
-        return _topology(context.setup, config)
+        return _topology(context.compile, config)
 
     if context.library.inventory.has("InferGpuTopology"):
         topology.answer(context.library, GPUS_PER_HOST, sizes_for)
-    elif context.setup.devices.topology:
+    elif context.compile.devices.topology:
         raise Unavailable(f"this release cannot do that: {context.build} takes no topology")
 
 
@@ -190,11 +187,8 @@ def specification_file(context: Context, target: str) -> Path:
     return file_with(cache.remember(context.build.library, f"target {figures}", render).encode())
 
 
-def glance(setup: Setup) -> str:
-    """The setup's GPU as text, in which to find its maker and chip before any library is loaded."""
-    if setup.target:
-        return json.dumps(gpu_figures().get(setup.target))
-    files = [each.partition("=")[2] for each in setup.naming(SPECIFICATION_FLAG)]
-    with contextlib.suppress(UsageError):
-        return re.sub("#.*", "", read_text(files[-1], "")) if files else ""
-    return ""
+def glance(compile_: Compile) -> str:
+    """The GPU as text, in which to find its maker and chip before any library is loaded."""
+    if compile_.target:
+        return json.dumps(gpu_figures().get(compile_.target))
+    return re.sub("#.*", "", compile_.specification())

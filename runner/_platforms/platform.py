@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from .._base import installation
 from .._base.errors import UsageError, did_you_mean
 from .._base.installation import Build
-from .._request.setup import Setup
+from .._request.compile import Compile
 from ..native.xla.compiler import StageHook, XlaCompiler
 from ..native.xla.loading import Library
 from .context import Context
@@ -75,8 +75,8 @@ class Platform:
     def explain_unknown(self, target: str) -> None:
         """Raises UsageError if a target that no platform has is one of ours on another host."""
 
-    def refine(self, setup: Setup) -> "Platform":
-        """Another of the same name, if that serves this setup better."""
+    def refine(self, compile_: Compile) -> "Platform":
+        """Another of the same name, if that serves this compile better."""
         return self
 
     def explain_missing_device(self, message: str) -> str:

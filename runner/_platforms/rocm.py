@@ -34,8 +34,9 @@ class Rocm(Gpu):
             chip = device.rocm_compute_capability.gcn_arch_name
             if not re.match(r"gfx[0-9a-f]{3,4}\b", chip):
                 raise UsageError(
-                    f"{context.options.get(SPECIFICATION_FLAG)} has the gcn_arch_name '{chip}', "
-                    "which names no AMD chip; write one such as gfx942, or see --list-targets"
+                    f"{context.compile.value_of(SPECIFICATION_FLAG)} has the gcn_arch_name "
+                    f"'{chip}', which names no AMD chip; write one such as gfx942, or see "
+                    "--list-targets"
                 )
         return RocmCompiler(context.library, context.options)
 

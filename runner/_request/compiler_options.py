@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._base.errors import UsageError, did_you_mean
-from .setup import OptionValue
+from .request import OptionValue
 
 # These are fields of the module's configuration, and the rest are those of DebugOptions.
 EFFORTS = ("exec_time_optimization_effort", "memory_fitting_effort")  # Of older releases.
@@ -17,7 +17,7 @@ Options = tuple[tuple[str, OptionValue], ...]
 _BOOLEANS = {"True": True, "False": False}
 
 
-def parse(text: str | None) -> Options:
+def parse(text: str) -> Options:
     with contextlib.suppress(ValueError, RecursionError):
         if isinstance(given := json.loads(text or "{}"), dict):
             return checked(given)
@@ -44,9 +44,8 @@ def checked(given: Mapping[str, object]) -> Options:
     return tuple(options)
 
 
-def as_argument(options: Mapping[str, OptionValue]) -> list[str]:
-    """The word for hlo-opt, if one is needed."""
-    return [f"--compiler_options={json.dumps(options, separators=(',', ':'))}"] * bool(options)
+def as_json(options: Options) -> str:
+    return json.dumps(dict(options), separators=(",", ":"))
 
 
 def set_debug_options(proto: Any, options: Iterable[tuple[str, OptionValue]]) -> None:

@@ -2,8 +2,9 @@
 
 import os
 import re
+import shlex
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from .._base.errors import Unavailable, UsageError, did_you_mean
@@ -32,7 +33,7 @@ _DROPPED = {
     ),
 }
 
-_NAME_PASSES = (
+NAME_PASSES = (
     "xla_disable_hlo_passes",
     "xla_enable_hlo_passes_only",
     "xla_run_hlo_passes_starting_from",
@@ -69,6 +70,26 @@ def split_environment(value: str) -> list[str]:
     return words
 
 
+def join_environment(flags: Iterable[str]) -> str:
+    """A value for XLA_FLAGS, in XLA's own quoting."""
+    words = []
+    for flag in flags:
+        name, _, value = flag.partition("=")
+        escaped = re.sub(r'(["\\])', r"\\\1", value)
+        words.append(f'{name}="{escaped}"' if re.search(r"""[\s"']""", value) else flag)
+    return " ".join(words)
+
+
+def inherited(environment: Mapping[str, str] = os.environ) -> list[str]:
+    return split_environment(environment.get("XLA_FLAGS", ""))
+
+
+def under(flags: Iterable[str], command: str) -> str:
+    """A shell command, run with these as XLA_FLAGS."""
+    value = join_environment(flags)
+    return f"XLA_FLAGS={shlex.quote(value)} {command}" if value else command
+
+
 def parse_usage(usage: str) -> list[Flag]:
     """The flags in the text of tsl::Flags::Usage."""
     parts = _USAGE_ENTRY.split(usage)[1:]
@@ -79,26 +100,21 @@ def parse_usage(usage: str) -> list[Flag]:
     return sorted(flags.values())
 
 
-def apply(
-    options: DebugOptions, arguments: Iterable[str], origin: str, before: Callable[[str], None]
-) -> None:
-    """Hand each flag to XLA, or refuse it. `before` hears of each, since some can kill XLA."""
-    for argument in arguments:
-        before(f"{origin}{argument}")
-        outcome = options.set(argument.encode(errors="surrogateescape"))
-        if outcome != "accepted":
-            try:
-                flags = {flag.name: flag for flag in parse_usage(options.usage())}
-            except Unavailable:
-                raise UsageError(f"{origin}{argument}: XLA refuses this flag; mend it") from None
-            raise UsageError(origin + _explain(argument, flags))
+def apply(options: DebugOptions, flag: str, shown: str) -> None:
+    """Hand the flag to XLA, or refuse it. `shown` is what to put before the refusal."""
+    if options.set(os.fsencode(flag)) != "accepted":
+        try:
+            flags = {each.name: each for each in parse_usage(options.usage())}
+        except Unavailable:
+            raise UsageError(f"{shown}{flag}: XLA refuses this flag; mend it") from None
+        raise UsageError(shown + _explain(flag, flags))
 
 
 def named_passes(values: Mapping[str, str]) -> list[tuple[str, str]]:
     """Each flag that names passes, with each name. An entry may be PIPELINE/PASS:N, or @ID."""
     return [
         (flag, name)
-        for flag in _NAME_PASSES
+        for flag in NAME_PASSES
         for name in re.split("[,/]", re.sub(r"[:@]\d+(?=,|$)", "", values.get(flag, "")))
         if name
     ]

@@ -119,10 +119,13 @@ class Pipeline:
         plain = not self.name and self.repeat == 1
         return "\n".join(self._body() if plain else self._group())
 
+    def _on_one_line(self) -> str:
+        return re.sub(r"\n *", ",", re.sub(r"(?<=\()\n *|\n *(?=\))", "", str(self)))
+
     def _body(self) -> Iterator[str]:
         for step, when in self._entries:
             first, *rest = [step] if isinstance(step, str) else step._group()
-            yield from ("?" * bool(when) + first, *rest)
+            yield from (f"?{first}" if when else first, *rest)
 
     def _group(self) -> list[str]:
         if self.repeat == FIXED_POINT:

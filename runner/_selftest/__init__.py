@@ -13,7 +13,7 @@ from .._base.errors import CompileError, CompilerCrash, Error, SetupError, Unava
 from .._base.installation import Build
 from .._process import isolation
 from .._process.worker import Worker
-from .._request.setup import Setup
+from .._request.compile import Compile
 from ..native import features, symbol_table
 from ..native.xla.loading import load_library
 
@@ -57,19 +57,19 @@ def examine(platform: _platforms.Platform) -> tuple[Build, dict[str, ProbeVerdic
     build = platform.build()
     # A missing ptxas is not the build's fault, and has a message of its own.
     platform.require_tools(build)
-    setup = Setup(platform.name, platform.self_test_target)
+    compile_ = Compile(platform.name, platform.self_test_target)
     names = features.of(build.compiler)
     try:
         if refusal := features.inventory(build).refusal(features.EVERY_COMPILE):
             raise refusal
-        verdicts = _try(setup, build, names)
+        verdicts = _try(compile_, build, names)
         # A probe that goes wrong may have damaged its process, so then each gets its own.
         if _with_faults(build, verdicts).faults:
-            verdicts = _try(setup, build, [features.EVERY_COMPILE])
+            verdicts = _try(compile_, build, [features.EVERY_COMPILE])
             if fault := verdicts[features.EVERY_COMPILE].fault:
                 raise SetupError(fault)
             for name in names[1:]:
-                verdicts |= _try(setup, _with_faults(build, verdicts), [name])
+                verdicts |= _try(compile_, _with_faults(build, verdicts), [name])
     except Unavailable:
         raise
     except Error as error:
@@ -94,8 +94,8 @@ def _with_faults(build: Build, verdicts: dict[str, ProbeVerdict]) -> Build:
     return build._replace(faults=tuple(faults))
 
 
-def _try(setup: Setup, build: Build, names: Sequence[str]) -> dict[str, ProbeVerdict]:
-    job = functools.partial(_probe, setup._replace(build=build), build, names)
+def _try(compile_: Compile, build: Build, names: Sequence[str]) -> dict[str, ProbeVerdict]:
+    job = functools.partial(_probe, compile_._replace(build=build), build, names)
     try:
         return isolation.run(job, timeout=_TIMEOUT).value
     except (CompileError, CompilerCrash, Unavailable, UsageError) as error:
@@ -103,12 +103,12 @@ def _try(setup: Setup, build: Build, names: Sequence[str]) -> dict[str, ProbeVer
 
 
 def _probe(
-    setup: Setup, build: Build, names: Sequence[str], worker: Worker
+    compile_: Compile, build: Build, names: Sequence[str], worker: Worker
 ) -> dict[str, ProbeVerdict]:
     from . import probes
 
     _, options = load_library(build)
-    bench, verdicts = probes.Bench(setup, worker), {}
+    bench, verdicts = probes.Bench(compile_, worker), {}
     for name in names:
         try:
             with options.changed([]):

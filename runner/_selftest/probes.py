@@ -19,8 +19,9 @@ from .._execute import run_job, run_request
 from .._process.worker import Worker
 from .._request import debug_flags
 from .._request.budget import Expectation
+from .._request.compile import Compile
 from .._request.pipeline import Pipeline
-from .._request.setup import Logging, Request, Setup
+from .._request.request import Logging, Request
 from ..native.backends import mosaic
 from ..native.xla import custom_calls, made, partitioner, watching
 
@@ -84,15 +85,16 @@ func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
 class Bench:
     """What a probe works with. Each probe starts from XLA's default flags."""
 
-    def __init__(self, setup: Setup, worker: Worker) -> None:
-        self.setup, self.worker = setup, worker
-        self.on_gpu = bool(_platforms.of(setup).maker)
+    def __init__(self, compile_: Compile, worker: Worker) -> None:
+        self.base, self.worker = compile_, worker
+        self.on_gpu = bool(_platforms.of(compile_).maker)
 
     def compile(
         self, request: Request, data: bytes = _MODULE, format_: Format = "hlo", **changes: object
     ) -> bytes:
-        session = Session(self.setup._replace(**changes), self.worker)  # type: ignore[arg-type]
-        return jobs.compile_sections(session, [Section("self-test", format_, data)], request)[0]
+        sections = (Section("self-test", format_, data),)
+        compile_ = self.base.replace(sections=sections, request=request, **changes)
+        return jobs.compile_sections(Session(compile_, self.worker))[0].text
 
     def stages(self, *names: str) -> bytes:
         return b"".join(self.compile(Request(each)) for each in names)
@@ -101,7 +103,7 @@ class Bench:
         return self.compile(Request(passes=Pipeline(*names)), data)
 
     def session(self) -> Session:
-        return Session(self.setup, self.worker)
+        return Session(self.base, self.worker)
 
     def figures(self, *keys: str, data: bytes = _MODULE) -> bytes:
         session, section = self.session(), Section("self-test", "hlo", data)
@@ -183,7 +185,7 @@ def _cpu_passes(bench: Bench) -> bytes:
 
 
 def _protos(bench: Bench) -> bytes:
-    [text] = jobs.emit_protos(bench.session(), [_SECTION])
+    text = bench.compile(Request(emit_proto=True))
     return bench.compile(Request(), text, "pbtxt")
 
 
@@ -221,7 +223,7 @@ def _mosaic(bench: Bench) -> bytes:
 
 def _triton(bench: Bench) -> bytes:
     # Triton does not serve the oldest GPUs, on which a library may be tested.
-    target = {"v100": "h100_sxm"}.get(bench.setup.target or "", bench.setup.target)
+    target = {"v100": "h100_sxm"}.get(bench.base.target or "", bench.base.target)
     flags = ("--xla_gpu_autotune_level=0",)  # Old releases need a device to do otherwise.
     stages = (Request("ttir"), Request("ttgir"))
     return b"".join(bench.compile(each, _DOT, target=target, flags=flags) for each in stages)
@@ -235,7 +237,9 @@ def _run(module: bytes) -> Callable[[Bench], bytes]:
     section, request = Section("self-test", "hlo", module), run_request.RunRequest(values="signed")
 
     def run(bench: Bench) -> bytes:
-        report = dict(run_job.run(bench.session(), section, request))
+        report = dict(
+            run_job.run(Session(bench.base.replace(sections=(section,)), bench.worker), request)
+        )
         # The rest has measured times.
         return json.dumps({key: report.get(key) for key in ("results", "devices")}).encode()
 

@@ -11,7 +11,8 @@ from packaging.version import Version
 from hlo_lit import _platforms
 from hlo_lit._client import Client
 from hlo_lit._compile import pass_jobs
-from hlo_lit._request.setup import Setup
+from hlo_lit._compile.session import Session
+from hlo_lit._request.compile import Compile
 
 CPU = "--platform=cpu"
 SCHEDULED = ADD.replace("HloModule m", "HloModule m, is_scheduled=true")
@@ -86,12 +87,14 @@ def test_cpu_has_its_own_passes_without_the_plugin(install_without):
     assert "The CUDA compiler has more passes" in message
 
 
+def passes_in(session, build):
+    return pass_jobs.list_passes(Session(session.compile.replace(build=build), session.worker))
+
+
 @pytest.fixture(scope="module")
 def newer_than_the_plugin():
     builds = _platforms.CPU.build(), _platforms.CUDA.build()
-    own, lent = (
-        Client(Setup("transforms", build=each)).run(pass_jobs.list_passes) for each in builds
-    )
+    own, lent = (Client(Compile("transforms")).run(passes_in, each) for each in builds)
     return own - lent
 
 

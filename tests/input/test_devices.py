@@ -4,6 +4,7 @@ import contextlib
 import re
 
 import pytest
+from compiles import compile_of
 from helpers import ADD, error_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -166,7 +167,7 @@ def test_every_spelling_of_an_assignment_gives_its_rows(rows, comma):
     cells = [comma.join(map(str, row)) for row in rows]
     nested = "[" + comma.join(f"[{each}]" for each in cells) + "]"
     for text in (";".join(cells), nested, nested.replace("[", "{").replace("]", "}")):
-        assert device_options.parse_assignment(text) == rows
+        assert device_options.parse_assignment(text) == tuple(map(tuple, rows))
 
 
 @seeded
@@ -175,10 +176,12 @@ def test_only_a_rectangle_of_distinct_ordinals_is_accepted(rows):
     ordinals = [each for row in rows for each in row]
     rectangle = all(len(row) == len(rows[0]) for row in rows)
     if rectangle and len(set(ordinals)) == len(ordinals) and -1 not in ordinals:
-        assert device_options.checked(None, None, rows, None).assignment == tuple(map(tuple, rows))
+        assert compile_of(b"", f"--device_assignment={rows}").devices.assignment == tuple(
+            map(tuple, rows)
+        )
     else:
         with pytest.raises(hlo_lit.UsageError):
-            device_options.checked(None, None, rows, None)
+            compile_of(b"", f"--device_assignment={rows}")
 
 
 @seeded

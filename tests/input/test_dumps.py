@@ -59,10 +59,12 @@ def test_a_dump_compiles_as_it_did_and_nothing_is_written_into_it(hlo_opt, dumpe
     before = {each: each.stat().st_mtime_ns for each in folder.iterdir()}
     [module], [options] = folder.glob("*before_optimizations.txt"), folder.glob("*.debug_options")
     by_hand = (module, "--target=h100_sxm", f"--debug_options_file={options}")
-    for arguments in ([folder], [module], by_hand):
+    for arguments in ([folder], [module], [module, "--target=h100_sxm"], by_hand):
         assert stats_of(hlo_opt(*arguments, "--stage=stats", "--json"))["temp_bytes"] == temp_bytes
     assert before == {each: each.stat().st_mtime_ns for each in folder.iterdir()}
-    plain = stats_of(hlo_opt(module, "--target=h100_sxm", "--stage=stats", "--json"))
+    plain = stats_of(
+        hlo_opt("--target=h100_sxm", "--stage=stats", "--json", stdin=module.read_text())
+    )
     assert plain["temp_bytes"] != temp_bytes
 
 

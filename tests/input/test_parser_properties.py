@@ -13,7 +13,9 @@ from hypothesis import strategies as st
 from hlo_lit._base.errors import CompileError, UsageError
 from hlo_lit._hlo import syntax
 from hlo_lit._input import source
-from hlo_lit._request import command_line, debug_flags
+from hlo_lit._request import debug_flags
+from hlo_lit._request.settings import parse
+from hlo_lit._resolve import Input, resolve
 from hlo_lit.testing._lit.features import is_near_miss, undeclared, version_ranges
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
@@ -141,13 +143,13 @@ BOOLEANS = {"": True, "=true": True, "=TRUE": True, "=1": True, "=False": False,
 def test_arguments_are_sorted_by_kind_and_the_last_option_wins(words, after_dashes):
     forms = {"o": "--o={}", "stage": "--stage={}", "emit-proto": "--emit-proto{}"}
     arguments = [forms.get(kind, "{}").format(value) for kind, value in words]
-    line = command_line.parse([*arguments, "--", *after_dashes])
+    line = parse([*arguments, "--", *after_dashes])
     assert line.inputs == [value for kind, value in words if kind == "input"] + after_dashes
-    assert line.xla_flags == [value for kind, value in words if kind == "xla"]
+    assert line.flags == [value for kind, value in words if kind == "xla"]
     last = dict(words)
-    assert (line.get("o"), line.get("stage")) == (last.get("o"), last.get("stage"))
-    assert bool(line.get("emit-proto")) == BOOLEANS[last.get("emit-proto", "=0")]
-    assert not line.get("help")
+    assert (line.options.get("o"), line.options.get("stage")) == (last.get("o"), last.get("stage"))
+    assert bool(line.options.get("emit-proto")) == BOOLEANS[last.get("emit-proto", "=0")]
+    assert not line.options.get("help")
 
 
 @seeded
@@ -161,11 +163,12 @@ def test_arguments_are_sorted_by_kind_and_the_last_option_wins(words, after_dash
 @example("--", "v", "=", "\N{SUPERSCRIPT TWO}")
 def test_any_argument_gives_sound_settings_or_a_usage_error(dashes, name, equals, value):
     with contextlib.suppress(UsageError):
-        line = command_line.parse([dashes + name + equals + value])
-        assert line.timeout() is None or line.timeout() > 0
-        logging = line.setup("cpu", {}).logging
+        line = parse([dashes + name + equals + value])
+        compile_ = resolve(Input(), line, environment={})
+        assert compile_.timeout is None or compile_.timeout > 0
+        logging = compile_.logging
         assert logging.min_severity in range(4)
-        assert 0 <= logging.verbosity < 2**31
+        assert 0 <= logging.v < 2**31
 
 
 releases = st.lists(st.sampled_from([0, 1, 2, 9, 10, 11]), min_size=1, max_size=3).map(tuple)

@@ -11,7 +11,7 @@ import sys
 
 from hlo_lit import Error, _platforms, _selftest
 from hlo_lit._process import isolation
-from hlo_lit._request.setup import Setup
+from hlo_lit._request.compile import Compile
 from hlo_lit._selftest import probes
 from hlo_lit.native import features, symbol_table
 from hlo_lit.native.abi.library import Library
@@ -56,7 +56,7 @@ def probe(name, job=None, faults=()):
 
     def plain(worker):
         probes.PROBES[name].run(
-            probes.Bench(Setup(compiler, TARGET, build=build._replace(faults=faults)), worker)
+            probes.Bench(Compile(compiler, TARGET, build=build._replace(faults=faults)), worker)
         )
 
     try:

@@ -7,19 +7,20 @@ import re
 import sys
 
 import pytest
+from compiles import compile_of, outcome_of
 from helpers import ADD, CRASH_FLAGS, DOUBLE_NEGATION, REPORTS, cuda_release, output_of
 from packaging.version import Version
 
 from hlo_lit import Compiler, Error
 from hlo_lit._base.errors import failure_of
 from hlo_lit._base.failure import Failure
-from hlo_lit._client import Client
+from hlo_lit._client import Client, attempt
 from hlo_lit._compile.trace import Trace
 from hlo_lit._input import source
-from hlo_lit._request.setup import Request, Setup
+from hlo_lit._request.compile import Compile
+from hlo_lit._request.request import Request
 from hlo_lit.native.xla import passes, watching
 from hlo_lit.tools._environments.environment import Environment
-from hlo_lit.tools._invoke.opt import hlo_opt
 
 CPU = "--platform=cpu"
 NO_KERNEL = 'ENTRY e { ROOT c = f32[] custom-call(), custom_call_target="__unknown" }'
@@ -48,17 +49,19 @@ def test_kind_does_not_depend_on_the_inputs_name(
 ):
     monkeypatch.chdir(tmp_path)
     (tmp_path / name).write_text(module)
-    failure = hlo_opt([name, CPU, *flags]).failure
+    failure = outcome_of(name, CPU, *flags).failure
     assert (failure.kind, failure.phase) == (kind, phase)
     assert str(failure).startswith(name)
 
 
 def test_crash_has_the_check_that_failed_in_any_process(add_file, hlo_opt_says):
     arguments = [str(add_file), CPU, *CRASH_FLAGS]
-    failure = hlo_opt(arguments).failure
+    failure = outcome_of(*arguments).failure
     assert failure.location.startswith("hlo_pass_pipeline.cc:")
     assert "Check failed" in failure.check
-    elsewhere = Environment(sys.executable, {}).call(functools.partial(hlo_opt, arguments))
+    elsewhere = Environment(sys.executable, {}).call(
+        functools.partial(attempt, compile_of(*arguments))
+    )
     assert elsewhere.failure == failure
     assert str(Failure(*json.loads(json.dumps(failure)))) == str(failure)
     assert hlo_opt_says(*arguments) == f"hlo-opt: error: {failure}\n"
@@ -72,7 +75,7 @@ def warn_and_die(session):
 
 def test_warning_before_a_crash_is_not_taken_for_its_check():
     with pytest.raises(Error, match="12: This is deprecated") as raised:
-        Client(Setup("cpu")).run(warn_and_die)
+        Client(Compile("cpu")).run(warn_and_die)
     assert failure_of(raised.value).site == "XLA crashed (Aborted)"
 
 
@@ -80,12 +83,12 @@ def test_failure_in_code_generation_names_no_pass():
     # The emitters take only scatters that a pass has simplified.
     module = (REPORTS / "deterministic-scatter-set.hlo").read_bytes()
     flags = [CPU, "--stage=llvm", "--xla_disable_hlo_passes=scatter_simplifier"]
-    failure = hlo_opt(["-", *flags], module).failure
+    failure = outcome_of(module, *flags).failure
     assert (failure.failing_pass, failure.running) == ("", "code generation")
 
 
 def test_invalid_output_is_laid_to_the_verifier_and_the_pass_before_it():
-    failure = hlo_opt([str(REPORTS / "spmd-two-rotations.mlir"), CPU]).failure
+    failure = outcome_of(REPORTS / "spmd-two-rotations.mlir", CPU).failure
     assert "Failed after spmd-partitioning" in failure.message
     assert failure.running == "the verifier, after spmd-partitioning"
 
@@ -109,7 +112,7 @@ def passes_on_record(session, section):
 @pytest.mark.cuda
 def test_pass_that_compiles_other_modules_stays_on_record_meanwhile():
     (section,) = source.sections(MATMUL.encode(), "m", "hlo", split=False)
-    running, own, everything = Client(Setup("cuda", "a6000")).run(passes_on_record, section)
+    running, own, everything = Client(Compile("cuda", "a6000")).run(passes_on_record, section)
     assert running == own
     # From 0.12.1 a pass tries out its kernels, and so runs passes of the backend.
     assert "remat-pipeline" in everything or cuda_release() < Version("0.12.1")
@@ -128,7 +131,7 @@ def test_missed_limits_carry_their_figures():
 
 def test_defect_of_ours_is_no_crash_of_xlas():
     with pytest.raises(Error, match="hlo-lit has a defect") as raised:
-        Client(Setup("cpu")).run(divmod)
+        Client(Compile("cpu")).run(divmod)
     assert failure_of(raised.value).kind == "refusal"
 
 

@@ -4,13 +4,13 @@ import os
 import signal
 
 import pytest
+from compiles import outcome_of
 from helpers import ADD, CRASH_FLAGS, DOUBLE_NEGATION
 
 from hlo_lit._client import Client
 from hlo_lit._process import resident, warm
-from hlo_lit._request.setup import Setup
+from hlo_lit._request.compile import Compile
 from hlo_lit.tools._cli import parallel
-from hlo_lit.tools._invoke.opt import hlo_opt
 
 
 @pytest.fixture(autouse=True)
@@ -26,11 +26,11 @@ def own_pid(_session):
 
 
 def worker():
-    return Client(Setup("cpu")).run(own_pid)
+    return Client(Compile("cpu")).run(own_pid)
 
 
 def compiled(module, *flags):
-    return hlo_opt(["-", "--platform=cpu", *flags], module.encode())
+    return outcome_of(module.encode(), "--platform=cpu", *flags)
 
 
 def test_a_worker_is_shared_unless_a_fresh_one_is_asked_for():
@@ -59,7 +59,7 @@ def test_no_flag_reaches_the_next_job(platform):
     with resident.fresh():
         expected = compiled(DOUBLE_NEGATION, *plain)
     other = compiled(DOUBLE_NEGATION, *plain, target, "--xla_disable_hlo_passes=algsimp")
-    assert other.output not in ("", expected.output)
+    assert other.text not in ("", expected.text)
     assert compiled(DOUBLE_NEGATION, *plain) == expected
 
 

@@ -88,7 +88,7 @@ REFUSALS = [
     ("--platform=tpu", "there is no platform 'tpu'; use one of cpu, gpu"),
     ("--stage=lvm", "has no stage 'lvm' (did you mean llvm?)"),
     ("--platform=cpu --stage=ptx", "--platform=cpu has no stage 'ptx'"),
-    ("--emit-proto --stage=llvm", "drop it or --stage=llvm"),
+    ("--emit-proto --stage=llvm", "drop it or --stage"),
     ("--format=json", "--format=json is not known; use hlo, stablehlo, mhlo, pb or pbtxt"),
     ("--format=pb --split-input-file", "a binary file cannot be split"),
     ("--target=h100_sxn", "has no target 'h100_sxn' (did you mean h100_sxm?)"),

@@ -73,7 +73,7 @@ def test_xla_flags_may_name_a_file_of_flags(hlo_opt, tmp_path):
 @pytest.fixture(scope="module")
 def listed(hlo_opt):
     """The default, type and help of each flag in --list-flags."""
-    lines = output_of(hlo_opt("--list-flags")).splitlines()
+    lines = output_of(hlo_opt("--list-flags", CPU)).splitlines()
     rows = [re.fullmatch(r"--(\w+)=(.*?)\t(\w+)\t(.*)", line) for line in lines]
     assert all(rows)
     return {row[1]: row.groups()[1:] for row in rows}

@@ -4,13 +4,15 @@ import json
 import re
 
 import pytest
+from compiles import compile_of
 from helpers import DOUBLE_NEGATION, REPORTS, write_suite
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hlo_lit._client import attempt
+from hlo_lit._request import budget
 from hlo_lit.tools import main
 from hlo_lit.tools._culprit import remedies as _remedies
-from hlo_lit.tools._invoke import opt
 from hlo_lit.tools._predicates import conditions
 from hlo_lit.tools._predicates.on_modules import Expect, FailsChecks
 
@@ -52,7 +54,7 @@ def test_a_failing_test_leads_to_its_pass_and_to_flags_that_mend_it(run, tmp_pat
 
 
 def test_a_fault_in_llvm_ir_leads_to_the_pass_without_which_it_goes(blame):
-    report = blame(THIRD, "CHECK: fdiv", "--check=checks", "--", CPU, LLVM)
+    report = blame(THIRD, "CHECK: fdiv", "--mismatches=checks", "--", CPU, LLVM)
     assert (report["pass"], remedies(report)) == ("algsimp", ["--xla_disable_hlo_passes=algsimp"])
     assert not report["direct"]
 
@@ -73,19 +75,19 @@ def test_a_missed_figure_takes_no_sweep_of_passes_and_flags(blame):
 
 def test_code_is_generated_only_for_flags_under_which_a_limit_holds(tmp_path, monkeypatch):
     (tmp_path / "m.hlo").write_text(DOUBLE_NEGATION)
-    predicate = Expect(str(tmp_path / "m.hlo"), [CPU], ["flops>4"])
+    predicate = Expect(compile_of(tmp_path / "m.hlo", CPU), [budget.parse("flops>4")])
     trials = _remedies.Trials(predicate, predicate.attempt(), 1)
-    stages, real = [], opt.hlo_opt
+    stages = []
 
-    def hlo_opt(arguments):
-        stages.extend(each for each in arguments if each.startswith("--stage"))
-        return real(arguments)
+    def noting(compile_):
+        stages.append(compile_.request.stage)
+        return attempt(compile_)
 
-    monkeypatch.setattr(opt, "hlo_opt", hlo_opt)
+    monkeypatch.setattr("hlo_lit.tools._predicates.on_modules.attempt", noting)
     assert not trials.avoids(_remedies.disabling(["cse"]))
-    assert stages == []
+    assert stages == ["hlo"]
     assert trials.avoids(_remedies.disabling(["algsimp"]))
-    assert stages == ["--stage=stats"]
+    assert stages == ["hlo", "hlo", "stats"]
 
 
 @pytest.mark.usefixtures("installed_as_any_release")
@@ -100,7 +102,7 @@ def test_another_release_does_the_whole_search(hlo_lit, tmp_path):
 def test_passes_that_stand_in_for_each_other_are_disabled_together(blame, monkeypatch):
     monkeypatch.setattr(_remedies, "flag_changes", lambda call: ([], []))
     # The emitter of a fusion cancels negations too.
-    report = blame(DOUBLE_NEGATION, "CHECK: fneg", "--check=checks", "--", CPU, LLVM)
+    report = blame(DOUBLE_NEGATION, "CHECK: fneg", "--mismatches=checks", "--", CPU, LLVM)
     assert report["pass"] == "algsimp"
     assert remedies(report) == ["--xla_disable_hlo_passes=algsimp,fusion"]
 
@@ -118,7 +120,7 @@ def test_a_flag_of_the_subjects_own_is_undone(blame):
 def test_all_flags_goes_on_after_the_first_remedy(blame, monkeypatch):
     useless, useful = "--xla_cpu_ftz=false", "--xla_disable_all_hlo_passes=true"
     monkeypatch.setattr(_remedies, "flag_changes", lambda call: ([], [useless, useful]))
-    arguments = "--check=checks", "--", "--passes=algsimp"
+    arguments = "--mismatches=checks", "--", "--passes=algsimp"
     known = ["--xla_disable_hlo_passes=algsimp"]
     assert remedies(blame(DOUBLE_NEGATION, "CHECK: negate(", *arguments)) == known
     report = blame(DOUBLE_NEGATION, "CHECK: negate(", "--all-flags", *arguments)
@@ -129,7 +131,7 @@ def test_a_compile_that_breaks_later_has_not_avoided_the_fault(tmp_path):
     (tmp_path / "m.hlo").write_text(LOGISTIC)
     (tmp_path / "checks").write_text("CHECK: logistic(")
     predicate = FailsChecks(
-        str(tmp_path / "m.hlo"), [CPU], str(tmp_path / "checks"), ["CHECK"], False
+        compile_of(tmp_path / "m.hlo", CPU), str(tmp_path / "checks"), ["CHECK"], False
     )
     _, start = conditions.confirm([predicate], 1)
     flags = _remedies.disabling(["logistic-expander"])

@@ -86,7 +86,7 @@ def test_each_module_comes_with_the_options_that_it_had(first, folder):
     options = '--compiler_options={"xla_cpu_ftz":false}'
     assert commands(first) == [
         ["hlo-opt", "é 1/jit_step.2.hlo", *cpu, "--device_assignment=1,0", disabled],
-        ["hlo-opt", "é 1/jit_step.3.hlo", *cpu, devices, disabled, options],
+        ["hlo-opt", "é 1/jit_step.3.hlo", *cpu, options, devices, disabled],
     ]
     assert (folder / "é 1/jit_step.hlo").read_text() == "mine"
     assert ", 130, 131})" in (folder / "é 1/jit_step.2.hlo").read_text()
@@ -101,7 +101,7 @@ def test_the_printed_command_compiles_the_program(first, folder, run):
 def test_a_run_from_the_persistent_cache_saves_the_same_files(first, folder, capture):
     assert any((folder / "cache").glob("jit_step*"))
     second = capture("-o", "é 1")
-    assert commands(second)[-1][-1] == '--compiler_options={"optimization_level":"O1"}'
+    assert '--compiler_options={"optimization_level":"O1"}' in commands(second)[-1]
     files = [each[1] for each in commands(second)]
     assert files == ["é 1/jit_step.2.hlo", "é 1/jit_step.3.hlo", "é 1/jit_other.hlo"]
 

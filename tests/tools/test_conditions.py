@@ -15,7 +15,6 @@ from hlo_lit import UsageError
 from hlo_lit._base.failure import gist
 from hlo_lit._request import debug_flags
 from hlo_lit.tools._environments.environment import Environment
-from hlo_lit.tools._invoke import flag_words
 from hlo_lit.tools._predicates import conditions
 
 CPU = "--platform=cpu"
@@ -56,7 +55,7 @@ CONDITIONS = {
     ),
     "check": (
         DOUBLE_NEGATION,
-        "--check=checks --check-prefixes=A -- --passes=algsimp",
+        "--mismatches=checks --check-prefixes=A -- --passes=algsimp",
         "unmet # A:",
         "algsimp",
     ),
@@ -173,7 +172,7 @@ def test_each_row_needs_its_own_gpus_alone(tmp_path):
 
 def test_a_written_test_keeps_the_default_platform_of_the_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("HLO_OPT_PLATFORM", "transforms")
-    [predicate] = predicates("--check=checks", "--check-prefixes=A")
+    [predicate] = predicates("--mismatches=checks", "--check-prefixes=A")
     assert predicate.gpus() == set()
     assert predicate.attempt().verdict == as_test(predicate, tmp_path).verdict == "good"
 
@@ -190,7 +189,7 @@ def test_expect_gives_figures_and_a_refusal_is_untested(tmp_path):
 
 
 def test_matches_is_the_opposite_of_check(tmp_path):
-    [check] = predicates("--check=checks", "--check-prefixes=A", flags=["--passes=algsimp"])
+    [check] = predicates("--mismatches=checks", "--check-prefixes=A", flags=["--passes=algsimp"])
     [matches] = predicates("--matches=checks", "--check-prefixes=A", flags=["--passes=algsimp"])
     assert check.attempt().signature == "unmet # A: negate(%x)"
     assert check.attempt(flags=NO_ALGSIMP).verdict == "good"
@@ -198,7 +197,7 @@ def test_matches_is_the_opposite_of_check(tmp_path):
     assert matches.attempt(flags=NO_ALGSIMP).verdict == "bad"
     assert as_test(check, tmp_path).signature == "unmet A: negate(%x)"
     with pytest.raises(UsageError, match="no check strings"):
-        predicates("--check=checks")
+        predicates("--mismatches=checks")
 
 
 def test_each_kind_of_failure_is_bad_for_its_own_condition_alone(tmp_path):
@@ -272,4 +271,4 @@ def test_gist_drops_names_and_numbers(name, sizes):
 @given(st.lists(st.text("ab '\"\\\n,=")))
 def test_xla_flags_reads_back(values):
     flags = [f"--xla_a={value}" for value in values]
-    assert debug_flags.split_environment(flag_words.xla_flags([CPU, *flags])) == flags
+    assert debug_flags.split_environment(debug_flags.join_environment(flags)) == flags

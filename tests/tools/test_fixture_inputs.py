@@ -1,5 +1,6 @@
 """A test that uses the fixture, as the input of a tool."""
 
+import functools
 import json
 import re
 import sys
@@ -7,6 +8,7 @@ import sys
 import pytest
 
 from hlo_lit.tools._environments.environment import Environment
+from hlo_lit.tools.commands.upgrade.suite_results import figures_of
 
 TESTS = """
 import os
@@ -84,9 +86,17 @@ def test_upgrade_tells_jaxs_lowering_from_xla(hlo_lit, monkeypatch, tmp_path):
     """The other release is this one, with a variable that the test reads and one that XLA does."""
     from hlo_lit.tools._environments import release_cache
 
-    other = Environment(
-        sys.executable, {"ROWS": "16", "XLA_FLAGS": "--xla_disable_hlo_passes=algsimp"}
-    )
+    flag = "--xla_disable_hlo_passes=algsimp"
+
+    class WithoutAlgsimp(Environment):
+        def call(self, job):
+            # A saved compile is complete, so no variable reaches it.
+            if getattr(job, "func", None) is figures_of:
+                calls = [e._replace(compile=e.compile.with_flags(flag)) for e in job.args[0]]
+                job = functools.partial(figures_of, calls)
+            return super().call(job)
+
+    other = WithoutAlgsimp(sys.executable, {"ROWS": "16", "XLA_FLAGS": flag})
     monkeypatch.setattr(release_cache, "require", lambda needs, *_: dict.fromkeys(needs, other))
     monkeypatch.setattr(release_cache, "with_users_packages", lambda side: side)
     text = (tmp_path / "test_user.py").read_text()

@@ -4,13 +4,13 @@ import json
 import os
 import random
 import signal
-from pathlib import Path
 
 import pytest
 from helpers import ADD, DOUBLE_NEGATION, REPORTS, TIME_LIMIT, cuda_release, write_suite
 from packaging.version import Version
 
 from hlo_lit._base.failure import Failure
+from hlo_lit._client import Outcome
 from hlo_lit._hlo import hlo_text
 from hlo_lit._process import resident, warm
 from hlo_lit.tools._environments import release_cache
@@ -189,19 +189,15 @@ def test_a_fault_that_a_suite_expects_is_not_written(hunt, planting, tmp_path):
 def test_a_hang_that_reduces_to_mere_slowness_is_written_whole(monkeypatch):
     flag = "--xla_cpu_multi_thread_eigen=false"
 
-    def hlo_opt(arguments, *_):
-        if "--platform=transforms" in arguments:
-            return real(arguments, *_)
-        is_whole = flag in arguments and Path(arguments[1]).read_text().count("negate(") == 2
-        is_stopped = is_whole or "--timeout=3" in arguments
+    def hanging(compile_):
+        is_whole = flag in compile_.flags and compile_.sections[0].data.count(b"negate(") == 2
         stop = Failure("timeout", "stopped", "compiling", last_pass="cse", activity="pass")
-        return opt.Invocation("", stop if is_stopped else None, [])
+        return Outcome(failure=stop if is_whole or compile_.timeout == 3 else None)
 
-    real = opt.hlo_opt
-    monkeypatch.setattr(opt, "hlo_opt", hlo_opt)
+    monkeypatch.setattr("hlo_lit.tools._predicates.on_modules.attempt", hanging)
     suspect = trials.Suspect(DOUBLE_NEGATION, [CPU, flag], "timeout", "hang in cse", [], None)
     find = finds.investigate(suspect, None)
-    assert (str(find.module).count("negate("), find.predicate.flags[1]) == (2, flag)
+    assert (str(find.module).count("negate("), find.predicate.compile.flags) == (2, (flag,))
 
 
 def test_an_annotation_that_changes_a_shape_is_no_fault_of_xlas(hunt, planting):

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from compiles import compile_of
 from helpers import ADD, write_suite
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -186,8 +187,8 @@ def test_a_dry_run_installs_nothing(installed, hlo_lit, add_file):
 @pytest.mark.parametrize(
     "command",
     [
-        "diff t.hlo@AMD --new-release=0.10.0",
-        "reduce t.hlo --script=false --good-on=0.10.0 -o out.hlo -- --target=mi300",
+        "diff t.hlo@AMD --release=0.10.0",
+        "reduce t.hlo --script=false --against=0.10.0 -o out.hlo -- --target=mi300",
         "upgrade t.hlo --to=0.10.0",
     ],
     ids=lambda command: command.split()[0],
@@ -204,7 +205,7 @@ def test_a_release_with_no_plugin_gets_the_newest_before_it(
 
 
 def test_a_release_before_the_first_plugin_is_refused(installed, hlo_lit, add_file):
-    done = hlo_lit("diff", add_file, "--old-release=0.7.0", "--", "--platform=cuda")
+    done = hlo_lit("diff", add_file, "--against=0.7.0", "--", "--platform=cuda")
     assert done.returncode == 2
     assert "0.7.0 has no CUDA plugin of its own, nor has any earlier release" in done.stderr
     assert installed() == []
@@ -251,7 +252,7 @@ def test_a_mistyped_flag_is_found_before_any_download(index, add_file, capsys):
 def test_locations_are_removed_for_a_release_that_refuses_them(tmp_path):
     (tmp_path / "m.hlo").write_text(LOCATED)
     script = 'grep -q StackFrames "$1" && exit 125; hlo-opt "$1" --platform=transforms'
-    predicate = Script(str(tmp_path / "m.hlo"), [], script)
+    predicate = Script(compile_of(tmp_path / "m.hlo", "--platform=cpu"), script)
     [row] = _releases.survey(predicate, {"0.1": Environment(sys.executable, {})}, 1)
     assert row.outcome.verdict == "good"
     assert row.module.count("\n") == LOCATED.count("\n")
@@ -316,7 +317,9 @@ def test_amd_tests_run_on_an_old_releases_plugin(hlo_lit, tmp_path, monkeypatch)
 @newer_than_old
 @pytest.mark.parametrize(("side", "other"), [("old", "new"), ("new", "old")])
 def test_diff_compiles_one_side_with_another_release(hlo_lit, side, other):
-    done = hlo_lit("diff", DONATED, f"--{side}-release={OLD}", "--json")
+    done = hlo_lit(
+        "diff", DONATED, f"--{'against' if side == 'old' else 'release'}={OLD}", "--json"
+    )
     report = json.loads(done.stdout)
     assert done.returncode == 1
     assert OLD in report[side]["release"] and OLD not in report[other]["release"]
@@ -330,7 +333,7 @@ def test_reduce_keeps_only_what_is_good_on_another_release(hlo_lit, add_file):
     # On the old release the script is good for as long as the addition is there.
     script = f'--script=hlo-opt --version | grep -q "jaxlib {OLD}" && grep -q "add(" "$1"'
     assert hlo_lit("reduce", add_file, "-o", "any.hlo", script).returncode == 0
-    assert hlo_lit("reduce", add_file, "-o", "good.hlo", script, f"--good-on={OLD}").returncode == 0
+    assert hlo_lit("reduce", add_file, "-o", "good.hlo", script, f"--against={OLD}").returncode == 0
     assert " add(" not in Path("any.hlo").read_text()
     assert " add(" in Path("good.hlo").read_text()
 

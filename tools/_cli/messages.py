@@ -2,8 +2,9 @@
 
 import contextlib
 import os
+import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from hlo_lit._base.errors import Error, UsageError
 
@@ -38,3 +39,10 @@ def trying_to(action: str, advice: str, kind: type[Error] = UsageError) -> Itera
         yield
     except OSError as error:
         raise kind(f"cannot {action}: {error.strerror}; {advice}") from None
+
+
+def repeating(words: Sequence[str]) -> str:
+    """A shell command that runs these words under the present XLA_FLAGS."""
+    from hlo_lit._request import debug_flags  # This module loads on any host.
+
+    return debug_flags.under(debug_flags.inherited(), shlex.join(words))

@@ -33,6 +33,10 @@ def add_json(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
+def add_output(parser: argparse.ArgumentParser, metavar: str, help_: str) -> None:
+    parser.add_argument("-o", "--output", required=True, metavar=metavar, help=help_)
+
+
 def add_jobs(parser: argparse.ArgumentParser) -> None:
     help_ = "how much to run at a time; one per core by default"
     parser.add_argument(
@@ -42,7 +46,7 @@ def add_jobs(parser: argparse.ArgumentParser) -> None:
 
 def check_output(output: str, input_: str) -> None:
     """Refuse now an -o that would otherwise cost the work, or the input."""
-    if os.path.exists(output) and os.path.samefile(output, input_):
+    if all(map(os.path.exists, (output, input_))) and os.path.samefile(output, input_):
         raise UsageError(f"-o {output} is the input, which would be lost; choose another file")
     if os.path.isdir(output or "."):
         raise UsageError(f"-o {output} is a folder; name a file")
@@ -55,4 +59,4 @@ def spelled(options: argparse.Namespace, *names: str) -> Iterator[str]:
     """Those of these options that were given, as words for another command line."""
     for name in names:
         if (value := getattr(options, name.replace("-", "_"))) is not None and value is not False:
-            yield f"--{name}" + f"={value}" * (value is not True)
+            yield f"--{name}" if value is True else f"--{name}={value}"

@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from hlo_lit._request.options import Role, having
-
 from .._cli import parallel
 from .._invoke import opt
 from .._predicates.predicate import Judgement, Predicate
@@ -51,9 +49,8 @@ class Inquiry:
     def suspects(self, disabled: Sequence[str] = ()) -> list[str]:
         """The passes that change the module, in the order of their last change."""
         passes = (self._record(disabled) if disabled else self._history).passes
-        return [each for each in passes if each != self._running] + [self._running] * bool(
-            self._running
-        )
+        others = [each for each in passes if each != self._running]
+        return [*others, self._running] if self._running else others
 
     def hiding_passes(self) -> Iterator[str]:
         """Those without which the fault goes, from the last to the first."""
@@ -121,12 +118,13 @@ class Inquiry:
     def _by_snapshots(self) -> Culprit | None:
         """Where the condition can judge a module as it stands, the pass after the last good one."""
         changes, calls = self._history.changes, self._start.calls
-        if not changes or len(calls) != 1 or having(Role.SPLIT, calls[0].arguments):
+        compile_ = calls[0].compile if len(calls) == 1 else None
+        if not (changes and compile_) or compile_.split_input_file:
             return None
 
         def judge(snapshot: Path) -> Judgement:
             text = directives.defused(_text(snapshot))
-            return self._predicate.attempt_midway(text, calls[0].arguments)
+            return self._predicate.attempt_midway(text, compile_)
 
         last = judge(changes[-1].after)
         if self._start.kind == "wrong result":

@@ -41,7 +41,9 @@ def record_history(
     # To XLA, ".*" alone means the passes that change something.
     dumping = [f"--xla_dump_to={folder}", "--xla_dump_hlo_pass_re=.*"]
     dumping += ["--xla_dump_hlo_as_text", "--xla_dump_hlo_module_re=.*"]
-    predicate.attempt(flags=[*flags, *dumping, *["--xla_dump_large_constants"] * whole])
+    if whole:
+        dumping.append("--xla_dump_large_constants")
+    predicate.attempt(flags=[*flags, *dumping])
     dumps: dict[str, list[_Dump]] = {}
     for path in sorted(folder.glob("*.txt")):
         if found := _DUMP.fullmatch(path.name):

@@ -1,18 +1,18 @@
 """Searches for flags that avoid a fault."""
 
 import functools
-import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from hlo_lit._api import Compiler
+from hlo_lit import _platforms as platforms
 from hlo_lit._base.failure import Failure
-from hlo_lit._request import command_line
-from hlo_lit._request.options import Role, name_of, without
+from hlo_lit._client import Client, attempt
+from hlo_lit._request import debug_flags
+from hlo_lit._request.compile import Compile
+from hlo_lit._request.request import Request
 
 from .._cli import parallel
 from .._harness.shim import Call
-from .._invoke import flag_words, opt
 from .._predicates.predicate import Judgement, Predicate, untested
 
 # Without these a module may still compile, but to code that overwrites or misreads its arrays.
@@ -31,7 +31,7 @@ class Trials:
         self._predicate, self._jobs = predicate, jobs
         # The compile to study. A refusal here is one that the test expects.
         calls = [c for c in start.calls if not (c.failure and c.failure.kind == "refusal")]
-        self.call = ([each for each in calls if each.failure] or calls or [Call([], None)])[-1]
+        self.call = ([each for each in calls if each.failure] or calls or [Call(None, None)])[-1]
         self._seen = {each.failure.site for each in start.calls if each.failure}
         self._made: dict[tuple[str, ...], Judgement] = {}
         self._plainly_bad: dict[tuple[str, ...], bool] = {}
@@ -89,15 +89,15 @@ class Trials:
 
     def _finish(self, flags: Sequence[str]) -> Failure | None:
         """Take the compile to its end, if it is one of a whole pipeline."""
-        line = command_line.parse(self.call.arguments)
-        done = line.get("stage") in ("stats", "thunks", "executable")
-        has_file = any(map(os.path.isfile, line.inputs))
-        if line.having(Role.PASSES | Role.START) or done or not has_file:
+        compile_ = self.call.compile
+        if not compile_ or compile_.request.stage in ("stats", "thunks", "executable"):
             return None
-        dropped = Role.DESTINATION | Role.FIGURES | Role.STOP | Role.SHOWS_PASSES
-        kept = without(dropped, self.call.arguments)
-        limit = f"--timeout={self._predicate.time_limit:g}"
-        return opt.hlo_opt([limit, *kept, *flags, "--stage=stats"]).failure
+        if compile_.request.passes is not None or compile_.request.start_from:
+            return None
+        limit = compile_.timeout or self._predicate.time_limit
+        return attempt(
+            compile_.replace(request=Request("stats"), timeout=limit).with_flags(*flags)
+        ).failure
 
 
 def disabling(passes: Iterable[str]) -> list[str]:
@@ -152,12 +152,10 @@ def minimize(items: list[str], suffices: Callable[[list[str]], bool]) -> list[st
 
 def flag_changes(call: Call) -> tuple[list[str], list[str]]:
     """Flags that undo one which the call sets, and flags that leave a default."""
-    # jaxlib has the same flags as the plugins, and is always there.
-    known = Compiler("cpu").flags()
-    given = [*flag_words.inherited_flags(), *command_line.parse(call.arguments).xla_flags]
-    own = {name_of(each): each for each in given}
-    on_gpu = flag_words.platform_of(call.arguments).maker
-    foreign = "xla_cpu_" if on_gpu else "xla_gpu_"
+    compile_ = call.compile or Compile("cpu", flags=tuple(debug_flags.inherited()))
+    known = Client(Compile(compile_.platform, compile_.target)).settings.flags
+    own = dict(compile_.debug_options())
+    foreign = "xla_cpu_" if platforms.of(compile_).maker else "xla_gpu_"
     undoing, others = [], ["--xla_backend_optimization_level=0"]
     for flag in known:
         default = flag.default.strip('"').replace(", ", ",")

@@ -1,5 +1,6 @@
 """An environment in the cache for each release of jaxlib, in which this very hlo-lit runs."""
 
+import argparse
 import contextlib
 import functools
 import hashlib
@@ -301,3 +302,8 @@ def _installed(name: str) -> str | None:
 
 def _digest(*values: object) -> str:
     return hashlib.sha256(repr(values).encode()).hexdigest()[:12]
+
+
+def add_option(parser: argparse.ArgumentParser, name: str, help_: str) -> None:
+    """--release is the one to compile with, and --against one to compare with."""
+    parser.add_argument(f"--{name}", type=version, metavar="VERSION", help=help_)

@@ -3,50 +3,39 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from hlo_lit import _platforms as platforms
 from hlo_lit._base.errors import UsageError
-from hlo_lit._request import command_line
-from hlo_lit._request.options import SPECIFICATION_FLAG, Role, name_of, role_of
+from hlo_lit._request import settings
+from hlo_lit._request.compile import Compile
+from hlo_lit._request.options import Role
+from hlo_lit._request.settings import Settings
 
-from .._invoke import flag_words
+from .._harness import inputs
 
-_CHOSEN_HERE = ("platform", "target", "stage", "format")
+_LISTS = ("platform", "target", "stage")
 _REFUSED = Role.DESTINATION | Role.DUMP_FOLDER | Role.INFO | Role.TIMES
+_FOLDER = "/the-tests-folder/"  # It stands for %S while the rest of a word is escaped.
 _UNREADABLE_STAGES = ("executable", "html")
 
 
-class Chip(NamedTuple):
-    platform: platforms.Platform
-    target: str | None
-    options: list[str]
-
-    @property
-    def name(self) -> str:
-        return (self.target or self.platform.name).upper()
-
-
 class RunLinePlan(NamedTuple):
-    chips: list[Chip]
+    chips: list[Compile]  # They differ in their platforms and targets.
     stages: list[str]
-    shared: list[str]  # The other options, quoted for a RUN line.
+    folder: Path  # The test's.
+    copies: Mapping[str, Path] = {}  # Where files will be that must outlive the input.
     whole_constants: bool = False
 
     def header(self, level: str) -> Iterator[str]:
         features = set()
         for stage in self.stages:
-            chips = [each for each in self.chips if stage in each.platform.stages]
+            chips = [each for each in self.chips if stage in platforms.of(each).stages]
             for chip in chips:
                 features |= _features(chip, stage)
-                words = [*chip.options, *[f"--stage={stage}"] * (stage != "hlo"), *self.shared]
-                if stage.startswith("hlo") and "--stable-syntax" not in words:
-                    words.append("--stable-syntax")
-                if stage.startswith("hlo") and self.whole_constants:
-                    words.append("--xla_dump_large_constants")
-                command = " ".join(["// RUN: hlo-opt %s", *words])
+                command = " ".join(["// RUN: hlo-opt %s", *self._words(chip, stage)])
                 check = " ".join(["| FileCheck %s", *self._prefixes(stage, chip, chips)])
                 if level == "budget":
                     # A limit for update to replace.
@@ -60,64 +49,63 @@ class RunLinePlan(NamedTuple):
         if features:
             yield f"// REQUIRES: {', '.join(sorted(features))}"
 
-    def _prefixes(self, stage: str, chip: Chip, chips: list[Chip]) -> list[str]:
+    def _words(self, chip: Compile, stage: str) -> Iterator[str]:
+        def locate(path: str) -> str:
+            own = self.copies.get(path, path)
+            return _FOLDER + os.path.relpath(own, self.folder) if os.path.exists(own) else path
+
+        inherited = chip.inherited_flags()
+        own = tuple(each for each in chip.flags if each not in inherited)
+        chip = chip.replace(stage=stage, flags=own, format=None, origins={})
+        if stage.startswith("hlo"):
+            chip = chip.replace(stable_syntax=True)
+            if self.whole_constants:
+                chip = chip.with_flags("--xla_dump_large_constants")
+        return (_quoted(each).replace(_FOLDER, "%S/") for each in chip.standalone(locate).words())
+
+    def _prefixes(self, stage: str, chip: Compile, chips: list[Compile]) -> list[str]:
         common = stage.upper() if len(self.stages) > 1 else "CHECK"
         if len(chips) == 1:
-            return [f"--check-prefix={common}"] * (common != "CHECK")
-        same_platform = [each for each in chips if each.platform.name == chip.platform.name]
-        has_group = 1 < len(same_platform) < len(chips)
-        own = [*[chip.platform.name.upper()] * has_group, chip.name]
+            return [] if common == "CHECK" else [f"--check-prefix={common}"]
+        same_platform = [each for each in chips if each.platform == chip.platform]
+        own = [(chip.target or chip.platform).upper()]
+        if 1 < len(same_platform) < len(chips):
+            own.insert(0, chip.platform.upper())
         own = own if common == "CHECK" else [f"{common}-{each}" for each in own]
         return [f"--check-prefixes={','.join([common, *own])}", "--allow-unused-prefixes"]
 
 
-def plan(arguments: Sequence[str], level: str, folder: Path) -> RunLinePlan:
+def plan(input_: str, arguments: Sequence[str], level: str, folder: Path) -> RunLinePlan:
     """--platform, --target and --stage may be repeated, or hold lists. `folder` is the test's."""
-    line = flag_words.check_flags(arguments, _REFUSED, "has no place in a generated test; drop it")
-    lists: dict[str, list[str]] = {name: [] for name in _CHOSEN_HERE}
-    shared = []
-    for argument in arguments:
-        name, value = name_of(argument), argument.partition("=")[2]
-        if name in lists:
-            lists[name] += (each for each in value.lower().split(",") if each)
-        elif Role.FILE in role_of(argument) and os.path.exists(value):
-            shared.append(f"--{name}=%S/{quoted(os.path.relpath(value, folder))}")
-        else:
-            shared.append(quoted(argument))
-
-    chips = list(_chips(line, lists["platform"], list(dict.fromkeys(lists["target"]))))
-    whole = level == "budget" or (level == "failing" and not line.having(Role.PASSES | Role.STOP))
-    stages = list(dict.fromkeys(lists["stage"])) or ["stats" if whole else "hlo"]
+    given = inputs.settings_of(arguments, _REFUSED)
+    named = (each for word in arguments for each in settings.parse([word]).options.items())
+    lists: dict[str, list[str]] = {name: [] for name in _LISTS}
+    for name, value in (each for each in named if each[0] in lists):
+        lists[name] += (e for e in value.lower().split(",") if e and e not in lists[name])
+    shared = given._replace(options={k: v for k, v in given.options.items() if k not in lists})
+    resolver = inputs.reader(input_, shared)
+    chips = [resolver(Settings(each)) for each in _machines(lists["platform"], lists["target"])]
+    request = chips[0].request
+    is_partial = request.passes is not None or request.stop_after
+    whole = level == "budget" or (level == "failing" and not is_partial)
+    stages = lists["stage"] or ["stats" if whole else "hlo"]
     if level == "budget" and stages != ["stats"]:
         raise UsageError("--level=budget measures the whole compile; drop --stage")
-    if level == "budget" and line.get("split-input-file"):
+    if level == "budget" and chips[0].split_input_file:
         raise UsageError("a limit would hold for every section; make a test of each module")
+    own = [platforms.of(each) for each in chips]
     for stage in stages:
         if stage in _UNREADABLE_STAGES:
             raise UsageError(f"--stage={stage} is not text that checks can pin; choose another")
-        if not any(stage in each.platform.stages for each in chips):
-            chips[0].platform.check_stage(stage)
-    for chip in chips:
-        if not set(stages) & set(chip.platform.stages):
-            chip.platform.check_stage(stages[0])
-    return RunLinePlan(chips, stages, shared)
+        if not any(stage in each.stages for each in own):
+            own[0].check_stage(stage)
+    for platform in own:
+        if not set(stages) & set(platform.stages):
+            platform.check_stage(stages[0])
+    return RunLinePlan(chips, stages, folder)
 
 
-def with_captured(arguments: list[str], data: bytes) -> list[str]:
-    """Add the options that `hlo-lit capture` noted in a module's first line, below the user's."""
-    noted = re.match(rb"(?:\xef\xbb\xbf)?// Compile with: (.*)", data)
-    try:
-        words = shlex.split(os.fsdecode(noted[1])) if noted else []
-    except ValueError as error:
-        raise UsageError(f"the line '// Compile with:' has {str(error).lower()}; mend it") from None
-    # A test must give the same verdict on every machine.
-    words = [each for each in words if each != "--target=host"]
-    named = set(map(name_of, arguments))
-    named |= {"platform", "target"} if named & {"platform", "target"} else set()
-    return [*(each for each in words if name_of(each) not in named), *arguments]
-
-
-def quoted(argument: str) -> str:
+def _quoted(argument: str) -> str:
     """One word of a RUN line."""
     if re.search(r"[\0-\x08\n-\x1f]", argument):
         raise UsageError(f"{argument!r} has a line end or control character; put it on one line")
@@ -127,39 +115,21 @@ def quoted(argument: str) -> str:
     return word.replace("%", "%%")
 
 
-def _chips(line: command_line.CommandLine, asked: list[str], targets: list[str]) -> Iterator[Chip]:
-    """Each target on its platform, and each platform that has none on its default."""
-    default = line.default_platform({})
-    own_gpu = SPECIFICATION_FLAG in map(name_of, line.xla_flags)
-    served = set()
+def _machines(asked: list[str], targets: list[str]) -> list[dict[str, str]]:
+    """Each target on its platform, and each platform that has no target by itself."""
+    if len(asked) == len(targets) == 1:
+        return [{"platform": asked[0], "target": targets[0]}]
+    machines, served = [], set()
     for target in targets:
         owner = platforms.owner(target)
-        fitting = [
-            name
-            for name in asked
-            if platforms.named(name) is owner or (name == "gpu" and owner in platforms.GPUS)
-        ]
-        if not owner or (len(asked) == 1 and len(targets) == 1 and not fitting):
-            platforms.named((asked or ["gpu"])[0]).check_target(target)
-        assert owner
-        served |= set(fitting)
-        yield _chip(line, owner.name, target)
-    for name in dict.fromkeys(asked or [default] * (not targets)):
-        if name not in served:
-            platform = platforms.named(name)
-            if own_gpu and platform in platforms.GPUS:
-                yield _chip(line, name, None)
-            else:
-                yield _chip(line, platform.name, platform.default_target)
+        is_gpu = owner in platforms.GPUS
+        fitting = [e for e in asked if platforms.named(e) is owner or (e == "gpu" and is_gpu)]
+        machines.append({"target": target} | ({"platform": fitting[0]} if fitting else {}))
+        served.update(fitting)
+    return [*machines, *({"platform": each} for each in asked if each not in served)] or [{}]
 
 
-def _chip(line: command_line.CommandLine, platform: str, target: str | None) -> Chip:
-    setup = line.setup(platform, {})._replace(platform=platform, target=target)
-    options = [f"--platform={platform}", *[f"--target={target}"] * bool(target)]
-    return Chip(platforms.of(setup), target, options)
-
-
-def _features(chip: Chip, stage: str) -> set[str]:
-    extras = {name for name, platform in platforms.EXTRAS.items() if platform is chip.platform}
-    tools = platforms.named(chip.platform.name).tools
+def _features(chip: Compile, stage: str) -> set[str]:
+    extras = {name for name, each in platforms.EXTRAS.items() if each is platforms.of(chip)}
+    tools = platforms.named(chip.platform).tools
     return extras | {name for name, tool in tools.items() if stage in tool.stages}

@@ -1,39 +1,36 @@
 """The module of a new test: the user's, as XLA reads it, without source paths or other noise."""
 
-import re
-from collections.abc import Sequence
-
 from hlo_lit._base.errors import CompileError
-from hlo_lit._base.section import SEPARATOR
+from hlo_lit._client import attempt
 from hlo_lit._hlo import editing, hlo_text, signature, syntax
 from hlo_lit._hlo.model import ELIDED, Module
-from hlo_lit._request.options import AUTO_LAYOUT_FLAG, Role, having, name_of
+from hlo_lit._request.options import AUTO_LAYOUT_FLAG, SPECIFICATION_FLAG
+from hlo_lit._request.pipeline import Pipeline
+from hlo_lit._request.request import Request
 
 from .._cli.messages import warn
-from .._invoke import opt
 from .._text import directives
 from .commands import RunLinePlan
 
 
-def sections(path: str, data: bytes, arguments: Sequence[str], plan: RunLinePlan) -> list[Module]:
+def sections(plan: RunLinePlan) -> list[Module]:
     # StableHLO is converted for a platform, and the CPU's conversion suits the others too.
-    chip = min(plan.chips, key=lambda each: each.platform.name != "cpu")
-    reading = having(Role.FORMAT | Role.SPLIT | Role.DEVICES, arguments)
-    reading += (each for each in arguments if name_of(each) == AUTO_LAYOUT_FLAG)
-    printing = ["--passes=", "--stable-syntax", "--xla_dump_large_constants"]
-    done = opt.hlo_opt(
-        [*chip.options, *reading, *printing, "--", path],
-        stdin=data if path == "-" else b"",
-        environment={"HLO_OPT_SEPARATORS": "1", "XLA_FLAGS": ""},
+    chip = min(plan.chips, key=lambda each: each.platform != "cpu")
+    kept = (AUTO_LAYOUT_FLAG, SPECIFICATION_FLAG)
+    reading = chip.without_flags(lambda name: name not in kept).replace(
+        request=Request(passes=Pipeline()), stable_syntax=True, entry_layout=None, assignment=None
     )
+    done = attempt(reading.with_flags("--xla_dump_large_constants"))
     if done.failure:
         raise CompileError(done.failure)
     for warning in done.warnings:
         warn(warning)
     # XLA invents these constants' values, which may be gigabytes of them.
-    elided = syntax.elided_constants(data.decode(errors="replace"))
-    outputs = re.split(rf"(?m)^{SEPARATOR}\n", done.output)
-    return [_tidied(hlo_text.parse(each), elided) for each in outputs]
+    elided = syntax.elided_constants(
+        b"".join(e.data for e in chip.sections).decode(errors="replace")
+    )
+    texts = (each.text.decode(errors="surrogateescape") for each in done.outputs)
+    return [_tidied(hlo_text.parse(each), elided) for each in texts]
 
 
 def leaves_layouts_open(module: Module) -> bool:

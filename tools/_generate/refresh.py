@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from hlo_lit._base.errors import CompileError, CompilerTimeout, UsageError
 from hlo_lit._hlo import hlo_text
 from hlo_lit._hlo.model import ELIDED
-from hlo_lit._request.options import Role, having
 from hlo_lit.testing._filecheck import finder, split_files
 from hlo_lit.testing._model import LitFile, prefixes_in
 
@@ -24,7 +23,7 @@ class CannotRun(UsageError):
     """The file's generated lines come in part from RUN lines that do not run here."""
 
 
-class Input(NamedTuple):
+class FileCheckInput(NamedTuple):
     """One call of FileCheck."""
 
     arguments: list[str]
@@ -91,16 +90,18 @@ def _observed(suite: Suite, row: Any, file: LitFile) -> LitRun:
     return trial
 
 
-def _inputs(row: Any, trial: LitRun, text: str) -> Iterator[Input]:
+def _inputs(row: Any, trial: LitRun, text: str) -> Iterator[FileCheckInput]:
     for event in trial.events_with("input"):
         prefixes = prefixes_in(event["arguments"])
         if "%{prefixes}" in text and (name := row_name(row)) and {*prefixes} <= {"CHECK", name}:
             # It names only those of the two that have checks so far.
             prefixes = ["CHECK", name]
-        yield Input(event["arguments"], prefixes, event["input"].encode(errors="surrogateescape"))
+        yield FileCheckInput(
+            event["arguments"], prefixes, event["input"].encode(errors="surrogateescape")
+        )
 
 
-def _is_ours_to_check(given: Input, section: list[str], ours: set[str]) -> bool:
+def _is_ours_to_check(given: FileCheckInput, section: list[str], ours: set[str]) -> bool:
     """Where people have written a run's checks, and we have not, we add none."""
     if ours.intersection(given.prefixes, map(layout.prefix_of, section)):
         return True
@@ -108,7 +109,7 @@ def _is_ours_to_check(given: Input, section: list[str], ours: set[str]) -> bool:
     return all(kind == "NOT" for _, _, kind in found)
 
 
-def _require_every_prefix(text: str, inputs: list[Input]) -> None:
+def _require_every_prefix(text: str, inputs: list[FileCheckInput]) -> None:
     generated = {layout.prefix_of(line) or "" for line in text.splitlines()}
     seen = {prefix for each in inputs for prefix in each.prefixes}
     for prefix in sorted(generated.intersection(LitFile(text).prefixes) - seen):
@@ -116,7 +117,7 @@ def _require_every_prefix(text: str, inputs: list[Input]) -> None:
 
 
 def _outputs(
-    inputs: list[Input], number: int, count: int, path: str
+    inputs: list[FileCheckInput], number: int, count: int, path: str
 ) -> Iterator[tuple[list[str], str]]:
     """The prefixes of each call, and what it was given for this one of `count` sections."""
     for each in inputs:
@@ -158,7 +159,7 @@ def _with_budgets(section: list[str], trials: list[LitRun], text: str, end: str)
             "at level budget, each hlo-opt --stage=stats command must end in '/// RUN:' lines "
             "of limits; write the test with hlo-lit new --level=budget"
         )
-    several = _is_for_several_devices(text, trials)
+    several = _is_for_several_devices(trials)
     for turn, group in reversed(list(enumerate(groups))):
         measured = [each for row in measurements for each in row[turn]]
         earlier = "".join(section[at] for at in group)
@@ -169,15 +170,18 @@ def _with_budgets(section: list[str], trials: list[LitRun], text: str, end: str)
     return section
 
 
-def _is_for_several_devices(text: str, trials: list[LitRun]) -> bool:
-    if any(having(Role.DEVICES, call.arguments) for each in trials for call in each.calls):
+def _is_for_several_devices(trials: list[LitRun]) -> bool:
+    compiles = [call.compile for each in trials for call in each.calls if call.compile]
+    if any(
+        e.devices.num_partitions or e.devices.num_replicas or e.devices.partitioned
+        for e in compiles
+    ):
         return True
-    done = opt.transforms(text.encode(errors="surrogateescape"))
-    # If the module is elsewhere, a few limits too many do no harm.
-    return bool(done.failure) or hlo_text.parse(done.output).speaks_of_devices()
+    printed = map(opt.printed, {section for each in compiles for section in each.sections})
+    return any(e.failure or hlo_text.parse(e.text).speaks_of_devices() for e in printed)
 
 
-def _complaint(command: list[str], text: str, given: Input, path: str) -> str:
+def _complaint(command: list[str], text: str, given: FileCheckInput, path: str) -> str:
     """Replay one call of FileCheck on the new text."""
     used = {prefix for _, prefix, _ in LitFile(text).directives(given.prefixes)}
     with tempfile.TemporaryDirectory(prefix="hlo-lit-") as folder:

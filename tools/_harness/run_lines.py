@@ -10,7 +10,7 @@ from typing import Any
 
 from hlo_lit import _platforms as platforms
 
-from .._invoke import flag_words
+from .._invoke import plugins
 from . import suites
 
 
@@ -53,9 +53,9 @@ def gpus_of(test: Any, path: str) -> frozenset[str]:
         for words in commands(test, path):
             if "hlo-opt" in words:
                 settings = dict(each.partition("=")[::2] for each in words)
-                found |= flag_words.gpus_of(words, test.config.environment | settings)
+                found |= plugins.of_command(words, test.config.environment | settings)
             else:
-                found |= flag_words.gpus_in(" ".join(words))
+                found |= plugins.of_script(" ".join(words))
         # A single pass may be a GPU compiler's, with no platform to show it.
         row = [f"row-{name}"] if (name := suites.row_name(test)) else []
         features = _fewest_features(path, [*found, *row])

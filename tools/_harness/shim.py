@@ -2,102 +2,136 @@
 
 import json
 import os
-import re
+import pickle
 import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hlo_lit import _platforms as platforms
 from hlo_lit._base.entry import HLO_LIT, HLO_OPT, Entry
-from hlo_lit._base.failure import Failure, listeners, report_outcome
-from hlo_lit._request.options import Role, having, without
+from hlo_lit._base.failure import Failure
+from hlo_lit._client import Interceptor, Outcome, attempt
+from hlo_lit._request import budget
+from hlo_lit._request.compile import Compile
+from hlo_lit._request.request import Request
+from hlo_lit._request.settings import Settings
+from hlo_lit._resolve import resolve
 from hlo_lit.testing._filecheck import split_files
 from hlo_lit.testing._lit import launchers
 
-from .._invoke import flag_words, opt
-
-_VARIABLE = "HLO_LIT_TRIAL"
-_NOT_THE_WHOLE_PIPELINE = (
-    Role.PASSES | Role.START | Role.STOP | Role.SHOWS_PASSES | Role.INSTEAD | Role.INFO
-)
+_VARIABLE = "HLO_LIT_TRIAL"  # The folder with these two files.
+_ALTERATION, _LOG = "alteration", "log"
 
 
 class Alteration(NamedTuple):
-    """How the commands are altered. It reaches them as JSON."""
+    """How the commands are altered."""
 
-    flags: Sequence[str] = ()  # Add these.
+    settings: Settings = Settings()  # Add these.
     drop_flag: str = ""  # Leave out this debug flag.
     disable: Sequence[str] = ()  # A platform, and a pass to disable where its whole pipeline runs.
     log_passes: bool = False  # Those that change a module in a whole pipeline.
     unoptimized: bool = False  # Print the input uncompiled, and log FileCheck's verdicts.
     limits: Sequence[str] = ()  # Log the figures of a command in place of these, its --expect.
     log_inputs: bool = False  # Log what FileCheck is given, and check nothing.
-    log: str = ""
 
 
 class Call(NamedTuple):
-    """One run of hlo-opt, or the like of it in `hlo-lit run`, without the attempt's flags."""
+    """One run of hlo-opt or of `hlo-lit run`, as it was before any alteration."""
 
-    arguments: list[str]
+    compile: Compile | None  # None if it was refused before there was one.
     failure: Failure | None
 
 
 class Shim:
     """The altered commands, in a folder that lasts as long as they may run."""
 
-    def __init__(self, scratch: Path, plan: Alteration) -> None:
-        self._log = scratch / "log"
+    def __init__(self, scratch: Path, alteration: Alteration) -> None:
+        self._log = scratch / _LOG
         self._log.touch()
+        (scratch / _ALTERATION).write_bytes(pickle.dumps(alteration))
         entries = {"hlo-opt": hlo_opt, "hlo-lit": hlo_lit}
-        entries |= {"FileCheck": filecheck} if plan.unoptimized or plan.log_inputs else {}
+        if alteration.unoptimized or alteration.log_inputs:
+            entries["FileCheck"] = filecheck
         commands = {name: Entry.of(each).command() for name, each in entries.items()}
         self.folder = str(launchers.install(scratch, commands))
-        self.variables = {_VARIABLE: json.dumps(plan._replace(log=str(self._log)))}
+        self.variables = {_VARIABLE: str(scratch)}
 
     def events(self) -> list[dict[str, Any]]:
-        return _json_lines(self._log)
+        """In the order that they ended."""
+        events = []
+        with self._log.open("rb") as log:
+            while log.peek(1):
+                events.append(pickle.load(log))
+        return events
 
     def calls(self) -> tuple[Call, ...]:
-        """In the order that they ended."""
-        events = (each for each in self.events() if "call" in each)
-        return tuple(Call(e["call"], e["failure"] and Failure(*e["failure"])) for e in events)
+        return tuple(each["call"] for each in self.events() if "call" in each)
+
+
+class _Logging(Interceptor):
+    """For `hlo-lit run`, which takes a compile to its end."""
+
+    def __init__(self) -> None:
+        self.alteration, self.has_reported = _alteration(), False
+        self.compile: Compile | None = None
+
+    def alter(self, compile_: Compile) -> Compile:
+        self.compile = compile_.replace(stage="executable")
+        return resolve(compile_, self.alteration.settings)
+
+    def report(self, outcome: Outcome) -> None:
+        if not self.has_reported:
+            self.has_reported = True
+            _log(call=Call(self.compile, outcome.failure))
+
+    def run(self, command: Entry) -> None:
+        try:
+            command.load()(self)
+        finally:
+            reason = f"{shlex.join(sys.argv[1:])}: the command gave no result"
+            self.report(Outcome(failure=Failure("refusal", reason)))
+
+
+class _Altering(_Logging):
+    _is_measuring = False
+
+    def alter(self, compile_: Compile) -> Compile:
+        self.compile, plan = compile_, self.alteration
+        compile_ = compile_.without_flags(plan.drop_flag.__eq__)
+        if plan.unoptimized:
+            sections, stable = compile_.sections, compile_.stable_syntax
+            compile_ = Compile("transforms", sections=sections, stable_syntax=stable)
+        if platforms.of(compile_).compiler and _is_whole(compile_.request):
+            if compile_.platform in plan.disable[:1]:
+                # XLA adds this to the passes that the test itself disables.
+                compile_ = compile_.with_flags(f"--xla_disable_hlo_passes={plan.disable[1]}")
+            if plan.log_passes:
+                _log(platform=compile_.platform, changed=_changed_by(compile_))
+        request, ours = compile_.request, [*map(budget.parse, plan.limits)]
+        others = tuple(each for each in request.expect if each not in ours)
+        if request.stage == "stats" and others != request.expect:
+            compile_, self._is_measuring = compile_.replace(expect=others), True
+        return resolve(compile_, plan.settings)
+
+    def report(self, outcome: Outcome) -> None:
+        if self._is_measuring and not outcome.failure:
+            _log(figures=[each.figures for each in outcome.outputs])
+        super().report(outcome)
 
 
 def hlo_opt() -> None:
-    plan, arguments = _plan(), sys.argv[1:]
-    platform = _whole_pipeline_of(arguments) if plan.disable or plan.log_passes else None
-    altered = [each for each in arguments if each.partition("=")[0] != f"--{plan.drop_flag or '='}"]
-    if plan.unoptimized:
-        kept = Role.INPUT | Role.DESTINATION | Role.FORMAT | Role.SPLIT | Role.SYNTAX
-        altered = ["--platform=transforms", *having(kept, altered)]
-    if platform and platform in plan.disable[:1]:
-        # XLA adds this to the passes that the test itself disables.
-        altered.append(f"--xla_disable_hlo_passes={plan.disable[1]}")
-    if platform and plan.log_passes:
-        _log(platform=platform, changed=_changed_by(altered))
-    unlimited = [each for each in altered if each not in [f"--expect={e}" for e in plan.limits]]
-    if "--stage=stats" in altered and unlimited != altered:
-        figures = Path(f"{plan.log}.figures")
-        altered = [*unlimited, "--json", f"--o={figures}"]
-        listeners.append(lambda failure: None if failure else _log(figures=_json_lines(figures)))
-    _run(HLO_OPT, [*altered, *plan.flags], arguments)
+    _Altering().run(HLO_OPT)
 
 
 def hlo_lit() -> None:
-    arguments = sys.argv[1:]
-    if arguments[:1] != ["run"]:
-        HLO_LIT.load()()
-    arguments += ["--"] * ("--" not in arguments)
-    cut = arguments.index("--")
-    modules = list(filter(os.path.isfile, arguments[1:cut]))
-    like = [*modules[:1], "--platform=cpu", "--stage=executable", *arguments[cut + 1 :]]
-    _run(HLO_LIT, [*arguments, *_plan().flags], like)
+    _Logging().run(HLO_LIT) if sys.argv[1:2] == ["run"] else HLO_LIT.load()()
 
 
 def filecheck() -> None:
     command, test_file = json.loads(os.environ["HLO_LIT_SECTIONS"])
-    if _plan().unoptimized:
+    if _alteration().unoptimized:
         # It fails only for the whole file: other sections' verdicts may lie in later RUN lines.
         for verdict in split_files.check(command, sys.argv[1:], test_file):
             _log(section=verdict.section, passed=not verdict.status)
@@ -111,40 +145,25 @@ def filecheck() -> None:
         os.execv(command[0], [*command, *sys.argv[1:]])
 
 
-def _run(command: Entry, arguments: list[str], logged_as: list[str]) -> None:
-    listeners.append(lambda failure: _log(call=logged_as, failure=failure))
-    sys.argv[1:] = arguments
-    try:
-        command.load()()
-    finally:
-        # This is heard only if the command has not reported.
-        report_outcome(Failure("refusal", f"{shlex.join(arguments)}: the command gave no result"))
+def _is_whole(request: Request) -> bool:
+    """Whether it runs the platform's pipeline, from its start."""
+    partial = request.start_from or request.shows_passes or request.passes is not None
+    return not (partial or request.emit_proto or request.print_pipeline)
 
 
-def _whole_pipeline_of(arguments: list[str]) -> str | None:
-    platform, inputs = flag_words.platform_of(arguments), having(Role.INPUT, arguments)
-    whole = platform.compiler and not having(_NOT_THE_WHOLE_PIPELINE, arguments)
-    # Input from a pipe could be read only once.
-    return platform.name if whole and inputs not in ([], ["-"]) else None
+def _changed_by(compile_: Compile) -> list[str]:
+    in_backend = compile_.request.keys or compile_.request.stage not in ("hlo", "html")
+    request = Request("hlo-backend" if in_backend else "hlo", print_changed=True)
+    outputs = attempt(compile_.quiet().replace(request=request), fork=True).outputs
+    return sorted(set().union(*(each.changed_by for each in outputs)))
 
 
-def _changed_by(arguments: list[str]) -> list[str]:
-    stages = {each.partition("=")[2] for each in having(Role.STAGE, arguments)}
-    backend = having(Role.FIGURES, arguments) or stages - {"hlo", "html"}
-    kept = without(Role.DESTINATION | Role.STAGE | Role.FIGURES | Role.DUMP, arguments)
-    stage = "--stage=hlo-backend" if backend else "--stage=hlo"
-    output = opt.hlo_opt(["--print-changed", stage, *kept], fork=True).output
-    return sorted(set(re.findall(r"(?m)^(\S+)@\d+ ", output)))
-
-
-def _plan() -> Alteration:
-    return Alteration(*json.loads(os.environ[_VARIABLE]))
+def _alteration() -> Alteration:
+    alteration: Alteration = pickle.loads(Path(os.environ[_VARIABLE], _ALTERATION).read_bytes())
+    return alteration
 
 
 def _log(**event: object) -> None:
-    with open(_plan().log, "a", encoding="utf-8") as file:
-        file.write(json.dumps(event) + "\n")
-
-
-def _json_lines(path: Path) -> list[dict[str, Any]]:
-    return list(map(json.loads, path.read_bytes().splitlines()))
+    # In one write, as the commands of a pipe run at once.
+    with Path(os.environ[_VARIABLE], _LOG).open("ab", buffering=0) as log:
+        log.write(pickle.dumps(event))

@@ -19,7 +19,6 @@ from hlo_lit.testing._model import LitFile
 
 from .._cli.messages import trying_to
 from .._cli.options import add_jobs, add_json
-from .._invoke import flag_words
 from .shim import Alteration, Call, Shim
 
 CONFIG = """\
@@ -119,7 +118,7 @@ class Suite:
         return list(config.test_format.getTestsForPath(suite, (path.name,), self._settings, config))
 
     def run(self, test: Any, **plan: Any) -> LitRun:
-        """Run a test with its commands altered by these fields of a shim's Plan."""
+        """Run a test with its commands altered by these fields of a shim's Alteration."""
         with tempfile.TemporaryDirectory(prefix="hlo-lit-", ignore_cleanup_errors=True) as folder:
             return self.run_in(Path(folder), test, Alteration(**plan))
 
@@ -139,10 +138,10 @@ class Suite:
             "HLO_LIT_FIRST_ON_PATH": shim.folder,
             **shim.variables,
         }
-        if plan.flags:
+        if plan.settings.flags:
             # Other programs in the RUN lines, such as a JAX script, get the flags this way.
-            own = debug_flags.split_environment(environment.get("XLA_FLAGS", ""))
-            environment["XLA_FLAGS"] = flag_words.xla_flags([*own, *plan.flags])
+            flags = [*debug_flags.inherited(environment), *plan.settings.flags]
+            environment["XLA_FLAGS"] = debug_flags.join_environment(flags)
         embedding.execute(test, self._settings)
         verdict, output, seconds = test.result.code.name, test.result.output, test.result.elapsed
         return LitRun(verdict, output, seconds, shim.calls(), shim.events(), test.xfail_not)
@@ -173,17 +172,18 @@ def flags_of(test: Any, file: LitFile) -> list[str]:
 
 
 def split_row(input_: str) -> tuple[str, str | None]:
-    """The file and row in FILE or FILE@ROW. Refuses a file that cannot be read."""
+    """The file and row in FILE or FILE@ROW. Refuses what could not be read more than once."""
     path, row = input_, None
     if not os.path.exists(path) and os.path.isfile(path.rpartition("@")[0]):
         path, _, row = path.rpartition("@")
-    with trying_to(f"read {path}", "give a module or a test"):
-        if os.path.exists(path) and not os.path.isfile(path):
-            raise UsageError(f"cannot read {path}: it is not a plain file; give a module or a test")
-        try:
-            LitFile.read(path)
-        except ValueError as error:
-            raise UsageError(f"{path}: {error}") from None
+    if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
+        raise UsageError(f"cannot read {path}: it is not a plain file; give a module or a test")
+    if os.path.isfile(path):
+        with trying_to(f"read {path}", "give a module or a test"):
+            try:
+                LitFile.read(path)
+            except ValueError as error:
+                raise UsageError(f"{path}: {error}") from None
     return path, row
 
 

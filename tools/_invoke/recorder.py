@@ -6,18 +6,15 @@ import tempfile
 from pathlib import Path
 
 from hlo_lit._base.errors import Error, UsageError, failure_of
-from hlo_lit._base.section import Section
 from hlo_lit._client import Client, Sinks
 from hlo_lit._compile.journal import JournalWriter, Recording
 from hlo_lit._compile.journal import read as read_journal
 from hlo_lit._compile.recording import record as record_job
 from hlo_lit._hlo import old_syntax
-from hlo_lit._request import command_line
-from hlo_lit.hlo_opt import read_sections, setup_for
+from hlo_lit._request.compile import Compile
 
 from .._cli.messages import say
 from .._environments.environment import Environment
-from .compile import Compile
 
 # The stages that a recording holds without a second compile.
 RECORDED = ("hlo", "hlo-backend", "stats")
@@ -56,33 +53,23 @@ def _add_error(journal: JournalWriter, error: Error) -> None:
 
 
 def _record(compile_: Compile, detailed: bool, other_release: bool, journal: JournalWriter) -> None:
-    # What a comparison cannot see, it would pass for the same.
-    whole = () if detailed else ("--xla_dump_large_constants",)
-    line = command_line.parse([*compile_.flags, *whole, "--", compile_.path])
-    request = line.request()
-    section = _section(read_sections(line), compile_)
+    if not detailed:
+        # What a comparison cannot see, it would pass for the same.
+        compile_ = compile_.with_flags("--xla_dump_large_constants")
+    [section], request = compile_.sections, compile_.request
     if other_release and section.format == "hlo":
         text = old_syntax.without_locations(section.data.decode())
-        section = section._replace(data=text.encode())
+        compile_ = compile_.replace(sections=(section._replace(data=text.encode()),))
     sinks = Sinks(functools.partial(journal.add, "warning"), say)
-    client = Client(setup_for(line, os.environ, [section]), line.timeout(), sinks)
+    client = Client(compile_, sinks)
     client.check(request)
     try:
-        client.run(record_job, section, request, detailed, journal.path)
+        client.run(record_job, detailed, journal.path)
     except Error as error:
         if request.stage in RECORDED or isinstance(error, UsageError):
             raise
         # The stage may come before what failed.
         _add_error(journal, error)
     if request.stage not in RECORDED:
-        [output] = client.compile([section], request)
-        journal.add("output", request.stage, output.decode(errors="replace"))
-
-
-def _section(sections: list[Section], compile_: Compile) -> Section:
-    if (len(sections) > 1 and not compile_.section) or (compile_.section or 1) > len(sections):
-        raise UsageError(
-            f"{compile_.path} holds {len(sections)} module{'s' * (len(sections) > 1)}; "
-            f"pick one with --section, from 1 to {len(sections)}"
-        )
-    return sections[(compile_.section or 1) - 1]
+        [output] = client.outputs()
+        journal.add("output", request.stage, output.text.decode(errors="replace"))

@@ -1,12 +1,10 @@
 """Executes a module on the CPU, and judges its results and time."""
 
-import functools
-import os
 import re
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from hlo_lit import _platforms as platforms
 from hlo_lit._base.errors import (
     CompileError,
     CompilerCrash,
@@ -15,50 +13,40 @@ from hlo_lit._base.errors import (
     failure_of,
 )
 from hlo_lit._base.failure import Failure
-from hlo_lit._base.section import Section
 from hlo_lit._client import Client, Sinks
 from hlo_lit._execute import run_job
 from hlo_lit._execute.run_request import RunRequest
-from hlo_lit._input import source
-from hlo_lit._request import command_line
+from hlo_lit._request import debug_flags
+from hlo_lit._request.compile import Compile
 from hlo_lit._request.options import Role
-from hlo_lit._request.setup import Setup
 
-from . import flag_words
-
-_NOT_FOR_RUNS = (Role.OUTPUT_ONLY | Role.STAGE | Role.INFO) & ~Role.DUMP_FOLDER
+_EXCESS = "xla_allow_excess_precision"
 _PARTITIONED = re.compile(rb"(?m)^ENTRY \S*_spmd")
 
-
-def sections_of(path: str, flags: list[str]) -> list[Section]:
-    line = _checked(flags)
-    return source.read(path, line.get("format"), "split-input-file" in line.values)
+NOT_FOR_RUNS = (Role.OUTPUT_ONLY | Role.STAGE | Role.INFO) & ~Role.DUMP_FOLDER
 
 
-def _checked(flags: list[str]) -> command_line.CommandLine:
-    why = "chooses what hlo-opt prints, and a run has no use for it"
-    return flag_words.check_flags(flags, _NOT_FOR_RUNS, why)
+def command(compile_: Compile, options: Iterable[str]) -> str:
+    """What repeats a run in a shell."""
+    own = compile_.words()
+    path = "-" if compile_.file == "<stdin>" else compile_.file
+    words = ["hlo-lit", "run", path, *options, "--", *own]
+    return debug_flags.under(compile_.inherited_flags(), shlex.join(words))
 
 
 class ModuleRun:
     """One run, made at once. Raises an Error where there is no answer. See Client for `fork`."""
 
     def __init__(
-        self,
-        module: str | Section,
-        flags: list[str],
-        request: RunRequest,
-        sinks: Sinks | None = None,
-        fork: bool = False,
+        self, compile_: Compile, request: RunRequest, sinks: Sinks | None = None, fork: bool = False
     ) -> None:
-        self.request, self._sinks, self._fork = request, sinks or Sinks(), fork
-        line = _checked(flags)
-        section, *others = sections_of(module, flags) if isinstance(module, str) else [module]
-        if others:
-            raise UsageError(f"{section.file} holds several modules; give one at a time")
-        self.name = section.locate()
+        self.compile, self.request = compile_, request
+        self._sinks, self._fork = sinks or Sinks(), fork
+        if len(compile_.sections) > 1:
+            raise UsageError(f"{compile_.file} holds several modules; give one at a time")
+        self.name = compile_.sections[0].locate()
         try:
-            self.report = self._execute(line, section)
+            self.report = self._execute()
         except (CompilerCrash, CompilerTimeout) as error:
             if failure_of(error).phase != "evaluating":
                 raise
@@ -75,17 +63,13 @@ class ModuleRun:
             return Failure("slow run", message, "running", self.name)
         return None
 
-    def _execute(self, line: command_line.CommandLine, section: Section) -> dict[str, Any]:
-        request, passes = self.request, line.request()
-        default = "cpu" if passes.passes is None else "transforms"
-        setup = platforms.setup_of(line, os.environ, default)
+    def _execute(self) -> dict[str, Any]:
+        compile_, request, passes = self.compile, self.request, self.compile.request
+        client = Client(compile_, self._sinks, self._fork)
         named = passes.passes is not None or passes.stop_after or passes.start_from
-        self.executed = not (named or request.midway) and platforms.of(setup).compiler == "cpu"
-        client_of = functools.partial(
-            Client, timeout=line.timeout(), sinks=self._sinks, fork=self._fork
-        )
+        self.executed = not (named or request.midway) and client.platform.compiler == "cpu"
         if self.executed:
-            return client_of(setup).run(run_job.run, section, request)
+            return client.run(run_job.run, request)
         if request.timed or not request.compare:
             raise UsageError(
                 "single passes, and those of a GPU, leave nothing to execute, only to compare; "
@@ -93,13 +77,13 @@ class ModuleRun:
             )
         # The text of a partitioned module does not say how it was split, but its compile does.
         if not request.midway or _PARTITIONED.search(request.midway.data):
-            client = client_of(setup)
             client.check(passes)
-            request = request._replace(transformed=client.run(run_job.transform, section, passes))
-        devices = setup.devices._replace(topology=None)
-        excess = tuple(setup.naming("xla_allow_excess_precision"))
-        evaluating = Setup("cpu", flags=excess, devices=devices)
-        return client_of(evaluating).run(run_job.run, section, request)
+            request = request._replace(transformed=client.run(run_job.transform))
+        evaluating = Compile("cpu", None, compile_.sections, timeout=compile_.timeout)
+        evaluating = evaluating.replace(devices=compile_.devices, topology=None)
+        if (excess := compile_.value_of(_EXCESS)) is not None:
+            evaluating = evaluating.with_flags(f"--{_EXCESS}={excess.lower() or 'true'}")
+        return Client(evaluating, self._sinks, self._fork).run(run_job.run, request)
 
     def _judge(self) -> str:
         """Raises where the results agree but that proves nothing."""
@@ -111,7 +95,7 @@ class ModuleRun:
         if not self.request.compare:
             return "ran"
         # An infinity may be the very point of arguments that the user chose.
-        told = [each["finite"] + each["infinite"] * bool(self.request.given) for each in results]
+        told = [e["finite"] + (e["infinite"] if self.request.given else 0) for e in results]
         for each, telling in zip(results, told, strict=True):
             size, where, warn = each["elements"], f"{self.name}: {_label(each)}", self._sinks.warn
             if unstable := each["unstable"]:
@@ -129,7 +113,8 @@ class ModuleRun:
 
 def describe_result(result: dict[str, Any]) -> Iterator[str]:
     count = f"{result['wrong']} of {result['elements']} elements differ"
-    count += f" on device {result['device']}" * bool(result["device"])
+    if result["device"]:
+        count += f" on device {result['device']}"
     yield (
         f"{_label(result)}: {count if result['wrong'] else 'agrees'}; largest error "
         f"{result['largest_error']:.3g}, allowed {result['absolute_tolerance']:.3g} + "

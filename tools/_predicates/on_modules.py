@@ -1,9 +1,8 @@
-"""Predicates on a module: its flags for hlo-opt, and one condition."""
+"""Predicates on a module: its compile, and one condition."""
 
 import abc
 import contextlib
 import itertools
-import json
 import os
 import re
 import shlex
@@ -15,54 +14,71 @@ from hlo_lit._base import files
 from hlo_lit._base.errors import BudgetExceeded, CheckFailed, Error, failure_of
 from hlo_lit._base.failure import Failure, gist
 from hlo_lit._base.section import Section
+from hlo_lit._client import Outcome, attempt
 from hlo_lit._execute.run_request import RunRequest
-from hlo_lit._request import budget, command_line
-from hlo_lit._request.options import Role, having, role_of, without
+from hlo_lit._request import budget, debug_flags
+from hlo_lit._request.compile import Compile
+from hlo_lit._request.settings import Settings
+from hlo_lit._resolve import resolve
 from hlo_lit.testing._filecheck import check, finder
 from hlo_lit.testing._lit import launchers
 from hlo_lit.testing._model import LitFile
 
 from .._harness.shim import Alteration, Call, Shim
-from .._invoke import flag_words, opt, run_options, running
+from .._invoke import opt, plugins, run_options, running
 from .predicate import Judgement, Predicate, bad, mismatch_of, untested
 
-_CHOOSES_OUTPUT = Role.STAGE | Role.PASSES | Role.STOP | Role.SHOWS_PASSES | Role.INSTEAD
 _UNMET = Judgement("bad", "unmet checks", kind="missing match")
+_THE_TEST = "/the-test"  # It stands for %s while the rest of a RUN line is escaped.
 
 
 class ModulePredicate(Predicate):
-    def _attempt(self, module: str | None, flags: list[str], scratch: Path) -> Judgement:
-        if module is None:
-            return self._judge(self.path, self.flags, flags, scratch)
-        path = scratch / "module.hlo"
-        path.write_text(module, encoding="utf-8", errors="surrogateescape")
-        return self._judge(str(path), _for_text(self.flags), flags, scratch)
+    def __init__(self, compile_: Compile) -> None:
+        super().__init__(compile_.file)
+        self.compile = compile_
+
+    def _attempt(self, module: str | None, given: Settings, scratch: Path) -> Judgement:
+        try:
+            own = self.compile if module is None else opt.with_text(self.compile, module)
+            return self._judge(own, given, scratch)
+        except Error as error:
+            return untested(str(error))
 
     @abc.abstractmethod
-    def _judge(self, path: str, own: list[str], extra: list[str], scratch: Path) -> Judgement: ...
+    def _judge(self, own: Compile, given: Settings, scratch: Path) -> Judgement: ...
 
-    @abc.abstractmethod
-    def _command(self, path: str, flags: list[str]) -> str: ...
+    def _as_run(self, own: Compile, given: Settings) -> Compile:
+        return resolve(own.replace(timeout=own.timeout or self.time_limit), given)
+
+    def text(self) -> str:
+        if len(self.compile.sections) > 1 or self.compile.sections[0].format != "hlo":
+            return super().text() if os.path.isfile(self.path) else ""
+        return self.compile.sections[0].data.decode()
 
     def command(self, path: str | None = None, flags: Sequence[str] = ()) -> str:
-        own = _for_text(self.flags) if path else self.flags
-        return self._command(shlex.quote(path or self.path), [*own, *flags])
+        return self._command(self._at(path).with_flags(*flags))
+
+    def _at(self, path: str | None) -> Compile:
+        """The compile of another file, which is text though the user's may have been a proto."""
+        sections = (Section(path or "", "hlo", b""),)
+        return self.compile.replace(sections=sections, format=None) if path else self.compile
+
+    def _command(self, compile_: Compile) -> str:
+        return compile_.command()
 
     def as_test(self, module: str) -> str:
         # A test runs in a folder of its own, and without today's variables.
-        flags = [*map(_absolute, (*flag_words.inherited_flags(), *_for_text(self.flags)))]
-        run = self._run_line("\0", flags).replace("%", "%%").replace("\n", " ")
-        if platform := os.environ.get("HLO_OPT_PLATFORM"):
-            run = f"env HLO_OPT_PLATFORM={shlex.quote(platform)} {run}"
+        run = self._run_line(self._at(_THE_TEST).standalone(os.path.abspath))
+        run = run.replace("%", "%%").replace("\n", " ").replace(_THE_TEST, '"%s"')
         requires = [f"REQUIRES: {each}" for each in sorted(self.gpus())]
-        lines = ["RUN: " + run.replace("\0", '"%s"'), *requires, *self._checks()]
+        lines = [f"RUN: {run}", *requires, *self._checks()]
         return "".join(f"// {line}\n" for line in lines) + "\n" + module
 
-    def _run_line(self, path: str, flags: list[str]) -> str:
-        return self._command(path, flags)
+    def _run_line(self, compile_: Compile) -> str:
+        return self._command(compile_)
 
     def gpus(self) -> frozenset[str]:
-        return flag_words.gpus_of(self.flags)
+        return plugins.of_compile(self.compile)
 
     def _checks(self) -> list[str]:
         return []
@@ -71,60 +87,43 @@ class ModulePredicate(Predicate):
 class _OneCompile(ModulePredicate):
     """A condition on one run of hlo-opt."""
 
-    def _arguments(self, flags: list[str]) -> list[str]:
-        return flags
-
-    def _judge(self, path: str, own: list[str], extra: list[str], scratch: Path) -> Judgement:
-        arguments = [path, *self._arguments(own)]
-        done = opt.hlo_opt([f"--timeout={self.time_limit:g}", *self._as_run(arguments), *extra])
-        outcome = self._on_failure(done.failure) if done.failure else self._on_output(done.output)
-        return outcome._replace(calls=(Call(arguments, done.failure),))
-
-    def _as_run(self, arguments: list[str]) -> list[str]:
-        return arguments
+    def _judge(self, own: Compile, given: Settings, scratch: Path) -> Judgement:
+        done = attempt(self._as_run(own, given))
+        judgement = self._on_failure(done.failure) if done.failure else self._on_output(done)
+        return judgement._replace(calls=(Call(own, done.failure),))
 
     def _on_failure(self, failure: Failure) -> Judgement:
         return untested(failure.detail)
 
-    def _on_output(self, output: str) -> Judgement:
+    def _on_output(self, outcome: Outcome) -> Judgement:
         return Judgement("good")
-
-    def _command(self, path: str, flags: list[str]) -> str:
-        return f"hlo-opt {path} {shlex.join(self._arguments(flags))}".rstrip()
 
 
 class Expect(_OneCompile):
-    def __init__(self, path: str, flags: Sequence[str], limits: Sequence[str]) -> None:
-        super().__init__(path, flags)
-        self.limits = [budget.parse(each) for each in limits]
+    """Bad when a figure misses one of the compile's limits."""
 
-    def _arguments(self, flags: list[str]) -> list[str]:
-        others = without(Role.STAGE, flags)
-        return [*others, "--stage=stats", *(f"--expect={each}" for each in self.limits)]
+    def __init__(self, compile_: Compile, limits: Sequence[budget.Expectation]) -> None:
+        super().__init__(compile_.replace(stage="stats", expect=tuple(limits)))
 
     def is_plainly_bad(self, flags: Sequence[str]) -> bool:
-        """With no stage, hlo-opt goes only as far as the limits need: most need no code."""
+        """At the first stage, a compile goes only as far as the limits need: most need no code."""
         if self.stand_in:
             return False
-        arguments = [self.path, *without(Role.STAGE, self._arguments(self.flags)), *flags]
-        failure = opt.hlo_opt([f"--timeout={self.time_limit:g}", *arguments]).failure
+        failure = attempt(super()._as_run(self.compile, Settings({"stage": "hlo"}, flags))).failure
         return failure is not None and failure.kind == "budget"
 
-    def _as_run(self, arguments: list[str]) -> list[str]:
-        # On a miss hlo-opt would print no figures.
-        return [*arguments[: -len(self.limits)], "--json"]
+    def _as_run(self, own: Compile, given: Settings) -> Compile:
+        # On a miss there would be no figures.
+        return super()._as_run(own, given).replace(stage="stats", expect=())
 
-    def _on_output(self, output: str) -> Judgement:
-        sections = [json.loads(line) for line in output.strip().splitlines()]
-        for stats, limit in itertools.product(sections, self.limits):
-            if stats.get(key := limit.key) is None:
+    def _on_output(self, outcome: Outcome) -> Judgement:
+        sections, limits = [each.figures for each in outcome.outputs], self.compile.request.expect
+        figures = {}
+        for (number, stats), (key, *_) in itertools.product(enumerate(sections, start=1), limits):
+            if (value := stats.get(key)) is None:
                 return untested(f"this compile has no figure {key}; --explain={key} says why")
-        figures = {
-            each.key + f" in section {number}" * (len(sections) > 1): stats[each.key]
-            for number, stats in enumerate(sections, start=1)
-            for each in self.limits
-        }
-        for stats, limit in itertools.product(sections, self.limits):
+            figures[f"{key} in section {number}" if len(sections) > 1 else key] = value
+        for stats, limit in itertools.product(sections, limits):
             try:
                 budget.enforce([limit], stats, "")
             except BudgetExceeded as miss:
@@ -136,13 +135,9 @@ def budgeted_figures(calls: Sequence[Call]) -> dict[str, int]:
     """The figures that these calls put limits on, which hlo-opt does not print while they hold."""
     figures = {}
     finished = (each for each, failure in calls if not failure or failure.kind == "budget")
-    budgeted = (each for each in finished if any(word.startswith("--expect=") for word in each))
-    for number, arguments in enumerate(budgeted, start=1):
-        line = command_line.parse(arguments)
-        flags = without(Role.INPUT | Role.DESTINATION | Role.FIGURES | Role.DUMP, arguments)
-        for path in filter(os.path.isfile, line.inputs):
-            for key, value in Expect(path, flags, line.expectations).attempt().figures.items():
-                figures[key + f" in compile {number}" * (number > 1)] = value
+    for number, each in enumerate((e for e in finished if e and e.request.expect), start=1):
+        for key, value in Expect(each.quiet(), each.request.expect).attempt().figures.items():
+            figures[f"{key} in compile {number}" if number > 1 else key] = value
     return figures
 
 
@@ -150,31 +145,32 @@ class FailsChecks(_OneCompile):
     """Bad when the output does not satisfy the checks or, if `inverted`, when it does."""
 
     def __init__(
-        self, path: str, flags: Sequence[str], file: str, prefixes: Sequence[str], inverted: bool
+        self, compile_: Compile, file: str, prefixes: Sequence[str], inverted: bool
     ) -> None:
-        super().__init__(path, flags)
+        super().__init__(compile_)
         self._file, self._prefixes, self._inverted = file, list(prefixes), inverted
-        self._text = files.read_text(file, "--matches" if inverted else "--check")
+        self._text = files.read_text(file, "--matches" if inverted else "--mismatches")
         # Checks that FileCheck cannot use are refused now, not at each attempt.
         with contextlib.suppress(CheckFailed):
             check.check("", self._text, prefixes)
 
-    def _on_output(self, output: str) -> Judgement:
+    def _on_output(self, outcome: Outcome) -> Judgement:
         try:
-            check.check(output, self._text, self._prefixes)
+            check.check(outcome.text, self._text, self._prefixes)
         except CheckFailed as error:
             unmet = mismatch_of(str(error)) or _UNMET._replace(detail=str(error))
             return Judgement("good") if self._inverted else unmet
         matched = Judgement("bad", "matches", f"the output matches {self._file}")
         return matched if self._inverted else Judgement("good")
 
-    def _run_line(self, path: str, flags: list[str]) -> str:
-        return self._command(path, flags, checks=path)
+    def _run_line(self, compile_: Compile) -> str:
+        return self._command(compile_, compile_.file)
 
-    def _command(self, path: str, flags: list[str], checks: str = "") -> str:
-        chosen = shlex.quote(f"--check-prefixes={','.join(self._prefixes)}")
-        words = [super()._command(path, flags), "| FileCheck", checks or shlex.quote(self._file)]
-        return " ".join(words + [chosen] * (self._prefixes != ["CHECK"]))
+    def _command(self, compile_: Compile, checks: str = "") -> str:
+        words = ["FileCheck", checks or self._file]
+        if self._prefixes != ["CHECK"]:
+            words.append(f"--check-prefixes={','.join(self._prefixes)}")
+        return f"{compile_.command()} | {shlex.join(words)}"
 
     def _checks(self) -> list[str]:
         lines = self._text.split("\n")
@@ -187,13 +183,9 @@ class FailsChecks(_OneCompile):
 class Fails(_OneCompile):
     """Bad when the compile ends in a failure of one kind, with `text` in its message."""
 
-    def __init__(self, path: str, flags: Sequence[str], kind: str, text: str = "") -> None:
-        super().__init__(path, flags)
+    def __init__(self, compile_: Compile, kind: str, text: str = "") -> None:
+        super().__init__(compile_)
         self._kind, self._text = kind, text
-
-    def _arguments(self, flags: list[str]) -> list[str]:
-        # hlo-opt's default stage would leave out the backend, where the fault may lie.
-        return flags if having(_CHOOSES_OUTPUT, flags) else [*flags, "--stage=stats"]
 
     def _on_failure(self, failure: Failure) -> Judgement:
         if self._text and failure.kind in ("error", "refusal") and self._text in failure.detail:
@@ -204,80 +196,77 @@ class Fails(_OneCompile):
 
 
 class WrongResult(ModulePredicate):
-    def __init__(self, path: str, flags: Sequence[str], request: RunRequest | None = None) -> None:
-        super().__init__(path, flags)
+    def __init__(self, compile_: Compile, request: RunRequest | None = None) -> None:
+        super().__init__(compile_)
         self._request = request or RunRequest()
 
-    def attempt_midway(self, module: str, arguments: Sequence[str]) -> Judgement:
+    def attempt_midway(self, module: str, compile_: Compile) -> Judgement:
         """The module's values are held against those of the input."""
         changed = Section("the module", "hlo", module.encode(errors="surrogateescape"))
-        return self._run(self.path, self.flags, [], self._request._replace(midway=changed))
+        return self._run(self.compile, Settings(), self._request._replace(midway=changed))
 
-    def _judge(self, path: str, own: list[str], extra: list[str], scratch: Path) -> Judgement:
-        return self._run(path, own, extra, self._request)
+    def _judge(self, own: Compile, given: Settings, scratch: Path) -> Judgement:
+        return self._run(own, given, self._request)
 
-    def _run(self, path: str, own: list[str], extra: list[str], request: RunRequest) -> Judgement:
+    def _run(self, own: Compile, given: Settings, request: RunRequest) -> Judgement:
         try:
-            run = running.ModuleRun(path, [f"--timeout={self.time_limit:g}", *own, *extra], request)
-            failure = run.failure()
+            failure = running.ModuleRun(self._as_run(own, given), request).failure()
         except Error as error:
             failure = failure_of(error)
-        outcome = Judgement("good")
+        judgement = Judgement("good")
         if failure:
-            outcome = bad(failure) if failure.kind == "wrong result" else untested(failure.detail)
-        call = Call([path, "--platform=cpu", "--stage=executable", *own], failure)
-        return outcome._replace(calls=(call,))
+            judgement = bad(failure) if failure.kind == "wrong result" else untested(failure.detail)
+        return judgement._replace(calls=(Call(own.replace(stage="executable"), failure),))
 
-    def _command(self, path: str, flags: list[str]) -> str:
-        return self._spelled(path, flags, self._request)
+    def _command(self, compile_: Compile) -> str:
+        return running.command(compile_, run_options.words(self._request))
 
-    def _run_line(self, path: str, flags: list[str]) -> str:
+    def _run_line(self, compile_: Compile) -> str:
         given = self._request.given.items()
         found = {at: os.path.abspath(a) if a.endswith(".npy") else a for at, a in given}
-        return self._spelled(path, flags, self._request._replace(given=found))
-
-    def _spelled(self, path: str, flags: list[str], request: RunRequest) -> str:
-        words = [*run_options.words(request), *(["--", *flags] if flags else [])]
-        return f"hlo-lit run {path} {shlex.join(words)}".rstrip()
-
-    def gpus(self) -> frozenset[str]:
-        # The result is computed on the CPU, but the passes before that may be a GPU's.
-        return flag_words.gpus_of_run(self.flags)
+        return running.command(compile_, run_options.words(self._request._replace(given=found)))
 
 
 class Script(ModulePredicate):
-    """A shell command that answers as for `git bisect run`."""
+    """A shell command that answers as for `git bisect run`. It gets the flags as XLA_FLAGS."""
 
-    def __init__(self, path: str, flags: Sequence[str], script: str) -> None:
-        super().__init__(path, flags)
+    def __init__(self, compile_: Compile, script: str) -> None:
+        super().__init__(compile_)
         self._script = script if re.search(r"\$\{?[1@*]", script) else f'{script} "$1"'
 
-    def _judge(self, path: str, own: list[str], extra: list[str], scratch: Path) -> Judgement:
-        shim = Shim(scratch, Alteration(extra))
+    def _attempt(self, module: str | None, given: Settings, scratch: Path) -> Judgement:
+        path = Path(self.path).absolute()
+        if module is not None:
+            path = scratch / "module.hlo"
+            path.write_text(module, encoding="utf-8", errors="surrogateescape")
+        return self._judge(self._at(str(path)), given, scratch)
+
+    def _judge(self, own: Compile, given: Settings, scratch: Path) -> Judgement:
+        shim = Shim(scratch, Alteration(given))
         others = launchers.install(scratch, launchers.commands(finder.find_filecheck()))
         variables = {
             **os.environ,
             **shim.variables,
             "PATH": os.pathsep.join([shim.folder, str(others), *os.get_exec_path()]),
-            "XLA_FLAGS": flag_words.xla_flags([*flag_words.inherited_flags(), *own, *extra]),
+            "XLA_FLAGS": debug_flags.join_environment([*own.flags, *given.flags]),
         }
-        status = self._run(os.path.abspath(path), variables, scratch / "output")
+        status = self._run(own.file, variables, scratch / "output")
         calls = shim.calls()
         said = os.fsdecode((scratch / "output").read_bytes()[-2000:]).strip()
         ending = f"the script ended with status {status}\n{said}".strip()
         failures = [each.failure for each in calls if each.failure]
         if refusal := next((each for each in failures if each.kind == "refusal"), None):
-            outcome = untested(refusal.detail)
+            judgement = untested(refusal.detail)
         elif status is None:
-            outcome = untested(f"the script was stopped after {self.time_limit:g} s")
+            judgement = untested(f"the script was stopped after {self.time_limit:g} s")
         elif status in (125, 126, 127):  # The last two are the shell's, for no such command.
-            outcome = untested(ending)
+            judgement = untested(ending)
         elif status:
             how = ", ".join([f"status {status}", *(each.signature for each in failures[:1])])
-            outcome = Judgement("bad", how, ending)
+            judgement = Judgement("bad", how, ending)
         else:
-            outcome = Judgement("good")
-        return outcome._replace(calls=calls or (Call([path, *own], None),))
+            judgement = Judgement("good")
+        return judgement._replace(calls=calls or (Call(self.compile, None),))
 
     def _run(self, path: str, variables: dict[str, str], output: Path) -> int | None:
         with output.open("wb") as file:
@@ -297,24 +286,14 @@ class Script(ModulePredicate):
             script.wait()
             return None
 
-    def _command(self, path: str, flags: list[str]) -> str:
-        return flag_words.with_flags(flags, f"sh -c {shlex.quote(self._script)} sh {path}")
+    def _command(self, compile_: Compile) -> str:
+        command = shlex.join(["sh", "-c", self._script, "sh", compile_.file])
+        return debug_flags.under(compile_.flags, command)
 
-    def _run_line(self, path: str, flags: list[str]) -> str:
-        script = shlex.quote(f"cd {shlex.quote(os.getcwd())} || exit; {self._script}")
-        setting = shlex.quote(f"XLA_FLAGS={flag_words.xla_flags(flags)}")
-        return f"env {setting} sh -c {script} sh {path}"
+    def _run_line(self, compile_: Compile) -> str:
+        script = f"cd {shlex.quote(os.getcwd())} || exit; {self._script}"
+        setting = f"XLA_FLAGS={debug_flags.join_environment(compile_.flags)}"
+        return shlex.join(["env", setting, "sh", "-c", script, "sh", compile_.file])
 
     def gpus(self) -> frozenset[str]:
-        return flag_words.gpus_in(f"{self._script}\nhlo-opt {' '.join(self.flags)}")
-
-
-def _absolute(flag: str) -> str:
-    name, _, value = flag.partition("=")
-    is_file = os.path.exists(value) and Role.FILE in role_of(flag)
-    return f"{name}={os.path.abspath(value)}" if is_file else flag
-
-
-def _for_text(flags: Sequence[str]) -> list[str]:
-    """The flags for a module that stands in for the user's, which may have been a proto."""
-    return without(Role.FORMAT, flags)
+        return plugins.of_script(self._script) | super().gpus()

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from hlo_lit._base.errors import Error
+from hlo_lit._request import debug_flags
+from hlo_lit._request.settings import Settings
 from hlo_lit.testing._model import LitFile
 
 from .._harness import run_lines, suites
 from .._harness.shim import Alteration
-from .._invoke import flag_words
 from .on_modules import budgeted_figures
 from .predicate import Judgement, Predicate, bad, mismatch_of, untested
 
@@ -25,7 +26,7 @@ class LitTest(Predicate):
         self.row = row
         self.name = f"{path}@{row}" if row else path
 
-    def _attempt(self, module: str | None, flags: list[str], scratch: Path) -> Judgement:
+    def _attempt(self, module: str | None, given: Settings, scratch: Path) -> Judgement:
         try:
             suite, test = suites.find(self.path, self.row)
         except Error as error:
@@ -39,7 +40,7 @@ class LitTest(Predicate):
             source = scratch / source.name
             source.write_text(self.as_test(module), encoding="utf-8", errors="surrogateescape")
         test.getSourcePath = lambda: str(source)
-        return _run(suite, test, flags, scratch, self.measuring)[1]
+        return _run(suite, test, given, scratch, self.measuring)[1]
 
     def gpus(self) -> frozenset[str]:
         return run_lines.gpus_of(suites.find(self.path, self.row)[1], self.path)
@@ -47,7 +48,9 @@ class LitTest(Predicate):
     def command(self, path: str | None = None, flags: Sequence[str] = ()) -> str:
         only = f" --filter='@{self.row}$'" if self.row else ""
         test = path or self.path
-        command = flag_words.with_flags(flags, f"lit -v {shlex.quote(test)}{only}")
+        command = debug_flags.under(
+            [*debug_flags.inherited(), *flags], f"lit -v {shlex.quote(test)}{only}"
+        )
         folder = shlex.quote(os.path.dirname(test) or ".")
         return command if suites.is_in_a_suite(test) else f"hlo-lit init {folder} && {command}"
 
@@ -62,13 +65,13 @@ class LitTest(Predicate):
 def run_measuring(suite: suites.Suite, test: Any) -> tuple[str, Judgement]:
     """lit's verdict on a test, and ours with the figures of its budgets."""
     with tempfile.TemporaryDirectory(prefix="hlo-lit-", ignore_cleanup_errors=True) as scratch:
-        return _run(suite, test, [], Path(scratch), measuring=True)
+        return _run(suite, test, Settings(), Path(scratch), measuring=True)
 
 
 def _run(
-    suite: suites.Suite, test: Any, flags: list[str], scratch: Path, measuring: bool
+    suite: suites.Suite, test: Any, given: Settings, scratch: Path, measuring: bool
 ) -> tuple[str, Judgement]:
-    trial = suite.run_in(scratch, test, Alteration(flags))
+    trial = suite.run_in(scratch, test, Alteration(given))
     outcome = _outcome_of(trial)
     figures = (budgeted_figures(trial.calls) if measuring else {}) or outcome.figures
     return trial.verdict, outcome._replace(calls=trial.calls, figures=figures)

@@ -11,7 +11,8 @@ from typing import Any, Literal, NamedTuple
 
 from hlo_lit._base.errors import Error
 from hlo_lit._base.failure import Failure, Kind
-from hlo_lit._request.options import Role, having
+from hlo_lit._request.compile import Compile
+from hlo_lit._request.settings import Settings
 
 from .._environments.environment import Environment
 from .._harness.shim import Call
@@ -65,9 +66,8 @@ def mismatch_of(explanation: str) -> Judgement | None:
 class Predicate(abc.ABC):
     """A file, and a way to tell whether the compiler treats it well. Attempts may run at once."""
 
-    def __init__(self, path: str, flags: Sequence[str] = ()) -> None:
+    def __init__(self, path: str) -> None:
         self.path = self.name = path
-        self.flags = list(flags)  # The user's, for hlo-opt. A lit test has them in its RUN lines.
         self.time_limit = 600.0  # Seconds after which a compile that hangs is given up as untested.
         self.measuring = False  # Whether figures are worth a compile of their own.
         self.stand_in: str | None = None  # The file's text, as an old release can read it.
@@ -77,30 +77,37 @@ class Predicate(abc.ABC):
         module: str | None = None,
         flags: Sequence[str] = (),
         environment: Environment | None = None,
+        options: Mapping[str, Any] = {},
     ) -> Judgement:
-        """Judge the file as it is, or with other HLO text, more flags or another release."""
+        """Judge the file as it is, or with other HLO text, more settings or another release."""
         if environment:
             try:
-                return environment.call(functools.partial(self.attempt, module, flags))
+                return environment.call(
+                    functools.partial(self.attempt, module, flags, None, options)
+                )
             except Error as error:
                 return untested(str(error))
         start = time.monotonic()
         with tempfile.TemporaryDirectory(prefix="hlo-lit-", ignore_cleanup_errors=True) as folder:
-            outcome = self._attempt(module or self.stand_in, list(flags), Path(folder))
+            outcome = self._attempt(module or self.stand_in, Settings(options, flags), Path(folder))
         return outcome._replace(seconds=time.monotonic() - start)
 
-    def attempt_midway(self, module: str, arguments: Sequence[str]) -> Judgement:
-        """Judge a module as it stands, part-way through a compile that had these arguments."""
-        if having(Role.PASSES, arguments):
+    def attempt_midway(self, module: str, compile_: Compile) -> Judgement:
+        """Judge a module as it stands, part-way through this compile."""
+        if compile_.request.passes is not None:
             return self.attempt(module, ["--xla_disable_all_hlo_passes"])
-        return self.attempt(module, ["--platform=transforms", "--target="])
+        return self.attempt(module, options={"platform": "transforms"})
+
+    def text(self) -> str:
+        """The file's, which a tool may alter and give to `attempt`."""
+        return Path(self.path).read_text("utf-8-sig", "surrogateescape")
 
     def is_plainly_bad(self, flags: Sequence[str]) -> bool:
         """Whether less work than an attempt shows it to be bad. False says nothing."""
         return False
 
     @abc.abstractmethod
-    def _attempt(self, module: str | None, flags: list[str], scratch: Path) -> Judgement: ...
+    def _attempt(self, module: str | None, given: Settings, scratch: Path) -> Judgement: ...
 
     @abc.abstractmethod
     def gpus(self) -> frozenset[str]:

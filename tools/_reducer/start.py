@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from hlo_lit._base.errors import Error, UsageError
@@ -9,10 +10,10 @@ from hlo_lit._base.section import Section
 from hlo_lit._hlo import hlo_text, syntax
 from hlo_lit._hlo.model import Module
 from hlo_lit._input import source
-from hlo_lit._request import command_line
 from hlo_lit.testing._model import LitFile
 
 from .._invoke import opt
+from .._predicates.on_modules import ModulePredicate
 from .._predicates.on_tests import LitTest
 from .._predicates.predicate import Judgement, Predicate
 from .._text import directives
@@ -29,13 +30,17 @@ class Start(NamedTuple):
 
 def starts(predicate: Predicate, outcome: Judgement, anonymous: bool) -> Iterator[Start]:
     """One for each section of the input."""
-    line = command_line.parse(outcome.calls[-1].arguments if outcome.calls else predicate.flags)
-    if "entry_computation_layout" in line.values:
+    last = outcome.calls[-1].compile if outcome.calls else None
+    if last and last.devices.entry_layout:
         raise UsageError(
             "--entry_computation_layout would not fit a module with other parameters; "
             "put it in the module's first line"
         )
-    sections = source.read(predicate.path, line.get("format"), "split-input-file" in line.values)
+    if isinstance(predicate, ModulePredicate):
+        sections = list(predicate.compile.sections)
+    else:
+        split = bool(last and last.split_input_file)
+        sections = source.sections(Path(predicate.path).read_bytes(), predicate.path, None, split)
     for section in sections:
         module, valid = _read(section)
         names.make_unique(module)
@@ -45,15 +50,14 @@ def starts(predicate: Predicate, outcome: Judgement, anonymous: bool) -> Iterato
 
 
 def _read(section: Section) -> tuple[Module, bool]:
-    flags = ["--xla_dump_large_constants", "--stable-syntax"]
-    flags += [f"--format={section.format}"] * (section.format in ("pb", "pbtxt", "stablehlo"))
-    done = opt.transforms(section.data, *flags)
+    done = opt.printed(section)
     if not done.failure:
-        return hlo_text.parse(done.output), True
+        return hlo_text.parse(done.text), True
     # The parser itself may be what crashes, so XLA cannot print the module for us.
     try:
         text = syntax.COMMENT_OR_STRING.sub(
-            lambda found: found[0] * found[0].startswith('"'), section.data.decode(errors="replace")
+            lambda found: found[0] if found[0].startswith('"') else "",
+            section.data.decode(errors="replace"),
         )
         module = hlo_text.parse(re.sub(r"(?m)^[ \t]+|[ \t]+$", "", text) + "\n")
         _require_definitions(module)

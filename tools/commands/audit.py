@@ -6,7 +6,7 @@ import json
 from hlo_lit._base.errors import UsageError
 
 from .._cli import parallel
-from .._cli.messages import complain
+from .._cli.messages import FINDING, complain
 from .._harness import suites
 from .._harness.findings import findings_in
 
@@ -27,7 +27,7 @@ def run(options: argparse.Namespace) -> int:
         print(f"{len(files)} files audited, {len(findings)} findings")
     if findings:
         complain("mend these tests, or waive a finding with '// AUDIT-OK: KIND reason'")
-    return 1 if findings else 0
+    return FINDING if findings else 0
 
 
 def _require_a_compile(suite: suites.Suite) -> None:

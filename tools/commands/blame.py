@@ -13,6 +13,7 @@ from hlo_lit._base import installation
 from hlo_lit._base.errors import UsageError
 from hlo_lit._hlo import old_syntax
 from hlo_lit._process import warm
+from hlo_lit._request import debug_flags
 from hlo_lit._request.options import name_of
 
 from .._cli import parallel
@@ -20,7 +21,6 @@ from .._cli.options import add_jobs, add_json
 from .._culprit import remedies
 from .._culprit.evidence import Culprit, Inquiry
 from .._environments import release_cache
-from .._invoke import flag_words
 from .._predicates import conditions
 from .._predicates.predicate import Judgement, Predicate
 
@@ -30,9 +30,9 @@ _BLOCKING = ("crash", "error", "timeout", "wrong result")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--all-flags", action="store_true", help="try every pass and flag as a workaround")
-    add("--release", type=release_cache.version, metavar="V", help="use this release of jaxlib")
+    help_ = "try every pass and flag as a workaround"
+    parser.add_argument("--all-flags", action="store_true", help=help_)
+    release_cache.add_option(parser, "release", "compile with this release of jaxlib")
     add_json(parser)
     add_jobs(parser)
     conditions.add_arguments(parser)
@@ -47,8 +47,7 @@ def run(options: argparse.Namespace) -> int:
         # An earlier release's plugin would put another compiler's pass in the report.
         environment = release_cache.require([need], options.jobs, exact=True)[need]
         for each in predicates:
-            text = Path(each.path).read_text("utf-8-sig", "surrogateescape")
-            if (plain := old_syntax.without_locations(text)) != text:
+            if (plain := old_syntax.without_locations(text := each.text())) != text:
                 each.stand_in = plain
         report = environment.call(job, show_stderr=True)
     else:
@@ -109,24 +108,25 @@ def _near_remedies(inquiry: Inquiry, culprit: Culprit) -> list[list[str]]:
     own = remedies.disabling([culprit.name]) if remedies.may_disable(culprit.name) else []
     found = trials.working([*undoing, *own])
     if not (found or culprit.direct or next(inquiry.hiding_passes(), None)):
-        found = [remedies.disabling(inquiry.joint_passes)] * bool(inquiry.joint_passes)
+        found = [remedies.disabling(inquiry.joint_passes)] if inquiry.joint_passes else []
     stem = re.sub(r"\W", "_", culprit.name)
     return found or trials.working([each for each in others if stem in each])
 
 
 def _describe(trials: remedies.Trials, flags: list[str]) -> dict[str, Any]:
     names = set(map(name_of, flags)) - {"xla_disable_hlo_passes"}
+    own = trials.call.compile.words() if trials.call.compile else []
     return {
-        "xla_flags": flag_words.xla_flags(flags),
+        "xla_flags": debug_flags.join_environment(flags),
         "figures": trials.of(flags).figures,
         # The command line wins over XLA_FLAGS.
-        "overridden_by": [each for each in trials.call.arguments if name_of(each) in names],
+        "overridden_by": [each for each in own if name_of(each) in names],
     }
 
 
 def _text(report: dict[str, Any], other_release: bool) -> str:
     headline = report["start"]["detail"].partition("\n")[0]
-    release = f" on jaxlib {report['release']}" * other_release
+    release = f" on jaxlib {report['release']}" if other_release else ""
     lines = [f"{report['name']} is bad{release}: {headline}", ""]
     lines.append(f"Pass: {report['pass'] or 'none'} ({report['evidence']})")
     if report["pass"] and not report["direct"]:
@@ -145,7 +145,9 @@ def _text(report: dict[str, Any], other_release: bool) -> str:
     for remedy in report["remedies"]:
         notes = [f"{key} {value:,}" for key, value in remedy["figures"].items()]
         notes += (f"and drop {each}" for each in remedy["overridden_by"])
-        comment = f"  # {', '.join(notes)}" * bool(notes)
+        comment = f"  # {', '.join(notes)}" if notes else ""
         lines.append(f"  XLA_FLAGS={shlex.quote(remedy['xla_flags'])}{comment}")
     lines += ["", f"To reproduce{release}: {report['reproduce']}"]
-    return "\n".join(lines + [f"To avoid it:  {report['avoid']}"] * bool(report["avoid"]))
+    if report["avoid"]:
+        lines.append(f"To avoid it:  {report['avoid']}")
+    return "\n".join(lines)

@@ -67,7 +67,8 @@ def run(options: argparse.Namespace) -> int:
             by_pass = candidates[event["platform"]]
             for name in event["changed"]:
                 tests = by_pass.setdefault(name, [])
-                tests += [test] * (test not in tests)
+                if test not in tests:
+                    tests.append(test)
         for flag in suites.flags_of(test, LitFile.read(test.getSourcePath())):
             candidates["flags"].setdefault(flag, []).append(test)
 

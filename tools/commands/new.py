@@ -11,12 +11,16 @@ from pathlib import Path
 from hlo_lit._base.errors import CompileError, Error, UsageError
 from hlo_lit._base.files import write_whole
 from hlo_lit._base.section import SEPARATOR
-from hlo_lit._input import source
-from hlo_lit._request.options import AUTO_LAYOUT_FLAG, SPECIFICATION_FLAG, name_of
+from hlo_lit._platforms.cpu import DEFAULT_CPU, HOST
+from hlo_lit._request.compile import Compile
+from hlo_lit._request.options import AUTO_LAYOUT_FLAG
+from hlo_lit._request.settings import Settings
+from hlo_lit._resolve import resolve
+from hlo_lit._resolve.inputs import CAPTURED
 
 from .._cli.messages import trying_to, warn, warn_of_environment
+from .._cli.options import add_output
 from .._generate import commands, failing, layout, module, refresh
-from .._harness import sources
 from .._harness.findings import findings_in
 from .._harness.suites import DRAFT, Suite, is_in_a_suite
 
@@ -40,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s INPUT -o TEST [--level LEVEL | --failing] [--force] [-- OPTIONS]"
     parser.epilog = "After '--', --platform, --target and --stage may be repeated or hold lists."
     parser.add_argument("input", metavar="INPUT", help="anything that hlo-opt reads, or -")
-    parser.add_argument("-o", dest="test", type=Path, required=True, metavar="TEST")
+    add_output(parser, "TEST", "the file to write")
     kinds = parser.add_mutually_exclusive_group()
     kinds.add_argument("--failing", action="store_true", help="pin a compile that fails, as XFAIL")
     kinds.add_argument(
@@ -54,20 +58,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    test: Path = options.test
+    test = Path(options.output)
     if os.path.isdir(test) or test.suffix != ".hlo":
         raise UsageError(f"lit and pytest would not find {test}; name a file that ends in .hlo")
     if os.path.lexists(test) and not options.force:
         raise UsageError(f"{test} exists; pass --force to replace it, or use hlo-lit update")
-    _settle_dump(options)
-    data = source.read_file(options.input)
-    arguments = commands.with_captured(options.rest, data)
-    plan = commands.plan(arguments, "failing" if options.failing else options.level, test.parent)
+    level = "failing" if options.failing else options.level
+    plan = commands.plan(options.input, options.rest, level, test.parent)
+    plan = plan._replace(chips=[_for_any_host(each, test) for each in plan.chips])
     warn_of_environment()
-    modules = module.sections(options.input, data, arguments, plan)
-    is_named = AUTO_LAYOUT_FLAG in map(name_of, arguments)
+    modules = module.sections(plan)
+    is_named = plan.chips[0].value_of(AUTO_LAYOUT_FLAG) is not None
     if not is_named and any(map(module.leaves_layouts_open, modules)):
-        plan.shared.append(f"--{AUTO_LAYOUT_FLAG}=true")
+        plan = plan._replace(chips=[e.with_flags(f"--{AUTO_LAYOUT_FLAG}=true") for e in plan.chips])
     body = f"\n{SEPARATOR}\n\n".join(map(str, modules))
 
     def completed(plan: commands.RunLinePlan) -> _Written:
@@ -79,16 +82,16 @@ def run(options: argparse.Namespace) -> int:
         header = "\n".join([*plan.header(options.level), layout.note(options.level)])
         return _completed(f"{header}\n\n{body}", test, options.level, options.input)
 
-    with trying_to(f"write {test}", "name another place"):
-        test.parent.mkdir(parents=True, exist_ok=True)
+    writing = trying_to(f"write {test}", "name another place")
+    with writing, _copies(plan, test, options.force) as plan:
         text, warnings, elided = completed(plan)
         if elided:
             if max(elided) > _MOST_PINNED or any(map(module.leaves_constants_open, modules)):
                 warnings.append(layout.UNPINNED)
             else:
                 text, warnings, _ = completed(plan._replace(whole_constants=True))
-        if "--expect='temp_bytes" in text and "--expect='total_bytes_accessed" not in text:
-            warnings += [_NO_TOTALS] * (options.level == "budget")
+        if level == "budget" and "'temp_bytes" in text and "'total_bytes_accessed" not in text:
+            warnings.append(_NO_TOTALS)
         write_whole(test, text.encode(errors="surrogateescape"))
     for warning in warnings:
         warn(f"{test}: {warning}")
@@ -98,22 +101,42 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _settle_dump(options: argparse.Namespace) -> None:
-    """A dump's description of its GPU is copied beside the test, which must outlive the dump."""
-    given = len(options.rest)
-    sources.settle_dump(options)
-    for at, flag in enumerate(options.rest[: len(options.rest) - given]):
-        if flag == "--target=host":
-            warn(f"{options.test}: {_THIS_HOST}")
-        elif name_of(flag) == SPECIFICATION_FLAG:
-            copy = options.test.with_suffix(".gpu_target_config.pbtxt")
-            if os.path.lexists(copy) and not options.force:
-                raise UsageError(f"{copy} exists; pass --force to replace it")
-            with trying_to(f"write {copy}", "name another place"):
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                write_whole(copy, source.read_file(flag.partition("=")[2]))
-            print(f"Wrote {copy}, which describes the dump's GPU.")
-            options.rest[at] = f"--{SPECIFICATION_FLAG}={copy}"
+def _for_any_host(chip: Compile, test: Path) -> Compile:
+    """A test should give the same verdict on every machine."""
+    if chip.target != HOST or "target" not in chip.origins:
+        return chip
+    if chip.sections[0].data.startswith(CAPTURED.encode()) or chip.file.endswith(".mlirbc"):
+        return resolve(chip, Settings({"target": DEFAULT_CPU}))
+    warn(f"{test}: {_THIS_HOST}")
+    return chip
+
+
+@contextlib.contextmanager
+def _copies(plan: commands.RunLinePlan, test: Path, force: bool) -> Iterator[commands.RunLinePlan]:
+    """The files that a dump brings are copied beside the test, which must outlive the dump.
+    If the block fails, what was there before comes back."""
+    brought = {
+        path: chip.files[path]
+        for chip in plan.chips
+        for flag in chip.flags
+        if chip.origins.get(flag) == chip.file and (path := flag.partition("=")[2]) in chip.files
+    }
+    copies = {e: test.with_suffix("." + ".".join(Path(e).name.split(".")[-2:])) for e in brought}
+    for copy in copies.values():
+        if os.path.lexists(copy) and not force:
+            raise UsageError(f"{copy} exists; pass --force to replace it")
+    test.parent.mkdir(parents=True, exist_ok=True)
+    before = {copy: copy.read_bytes() for copy in copies.values() if copy.exists()}
+    try:
+        for path, copy in copies.items():
+            write_whole(copy, brought[path])
+        yield plan._replace(copies=copies)
+    except BaseException:
+        for copy in copies.values():
+            write_whole(copy, before[copy]) if copy in before else copy.unlink(missing_ok=True)
+        raise
+    for copy in copies.values():
+        print(f"Wrote {copy}, which the test needs of the dump.")
 
 
 @contextlib.contextmanager

@@ -16,8 +16,9 @@ from hlo_lit._hlo import old_syntax
 from hlo_lit._hlo.model import Module
 
 from .._cli.messages import say, trying_to, warn
-from .._cli.options import add_jobs, add_json, check_output, positive
+from .._cli.options import add_jobs, add_json, add_output, check_output, positive
 from .._environments import release_cache
+from .._harness import inputs
 from .._invoke import opt
 from .._predicates import conditions
 from .._predicates.predicate import Judgement, Predicate
@@ -27,13 +28,13 @@ from .._text import directives
 
 _INTERRUPTED = 130
 # A failure in the HLO passes shows at this stage, which spares good candidates the backend.
-_PASSES_ONLY = ["--stage=hlo"]
+_PASSES_ONLY = {"stage": "hlo"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "hlo-lit reduce INPUT -o OUT [condition] [options] [-- hlo-opt flags]"
     add = parser.add_argument
-    add("-o", "--output", required=True, metavar="OUT", help="the best so far, as a lit test")
+    add_output(parser, "OUT", "the best so far, as a lit test")
     add("--force", action="store_true", help="replace OUT if it exists")
     add("--anonymize", action="store_true", help="leave no name, path or metadata of the input")
     add(
@@ -43,12 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FLAGS",
         help="keep only modules that are good with these flags; write --good-with=--xla_...",
     )
-    add(
-        "--good-on",
-        type=release_cache.version,
-        metavar="V",
-        help="keep only modules that are good on this release of jaxlib",
-    )
+    release_cache.add_option(parser, "against", "keep only modules that are good on this release")
     add("--stop-after-seconds", type=positive, metavar="N", help="settle for the best by then")
     conditions.add_arguments(parser)
     add_json(parser)
@@ -65,26 +61,28 @@ class _Reduction:
         self._began = self._shown_at = time.monotonic()
         self.attempts = 0
         self._good_release = None
-        if options.good_on:
-            need = release_cache.Need(str(options.good_on), predicate.gpus())
+        if options.against:
+            need = release_cache.Need(str(options.against), predicate.gpus())
             self._good_release = release_cache.require([need], options.jobs)[need]
         self._start, self._shortcut, self._seen = self._reproduce()
         self.best = self._start.module
         self.first_count = self._shown_count = _count(self.best)
 
-    def _reproduce(self) -> tuple[start.Start, list[str], Judgement]:
+    def _reproduce(self) -> tuple[start.Start, dict[str, str], Judgement]:
         """The input as we will write it, once that is known to fail as the input does."""
         options, seen = self._options, []
-        asked = self._failure.calls[-1].arguments if self._failure.calls else []
-        early = (options.crash or options.error is not None) and "--stage=stats" in asked
+        last = self._failure.calls[-1].compile if self._failure.calls else None
+        early = (
+            (options.crash or options.error is not None) and last and last.request.stage == "stats"
+        )
         for each in start.starts(self._predicate, self._failure, options.anonymize):
             text = each.comments + str(each.module)
-            for shortcut in [_PASSES_ONLY] * early + [[]]:
-                seen.append(self._predicate.attempt(text, shortcut))
+            for shortcut in [_PASSES_ONLY, {}] if early else [{}]:
+                seen.append(self._predicate.attempt(text, options=shortcut))
                 if seen[-1].is_like(self._failure):
                     if other := self._failed_control(text):
                         raise UsageError(
-                            f"{options.input} is {other} under --good-with or --good-on; "
+                            f"{options.input} is {other} under --good-with or --against; "
                             "give flags or a release that avoid the fault"
                         )
                     return each, shortcut, seen[-1]
@@ -99,12 +97,13 @@ class _Reduction:
         )
 
     def _failed_control(self, text: str) -> Judgement | None:
-        """The outcome under --good-with or --good-on, unless it is good."""
+        """The outcome under --good-with or --against, unless it is good."""
         flags, release = self._options.good_with, self._good_release
         if not flags and not release:
             return None
         plain = old_syntax.without_locations(text) if release else text
-        outcome = self._predicate.attempt(plain, flags, release)
+        given = inputs.settings_of(flags)
+        outcome = self._predicate.attempt(plain, given.flags, release, given.options)
         return None if outcome.verdict == "good" else outcome
 
     def _is_interesting(self, module: str) -> bool:
@@ -112,7 +111,7 @@ class _Reduction:
             return False
         self.attempts += 1
         text = self._start.comments + module
-        outcome = self._predicate.attempt(text, self._shortcut)
+        outcome = self._predicate.attempt(text, options=self._shortcut)
         return outcome.is_like(self._failure) and not self._failed_control(text)
 
     def search(self) -> None:
@@ -120,7 +119,8 @@ class _Reduction:
         options = self._options
         self._save()
         chosen = steps.all_steps(opt.verifier_error, executes=self._failure.kind == "wrong result")
-        chosen += [names.REPLACE_STRINGS] * options.anonymize
+        if options.anonymize:
+            chosen.append(names.REPLACE_STRINGS)
         search = Search(self.best, self._start.valid, self._is_interesting, options.jobs)
         for step in search.gains(chosen, self._began + (options.stop_after_seconds or math.inf)):
             self._gain(step, search.best)
@@ -134,7 +134,7 @@ class _Reduction:
 
     def confirm(self) -> None:
         """Judge the result afresh, as its user will."""
-        renumbered = [names.anonymized(self.best)] * self._options.anonymize
+        renumbered = [names.anonymized(self.best)] if self._options.anonymize else []
         for module in (*renumbered, self.best):
             text = self._start.comments + str(module)
             if (outcome := self._predicate.attempt(text)).is_like(self._failure):
@@ -177,16 +177,16 @@ def run(options: argparse.Namespace) -> int:
     check_output(output := options.output, predicates[0].path)
     if output == "-" or (os.path.exists(output) and not os.path.isfile(output)):
         raise UsageError(f"-o {output} is no plain file; name one, as it is written many times")
-    for checks in filter(None, (options.check, options.matches)):
+    for checks in filter(None, (options.mismatches, options.matches)):
         check_output(output, checks)
     if os.path.lexists(output) and not options.force:
         raise UsageError(f"-o {output} exists; pass --force to replace it, or choose another file")
     predicate, failure = conditions.confirm(predicates, options.jobs)
     say(f"Holding on to: {failure.headline}")
-    if failure.kind in ("missing match", "budget") and not (options.good_with or options.good_on):
+    if failure.kind in ("missing match", "budget") and not (options.good_with or options.against):
         warn(
             "a module can miss a check or a limit for reasons of its own, so the "
-            "result may not show this fault; add --good-with or --good-on"
+            "result may not show this fault; add --good-with or --against"
         )
     reduction = _Reduction(options, predicate, failure)
     ending = "finished"

@@ -4,7 +4,6 @@ import argparse
 import itertools
 import json
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from packaging.version import Version
@@ -111,7 +110,7 @@ def survey(
     predicate: Predicate, environments: dict[str, Environment | str], jobs: int
 ) -> list[ReleaseRow]:
     predicate.measuring = True
-    text = Path(predicate.path).read_text(encoding="utf-8-sig", errors="surrogateescape")
+    text = predicate.text()
     without_locations = old_syntax.without_locations(text)
 
     def attempt(release: str, module: str | None = None) -> ReleaseRow:
@@ -172,7 +171,9 @@ def _report(name: str, rows: list[ReleaseRow], options: argparse.Namespace) -> d
         ],
         "changes": found,
         "bad": [[run[0].release, run[-1].release] for run in bad_runs],
-        "reproduce": conditions.command_line("releases", name, own, options),
+        "reproduce": conditions.command_line(
+            "releases", options.input if "::" in options.input else name, own, options
+        ),
     }
 
 
@@ -180,10 +181,11 @@ def _text(report: dict[str, Any], rows: list[ReleaseRow]) -> str:
     lines = [report["name"]]
     for release, outcome, module in rows:
         figures = ", ".join(f"{key} {value:,}" for key, value in outcome.figures.items())
-        notes = [figures] * bool(figures)
+        notes = [figures] if figures else []
         if outcome.detail and not (figures and outcome.kind == "budget"):
             notes.append(outcome.headline[:300])
-        notes += ["source locations removed"] * (module is not None)
+        if module is not None:
+            notes.append("source locations removed")
         time = f"{outcome.seconds:.1f} s" if outcome.seconds else ""
         lines.append(f"  {release:<10}{outcome.verdict:<9}{time:>8}  {'; '.join(notes)}".rstrip())
     for change in report["changes"]:

@@ -2,23 +2,18 @@
 
 import argparse
 import json
-import shlex
 import signal
 from collections.abc import Iterator
 
-from hlo_lit._base.errors import CompilerCrash, CompilerTimeout, failure_of
-from hlo_lit._base.failure import report_outcome
-from hlo_lit._client import Sinks
-from hlo_lit._execute.run_request import RunRequest
+from hlo_lit._base.errors import CompilerCrash, CompilerTimeout, Error, failure_of
+from hlo_lit._client import Interceptor, Outcome, Sinks
 from hlo_lit._process import isolation
 
-from .._cli.messages import complain, say, warn
+from .._cli.messages import FINDING, complain, say, warn
 from .._cli.options import add_json, argument_type, positive, spelled
-from .._harness import sources
+from .._harness import inputs
 from .._invoke import run_options, running
 from .._invoke.running import ModuleRun, describe_result, describe_time
-
-DIFFERS = 3
 
 _TIMED_RUNS = 5
 
@@ -28,7 +23,7 @@ _seconds = argument_type(float, "between 0 and a million seconds", lambda t: 0 <
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "hlo-lit run MODULE [options] [-- hlo-opt flags]"
     parser.epilog = (
-        f"Exits with 0 if they agree, {DIFFERS} if they differ or the run is too slow, and "
+        f"Exits with 0 if they agree, {FINDING} if they differ or the run is too slow, and "
         "1 if there is no answer. A crash of the compiler or of its code ends in a signal."
     )
     add = parser.add_argument
@@ -43,7 +38,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    sources.settle_dump(options, "module")
+    interceptor, failures = options.interceptor or Interceptor(), []
+    try:
+        for done in _runs(options, interceptor):
+            print(_json(options, done) if options.json else "\n".join(_lines(done)), flush=True)
+            if failure := done.failure():
+                complain(failure)
+                failures.append(failure)
+    except Error as error:
+        interceptor.report(Outcome(failure=failure_of(error)))
+        if isinstance(error, CompilerCrash | CompilerTimeout):
+            complain(error)
+            isolation.die_by(signal.SIGABRT)
+        raise
+    interceptor.report(Outcome(failure=failures[0] if failures else None))
+    return FINDING if failures else 0
+
+
+def _runs(options: argparse.Namespace, interceptor: Interceptor) -> Iterator[ModuleRun]:
+    # For a job or two, a warm parent would cost more than it saves.
+    given, fork = inputs.settings_of(options.rest, running.NOT_FOR_RUNS), options.owns_process
+    compile_ = interceptor.alter(inputs.reader(options.module, given, "cpu", fork)())
     timed = bool(options.time or options.max_seconds or options.repeat)
     request = run_options.request_of(options)._replace(
         compare=not options.no_compare,
@@ -51,28 +66,16 @@ def run(options: argparse.Namespace) -> int:
         limit=options.max_seconds,
         timed=timed,
     )
-    failures = []
-    for section in running.sections_of(options.module, options.rest):
-        try:
-            # For a job or two, a warm parent would cost more than it saves.
-            done = ModuleRun(section, options.rest, request, Sinks(warn, say), options.owns_process)
-        except (CompilerCrash, CompilerTimeout) as error:
-            report_outcome(failure_of(error))
-            complain(error)
-            isolation.die_by(signal.SIGABRT)
-        print(_json(options, done) if options.json else "\n".join(_lines(done)), flush=True)
-        if failure := done.failure():
-            complain(failure)
-            failures.append(failure)
-    report_outcome(failures[0] if failures else None)
-    return DIFFERS if failures else 0
+    for section in compile_.sections:
+        yield ModuleRun(compile_.replace(sections=(section,)), request, Sinks(warn, say), fork)
 
 
 def _json(options: argparse.Namespace, done: ModuleRun) -> str:
     # With no difference, the range alone would not repeat the trials at the edges.
     values = done.report["values"] if done.verdict == "differs" else done.request.values
-    command = shlex.join(_command(options, done.request._replace(values=values)))
-    facts = {"executed": done.executed, "command": command}
+    words = [*run_options.words(done.request._replace(values=values))]
+    words += spelled(options, "max-seconds", "repeat", "time", "no-compare")
+    facts = {"executed": done.executed, "command": running.command(done.compile, words)}
     return json.dumps({"verdict": done.verdict, **done.report, **facts}, indent=2)
 
 
@@ -85,14 +88,7 @@ def _lines(done: ModuleRun) -> Iterator[str]:
         yield describe_time(report, request)
     if not done.executed:
         yield "the module was evaluated before and after the passes; no generated code was run"
-    devices = f" on {report['devices']} devices" * (report["devices"] > 1)
-    edges = f", and at the edges: {', '.join(report['edges'])}" * bool(report["edges"])
+    devices = f" on {report['devices']} devices" if report["devices"] > 1 else ""
+    edges = f", and at the edges: {', '.join(report['edges'])}" if report["edges"] else ""
     chosen = f"--seed={request.seed} --values={report['values']}"
     yield f"{done.verdict}: {done.name}{devices}, with {chosen}{edges}"
-
-
-def _command(options: argparse.Namespace, request: RunRequest) -> Iterator[str]:
-    """The command that repeats this run."""
-    yield from ("hlo-lit", "run", options.module, *run_options.words(request))
-    yield from spelled(options, "max-seconds", "repeat", "time", "no-compare")
-    yield from ("--", *options.rest) if options.rest else ()

@@ -14,8 +14,11 @@ from ..._base.errors import SetupError, UsageError
 from ..._client import Client
 from ..._compile import jobs
 from ..._platforms.gpu import gpu_figures, gpu_named, usual_topology
+from ..._request.compile import Compile
 from ..._request.device_options import parse_topology
-from ..._request.setup import Setup, Topology
+from ..._request.request import Topology
+from ..._request.settings import Settings
+from ..._resolve import Input, resolve
 from ...native.backends import memory_kinds
 from ...native.xla.loading import prepare_for_jax
 
@@ -45,10 +48,8 @@ def stand_in_devices(target: str, topology: str | None = None) -> Iterator[list[
     In the block, jax.devices() and jax.make_mesh give them too, and arrays are still made on the
     CPU. The devices stay valid after it. They serve for shardings, and hold no data.
     """
-    platform = _platforms.named(_platforms.choose(None, target, "gpu"))
-    if not platform.maker:
+    if not _platforms.of(resolve(Input(), Settings({"target": target.lower()}))).maker:
         raise UsageError(f"{target} is no GPU; for several CPU devices, set jax_num_cpu_devices")
-    Client(Setup("gpu", target.lower()))  # It refuses an unknown name.
     machine = GpuMachine(target.lower(), None if topology is None else parse_topology(topology))
     active.append(machine)
     try:
@@ -145,7 +146,7 @@ class _StandInClient:
 
     def __init__(self, machine: GpuMachine, cpu: Any) -> None:
         self._machine, self._cpu = machine, cpu
-        self.maker = _platforms.of(Setup("gpu", machine.target)).name
+        self.maker = _platforms.of(Compile("gpu", machine.target)).name
         self.platform_version = f"PJRT C API\n{self.maker} stand-in"
 
     def devices(self) -> list[Any]:
@@ -166,10 +167,10 @@ class _StandInClient:
 
 @functools.cache
 def _devices(machine: GpuMachine) -> Sequence[Any]:
-    setup = Setup("gpu", machine.target)
-    platform = _platforms.named(Client(setup).platform.name)
-    plugin, specification = _plugin(platform), _specification(setup)
-    sizes = str(machine.topology or usual_topology(setup, 1))
+    platform = _platforms.owner(machine.target)
+    assert platform
+    plugin, specification = _plugin(platform), _specification(machine.target)
+    sizes = str(machine.topology or usual_topology(Compile("gpu", machine.target), 1))
     with memory_kinds.described(platform.build()):
         topology = _xla_client().make_c_api_device_topology(
             plugin, "", target_config=specification, topology=sizes
@@ -178,8 +179,8 @@ def _devices(machine: GpuMachine) -> Sequence[Any]:
 
 
 @functools.cache
-def _specification(setup: Setup) -> str:
-    return Client(setup).run(jobs.specification)
+def _specification(target: str) -> str:
+    return Client(Compile("gpu", target)).run(jobs.specification)
 
 
 @functools.cache

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from ..._base import installation
 from ..._base.errors import SetupError, UsageError
-from ..._input.dump_folder import INCIDENTAL
 from ..._platforms.gpu import gpu_figures
 from ..._request import compiler_options
-from ..._request.setup import OptionValue
+from ..._request.options import is_incidental
+from ..._request.request import OptionValue
 from . import devices
 from .devices import GpuMachine
 
@@ -94,7 +94,7 @@ def _options(of_jit: dict[str, Any]) -> dict[str, OptionValue]:
     options = {
         name: value
         for name in dir(wanted.debug_options)
-        if name.startswith("xla_") and not INCIDENTAL.match(name)
+        if name.startswith("xla_") and not is_incidental(name)
         if (value := getattr(wanted.debug_options, name)) != getattr(default.debug_options, name)
     }
     config = devices.import_jax().config

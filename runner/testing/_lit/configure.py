@@ -8,8 +8,8 @@ from ..._base import cache
 from ..._base.entry import Entry
 from ..._base.errors import Error, UsageError
 from ..._base.version import VERSION
+from ..._request.compile import Compile
 from ..._request.debug_flags import split_environment
-from ..._request.setup import Setup
 from .._filecheck import finder, split_files
 from . import driver, features, launchers
 from .format import HloTest
@@ -67,6 +67,6 @@ def fill_in(config: Any, lit_config: Any, cfg_file: str) -> None:
 
 def _dumps_to_stdout(xla_flags: str) -> bool:
     try:
-        return Setup("", environment_flags=tuple(split_environment(xla_flags))).dumps_to_stdout()
+        return Compile(flags=tuple(split_environment(xla_flags))).value_of("xla_dump_to") == "-"
     except UsageError:
         return False  # Each compile refuses such flags.

@@ -15,9 +15,9 @@ from typing import IO, Any
 import lit.TestRunner
 
 from ..._base.entry import Entry, Preload
-from ..._client import preload_for
 from ..._execute import run_job
 from ..._process import warm
+from ...hlo_opt import preload_for
 from . import interrupts, launchers
 
 _CPU = ["--platform=cpu"]

@@ -2,8 +2,7 @@
 
 import contextlib
 import functools
-import os
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator
 from typing import Any
 
 from ... import _platforms
@@ -15,8 +14,8 @@ from ..._client import Client
 from ..._compile import jobs, resumable
 from ..._compile.resumable import Reply, StageQuery
 from ..._process import warm
-from ..._request import command_line
-from ..._request.setup import Request
+from ..._request.settings import Settings
+from ..._resolve import Input, resolve
 from ...native.xla.partitioner import Question
 from .._jax import lowering, partitioning
 
@@ -32,30 +31,33 @@ class SharedCompile:
     def __init__(
         self,
         lowered: lowering.Lowered,
-        flags: Sequence[str],
+        given: Settings,
         lower_compatibly: Callable[[], lowering.Lowered],
     ) -> None:
-        self.lowered, self.flags, self._lower_compatibly = lowered, flags, lower_compatibly
-        setup = _platforms.setup_of(command_line.parse(flags), os.environ)
-        self.client = Client(setup._replace(partitions_custom_calls=True), None, SINKS)
-        self.identity = (self.client.setup, lowering.fingerprint(lowered.module))
+        self.lowered, self._lower_compatibly = lowered, lower_compatibly
+        # Writing the module takes time, and waits until it is known that no other can be shared.
+        compile_ = resolve(Input(lowered_for=given.options["platform"]), given)
+        self.compile = compile_.replace(partitions_custom_calls=True)
+        self.platform = _platforms.of(self.compile)
+        self.identity = (self.compile.digest(), lowering.fingerprint(lowered.module))
         self._conversation: Generator[Any, Any, None] | None = None
 
     @functools.cached_property
-    def _section(self) -> Section:
-        bytecode = lowering.bytecode(self.lowered.module, self.client.platform.build())
-        return Section("<module>", "stablehlo", bytecode)
+    def _client(self) -> Client:
+        bytecode = lowering.bytecode(self.lowered.module, self.platform.build())
+        sections = (Section("<module>", "stablehlo", bytecode),)
+        return Client(self.compile.replace(sections=sections), SINKS)
 
     def get(self, want: StageQuery) -> Reply:
         """A plugin that trails jaxlib may not know an operation that JAX has begun to emit."""
         try:
             return self._get(want)
         except CompileError as error:
-            build = self.client.platform.build()
+            build = self.platform.build()
             if failure_of(error).phase != "reading" or not installation.mismatch(build):
                 raise
         self.lowered = self._lower_compatibly()
-        del self._section
+        del self._client
         reply = self._get(want)
         SINKS.warn(
             f"{build} is too old for an operation that this JAX emits, so the function was "
@@ -64,12 +66,12 @@ class SharedCompile:
         return reply
 
     def _get(self, want: StageQuery) -> Reply:
-        self.client.check(want.request)
+        self._client.check(want.request)
         warm.want()
         try:
             reply = _until_done(self._conversation, want) if self._conversation else None
             if reply is None:
-                self._conversation = self.client.converse(resumable.serve, self._section, want)
+                self._conversation = self._client.converse(resumable.serve, want)
                 reply = _until_done(self._conversation, None)
         except BaseException:
             self.close()
@@ -82,12 +84,10 @@ class SharedCompile:
     def partitioned(self) -> bytes:
         """The module's text once the rules of custom_partitioning have been applied."""
         printing = ("--xla_dump_large_constants", "--xla_dump_disable_metadata=false")
-        setup = self.client.setup
-        client = Client(setup._replace(flags=(*setup.flags, *printing), stable_syntax=True))
-        request = Request(stop_after="spmd-partitioning")
-        conversation = client.converse(jobs.compile_sections, [self._section], request)
+        compile_ = self._client.compile.replace(stable_syntax=True, stop_after="spmd-partitioning")
+        conversation = Client(compile_.with_flags(*printing)).converse(jobs.compile_sections)
         with contextlib.closing(conversation):
-            return bytes(_until_done(conversation, None)[0])
+            return bytes(_until_done(conversation, None)[0].text)
 
     def close(self) -> None:
         if self._conversation:

@@ -16,9 +16,10 @@ from ..._api import Compiler, FlagValue, as_argument
 from ..._base.errors import CheckFailed, Error, UsageError
 from ..._compile.measurement import feature_of
 from ..._compile.resumable import StageQuery
-from ..._request import budget, compiler_options
+from ..._request import budget
 from ..._request.device_options import parse_topology
-from ..._request.setup import Request
+from ..._request.request import Request
+from ..._request.settings import Settings
 from .._filecheck.check import check
 from .._jax import devices, lowering
 from .._jax.lowering import Lowered
@@ -148,12 +149,12 @@ class HloFixture:
     def _text(self, own: SharedCompile, stage: str) -> str:
         if stage in ("executable", "html"):
             raise UsageError(f"the stage {stage} is not text; choose another")
-        keys = own.client.platform.figures * (stage == "stats")
+        keys = own.platform.figures if stage == "stats" else ()
         reply = self._shared(own).get(StageQuery(Request(stage), keys))
         return (budget.render(reply.figures, False) + reply.output).decode(errors="replace")
 
     def _figures(self, own: SharedCompile, request: Request) -> Figures:
-        platform = own.client.platform
+        platform = own.platform
         cheap = (key for key in platform.figures if feature_of(key, platform) in _CHEAP)
 
         def known(want: StageQuery) -> dict[str, int]:
@@ -195,23 +196,18 @@ class HloFixture:
             name, chosen, lower = lowerer(found)
             lowered = lower()
 
-        words = [
-            f"--platform={name}",
-            f"--target={chosen}",
-            *["--jaxlib-defaults"] * (name != "cpu"),
-        ]
-        if sizes or (name != "cpu" and (found[1] or told[1])):
-            words.append(f"--topology={sizes or found[1] or told[1]}")
-        if name != "cpu" and found[1] and not sizes:
-            words.append(f"--device_assignment={','.join(str(e.id) for e in lowered.devices)}")
-        if chosen == "host":
-            count = devices.import_jax().device_count("cpu")
-            words += [f"--xla_force_host_platform_device_count={count}"] * (count > 1)
-        given = {key.lstrip("-"): value for key, value in (flags or {}).items()}
-        options = {key: value for key, value in lowered.options.items() if key not in given}
-        words += (*compiler_options.as_argument(options), NO_METADATA)
-        words += (as_argument(*each) for each in given.items())
-        return SharedCompile(lowered, words, functools.partial(lower, forward_compatible=True))
+        own = {key.lstrip("-"): value for key, value in (flags or {}).items()}
+        fields = tuple(each for each in lowered.options.items() if each[0] not in own)
+        options: dict[str, Any] = {"platform": name, "target": chosen, "compiler_options": fields}
+        if name != "cpu" or sizes:
+            options |= {"jaxlib-defaults": True, "topology": sizes or found[1] or told[1]}
+            if found[1] and not sizes:
+                options["device_assignment"] = (tuple(each.id for each in lowered.devices),)
+        words = [NO_METADATA, *(as_argument(*each) for each in own.items())]
+        if chosen == "host" and (count := devices.import_jax().device_count("cpu")) > 1:
+            words.insert(0, f"--xla_force_host_platform_device_count={count}")
+        compatibly = functools.partial(lower, forward_compatible=True)
+        return SharedCompile(lowered, Settings(options, words), compatibly)
 
     def _available(self, platform: str | None, target: str | None) -> tuple[str, str]:
         """The names of the platform and the target. The test is skipped if that is missing."""

@@ -5,8 +5,10 @@ import os
 from collections.abc import Iterator
 
 from ..._base.errors import Error
+from ..._base.section import Section
 from ..._compile.resumable import StageQuery
-from ..._request.setup import Request
+from ..._request.options import name_of
+from ..._request.request import Request
 from ...native.xla import partitioner
 from .. import _saved_calls
 from .._jax import lowering
@@ -27,26 +29,20 @@ def saving(compile_: SharedCompile, request: Request, checks: str = "") -> Itera
             _save(folder, compile_, request, checks, failed)
 
 
-def _save(
-    folder: str, compile_: SharedCompile, request: Request, checks: str, failed: bool
-) -> None:
-    flags = [each for each in compile_.flags if checks or each != NO_METADATA]
-    flags += [f"--stage={request.stage}"] * (request.stage not in ("hlo", "stats"))
-    if request.max_trip_count is not None:
-        flags.append(f"--max_trip_count={request.max_trip_count}")
-    module, suffix = lowering.bytecode(compile_.lowered.module, None), ".mlirbc"
+def _save(folder: str, shared: SharedCompile, request: Request, checks: str, failed: bool) -> None:
+    compile_ = shared.compile.replace(request=request, partitions_custom_calls=False)
+    if not checks:
+        compile_ = compile_.without_flags(name_of(NO_METADATA).__eq__)
+    section = Section("<module>", "stablehlo", lowering.bytecode(shared.lowered.module, None))
     figures = {}
     # What failed has told the test so already.
-    with contextlib.suppress(Error), contextlib.closing(compile_):
-        if partitioner.TARGET in module:
-            module, suffix = compile_.partitioned(), ".hlo"
-            flags.append("--is_spmd_partitioned_module")
+    with contextlib.suppress(Error), contextlib.closing(shared):
+        if partitioner.TARGET in section.data:
+            section = Section("<module>", "hlo", shared.partitioned())
+            compile_ = compile_.replace(partitioned=True)
         if request.keys:
-            reply = compile_.get(StageQuery(request._replace(expect=()), tuple(request.keys)))
+            reply = shared.get(StageQuery(request._replace(expect=()), tuple(request.keys)))
             figures = {key: value for key, value in reply.figures.items() if value is not None}
-    path = _saved_calls.write_module(folder, module, suffix)
     test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
-    limits = list(map(str, request.expect))
-    _saved_calls.add(
-        folder, _saved_calls.SavedCall(test, path, flags, limits, checks, failed, figures)
-    )
+    compile_ = compile_.replace(sections=(section,))
+    _saved_calls.add(folder, _saved_calls.SavedCall(test, compile_, checks, failed, figures))

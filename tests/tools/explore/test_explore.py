@@ -6,10 +6,10 @@ import shlex
 
 import pytest
 from browsing import address, press, search, texts
+from compiles import compile_of
 from helpers import CRASH_FLAGS, DOUBLE_NEGATION, TWO_BY_TWO, error_of, output_of
 
 from hlo_lit.tools._invoke import recorder
-from hlo_lit.tools._invoke.compile import Compile
 from hlo_lit.tools._text import code_blocks
 
 HOSTILE = "</script><img src=x onerror=document.title='broken'><!-- $script ${script}"
@@ -50,7 +50,7 @@ def explored(run, tmp_path_factory):
 def test_a_recording_holds_what_hlo_opt_prints(hlo_opt, tmp_path, platform):
     module = tmp_path / "m.hlo"
     module.write_text(MODULE)
-    recording = recorder.record(Compile(str(module), (f"--platform={platform}",)), detailed=True)
+    recording = recorder.record(compile_of(module, f"--platform={platform}"), detailed=True)
 
     def printed(*flags):
         return output_of(hlo_opt(module, f"--platform={platform}", *flags))

@@ -16,16 +16,18 @@ from hlo_lit._base.errors import CompilerCrash, UsageError
 from hlo_lit._base.files import write_whole
 from hlo_lit._client import Client
 from hlo_lit._compile import captured
-from hlo_lit._request.setup import Setup
+from hlo_lit._request.compile import Compile
+from hlo_lit._resolve.inputs import BESIDE_BYTECODE, CAPTURED
 
 from ..._cli.messages import complain, inform, say, trying_to
+from ..._cli.options import add_output
 from . import sitecustomize_hook
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s -o DIR [--name REGEX] -- COMMAND..."
     parser.description = f"{parser.description}; the exit status is the program's"
-    parser.add_argument("-o", required=True, type=Path, metavar="DIR", help="the folder to save in")
+    add_output(parser, "DIR", "the folder to save in")
     parser.add_argument(
         "--name", default="", metavar="REGEX", help="save only modules with this in their name"
     )
@@ -39,10 +41,11 @@ def run(options: argparse.Namespace) -> int:
         re.compile(options.name)
     except re.error as error:
         raise UsageError(f"--name={options.name} is not a regex: {error.msg}; mend it") from None
+    folder = Path(options.output)
     # Find out before a long run, not after it.
-    with trying_to(f"write in {options.o}", "name another folder"):
-        options.o.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=options.o).close()
+    with trying_to(f"write in {folder}", "name another folder"):
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
 
     with tempfile.TemporaryDirectory(prefix="hlo-lit-", ignore_cleanup_errors=True) as hook:
         shutil.copyfile(sitecustomize_hook.__file__, Path(hook, "sitecustomize.py"))
@@ -50,16 +53,16 @@ def run(options: argparse.Namespace) -> int:
         records = sorted(Path(hook).glob("*.record"))
         names = {path: captured.Record.read(path).name for path in records}
         wanted = [path for path, name in names.items() if re.search(options.name, name)]
-        saved = {_save(each, options.o): each for each in _convert(wanted)} if wanted else {}
+        saved = {_save(each, folder): each for each in _convert(wanted)} if wanted else {}
 
     if status:
         inform(f"{shlex.join(options.rest)} ended with status {status}")
     if not saved:
         complain(_why_nothing(list(names.values()), options.name))
         return status or 1
-    inform(f"saved {len(saved)} module{'s' * (len(saved) > 1)}. Compile with:")
+    inform(f"saved {len(saved)} module{'s' if len(saved) > 1 else ''}. Compile with:")
     for path, module in saved.items():
-        say(f"  {shlex.join(['hlo-opt', str(path), *module.flags])}")
+        say(f"  {shlex.join(['hlo-opt', str(path), *module.compile.words()])}")
         for warning in module.warnings:
             say(f"    warning: {warning}")
     return status
@@ -67,10 +70,10 @@ def run(options: argparse.Namespace) -> int:
 
 def _convert(paths: Sequence[Path]) -> list[captured.Captured]:
     try:
-        return Client(Setup("transforms")).run(captured.convert, paths)
+        return Client(Compile("transforms")).run(captured.convert, paths)
     except CompilerCrash as crash:
         if len(paths) == 1:
-            return [captured.as_it_is(captured.Record.read(paths[0]), [], crash)]
+            return Client(Compile("transforms")).run(captured.convert, paths, str(crash))
         return _convert(paths[: len(paths) // 2]) + _convert(paths[len(paths) // 2 :])
 
 
@@ -95,17 +98,19 @@ def _run_program(command: Sequence[str], hook: str, name: str) -> int:
 
 def _save(module: captured.Captured, folder: Path) -> Path:
     """Under the first of NAME, NAME.2 and so on that is free or already holds just this."""
-    contents = module.contents
+    line = os.fsencode(CAPTURED + " ".join(shlex.join(module.compile.words()).splitlines()) + "\n")
+    files = {module.suffix: module.contents, module.suffix + BESIDE_BYTECODE: line}
     if module.suffix == ".hlo":
-        flags = " ".join(shlex.join(module.flags).splitlines())
-        contents = os.fsencode(f"// Compile with: {flags}\n") + contents
+        files = {module.suffix: line + module.contents}
     stem = re.sub(r"[^\w-]", "_", module.name, flags=re.ASCII)[:100]
     names = itertools.chain([stem], (f"{stem}.{number}" for number in itertools.count(2)))
-    paths = (folder / f"{name}{module.suffix}" for name in names)
     with trying_to(f"write in {folder}", "name another folder"):
-        path = next(each for each in paths if _is_free(each, contents))
-        write_whole(path, contents)
-    return path
+        name = next(
+            n for n in names if all(_is_free(folder / (n + k), v) for k, v in files.items())
+        )
+        for suffix, contents in files.items():
+            write_whole(folder / (name + suffix), contents)
+    return folder / (name + module.suffix)
 
 
 def _is_free(path: Path, contents: bytes) -> bool:

@@ -1,7 +1,9 @@
 """hlo-lit diff: one module under two flag sets, targets or releases."""
 
 import argparse
+import contextlib
 import json
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from packaging.version import Version
@@ -9,15 +11,15 @@ from packaging.version import Version
 from hlo_lit import _platforms as platforms
 from hlo_lit._base.errors import Error, UsageError
 from hlo_lit._compile.journal import Recording
-from hlo_lit._request import budget, command_line
+from hlo_lit._request import budget
+from hlo_lit._request.compile import Compile
 
 from ..._cli import parallel
-from ..._cli.messages import complain, warn
+from ..._cli.messages import complain, repeating, warn
 from ..._cli.options import spelled
 from ..._environments import release_cache
 from ..._harness import inputs
-from ..._invoke import flag_words, recorder
-from ..._invoke.compile import Compile
+from ..._invoke import plugins, recorder
 from ..._text import code_blocks, compare, listings
 from . import contributors, diff_text, divergences
 
@@ -38,15 +40,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "trouble."
     )
     parser.allow_abbrev = False
-    parser.add_argument(
-        "input", metavar="INPUT", help="a module, a dump, or a test (FILE, FILE@ROW or FILE::NAME)"
-    )
+    parser.add_argument("input", metavar="INPUT", help=inputs.HELP)
     parser.add_argument("other", nargs="?", metavar="NEW_INPUT", help="another for the new side")
+    release_cache.add_option(parser, "release", "compile the new side with this release of jaxlib")
+    release_cache.add_option(parser, "against", "compile the old side with this one")
     for side in _SIDES:
-        help_ = f"compile the {side} side with this jaxlib instead of the installed one"
-        parser.add_argument(
-            f"--{side}-release", type=release_cache.version, metavar="VERSION", help=help_
-        )
         # With no flags for both sides, the "--" may be left out.
         parser.add_argument(f"--{side}", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     parser.add_argument(
@@ -91,12 +89,11 @@ def _sides(options: argparse.Namespace) -> tuple[list[_Side], str]:
             group = word[2:]
         else:
             flags[group].append(word)
-    inputs.check_flags([flag for each in flags.values() for flag in each])
-
-    found = inputs.compiles(options.input, options)
-    releases = options.old_release, options.new_release
+    both, *own = map(inputs.settings_of, flags.values())
+    found = inputs.resolvers(options.input, options)
+    releases = options.against, options.release
     if options.other:
-        pair = [found[0], inputs.compiles(options.other, options)[0]]
+        pair = [found[0], inputs.resolvers(options.other, options)[0]]
     elif flags["old"] or flags["new"] or any(releases):
         pair = [found[0]] * 2
     elif len(found) == 2:
@@ -104,13 +101,13 @@ def _sides(options: argparse.Namespace) -> tuple[list[_Side], str]:
     else:
         raise UsageError(
             f"{options.input}: nothing tells the two sides apart; give flags after --old or --new, "
-            "a release with --old-release or --new-release, or a second input such as FILE@ROW"
+            "a release with --release or --against, or a second input such as FILE@ROW"
         )
-    sides = [
-        _Side(name, each.adding(flags["both"]).adding(flags[name]), release)
-        for name, each, release in zip(_SIDES, pair, releases, strict=True)
-    ]
-    old, new = (command_line.parse(each.compile.flags).get("stage") or "hlo" for each in sides)
+    sides = []
+    for name, resolver, given, release in zip(_SIDES, pair, own, releases, strict=True):
+        with _on_side(name):
+            sides.append(_Side(name, resolver(both, given), release))
+    old, new = (each.compile.request.stage for each in sides)
     if old != new:
         raise UsageError(
             f"the old side has --stage={old} and the new --stage={new}; give one --stage for both"
@@ -120,21 +117,27 @@ def _sides(options: argparse.Namespace) -> tuple[list[_Side], str]:
     return sides, old
 
 
+@contextlib.contextmanager
+def _on_side(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise UsageError(f"{name}: {error}") from None
+
+
 def _recordings(sides: list[_Side]) -> list[Recording]:
     needs = {
-        side: release_cache.Need(str(side.release), flag_words.gpus_of(side.compile.flags))
+        side.name: release_cache.Need(str(side.release), plugins.of_compile(side.compile))
         for side in sides
         if side.release
     }
     ready = release_cache.require(needs.values(), jobs=2)
 
     def record(side: _Side) -> Recording:
-        try:
+        with _on_side(side.name):
             return recorder.record(
-                side.compile, False, ready[needs[side]] if side.release else None
+                side.compile, False, ready[needs[side.name]] if side.release else None
             )
-        except Error as error:
-            raise UsageError(f"{side.name}: {error}") from None
 
     return parallel.each("Compiling", sides, record, jobs=2)
 
@@ -183,8 +186,8 @@ def _describe(divergence: divergences.Divergence, sides: list[_Side]) -> dict[st
     step, side = divergence.step, sides[divergence.side != "old"]
     command = None
     if step and step.name and not side.release:
-        stage = "--stage=hlo-backend" if step.backend else "--stage=hlo"
-        command = side.compile.command(stage, f"--print-after=^{step.name}$")
+        stage = "hlo-backend" if step.backend else "hlo"
+        command = side.compile.replace(stage=stage, print_after=f"^{step.name}$").command()
     return {
         "pass": step.name if step else None,
         "side": divergence.side,
@@ -221,6 +224,6 @@ def _changes(stage: str, recordings: list[Recording], across: bool) -> list[comp
 
 def _command(options: argparse.Namespace) -> str:
     words = ["hlo-lit", "diff", *filter(None, (options.input, options.other))]
-    words += spelled(options, "old-release", "new-release", "run", "section")
+    words += spelled(options, "against", "release", "run", "section")
     flags = _words_of(options)
-    return flag_words.shell_command([*words, *["--"] * bool(flags), *flags])
+    return repeating([*words, "--", *flags] if flags else words)

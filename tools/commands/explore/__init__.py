@@ -10,7 +10,7 @@ from hlo_lit._compile.journal import PassRun, Recording
 
 from ..._cli import parallel
 from ..._cli.messages import complain, trying_to, warn
-from ..._cli.options import check_output
+from ..._cli.options import add_output, check_output
 from ..._harness import inputs
 from ..._invoke import recorder
 from . import html_page
@@ -18,19 +18,17 @@ from . import html_page
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s INPUT -o PAGE [options] [-- hlo-opt flags]"
-    parser.add_argument(
-        "input", metavar="INPUT", help="a module, a dump, or a test (FILE, FILE@ROW or FILE::NAME)"
-    )
-    parser.add_argument("-o", "--output", required=True, metavar="PAGE", help="the file to write")
+    parser.add_argument("input", metavar="INPUT", help=inputs.HELP)
+    add_output(parser, "PAGE", "the file to write")
     inputs.add_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    inputs.check_flags(options.rest)
-    first, *others = inputs.compiles(options.input, options)
-    compile_ = first.adding(options.rest).without("stage")
+    given = inputs.settings_of(options.rest)
+    first, *others = inputs.resolvers(options.input, options)
+    compile_ = first(given).replace(stage="hlo")
     output = Path(options.output)
-    check_output(options.output, compile_.path)
+    check_output(options.output, compile_.file)
     [recording] = parallel.each("Compiling", [compile_], lambda c: recorder.record(c, True), 1)
     command = html_page.command(recording, compile_)
     with trying_to(f"write {output}", "choose another place with -o"):

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import shlex
 import string
 import zlib
 from pathlib import Path
@@ -11,9 +12,10 @@ from typing import Any
 from hlo_lit._base.files import DATA_FOLDER
 from hlo_lit._compile.journal import Recording
 from hlo_lit._hlo import hlo_text
+from hlo_lit._request import settings
+from hlo_lit._request.compile import Compile
+from hlo_lit._resolve import resolve
 
-from ..._invoke import flag_words
-from ..._invoke.compile import Compile
 from ..._text import code_blocks
 
 _FOLDER = Path(__file__).with_name("page")
@@ -38,7 +40,7 @@ def final_stats(recording: Recording) -> dict[str, int]:
 def command(recording: Recording, compile_: Compile) -> str:
     """hlo-opt's default stage would stop short of a failure in the backend."""
     in_backend = bool(recording.error) and "hlo" in recording.reached
-    return compile_.command(*["--stage=stats"] * in_backend)
+    return compile_.replace(stage="stats" if in_backend else "hlo").command()
 
 
 def html(recording: Recording, compile_: Compile) -> bytes:
@@ -86,10 +88,10 @@ def _commands(recording: Recording, compile_: Compile) -> dict[str, Any]:
     steps = [
         each._asdict()
         | {"reference": each.reference}
-        | {"stop": flag_words.shell_command([f"--stop-after={each.reference}"])}
+        | {"stop": shlex.quote(f"--stop-after={each.reference}")}
         for each in recording.steps
     ]
-    printing = compile_.without("stop-after").command(*flags)
+    printing = resolve(compile_.replace(stop_after=None), settings.parse(flags)).command()
     return {"command": command(recording, compile_), "printing": printing, "steps": steps}
 
 

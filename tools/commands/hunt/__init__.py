@@ -16,7 +16,7 @@ from hlo_lit._base.version import VERSION
 from hlo_lit._process import resident
 
 from ..._cli.messages import trying_to, warn
-from ..._cli.options import add_jobs, add_json, argument_type, positive
+from ..._cli.options import add_jobs, add_json, add_output, argument_type, positive
 from ..._environments import release_cache
 from ..._environments.environment import Environment
 from ..._harness import suites
@@ -38,14 +38,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     help_ = "modules, tests or folders to mutate; the faults that they mark are not written again"
     add("seeds", nargs="*", type=Path, metavar="SEEDS", help=help_)
-    add("-o", dest="folder", type=Path, required=True, metavar="FOLDER", help="for the finds")
+    add_output(parser, "FOLDER", "for the finds")
     length = parser.add_mutually_exclusive_group().add_argument
     length("--minutes", type=_minutes, metavar="N", help=f"{_MINUTES} by default")
     length("--modules", type=positive, metavar="N", help="stop after this many modules instead")
     add("--seed", type=_seed, default=0, metavar="S", help="of the random choices; 0 by default")
     add("--platform", choices=("cpu", "cuda"), help="only this one; by default both")
     help_ = "also find figures that are much worse than on this release of jaxlib"
-    add("--against", type=release_cache.version, metavar="RELEASE", help=help_)
+    release_cache.add_option(parser, "against", help_)
     add_json(parser)
     add_jobs(parser)
 
@@ -56,7 +56,7 @@ def run(options: argparse.Namespace) -> int:
     seeds.files_in(options.seeds)
     machines = _machines(options.platform)
     other = _release(options, machines) if options.against else None
-    folder: Path = options.folder
+    folder = Path(options.output)
     with trying_to(f"write to {folder}", "choose another -o"), resident.reusing():
         _make_suite(folder)
         modules = seeds.modules(options.seeds, options.jobs)
@@ -134,5 +134,5 @@ def _text(report: dict[str, Any], folder: Path) -> str:
     )
     if report["found"]:
         lines.append(f"To see them: lit -v {shlex.quote(str(folder))}")
-    left = f", with {report['suspects_left']} suspects left" * bool(report["suspects_left"])
+    left = f", with {report['suspects_left']} suspects left" if report["suspects_left"] else ""
     return "\n".join([*lines, f"The same command goes on from here{left}."])

@@ -113,7 +113,8 @@ class Campaign:
             suspect = self._investigations.pop(future)
             if find := future.result():
                 self._keep(find)
-                self._known += [suspect.fault] * (not suspect.opcodes)
+                if not suspect.opcodes:
+                    self._known.append(suspect.fault)
             else:
                 count(state.unconfirmed, suspect.symptom)
             state.suspects.remove(suspect)

@@ -1,12 +1,14 @@
 """The predicates that only a hunt needs."""
 
 import functools
-import json
-from collections.abc import Sequence
 from pathlib import Path
 
+from hlo_lit._client import attempt
+from hlo_lit._request import budget
+from hlo_lit._request.compile import Compile
+from hlo_lit._request.settings import Settings
+
 from ..._environments.environment import Environment
-from ..._invoke import opt
 from ..._predicates.on_modules import Expect, WrongResult
 from ..._predicates.predicate import Judgement, bad, untested
 
@@ -18,40 +20,42 @@ _MARGINS |= {f"{each}_bytes": 1024 for each in ("all_gather", "all_reduce", "all
 class FailsToRun(WrongResult):
     """Bad when the compiled code crashes or hangs."""
 
-    def _judge(self, path: str, own: list[str], extra: list[str], scratch: Path) -> Judgement:
-        outcome = super()._judge(path, own, extra, scratch)
+    def _judge(self, own: Compile, given: Settings, scratch: Path) -> Judgement:
+        outcome = super()._judge(own, given, scratch)
         failure = outcome.calls[0].failure
         if failure and failure.phase == "running" and failure.kind in ("crash", "timeout"):
             return bad(failure)._replace(calls=outcome.calls)
         return untested(outcome.detail) if failure else outcome
 
 
-def limits_broken(path: str, flags: Sequence[str], other: Environment) -> dict[str, str]:
+def limits_broken(compile_: Compile, other: Environment) -> dict[str, str]:
     """For each figure that is much worse than on the other release, a limit between the two."""
-    measure = functools.partial(opt.hlo_opt, [path, *flags, "--stage=stats", "--json"])
+    measure = functools.partial(attempt, compile_.replace(stage="stats", expect=()))
     ours = measure()
     if ours.failure or (theirs := other.call(measure)).failure:
         return {}
-    new, old = json.loads(ours.output), json.loads(theirs.output)
+    new, old = (
+        {key: value for key, value in each.outputs[0].figures.items() if value is not None}
+        for each in (ours, theirs)
+    )
     return {
         key: f"{key}<={(old[key] + new[key]) // 2}"
         for key, margin in _MARGINS.items()
-        if None not in (old.get(key), new.get(key))
-        and new[key] >= max(2 * old[key], old[key] + margin)
+        if key in old and key in new and new[key] >= max(2 * old[key], old[key] + margin)
     }
 
 
 class MuchWorse(Expect):
     """Bad when a figure is. Its test has the limit from the last bad attempt."""
 
-    def __init__(self, path: str, flags: Sequence[str], key: str, other: Environment) -> None:
-        super().__init__(path, flags, [])
+    def __init__(self, compile_: Compile, key: str, other: Environment) -> None:
+        super().__init__(compile_, [])
         self._key, self._other = key, other
 
-    def _judge(self, path: str, own: list[str], extra: list[str], scratch: Path) -> Judgement:
+    def _judge(self, own: Compile, given: Settings, scratch: Path) -> Judgement:
         # A search for the pass adds flags, and is held to the limit that is known.
-        if not extra:
-            if not (limit := limits_broken(path, own, self._other).get(self._key)):
+        if given == Settings():
+            if not (limit := limits_broken(own, self._other).get(self._key)):
                 return Judgement("good")
-            self.limits = Expect(path, own, [limit]).limits
-        return super()._judge(path, own, extra, scratch)
+            self.compile = self.compile.replace(expect=(budget.parse(limit),))
+        return super()._judge(own, given, scratch)

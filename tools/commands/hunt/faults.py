@@ -24,7 +24,9 @@ class Fault(NamedTuple):
     opcodes: frozenset[str] = frozenset()
 
     def __str__(self) -> str:
-        return self.symptom + f" [{' '.join(sorted(self.opcodes))}]" * bool(self.opcodes)
+        return (
+            f"{self.symptom} [{' '.join(sorted(self.opcodes))}]" if self.opcodes else self.symptom
+        )
 
     @property
     def stem(self) -> str:

@@ -8,7 +8,8 @@ from pathlib import Path
 from hlo_lit._base.errors import Error, UsageError
 from hlo_lit._hlo import hlo_text, signature
 from hlo_lit._hlo.model import ELIDED, Instruction, Module
-from hlo_lit._input import source
+from hlo_lit._request.settings import Settings
+from hlo_lit._resolve import inputs
 from hlo_lit.testing._model import LitFile
 
 from ..._cli import parallel
@@ -93,14 +94,12 @@ def _can_mutate(each: Instruction) -> bool:
 
 
 def _read(path: Path) -> Iterator[Module]:
-    for section in source.read(str(path), None, split=path.suffix == ".hlo"):
-        flags = [f"--format={section.format}"] * (section.format in ("pb", "pbtxt", "stablehlo"))
-        done = opt.transforms(section.data, "--stable-syntax", "--xla_dump_large_constants", *flags)
+    split = Settings({"split-input-file": path.suffix == ".hlo"})
+    for section in inputs.read(str(path), [split], None, False).sections:
+        done = opt.printed(section)
         if done.failure:
-            raise UsageError(
-                f"{path} is no seed: {done.failure}".replace("<stdin>", section.locate())
-            )
-        module = hlo_text.parse(done.output)
+            raise UsageError(f"{path} is no seed: {done.failure}")
+        module = hlo_text.parse(done.text)
         if sum(1 for _ in module.instructions()) <= _MOST_INSTRUCTIONS:
             names.make_unique(module)
             for each in module.instructions():

@@ -72,13 +72,15 @@ class Steering:
         devices = rng.choices(("one", "partitions", "replicas"), _SHARES[machine.platform][1])[0]
         replicas = rng.choice((2, 4)) if devices == "replicas" and not parent else 1
         kinds = draw(modules.OPERATIONS, rng.randint(2, 5))
-        kinds += draw(modules.COLLECTIVES, 3 * (replicas > 1))
+        kinds += draw(modules.COLLECTIVES, 3 if replicas > 1 else 0)
         # Arithmetic joins the other operations in nearly every program.
         kinds += (each for each in ("add", "multiply") if rng.random() < 0.2)
         changes = draw(mutations.OF_BODIES, rng.randint(1, 2) if parent else 0)
-        changes += ["spmd"] * (devices == "partitions")
+        if devices == "partitions":
+            changes.append("spmd")
         changes += (each for each in ("layout", "alias") if rng.random() < 0.15)
-        flags = [f"--target={rng.choice(machine.targets)}"] * (rng.random() < 0.5)
+        target = rng.choice(machine.targets)
+        flags = [f"--target={target}"] if rng.random() < 0.5 else []
         opcodes = {hlo_text.outline(line)[1] for line in parent.splitlines()}
         present = {*kinds, *("conv" if each == "convolution" else each for each in opcodes)}
         for kind, own in machine.flags.items():

@@ -16,8 +16,12 @@ from hlo_lit._base.errors import (
     failure_of,
 )
 from hlo_lit._base.failure import Failure, gist
+from hlo_lit._client import attempt
 from hlo_lit._execute.run_request import RunRequest
 from hlo_lit._hlo import hlo_text
+from hlo_lit._request import settings
+from hlo_lit._request.compile import Compile
+from hlo_lit._resolve import Input, resolve
 
 from ..._culprit.evidence import Inquiry
 from ..._environments.environment import Environment
@@ -66,42 +70,40 @@ class Trial(NamedTuple):
 
 def carry_out(plan: TrialPlan, other: Environment | None) -> Trial:
     """`other` is a release to compare figures with."""
-    module = plan.module()
-    with tempfile.TemporaryDirectory(prefix="hlo-lit-") as folder:
-        path = Path(folder, "module.hlo")
-        path.write_text(module, "utf-8", "surrogateescape")
-        return _Examination(plan, module, path, other).trial()
+    return _Examination(plan, plan.module(), other).trial()
+
+
+def compile_of(module: str, options: Sequence[str]) -> Compile:
+    """The options are those of a plan or a suspect."""
+    return opt.with_text(resolve(Input(), settings.parse(options)), module)
 
 
 class _Examination:
-    def __init__(self, plan: TrialPlan, module: str, path: Path, other: Environment | None) -> None:
-        self._plan, self._module, self._path, self._other = plan, module, path, other
-        self._flags, self._parsed = list(plan.flags), hlo_text.parse(module)
-        self._passes = frozenset[str]()
+    def __init__(self, plan: TrialPlan, module: str, other: Environment | None) -> None:
+        self._plan, self._module, self._other = plan, module, other
+        self._compile = compile_of(module, plan.flags).replace(timeout=TIME_LIMIT)
+        self._parsed, self._passes = hlo_text.parse(module), frozenset[str]()
 
     def trial(self) -> Trial:
         if not keeps_unchecked_rules(self._parsed):
             return self._ended("invalid", "an annotation changes a shape")
-        done = self._compile("--print-changed")
+        done = attempt(self._compile.replace(print_changed=True))
         if done.failure:
             return self._failed(done.failure, "--stage=hlo")
-        self._passes = frozenset(re.findall(r"(?m)^(\S+)@\d+ ", done.output))
-        is_gpu = self._flags[0] != "--platform=cpu"
+        self._passes = frozenset(done.outputs[0].changed_by)
+        is_gpu = self._compile.platform != "cpu"
         chance = random.Random(f"depth {self._plan.seed}").random()
         goes_on = is_gpu and chance < _GPU_BACKEND_SHARE
-        if goes_on and (failure := self._compile("--stage=ptx").failure):
+        if goes_on and (failure := attempt(self._compile.replace(stage="ptx")).failure):
             return self._failed(failure, "--stage=ptx")
         if "spmd" in self._plan.mutations and chance > _SHARDED_RUN_SHARE:
             return self._ended("compiles")
         trial = self._values()
         if self._other and not trial.suspect:
-            for key in conditions.limits_broken(str(self._path), self._flags, self._other):
+            for key in conditions.limits_broken(self._compile, self._other):
                 opcodes = faults.opcodes_of(self._parsed)
                 return self._suspect(key, Fault(f"{key} grew", opcodes))
         return trial
-
-    def _compile(self, option: str) -> opt.Invocation:
-        return opt.hlo_opt([str(self._path), *self._flags, option, f"--timeout={TIME_LIMIT}"])
 
     def _values(self) -> Trial:
         size = sum(math.prod(each.shape.sizes) for each in self._parsed.instructions())
@@ -109,18 +111,18 @@ class _Examination:
             return self._ended("no answer", "too large to run")
         request = RunRequest(values="signed" if size > _MOST_FOR_EDGES else None)
         try:
-            run = ModuleRun(str(self._path), [*self._flags, f"--timeout={TIME_LIMIT}"], request)
+            run = ModuleRun(self._compile, request)
         except (CompileError, CompilerCrash, CompilerTimeout, UsageError) as error:
             return self._not_run(failure_of(error))
         if not run.failure():
             return self._ended("agrees")
         # From here on, only the kind of arguments that showed it is tried.
         values = run.report["values"]
-        predicate = WrongResult(str(self._path), self._flags, RunRequest(values=values))
-        predicate.time_limit = TIME_LIMIT
+        predicate = WrongResult(self._compile, RunRequest(values=values))
         outcome, culprit = predicate.attempt(), None
         if outcome.verdict == "bad":
-            culprit = Inquiry(predicate, outcome, 1, self._path.parent).direct_culprit()
+            with tempfile.TemporaryDirectory(prefix="hlo-lit-") as folder:
+                culprit = Inquiry(predicate, outcome, 1, Path(folder)).direct_culprit()
         return self._suspect(
             faults.WRONG_RESULT, faults.of_wrong_result(culprit, self._parsed), values=values
         )
@@ -142,10 +144,10 @@ class _Examination:
         return self._suspect(failure.kind, faults.of_failure(failure), stage)
 
     def _suspect(self, kind: str, fault: Fault, *stage: str, values: str | None = None) -> Trial:
-        flags = [*self._flags, *stage]
+        flags = [*self._plan.flags, *stage]
         suspect = Suspect(self._module, flags, kind, fault.symptom, sorted(fault.opcodes), values)
         return Trial(self._module, "suspect", self._passes, suspect)
 
     def _ended(self, verdict: str, message: str = "") -> Trial:
-        reason = gist(message.replace(str(self._path), ""))
+        reason = gist(message.replace(self._compile.file, ""))
         return Trial(self._module, verdict, self._passes, None, reason)

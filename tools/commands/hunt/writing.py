@@ -4,11 +4,9 @@ import re
 import textwrap
 from pathlib import Path
 
-from hlo_lit import _platforms as platforms
 from hlo_lit._base import host
 from hlo_lit._base.files import write_whole
 
-from ..._invoke import flag_words
 from ..._text import directives
 from . import faults
 from .finds import Find
@@ -25,7 +23,7 @@ def write(find: Find, folder: Path) -> Path:
 
 
 def _build(find: Find) -> str:
-    return str(flag_words.platform_of(find.predicate.flags).build())
+    return str(find.predicate.compile.build)
 
 
 def _blame(find: Find) -> str:
@@ -37,17 +35,17 @@ def _blame(find: Find) -> str:
 def _test(find: Find) -> str:
     module = str(find.module)
     head = find.predicate.as_test(module).removesuffix(module).rstrip("\n")
-    on_cpu = flag_words.platform_of(find.predicate.flags) is platforms.CPU
-    named = on_cpu and any(each.startswith("--target=") for each in find.predicate.flags)
+    if find.predicate.compile.platform == "cpu" and "target" not in find.predicate.compile.origins:
+        head += f"\n// REQUIRES: {host.MACHINE}"
     notes = [f"This test fails for as long as the fault is there, as in {_build(find)}:"]
     notes += [*directives.quoted(_message(find), 3), _blame(find)]
-    lines = [head, *[f"// REQUIRES: {host.MACHINE}"] * named, f"{faults.MARK}{find.fault}"]
+    lines = [head, f"{faults.MARK}{find.fault}"]
     return "\n".join([*lines, *(f"// COM: {each}" for each in notes), "", module])
 
 
 def _message(find: Find) -> str:
     """Without the paths of this machine."""
-    text = re.sub(r"\S*/module\.hlo:? ?", "", find.outcome.detail)
+    text = re.sub(r"\S*module\.hlo:? ?", "", find.outcome.detail)
     return re.sub(r"(?s)\s*Suspected Python Code Location.*<no source information>\s*", "\n", text)
 
 
@@ -68,8 +66,8 @@ def _report(find: Find, name: str) -> str:
         "To reproduce it with hlo-lit, which drives the compiler in that wheel:",
         block(find.predicate.command(name), "sh"),
         block(_message(find)),
-        *[reference] * find.fault.symptom.startswith(faults.WRONG_RESULT),
+        reference if find.fault.symptom.startswith(faults.WRONG_RESULT) else "",
         _blame(find),
-        *[block("\n".join(diff[:_DIFF_LINES]), "diff")] * bool(diff),
+        block("\n".join(diff[:_DIFF_LINES]), "diff") if diff else "",
     ]
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join(filter(None, parts)) + "\n"

@@ -21,17 +21,15 @@ from hlo_lit._base import installation
 from hlo_lit._base.errors import Error, SetupError, UsageError
 
 from ..._cli import parallel
-from ..._cli.messages import complain
+from ..._cli.messages import FINDING, complain, repeating
 from ..._cli.options import add_jobs, add_json
 from ..._environments import release_cache
 from ..._environments.environment import Environment
 from ..._harness import run_lines
 from ..._harness.suites import NoTests, Suite, name_of
-from ..._invoke import flag_words, opt
+from ..._invoke import opt
 from ..._predicates import conditions
 from . import suite_results, upgrade_report
-
-BREAKS = 3
 
 _FAILING = {"FAIL", "XPASS", "TIMEOUT", "UNRESOLVED"}
 _BATCH = 12  # Test files for each process: enough to repay its start.
@@ -41,7 +39,7 @@ Results = dict[str, suite_results.SuiteResult]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = f"Exits with {BREAKS} if a test would start to fail."
+    parser.epilog = f"Exits with {FINDING} if a test would start to fail."
     add, version = parser.add_argument, release_cache.version
     add("paths", nargs="*", default=["."], metavar="SUITE", help="lit tests, Python tests, folders")
     add("--to", dest="new", type=version, required=True, metavar="V", help="the release to try")
@@ -90,13 +88,13 @@ def _run(options: argparse.Namespace, scratch: str) -> int:
         "flips": flips,
         "budgets": _moved(before, after, sides[1]),
         **_compilers(sides, plan.gpus),
-        "reproduce": flag_words.shell_command(words),
+        "reproduce": repeating(words),
     }
     render = upgrade_report.markdown if options.markdown else upgrade_report.text
     print(json.dumps(report, indent=2) if options.json else render(report))
     if broken := sum(each["kind"] == "breaks" for each in flips):
         complain(f"on jaxlib {versions[1]}, {broken} more would fail")
-        return BREAKS
+        return FINDING
     return 0
 
 

@@ -1,6 +1,5 @@
 """What `upgrade` learns in one release's environment: verdicts, figures, flags and passes."""
 
-import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,11 +9,11 @@ from hlo_lit import _platforms as platforms
 from hlo_lit._api import Compiler
 from hlo_lit._base import installation
 from hlo_lit._base.errors import SetupError
+from hlo_lit._client import attempt
 from hlo_lit._process import warm
 from hlo_lit.testing import _saved_calls as saved_calls
 
 from ..._harness.suites import Suite, name_of
-from ..._invoke import opt
 from ..._predicates import on_tests
 
 
@@ -46,11 +45,15 @@ def fixture_tests(targets: Sequence[str], folder: str | None) -> dict[str, Suite
     os.environ[saved_calls.FOLDER] = folder or ""
     reports = _Reports(collect_only)
     arguments = ["-m", "hlo_fixture", "-p", "no:cacheprovider", "--continue-on-collection-errors"]
-    status = pytest.main([*arguments, "--maxfail=0", *["--co"] * collect_only, *targets], [reports])
+    status = pytest.main(
+        [*arguments, "--maxfail=0", *(["--co"] if collect_only else []), *targets], [reports]
+    )
     if status not in (0, 1, pytest.ExitCode.NO_TESTS_COLLECTED):
         raise SetupError(f"pytest ended with status {int(status)}; run it to see why")
     results = reports.results
-    for call in (each for each in saved_calls.read(folder) if each.limits) if folder else ():
+    for call in (
+        (each for each in saved_calls.read(folder) if each.compile.request.expect) if folder else ()
+    ):
         if (name := reports.name_of(call.test)) in results:
             calls = [*results[name].calls, call]
             figures = {**results[name].figures, **_numbered(call.figures, len(calls))}
@@ -62,15 +65,15 @@ def figures_of(calls: Sequence[saved_calls.SavedCall]) -> dict[str, int]:
     """What this release's XLA makes of the modules that another release's JAX lowered."""
     figures: dict[str, int] = {}
     for number, call in enumerate(calls, start=1):
-        done = opt.hlo_opt([*call.flags, "--stage=stats", "--json", "--", call.module])
-        stats = {} if done.failure else json.loads(done.output)
-        known = {key: stats[key] for key in call.figures if stats.get(key) is not None}
+        outputs = attempt(call.compile.quiet()).outputs
+        stats = outputs[0].figures if outputs else {}
+        known = {key: value for key in call.figures if (value := stats.get(key)) is not None}
         figures |= _numbered(known, number)
     return figures
 
 
 def _numbered(figures: Mapping[str, int], call: int) -> dict[str, int]:
-    return {key + f" in call {call}" * (call > 1): value for key, value in figures.items()}
+    return {f"{key} in call {call}" if call > 1 else key: value for key, value in figures.items()}
 
 
 class _Reports:

@@ -78,7 +78,7 @@ def _tables(report: dict[str, Any]) -> list[_Table]:
     rows: list[tuple[str, ...]] = []
     for gpu, each in report["plugins"].items():
         old, new = each["from"], each["to"]
-        rows.append((platforms.EXTRAS[gpu].title, old, new, "the same" * (old == new)))
+        rows.append((platforms.EXTRAS[gpu].title, old, new, "the same" if old == new else ""))
     tables = [_Table("GPU plugins", ("Platform", *sides, "Note"), rows)]
     for kind, title in _KINDS.items():
         flips = [each for each in report["flips"] if each["kind"] == kind]
@@ -117,5 +117,5 @@ def _code(value: str) -> str:
     """A code span, in which names from tests and messages stay text."""
     value = " ".join(value.split())
     ticks = "`" * (1 + max(map(len, re.findall("`+", value)), default=0))
-    padding = " " * ("`" in value)
+    padding = " " if "`" in value else ""
     return value and f"{ticks}{padding}{value}{padding}{ticks}"

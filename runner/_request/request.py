@@ -1,14 +1,11 @@
-"""What a caller asks for, apart from the input: which compiler, and what to do with it."""
+"""The parts of a Compile: its devices, its logging, and what is asked of it."""
 
 import re
 from collections.abc import Collection
 from typing import NamedTuple
 
 from .._base.errors import UsageError
-from .._base.files import read_text
-from .._base.installation import Build
 from .budget import MODULE_KEYS, ON_CPUS, ON_GPUS, Expectation, check_key
-from .options import name_of
 from .pipeline import Pipeline, split_reference
 
 OptionValue = bool | int | float | str
@@ -17,9 +14,16 @@ OptionValue = bool | int | float | str
 class Logging(NamedTuple):
     """XLA's logging flags. By default only warnings and errors are logged."""
 
-    min_severity: int = 1  # absl's scale: 0 info, 1 warning, 2 error, 3 fatal.
-    verbosity: int = 0
-    modules: tuple[tuple[str, int], ...] = ()
+    minloglevel: int | None = None
+    v: int = 0
+    vmodule: tuple[tuple[str, int], ...] = ()
+    logtostderr: bool = False
+    alsologtostderr: bool = False
+
+    @property
+    def min_severity(self) -> int:
+        """On absl's scale: 0 info, 1 warning, 2 error, 3 fatal."""
+        return int(self == Logging()) if self.minloglevel is None else self.minloglevel
 
 
 class Topology(NamedTuple):
@@ -46,37 +50,6 @@ class Devices(NamedTuple):
     partitioned: bool = False  # The SPMD partitioner has run on it.
 
 
-class Setup(NamedTuple):
-    platform: str
-    target: str | None = None
-    # The four sources of debug flags, each of which overrides the one before.
-    debug_options_file: str | None = None
-    environment_flags: tuple[str, ...] = ()
-    compiler_options: tuple[tuple[str, OptionValue], ...] = ()
-    flags: tuple[str, ...] = ()
-    logging: Logging = Logging()
-    devices: Devices = Devices()
-    stable_syntax: bool = False
-    jaxlib_defaults: bool = False
-    defaults: tuple[tuple[str, OptionValue], ...] = ()  # What that comes to, once a client knows.
-    partitions_custom_calls: bool = False  # The caller answers for custom_partitioning.
-    build: Build | None = None  # The library to load, once a client has chosen it.
-
-    def naming(self, flag: str) -> list[str]:
-        return [each for each in (*self.environment_flags, *self.flags) if name_of(each) == flag]
-
-    def dumps_to_stdout(self) -> bool:
-        """XLA also does that, unasked, with dumps that have no folder."""
-        if named := self.naming("xla_dump_to"):
-            return named[-1] == "--xla_dump_to=-"
-        if ("xla_dump_to", "-") in self.compiler_options:
-            return True
-        text = self.debug_options_file and read_text(
-            self.debug_options_file, "--debug_options_file"
-        )
-        return bool(re.search(r"""(?m)^[^#\n]*xla_dump_to\s*:\s*["']-["']""", text or ""))
-
-
 class Request(NamedTuple):
     stage: str = "hlo"
     passes: Pipeline | None = None  # Run these instead of the platform's pipeline.
@@ -89,6 +62,9 @@ class Request(NamedTuple):
     stop_after: str | None = None
     print_after: str | None = None
     print_changed: bool = False
+    # For each of these, no pass runs.
+    emit_proto: bool = False
+    print_pipeline: bool = False
 
     @property
     def shows_passes(self) -> bool:
@@ -101,6 +77,16 @@ class Request(NamedTuple):
 
     def check(self, figures: Collection[str]) -> None:
         """Refuse what contradicts itself, on a platform that has these figures."""
+        for name in ("start_from", "stop_after", "print_after"):
+            if getattr(self, name) == "":
+                raise UsageError(f"--{name.replace('_', '-')} is empty; name a pass")
+        if self.emit_proto and self.print_pipeline:
+            raise UsageError("--emit-proto and --print-pipeline each replace the output; keep one")
+        if self.emit_proto or self.print_pipeline:
+            given = [e for e in self._fields if getattr(self, e) != self._field_defaults[e]]
+            if len(given) > 1:
+                other, *_, instead = (each.replace("_", "-") for each in given)
+                raise UsageError(f"--{instead} runs no pass; drop it or --{other}")
         # --stop-after may also name a round, as in algsimp@1:2.
         stop = self.stop_after and re.sub(r":[1-9][0-9]*$", "", self.stop_after)
         for reference in (self.start_from, stop):

@@ -1,0 +1,183 @@
+"""Finds a module among the files that --xla_dump_to wrote, and what they say of its compile."""
+
+import contextlib
+import os
+import re
+import shlex
+from collections.abc import Mapping
+
+from .. import _platforms
+from .._base.errors import SetupError, UsageError
+from .._client import Client, Sinks
+from .._input import source
+from .._request.compile import Compile
+from .._request.options import SPECIFICATION_FLAG, name_of, reads_a_file
+from .._request.settings import Settings
+from . import folders, that_machine
+from .folders import File
+from .layers import Gap, Input
+
+_GPU, _CONFIG, _OPTIONS = "gpu_target_config.pbtxt", "config.pbtxt", "debug_options"
+_TUNING = "autotune_results.pbtxt"
+_SETTINGS = (_GPU, _CONFIG, _OPTIONS, _TUNING)
+_LOADS_TUNING = ("xla_gpu_load_autotune_results_from", "xla_load_autotune_cache_from")
+# A proto comes first: it has the values of large constants, which the text leaves out.
+_FORMS = tuple(each + end for each in (".hlo.pb", ".txt", ".hlo.pbtxt") for end in ("", ".gz"))
+_MARK = ".before_optimizations"
+_WHOLE_MODULE = re.compile(
+    r"\.(before_optimizations|after_spmd_partitioner|\S*_after_optimizations)\."
+)
+# With --xla_dump_include_timestamp, only some files start with the time.
+_TIMESTAMP = re.compile(r"^\d+\.(?=module_)")
+_STEM = re.compile(rf"(.*?\.)(?:{_MARK[1:]}\..*|(?:{'|'.join(_SETTINGS)})(?:\.gz)?)")
+_LISTED = 20
+
+
+def read(
+    path: str, format_: str | None, split: bool, sinks: Sinks | None, fork: bool
+) -> Input | None:
+    """None if the path is neither a dump nor one of a dump's modules."""
+    name, is_whole = os.path.basename(path), folders.is_folder(path)
+    may_be_dumped = re.search(r"module_\d+\.", name) or _WHOLE_MODULE.search(name)
+    if not (is_whole or (may_be_dumped and name.endswith(_FORMS))):
+        return None
+    with folders.opened(path if is_whole else os.path.dirname(path), deep=is_whole) as files:
+        if is_whole:
+            path = _only_module(path, files)
+        beside = _beside(os.path.normpath(path), files)
+        if os.path.normpath(path) not in files or not (beside or _WHOLE_MODULE.search(path)):
+            return None
+        for setting in (
+            each for each in _SETTINGS if each not in beside and f"{each}.gz" in beside
+        ):
+            raise UsageError(
+                f"{beside[f'{setting}.gz']} has settings of this compile, but is compressed; "
+                "gunzip the files beside the module"
+            )
+        texts = {each: files[beside[each]].read() for each in _SETTINGS if each in beside}
+        if _is_stale(path, texts.get(_OPTIONS)):
+            raise UsageError(
+                f"{path} is left from an earlier compile, and the files beside it are of a later "
+                "one; give the folder, or dump into an empty one"
+            )
+        data = files[os.path.normpath(path)].read()
+    found = Input(tuple(source.sections(data, path, format_, split)))
+    unknown_gpu = Gap(
+        f"{path}: the dump has no *.{_GPU}, so it does not say which GPU it is for; pass --target "
+        f"or --{SPECIFICATION_FLAG}, or --platform=cpu if it is from a CPU"
+    )
+    if not (is_whole or texts):
+        return found._replace(gaps=[unknown_gpu])  # All that the user has is this one file.
+    found = _with_settings(found, beside, texts, sinks, fork)
+    return found._replace(gaps=[unknown_gpu, *found.gaps])
+
+
+def _only_module(folder: str, files: Mapping[str, File]) -> str:
+    forms: dict[str, list[str]] = {}
+    for form in _FORMS:
+        for path in sorted(each for each in files if each.endswith(_MARK + form)):
+            forms.setdefault(path.removesuffix(form), []).append(path)
+    if not forms:
+        raise UsageError(
+            f"{folder} is a folder with no *{_MARK}.txt in it; give a module, or the folder that "
+            "--xla_dump_to names"
+        )
+
+    def current(paths: list[str]) -> str:
+        options = _beside(paths[0], files).get(_OPTIONS) if len(paths) > 1 else None
+        return min(paths, key=lambda each: _is_stale(each, options and files[options].read()))
+
+    if len(forms) == 1:
+        return current(*forms.values())
+    largest = sorted(forms.values(), key=lambda paths: (files[paths[0]].size, paths), reverse=True)
+    listed = map(current, largest[:_LISTED])
+    rows = [f"{files[each].size:>13,} bytes  {shlex.quote(each)}" for each in listed]
+    if len(largest) > _LISTED:
+        rows.append(f"and {len(largest) - _LISTED} smaller ones")
+    raise UsageError(
+        f"{folder} holds {len(forms)} modules; give one of them, and it will be compiled with its "
+        "own target and flags:\n" + "\n".join(rows)
+    )
+
+
+def _beside(module: str, files: Mapping[str, File]) -> dict[str, str]:
+    """The paths of its compile's other files, by what follows the module's name in theirs."""
+    folder, own = os.path.split(module)
+    names = [name for at, name in map(os.path.split, files) if at == folder and name != own]
+    plain = _TIMESTAMP.sub("", own)
+    time = own.removesuffix(plain)
+    # A module's name may have dots, so where it ends shows only in the names of other files.
+    stems = (found[1] for e in (own, *names) if (found := _STEM.fullmatch(_TIMESTAMP.sub("", e))))
+    stem = max((each for each in stems if plain.startswith(each)), key=len, default=None)
+    return {
+        name.removeprefix(start): os.path.join(folder, name)
+        for start in ((stem, time + stem) if stem else ())
+        for name in names
+        if name.startswith(start)
+    }
+
+
+def _is_stale(module: str, options: bytes | str | None) -> bool:
+    """Whether the last compile into the folder wrote no file of this form."""
+    if not isinstance(options, bytes):
+        return False
+    forms = re.findall(rb"(?m)^xla_dump_hlo_as_(text|proto|dot|html|url): true", options)
+    if ".hlo.pb" in os.path.basename(module):
+        return b"proto" not in forms
+    return b"proto" in forms and b"text" not in forms
+
+
+def _with_settings(
+    found: Input,
+    beside: Mapping[str, str],
+    texts: Mapping[str, bytes],
+    sinks: Sinks | None,
+    fork: bool,
+) -> Input:
+    from .._compile import dump_flags
+
+    path, gaps = found.sections[0].file, []
+    on_cpu = any("cpu_after_optimizations" in each for each in beside)
+    on_gpu = texts.keys() - {_OPTIONS} or any("gpu_after_optimizations" in each for each in beside)
+    if on_cpu and _GPU in texts:
+        raise UsageError(
+            f"{path}: compiles for the CPU and for a GPU were both dumped under this name, so the "
+            "files contradict each other; dump into an empty folder, or give the module on stdin"
+        )
+    if not texts.keys() & {_OPTIONS, _CONFIG}:
+        advice = "pass --debug_options_file=FILE, or /dev/null as that file for XLA's defaults"
+        message = f"{path}: the dump has no *.{_OPTIONS}, so its flags are unknown; {advice}"
+        gaps.append(Gap(message, ["debug_options_file"]))
+    if on_gpu and not on_cpu and _CONFIG not in texts:
+        advice = "pass --compiler_options=JSON, or {} as that object if it had none"
+        message = f"{path}: the dump has no *.{_CONFIG}, so its options are unknown; {advice}"
+        gaps.append(Gap(message, ["compiler_options"]))
+
+    files = {beside[name]: texts[name] for name in texts}
+    gpu = Compile("gpu", flags=(f"--{SPECIFICATION_FLAG}={beside.get(_GPU, '')}",), files=files)
+    platform = _platforms.CPU if on_cpu else _platforms.of(gpu) if on_gpu else None
+    # A plugin may be of another release than jaxlib, with other flags and defaults.
+    reader: _platforms.Platform = _platforms.TRANSFORMS
+    with contextlib.suppress(SetupError):
+        reader = platform if platform and platform.build() else reader
+    # With no device, or in a newer format, XLA writes this file with nothing in it.
+    is_tuned = bool(re.search(rb"(?m)^results\b", texts.get(_TUNING, b"")))
+    tuning = beside[_TUNING] if is_tuned else None
+    paths = beside.get(_OPTIONS), beside.get(_CONFIG), beside.get(_GPU), tuning
+    dumped = dump_flags.DumpedFiles(path, files, *paths)
+    client = Client(Compile(reader.name), sinks, fork)
+    options, flags, _, _ = client.run(dump_flags.settings_of, dumped, not on_cpu)
+    if platform:
+        options = {"platform": platform.name if _GPU in texts or on_cpu else "gpu", **options}
+    if on_cpu:
+        options = {**options, "target": "host"}
+
+    own = []
+    for flag in flags:
+        name, value = name_of(flag), flag.partition("=")[2]
+        if not (reads_a_file(name) and value) or value in files or that_machine.is_topology(value):
+            own.append(flag)
+        elif not (name in _LOADS_TUNING and is_tuned):
+            gaps.append(Gap(that_machine.missing_file(path, name, value), [name]))
+    lowered_for = platform.name if platform and (on_cpu or _GPU in texts) else ""
+    return Input(found.sections, Settings(options, own, path), lowered_for, gaps, files)

@@ -1,0 +1,196 @@
+"""Lays one source of settings over another, and completes the result."""
+
+import contextlib
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from .. import _platforms
+from .._base import host
+from .._base.errors import SetupError, UsageError
+from .._base.files import read_text
+from .._base.section import Section
+from .._platforms.cpu import HOST
+from .._request import debug_flags, device_options
+from .._request.compile import DEFAULT, XLA_FLAGS, Compile, field_of
+from .._request.options import OPTIONS, SPECIFICATION_FLAG, Role, name_of, reads_a_file
+from .._request.pipeline import Pipeline
+from .._request.settings import Settings
+from . import folders, that_machine
+
+_NO_FIELD = Role.DESTINATION | Role.INFO
+_NEED_NO_COMPILER = ("passes", "passes-file", "emit-proto", "list-passes")
+
+
+class Gap(NamedTuple):
+    """Something that an input should say of its compile, and does not."""
+
+    message: str
+    closed_by: Collection[str] = ()  # Any of these settings. With none, it is the GPU.
+
+
+class Input(NamedTuple):
+    """Modules, with what their source says of their compile."""
+
+    sections: tuple[Section, ...] = ()
+    said: Settings = Settings()
+    lowered_for: str = ""
+    gaps: Sequence[Gap] = ()
+    files: Mapping[str, bytes] = {}  # Those that `said` names, if they have been read.
+
+
+def inheriting(compile_: Compile, input_: Input, environment: Mapping[str, str]) -> Compile:
+    """XLA_FLAGS, and then what the input says of all other flags. Lists of passes only grow."""
+    inherited = Settings(flags=debug_flags.inherited(environment), origin=XLA_FLAGS)
+    taken = inherited.names() - {*debug_flags.NAME_PASSES}
+    said = input_.said
+    options = {name: value for name, value in said.options.items() if name != "compiler_options"}
+    if SPECIFICATION_FLAG in taken:
+        options.pop("target", None)
+    fields = tuple(
+        each for each in said.options.get("compiler_options", ()) if each[0] not in taken
+    )
+    flags = [each for each in said.flags if name_of(each) not in taken]
+    said = said._replace(options=options | {"compiler_options": fields}, flags=flags)
+    compile_ = _under(_under(compile_, inherited), said)
+    return compile_._replace(lowered_for=input_.lowered_for, files=input_.files)
+
+
+def settled(
+    compile_: Compile,
+    given: Sequence[Settings],
+    environment: Mapping[str, str],
+    gaps: Sequence[Gap] = (),
+) -> Compile:
+    for each in given:
+        compile_ = _under(compile_, each)
+    compile_ = _with_files(compile_)
+    platform = _platforms.of(compile_._replace(platform=_platform(compile_, given, environment)))
+    platform.check_target(compile_.target)
+    platform.check_topology(compile_.devices.topology)
+    device_options.check(compile_.devices)
+    if not (compile_.target or (platform.maker and compile_.value_of(SPECIFICATION_FLAG))):
+        origins = {**compile_.origins, "target": DEFAULT}
+        compile_ = compile_._replace(target=platform.default_target, origins=origins)
+    named = {name for each in given for name in each.names()} | {*dict(compile_.debug_options())}
+    is_any_gpu = platform.maker and compile_.origins.get("target") == DEFAULT
+    for gap in gaps:
+        if named.isdisjoint(gap.closed_by) if gap.closed_by else is_any_gpu:
+            raise UsageError(gap.message)
+    build = None
+    with contextlib.suppress(SetupError):  # Another release may be the one to compile it.
+        build = platform.build()
+    cores = _cores(environment) if compile_.target == HOST else 0
+    cores = compile_.host_cores if cores and compile_.host_cores else cores
+    return compile_._replace(platform=platform.name, build=build, host_cores=cores)
+
+
+def platform_for(given: Settings, environment: Mapping[str, str]) -> _platforms.Platform:
+    """That of a plain module under these settings. Of their files, this reads only the GPU's."""
+    options = {name: given.options[name] for name in given.options.keys() & {"platform", "target"}}
+    flags = (*debug_flags.inherited(environment), *given.flags)
+    gpu = tuple(each for each in flags if name_of(each) == SPECIFICATION_FLAG)
+    compile_ = Compile(flags=gpu[-1:]).replace(**options)
+    with contextlib.suppress(UsageError):
+        compile_ = _with_files(compile_)
+    return _platforms.of(compile_._replace(platform=_platform(compile_, [given], environment)))
+
+
+def _platform(compile_: Compile, given: Sequence[Settings], environment: Mapping[str, str]) -> str:
+    if compile_.platform:
+        return compile_.platform
+    if compile_.target:
+        # An unknown name goes to a platform that can suggest another.
+        return (_platforms.owner(compile_.target) or _platforms.CUDA).name
+    if any(e.options.get(name, False) is not False for e in given for name in _NEED_NO_COMPILER):
+        return _platforms.TRANSFORMS.name
+    return environment.get("HLO_OPT_PLATFORM", "").lower() or "gpu"
+
+
+def _under(compile_: Compile, given: Settings) -> Compile:
+    """Each setting replaces the one of its name, and whatever else cannot stand beside it."""
+    options = {k: v for k, v in given.options.items() if not OPTIONS[k].role & _NO_FIELD}
+    if "passes-file" in options:
+        if "passes" in options:
+            raise UsageError("--passes and --passes-file both give a pipeline; keep one")
+        options["passes"] = Pipeline.parse(read_text(options.pop("passes-file"), "--passes-file"))
+    compile_ = _on_machine(compile_, given)
+    if path := options.get("debug_options_file"):
+        text = that_machine.left_out_of(path, read_text(path, "--debug_options_file"), given)
+        named = set(re.findall(r"(?m)^\s*(\w+)\s*:", text))
+        named -= {*map(name_of, compile_.inherited_flags())}
+        compile_ = compile_.without_flags(named.__contains__)
+        compile_ = compile_._replace(files={**compile_.files, path: text.encode()})
+    if (fields := options.get("compiler_options")) is not None:
+        compile_ = compile_.without_flags(dict(fields).__contains__)
+        options["compiler_options"] = (*compile_.compiler_options, *fields)
+    changes: dict[str, Any] = {field_of(name): value for name, value in options.items()}
+    if "target" in changes:
+        changes["target"] = changes["target"] or None
+    compile_ = compile_.replace(**changes).with_flags(*given.flags)
+    origins = {**compile_.origins, **dict.fromkeys((*options, *given.flags), given.origin)}
+    return compile_._replace(origins={key: origin for key, origin in origins.items() if origin})
+
+
+def _on_machine(compile_: Compile, given: Settings) -> Compile:
+    """Less what it says of a machine that `given` takes the place of."""
+    platform, target = given.options.get("platform"), given.options.get("target")
+    described = any(name_of(each) == SPECIFICATION_FLAG for each in given.flags)
+    if target and described:
+        raise UsageError(f"--target and --{SPECIFICATION_FLAG} both name a GPU; keep one")
+    if target or described:
+        compile_ = compile_.without_flags(SPECIFICATION_FLAG.__eq__)._replace(target=None)
+    if not (compile_.platform and (platform or target or described)):
+        return compile_
+    old = _platforms.of(_with_files(compile_))
+    wanted = Compile(platform or ("gpu" if described else ""), target or None)
+    wanted = _with_files(wanted._replace(flags=tuple(given.flags), files=compile_.files))
+    new = _platforms.of(wanted._replace(platform=_platform(wanted, (), {})))
+    stays = old.maker and platform == "gpu" and not (target or described)
+    if new.name == old.name or stays:
+        return compile_
+    if compile_.lowered_for and not platform and (described or _platforms.owner(target)):
+        raise UsageError(
+            f"{compile_.file} was lowered for {old.name}, and JAX lowers a program in another way "
+            f"for {new.name}; lower it for that, or add --platform={new.name} to use it as it is"
+        )
+    # The flags of one backend may be unknown to another's release.
+    foreign = ("xla_gpu_",) if new is _platforms.CPU and old.maker else (SPECIFICATION_FLAG,)
+    compile_ = compile_.without_flags(lambda name: name.startswith(foreign))
+    topology = compile_.devices.topology if new.maker else None
+    return compile_.replace(platform="", target=None, topology=topology, lowered_for="")
+
+
+def _with_files(compile_: Compile) -> Compile:
+    """With the contents of each file that it names, and of no other."""
+    paths = {compile_.debug_options_file: "debug_options_file"}
+    options = compile_.debug_options()
+    last = dict(options)
+    for name, path in options:
+        # These two are lists.
+        counts = path == last[name] or name in ("xla_gpu_llvm_ir_file", "xla_gpu_ptx_file")
+        is_idle = name == SPECIFICATION_FLAG and compile_.target
+        if reads_a_file(name) and counts and not (is_idle or that_machine.is_topology(path)):
+            paths[path] = name
+    files: dict[str, bytes] = {}
+    for path in filter(None, paths):
+        known = {k: v for k, v in compile_.files.items() if f"{k}/".startswith(f"{path}/")}
+        try:
+            files |= known or _read(path)
+        except UsageError as error:
+            raise UsageError(f"--{paths[path]}: {error}") from None
+    return compile_._replace(files=files)
+
+
+def _read(path: str) -> dict[str, bytes]:
+    if not os.path.isdir(path):
+        return {path: folders.read(os.path.abspath(path) if path == "-" else path)}
+    with folders.opened(path) as files:
+        return {f"{path}/{os.path.basename(name)}": each.read() for name, each in files.items()}
+
+
+def _cores(environment: Mapping[str, str]) -> int:
+    """As JAX's CPU client counts them."""
+    reserved = (environment.get(each, "") for each in ("PJRT_NPROC", "NPROC"))
+    return next((int(each) for each in reserved if each.isdecimal()), host.cores())

@@ -1,0 +1,39 @@
+"""Keeps the paths and dump settings of the machine that made a dump out of a compile."""
+
+import os
+import re
+
+from .._base.errors import UsageError
+from .._request.options import SPECIFICATION_FLAG, is_incidental, reads_a_file
+from .._request.settings import Settings
+
+_DUMPED_OPTIONS = re.compile(r"(.*module_)\d+\..*\.debug_options")
+_PRINTING = re.compile(r"xla_dump_(large_constants|disable_metadata|compact_gte|hlo_as_long_text)")
+
+
+def is_topology(value: str) -> bool:
+    """One flag takes this in place of a path."""
+    return bool(re.fullmatch(r"(\w+:)?\d+x\d+x\d+", value))
+
+
+def missing_file(dump: str, flag: str, path: str) -> str:
+    return (
+        f"{dump} was compiled with --{flag}={path}, a file on the machine that made the dump; "
+        f"pass --{flag}=FILE with a copy, or --{flag}= to do without"
+    )
+
+
+def left_out_of(path: str, options: str, given: Settings) -> str:
+    """The text of a --debug_options_file. Only one from a dump changes."""
+
+    def kept(line: re.Match[str]) -> str:
+        name, value = line[1], line[2].strip(' "')
+        if name != SPECIFICATION_FLAG and reads_a_file(name) and value and not is_topology(value):
+            if name not in given.names():
+                raise UsageError(missing_file(path, name, value))
+            return ""
+        is_idle = name == SPECIFICATION_FLAG or (is_incidental(name) and not _PRINTING.match(name))
+        return "" if is_idle else line[0]
+
+    is_dumped = _DUMPED_OPTIONS.fullmatch(os.path.basename(path))
+    return re.sub(r"(?m)^(\w+):(.*)", kept, options) if is_dumped else options
