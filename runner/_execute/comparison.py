@@ -75,9 +75,8 @@ def compare(
     if absolute is None:
         # The median, so that a mask of -1e30 does not excuse every other element.
         telling = magnitude[known & (magnitude > 0)]
-        absolute = (
-            relative * float(numpy.quantile(telling, 0.5, method="lower")) if telling.size else 0.0
-        )
+        median = numpy.quantile(telling, 0.5, method="lower") if telling.size else 0.0
+        absolute = relative * float(median)
         # The runtime flushes subnormal numbers to zero, and the evaluator keeps them.
         absolute += float(numpy.finfo("f8" if expected.real.itemsize == 8 else "f4").tiny)
     absolute, told = max(absolute, least), (int(known.sum()), int(numpy.isinf(magnitude).sum()))
@@ -85,7 +84,7 @@ def compare(
         sizes = Difference([], f"the sizes {list(got.shape)}", str(list(expected.shape)))
         unstable = any(each.shape != expected.shape for each in probes)
         counts = (0, expected.size or 1) if unstable else (expected.size or 1, 0)
-        return Compared(*counts, *told, relative, absolute, 0.0, [sizes] * (not unstable))
+        return Compared(*counts, *told, relative, absolute, 0.0, [] if unstable else [sizes])
     error = _distance(got, expected)
     allowed = absolute + relative * numpy.where(known, magnitude, 0)
     off = error > allowed

@@ -4,59 +4,59 @@ XLA may keep more bits than a type has, and mostly does in a sum. The evaluator 
 step, so that its sum of bf16 ones stops at 256.
 """
 
-import itertools
+import dataclasses
 from collections.abc import Iterator
-from typing import Any
 
-from . import numpy_arrays
-from .graph import Graph
+from .._hlo import hlo_proto
+from .._hlo.model import Instruction, Module
+from .._hlo.shapes import Index, Shape
+from . import rounding
 from .interpreter.segments import ANNOTATIONS
 from .interpreter.stand_ins import ROUTINE
+from .numpy_arrays import epsilon
 
 
-def widened(graph: Graph) -> Graph | None:
+def widened(module: Module) -> Module | None:
     """None if it has nothing to widen."""
-    instructions = graph.instructions.values()
-    types = {leaf.type for each in instructions for leaf in numpy_arrays.leaves(each.shape)}
+    types = set[str]().union(*map(rounding.types_of, module.instructions()))
     # A library's routine, and a complex number's parts, are of one type.
-    is_fixed = "c64" in types or any(
-        e.custom_call_target not in ("", *ANNOTATIONS) for e in instructions
-    )
-    widest = "f64" if "f64" in types and not is_fixed else "f32"
-    narrow = {e for e in types if numpy_arrays.epsilon(e) > numpy_arrays.epsilon(widest)}
-    if not narrow:
+    targets = {each.target for each in module.instructions()} - {"", *ANNOTATIONS}
+    widest = "f64" if "f64" in types and "c64" not in types and not targets else "f32"
+    if not (narrow := {each for each in types if epsilon(each) > epsilon(widest)}):
         return None
-    module = type(graph.module).FromString(graph.module.SerializeToString())
-    ids = itertools.count(1 + max(graph.instructions))
-    for computation in module.computations:
-        body = []
-        for each in computation.instructions:
-            *kept, last = _converted(graph, each, ids) if _needs_its_types(graph, each) else [each]
-            for leaf in numpy_arrays.leaves(last.shape):
-                if leaf.type in narrow:
-                    leaf.shape.element_type = widest.upper()
-            body += [*kept, last]
-        computation.ClearField("instructions")
-        computation.instructions.extend(body)
-    return Graph(module)
+
+    def wide(_: Index, leaf: Shape) -> Shape:
+        return leaf._replace(element_type=widest) if leaf.element_type in narrow else leaf
+
+    def rewritten(instructions: list[Instruction]) -> Iterator[Instruction]:
+        for each in instructions:
+            *kept, last = _converted(module, each) if _needs_its_types(module, each) else [each]
+            yield from (*kept, hlo_proto.variant(last, last.shape.mapped(wide)))
+
+    computations = [
+        dataclasses.replace(each, instructions=list(rewritten(each.instructions)))
+        for each in module.computations
+    ]
+    return dataclasses.replace(module, computations=computations)
 
 
-def _needs_its_types(graph: Graph, instruction: Any) -> bool:
-    if ROUTINE.match(instruction.custom_call_target):
-        return not instruction.shape.tuple_shapes
+def _needs_its_types(module: Module, instruction: Instruction) -> bool:
+    if ROUTINE.match(instruction.target):
+        return not instruction.shape.is_tuple
     if instruction.opcode not in ("bitcast", "bitcast-convert", "stochastic-convert"):
         return False
-    return bool(graph.operands(instruction)[0].shape.element_type != instruction.shape.element_type)
+    return module.operands(instruction)[0].shape.element_type != instruction.shape.element_type
 
 
-def _converted(graph: Graph, instruction: Any, ids: Iterator[int]) -> list[Any]:
+def _converted(module: Module, instruction: Instruction) -> list[Instruction]:
     """The instruction in its own types, between converts. The last takes its place."""
 
-    def convert(id_: int, shape: Any, operand: int) -> Any:
-        facts = {"id": id_, "shape": shape, "operand_ids": [operand]}
-        return type(instruction)(name=f"widened_{id_}", opcode="convert", **facts)
+    def convert(name: str, operand: Instruction) -> Instruction:
+        return Instruction(name, operand.shape, "convert", [operand.name], proto=blank)
 
-    before = [convert(next(ids), each.shape, each.id) for each in graph.operands(instruction)]
-    own, instruction.id = instruction.id, next(ids)
-    instruction.operand_ids[:] = [each.id for each in before]
-    return [*before, instruction, convert(own, instruction.shape, instruction.id)]
+    blank, inner = type(instruction.proto)(), hlo_proto.variant(instruction)
+    # No name of the module's own has a space.
+    inner.operands = [f"{inner.name} operand {at}" for at in range(len(inner.operands))]
+    inner.name, inner.is_root = f"{inner.name} as it was", False
+    last = dataclasses.replace(convert(instruction.name, inner), is_root=instruction.is_root)
+    return [*map(convert, inner.operands, module.operands(instruction)), inner, last]

@@ -4,45 +4,48 @@ import functools
 import importlib.util
 import types
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
+import numpy
 from google.protobuf.wrappers_pb2 import BytesValue
+from numpy.typing import ArrayLike
 
 from .._base.errors import CompileError, UsageError
 from .._compile.session import Session
-from ..native.xla.messages import element_type
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, NDArray
+from .._hlo.shapes import Shape, shape_of
+from .numpy_arrays import Array, dtype
 
 # Not every release has all three.
 _ROUTINES = ("jaxlib.cpu._lapack", "jaxlib.cpu._math", "jaxlib.cpu._sparse")
 
-# HLO's element types in MLIR and in NumPy.
+# HLO's element types in MLIR.
 _TYPES = {
-    "pred": ("i1", "bool"),
-    "bf16": ("bf16", "bfloat16"),
-    **{f"f{bits}": (f"f{bits}", f"float{bits}") for bits in (16, 32, 64)},
-    **{f"s{bits}": (f"i{bits}", f"int{bits}") for bits in (8, 16, 32, 64)},
-    **{f"u{bits}": (f"ui{bits}", f"uint{bits}") for bits in (8, 16, 32, 64)},
-    **{f"c{bits}": (f"complex<f{bits // 2}>", f"complex{bits}") for bits in (64, 128)},
+    "pred": "i1",
+    **{each: each for each in ("bf16", "f16", "f32", "f64")},
+    **{f"s{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": f"ui{bits}" for bits in (8, 16, 32, 64)},
+    **{f"c{bits}": f"complex<f{bits // 2}>" for bits in (64, 128)},
 }
 
 
 def execute(
-    session: Session, file: str, serialized: bytes, arguments: Sequence["ArrayLike"]
-) -> "list[NDArray[Any]]":
-    import numpy
-
+    session: Session, file: str, serialized: bytes, arguments: Sequence[ArrayLike]
+) -> list[Array]:
     session.worker.announce("running", f"running {file}")
     xla = importlib.import_module("jaxlib.xla_client")
     config = session.schemas.parse("xla.cpu.CompilationResultProto", serialized).hlo_module.config
     if config.num_partitions * config.replica_count > 1:
         raise UsageError(f"{file} is for several devices; only a one-device executable can run")
     signature = config.entry_computation_layout
-    results = signature.result.tuple_shapes or [signature.result]
+    parameters, result = list(map(shape_of, signature.parameters)), shape_of(signature.result)
+    results = result.elements or [result]
+    for each in (*parameters, *results):
+        if each.element_type not in _TYPES or each != each.row_major() or each.is_dynamic:
+            raise UsageError(
+                f"{file} has a {each.element_type} argument or result that cannot be passed; "
+                "use static, row-major arrays of NumPy's types or bf16"
+            )
     arrays = [numpy.asarray(each) for each in arguments]
-    wanted = [(_types(file, each)[1], tuple(each.dimensions)) for each in signature.parameters]
+    wanted = [(dtype(each.element_type).name, each.sizes) for each in parameters]
     if (given := [(each.dtype.name, each.shape) for each in arrays]) != wanted:
         raise UsageError(f"{file} takes {wanted}, but was given {given}; pass arrays that match")
 
@@ -53,9 +56,7 @@ def execute(
     try:
         # jaxlib loads XLA's executable only inside an envelope that describes its signature. We
         # take the envelope of a program with that signature; in a proto, the last field 1 wins.
-        envelope = client.compile_and_load(
-            _with_signature(file, signature.parameters, results), devices, options
-        )
+        envelope = client.compile_and_load(_with_signature(parameters, results), devices, options)
         field = BytesValue(value=serialized).SerializeToString()
         loaded = client.deserialize_executable(envelope.serialize() + field, devices, options)
         # Older releases use these members, which jax adds to the class.
@@ -90,30 +91,19 @@ def register_routines() -> None:
             xla.register_custom_call_target(name, handler, "cpu", int(name.endswith("_ffi")))
 
 
-def _with_signature(file: str, parameters: Sequence[Any], results: Sequence[Any]) -> str:
-    def tensor(shape: Any) -> str:
-        return f"tensor<{''.join(f'{each}x' for each in shape.dimensions)}{_types(file, shape)[0]}>"
+def _with_signature(parameters: Sequence[Shape], results: Sequence[Shape]) -> str:
+    def tensor(shape: Shape) -> str:
+        return f"tensor<{'x'.join([*shape.dimensions, _TYPES[shape.element_type]])}>"
 
-    def zero(shape: Any) -> str:
-        mlir = _types(file, shape)[0]
-        return "(0.0,0.0)" if "complex" in mlir else "0.0" if "f" in mlir else "0"
+    def zero(shape: Shape) -> str:
+        return {"c": "(0.0,0.0)", "f": "0.0", "b": "0.0"}.get(shape.element_type[0], "0")
 
     inputs = ", ".join(f"%p{i}: {tensor(each)}" for i, each in enumerate(parameters))
     outputs = ", ".join(map(tensor, results))
-    body = [
-        f"%r{i} = stablehlo.constant dense<{zero(r)}> : {tensor(r)}" for i, r in enumerate(results)
-    ]
-    returned = ", ".join(f"%r{i}" for i in range(len(results)))
-    return "\n".join(
-        [f"func.func @main({inputs}) -> ({outputs}) {{", *body, f"return {returned} : {outputs} }}"]
+    body = (
+        f"%r{i} = stablehlo.constant dense<{zero(r)}> : {tensor(r)}\n"
+        for i, r in enumerate(results)
     )
-
-
-def _types(file: str, shape: Any) -> tuple[str, str]:
-    row_major = list(shape.layout.minor_to_major) == list(range(len(shape.dimensions)))[::-1]
-    if element_type(shape) not in _TYPES or not row_major or any(shape.is_dynamic_dimension):
-        raise UsageError(
-            f"{file} has a {element_type(shape)} argument or result that cannot be passed; "
-            "use static, row-major arrays of NumPy's types or bf16"
-        )
-    return _TYPES[element_type(shape)]
+    returned = ", ".join(f"%r{i}" for i in range(len(results)))
+    head = f"func.func @main({inputs}) -> ({outputs})"
+    return f"{head} {{\n{''.join(body)}return {returned} : {outputs} }}"

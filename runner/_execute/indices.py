@@ -2,9 +2,10 @@
 
 import collections
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from .graph import COMMUTATIVE, Graph
+from .._hlo.model import Instruction, Module
+from .dataflow import COMMUTATIVE, combiner
 
 # Instructions through which an index may pass on its way from a parameter.
 _KEEP_INDICES = {
@@ -20,54 +21,52 @@ class Indices(NamedTuple):
     unique: bool = False
     sorted: bool = False
     better_unique: bool = False  # They may collide, but then the result is open.
-    may_stray: bool = True  # Out of range, they are clamped or skipped.
+    in_range: bool = False  # Otherwise those that stray are clamped or skipped.
 
     def merged(self, other: "Indices") -> "Indices":
-        needs = (a or b for a, b in zip(self[1:4], other[1:4], strict=True))
-        unique, ordered, better_unique = map(bool, needs)
-        bound, may_stray = min(self.bound, other.bound), self.may_stray and other.may_stray
-        return Indices(bound, unique, ordered, better_unique, may_stray)
+        needs = (a or b for a, b in zip(self[1:], other[1:], strict=True))
+        return Indices(min(self.bound, other.bound), *needs)
 
 
-def find(graph: Graph) -> dict[int, Indices]:
-    """By the id of each instruction whose value ends up as an index."""
+def find(module: Module) -> dict[str, Indices]:
+    """By the name of each instruction whose value ends up as an index."""
     passed = collections.defaultdict(list)
-    for call in graph.instructions.values():
+    for call in module.instructions():
         if call.opcode in ("call", "fusion"):
-            parameters = graph.parameters_of(graph.callees(call)[0])
-            for parameter, operand in zip(parameters, graph.operands(call), strict=True):
-                passed[parameter.id].append(operand)
-    pending = [use for each in graph.instructions.values() for use in _index_uses(graph, each)]
-    found: dict[int, Indices] = {}
+            parameters = module.callees(call)[0].parameters()
+            for parameter, operand in zip(parameters, module.operands(call), strict=True):
+                passed[parameter.name].append(operand)
+    pending = [use for each in module.instructions() for use in _index_uses(module, each)]
+    found: dict[str, Indices] = {}
     while pending:
         at, new = pending.pop()
-        new = found.get(at.id, new).merged(new)
-        if found.get(at.id) != new:
-            found[at.id] = new
-            sources = graph.operands(at) if at.opcode in _KEEP_INDICES else passed[at.id]
+        new = found.get(at.name, new).merged(new)
+        if found.get(at.name) != new:
+            found[at.name] = new
+            sources = module.operands(at) if at.opcode in _KEEP_INDICES else passed[at.name]
             pending += ((source, new) for source in sources)
     return found
 
 
-def _index_uses(graph: Graph, user: Any) -> Iterator[tuple[Any, Indices]]:
+def _index_uses(module: Module, user: Instruction) -> Iterator[tuple[Instruction, Indices]]:
     if user.opcode == "set-dimension-size":
-        bound = user.shape.dimensions[user.dimensions[0]]
-        yield graph.operands(user)[1], Indices(bound + 1, may_stray=False)
+        bound = user.shape.sizes[user.dimensions[0]]
+        yield module.operands(user)[1], Indices(bound + 1, in_range=True)
     if user.opcode not in ("gather", "scatter", "dynamic-slice", "dynamic-update-slice"):
         return
-    array, *rest = graph.operands(user)
-    sizes = array.shape.dimensions
+    array, *rest = module.operands(user)
+    sizes, stated = array.shape.sizes, user.proto
     if user.opcode == "gather":
-        indexed = user.gather_dimension_numbers.start_index_map
-        room = (sizes[each] - user.gather_slice_sizes[each] + 1 for each in indexed)
-        yield rest[0], Indices(min(room, default=1), False, user.indices_are_sorted)
+        indexed = stated.gather_dimension_numbers.start_index_map
+        room = (sizes[each] - stated.gather_slice_sizes[each] + 1 for each in indexed)
+        yield rest[0], Indices(min(room, default=1), False, stated.indices_are_sorted)
     elif user.opcode == "scatter":
-        indexed = user.scatter_dimension_numbers.scatter_dims_to_operand_dims
+        indexed = stated.scatter_dimension_numbers.scatter_dims_to_operand_dims
         bound = min((sizes[each] for each in indexed), default=1)
-        last_wins = graph.combiner(user) not in COMMUTATIVE
-        wanted = Indices(bound, user.unique_indices, user.indices_are_sorted, last_wins)
+        last_wins = combiner(module, user) not in COMMUTATIVE
+        wanted = Indices(bound, stated.unique_indices, stated.indices_are_sorted, last_wins)
         yield rest[len(rest) // 2 - 1], wanted
     else:
         window = user.shape if user.opcode == "dynamic-slice" else rest.pop(0).shape
-        for start, size, taken in zip(rest, sizes, window.dimensions, strict=False):
+        for start, size, taken in zip(rest, sizes, window.sizes, strict=False):
             yield start, Indices(size - taken + 1)

@@ -3,24 +3,29 @@
 import re
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from concurrent import futures
 from typing import Any, NamedTuple
 
 import numpy
 
+from .._base.errors import CompileError
 from .._compile.session import Session
+from .._hlo import hlo_proto
+from .._hlo.model import Module
+from .._hlo.shapes import Index
 from ..native.xla import custom_calls
 from ..native.xla.execution import CpuProgram
 from ..native.xla.module import HloModule
-from . import executables, numpy_arrays
+from . import dataflow, executables, numpy_arrays
 from .devices import DeviceGrid
-from .graph import Graph
 from .numpy_arrays import Array, Arrays
 
 # As a float of any width this byte makes a huge value, so what was never written stands out.
 _UNWRITTEN = 0x7B
 _RUNTIME_STACK = 64 << 20
+# Their result is their first operand's buffer, unless buffer assignment says otherwise.
+_FORWARDING = {"add-dependency", "bitcast", "domain", "opt-barrier", "while"}
 
 
 class _Device(NamedTuple):
@@ -43,7 +48,7 @@ class LoadedProgram:
         program = CpuProgram(
             compiler, module, lambda at: sum(a.is_constant for a in allocations(at))
         )
-        self.graph = Graph(session.schemas.parse("xla.HloModuleProto", program.module))
+        self.module = hlo_proto.read(session.schemas.parse("xla.HloModuleProto", program.module))
         self._buffers = session.schemas.parse("xla.BufferAssignmentProto", program.assignment)
         self._program, self._threads, self._count = program, threads, devices.size
         self._assignment = _assignment(session, devices) if devices.size > 1 else None
@@ -76,8 +81,8 @@ class LoadedProgram:
             for each in self._buffers.logical_buffers
         }
         results: list[Arrays] = [{} for _ in self._devices]
-        for index, shape in numpy_arrays.leaves(self.graph.root.shape):
-            allocation, offset = defined[self.graph.definition(index, defined)]
+        for index, shape in self.module.entry.root.shape.arrays().items():
+            allocation, offset = defined[_definition(self.module, index, defined)]
             for own, device in zip(results, self._devices, strict=True):
                 own[index] = numpy_arrays.from_memory(device.memory[allocation][offset:], shape)
         return results
@@ -89,7 +94,7 @@ class LoadedProgram:
 
     def _load(self, device: _Device, arguments: Arrays) -> None:
         """Every run starts afresh, since a program overwrites the arguments that are donated."""
-        shapes = dict(self.graph.argument_leaves())
+        shapes = dataflow.arguments(self.module)
         for number, memory in device.memory.items():
             memory.fill(_UNWRITTEN)
             allocation = self._buffers.buffer_allocations[number]
@@ -99,10 +104,31 @@ class LoadedProgram:
                 memory[: len(data)] = data
 
 
+def _definition(module: Module, index: Index, defined: Container[object]) -> tuple[int, Index]:
+    """The value among `defined` that this part of the result is, by its instruction's id."""
+    at, callers = module.entry.root, []
+    while (at.proto.id, index) not in defined:
+        operands = module.operands(at)
+        if at.opcode == "tuple":
+            at, index = operands[index[0]], index[1:]
+        elif at.opcode == "get-tuple-element":
+            at, index = operands[0], (at.tuple_index, *index)
+        elif at.opcode in _FORWARDING:
+            at = operands[0]
+        elif at.opcode in ("call", "conditional"):
+            # A conditional's first operand chooses the branch.
+            callers.append(operands if at.opcode == "call" else operands[1:])
+            at = module.callees(at)[0].root
+        elif at.opcode == "parameter" and callers:
+            at = callers.pop()[at.parameter_number]
+        else:
+            raise CompileError(f"cannot find the buffer of {at.name}; return a copy of it")
+    return at.proto.id, index
+
+
 def _register_libraries(session: Session, module: HloModule) -> None:
-    if targets := set(
-        re.findall(rb'custom_call_target="(lapack_\w+|cpu_\w+_ffi)"', module.as_read)
-    ):
+    called = {each.target for each in module.custom_calls}
+    if targets := [each for each in called if re.fullmatch(rb"lapack_\w+|cpu_\w+_ffi", each)]:
         session.library.require("custom-calls")
         executables.register_routines()
         for each in targets:

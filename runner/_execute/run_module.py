@@ -1,7 +1,5 @@
 """Holds a module's results to its reference, on several sets of arguments. Runs in a worker."""
 
-import contextlib
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,16 +8,18 @@ import numpy
 from .._base.errors import CompileError, UsageError, failure_of
 from .._base.section import Section
 from .._compile.session import Session
-from . import comparison, findings, random_arguments
-from .devices import DeviceGrid
-from .findings import Draw, Finding, Findings
-from .graph import Graph
+from .._hlo import hlo_proto, partitioning
+from .._hlo.model import Module
+from . import comparison, dataflow, findings
+from .devices import DeviceGrid, ModuleOnDevices
+from .findings import Draw, Findings
 from .interpreter.errors import Undefined
 from .numpy_arrays import Arrays
 from .placement import Placement
+from .random_arguments import ArgumentSource
 from .reference import Reference
 from .run_request import EDGES, RANGES, RunRequest, Snapshot
-from .subjects import Evaluated, Executed
+from .subjects import CompiledSubject, EvaluatedSubject
 
 MAX_DEVICES = 64
 
@@ -37,62 +37,41 @@ def run(session: Session, section: Section, request: RunRequest) -> Report:
     changed = request.transformed
     original = changed[0] if changed else Snapshot.of(session, session.load(section))
     request = request._replace(excess_precision=original.excess_precision)
-    graph, devices = _graph(session, original), DeviceGrid(original.replicas, original.partitions)
+    devices = DeviceGrid(original.replicas, original.partitions)
     if devices.size > MAX_DEVICES:
         raise UsageError(
             f"{section.locate()} is for {devices.size} devices, and at most {MAX_DEVICES} can run; "
             "give it a smaller mesh"
         )
-    # The compiler goes first, so that its errors and crashes show whatever the evaluator can do.
-    subject: Evaluated | Executed
-    if after := _after_passes(session, request):
-        subject = Evaluated(session, section, after, devices)
-    else:
-        subject = Executed(session, section, graph, devices)
-    report: Report = {
-        "results": [],
-        "seconds": None,
-        "stopped_after": None,
-        "devices": devices.size,
-    }
-    report |= {"edges": [], "arguments": {}}
+    report: Report = {"results": [], "seconds": None, "stopped_after": None}
+    report |= {"devices": devices.size, "edges": [], "arguments": {}}
+    task = ModuleOnDevices(session, section, _read(session, original.module), devices)
     with numpy.errstate(all="ignore"):
-        judge = _Judge(session, section, request, graph, devices, subject)
+        judge = _Judge(task, request)
         return report | (judge.compare() if request.compare else judge.only_run())
 
 
-def _after_passes(session: Session, request: RunRequest) -> Graph | None:
-    last = _graph(session, request.transformed[1]) if request.transformed else None
-    if not request.midway:
-        return last
-    graph = _graph(session, Snapshot.of(session, session.load_unverified(request.midway, False)))
-    if last and last.module.HasField("spmd_output_sharding"):
-        graph.module.spmd_output_sharding.CopyFrom(last.module.spmd_output_sharding)
-        graph.module.spmd_parameters_shardings.extend(last.module.spmd_parameters_shardings)
-    return graph
-
-
-def _graph(session: Session, snapshot: Snapshot) -> Graph:
-    return Graph(session.schemas.parse("xla.HloModuleProto", snapshot.module))
+def _read(session: Session, serialized: bytes) -> Module:
+    return hlo_proto.read(session.schemas.parse("xla.HloModuleProto", serialized))
 
 
 class _Judge:
-    def __init__(
-        self,
-        session: Session,
-        section: Section,
-        request: RunRequest,
-        graph: Graph,
-        devices: DeviceGrid,
-        subject: Executed | Evaluated,
-    ) -> None:
-        self._session, self._section, self._request = session, section, request
-        self._graph, self._devices, self._subject = graph, devices, subject
-        self._source = random_arguments.Source(graph, request.seed, request.given)
+    def __init__(self, task: ModuleOnDevices, request: RunRequest) -> None:
+        session, section, module, devices = self._task = task
+        self._request, self._where = request, section.locate()
+        after = last = (
+            _read(session, request.transformed[1].module) if request.transformed else None
+        )
+        if request.midway:
+            after = _read(session, session.load_unverified(request.midway, False).serialize())
+        # The compiler goes first, so that its failures show whatever the evaluator can do.
+        self._subject = EvaluatedSubject(task, after) if after else CompiledSubject(task)
+        self._source = ArgumentSource(module, request.seed, request.given)
+        signature = partitioning.split_signature(last or self._subject.module)
         try:
-            self._placement = Placement(graph, subject.graph, devices)
+            self._placement = Placement(module, self._subject.module, signature, devices)
         except (CompileError, UsageError) as error:
-            raise CompileError(f"{section.locate()}: {error}") from None
+            raise CompileError(f"{self._where}: {error}") from None
         self._owners = [self._placement.owners(each) for each in range(devices.size)]
 
     def only_run(self) -> Report:
@@ -102,33 +81,35 @@ class _Judge:
         return {"values": values, **self._time(arguments)}
 
     def compare(self) -> Report:
-        reference = Reference(self._session, self._section, self._graph, self._devices)
-        wanted, where = self._request.values, self._section.locate()
-        doubt: str | None = None
-        is_suspect = False
+        reference, wanted = Reference(self._task), self._request.values
+        doubt, is_suspect = "", False
         for trial in self._telling_trials(reference):
             if wanted in EDGES:
-                return self._only_at_edge(reference, trial, wanted)
+                if report := self._at_edge(reference, trial, wanted, EDGES[wanted], set()):
+                    return report | self._time(trial.arguments)
+                raise CompileError(
+                    f"{self._where}: with --values={wanted} the results are unstable or left open, "
+                    "so there is no answer; choose other arguments"
+                )
             report = {"values": trial.values, **self._time(trial.arguments)}
             if report.get("stopped_after"):
                 return report
-            report |= self._report(trial, results := self._findings(reference, trial))
-            if not (now := findings.doubt(results)):
-                if not wanted and not any(each["wrong"] for each in results):
+            report |= self._judged(reference, trial)
+            if not (now := findings.doubt(report["results"])):
+                if not wanted and not _differs(report):
                     report |= self._at_edges(reference, trial)
                 # A fault may barely show on calmer arguments, so those cannot clear a suspect.
-                if not is_suspect or any(each["wrong"] for each in report["results"]):
+                if not is_suspect or _differs(report):
                     return report
                 continue
-            doubt, is_suspect = now, is_suspect or findings.is_suspect(results)
-            self._session.worker.warn(
-                f"{where}: with --values={trial.values} the results differ, but {doubt}"
+            doubt, is_suspect = now, is_suspect or findings.is_suspect(report["results"])
+            self._task.session.worker.warn(
+                f"{self._where}: with --values={trial.values} the results differ, but {doubt}"
             )
-        cause = "hang on rounding" if "unstable" in str(doubt) else "are left open"
-        raise CompileError(
-            f"{where}: the results {cause}, so there is no answer; choose other arguments"
-            + ", or a tolerance with --rtol and --atol" * (cause == "hang on rounding")
-        )
+        cause, advice = "are left open", "choose other arguments"
+        if doubt == findings.UNSTABLE:
+            cause, advice = "hang on rounding", f"{advice}, or a tolerance with --rtol and --atol"
+        raise CompileError(f"{self._where}: the results {cause}, so there is no answer; {advice}")
 
     def _telling_trials(self, reference: Reference) -> Iterator[Draw]:
         """Each range of values whose results are finite or, if there is none, the nearest to it."""
@@ -146,10 +127,7 @@ class _Judge:
             if not lost:
                 yield trial
         if not best:
-            raise CompileError(
-                f"{self._section.locate()}: the result is undefined: {undefined}; "
-                "choose arguments with --argument"
-            )
+            raise self._undefined(undefined)
         if least:
             yield best
 
@@ -160,76 +138,64 @@ class _Judge:
         seen = {_fingerprint(usual.arguments)}
         for edge in edges:
             draws = EDGES[edge] if work <= _ALL_DRAWS else 1
-            for report in itertools.islice(self._at_edge(reference, usual, edge, seen), draws):
-                if report and any(each["wrong"] for each in report["results"]):
+            if report := self._at_edge(reference, usual, edge, draws, seen):
+                if _differs(report):
                     return report
-                tried += [edge] if report and edge not in tried else []
+                tried.append(edge)
         return {"edges": tried}
 
-    def _only_at_edge(self, reference: Reference, usual: Draw, edge: str) -> Report:
-        last = None
-        for last in filter(None, self._at_edge(reference, usual, edge, set())):
-            if any(each["wrong"] for each in last["results"]):
-                break
-        if not last:
-            raise CompileError(
-                f"{self._section.locate()}: with --values={edge} the results are unstable or left "
-                "open, so there is no answer; choose other arguments"
-            )
-        return last | self._time(usual.arguments)
-
     def _at_edge(
-        self, reference: Reference, usual: Draw, edge: str, seen: set[int]
-    ) -> Iterator[Report | None]:
-        """For each draw, None if it is a repeat or proves nothing."""
-        for draw in range(EDGES[edge]):
-            arguments, report = self._source.draw(self._owners, usual.values, edge, draw), None
-            if (fingerprint := _fingerprint(arguments)) not in seen:
-                seen.add(fingerprint)
-                with _unless_unanswered():
-                    expected = reference.evaluate(arguments, _MAX_TRIPS)
-                    results = self._findings(
-                        reference, trial := Draw(edge, arguments, expected, _MAX_TRIPS)
-                    )
-                    report = None if findings.doubt(results) else self._report(trial, results)
-            yield report
+        self, reference: Reference, usual: Draw, edge: str, draws: int, seen: set[int]
+    ) -> Report | None:
+        """Of the first draw that differs, or else of the last that is new and proves something."""
+        last = None
+        for draw in range(draws):
+            arguments = self._source.draw(self._owners, usual.values, edge, draw)
+            if (fingerprint := _fingerprint(arguments)) in seen:
+                continue
+            seen.add(fingerprint)
+            try:
+                expected = reference.evaluate(arguments, _MAX_TRIPS)
+                report = self._judged(reference, Draw(edge, arguments, expected, _MAX_TRIPS))
+            except (Undefined, CompileError) as error:
+                # Arguments that we made hard may have no reference. The code may still not fail.
+                if isinstance(error, CompileError) and failure_of(error).phase == "running":
+                    raise
+                continue
+            if not findings.doubt(report["results"]) and _differs(last := report):
+                break
+        return last
 
     def _can_trust(self, edge: str) -> bool:
         """Fast math assumes that there are no infinities, and LAPACK may never return from one."""
-        calls = (each.custom_call_target for each in self._graph.behind())
+        calls = (each.target for each in dataflow.behind(self._task.module))
         if edge == "extremes" and any(each.startswith("lapack_") for each in calls):
             return False
-        return edge == "outside" or self._session.options.get("xla_cpu_enable_fast_math") != "true"
+        is_fast = self._task.session.options.get("xla_cpu_enable_fast_math") == "true"
+        return edge == "outside" or not is_fast
 
-    def _findings(self, reference: Reference, trial: Draw) -> list[Finding]:
+    def _judged(self, reference: Reference, trial: Draw) -> Report:
         try:
             got = self._subject.results(self._placement.split(trial.arguments))
-            return Findings(reference, self._request, trial).of(self._placement, got)
+            results = Findings(reference, self._request, trial).of(self._placement, got)
         except Undefined as reason:
-            message = f"{self._section.locate()}: the result is undefined: {reason}"
-            raise CompileError(f"{message}; choose arguments with --argument") from None
-
-    def _report(self, trial: Draw, results: list[Finding]) -> Report:
+            raise self._undefined(reason) from None
         wrong = [each["device"] for each in results if each["wrong"]]
         shown = findings.small_arguments(trial.arguments[wrong[0]]) if wrong else {}
         return {"values": trial.values, "results": results, "arguments": shown}
 
+    def _undefined(self, reason: Undefined | None) -> CompileError:
+        advice = "choose arguments with --argument"
+        return CompileError(f"{self._where}: the result is undefined: {reason}; {advice}")
+
     def _time(self, arguments: list[Arrays]) -> Report:
-        if isinstance(self._subject, Evaluated):
+        if isinstance(self._subject, EvaluatedSubject):
             return {}
         return self._subject.time(self._placement.split(arguments), self._request)
 
 
-@contextlib.contextmanager
-def _unless_unanswered() -> Iterator[None]:
-    """Arguments that we made hard may have no reference. The compiled code may still not fail."""
-    try:
-        yield
-    except Undefined:
-        pass
-    except CompileError as error:
-        if failure_of(error).phase == "running":
-            raise
+def _differs(report: Report) -> bool:
+    return any(each["wrong"] for each in report["results"])
 
 
 def _fingerprint(arguments: list[Arrays]) -> int:

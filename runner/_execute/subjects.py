@@ -9,46 +9,40 @@ from pathlib import Path
 from typing import Any, cast
 
 from .._base.errors import UsageError
-from .._base.section import Section
+from .._base.failure import Phase
 from .._compile.session import Session
+from .._hlo.model import Module
 from .._platforms import cpu
-from .devices import DeviceGrid, is_tiled
-from .graph import Graph
+from .devices import ModuleOnDevices
 from .numpy_arrays import Arrays
 from .program import LoadedProgram
 from .reference import Reference, require_memory
 from .run_request import RunRequest
 
-_NEEDS_A_HOST = re.compile(r"infeed|outfeed|send|recv")
 
-
-class Executed:
-    def __init__(
-        self, session: Session, section: Section, graph: Graph, devices: DeviceGrid
-    ) -> None:
-        self._session, self._section = session, section
-        for each in graph.instructions.values():
-            if _NEEDS_A_HOST.match(each.opcode):
+class CompiledSubject:
+    def __init__(self, task: ModuleOnDevices) -> None:
+        session, section, module, devices = self._task = task
+        for each in module.instructions():
+            if each.opcode.startswith(("infeed", "outfeed", "send", "recv")):
                 raise UsageError(
                     f"{section.locate()}: {each.name} ({each.opcode}) needs a host, so it cannot "
                     "run here; put a parameter in its place"
                 )
-        if devices.partitions == 1 and any(
-            is_tiled(a.sharding) for a in graph.instructions.values()
-        ):
+        shardings = (each.sharding for each in module.instructions())
+        if devices.partitions == 1 and any(each and each.is_tiled for each in shardings):
             session.worker.warn(
                 f"{section.locate()} is sharded but runs as one partition, so nothing of the "
                 "partitioner is checked; drop --num_partitions=1"
             )
-        threads, module = _threads(session), session.load(section)
-        with session.working_on(section, "compiling", "stage executable"):
-            self._program = LoadedProgram(session, module, threads, devices)
+        threads, loaded = _threads(session), session.load(section)
+        with self._working("compiling", "stage executable"):
+            self._program = LoadedProgram(session, loaded, threads, devices)
         require_memory(section, self._program.size())
-        self.graph = self._program.graph
-        self._hand_over()
+        self.module = self._program.module
 
     def results(self, arguments: Sequence[Arrays]) -> list[Arrays]:
-        with self._running():
+        with self._working("running"):
             self._program.run(arguments, None)
             return self._program.results()
 
@@ -56,7 +50,7 @@ class Executed:
         """The best of several runs. One that is far over the limit is not waited for."""
         time_limit = request.limit and max(3 * request.limit, request.limit + 2)
         times = []
-        with self._running():
+        with self._working("running"):
             for _ in range(request.repeat):
                 if (seconds := self._program.run(arguments, time_limit)) is None:
                     return {"stopped_after": time_limit}
@@ -64,24 +58,24 @@ class Executed:
         return {"seconds": min(times)}
 
     @contextlib.contextmanager
-    def _running(self) -> Iterator[None]:
-        with self._session.working_on(self._section, "running"):
+    def _working(self, phase: Phase, label: str = "") -> Iterator[None]:
+        session, section, *_ = self._task
+        with session.working_on(section, phase, label):
             yield
-        self._hand_over()
-
-    def _hand_over(self) -> None:
-        """A time-out in our own drawing and comparing is no hang of XLA's."""
-        self._session.worker.announce("evaluating", f"{self._section.locate()}: evaluating")
+        # A time-out in our own drawing and comparing is no hang of XLA's.
+        session.worker.announce("evaluating", f"{section.locate()}: evaluating")
 
 
-class Evaluated:
-    def __init__(
-        self, session: Session, section: Section, graph: Graph, devices: DeviceGrid
-    ) -> None:
-        after = section._replace(file=f"{section.file} after the passes")
-        self.graph = graph
+class EvaluatedSubject:
+    def __init__(self, task: ModuleOnDevices, module: Module) -> None:
+        after, self.module = (
+            task.section._replace(file=f"{task.section.file} after the passes"),
+            module,
+        )
         # It waits, so that what the input itself lacks is not laid to the passes.
-        self._reference = functools.cache(lambda: Reference(session, after, graph, devices))
+        self._reference = functools.cache(
+            lambda: Reference(task._replace(section=after, module=module))
+        )
 
     def results(self, arguments: Sequence[Arrays]) -> list[Arrays]:
         return self._reference().evaluate(arguments)

@@ -1,5 +1,7 @@
 """Makes the model from an HloModuleProto. Most fields stay in the proto until they are read."""
 
+import copy
+import functools
 import sys
 from typing import Any
 
@@ -20,6 +22,24 @@ def read(proto: Any) -> Module:
         ]
         computations.append(Computation(each.name, own, is_entry, proto=each))
     return _ProtoModule(proto.name, {}, computations, proto=proto)
+
+
+def variant(instruction: Instruction, shape: Shape | None = None, **fields: Any) -> Instruction:
+    """A copy that may be changed, with other values in these fields of its proto."""
+    new = copy.copy(instruction)
+    new.shape, new.opcode = shape or new.shape, fields.get("opcode", new.opcode)
+    new.proto = edited(new.proto, **fields) if fields else new.proto
+    return new
+
+
+def edited(message: Any, **fields: Any) -> Any:
+    """A copy with other values in these fields. None clears one."""
+    new = type(message)()
+    new.CopyFrom(message)
+    for each in fields:
+        new.ClearField(each)
+    new.MergeFrom(type(message)(**fields))
+    return new
 
 
 class _ProtoModule(Module):
@@ -44,11 +64,11 @@ class _ProtoInstruction(Instruction):
 
     __str__ = __repr__
 
-    @property
+    @functools.cached_property
     def shape(self) -> Shape:  # type: ignore[override]
         return shape_of(self.proto.shape)
 
-    @property
+    @functools.cached_property
     def operands(self) -> list[str]:  # type: ignore[override]
         return [self._names[each] for each in self.proto.operand_ids]
 

@@ -127,6 +127,13 @@ class Instruction:
             return {}
         return config if isinstance(config, dict) else {}
 
+    def setting(self, name: str) -> int:
+        """A whole number or a bool in a backend_config that is JSON or an MLIR dictionary. It is 0
+        if it is left out."""
+        stated = self.config or lexing.attributes(lexing.items(self.backend_config))
+        value = str(stated.get(name, 0)).lower().partition(":")[0].strip()
+        return int({"true": "1", "false": "0"}.get(value, value))
+
     def __str__(self) -> str:
         inside = self.literal or ", ".join(f"%{each}" for each in self.operands)
         head = f"%{self.name} = {self.shape} {self.opcode}({inside})"

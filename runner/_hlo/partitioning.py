@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from .meshes import optional, replica_groups
 from .model import Instruction, Module
-from .shardings import Sharding, sharding_of, shardy_meshes
+from .shardings import Sharding, sharding_of, shardy_meshes, shardy_shardings
 
 _SHARDY = "xla.sdy."
 # The partitioner removes these.
@@ -41,6 +41,19 @@ def of(module: Module) -> Partitioning:
     is_manual = any(each.is_manual or each.manual_axes for each in shardings)
     is_annotated = is_manual or calls_shardy or not targets.isdisjoint(_ANNOTATIONS)
     return Partitioning(counts, uses_shardy, bool(has_traces) and not is_annotated)
+
+
+def split_signature(module: Module) -> list[Sharding]:
+    """How the partitioner split each parameter and then the result. Only a proto records it."""
+    result = optional(module.proto, "spmd_output_sharding")
+    return [*map(sharding_of, [*module.proto.spmd_parameters_shardings, result])] if result else []
+
+
+def region_shardings(module: Module, call: Instruction, side: str) -> list[Sharding]:
+    """Those that releases before 0.12 give the call that is a manual region's "in" or "out"."""
+    marks = module.frontend_attributes | call.frontend_attributes
+    keys = (f"{side}_shardings", "meshes", "manual_axes")
+    return shardy_shardings(*(marks.get(_SHARDY + each, "") for each in keys))
 
 
 def devices_in_groups(module: Module) -> int:

@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .._base.errors import CompileError
@@ -41,7 +41,11 @@ class Shape(NamedTuple):
 
     @property
     def is_dynamic(self) -> bool:
-        return not all(each.isdecimal() for each in self.dimensions)
+        return any(self.dynamic_dimensions)
+
+    @property
+    def dynamic_dimensions(self) -> list[bool]:
+        return [not each.isdecimal() for each in self.dimensions]
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -95,6 +99,10 @@ class Shape(NamedTuple):
             return change(index, self)
         elements = (each.mapped(change, (*index, at)) for at, each in enumerate(self.elements))
         return self._replace(elements=tuple(elements))
+
+    def resized(self, sizes: Sequence[int]) -> "Shape":
+        """Static and with no layout. Each array of a tuple gets these sizes."""
+        return self.mapped(lambda _, each: array_of(each.element_type, sizes))
 
     def laid_out_as(self, other: "Shape | None") -> "Shape":
         """With the other's layouts, as far as they fit."""
@@ -174,6 +182,23 @@ def _shape_of(message_class: Any, serialized: bytes) -> Shape:
     layout = f"{order}:{rest}".removesuffix(":")
     elements = tuple(map(shape_of, proto.tuple_shapes))
     return Shape(kind, dimensions, f"{{{layout}}}" if layout else "", elements)
+
+
+def set_plain(proto: Any, shape: Shape) -> None:
+    """Make a ShapeProto that of this shape, but static and row-major."""
+    proto.CopyFrom(_plain_proto(proto.__class__, shape))
+
+
+@functools.lru_cache(maxsize=4096)
+def _plain_proto(message_class: Any, shape: Shape) -> Any:
+    elements = [_plain_proto(message_class, each) for each in shape.elements]
+    kind = {"b": "buffer", "opaque": "opaque_type"}.get(shape.element_type, shape.element_type)
+    proto = message_class(element_type=kind.upper(), dimensions=shape.sizes, tuple_shapes=elements)
+    if shape.is_array:
+        proto.is_dynamic_dimension[:] = [False] * len(shape.sizes)
+        proto.layout.minor_to_major[:] = range(len(shape.sizes))[::-1]
+        proto.layout.tail_padding_alignment_in_elements = 1
+    return proto
 
 
 def _dimension(size: int, is_dynamic: bool) -> str:

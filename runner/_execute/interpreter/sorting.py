@@ -1,46 +1,42 @@
 """Top-k, and CUB's sorts and sums."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy
 
+from ..._hlo.model import Instruction, Module
 from .. import numpy_arrays
-from ..graph import Graph
-from ..numpy_arrays import Array
-from . import backend_config
+from ..numpy_arrays import Array, Operands
 
 
-def top_k(_graph: Graph, instruction: Any, operands: Sequence[Array]) -> list[Array]:
+def top_k(_: Module, instruction: Instruction, operands: Operands) -> list[Array]:
     """Floats are in their total order, and of equal values the first comes first."""
-    k = next(numpy_arrays.leaves(instruction.shape)).dimensions[-1]
-    largest = instruction.opcode != "topk" or instruction.largest
+    k = numpy_arrays.first_array(instruction.shape).sizes[-1]
+    largest = instruction.opcode != "topk" or instruction.proto.largest
     order = _order(operands[0], largest)[..., :k]
     return [numpy.take_along_axis(operands[0], order, -1), order]
 
 
-def _radix_sort(graph: Graph, call: Any, operands: Sequence[Array]) -> list[Array]:
+def _radix_sort(module: Module, call: Instruction, operands: Operands) -> list[Array]:
     """It is stable, sorts rows of memory, and takes the two zeros for equal."""
-    shapes = [each.shape for each in graph.operands(call)]
+    shapes = [each.shape for each in module.operands(call)]
     rows = [numpy_arrays.physical(*each) for each in zip(operands, shapes, strict=True)]
-    length = rows[0].size // (backend_config.scalar(call, "batch_size") or rows[0].size)
+    length = rows[0].size // (call.setting("batch_size") or rows[0].size)
     rows = [each.reshape(-1, length if length > 1 else operands[0].shape[-1]) for each in rows]
     keys = numpy.where(rows[0] == 0, numpy.zeros_like(rows[0]), rows[0])
-    order = _order(keys, bool(backend_config.scalar(call, "descending")))
+    order = _order(keys, bool(call.setting("descending")))
     return [
-        numpy_arrays.logical(numpy.take_along_axis(each, order, -1), leaf.shape)
-        for each, leaf in zip(rows, numpy_arrays.leaves(call.shape), strict=False)
+        numpy_arrays.logical(numpy.take_along_axis(each, order, -1), shape)
+        for each, shape in zip(rows, call.shape.arrays().values(), strict=False)
     ]
 
 
-def _scan(graph: Graph, call: Any, operands: Sequence[Array]) -> list[Array]:
+def _scan(module: Module, call: Instruction, operands: Operands) -> list[Array]:
     """Sums are the only kind."""
-    lengths = [backend_config.scalar(call, f"{a}_length") for a in ("column", "row", "vector")]
-    rows = numpy_arrays.physical(operands[0], graph.operands(call)[0].shape).reshape(lengths)
+    lengths = [call.setting(f"{a}_length") for a in ("column", "row", "vector")]
+    rows = numpy_arrays.physical(operands[0], module.operands(call)[0].shape).reshape(lengths)
     rows = numpy_arrays.widened(rows) if numpy_arrays.holds_floats(rows) else rows
-    step = -1 if backend_config.scalar(call, "is_reverse") else 1
+    step = -1 if call.setting("is_reverse") else 1
     sums = rows[:, ::step].cumsum(1)[:, ::step]
-    return [numpy_arrays.logical(sums, next(numpy_arrays.leaves(call.shape)).shape)]
+    return [numpy_arrays.logical(sums, numpy_arrays.first_array(call.shape))]
 
 
 def _order(keys: Array, descending: bool) -> Array:
