@@ -10,7 +10,6 @@ from google.protobuf import json_format, text_format
 
 from hlo_lit import _platforms
 from hlo_lit.native.abi.library import Library
-from hlo_lit.native.backends.gpu import embedded_specifications
 from hlo_lit.native.xla.schemas import Schemas
 
 OUTPUT = Path(__file__).parents[1] / "runner/data/gpu_targets.json"
@@ -86,7 +85,8 @@ def main() -> None:
         sys.exit(f"{plugin} embeds no GPU specifications; install the newest plugin")
     schemas = Schemas(library)
     found = {
-        name: figures(schemas, text) for name, text in embedded_specifications(library).items()
+        name: figures(schemas, library.contents(f"GPU specification {name}").rstrip(b"\0").decode())
+        for name in library.members("GPU specification")
     }
     known = {name: each for name, each in found.items() if each}
     known |= {name: ada(known["a6000"], name) for name in ADA if name not in known}

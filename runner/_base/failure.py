@@ -27,9 +27,10 @@ class Failure(NamedTuple):
     activity: Activity = ""
 
     def __str__(self) -> str:
-        died = self.kind in ("crash", "timeout") and bool(self.running)
-        lines = [self.message, *[f"running: {self.running}"] * died, *self.log]
-        return f"{self.step}: " * bool(self.step) + "\n  ".join(lines)
+        lines = [f"{self.step}: {self.message}" if self.step else self.message]
+        if self.kind in ("crash", "timeout") and self.running:
+            lines.append(f"running: {self.running}")
+        return "\n  ".join([*lines, *self.log])
 
     @property
     def failing_pass(self) -> str:
@@ -39,7 +40,7 @@ class Failure(NamedTuple):
     @property
     def running(self) -> str:
         """What XLA was doing, in words."""
-        after = f", after {self.last_pass}" * bool(self.last_pass)
+        after = f", after {self.last_pass}" if self.last_pass else ""
         if self.activity == "pass":
             return f"the pass {self.last_pass}"
         if self.activity == "verifier":
@@ -67,7 +68,7 @@ class Failure(NamedTuple):
     def signature(self) -> str:
         """Equal for two compiles that fail in the same way."""
         within = self.failing_pass or self.activity or "no pass"
-        return f"crash in {within}: " * (self.kind == "crash") + self.site
+        return f"crash in {within}: {self.site}" if self.kind == "crash" else self.site
 
 
 def gist(message: str) -> str:

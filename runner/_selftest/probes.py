@@ -167,7 +167,8 @@ def _trace(bench: Bench) -> bytes:
 
 def _scheduling(bench: Bench) -> bytes:
     schedulers = ["hlo-memory-scheduler"]
-    schedulers += ["latency-hiding-scheduler"] * bench.on_gpu
+    if bench.on_gpu:
+        schedulers.append("latency-hiding-scheduler")
     scheduled = b"".join(bench.passes(["dce", each]) for each in schedulers)
     return scheduled + bench.passes(["dce"], _SCHEDULED)
 
@@ -217,8 +218,8 @@ def _custom_partitioning(bench: Bench) -> bytes:
 
 def _mosaic(bench: Bench) -> bytes:
     """Only JAX can make a kernel, so this tries the one thing that we add to its build."""
-    library = bench.session().library
-    return b"linked" * (mosaic.look_up(library, b"mosaic_gpu_init") == custom_calls.never_called())
+    found = mosaic.look_up(bench.session().library, b"mosaic_gpu_init")
+    return b"linked" if found == custom_calls.never_called() else b""
 
 
 def _triton(bench: Bench) -> bytes:

@@ -8,11 +8,20 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from typing import NoReturn
 
 _PR_SET_PDEATHSIG = 1
 
 # The worker sets this, to end with an error that cannot be raised through XLA's frames.
 give_up: Callable[[BaseException], object] = traceback.print_exception
+
+
+def abort_with(error: BaseException) -> NoReturn:
+    """For a callback: ctypes would swallow the error, and XLA would read a result never written."""
+    try:
+        give_up(error)
+    finally:
+        os.abort()
 
 
 def die_with_parent() -> None:

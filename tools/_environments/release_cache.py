@@ -44,7 +44,7 @@ class Need(NamedTuple):
     gpus: frozenset[str] = frozenset()  # Keys of platforms.EXTRAS.
 
 
-class _Plugin(NamedTuple):
+class _PluginWheel(NamedTuple):
     name: str
     release: str
 
@@ -62,9 +62,9 @@ def prepare(
     Plugins come later than jaxlib, and skip releases. Such a release gets the newest earlier
     plugin, or no environment if `exact`. A dry run returns only what is known to be impossible.
     """
-    releases = {each: _Release(each, jax, exact) for each in needs}
+    releases = {each: _ReleaseInstall(each, jax, exact) for each in needs}
     missing = [each for each in releases.values() if not each.python.exists()]
-    parallel.each("Resolving", missing, _Release.resolve, jobs)
+    parallel.each("Resolving", missing, _ReleaseInstall.resolve, jobs)
     notes = [note for each in missing for note in each.notes()]
     if planned := [(each.version, each.resolution) for each in missing if each.resolution]:
         notes.append(_download_notice(planned))
@@ -72,7 +72,7 @@ def prepare(
         inform(note)
     if dry_run:
         return {need: each.problem for need, each in releases.items() if each.problem}
-    ready = parallel.each("Installing", [*releases.values()], _Release.environment, jobs)
+    ready = parallel.each("Installing", [*releases.values()], _ReleaseInstall.environment, jobs)
     return dict(zip(releases, ready, strict=True))
 
 
@@ -114,18 +114,19 @@ def clear() -> int:
     return size
 
 
-class _Release:
+class _ReleaseInstall:
     def __init__(self, need: Need, jax: bool, exact: bool) -> None:
         self.version, self._jax, self._exact = need.version, jax, exact
         self.resolution: package_index.Resolution | None = None
         self.problem = ""
         # If the release's own plugins are here already, the index need not be asked.
         gpus = sorted(need.gpus)
-        self._choose({gpu: _Plugin(_plugin_wheels(gpu)[0], need.version) for gpu in gpus})
+        self._choose({gpu: _PluginWheel(_plugin_wheels(gpu)[0], need.version) for gpu in gpus})
 
-    def _choose(self, plugins: dict[str, _Plugin]) -> None:
+    def _choose(self, plugins: dict[str, _PluginWheel]) -> None:
         self._plugins = plugins
-        wheels = dict.fromkeys(["jaxlib", *["jax"] * self._jax], self.version)
+        jax = ["jax"] if self._jax else []
+        wheels = dict.fromkeys(["jaxlib", *jax], self.version)
         self._requirements = [f"{name}=={self.version}" for name in wheels] + _own_requirements()
         for gpu, (name, release) in plugins.items():
             platform = platforms.EXTRAS[gpu]
@@ -133,7 +134,7 @@ class _Release:
             self._requirements += [f"{name}>={release},{_up_to(release)}", *platform.wheels[name]]
             self._requirements += filter(_installed, optional)
         digest = _digest(self._requirements, sys.version_info[:2])
-        name = "-".join([self.version, *plugins, *["jax"] * self._jax, digest])
+        name = "-".join([self.version, *plugins, *jax, digest])
         self._home = package_index.folder() / name
         wheels.update(plugins.values())
         if self._exact:
@@ -204,15 +205,15 @@ def _plugin_wheels(gpu: str) -> list[str]:
     return sorted(platforms.EXTRAS[gpu].wheels, key=lambda name: not _installed(name))
 
 
-def _published(gpu: str, version: str) -> _Plugin | None:
+def _published(gpu: str, version: str) -> _PluginWheel | None:
     """The release's own plugin, or else the newest before it."""
     earlier = None
     for name in _plugin_wheels(gpu):
         # Versions that start with 0.0 only reserve the name.
         if found := package_index.newest(name, f">=0.1,{_up_to(version)}"):
             if _same(found, version):
-                return _Plugin(name, version)
-            earlier = earlier or _Plugin(name, release_of(found))
+                return _PluginWheel(name, version)
+            earlier = earlier or _PluginWheel(name, release_of(found))
     return earlier
 
 
@@ -225,7 +226,7 @@ def _same(one: str, other: str) -> bool:
     return Version(release_of(one)) == Version(release_of(other))
 
 
-def _require_release(version: str, plugins: dict[str, _Plugin]) -> None:
+def _require_release(version: str, plugins: dict[str, _PluginWheel]) -> None:
     """Runs in the environment. It also fills the caches, which no attempt's time should pay for."""
     wanted = [(platforms.EXTRAS[gpu], each.release) for gpu, each in plugins.items()]
     for platform, release in [(platforms.CPU, version), *wanted]:
@@ -244,7 +245,7 @@ def _download_notice(planned: list[tuple[str, package_index.Resolution]]) -> str
     for python in sorted({each.python for _, each in planned if not os.path.isabs(each.python)}):
         amount += f" and Python {python}"
     return (
-        f"{count} release{'s' * (count > 1)} to install in {package_index.folder()}: "
+        f"{count} release{'s' if count > 1 else ''} to install in {package_index.folder()}: "
         f"{amount} to download. 'hlo-lit releases --clear-cache' removes them"
     )
 

@@ -25,7 +25,7 @@ from hlo_lit.testing._filecheck import finder
 from .._cli.messages import complain
 
 
-class _Note(Exception):
+class _Caveat(Exception):
     """A finding that is worth mending, but leaves hlo-lit usable."""
 
 
@@ -48,7 +48,7 @@ def run(options: argparse.Namespace) -> int:
     for name, check in checks.items():
         try:
             verdict, finding = "ok", check()
-        except _Note as note:
+        except _Caveat as note:
             verdict, finding = "note", str(note)
         except Error as error:
             verdict, finding = "BROKEN", str(error)
@@ -88,10 +88,10 @@ def _plugin(which: platforms.Platform) -> str:
     try:
         build = which.build()
     except SetupError as error:
-        raise _Note(f"{which.purpose}{error}") from None
+        raise _Caveat(f"{which.purpose}{error}") from None
     finding = "\n  ".join(filter(None, [_compiler(which), installation.mismatch(build)]))
     if installation.is_ahead(build):
-        raise _Note(finding)
+        raise _Caveat(finding)
     return finding
 
 
@@ -111,11 +111,11 @@ def _tool(which: platforms.Platform, tool: Tool) -> str:
     try:
         which.build()
     except SetupError:
-        raise _Note(f"not needed without the {which.title} compiler") from None
+        raise _Caveat(f"not needed without the {which.title} compiler") from None
     try:
         path = tool.find()
     except SetupError as error:
-        raise _Note(error) if tool.wheel else error from None
+        raise _Caveat(error) if tool.wheel else error from None
     return f"{_version_of(path)}\n  {path}"
 
 
@@ -131,12 +131,12 @@ def _version_of(tool: Path) -> str:
 def _filecheck() -> str:
     found = finder.find_filecheck()
     if not found.is_llvm:
-        raise _Note(finder.WEAKER_VERDICTS)
+        raise _Caveat(finder.WEAKER_VERDICTS)
     return f"{found.description}\n  {found.command[0]}"
 
 
 def _cache_folder() -> str:
     folder = cache.directory()
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise _Note(f"cannot write to {folder}, so every run is slower; set HLO_LIT_CACHE_DIR")
+        raise _Caveat(f"cannot write to {folder}, so every run is slower; set HLO_LIT_CACHE_DIR")
     return str(folder)

@@ -67,7 +67,8 @@ def callback(function: Callable[..., int], returns_object: bool) -> int:
     def enter(*words: int) -> int:
         *registers, x8, stack = words
         on_stack = (ctypes.c_uint64 * _STACK_WORDS).from_address(stack)
-        return function(*[x8] * returns_object, *registers, *on_stack)
+        arguments = (*registers, *on_stack)
+        return function(x8, *arguments) if returns_object else function(*arguments)
 
     entry = _assemble(
         0x910003E9,  # mov x9, sp

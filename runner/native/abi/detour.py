@@ -7,48 +7,61 @@ this process's memory alone, with a jump.
 
 import contextlib
 import functools
-import os
 from collections.abc import Callable, Iterator, Mapping
 
 from ..._base import cache
 from .. import process
 from ..symbols import OBJECT, REPLACED, SYMBOLS, WRAPPED
 from . import executable_memory
-from .library import WORD, Library, architecture, word
+from .library import OK, WORD, Library, architecture, word
 
 # Called with the original function, then the argument words.
 Handler = Callable[..., int]
 
 
+def before(look: Callable[..., object]) -> Handler:
+    """A handler that shows `look` the argument words, and then calls the original."""
+
+    def handler(original: Callable[..., int], *arguments: int) -> int:
+        look(*arguments)
+        return original(*arguments)
+
+    return handler
+
+
+def on_success(look: Callable[..., object]) -> Handler:
+    """The same after the original, if the Status or StatusOr that it returns is OK."""
+
+    def handler(original: Callable[..., int], *arguments: int) -> int:
+        if word(result := original(*arguments)) == OK:
+            look(*arguments)
+        return result
+
+    return handler
+
+
 class _Hook:
     """A function and its handlers, of which the last is called first."""
 
-    def __init__(self, original: Callable[..., int] | None) -> None:
+    def __init__(self, original: Callable[..., int]) -> None:
         self.handlers: list[Handler] = []
         self._original = original
 
     def enter(self, *arguments: int) -> int:
         try:
-            return self._chain(tuple(self.handlers))(*arguments)
+            chain = self._original
+            for handler in tuple(self.handlers):
+                chain = functools.partial(handler, chain)
+            return chain(*arguments)
         except BaseException as error:
-            # ctypes would swallow the exception, and XLA would go on with a result never written.
-            try:
-                process.give_up(error)
-            finally:
-                os.abort()
-
-    def _chain(self, handlers: tuple[Handler, ...]) -> Callable[..., int]:
-        chain = self._original or _no_original
-        for handler in handlers:
-            chain = functools.partial(handler, chain)
-        return chain
+            process.abort_with(error)
 
 
 def _detour(library: Library, name: str) -> _Hook:
     """Patch a function. The patch stays, since XLA's threads may be inside it at any time."""
     form, address, code = SYMBOLS[name].form, library.address(name), library.contents(name)
     assert form & (REPLACED | WRAPPED), f"the record of {name} does not say that it is intercepted"
-    hook = _Hook(_original(library, name) if WRAPPED in form else None)
+    hook = _Hook(_original(library, name) if WRAPPED in form else _no_original)
     callback = architecture.callback(hook.enter, OBJECT in form)
     if len(code) >= architecture.JUMP_SIZE:
         executable_memory.write_code(address, architecture.jump(address, callback))
@@ -61,8 +74,8 @@ def _original(library: Library, name: str) -> Callable[..., int]:
     """Copy the instructions that a jump will overwrite to a stub, which goes on in the function."""
     address, code = library.address(name), library.contents(name)
     # Importing the decoder takes longer than a small compile.
-    question = f"prologue of {SYMBOLS[name].patterns}"
-    prologue = cache.remember(library.path, question, lambda: architecture.decode_prologue(code))
+    path, question = library.build.library, f"prologue of {SYMBOLS[name].patterns}"
+    prologue = cache.remember(path, question, lambda: architecture.decode_prologue(code))
     if prologue is None or len(code) < architecture.JUMP_SIZE:
         raise library.unknown(f"the start of {name}")
     stub, returns_object = executable_memory.new_page(near=address), OBJECT in SYMBOLS[name].form
@@ -120,12 +133,11 @@ def _hook(library: Library, name: str) -> _Hook:
 def _vtable_entry(library: Library, name: str) -> int:
     """The way to a virtual function that is too short to hold a jump."""
     vtable = f"{name.partition('::')[0]}::vtable"
-    if vtable in SYMBOLS:
-        start = library.address(vtable)
-        for at in range(start, start + len(library.contents(vtable)), WORD):
-            if word(at) == library.address(name):
-                return at
-    raise library.unknown(f"the start of {name}")
+    what = f"the start of {name}"
+    if vtable not in SYMBOLS:
+        raise library.unknown(what)
+    count = len(library.contents(vtable)) // WORD
+    return library.find_word(library.address(name), library.address(vtable), count, what)
 
 
 def _no_original(*_arguments: int) -> int:

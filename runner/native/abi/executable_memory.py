@@ -56,7 +56,7 @@ def write_code(address: int, code: bytes) -> None:
     # With the next byte, where a detour resumes: AArch64 must not ask for a landing pad there.
     size = len(code) + 1
     # Other threads may be running the page's other functions, but macOS allows only one of the two.
-    _protect(address, size, _READ | _WRITE | _EXECUTE * (sys.platform != "darwin"))
+    _protect(address, size, _READ | _WRITE | (0 if sys.platform == "darwin" else _EXECUTE))
     ctypes.memmove(address, code, len(code))
     _protect(address, size, _READ | _EXECUTE)
     start, end = ctypes.c_void_p(address), ctypes.c_void_p(address + len(code))
@@ -78,7 +78,7 @@ def _protect(address: int, size: int, access: int) -> None:
     if sys.platform == "darwin":
         # A library's code may never be written, but a private copy of its page may.
         task = ctypes.c_uint.in_dll(_libc, "mach_task_self_")
-        copy = _VM_PROT_COPY * bool(access & _WRITE)
+        copy = _VM_PROT_COPY if access & _WRITE else 0
         status = _libc.mach_vm_protect(task, *span, False, access | copy)
         reason = status and f"Mach error {status}"
     else:

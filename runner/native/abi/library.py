@@ -63,7 +63,7 @@ def allocate(size: int = _OBJECT_SIZE) -> int:
 def copy_of(data: bytes) -> int:
     """`data` in C memory, followed by a NUL."""
     address = allocate(len(data) + 1)
-    ctypes.memmove(address, data, len(data))
+    write(address, data)
     return address
 
 
@@ -109,10 +109,10 @@ def open_library(build: Build) -> ctypes.CDLL:
 
 class Library:
     def __init__(self, build: Build) -> None:
-        self.build, self.path = build, build.library
+        self.build = build
         self.polyfills: dict[str, Callable[..., int]] = {}
         self._per_thread = threading.local()
-        self._symbols = symbol_table.table(self.path)
+        self._symbols = symbol_table.table(build.library)
         self.inventory = features.Inventory(build, self._symbols)
         self.require(features.EVERY_COMPILE)
         try:
@@ -120,7 +120,7 @@ class Library:
         except OSError as error:
             no_memory = "failed to map" in str(error) or "allocate memory" in str(error)
             advice = "raise the limit on memory" if no_memory else "reinstall its wheel"
-            raise SetupError(f"cannot load {self.path}: {error}; {advice}") from None
+            raise SetupError(f"cannot load {build.library}: {error}; {advice}") from None
         self._handle = handle._handle
         exported = handle[SYMBOLS["anchor"].patterns[self.form_of("anchor")]]
         anchor = ctypes.cast(exported, ctypes.c_void_p).value or 0
@@ -135,6 +135,13 @@ class Library:
         """The error for something that is there, but not as we know it."""
         cause = f"{what} is not as hlo-lit knows it"
         return Unavailable.because(cause, f"with {self.build}, {cause}; see hlo-lit doctor")
+
+    def find_word(self, value: int, start: int, count: int, what: str) -> int:
+        """The address of the first of so many words that holds the value."""
+        for at in range(start, start + count * WORD, WORD):
+            if word(at) == value:
+                return at
+        raise self.unknown(what)
 
     def form_of(self, name: str) -> int:
         """Which of the symbol's patterns it matches."""
@@ -164,8 +171,7 @@ class Library:
         """
         if seed := getattr(self._per_thread, "seed", None):
             seed[:] = bytes(len(seed))
-            return
-        if address := self._thread_local("hash seed"):
+        elif address := self._thread_local("hash seed"):
             # A uint16_t. Mach-O does not record its size.
             size = 2 if sys.platform == "darwin" else self._entry("hash seed")[1]
             self._per_thread.seed = (ctypes.c_char * size).from_address(address)

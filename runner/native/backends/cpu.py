@@ -1,14 +1,14 @@
 """The CPU compiler in jaxlib."""
 
 import re
-from collections.abc import Callable
 
-from ..abi.detour import replace
+from ..abi.detour import before, replace
 from ..abi.library import Library, word
 from ..xla import llvm, older
-from ..xla.compiler import StageHook, XlaCompiler, cancel
+from ..xla.compiler import NO_CODE, StageHook, XlaCompiler, cancel
 from ..xla.flags import DebugOptions
 
+_EMIT = "IrCompiler::EmitMachineCode"
 _DEFINITION = re.compile(rb"(?m)^(define |@)")
 
 
@@ -39,40 +39,35 @@ class CpuCompiler(XlaCompiler):
     def llvm_ir(self, optimized: bool) -> StageHook:
         kernels: list[bytes] = []
 
-        def add_module(original: Callable[..., int], *arguments: int) -> int:
-            # An orc::ThreadSafeModule starts with its pointer to the module.
-            kernels.append(llvm.to_text(self.library, word(arguments[2])))
-            return original(*arguments)
-
-        def emit_machine_code(original: Callable[..., int], *arguments: int) -> int:
-            kernels.append(llvm.to_text(self.library, arguments[2]))
-            return original(*arguments)
+        def add(module: int) -> None:
+            kernels.append(llvm.to_text(self.library, module))
 
         def output(_executable: bytes) -> bytes:
             # Threads finish in any order. A module's first line has its name.
             defining = sorted(filter(_DEFINITION.search, kernels))
-            return b"\n".join(defining) or b"; This module needs no generated code.\n"
+            return b"\n".join(defining) or b"; " + NO_CODE
 
         if optimized:
-            return StageHook({"IrCompiler::EmitMachineCode": emit_machine_code}, output)
+            return StageHook(
+                {_EMIT: before(lambda _result, _this, module, *_: add(module))}, output
+            )
+        # An orc::ThreadSafeModule starts with its pointer to the module.
+        added = before(lambda _result, _this, owner, *_: add(word(owner)))
         return StageHook(
-            {"JitCompiler::AddModule": add_module}, output, {"JitCompiler::Compile": cancel}
+            {"JitCompiler::AddModule": added}, output, {"JitCompiler::Compile": cancel}
         )
 
     def assembly(self) -> StageHook:
         kernels: list[tuple[bytes, bytes]] = []
 
-        def emit_machine_code(original: Callable[..., int], *arguments: int) -> int:
-            kernel, target_machine = arguments[2:4]
+        def emit(_result: int, _this: int, kernel: int, target_machine: int, *_: int) -> None:
             if _DEFINITION.search(text := llvm.to_text(self.library, kernel)):
                 kernels.append((text, llvm.assembly(self.library, kernel, target_machine)))
-            return original(*arguments)
 
         def output(_executable: bytes) -> bytes:
-            listings = b"\n".join(listing for _, listing in sorted(kernels))
-            return listings or b"# This module needs no generated code.\n"
+            return b"\n".join(listing for _, listing in sorted(kernels)) or b"# " + NO_CODE
 
-        return StageHook({"IrCompiler::EmitMachineCode": emit_machine_code}, output)
+        return StageHook({_EMIT: before(emit)}, output)
 
     def _code_of(self, executable: int) -> bytes:
         code = self._exported(executable)

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Mapping
 
 from ..._base.errors import Unavailable
-from ..abi.detour import keep
+from ..abi.detour import before, keep
 from ..abi.library import Library
 from ..xla import messages
 
@@ -17,7 +17,7 @@ def lend_scratch_sizes(library: Library, lenders: Callable[[], Mapping[str, str]
     """`lenders` names, for each such GPU, one whose sizes it takes. XLA reads its table at the
     first long sort. Where we cannot add to that, XLA warns that it sorts another way."""
 
-    def create(original: Callable[..., int], result: int, table: int, *rest: int) -> int:
+    def add_to(_result: int, table: int, *_: int) -> None:
         from ..xla.schemas import schemas_of
 
         serialized = messages.serialize(library, table)
@@ -28,7 +28,8 @@ def lend_scratch_sizes(library: Library, lenders: Callable[[], Mapping[str, str]
                 proto.entries.append(each)
                 proto.entries[-1].device_name = name
         messages.parse_into(library, table, proto.SerializeToString())
-        return original(result, table, *rest)
 
-    with contextlib.suppress(Unavailable):
-        keep(library, _CREATE, create)
+    # From 0.12.2 there is no table: XLA works the sizes out.
+    if library.inventory.found(_CREATE):
+        with contextlib.suppress(Unavailable):
+            keep(library, _CREATE, before(add_to))

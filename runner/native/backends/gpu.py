@@ -4,19 +4,10 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..abi.detour import Handler, intercept, replace
-from ..abi.library import (
-    OK,
-    WORD,
-    Library,
-    allocate,
-    architecture,
-    set_words,
-    word,
-    words,
-)
+from ..abi.detour import Handler, before, intercept, on_success, replace
+from ..abi.library import OK, WORD, Library, allocate, architecture, set_words, word, words
 from ..xla import llvm, messages
-from ..xla.compiler import Saving, StageHook, XlaCompiler, cancel
+from ..xla.compiler import NO_CODE, Saving, StageHook, XlaCompiler, cancel
 from ..xla.flags import NO_DUMPS, DebugOptions
 from ..xla.module import HloModule
 
@@ -31,14 +22,6 @@ _EXTERNAL_FUNCTION = re.compile(
 class Kernel(NamedTuple):
     name: bytes
     text: bytes
-
-
-def embedded_specifications(library: Library) -> dict[str, str]:
-    """XLA's GPU specifications by name, as text protos. Plugins before 0.12 have none."""
-    return {
-        name: library.contents(f"GPU specification {name}").rstrip(b"\0").decode()
-        for name in library.members("GPU specification")
-    }
 
 
 class GpuCompiler(XlaCompiler):
@@ -56,15 +39,15 @@ class GpuCompiler(XlaCompiler):
         kernels: list[Kernel] = []
 
         def compile_binary(original: Callable[..., int], *arguments: int) -> int:
-            before = llvm.to_text(self.library, arguments[3])
+            emitted = llvm.to_text(self.library, arguments[3])
             result = original(*arguments)
-            text = llvm.to_text(self.library, arguments[3]) if optimized else before
-            kernels.append(Kernel(first_function(before), text))
+            text = llvm.to_text(self.library, arguments[3]) if optimized else emitted
+            kernels.append(Kernel(first_function(emitted), text))
             return result
 
         def output(_executable: bytes) -> bytes:
             if not kernels:
-                return b"; This module needs no generated code.\n"
+                return b"; " + NO_CODE
             return llvm.link(self.library, in_order(kernels), b"split_module")
 
         handlers: dict[str, Handler] = {self._compile_binary: compile_binary}
@@ -76,23 +59,20 @@ class GpuCompiler(XlaCompiler):
         emitting = True
 
         # Loop bodies get their executors first, and the whole program gets the last one.
-        def executor(original: Callable[..., int], *arguments: int) -> int:
+        def executor(_this: int, thunks: int, *_: int) -> None:
             if emitting:
-                name = "ThunkSequence::ToString"
-                sequences.append(self.library.call_string(name, arguments[1], 0))
-            return original(*arguments)
+                sequences.append(self.library.call_string("ThunkSequence::ToString", thunks, 0))
 
-        def create(original: Callable[..., int], *arguments: int) -> int:
+        def create(*_: int) -> None:
             nonlocal emitting
             emitting = False
-            return original(*arguments)
 
         def output(_executable: bytes) -> bytes:
             if not sequences:
                 raise self.library.unknown("the making of thunks")
             return sequences[-1] or if_none
 
-        handlers: dict[str, Handler] = {"ThunkExecutor()": executor, _CREATE: create}
+        handlers = {"ThunkExecutor()": before(executor), _CREATE: before(create)}
         return StageHook(handlers, output, {_CREATE: cancel})
 
     def run_backend(self, module: HloModule, save: Saving = "") -> bytes:
@@ -105,13 +85,10 @@ class GpuCompiler(XlaCompiler):
         protos: list[bytes] = []
 
         # The file is a riegeli container, which only XLA's loader unpacks.
-        def read(original: Callable[..., int], *arguments: int) -> int:
-            status = original(*arguments)
-            if word(status) == OK:
-                protos.append(messages.serialize(self.library, arguments[2]))
-            return status
+        def read(_status: int, _reader: int, message: int, *_: int) -> None:
+            protos.append(messages.serialize(self.library, message))
 
-        with intercept(self.library, "ReadSplitProto", read):
+        with intercept(self.library, "ReadSplitProto", on_success(read)):
             data = self.library.new_string(serialized)
             self.library.call_status_or("GpuCompiler::Load", self._address, data)
         if not protos:

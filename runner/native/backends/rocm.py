@@ -4,10 +4,10 @@ import itertools
 import threading
 from collections.abc import Callable
 
-from ..abi.detour import Handler, keep
+from ..abi.detour import Handler, before, keep
 from ..abi.library import OK, Library, set_words, words
 from ..xla import llvm
-from ..xla.compiler import StageHook
+from ..xla.compiler import NO_CODE, StageHook
 from ..xla.flags import DebugOptions
 from ..xla.module import HloModule
 from .gpu import GpuCompiler, Kernel, first_function, in_order
@@ -36,23 +36,22 @@ class RocmCompiler(GpuCompiler):
         compiling: dict[int, int] = {}  # Each thread's LLVM module.
         kernels: list[Kernel] = []
 
-        def compile_binary(original: Callable[..., int], *arguments: int) -> int:
-            compiling[threading.get_ident()] = arguments[3]
-            return original(*arguments)
+        def compile_binary(_result: int, _this: int, _config: int, module: int, *_: int) -> None:
+            compiling[threading.get_ident()] = module
 
-        def add_passes(original: Callable[..., int], machine: int, *arguments: int) -> int:
+        def add_passes(machine: int, *_: int) -> None:
             # Printing the assembly comes through here too, and by then the entry is gone.
             if kernel := compiling.pop(threading.get_ident(), None):
                 name = first_function(llvm.to_text(self.library, kernel))
                 kernels.append(Kernel(name, llvm.assembly(self.library, kernel, machine)))
-            return original(machine, *arguments)
 
-        handlers: dict[str, Handler] = {
-            self._compile_binary: compile_binary,
-            "addPassesToEmitFile": add_passes,
-        }
-        nothing = b"; This module needs no generated code.\n"
-        return StageHook(handlers, lambda _: b"\n".join(in_order(kernels)) or nothing)
+        return StageHook(
+            {
+                self._compile_binary: before(compile_binary),
+                "addPassesToEmitFile": before(add_passes),
+            },
+            lambda _: b"\n".join(in_order(kernels)) or b"; " + NO_CODE,
+        )
 
     def _run_backend(
         self, module: HloModule, handlers: dict[str, Handler], options: int = 0

@@ -17,7 +17,7 @@ _PIPELINE_NAME = "HloPassPipeline::name"
 Listener = Callable[[bytes, Activity], object]
 
 
-class _Follower:
+class _ActivityFollower:
     """Only the outermost work counts: a pass may compile other modules, on any thread."""
 
     def __init__(self, library: Library, notify: Listener) -> None:
@@ -67,12 +67,12 @@ class _Follower:
         return result
 
 
-_followers: list[_Follower] = []
+_followers: list[_ActivityFollower] = []
 
 
 @contextlib.contextmanager
 def followed(library: Library, notify: Listener) -> Iterator[None]:
-    _followers.append(follower := _Follower(library, notify))
+    _followers.append(follower := _ActivityFollower(library, notify))
     try:
         with intercept(library, passes.RUN, follower.run_pass):
             yield

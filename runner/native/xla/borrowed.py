@@ -1,7 +1,7 @@
 """Running what a stub compile lends on another module, where a plain call would not do."""
 
 from ..._base.errors import Unavailable
-from ..abi.library import WORD, allocate, read, set_words, word, write
+from ..abi.library import allocate, read, set_words, word, write
 from . import messages
 from .module import HloModule
 from .stub_compile import LivePass, StubCompile
@@ -15,12 +15,10 @@ _THREE_FRY, _PHILOX = b"\1\0\0\0", b"\2\0\0\0"  # xla::RandomAlgorithm
 def point_at_layout(leaf: LivePass, donor: HloModule, module: HloModule) -> None:
     """Make layout assignment write to the entry layout of `module`, instead of the donor's."""
     # The entry layout is the first member of HloModuleConfig.
-    held = donor.config_address()
-    for at in range(leaf.address, leaf.address + 256 * WORD, WORD):
-        if word(at) == held:
-            set_words(at, module.config_address())
-            return
-    raise module.library.unknown(f"the layout of {leaf.name}")
+    at = module.library.find_word(
+        donor.config_address(), leaf.address, 256, f"the layout of {leaf.name}"
+    )
+    set_words(at, module.config_address())
 
 
 def without_filter(leaf: LivePass) -> LivePass:
@@ -53,8 +51,7 @@ def schedule_for_gpu(stub: StubCompile, module: HloModule) -> None:
 def describe_saved_buffers(stub: StubCompile, module: HloModule, assignment: bytes) -> bytes:
     """Print a serialized BufferAssignmentProto, given a compile that waits at ASSIGN_BUFFERS."""
     library = module.library
-    proto = library.construct("BufferAssignmentProto()", 0)
-    messages.parse_into(library, proto, assignment)
+    proto = messages.build(library, "BufferAssignmentProto", assignment)
     sizes, alias_info = stub.arguments[3:5]
     restored = library.call_status_or(
         "BufferAssignment::FromProto", proto, module.address, sizes, alias_info

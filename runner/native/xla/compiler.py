@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
 from ..._base.known_releases import is_within
-from ..abi.detour import Handler, intercept, intercept_all
-from ..abi.library import CANCELLED, OK, WORD, Library, allocate, set_words, word, words
+from ..abi.detour import Handler, intercept, intercept_all, on_success
+from ..abi.library import CANCELLED, WORD, Library, allocate, set_words, word, words
 from . import activity, messages
 from .activity import ASSIGN_BUFFERS
 from .flags import DebugOptions
@@ -21,6 +21,7 @@ Saving = Literal["", "code", "whole"]
 _WITHOUT_HLO: dict[str, Handler] = {
     "MakeComputationPostOrder": lambda _original, result, *_: set_words(result, 0, 0, 0)
 }
+NO_CODE = b"This module needs no generated code.\n"  # After the listing's sign of a comment.
 
 
 def cancel(_original: Callable[..., int], result: int, *_arguments: int) -> int:
@@ -94,20 +95,16 @@ class XlaCompiler(abc.ABC):
     ) -> contextlib.AbstractContextManager[None]:
         """In this block `visit` sees the module's buffers, and says whether the backend goes on."""
 
-        def assign(original: Callable[..., int], *arguments: int) -> int:
-            result, assigned_module, _ordering, _sizes, alias_info = arguments[:5]
-            original(*arguments)
-            if assigned_module == module.address and word(result) == OK:
-                assignment = word(result + WORD)
-                buffers = Buffers(
-                    lambda: self._serialize_buffers(assignment),
-                    lambda: self._describe_buffers(assignment, alias_info),
-                )
-                if not visit(buffers):
-                    set_words(result, CANCELLED)
-            return result
+        def assigned(result: int, of: int, _order: int, _sizes: int, aliases: int, *_: int) -> None:
+            assignment = word(result + WORD)
+            buffers = Buffers(
+                lambda: self._serialize_buffers(assignment),
+                lambda: self._describe_buffers(assignment, aliases),
+            )
+            if of == module.address and not visit(buffers):
+                set_words(result, CANCELLED)
 
-        return intercept(self.library, ASSIGN_BUFFERS, assign)
+        return intercept(self.library, ASSIGN_BUFFERS, on_success(assigned))
 
     def watching_buffers(
         self, module: HloModule, visit: Callable[[bytes], None]

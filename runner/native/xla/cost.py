@@ -40,7 +40,7 @@ class Cost(NamedTuple):
     bytes_accessed: int
 
 
-class _Layout(NamedTuple):
+class _CostLayout(NamedTuple):
     figures: int  # Where an analysis holds the current instruction's.
     name: int  # Where an instruction holds its own.
 
@@ -82,7 +82,7 @@ def _computations(module: HloModule) -> list[tuple[int, list[int]]]:
 
 
 @functools.cache
-def _layout(compiler: XlaCompiler) -> _Layout:
+def _layout(compiler: XlaCompiler) -> _CostLayout:
     """Going by a known instruction."""
     library, images = compiler.library, list[bytes]()
     [(entry, [_, addition])] = _computations(HloModule.parse(library, compiler.options, _PROBE))
@@ -96,7 +96,7 @@ def _layout(compiler: XlaCompiler) -> _Layout:
         zip(floats, floats[1:], floats[2:], strict=False)
     ):
         if (transcendentals, accessed) == (0, size) and flops > 0 and flops % elements == 0:
-            return _Layout(index * _FLOAT.size, name)
+            return _CostLayout(index * _FLOAT.size, name)
     raise library.unknown("the layout of HloCostAnalysis")
 
 

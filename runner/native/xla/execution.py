@@ -6,7 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..abi.library import OK, WORD, Library, allocate, free, set_words, word, words
+from ..abi.detour import on_success
+from ..abi.library import WORD, Library, allocate, free, set_words, word, words
 from . import messages
 from .compiler import XlaCompiler
 from .module import HloModule
@@ -47,7 +48,11 @@ class Evaluator:
 
             def literal(function: str, *arguments: int) -> int:
                 value = library.value_of(freed(library.construct(function, *arguments)))
-                return destroyed("Literal", _literal_in(library, value))
+                # Its alignment may set it further back in the StatusOr, so we look for it.
+                at = library.find_word(
+                    library.vtable("Literal"), value, 16, "the layout of Literal"
+                )
+                return destroyed("Literal", at)
 
             proto = messages.parse_into(
                 library, made("LiteralProto", "LiteralProto()", 0), argument
@@ -79,18 +84,16 @@ class CpuProgram:
         def assigned(assignment: bytes) -> None:
             self.module, self.assignment = module.serialize(), assignment
 
-        def create_constants(original: Callable[..., int], result: int, *rest: int) -> int:
-            original(result, *rest)
-            if word(result) == OK and (count := count_constants(self.assignment)):
+        def created(result: int, *_: int) -> None:
+            if count := count_constants(self.assignment):
                 start, end = word(result + WORD), word(result + 2 * WORD)
                 for at in range(start, end, (end - start) // count):
                     memory = library.construct("ConstantAllocation::AsDeviceAddress", at)
                     self._constants.append((word(memory), word(memory + WORD)))
-            return result
 
         with compiler.watching_buffers(module, assigned):
             self._address = compiler._run_backend(
-                module, {"CreateConstantAllocations": create_constants}
+                module, {"CreateConstantAllocations": on_success(created)}
             )
 
     def bind(
@@ -127,17 +130,8 @@ class CpuProgram:
         return memory, execute
 
 
-def _literal_in(library: Library, value: int) -> int:
-    """The Literal in a StatusOr. Its alignment may set it further back, so we look for it."""
-    for at in range(value, value + 16 * WORD, WORD):
-        if word(at) == library.vtable("Literal"):
-            return at
-    raise library.unknown("the layout of Literal")
-
-
 def _assign_device(library: Library, options: int, device: int, assignment: bytes) -> None:
-    proto = library.construct("DeviceAssignmentProto()", 0)
-    messages.parse_into(library, proto, assignment)
+    proto = messages.build(library, "DeviceAssignmentProto", assignment)
     devices = word(library.call_status_or("DeviceAssignment::Deserialize", proto))
     library.call("set_device_ordinal", options, device)
     # Newer releases also take the device's place, which they look up if it is left empty.

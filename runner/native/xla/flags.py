@@ -3,10 +3,10 @@
 import contextlib
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
-from ..abi.detour import intercept
+from ..abi.detour import before, intercept
 from ..abi.library import Library, copy_of, word, words
 from . import messages
 
@@ -36,15 +36,12 @@ class DebugOptions:
     def __init__(self, library: Library) -> None:
         self._library = library
         self._values: dict[str, str] | None = None
-        tables: list[tuple[int, int]] = []
+        tables: list[tuple[int, ...]] = []
 
         # The first use builds the table of flags and parses XLA_FLAGS with it. Watching that
         # call tells us the table's length without our knowing the size of a tsl::Flag.
-        def watch(original: Callable[..., int], *arguments: int) -> int:
-            tables.append((arguments[2], arguments[3]))
-            return original(*arguments)
-
-        with intercept(library, "Flags::Parse", watch):
+        note = before(lambda _count, _words, *table: tables.append(table[:2]))
+        with intercept(library, "Flags::Parse", note):
             library.construct("GetDebugOptionsFromFlags")
         if not tables:
             raise library.unknown("the table of flags")

@@ -2,8 +2,8 @@
 
 import re
 import threading
-from collections.abc import Callable
 
+from ..abi.detour import before
 from ..abi.library import Library
 from .compiler import StageHook
 from .mlir import printed
@@ -19,7 +19,7 @@ _TO_TRITON_GPU = "ConvertTritonToTritonGPU"
 _TO_LLVM = re.compile("AllocateWarpGroups|SCFToControlFlow")
 
 
-class _Kernels:
+class _KernelListing:
     """Threads emit in any order, so the listing goes by name."""
 
     def __init__(self, library: Library, if_none: bytes) -> None:
@@ -40,32 +40,27 @@ class _Kernels:
 
 def emitted(library: Library) -> StageHook:
     """Each fusion's module, before any of MLIR's passes."""
-    kernels = _Kernels(library, b"// This module has no kernel from an MLIR emitter.\n")
-
-    def run(original: Callable[..., int], *arguments: int) -> int:
-        kernels.add(arguments[1])
-        return original(*arguments)
-
+    kernels = _KernelListing(library, b"// This module has no kernel from an MLIR emitter.\n")
+    run = before(lambda _manager, operation, *_: kernels.add(operation))
     return StageHook({"mlir::PassManager::run": run}, kernels.listing)
 
 
 def triton(library: Library, with_layouts: bool) -> StageHook:
     """Triton IR as it is about to get its layouts, or TritonGPU IR as it is about to be lowered."""
-    kernels = _Kernels(library, b"// This module has no Triton kernel.\n")
+    kernels = _KernelListing(library, b"// This module has no Triton kernel.\n")
     converted: set[int] = set()  # The threads whose kernel is in TritonGPU IR.
 
-    def run(original: Callable[..., int], *arguments: int) -> int:
-        name, thread = class_of(arguments[0]), threading.get_ident()
+    def run(mlir_pass: int, operation: int, *_: int) -> None:
+        name, thread = class_of(mlir_pass), threading.get_ident()
         if _TO_TRITON_GPU in name:
-            converted.add(thread) if with_layouts else kernels.add(arguments[1])
+            converted.add(thread) if with_layouts else kernels.add(operation)
         elif thread in converted and _TO_LLVM.search(name):
             converted.remove(thread)
-            kernels.add(arguments[1])
-        return original(*arguments)
+            kernels.add(operation)
 
     def output(executable: bytes) -> bytes:
         if converted:
             raise library.unknown("Triton's pipeline")
         return kernels.listing(executable)
 
-    return StageHook({"mlir::OpToOpPassAdaptor::run": run}, output)
+    return StageHook({"mlir::OpToOpPassAdaptor::run": before(run)}, output)

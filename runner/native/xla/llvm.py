@@ -1,6 +1,6 @@
 """Printing, linking and compiling LLVM modules with the LLVM inside the library."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ..abi.arguments import Large
 from ..abi.library import WORD, Library, allocate, copy_of, free, read, set_words, word
@@ -10,43 +10,38 @@ _OVERRIDE_FROM_SOURCE = 1  # llvm::Linker::Flags
 _ASSEMBLY_FILE = 0  # llvm::CodeGenFileType
 
 
-class Stream:
-    """An llvm::raw_svector_ostream, whose address stands wherever LLVM or MLIR prints."""
-
-    def __init__(self, library: Library) -> None:
-        # A SmallVector<char, 0>: where the characters are, their count, and the room for them.
-        self._vector = allocate(4 * WORD)
-        set_words(self._vector, self._vector + 3 * WORD)
-        self.address = allocate(32 * WORD)
-        library.call("raw_svector_ostream()", self.address, self._vector)
-
-    def take(self) -> bytes:
-        data = read(word(self._vector), word(self._vector + WORD))
-        if word(self._vector) != self._vector + 3 * WORD:
-            free(word(self._vector))
-        set_words(self._vector, self._vector + 3 * WORD, 0, 0)
-        return data
+def written(library: Library, print_to: Callable[[int], object]) -> bytes:
+    """What LLVM or MLIR prints to the address of a new llvm::raw_svector_ostream."""
+    # A SmallVector<char, 0>: where the characters are, their count, and the room for them.
+    vector, stream = allocate(4 * WORD), allocate(32 * WORD)
+    set_words(vector, vector + 3 * WORD)
+    library.call("raw_svector_ostream()", stream, vector)
+    print_to(stream)
+    data = read(word(vector), word(vector + WORD))
+    if word(vector) != vector + 3 * WORD:
+        free(word(vector))
+    return data
 
 
-def to_text(library: Library, module: int, with_use_order: bool = False) -> bytes:
-    stream = Stream(library)
-    library.call("Module::print", module, stream.address, 0, with_use_order, 0)
-    return stream.take()
+def to_text(library: Library, module: int, use_order: bool = False) -> bytes:
+    return written(library, lambda to: library.call("Module::print", module, to, 0, use_order, 0))
 
 
 def assembly(library: Library, module: int, target_machine: int) -> bytes:
     """The assembly that a TargetMachine makes of an optimized module."""
     # Generating code changes a module, and XLA has yet to. The order of uses shapes the code.
-    text = to_text(library, module, with_use_order=True)
+    text = to_text(library, module, use_order=True)
     copy = word(_parse(library, _new_context(library), text, b"kernel"))
-    stream = Stream(library)
-    passes = library.construct("PassManager()")
-    arguments = (passes, stream.address, 0, _ASSEMBLY_FILE, True, 0)
-    if library.call_bool("addPassesToEmitFile", target_machine, *arguments):
-        raise StatusError("LLVM cannot print assembly for this target")
-    library.call("PassManager::run", passes, copy)
-    library.call("~PassManager", passes)
-    return stream.take()
+
+    def emit(stream: int) -> None:
+        passes = library.construct("PassManager()")
+        arguments = (passes, stream, 0, _ASSEMBLY_FILE, True, 0)
+        if library.call_bool("addPassesToEmitFile", target_machine, *arguments):
+            raise StatusError("LLVM cannot print assembly for this target")
+        library.call("PassManager::run", passes, copy)
+        library.call("~PassManager", passes)
+
+    return written(library, emit)
 
 
 def link(library: Library, modules: Sequence[bytes], name: bytes) -> bytes:

@@ -15,6 +15,11 @@ def parse_into(library: Library, message: int, serialized: bytes) -> int:
     return message
 
 
+def build(library: Library, class_name: str, serialized: bytes) -> int:
+    """A new message, on no arena."""
+    return parse_into(library, library.construct(f"{class_name}()", 0), serialized)
+
+
 def serialize(library: Library, message: int) -> bytes:
     return library.call_string("SerializeAsString", message)
 

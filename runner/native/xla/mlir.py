@@ -4,6 +4,7 @@ from ..abi.library import WORD, Library, allocate, copy_of, word, words
 from . import llvm, messages
 
 _ORDINAL = 0x5D
+_NO_THREADS = 0  # mlir::MLIRContext::Threading
 
 
 class MlirModule:
@@ -11,8 +12,7 @@ class MlirModule:
         """Parse and verify text or bytecode."""
         self._library = library
         library.require("stablehlo")
-        context, no_threads = allocate(), 0
-        library.call("MLIRContext()", context, no_threads)
+        context = library.construct("MLIRContext()", _NO_THREADS)
         parsed = library.call_status_or("ParseMlirModuleString", *library.view(data), context)
         self._operation = word(parsed)
 
@@ -38,9 +38,7 @@ class MlirModule:
 
 
 def printed(library: Library, operation: int, flags: int) -> bytes:
-    stream = llvm.Stream(library)
-    library.call("Operation::print", operation, stream.address, flags)
-    return stream.take()
+    return llvm.written(library, lambda to: library.call("Operation::print", operation, to, flags))
 
 
 def _build_options(library: Library, serialized: bytes) -> int:
@@ -48,9 +46,8 @@ def _build_options(library: Library, serialized: bytes) -> int:
 
     Its first member, which is also the proto's first field, is a device ordinal that we can spot.
     """
-    proto = allocate()
-    library.call("ExecutableBuildOptionsProto()", proto, 0)
-    messages.parse_into(library, proto, serialized + bytes([1 << 3, _ORDINAL]))
+    marked = serialized + bytes([1 << 3, _ORDINAL])
+    proto = messages.build(library, "ExecutableBuildOptionsProto", marked)
     start = library.call_status_or("ExecutableBuildOptionsFromProto", proto)
     for at in range(start, start + 8 * WORD, WORD):
         if word(at) & 0xFFFFFFFF == _ORDINAL:

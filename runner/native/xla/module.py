@@ -3,11 +3,11 @@
 import contextlib
 import functools
 import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from ..._hlo import scan
 from ..._hlo.lexing import MAX_NESTING
-from ..abi.detour import intercept
+from ..abi.detour import before, intercept
 from ..abi.library import (
     WORD,
     Library,
@@ -58,7 +58,7 @@ class HloModule:
     def from_proto(cls, library: Library, options: DebugOptions, serialized: bytes) -> "HloModule":
         """A module from a serialized HloModuleProto."""
         library.require("protos")
-        proto = messages.parse_into(library, library.construct("HloModuleProto()", 0), serialized)
+        proto = messages.build(library, "HloModuleProto", serialized)
         config = library.call_status_or("CreateModuleConfigFromProto", proto, options.address, 0)
         # XLA's defaults: no empty literals, no environments, keep the ids, no buffer assignment.
         defaults = (True, words(0), True, 0)
@@ -134,8 +134,7 @@ class HloModule:
 
     def set_config(self, serialized: bytes) -> None:
         library = self.library
-        proto = library.construct("HloModuleConfigProto()", 0)
-        messages.parse_into(library, proto, serialized)
+        proto = messages.build(library, "HloModuleConfigProto", serialized)
         config = word(library.call_status_or("HloModuleConfig::CreateFromProto", proto))
         # The assignment operator is inlined, so we build a copy over the old one.
         library.call("HloModuleConfig(copy)", self.config_address(), config)
@@ -177,15 +176,14 @@ class HloModule:
         updating = False
 
         # The accessor is inlined, but the verifier hands us the schedule if there is one.
-        def update(original: Callable[..., int], *arguments: int) -> int:
+        def update(_result: int, schedule: int, *_: int) -> None:
             nonlocal updating
             if not updating:  # Update ends by calling Verify.
                 updating = True
-                self.library.construct("HloSchedule::Update", arguments[1], all_threads())
-            return original(*arguments)
+                self.library.construct("HloSchedule::Update", schedule, all_threads())
 
         with (
-            intercept(self.library, "HloSchedule::Verify", update),
+            intercept(self.library, "HloSchedule::Verify", before(update)),
             contextlib.suppress(StatusError),
         ):
             self.verify()
@@ -213,10 +211,7 @@ def _options_offset(library: Library) -> int:
     """Where an HloModuleConfig holds its DebugOptions, which we know by its vtable."""
     config = library.construct("HloModuleConfig()")
     vtable = library.vtable("DebugOptions")
-    for at in range(config, config + 1024 * WORD, WORD):
-        if word(at) == vtable:
-            return at - config
-    raise library.unknown("the layout of HloModuleConfig")
+    return library.find_word(vtable, config, 1024, "the layout of HloModuleConfig") - config
 
 
 @functools.cache

@@ -55,7 +55,7 @@ def adapt(library: Library) -> None:
 def pretend_cpu(library: Library, cpu: str, features: str) -> None:
     """Up to 0.8.1 there is no TargetMachineOptions: XLA describes the host straight to LLVM."""
     # XLA adds these two wherever it detects AVX-512.
-    preferences = ["+prefer-no-scatter", "+prefer-no-gather"] * ("avx512" in features)
+    preferences = ["+prefer-no-scatter", "+prefer-no-gather"] if "avx512" in features else []
     names = [*features.split(","), *preferences]
     strings = allocate(library.string_size * len(names))
     for index, name in enumerate(names):

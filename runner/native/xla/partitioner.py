@@ -3,7 +3,6 @@
 The structs are those of xla/pjrt/c/pjrt_c_api_custom_partitioner_extension.h, a stable C interface.
 """
 
-import os
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
@@ -80,9 +79,7 @@ def register(library: Library, ask: Callable[[Question], Answer]) -> None:
                 set_words(arguments + WORD, 0, nothing, False)
                 method(arguments + _HEADER)
             except BaseException as error:
-                # ctypes would swallow it, and XLA would read an answer never written.
-                process.give_up(error)
-                os.abort()
+                process.abort_with(error)
             return 0
 
         return c_callback(call, 2)

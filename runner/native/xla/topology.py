@@ -3,8 +3,8 @@
 import struct
 from collections.abc import Callable, Sequence
 
-from ..abi.detour import keep
-from ..abi.library import OK, WORD, Library, read, word, write
+from ..abi.detour import keep, on_success
+from ..abi.library import WORD, Library, read, write
 from . import messages
 
 _SIZES = struct.Struct("3i")
@@ -16,20 +16,17 @@ def answer(
 ) -> None:
     """From now on, `sizes_for` gives the topology for a serialized HloModuleConfigProto."""
 
-    def infer(original: Callable[..., int], *arguments: int) -> int:
-        result = original(*arguments)
-        if word(result) == OK:
-            # gpu_topology.h: a string, then the slices, hosts in a slice and GPUs in a host.
-            at = result + WORD + library.string_size
-            sizes = _SIZES.unpack(read(at, _SIZES.size))
-            if sizes == (1, 1, 1):
-                return result  # The autotuner's side compiles bring their own, of one device.
-            if sizes[2] != assumed_gpus:
-                raise library.unknown("the layout of GpuTopology")
-            config = library.construct("HloModuleConfig::ToProto", arguments[1])
-            write(at, _SIZES.pack(*_answers[library](messages.serialize(library, config))))
-        return result
+    def inferred(result: int, config: int, *_: int) -> None:
+        # gpu_topology.h: a string, then the slices, hosts in a slice and GPUs in a host.
+        at = result + WORD + library.string_size
+        sizes = _SIZES.unpack(read(at, _SIZES.size))
+        if sizes == (1, 1, 1):
+            return  # The autotuner's side compiles bring their own, of one device.
+        if sizes[2] != assumed_gpus:
+            raise library.unknown("the layout of GpuTopology")
+        proto = library.construct("HloModuleConfig::ToProto", config)
+        write(at, _SIZES.pack(*_answers[library](messages.serialize(library, proto))))
 
     if library not in _answers:
-        keep(library, "InferGpuTopology", infer)
+        keep(library, "InferGpuTopology", on_success(inferred))
     _answers[library] = sizes_for

@@ -3,8 +3,8 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
-from ..abi.detour import intercept
-from ..abi.library import OK, WORD, Library, pointers, word
+from ..abi.detour import before, intercept, on_success
+from ..abi.library import WORD, Library, pointers, word
 from . import passes
 from .activity import ASSIGN_BUFFERS
 from .module import HloModule
@@ -15,12 +15,11 @@ def pipeline_starts(
 ) -> contextlib.AbstractContextManager[None]:
     """While in the block, `notify` gets the module before each pipeline, at any depth."""
 
-    def run(original: Callable[..., int], *arguments: int) -> int:
-        if passes.is_pipeline(library, arguments[1]):
-            notify(HloModule(library, arguments[2]))
-        return original(*arguments)
+    def run(_result: int, hlo_pass: int, module: int, *_: int) -> None:
+        if passes.is_pipeline(library, hlo_pass):
+            notify(HloModule(library, module))
 
-    return intercept(library, passes.RUN, run)
+    return intercept(library, passes.RUN, before(run))
 
 
 @contextlib.contextmanager
@@ -28,14 +27,13 @@ def pass_names(library: Library) -> Iterator[set[str]]:
     """Those of the pipelines that run in the block and of all that they hold, disabled or not."""
     names: set[str] = set()
 
-    def run(original: Callable[..., int], *arguments: int) -> int:
-        members = [arguments[1]]
-        if passes.is_pipeline(library, arguments[1]):
-            members += pointers(passes.passes_in(library, arguments[1]))
+    def run(_result: int, hlo_pass: int, *_: int) -> None:
+        members = [hlo_pass]
+        if passes.is_pipeline(library, hlo_pass):
+            members += pointers(passes.passes_in(library, hlo_pass))
         names.update(passes.name_of(library, each) for each in members)
-        return original(*arguments)
 
-    with intercept(library, passes.RUN, run):
+    with intercept(library, passes.RUN, before(run)):
         yield names
 
 
@@ -46,18 +44,16 @@ def live_ranges(module: HloModule) -> Iterator[list[bytes]]:
     library.require("lifetimes")
     printed: list[bytes] = []
 
-    def analyze(original: Callable[..., int], *arguments: int) -> int:
-        result = original(*arguments)
+    def analyzed(result: int, *_: int) -> None:
         # The first is of the whole module. The heap simulator makes more, of parts.
-        if not printed and word(result) == OK:
+        if not printed:
             printed.append(library.call_string("HloLiveRange::ToString", word(result + WORD)))
-        return result
 
     def assign(original: Callable[..., int], *arguments: int) -> int:
         if arguments[1] != module.address:
             return original(*arguments)
         printed.clear()
-        with intercept(library, "HloLiveRange::Run", analyze):
+        with intercept(library, "HloLiveRange::Run", on_success(analyzed)):
             return original(*arguments)
 
     with intercept(library, ASSIGN_BUFFERS, assign):

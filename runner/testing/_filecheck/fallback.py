@@ -16,7 +16,6 @@ from typing import NoReturn
 from ..._base.errors import Error, UsageError
 from ..._base.files import read_text
 
-_SWITCHES = ("--strict-whitespace", "--allow-empty")
 _SUFFIX = re.compile(r"(-(NEXT|SAME|NOT|DAG|LABEL|EMPTY|COUNT-[1-9]\d*))?(\{LITERAL\})?")
 _REGEX = re.compile(r"\{\{(.*?)(?:\}\}|$)|\[\[\$?\w+:(.*?)(?:\]\](?!\])|$)")
 
@@ -79,7 +78,7 @@ def _check(arguments: list[str]) -> int:
             f"--input-file={folder}/input",
             f"--check-prefixes={','.join(prefixes)}",
             "--allow-empty",
-            *["--strict-whitespace"] * options.strict_whitespace,
+            *(["--strict-whitespace"] if options.strict_whitespace else []),
             *(f"-D{definition}" for definition in options.definitions),
         ]
         try:
@@ -99,7 +98,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--input-file", default="-")
     parser.add_argument("--dump-input")
     parser.add_argument("-D", dest="definitions", action="append", default=[])
-    for switch in (*_SWITCHES, "--allow-unused-prefixes"):
+    for switch in ("--strict-whitespace", "--allow-empty", "--allow-unused-prefixes"):
         parser.add_argument(switch, action="store_true")
     # LLVM takes one dash as well as two.
     return parser.parse_args([re.sub(r"^-(?=[a-z]{2})", "--", each) for each in arguments])

@@ -64,12 +64,14 @@ def check(
             has_checks = bool(part.directives(prefixes))
             if has_checks or re.search(rf"\b({'|'.join(map(re.escape, prefixes))})[-_{{]", checks):
                 # FileCheck judges what may be a malformed directive, and needs one that is not.
-                checks += f"\n{prefixes[0]}: {{{{^}}}}\n" * (not has_checks)
+                if not has_checks:
+                    checks += f"\n{prefixes[0]}: {{{{^}}}}\n"
                 alone.write_text(checks, encoding="utf-8", errors="surrogateescape")
                 verdict = run(number, [*given, "--allow-unused-prefixes"], output)
                 if not has_checks and verdict.status in (0, 1):
                     continue
-                heading = f"{test_file}:{part.first_line + (number > 1)}: in section {number}:\n"
+                line = part.first_line if number == 1 else part.first_line + 1
+                heading = f"{test_file}:{line}: in section {number}:\n"
                 explanation = verdict.explanation.replace(
                     os.fsencode(alone), os.fsencode(test_file)
                 )

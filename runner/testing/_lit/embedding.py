@@ -8,7 +8,7 @@ import lit.LitConfig
 import lit.Test
 
 
-class _Quiet(lit.LitConfig.LitConfig):  # type: ignore[misc]
+class _QuietLitConfig(lit.LitConfig.LitConfig):  # type: ignore[misc]
     def note(self, message: str) -> None:
         """Callers show the header themselves, and each xdist worker would repeat it."""
 
@@ -19,7 +19,7 @@ class _Quiet(lit.LitConfig.LitConfig):  # type: ignore[misc]
 
 def settings(timeout: int | None = None, update: bool = False) -> Any:
     """A LitConfig whose fatal errors are a SystemExit that holds the message."""
-    return _Quiet(
+    return _QuietLitConfig(
         progname="lit",
         path=[],
         diagnostic_level=lit.LitConfig.DiagnosticLevel.NOTE,

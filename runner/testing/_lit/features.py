@@ -58,7 +58,7 @@ def survey() -> Survey:
                 found.notes.extend(each for each in notes if each and each not in found.notes)
             else:
                 _TOOLS[feature].find()
-            found.present.update([feature], ["gpu"] * (feature == "cuda"))
+            found.present.update(["cuda", "gpu"] if feature == "cuda" else [feature])
         except SetupError as error:
             if feature in required:
                 raise SetupError(f"HLO_LIT_REQUIRE names {feature}, but {error}") from None
@@ -71,7 +71,7 @@ def survey() -> Survey:
 
 def _losses(build: installation.Build) -> list[str]:
     lost = "" if _selftest.is_known(build) else ", ".join(inventory(build).lost())
-    return [f"{build} has lost {lost}, so tests of that fail; see hlo-lit doctor"] * bool(lost)
+    return [f"{build} has lost {lost}, so tests of that fail; see hlo-lit doctor"] if lost else []
 
 
 def reasons_to_skip(requirements: Iterable[str], missing: dict[str, str]) -> list[str]:
@@ -106,7 +106,8 @@ def undeclared(features: Iterable[str], test: Any) -> list[str]:
     # A suite may add a feature only on some machines, but its configuration then has the name.
     folders = (Path(test.suite.source_root), *Path(test.getSourcePath()).absolute().parents)
     configs = (each for folder in folders for each in folder.glob("lit.*cfg*") if each.is_file())
-    words = set(re.findall(r"""['"]([-+=.\w]+)['"]""", "".join(map(_text_of, configs))))
+    text = "".join(each.read_text(errors="replace") for each in configs)
+    words = set(re.findall(r"""['"]([-+=.\w]+)['"]""", text))
     return [each for each in strange if each not in words and not each.startswith("row-")]
 
 
@@ -116,7 +117,3 @@ def is_near_miss(feature: str) -> bool:
     ours = rf"(?i){_COMPONENTS}|({machines})$|(jax|cuda|rocm|xla)\d*-[lge][teq]-\d"
     nearest = difflib.get_close_matches(feature.lower(), _FIXED, cutoff=0.75)
     return bool(re.match(ours, feature) or nearest)
-
-
-def _text_of(config: Path) -> str:
-    return config.read_text(errors="replace")

@@ -8,7 +8,7 @@ from typing import NoReturn
 def main() -> NoReturn:
     command = sys.argv[1:]
     expect_crash = command[:1] == ["--crash"]
-    command = command[expect_crash:]
+    command = command[1:] if expect_crash else command
     if not command:
         sys.exit("not: give a command to run")
     try:

@@ -23,7 +23,7 @@ from . import interrupts, launchers
 _CPU = ["--platform=cpu"]
 
 
-class _Subprocess:
+class _SubprocessModule:
     def __getattr__(self, name: str) -> Any:
         return getattr(subprocess, name)
 
@@ -31,13 +31,13 @@ class _Subprocess:
     def Popen(arguments: list[str], **options: Any) -> Any:
         command = launchers.launched_by(options.get("executable"))
         if isinstance(command, Entry):
-            return _Ours(command, arguments, options)
+            return _OwnCommand(command, arguments, options)
         if command:
             arguments, options["executable"] = [*command, *arguments[1:]], None
         return subprocess.Popen(arguments, **options)
 
 
-class _Ours:
+class _OwnCommand:
     """The part of Popen that lit's shell uses. It closes a piped stdin without writing to it."""
 
     def __init__(self, entry: Entry, arguments: list[str], options: dict[str, Any]) -> None:
@@ -103,4 +103,4 @@ def _stream(given: Any, mode: str) -> Iterator[tuple[int, IO[bytes] | None]]:
 def install() -> None:
     warm.want()
     interrupts.install()
-    lit.TestRunner.subprocess = _Subprocess()
+    lit.TestRunner.subprocess = _SubprocessModule()
