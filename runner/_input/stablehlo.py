@@ -53,7 +53,7 @@ def load(context: Context, section: Section, platform: str) -> HloModule:
         raise CompileError(message) from None
     if is_text:
         proto = _without_own_lines(context, proto)
-    module = HloModule.from_proto(context.library, context.options, proto)
+    module = HloModule.from_proto(context.library, context.options, proto, as_jax=True)
     config = context.schemas.parse("xla.HloModuleConfigProto", module.config())
     _set_devices(config, stablehlo_text.module_attributes(outline), functions[entry])
     _set_layouts(config.entry_computation_layout, functions[entry], platform, section)

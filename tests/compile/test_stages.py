@@ -19,7 +19,7 @@ EXPECTED = {
     "hlo": r"\AHloModule m, (?!.*is_scheduled)(?s:.*) add\(",
     "hlo-backend": r"\AHloModule m, is_scheduled=true(?s:.*) add\(",
     "buffer-assignment": r"allocation \d+: size 16\b|parameter allocation: +32B",
-    "mlir": r"(?s)\A// Kernel wrapped_add\n.*(arith\.addf|stablehlo\.add) ",
+    "mlir": r"(?s)\A// Kernel wrapped_add(_1)?\n.*(arith\.addf|stablehlo\.add) ",
     "ttir": r"\A// This module has no Triton kernel",
     "ttgir": r"\A// This module has no Triton kernel",
     "llvm-before-optimizations": r"(?ms)^define .* fadd ",
@@ -31,7 +31,7 @@ EXPECTED = {
     "thunks": r"(?i)\A\d+: \w*kernel .*wrapped_add",
     "executable": r'(?s)wrapped_add.*"hlo-lit-executable":1,',
     "ptx": r"(?s)\.target sm_80.*\.entry .*add(\.rn)?\.f32",
-    "sass": r"(?ms)\.target\ssm_80.*^wrapped_add:.* FADD ",
+    "sass": r"(?ms)\.target\ssm_80.*^wrapped_add(_1)?:.* FADD ",
     "asm": r"(?ms)^wrapped_add:.*^\t(vaddps|fadd)\t",
 }
 
@@ -66,7 +66,7 @@ def test_dumping_works_and_leaves_the_output_alone(hlo_opt, compiled, tmp_path, 
     if stage == "executable":
         # An executable holds its flags, the dump folder among them, so we compare its program.
         output_of(hlo_opt(*options, f"--o={tmp_path}/saved", stdin=ADD))
-        assert "%wrapped_add = " in output_of(hlo_opt(tmp_path / "saved"))
+        assert re.search(r"%wrapped_add(\.1)? = ", output_of(hlo_opt(tmp_path / "saved")))
     else:
         assert output_of(hlo_opt(*options, stdin=ADD)) == compiled(platform, stage)
 

@@ -27,9 +27,14 @@ GPU = ("--platform=cuda", "--target=h100_sxm", "--xla_gpu_enable_triton_gemm=fal
 )
 def test_the_whole_gpu_pipeline_keeps_values(name, made, hlo_opt):
     path = MODULES / f"{name}.hlo"
-    compiled = hlo_opt(path, *GPU).stdout
+    flags = GPU
+    if name == "convolutions":
+        # From 0.12.2 they are fusions by default, and calls only without those.
+        assert judged(path, *GPU).verdict == "agrees"
+        flags = (*GPU, "--xla_gpu_experimental_enable_conv_fusion=false")
+    compiled = hlo_opt(path, *flags).stdout
     assert [each for each in made if each not in compiled] == []
-    assert judged(path, *GPU).verdict == "agrees"
+    assert judged(path, *flags).verdict == "agrees"
 
 
 @pytest.mark.cuda

@@ -5,6 +5,7 @@ import functools
 import struct
 from collections.abc import Iterable, Iterator
 
+from ..._base.known_releases import is_within
 from ..._hlo import scan
 from ..._hlo.lexing import MAX_NESTING
 from ..abi.detour import before, intercept
@@ -55,14 +56,19 @@ class HloModule:
         return cls(library, word(result))
 
     @classmethod
-    def from_proto(cls, library: Library, options: DebugOptions, serialized: bytes) -> "HloModule":
-        """A module from a serialized HloModuleProto."""
+    def from_proto(
+        cls, library: Library, options: DebugOptions, serialized: bytes, as_jax: bool = False
+    ) -> "HloModule":
+        """A module from a serialized HloModuleProto. XLA breaks ties by its instructions' ids,
+        which from 0.12.2 a GPU's compile for JAX numbers afresh."""
         library.require("protos")
+        build = library.build
+        renumber = as_jax and build.compiler != "cpu" and is_within(build.version, "0.12.2", "")
         proto = messages.build(library, "HloModuleProto", serialized)
         config = library.call_status_or("CreateModuleConfigFromProto", proto, options.address, 0)
-        # XLA's defaults: no empty literals, no environments, keep the ids, no buffer assignment.
-        defaults = (True, words(0), True, 0)
-        result = library.call_status_or("HloModule::CreateFromProto", proto, config, *defaults)
+        # No empty literals, no environments, whether to keep the ids, no buffer assignment.
+        settings = (True, words(0), not renumber, 0)
+        result = library.call_status_or("HloModule::CreateFromProto", proto, config, *settings)
         return cls(library, word(result))
 
     @functools.cached_property
