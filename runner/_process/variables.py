@@ -14,14 +14,13 @@ READ_AT_START = (
 )
 # Whether to fork, how many threads NumPy starts, and where Mosaic GPU's dumps are copied to.
 _HARMLESS = ("HLO_LIT_WARM", "OPENBLAS_NUM_THREADS", "MOSAIC_GPU_DUMP_TO")
-_CORES_OF_THE_HOST = ("PJRT_NPROC", "NPROC")
 
 
 def for_worker(environment: Mapping[str, str], scratch: str) -> dict[str, str]:
     allowed = {
         name: value
         for name, value in environment.items()
-        if name.startswith(READ_AT_START) or name in (*_HARMLESS, *_CORES_OF_THE_HOST)
+        if name.startswith(READ_AT_START) or name in _HARMLESS
     }
     # XLA would take a ptxas from PATH. With llvm-symbolizer, each MLIR diagnostic costs seconds.
     return allowed | {"PATH": "", "LLVM_DISABLE_SYMBOLIZATION": "1", "TMPDIR": scratch}

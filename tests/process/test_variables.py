@@ -29,7 +29,7 @@ def test_worker_sees_only_harmless_variables(run, tmp_path, way):
             warm.want()
         print(json.dumps(isolation.run(look.variables, timeout=None, fork={way == "fork"}).value))
     """
-    hidden = ("TF_USE_ROCM_NHWC", "NCCL_NTHREADS", "CUDA_HOME", "TRITON_X", "XLA_FLAGS", "NEW_ONE")
+    hidden = ("TF_USE_ROCM_NHWC", "NCCL_NTHREADS", "CUDA_HOME", "NPROC", "XLA_FLAGS", "NEW_ONE")
     env = {**dict.fromkeys((*hidden, "OPENBLAS_NUM_THREADS"), "1"), "PYTHONPATH": tmp_path}
     seen = json.loads(output_of(run(sys.executable, "-c", program, env=env)))
     assert {each.partition("=")[0] for each in seen}.isdisjoint(hidden)
