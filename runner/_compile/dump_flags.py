@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from google.protobuf import json_format, text_format
@@ -12,7 +12,7 @@ from .._input.stablehlo import leaves_layouts_open
 from .._platforms.gpu import GPU_PROTO, gpu_figures, gpu_named, gpus_needed, usual_topology
 from .._request.compile import Compile
 from .._request.device_options import parse_topology
-from .._request.options import AUTO_LAYOUT_FLAG, SPECIFICATION_FLAG
+from .._request.options import AUTO_LAYOUT_FLAG, SPECIFICATION_FLAG, is_incidental
 from .._request.request import Topology
 from .._request.settings import Settings
 from . import option_flags
@@ -30,7 +30,7 @@ class DumpedFiles(NamedTuple):
     debug_options: str | None
     config: str | None
     gpu: str | None
-    tuning: str | None
+    is_tuned: bool  # Whether it has autotuning results.
 
     def text(self, path: str | None) -> str:
         return self.contents[path].decode("utf-8-sig", errors="replace") if path else ""
@@ -41,18 +41,17 @@ def settings_of(session: Session, dump: DumpedFiles, on_gpu: bool) -> Settings:
     config = _read(session, "xla.HloModuleConfigProto", dump, dump.config)
     name = os.path.basename(dump.module).partition("module_")[2].partition(".")[2]
     wanted = _debug_options(session, dump, config)
-    if dump.tuning and hasattr(wanted, _NEW_TUNING_FORMAT):
+    if dump.is_tuned and hasattr(wanted, _NEW_TUNING_FORMAT):
         # A dump has the older format, in which XLA would find nothing, without a word.
         setattr(wanted, _NEW_TUNING_FORMAT, False)
     flags, fields, warnings = option_flags.debug_flags(session, name, wanted)
+    flags += _renamed_flags(session, dump, wanted.DESCRIPTOR.fields_by_name)
     if config.fdo_profile:
         warnings.append("its FDO profile is left out, so results may differ")
     for warning in warnings:
         session.worker.warn(f"{dump.module}: {warning}")
     if config.HasField("entry_computation_layout") and leaves_layouts_open(config):
         flags.append(f"--{AUTO_LAYOUT_FLAG}=true")
-    if dump.tuning:
-        flags.append(f"--xla_gpu_load_autotune_results_from={dump.tuning}")
     options: dict[str, Any] = {
         "compiler_options": (*(fields | option_flags.levels(config)).items(),)
     }
@@ -61,7 +60,7 @@ def settings_of(session: Session, dump: DumpedFiles, on_gpu: bool) -> Settings:
         given = _read(session, GPU_PROTO, dump, dump.gpu)
         target = gpu_named(given.device_description_str)
         # Autotuning results hold only for the very versions that the GPU's own file has.
-        if target and not dump.tuning and _is_the_same(session, given, target):
+        if target and not dump.is_tuned and _is_the_same(session, given, target):
             options["target"] = target
         else:
             flags.insert(0, f"--{SPECIFICATION_FLAG}={dump.gpu}")
@@ -89,20 +88,34 @@ def _debug_options(session: Session, dump: DumpedFiles, config: Any) -> Any:
     """The dump lists those that were not that release's defaults, but for lists made empty."""
     wanted = session.schemas.parse("xla.DebugOptions", session.options.serialize())
     whole, fields = config.debug_options, wanted.DESCRIPTOR.fields_by_name
-    path, changes = dump.debug_options, whole
-    if path:
-        changes = _read(session, "xla.DebugOptions", dump, path)
-        for name in sorted({*re.findall(r"(?m)^(\w+):", dump.text(path))} - {*fields}):
-            session.worker.warn(f"{path}: {name} is not a flag of this XLA, so it is left out")
+    changes = whole
+    if dump.debug_options:
+        changes = _read(session, "xla.DebugOptions", dump, dump.debug_options)
     for field, _ in changes.ListFields():
         wanted.ClearField(field.name)
     wanted.MergeFrom(changes)
     # In another release's dump a list may be unknown, and not empty. All have command buffers.
     is_this_release = all(whole.HasField(e.name) for e, _ in wanted.ListFields() if e.has_presence)
     for name in fields if is_this_release else ["xla_gpu_enable_command_buffer"]:
-        if hasattr(several := getattr(whole, name), "extend") and whole.ByteSize() and not several:
-            wanted.ClearField(name)
+        several = getattr(whole, name)
+        # The file of changes sorts each list, and the configuration has the true order.
+        if whole.ByteSize() and hasattr(several, "extend") and (is_this_release or not several):
+            del getattr(wanted, name)[:]
+            getattr(wanted, name).extend(several)
     return wanted
+
+
+def _renamed_flags(session: Session, dump: DumpedFiles, fields: Container[str]) -> Iterator[str]:
+    """XLA keeps an old name as a flag, after its field has got a new one."""
+    for name, value in re.findall(r'(?m)^(\w+): "?(.*?)"?\r?$', dump.text(dump.debug_options)):
+        if name not in fields and not is_incidental(name):
+            with session.options.changed([]):
+                is_a_flag = session.options.set(f"--{name}={value}".encode()) == "accepted"
+            if is_a_flag:
+                yield f"--{name}={value}"
+            else:
+                left_out = f"{name} is not a flag of this XLA, so it is left out"
+                session.worker.warn(f"{dump.debug_options}: {left_out}")
 
 
 def _topology(config: Any, target: str | None) -> dict[str, Topology]:

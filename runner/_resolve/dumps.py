@@ -20,7 +20,7 @@ from .layers import Gap, Input
 _GPU, _CONFIG, _OPTIONS = "gpu_target_config.pbtxt", "config.pbtxt", "debug_options"
 _TUNING = "autotune_results.pbtxt"
 _SETTINGS = (_GPU, _CONFIG, _OPTIONS, _TUNING)
-_LOADS_TUNING = ("xla_gpu_load_autotune_results_from", "xla_load_autotune_cache_from")
+_LOADS_TUNING = {"xla_gpu_load_autotune_results_from", "xla_load_autotune_cache_from"}
 # A proto comes first: it has the values of large constants, which the text leaves out.
 _FORMS = tuple(each + end for each in (".hlo.pb", ".txt", ".hlo.pbtxt") for end in ("", ".gz"))
 _MARK = ".before_optimizations"
@@ -162,9 +162,8 @@ def _with_settings(
         reader = platform if platform and platform.build() else reader
     # With no device, or in a newer format, XLA writes this file with nothing in it.
     is_tuned = bool(re.search(rb"(?m)^results\b", texts.get(_TUNING, b"")))
-    tuning = beside[_TUNING] if is_tuned else None
-    paths = beside.get(_OPTIONS), beside.get(_CONFIG), beside.get(_GPU), tuning
-    dumped = dump_flags.DumpedFiles(path, files, *paths)
+    paths = beside.get(_OPTIONS), beside.get(_CONFIG), beside.get(_GPU)
+    dumped = dump_flags.DumpedFiles(path, files, *paths, is_tuned)
     client = Client(Compile(reader.name), sinks, fork)
     options, flags, _, _ = client.run(dump_flags.settings_of, dumped, not on_cpu)
     if platform:
@@ -172,12 +171,20 @@ def _with_settings(
     if on_cpu:
         options = {**options, "target": "host"}
 
-    own = []
-    for flag in flags:
-        name, value = name_of(flag), flag.partition("=")[2]
-        if not (reads_a_file(name) and value) or value in files or that_machine.is_topology(value):
-            own.append(flag)
-        elif not (name in _LOADS_TUNING and is_tuned):
-            gaps.append(Gap(that_machine.missing_file(path, name, value), [name]))
+    said = Compile(compiler_options=options["compiler_options"], flags=tuple(flags))
+    theirs = {
+        name: value
+        for name, value in said.debug_options()
+        if reads_a_file(name)
+        and value
+        and value not in files
+        and not that_machine.is_topology(value)
+    }
+    for name in sorted(theirs.keys() - (_LOADS_TUNING if is_tuned else set())):
+        gaps.append(Gap(that_machine.missing_file(path, name, theirs[name]), [name]))
+    said = said.without_flags(theirs.__contains__)
+    if is_tuned:
+        said = said.with_flags(f"--xla_gpu_load_autotune_results_from={beside[_TUNING]}")
+    options = {**options, "compiler_options": said.compiler_options}
     lowered_for = platform.name if platform and (on_cpu or _GPU in texts) else ""
-    return Input(found.sections, Settings(options, own, path), lowered_for, gaps, files)
+    return Input(found.sections, Settings(options, said.flags, path), lowered_for, gaps, files)
