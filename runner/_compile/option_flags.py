@@ -1,10 +1,10 @@
 """The settings that give the options of a compile that ran elsewhere."""
 
 import functools
-import re
 from collections.abc import Sequence
 from typing import Any
 
+from .._hlo.scan import Header
 from .._request import compiler_options
 from .._request.options import SPECIFICATION_FLAG, is_incidental
 from .._request.request import OptionValue
@@ -32,7 +32,7 @@ def debug_flags(
 
     with session.options.changed([], starting_from=wanted.SerializeToString()):
         values = session.options.values()
-    default = under(_JAX_DEFAULT) if re.match(r"(jit|pmap)_", module_name) else under()
+    default = under(_JAX_DEFAULT) if Header(module_name, {}).is_from_jax else under()
     flags, options, warnings = [], dict[str, OptionValue](), []
     for field in wanted.DESCRIPTOR.fields:
         name, value = field.name, getattr(wanted, field.name)

@@ -11,7 +11,7 @@ from .._base.errors import SetupError, UsageError
 from .._client import Client, Sinks
 from .._input import source
 from .._request.compile import Compile
-from .._request.options import SPECIFICATION_FLAG, name_of, reads_a_file
+from .._request.options import SPECIFICATION_FLAG, reads_a_file
 from .._request.settings import Settings
 from . import folders, that_machine
 from .folders import File

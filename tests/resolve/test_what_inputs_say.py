@@ -129,7 +129,7 @@ def test_a_dumps_autotuning_results_choose_the_tiling(hlo_opt, hlo_lit, run, tmp
     key = re.search(r"(?s)miss: .*?model='(.*?)', hlo='(.*?)', version=(\d+)", untuned.stderr)
     options = only(tmp_path / "dump", ".debug_options")
     options.write_text(re.sub(".*autotune_cache_format.*\n", "", options.read_text()))
-    tiling = r'"num_warps":"8".*"output_tiles":\[\{"sizes":\[("1",)?"128","32"\]'
+    tiling = '"num_warps":"8"'
     assert not re.search(tiling, output_of(hlo_opt(tmp_path / "dump")))
     only(tmp_path / "dump", ".autotune_results.pbtxt").write_text(
         f"version: 3\nresults {{ device: {json.dumps(key[1])} hlo: {json.dumps(key[2])} "

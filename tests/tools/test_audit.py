@@ -74,7 +74,7 @@ CASES = {
 def test_each_kind_of_weakness_is_found(run, tmp_path):
     files = {f"{name}.hlo": text + DOUBLE_NEGATION for name, (text, _) in CASES.items()}
     result = run("hlo-lit", "audit", "--json", cwd=write_suite(tmp_path, files))
-    assert result.returncode == 1
+    assert result.returncode == 3
     found = {name: [] for name in CASES}
     for each in json.loads(result.stdout)["findings"]:
         found[each["file"].removesuffix(".hlo")].append((each["line"], each["kind"]))

@@ -139,7 +139,7 @@ def test_a_crash_is_trouble(diff):
         (["absent.hlo"], "cannot read absent.hlo"),
         (["--new", "--stage=llvm"], "give one --stage for both"),
         (["--", "--stage=html", "--new", "--xla_gpu_ftz"], "no listing to compare"),
-        (["--new", "--expect=copies==0"], "would have no effect"),
+        (["--new", "--expect=copies==0"], "cannot be among the flags"),
         (["--", "--platform=cpu", "--passes=dce", "--new", "--stop-after=cse"], "new: a é.hlo"),
     ],
 )

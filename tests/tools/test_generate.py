@@ -190,7 +190,7 @@ def test_module_that_nothing_changes_says_so(hlo_lit, tmp_path):
         (["in.txt", "-o", "t.txt", "--", CPU], "ends in .hlo"),
         (["in.txt", "-o", "t.hlo", "--", CPU, "--stage=ptx"], "has no stage 'ptx'"),
         (["in.txt", "-o", "t.hlo", "--", CPU, "--target=h100"], "has no target 'h100'"),
-        (["in.txt", "-o", "t.hlo", "--", CPU, "--o=x"], "--o=x has no place"),
+        (["in.txt", "-o", "t.hlo", "--", CPU, "--o=x"], "--o cannot be among"),
         (["in.txt", "-o", "old.hlo", "--force", "--", CPU, *CRASH_FLAGS], "in.txt: stage hlo: XLA"),
     ],
 )

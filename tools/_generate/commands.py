@@ -26,6 +26,7 @@ class RunLinePlan(NamedTuple):
     chips: list[Compile]  # They differ in their platforms and targets.
     stages: list[str]
     folder: Path  # The test's.
+    passes_file: str | None
     copies: Mapping[str, Path] = {}  # Where files will be that must outlive the input.
     whole_constants: bool = False
 
@@ -61,7 +62,11 @@ class RunLinePlan(NamedTuple):
             chip = chip.replace(stable_syntax=True)
             if self.whole_constants:
                 chip = chip.with_flags("--xla_dump_large_constants")
-        return (_quoted(each).replace(_FOLDER, "%S/") for each in chip.standalone(locate).words())
+        words = chip.standalone(locate).words()
+        if self.passes_file:  # Tests may share it.
+            words = chip.replace(passes=None).standalone(locate).words()
+            words.append(f"--passes-file={locate(self.passes_file)}")
+        return (_quoted(each).replace(_FOLDER, "%S/") for each in words)
 
     def _prefixes(self, stage: str, chip: Compile, chips: list[Compile]) -> list[str]:
         common = stage.upper() if len(self.stages) > 1 else "CHECK"
@@ -102,7 +107,7 @@ def plan(input_: str, arguments: Sequence[str], level: str, folder: Path) -> Run
     for platform in own:
         if not set(stages) & set(platform.stages):
             platform.check_stage(stages[0])
-    return RunLinePlan(chips, stages, folder)
+    return RunLinePlan(chips, stages, folder, given.options.get("passes-file"))
 
 
 def _quoted(argument: str) -> str:
@@ -111,7 +116,8 @@ def _quoted(argument: str) -> str:
         raise UsageError(f"{argument!r} has a line end or control character; put it on one line")
     name, equals, value = argument.partition("=")
     plain = equals and shlex.quote(name) == name
-    word = f"{name}={shlex.quote(value)}" if plain else shlex.quote(argument)
+    head = f"{name}={_FOLDER}" if value.startswith(_FOLDER) else f"{name}="
+    word = head + shlex.quote(argument.removeprefix(head)) if plain else shlex.quote(argument)
     return word.replace("%", "%%")
 
 
