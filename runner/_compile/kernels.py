@@ -34,8 +34,9 @@ def launches(executable: Any, instructions: Collection[str]) -> tuple[list[Launc
 
 def name_of(launch: Launch) -> str:
     """Equal fusions share a kernel."""
-    custom = getattr(launch.thunk, "custom_kernel", None)
-    return str(custom.name if custom else launch.thunk.kernel_name)
+    # Releases keep it in different places.
+    parts = dict(_settings(launch.thunk))
+    return str(parts.get("name") or parts.get("kernel_name", ""))
 
 
 def resources(launches: list[Launch], common_binary: bytes) -> list[Resources]:
