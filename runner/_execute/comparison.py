@@ -55,10 +55,6 @@ def rounding_step(coarsest: float) -> float:
     return max(2 * coarsest, _TOLERANCES.get(coarsest, 0) / 10) if coarsest < 0.1 else coarsest
 
 
-def finite(array: Array) -> int:
-    return int(numpy.isfinite(numpy_arrays.widened(array)).sum())
-
-
 def compare(
     got: Array,
     expected: Array,

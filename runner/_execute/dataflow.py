@@ -14,9 +14,9 @@ COMMUTATIVE = {
 _Filter = Callable[[Instruction], bool]
 
 
-def arguments(module: Module) -> dict[Index, Shape]:
-    """The arrays in its parameters. Each index starts with the parameter's number."""
-    return tuple_of(each.shape for each in module.entry.parameters()).arrays()
+def arguments(module: Module) -> Shape:
+    """Its parameters as one tuple."""
+    return tuple_of(each.shape for each in module.entry.parameters())
 
 
 def live(computation: Computation) -> list[Instruction]:

@@ -1,19 +1,13 @@
-"""A module's devices: the groups in which they meet, and the piece of an array that each holds."""
+"""A module's devices, and the piece of an array that each holds."""
 
 from typing import NamedTuple
 
-import numpy
-
-from .._base.errors import UsageError
 from .._base.section import Section
 from .._compile.session import Session
-from .._hlo.meshes import Tiling, replica_groups
-from .._hlo.model import Instruction, Module
+from .._hlo.meshes import Tiling
+from .._hlo.model import Module
 from . import numpy_arrays
 from .numpy_arrays import Array
-
-# These have no use_global_device_ids, and with a channel their groups are of partitions.
-_ACROSS_PARTITIONS = ("all-to-all", "ragged-all-to-all", "collective-")
 
 
 class DeviceGrid(NamedTuple):
@@ -25,29 +19,6 @@ class DeviceGrid(NamedTuple):
     @property
     def size(self) -> int:
         return self.replicas * self.partitions
-
-    def grid(self) -> Array:
-        return numpy.arange(self.size).reshape(self)
-
-    def groups(self, collective: Instruction) -> list[list[int]]:
-        """As collective_ops_utils.cc forms them. A collective-permute's hold every possible id."""
-        # Row `id` of each table has the devices that the id stands for.
-        if not collective.proto.channel_id:
-            ids, tables = "replicas", self.grid().T[..., None]
-        elif collective.opcode.startswith(_ACROSS_PARTITIONS):
-            ids, tables = "partitions", self.grid()[..., None]
-        elif collective.proto.use_global_device_ids:
-            ids, tables = "partitions", self.grid().reshape(1, -1, 1)
-        else:
-            ids, tables = "replicas", self.grid()[None]
-        count, listed = tables.shape[1], replica_groups(collective.proto)
-        pairs = ([each.source, each.target] for each in collective.proto.source_target_pairs)
-        if (highest := max(map(max, [[0], *listed, *pairs]))) >= count:
-            raise UsageError(
-                f"{collective.name} names device {highest} of {count}; pass -- --num_{ids}=N"
-            )
-        chosen = listed or [list(range(count))]
-        return [table[group].ravel().tolist() for table in tables for group in chosen]
 
 
 class ModuleOnDevices(NamedTuple):

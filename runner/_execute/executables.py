@@ -65,16 +65,10 @@ def execute(
             "memory_kind": None,
         }
         sharding = type("Sharding", (xla.SingleDeviceSharding,), members)(device)
-        inputs = [
-            xla.batched_device_put(
-                types.SimpleNamespace(shape=each.shape, dtype=each.dtype, weak_type=False),
-                sharding,
-                [each],
-                [device],
-                enable_x64=True,
-            )
-            for each in arrays
-        ]
+        inputs = []
+        for each in arrays:
+            aval = types.SimpleNamespace(shape=each.shape, dtype=each.dtype, weak_type=False)
+            inputs.append(xla.batched_device_put(aval, sharding, [each], [device], enable_x64=True))
         return [numpy.array(each) for each in loaded.execute(inputs)]
     except RuntimeError as error:
         raise CompileError(f"{file}: running it failed: {error}") from None
@@ -95,15 +89,11 @@ def _with_signature(parameters: Sequence[Shape], results: Sequence[Shape]) -> st
     def tensor(shape: Shape) -> str:
         return f"tensor<{'x'.join([*shape.dimensions, _TYPES[shape.element_type]])}>"
 
-    def zero(shape: Shape) -> str:
-        return {"c": "(0.0,0.0)", "f": "0.0", "b": "0.0"}.get(shape.element_type[0], "0")
-
     inputs = ", ".join(f"%p{i}: {tensor(each)}" for i, each in enumerate(parameters))
     outputs = ", ".join(map(tensor, results))
-    body = (
-        f"%r{i} = stablehlo.constant dense<{zero(r)}> : {tensor(r)}\n"
-        for i, r in enumerate(results)
-    )
+    lines = [f"func.func @main({inputs}) -> ({outputs}) {{"]
+    for i, each in enumerate(results):
+        zero = {"c": "(0.0,0.0)", "f": "0.0", "b": "0.0"}.get(each.element_type[0], "0")
+        lines.append(f"%r{i} = stablehlo.constant dense<{zero}> : {tensor(each)}")
     returned = ", ".join(f"%r{i}" for i in range(len(results)))
-    head = f"func.func @main({inputs}) -> ({outputs})"
-    return f"{head} {{\n{''.join(body)}return {returned} : {outputs} }}"
+    return "\n".join([*lines, f"return {returned} : {outputs} }}"])

@@ -57,8 +57,8 @@ class OpenResults:
     def see(self, instruction: Instruction, operands: list[Value], result: Value) -> Value:
         if instruction.name not in self._found:
             reason = self._reason(instruction, operands, result)
-            if self._at_edges:
-                reason = reason or self._fragile(instruction, operands, result)
+            if self._at_edges and not reason:
+                reason = self._fragile(instruction, (*operands, result))
             if reason:
                 self._found[instruction.name] = f"{instruction.name} {reason}"
         return result
@@ -97,11 +97,9 @@ class OpenResults:
                 return "divides by zero, or overflows" if overflows or 0 in operands[1] else None
         return "holds no values" if instruction.target == "AllocateBuffer" else None
 
-    def _fragile(
-        self, instruction: Instruction, operands: list[Value], result: Value
-    ) -> str | None:
+    def _fragile(self, instruction: Instruction, values: Value) -> str | None:
         """XLA may reorder arithmetic, so what overflows or lands on a tie is its own choice."""
-        module, arrays = self._module, numpy_arrays.flat((*operands, result)).values()
+        module, arrays = self._module, numpy_arrays.flat(values).values()
         floats = [each for each in arrays if holds_floats(each)]
         if floats and rounding.jumps(instruction) and rounding.reads_rounded(module, instruction):
             return "may jump where a rounded value ties"
@@ -157,15 +155,15 @@ class OpenResults:
             combined = getattr(numpy, COMMUTATIVE[opcode])(both, initial[0])
             is_neutral = ((combined == both) | (both != both)).all()
             return None if is_neutral else "starts from a value that is no identity"
-        if opcode is None and not self._is_identity(reduce, arrays, initial):
-            return "starts from a value that is no identity"
-        if reduce.opcode == "reduce":
+        if opcode is None:
+            if not self._is_identity(reduce, arrays, initial):
+                return "starts from a value that is no identity"
+            if reduce.opcode != "reduce":
+                return None
             turned = [numpy.flip(each, tuple(reduce.dimensions)) for each in arrays]
             again = self._interpreter.apply(reduce, [*turned, *initial])
-            if opcode is None and _same(again, result, rounding.computes(self._module, reduce)):
+            if _same(again, result, rounding.computes(self._module, reduce)):
                 return None
-        elif opcode is None:
-            return None
         return "may combine in any order, and its result depends on it"
 
     def _is_identity(self, reduce: Instruction, arrays: list[Array], initial: list[Array]) -> bool:
@@ -187,12 +185,9 @@ class OpenResults:
 
 def _same(first: Value, second: Value, roughly: bool = False) -> bool:
     pairs = zip(*(numpy_arrays.flat(each).values() for each in (first, second)), strict=True)
-    return all(
-        numpy.allclose(widened(a), widened(b), 1e-4, 1e-5, True)
-        if roughly
-        else a.tobytes() == b.tobytes()
-        for a, b in pairs
-    )
+    if roughly:
+        return all(numpy.allclose(widened(a), widened(b), 1e-4, 1e-5, True) for a, b in pairs)
+    return all(a.tobytes() == b.tobytes() for a, b in pairs)
 
 
 def _is_moderate(array: Array) -> bool:

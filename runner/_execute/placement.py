@@ -32,15 +32,13 @@ class Placement:
         self._before, self._partitions = before, devices.partitions
         self._arguments: dict[Index, Tiling] = {}
         self._results: dict[Index, Tiling] = {}
-        result = before.entry.root.shape
+        given, result = dataflow.arguments(before), before.entry.root.shape
         if partitioned := signature and not partitioning.split_signature(before):
-            pairs = zip(signature[:-1], before.entry.parameters(), strict=True)
-            for number, (own, parameter) in enumerate(pairs):
-                self._arguments |= self._tilings(own, parameter.shape, (number,))
+            for number, (own, shape) in enumerate(zip(signature[:-1], given.elements, strict=True)):
+                self._arguments |= self._tilings(own, shape, (number,))
             self._results = self._tilings(signature[-1], result, ())
-        given, taken = dataflow.arguments(before), dataflow.arguments(after)
-        _require_fit("an argument", given, self._arguments, taken)
-        _require_fit("the result", result.arrays(), self._results, after.entry.root.shape.arrays())
+        _require_fit("an argument", given, self._arguments, dataflow.arguments(after))
+        _require_fit("the result", result, self._results, after.entry.root.shape)
         # A module with no shardings, which no partitioner sees, is already each partition's own.
         self._is_local = not (partitioned or any(each.sharding for each in before.instructions()))
 
@@ -86,12 +84,10 @@ class Placement:
         return {at: shardings[at].tiling(len(arrays[at].sizes), self._partitions) for at in arrays}
 
 
-def _require_fit(
-    what: str, before: dict[Index, Shape], tilings: dict[Index, Tiling], after: dict[Index, Shape]
-) -> None:
+def _require_fit(what: str, before: Shape, tilings: dict[Index, Tiling], after: Shape) -> None:
     wanted = {
         at: each.resized(tilings[at].piece_sizes(each.sizes) if at in tilings else each.sizes)
-        for at, each in before.items()
+        for at, each in before.arrays().items()
     }
-    if wanted != {at: each.resized(each.sizes) for at, each in after.items()}:
+    if wanted != {at: each.resized(each.sizes) for at, each in after.arrays().items()}:
         raise CompileError(f"the passes changed the shape of {what}, so nothing can be compared")

@@ -94,7 +94,7 @@ class LoadedProgram:
 
     def _load(self, device: _Device, arguments: Arrays) -> None:
         """Every run starts afresh, since a program overwrites the arguments that are donated."""
-        shapes = dataflow.arguments(self.module)
+        shapes = dataflow.arguments(self.module).arrays()
         for number, memory in device.memory.items():
             memory.fill(_UNWRITTEN)
             allocation = self._buffers.buffer_allocations[number]
@@ -139,7 +139,7 @@ def _assignment(session: Session, devices: DeviceGrid) -> bytes:
     session.library.require("run-devices")
     proto = session.schemas.new("xla.DeviceAssignmentProto")
     proto.replica_count, proto.computation_count = devices
-    for column in devices.grid().T.tolist():
+    for column in numpy.arange(devices.size).reshape(devices).T:
         proto.computation_devices.add(replica_device_ids=column)
     return bytes(proto.SerializeToString())
 

@@ -30,7 +30,7 @@ class ArgumentSource:
             raise UsageError(
                 f"--argument {number}: the module has {len(parameters)} parameters, from 0"
             )
-        self._seed, self._shapes = seed, dataflow.arguments(module)
+        self._seed, self._shapes = seed, dataflow.arguments(module).arrays()
         self._given = {
             at: _given(at, given[at[0]], shape.resized(shape.sizes))
             for at, shape in self._shapes.items()
@@ -118,21 +118,19 @@ def _choose(random: RandomState, choices: Sequence[Any], shape: Shape) -> Array:
 
 
 def _draw_indices(random: RandomState, shape: Shape, wanted: Indices, edge: str | None) -> Array:
-    limits = numpy_arrays.limits(shape.element_type)
+    limits, count = numpy_arrays.limits(shape.element_type), shape.element_count
     bound = max(1, min(wanted.bound, limits.max + 1))
     # How far out of range they go, on each side.
     beyond = max(3, bound // 2) if edge == "outside" and not wanted.in_range else 0
     low, high = max(-beyond, limits.min), min(bound + 2 * beyond, limits.max + 1)
     if wanted.unique or (wanted.better_unique and edge != "ties"):
-        values = (
-            low + random.permutation(max(high - low, shape.element_count))[: shape.element_count]
-        )
+        values = low + random.permutation(max(high - low, count))[:count]
     elif edge == "extremes" and not wanted.in_range:
         values = _choose(random, [0, bound - 1, limits.min, limits.max - 1, limits.max], shape)
     elif edge == "ties":
         values = _choose(random, [0, bound - 1], shape)
     else:
-        values = random.randint(low, high, shape.element_count)
+        values = random.randint(low, high, count)
     return numpy.reshape(numpy.sort(values) if wanted.sorted else values, shape.sizes)
 
 

@@ -4,12 +4,12 @@ import contextlib
 import functools
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from .._base.errors import CompileError, UsageError
 from .._base.section import Section
 from .._hlo.model import Instruction
-from .._hlo.shapes import Index, Shape
+from .._hlo.shapes import Shape
 from .._input.source import MAX_BYTES
 from . import dataflow, excess_precision, numpy_arrays
 from .devices import ModuleOnDevices
@@ -54,9 +54,9 @@ class Reference:
         """With excess precision throughout, if the module has a use for any and a result then."""
         with contextlib.suppress(CompileError, Undefined), self._evaluating():
             if self._wide:
-                given = _converted(arguments, dataflow.arguments(self._wide.module))
+                given = [_converted(a, dataflow.arguments(self._wide.module)) for a in arguments]
                 results = self._wide.evaluate(given, _WIDE_TRIPS)
-                return _converted(results, self.module.entry.root.shape.arrays())
+                return [_converted(each, self.module.entry.root.shape) for each in results]
         return None
 
     @functools.cached_property
@@ -105,8 +105,8 @@ def require_memory(section: Section, needed: int) -> None:
         )
 
 
-def _converted(by_device: Sequence[Arrays], shapes: Mapping[Index, Shape]) -> list[Arrays]:
-    return [{at: numpy_arrays.filled(shapes[at], own[at]) for at in shapes} for own in by_device]
+def _converted(arrays: Arrays, shape: Shape) -> Arrays:
+    return {at: numpy_arrays.filled(each, arrays[at]) for at, each in shape.arrays().items()}
 
 
 def _bytes(instruction: Instruction) -> int:

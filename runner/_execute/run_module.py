@@ -10,11 +10,11 @@ from .._base.section import Section
 from .._compile.session import Session
 from .._hlo import hlo_proto, partitioning
 from .._hlo.model import Module
-from . import comparison, dataflow, findings
+from . import dataflow, findings
 from .devices import DeviceGrid, ModuleOnDevices
 from .findings import Draw, Findings
 from .interpreter.errors import Undefined
-from .numpy_arrays import Arrays
+from .numpy_arrays import Arrays, widened
 from .placement import Placement
 from .random_arguments import ArgumentSource
 from .reference import Reference
@@ -59,9 +59,7 @@ class _Judge:
     def __init__(self, task: ModuleOnDevices, request: RunRequest) -> None:
         session, section, module, devices = self._task = task
         self._request, self._where = request, section.locate()
-        after = last = (
-            _read(session, request.transformed[1].module) if request.transformed else None
-        )
+        after = last = request.transformed and _read(session, request.transformed[1].module)
         if request.midway:
             after = _read(session, session.load_unverified(request.midway, False).serialize())
         # The compiler goes first, so that its failures show whatever the evaluator can do.
@@ -121,8 +119,8 @@ class _Judge:
             except Undefined as reason:
                 undefined = reason
                 continue
-            arrays = [each for own in trial.expected for each in own.values()]
-            if (lost := sum(each.size - comparison.finite(each) for each in arrays)) < least:
+            arrays = (widened(each) for own in trial.expected for each in own.values())
+            if (lost := sum(int((~numpy.isfinite(each)).sum()) for each in arrays)) < least:
                 best, least = trial, lost
             if not lost:
                 yield trial

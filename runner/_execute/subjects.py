@@ -68,14 +68,10 @@ class CompiledSubject:
 
 class EvaluatedSubject:
     def __init__(self, task: ModuleOnDevices, module: Module) -> None:
-        after, self.module = (
-            task.section._replace(file=f"{task.section.file} after the passes"),
-            module,
-        )
+        section = task.section._replace(file=f"{task.section.file} after the passes")
+        self.module, after = module, task._replace(section=section, module=module)
         # It waits, so that what the input itself lacks is not laid to the passes.
-        self._reference = functools.cache(
-            lambda: Reference(task._replace(section=after, module=module))
-        )
+        self._reference = functools.cache(lambda: Reference(after))
 
     def results(self, arguments: Sequence[Arrays]) -> list[Arrays]:
         return self._reference().evaluate(arguments)

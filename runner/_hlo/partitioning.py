@@ -58,11 +58,13 @@ def region_shardings(module: Module, call: Instruction, side: str) -> list[Shard
 
 def devices_in_groups(module: Module) -> int:
     """The number of devices that the collectives name."""
-    highest = 0
-    for each in module.instructions():
-        pairs = ((pair.source, pair.target) for pair in each.proto.source_target_pairs)
-        highest = max([highest, *map(max, pairs), *map(max, replica_groups(each.proto))])
-    return highest + 1
+    return 1 + max(map(highest_device, module.instructions()))
+
+
+def highest_device(instruction: Instruction) -> int:
+    """Of those that its groups or its pairs name, or else 0."""
+    pairs = ((pair.source, pair.target) for pair in instruction.proto.source_target_pairs)
+    return max([0, *map(max, pairs), *map(max, replica_groups(instruction.proto))])
 
 
 def _shardings(instruction: Instruction) -> list[Sharding]:

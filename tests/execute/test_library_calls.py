@@ -5,6 +5,7 @@ import json
 from importlib import metadata
 
 import jax
+import numpy
 import pytest
 from helpers import REPORTS
 from verdicts import MODULES, entry, judged
@@ -81,6 +82,17 @@ def test_a_comparator_may_read_the_bits_of_a_float():
     assert judged(before, after=after).verdict == "agrees"
 
 
+@pytest.mark.parametrize("note", ["none", "descending = true"])
+def test_a_string_in_a_sorts_config_does_not_turn_it(note):
+    less = "less { ROOT c = pred[] compare(s32[] parameter(0), s32[] parameter(1)), direction=LT }"
+    before = "ROOT y = s32[16] sort(s32[16] parameter(0)), dimensions={0}, to_apply=less"
+    after = f"""both = (s32[16], u8[1]) custom-call(s32[16] parameter(0)),
+        custom_call_target="xla.gpu.ext.cub_sort_keys", api_version=API_VERSION_TYPED_FFI,
+        backend_config={{about = "{note}", batch_size = 1 : i64, descending = false}}
+      ROOT y = s32[16] get-tuple-element(both), index=0"""
+    assert judged(entry(before, less), after=entry(after)).verdict == "agrees"
+
+
 def test_top_k_agrees_with_the_cpus_code():
     assert judged(MODULES / "sorts.hlo").verdict == "agrees"
 
@@ -90,6 +102,33 @@ def test_top_k_agrees_with_the_cpus_code():
 )
 def test_dynamic_shapes_agree_with_the_cpus_code():
     assert judged(MODULES / "dynamic.hlo").verdict == "agrees"
+
+
+@pytest.mark.parametrize(
+    ("operation", "expected"),
+    [
+        ("s32[1,<=3] slice(d), slice={[1:2],[0:3]}", "[[4, 5]]"),
+        ("s32[1,<=3] dynamic-slice(d, two, two), dynamic_slice_sizes={1,3}", "[[4, 5]]"),
+        ("s32[<=3,2] transpose(d), dimensions={1,0}", "[[1, 4], [2, 5]]"),
+        ("s32[2,<=3] reverse(d), dimensions={1}", "[[2, 1], [5, 4]]"),
+        ("s32[2,<=4] pad(d, two), padding=0_0x0_1", "[[1, 2, 2], [4, 5, 2]]"),
+        ("s32[2,<=3] add(d, x)", "[[2, 4], [8, 10]]"),
+        ("s32[4,<=3] concatenate(d, x), dimensions={0}", "[[1, 2], [4, 5], [1, 2], [4, 5]]"),
+    ],
+)
+def test_only_the_true_part_of_a_dynamic_array_is_read(operation, expected):
+    before = f"""x = s32[2,3] constant({{{{1, 2, 3}}, {{4, 5, 6}}}})
+      two = s32[] constant(2)
+      d = s32[2,<=3] set-dimension-size(x, two), dimensions={{1}}
+      ROOT y = {operation}"""
+    shape, values = operation.split()[0], numpy.array(json.loads(expected))
+    axis = int("[<=" not in shape)
+    whole = numpy.pad(values, [(0, 1 - axis), (0, axis)], constant_values=9)
+    literal = str(whole.tolist()).replace("[", "{").replace("]", "}")
+    after = f"""whole = {shape.replace("<=", "")} constant({literal})
+      size = s32[] constant({values.shape[axis]})
+      ROOT y = {shape} set-dimension-size(whole, size), dimensions={{{axis}}}"""
+    assert judged(entry(before), after=entry(after)).verdict == "agrees"
 
 
 def test_a_wrong_dynamic_size_differs():
@@ -145,7 +184,7 @@ def solves(*forms):
 
 def test_every_form_of_triangular_solve_agrees_with_xlas_expansion(platform):
     forms = itertools.product(*[("true", "false")] * 3, ("NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"))
-    stop = ["--passes=triangular_solve_expander"] * (platform == "cpu")
+    stop = ["--passes=triangular_solve_expander"] if platform == "cpu" else []
     run = judged(solves(*forms), f"--platform={platform}", *stop, values="signed")
     assert run.verdict == "agrees"
     assert [each["unstable"] for each in run.report["results"]] == [0] * 24

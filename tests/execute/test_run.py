@@ -81,6 +81,11 @@ def test_every_kind_of_argument_and_result_is_passed(hlo_run):
     assert indices == [[0], [1, 0], [1, 1], [2], [3], [4], [5], [6]]
 
 
+def test_a_module_may_have_the_names_that_the_reference_gives_to_what_it_adds(hlo_run):
+    done = hlo_run(unary("negate(x)").replace("ROOT y", "ROOT reference_1"))
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 def test_a_changed_result_is_shown_and_a_tolerance_can_allow_it(hlo_run):
     done = hlo_run(CANCELLED, *FAST)
     assert done.returncode == 3

@@ -1,13 +1,15 @@
 """What each device of a group gets from a collective."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 
 import numpy
 
-from ..._hlo.meshes import Tiling
+from ..._base.errors import UsageError
+from ..._hlo.meshes import Tiling, replica_groups
 from ..._hlo.model import Instruction, Module
-from ..._hlo.partitioning import region_shardings
+from ..._hlo.partitioning import highest_device, region_shardings
 from ..._hlo.shardings import Sharding
 from .. import numpy_arrays
 from ..dataflow import COMMUTATIVE, combiner
@@ -19,6 +21,8 @@ _OPCODES = {
     *("all-gather", "all-reduce", "all-to-all", "collective-broadcast", "collective-permute"),
     *("ragged-all-to-all", "reduce-scatter"),
 }
+# These have no use_global_device_ids, and with a channel their groups are of partitions.
+_ACROSS_PARTITIONS = ("all-to-all", "ragged-all-to-all", "collective-")
 # The ends of a region in which the program is written for one partition, as with JAX's shard_map.
 ENTERS_MANUAL = ("SPMDFullToShardShape", "xla.sdy.GlobalToLocalShape")
 _LEAVES_MANUAL = ("SPMDShardToFullShape", "xla.sdy.LocalToGlobalShape")
@@ -33,9 +37,25 @@ def is_collective(instruction: Instruction) -> bool:
 
 
 def groups(collective: Instruction, devices: DeviceGrid) -> list[list[int]]:
+    """As collective_ops_utils.cc forms them. A collective-permute's hold every possible id."""
+    grid, proto = numpy.arange(devices.size).reshape(devices), collective.proto
     if collective.target:
-        return list(devices.grid().tolist())
-    found = devices.groups(collective)
+        return list(grid.tolist())
+    # Row `id` of each table has the devices that the id stands for.
+    if not proto.channel_id:
+        ids, tables = "replicas", grid.T[..., None]
+    elif collective.opcode.startswith(_ACROSS_PARTITIONS):
+        ids, tables = "partitions", grid[..., None]
+    elif proto.use_global_device_ids:
+        ids, tables = "partitions", grid.reshape(1, -1, 1)
+    else:
+        ids, tables = "replicas", grid[None]
+    if (highest := highest_device(collective)) >= (count := tables.shape[1]):
+        raise UsageError(
+            f"{collective.name} names device {highest} of {count}; pass -- --num_{ids}=N"
+        )
+    chosen = replica_groups(proto) or [list(range(count))]
+    found = [table[group].ravel().tolist() for table in tables for group in chosen]
     if left_out := set(range(devices.size)).difference(*found):
         raise Lacking(
             f"{collective.name} leaves device {min(left_out)} out of its groups; "
@@ -65,9 +85,8 @@ def manual_tilings(module: Module, call: Instruction, partitions: int) -> list[T
     for sharding, whole, piece in zip(stated, wholes, pieces, strict=False):
         # A manual region splits by a dimension's major axes alone.
         fine = sharding.tiling(len(whole.sizes), partitions)
-        counts = tuple(
-            -(-a // b) if b else 1 for a, b in zip(whole.sizes, piece.sizes, strict=True)
-        )
+        sizes = zip(whole.sizes, piece.sizes, strict=True)
+        counts = tuple(-(-size // own) if own else 1 for size, own in sizes)
         merged, left = numpy.divmod(fine.counts, counts)
         if not left.any() and sorted(fine.places) == list(range(partitions)):
             places = {id_: tuple((at // merged).tolist()) for id_, at in fine.places.items()}
@@ -102,10 +121,7 @@ def _results(module: Module, collective: Instruction, members: Members) -> Membe
         case "ragged-all-to-all":
             return _ragged_all_to_all(collective, members)
         case "custom-call":
-            # Inside another manual region, each of its parts has a whole of its own.
-            parts = _manual_parts(module, collective, count)
-            wholes = {part: _joined(module, collective, by_operand, part) for part in {*parts}}
-            return [wholes[each] for each in parts]
+            return _out_of_region(module, collective, members)
     raise Lacking(f"{collective.name} is a form of {collective.opcode} that we cannot evaluate")
 
 
@@ -131,26 +147,19 @@ def _ragged_all_to_all(collective: Instruction, members: Members) -> Members:
     return [[each] for each in outputs]
 
 
-def _manual_parts(module: Module, call: Instruction, partitions: int) -> list[tuple[int, ...]]:
-    """For each partition, those that differ from it only along the axes of the region that ends."""
+def _out_of_region(module: Module, call: Instruction, members: Members) -> Members:
+    """Inside another region, those that differ only along this one's axes share a whole."""
     inside = [each.sharding for each in module.operands(call)[:1] if each.sharding]
     stated = region_shardings(module, call, "out")[:1] + inside
-    found = next(filter(None, map(Sharding.manual_groups, stated)), [])
-    group_of = {each: tuple(group) for group in found for each in group}
-    return [group_of.get(each, tuple(range(partitions))) for each in range(partitions)]
-
-
-def _joined(
-    module: Module, call: Instruction, by_operand: Members, part: Sequence[int]
-) -> list[Array]:
-    tilings, wholes = manual_tilings(module, call, len(by_operand[0])), []
-    for shape, tiling, pieces in zip(
-        call.shape.arrays().values(), tilings, by_operand, strict=False
-    ):
-        wholes.append(whole := numpy.zeros(shape.sizes, pieces[0].dtype))
-        seen: dict[tuple[int, ...], bytes] = {}
-        for partition, piece in ((each, pieces[each]) for each in part):
-            if seen.setdefault(tiling.places[partition], piece.tobytes()) != piece.tobytes():
+    parts = next(filter(None, map(Sharding.manual_groups, stated)), [list(range(len(members)))])
+    tilings, found = manual_tilings(module, call, len(members)), dict[int, list[Array]]()
+    for part in parts:
+        wholes = [a.copy() for a in numpy_arrays.flat(numpy_arrays.filled(call.shape)).values()]
+        seen: dict[object, bytes] = {}
+        for partition, (at, tiling) in itertools.product(part, enumerate(tilings)):
+            piece = members[partition][at]
+            if seen.setdefault((at, tiling.places[partition]), piece.tobytes()) != piece.tobytes():
                 raise Undefined(f"{call.name} takes copies of one value, but the copies differ")
-            put(whole, tiling, partition, piece)
-    return wholes
+            put(wholes[at], tiling, partition, piece)
+        found |= dict.fromkeys(part, wholes)
+    return [found[each] for each in range(len(members))]

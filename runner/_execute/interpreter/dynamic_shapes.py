@@ -90,10 +90,7 @@ def _sizes(
         case "broadcast":
             return [first[chosen.index(at)] if at in chosen else a for at, a in enumerate(own)]
         case "concatenate":
-            return [
-                sum(each) if at in chosen else each[0]
-                for at, each in enumerate(zip(*given, strict=True))
-            ]
+            return [sum(a[at] for a in given) if at in chosen else n for at, n in enumerate(first)]
         case "dot":
             sides = zip(given, _joined(instruction), strict=True)
             kept = [size for side, gone in sides for at, size in enumerate(side) if at not in gone]

@@ -1,7 +1,7 @@
 """Walks a module's computations on each device, and lets the devices meet in collectives."""
 
-import collections
-from collections.abc import Callable, Generator, Sequence
+import itertools
+from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy
@@ -31,7 +31,6 @@ class _Wait(NamedTuple):
     operands: list[Value]
 
 
-_Steps = list[Instruction]
 _Walk = Generator[_Wait, Value, Value]
 
 
@@ -46,10 +45,13 @@ class Interpreter:
         self._is_dynamic = any(map(dynamic_shapes.is_dynamic, live))
         self._is_alike = not any(a.opcode in _IDS or collectives.is_collective(a) for a in live)
         self._stand_ins = stand_ins.StandIns(task)
-        self._walked: dict[str, bool] = {}
         self._plans: dict[str, list[Instruction | Segment]] = {}
         self._singles: dict[object, Segment] = {}
         self._max_trips: int | None = None
+        self._walked: set[str] = set()  # The computations that hold something of ours.
+        for computation in self.module.computations:
+            if any(map(self._is_ours, dataflow.live(computation))):
+                self._walked.add(computation.name)
 
     def evaluate(self, arguments: Sequence[Arrays], max_trips: int | None = None) -> list[Arrays]:
         """By device. A loop that goes on beyond `max_trips` is an error."""
@@ -60,7 +62,9 @@ class Interpreter:
             firsts.setdefault(tuple(map(id, own.values())) if self._is_alike else device, device)
             for device, own in enumerate(arguments)
         ]
-        results = self._in_step({at: self._enter(arguments[at], at) for at in firsts.values()})
+        entry, shape = self.module.entry, dataflow.arguments(self.module)
+        values = {at: numpy_arrays.nested(shape, arguments[at]) for at in firsts.values()}
+        results = self._in_step({at: self._call(entry, own, at) for at, own in values.items()})
         return [results[each] for each in twins]
 
     def apply(self, instruction: Instruction, operands: Sequence[Value]) -> Value:
@@ -69,11 +73,10 @@ class Interpreter:
 
     def apply_as_is(self, instruction: Instruction, operands: Sequence[Value]) -> Value:
         """The same, where the instruction's own shape already suits the operands."""
+        declared = (each.shape for each in self.module.operands(instruction))
         inputs = {
-            f"operand {at}": each.shape.resized(value.shape) if each.shape.is_array else each.shape
-            for at, (each, value) in enumerate(
-                zip(self.module.operands(instruction), operands, strict=True)
-            )
+            f"operand {at}": shape.resized(operands[at].shape) if shape.is_array else shape
+            for at, shape in enumerate(declared)
         }
         key = instruction.name, instruction.proto.SerializeToString(), *inputs.values()
         if key not in self._singles:
@@ -107,14 +110,11 @@ class Interpreter:
                     answers.update(zip(group, values, strict=True))
         return answers
 
-    def _enter(self, arguments: Arrays, device: int) -> _Walk:
-        numbered = enumerate(self.module.entry.parameters())
-        values = [numpy_arrays.nested(each.shape, arguments, (at,)) for at, each in numbered]
-        return self._call(self.module.entry, values, device)
-
     def _call(self, computation: Computation, arguments: Sequence[Value], device: int) -> _Walk:
         values: dict[str, Value] = {}
-        for step in self._plan(computation):
+        if computation.name not in self._plans:
+            self._plans[computation.name] = list(self._plan(computation))
+        for step in self._plans[computation.name]:
             if isinstance(step, Segment):
                 results = step.evaluate([values[each] for each in step.inputs], self._max_trips)
                 values.update(zip(step.outputs, results, strict=True))
@@ -165,7 +165,7 @@ class Interpreter:
     def _is_ours(self, instruction: Instruction) -> bool:
         """Whether it is a step by itself, and not part of a segment."""
         if instruction.opcode in _CONTROL_FLOW:
-            return self._is_dynamic or any(map(self._is_walked, self.module.callees(instruction)))
+            return self._is_dynamic or not self._walked.isdisjoint(instruction.callees())
         return (
             self._is_dynamic
             or instruction.opcode in (*_IDS, "async-start")
@@ -174,43 +174,25 @@ class Interpreter:
             or bool(self._watcher and self._watcher.wants(instruction))
         )
 
-    def _is_walked(self, computation: Computation) -> bool:
-        if computation.name not in self._walked:
-            self._walked[computation.name] = any(map(self._is_ours, dataflow.live(computation)))
-        return self._walked[computation.name]
+    def _plan(self, computation: Computation) -> Iterator[Instruction | Segment]:
+        """Our instructions and then the evaluator's, in as few turns as their order allows."""
+        turns: dict[str, int] = {}  # Ours are even.
+        wanted = {computation.root.name}  # By another turn.
+        for each in (live := dataflow.live(computation)):
+            turn = max((turns[read] for read in each.operands), default=0)
+            is_ours = self._is_ours(each)
+            # Tuples go with their operands, which keeps scratch buffers out of the evaluator.
+            if is_ours or each.opcode not in ("tuple", "get-tuple-element", "parameter"):
+                turn += turn % 2 == is_ours
+            turns[each.name] = turn
+            wanted.update(read for read in each.operands if turns[read] != turn)
+        live.sort(key=lambda each: turns[each.name])
+        for turn, group in itertools.groupby(live, lambda each: turns[each.name]):
+            steps = list(group)
+            yield from [self._segment(steps, wanted)] if turn % 2 else steps
 
-    def _plan(self, computation: Computation) -> list[Instruction | Segment]:
-        if computation.name not in self._plans:
-            live = dataflow.live(computation)
-            stages = _stages(live, self._is_ours)
-            stage_of = {each.name: at for at, (_, theirs) in enumerate(stages) for each in theirs}
-            wanted = {computation.root.name} | {
-                read
-                for each in live
-                for read in each.operands
-                if stage_of.get(read) != stage_of.get(each.name)
-            }
-            plan = self._plans[computation.name] = []
-            for ours, theirs in stages:
-                plan += [*ours, self._segment(theirs, wanted)] if theirs else ours
-        return self._plans[computation.name]
-
-    def _segment(self, instructions: _Steps, wanted: set[str]) -> Segment:
+    def _segment(self, instructions: list[Instruction], wanted: set[str]) -> Segment:
         own = {each.name for each in instructions}
         read = (each for user in instructions for each in self.module.operands(user))
         inputs = {each.name: each.shape for each in read if each.name not in own}
         return Segment(self._task, instructions, inputs, sorted(own & wanted))
-
-
-def _stages(live: _Steps, is_ours: Callable[[Instruction], bool]) -> list[tuple[_Steps, _Steps]]:
-    """Our instructions and then the evaluator's, in as few turns as their order allows."""
-    turns: dict[str, int] = {}  # Ours are even.
-    by_turn = collections.defaultdict(list)
-    for each in live:
-        turn = max((turns[read] for read in each.operands), default=0)
-        # Tuples go with their operands, which keeps scratch buffers out of the evaluator.
-        if each.opcode not in ("tuple", "get-tuple-element", "parameter") or is_ours(each):
-            turn += turn % 2 == is_ours(each)
-        by_turn[turn].append(each)
-        turns[each.name] = turn
-    return [(by_turn[turn], by_turn[turn + 1]) for turn in range(0, max(by_turn) + 1, 2)]

@@ -96,9 +96,7 @@ class StandIns:
             return operands[0], operands[0], numpy_arrays.filled(shape.elements[2])
         if target in collectives.ENTERS_MANUAL:
             tilings = collectives.manual_tilings(module, instruction, partitions)
-            pieces = (
-                local(*each, device % partitions) for each in zip(operands, tilings, strict=False)
-            )
+            pieces = map(local, operands, tilings, [device % partitions] * len(operands))
             return numpy_arrays.filled(shape, *pieces)
         if ROUTINE.match(target):
             return self._routine(instruction, operands)
