@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from . import _platforms, _selftest
+from ._base import ranges
 from ._base.errors import UsageError, did_you_mean
 from ._client import Client, Sinks
 from ._compile import pass_jobs
@@ -155,8 +156,7 @@ class Compiler:
         client = self._client_of(
             module, stage="stats", expect=limits, max_trip_count=max_trip_count
         )
-        figures = client.outputs()[0].figures
-        return {key: value for key, value in figures.items() if value is not None}
+        return ranges.exact(client.outputs()[0].figures)
 
     def pipeline(self, module: Source) -> Pipeline:
         """The HLO passes that `compile` would run on this module."""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 # A refusal is whatever comes before the compiler's own work: a flag, the input's syntax, a library
 # that cannot be driven, a defect of ours. It says nothing about a fault in XLA.
@@ -23,7 +23,7 @@ class Failure(NamedTuple):
     log: tuple[str, ...] = ()  # The last that XLA logged before it died.
     location: str = ""  # The file and line of XLA's check that failed.
     check: str = ""  # What that check said.
-    figures: Mapping[str, int | None] = {}  # Those that missed their limits.
+    figures: Mapping[str, Any] = {}  # Those that missed their limits, by ranges.to_json.
     activity: Activity = ""
 
     def __str__(self) -> str:

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 
+from .._base import ranges
 from .._hlo.model import Computation, Instruction, Module
 from .._hlo.shapes import HOST_SPACE, array_of, tuple_of
 from .._request import budget
@@ -26,6 +27,7 @@ _LAST_MODEL = "sol-gpu-cost-model-stats-collection"
 # The scheduler's estimator gives these, in microseconds, where its tables have no answer.
 _STAND_INS = (0.01, 1, 10, 50, 1000, 5000)
 _COLLECTIVE_KERNEL = "__triton_collective"
+_NO_ANSWER = ranges.unknown("XLA's models have no answer for an instruction.")
 _COPIES = ("copy", "copy-start")
 _FREE = """parameter constant tuple get-tuple-element bitcast after-all add-dependency opt-barrier
     partition-id replica-id async-update"""
@@ -67,8 +69,8 @@ class Estimates:
     def make_room(self) -> None:
         vars(self).pop("program", None)
 
-    def shares(self, bound: int | None) -> list[totals.Share]:
-        return totals.shares(self.program, self._amounts_of, bound).get(KEY, [])
+    def total(self, bound: int | None) -> totals.Total:
+        return totals.add_up(self.program, self._amounts_of, bound).get(KEY, totals.Total())
 
     def _amounts_of(self, instruction: Instruction) -> totals.Amounts:
         program = self.program
@@ -76,10 +78,10 @@ class Estimates:
             return {}
         is_collective = instruction.opcode.removesuffix("-start") in budget.COLLECTIVES
         if _has_no_model(program, instruction) or (is_collective and self._is_reordered):
-            return {KEY: None}
+            return {KEY: _NO_ANSWER}
         least = self._copies[_as_a_copy(program, instruction)]
         time = least if instruction.opcode in _COPIES else _nanoseconds(instruction)
-        return {KEY: None if time is None or least is None else max(time, least)}
+        return {KEY: _NO_ANSWER if time is None or least is None else max(time, least)}
 
 
 def _as_a_copy(program: Module, instruction: Instruction) -> int:

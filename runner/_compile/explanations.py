@@ -1,10 +1,13 @@
 """What makes up a figure: the largest buffers, copies, collectives, matmuls or kernels."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from .._base import ranges
 from .._base.errors import CompileError
+from .._base.ranges import Figure, Range
 from .._hlo import hlo_text
 from .._hlo.model import Instruction, Module
 from .._hlo.shapes import Shape
@@ -28,10 +31,8 @@ _TOTAL_OF = {
 
 
 class Contributor(NamedTuple):
-    """Its fields survive JSON."""
-
-    amount: int | None  # For one run. None if unknown.
-    times: int | None
+    amount: Figure  # For one run.
+    times: Figure
     shape: str
     instruction: str
     op_name: str
@@ -40,9 +41,7 @@ class Contributor(NamedTuple):
 
     @property
     def weight(self) -> float:
-        return (
-            float("inf") if self.amount is None or self.times is None else self.amount * self.times
-        )
+        return ranges.most(self.amount * self.times)
 
 
 class Explanation(NamedTuple):
@@ -53,16 +52,15 @@ class Explanation(NamedTuple):
 
 def report(measurement: Measurement, key: str) -> str:
     value = measurement.figures([key])[key]
-    heading = f"{key}: {'unknown' if value is None else value}"
-    return "".join(f"{each}\n" for each in (heading, *lines(measurement, key, _IN_A_REPORT)))
+    found = f"{key}: {value}", *lines(measurement, key, _IN_A_REPORT)
+    return "".join(f"{each}\n" for each in found)
 
 
 def lines(measurement: Measurement, key: str, most: int = _IN_A_MISS) -> list[str]:
-    if measurement.figures([key])[key] is None and key in measurement.why_unknown:
-        return [measurement.why_unknown[key]]
+    reasons = list(ranges.reasons(measurement.figures([key])[key]))
     title, unit, found = explanation(measurement, key)
     if not found:
-        return []
+        return reasons
     rows = [cells(each, unit) for each in found[:most]]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     text = [f"{title}:"]
@@ -73,19 +71,18 @@ def lines(measurement: Measurement, key: str, most: int = _IN_A_MISS) -> list[st
             text.append(f"  {'':>{widths[0]}}    {each.note}")
     if len(found) > most:
         text.append(f"  and {len(found) - most} more")
-    if any(each.times is None for each in found):
-        text.append("XLA does not know a loop's trip count; give a bound with --max_trip_count=N.")
-    if any(each.amount is None for each in found):
-        text.append("XLA's models have no answer for an instruction whose amount is unknown.")
-    return text
+    return text + reasons
 
 
 def cells(each: Contributor, unit: str) -> list[str]:
-    if each.amount is None:
+    if isinstance(each.amount, Range) and each.amount.is_unknown:
         amount = "unknown"
+    elif unit == "bytes":
+        amount = _size(each.amount) if isinstance(each.amount, int) else f"{each.amount:,} B"
     else:
-        amount = _size(each.amount) if unit == "bytes" else f"{each.amount:,} {unit}".rstrip()
-    times = "" if each.times == 1 else f"x {'?' if each.times is None else f'{each.times:,}'}"
+        amount = f"{each.amount:,} {unit}".rstrip()
+    times = "x ?" if ranges.most(each.times) == math.inf else f"x {each.times:,}"
+    times = "" if each.times == 1 else times
     name = each.op_name if len(each.op_name) <= _WIDEST else "..." + each.op_name[3 - _WIDEST :]
     return [amount, times, each.shape, f"%{each.instruction}", each.place, name]
 
@@ -100,7 +97,7 @@ def explanation(measurement: Measurement, key: str) -> Explanation:
 def hidden_by_loops(measurement: Measurement, limited: Sequence[str]) -> Iterator[str]:
     """One warning, if a limit counts once what a loop repeats and no limit has its total."""
     for key in (each for each in limited if _TOTAL_OF.get(each, each) not in limited):
-        for share in measurement.shares(_TOTAL_OF[key]) or []:
+        for share in measurement.total(_TOTAL_OF[key]).shares:
             # Nearly every loop copies its counter.
             if share.in_loop and share.times != 1 and (key != "copies" or _is_array(share)):
                 yield (
@@ -122,7 +119,8 @@ def _unordered(measurement: Measurement, key: str) -> Explanation:
         found = [_of_buffer(program, by_id[each.instruction_id], each) for each in buffers]
         return Explanation(title, "bytes", found)
     if key == "involuntary_remats":
-        remats = [_of_remat(program, each) for each in measurement.remats or []]
+        warnings = [] if isinstance(measurement.remats, Range) else measurement.remats
+        remats = [_of_remat(program, each) for each in warnings]
         return Explanation("What the partitioner had to replicate", "", remats)
     if key in budget.GPU_KEYS:
         pairs = zip(measurement.thunks or [], measurement.resources, strict=True)
@@ -139,7 +137,7 @@ def _unordered(measurement: Measurement, key: str) -> Explanation:
 
 def _of_total(measurement: Measurement, key: str) -> Explanation:
     program, name = measurement.program, key.removeprefix("total_")
-    if key == estimates.KEY and measurement.estimated:
+    if key == estimates.KEY and isinstance(measurement.estimated, estimates.Estimates):
         program = measurement.estimated.program
     if name.endswith("_count"):
         return _of_total(measurement, key.replace("_count", "_bytes"))
@@ -154,7 +152,7 @@ def _of_total(measurement: Measurement, key: str) -> Explanation:
         if key in budget.MATMUL_KEYS
         else (f"The largest {name.removesuffix('_bytes').replace('_', '-')}s", "bytes")
     )
-    return Explanation(title, unit, [_of_share(program, e) for e in measurement.shares(key) or []])
+    return Explanation(title, unit, [_of_share(program, e) for e in measurement.total(key).shares])
 
 
 def _buffers(measurement: Measurement, key: str) -> tuple[str, list[Buffer]]:

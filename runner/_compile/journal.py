@@ -38,7 +38,7 @@ class JournalWriter:
     def add(self, kind: str, *fields: object) -> None:
         with self.path.open("a", encoding="ascii") as file:
             # After a crash, the line before may have no end.
-            file.write("\n" + json.dumps([kind, *fields]))
+            file.write("\n" + json.dumps([kind, *fields], default=lambda _: None))
 
     def add_state(self, text: bytes, stats: dict[str, int], renames: dict[str, str]) -> list[str]:
         """Returns the lines that no earlier state had."""

@@ -3,9 +3,12 @@
 import collections
 import contextlib
 import functools
+import math
 from collections.abc import Collection, Iterable
 from typing import Any, cast
 
+from .._base import ranges
+from .._base.ranges import Figure, Range
 from .._hlo.model import Module
 from .._input import partitioned
 from .._platforms.gpu import Gpu
@@ -23,7 +26,7 @@ from . import estimates, kernels, totals
 from .machine_code import Resources
 from .memory import BufferAssignment
 from .session import Session
-from .totals import Share, module_figures
+from .totals import Total, module_figures
 from .vector_products import VectorProducts
 
 _REMAT = "Involuntary full rematerialization"
@@ -53,7 +56,7 @@ class Measurement:
         self._session, self._module = session, module
         self.max_trip_count = request.max_trip_count
         self._work = functools.cache(self._work_within)
-        self._known: dict[tuple[str, int | None], int | None] = {}
+        self._known: dict[tuple[str, int | None], Figure] = {}
         features = dict.fromkeys(feature_of(key, session.platform) for key in keys)
         self._usable = [each for each in features if session.can(each)]
         self._copy = module.clone() if "estimates" in self._usable else None
@@ -63,13 +66,12 @@ class Measurement:
         lacks_cudnn = self._cuda and self._cuda.lacks_cudnn_for(module)
         self._unbuilt = built_by_cudnn(module) if lacks_cudnn else ""
         self.executable: Any = None
-        self.why_unknown: dict[str, str] = {}
         self._config = None
         if not session.library.inventory.refusal("devices"):
             self._config = session.schemas.parse("xla.HloModuleConfigProto", module.config())
         partitions = self._config.num_partitions if self._config else 1
         self._products = VectorProducts(module.as_read, partitions)
-        self.remats = self._remats(request) if "involuntary_remats" in keys else None
+        self.remats = self._remats(request) if "involuntary_remats" in keys else []
 
     def needs_executable(self, keys: Iterable[str]) -> bool:
         features = {feature_of(key, self._session.platform) for key in keys}
@@ -92,7 +94,7 @@ class Measurement:
         out before it. The parsed protos can be made again."""
         for key in (each for each in keys if not self.needs_executable([each])):
             self._remembered(key)
-        if estimated := vars(self).get("estimated"):
+        if isinstance(estimated := vars(self).get("estimated"), estimates.Estimates):
             estimated.make_room()
         for name in ("program", "memory"):
             vars(self).pop(name, None)
@@ -115,24 +117,24 @@ class Measurement:
             self._session.schemas.parse("xla.BufferAssignmentProto", self._protos[1])
         )
 
-    def figures(self, keys: Iterable[str]) -> dict[str, int | None]:
+    def figures(self, keys: Iterable[str]) -> dict[str, Figure]:
         figures = {key: self._remembered(key) for key in keys}
         if self._unbuilt and figures.keys() & {"temp_bytes", "peak_bytes", "spare_bytes"}:
             self._session.worker.warn(
                 "temp_bytes, peak_bytes and spare_bytes leave out the workspace of "
                 f"{self._unbuilt}, which only cuDNN on a GPU can size"
             )
-            figures[budget.WORKSPACE] = None
+            figures[budget.WORKSPACE] = ranges.unknown()
         return figures
 
-    def _remembered(self, key: str) -> int | None:
+    def _remembered(self, key: str) -> Figure:
         if (key, self.max_trip_count) not in self._known:
             self._known[key, self.max_trip_count] = self._figure(key)
         return self._known[key, self.max_trip_count]
 
-    def _figure(self, key: str) -> int | None:
-        if feature_of(key, self._session.platform) not in self._usable:
-            return None
+    def _figure(self, key: str) -> Figure:
+        if (feature := feature_of(key, self._session.platform)) not in self._usable:
+            return Range(-math.inf, math.inf, [f"This release lacks the feature '{feature}'."])
         if key in self._plain:
             return self._plain[key]
         if key in budget.GPU_KEYS:
@@ -142,14 +144,14 @@ class Measurement:
                 return self.memory.peak()
             case "spare_bytes":
                 size = cast(Gpu, self._session.platform).device_memory(self._session)
-                self.why_unknown[key] = "The GPU's specification has no device_memory_size."
-                return size and size - self.memory.on_device()
+                if not size:
+                    return Range(-math.inf, math.inf, ["The GPU has no device_memory_size."])
+                return size - self.memory.on_device()
             case "involuntary_remats":
-                return None if self.remats is None else len(self.remats)
+                return self.remats if isinstance(self.remats, Range) else len(self.remats)
             case "kernels":
-                return None if self.launches is None else len(self.launches)
-        shares = self.shares(key)
-        return None if shares is None else totals.total(shares)
+                return ranges.unknown() if self.launches is None else len(self.launches)
+        return self.total(key).figure
 
     @functools.cached_property
     def _plain(self) -> dict[str, int]:
@@ -157,29 +159,30 @@ class Measurement:
         sums = {key: sum(max(0, getattr(e, key)) for e in costs) for key in budget.COST_KEYS}
         return module_figures(self.program) | self.memory.sizes() | sums
 
-    def shares(self, key: str) -> list[Share] | None:
-        """What makes up a total, or None if that cannot be told."""
+    def total(self, key: str) -> Total:
         bound = self.max_trip_count
         if key == estimates.KEY:
-            return self.estimated.shares(bound) if self.estimated else None
+            found = self.estimated
+            return Total(found) if isinstance(found, Range) else found.total(bound)
         if key != "total_kernels":
-            return self._work(bound).get(key, [])
+            return self._work(bound).get(key, Total())
         if self.launches is None or "" in self.launches:
-            return None
+            return Total(ranges.unknown())
         counts = collections.Counter(self.launches)
-        return totals.shares(self.program, lambda e: {key: counts[e.name]}, bound).get(key, [])
+        return totals.add_up(self.program, lambda e: {key: counts[e.name]}, bound).get(key, Total())
 
-    def _work_within(self, bound: int | None) -> dict[str, list[Share]]:
+    def _work_within(self, bound: int | None) -> dict[str, Total]:
         work = totals.work_of(self.program, self._costs, self._products)
-        return totals.shares(self.program, work, bound)
+        return totals.add_up(self.program, work, bound)
 
     @functools.cached_property
-    def estimated(self) -> estimates.Estimates | None:
+    def estimated(self) -> estimates.Estimates | Range:
+        if not self._copy:
+            return ranges.unknown()
         try:
-            return estimates.Estimates(self._session, self._copy) if self._copy else None
+            return estimates.Estimates(self._session, self._copy)
         except StatusError as error:
-            self.why_unknown[estimates.KEY] = f"XLA's cost models failed: {error}"
-            return None
+            return ranges.unknown(f"XLA's cost models failed: {error}")
 
     @functools.cached_property
     def thunks(self) -> list[kernels.Launch] | None:
@@ -205,16 +208,16 @@ class Measurement:
         """Of each of `thunks`."""
         return kernels.resources(self.thunks or [], self.executable.binary)
 
-    def _most_used(self, key: str) -> int | None:
+    def _most_used(self, key: str) -> Figure:
         if self.thunks is None:
-            return None
+            return ranges.unknown()
         built = self._cuda.mosaic.kernels() if self._cuda else []
         used = [getattr(each, key) for each in (*self.resources, *built)]
         if key == "spill_bytes":
             if any(each.has_stack for each in self.resources) and self._may_hide_spills():
-                return None
+                return ranges.unknown()
             used += kernels.reported_spills(self._ptxas)
-        return None if None in used else int(max(used, default=0))
+        return ranges.unknown() if None in used else int(max(used, default=0))
 
     def _may_hide_spills(self) -> bool:
         """Only a warning from ptxas tells spills from the rest of a kernel's stack."""
@@ -227,17 +230,15 @@ class Measurement:
             )
         return bool(causes)
 
-    def _remats(self, request: Request) -> list[str] | None:
+    def _remats(self, request: Request) -> list[str] | Range:
         """The partitioner tells of each by a warning, and in no other way."""
         session, config = self._session, self._config
         if not config:
-            return None
+            return ranges.unknown()
         if config.num_partitions == 1:
             return []
         if self._module.came_scheduled() or request.start_from or partitioned.was_skipped(config):
-            self.why_unknown["involuntary_remats"] = "The module was partitioned elsewhere."
-        elif session.compile.logging.min_severity > 1:
-            self.why_unknown["involuntary_remats"] = "--minloglevel hides XLA's word of them."
-        else:
-            return list(session.worker.ask(Logged(_REMAT)))
-        return None
+            return ranges.unknown("The module was partitioned elsewhere.")
+        if session.compile.logging.min_severity > 1:
+            return ranges.unknown("--minloglevel hides XLA's word of them.")
+        return list(session.worker.ask(Logged(_REMAT)))

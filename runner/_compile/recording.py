@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from .._base import ranges
 from .._base.errors import CompileError
 from .._hlo import scan
 from .._hlo.model import Module
@@ -169,13 +170,13 @@ def _compile(recorder: _Recorder, compiler: XlaCompiler) -> None:
         def assigned(serialized: bytes) -> None:
             assignment = session.schemas.parse("xla.BufferAssignmentProto", serialized)
             recorder.reach("hlo-backend", **BufferAssignment(assignment).sizes())
-            if ranges:
-                journal.add("buffers", _buffers(session, module, assignment, ranges[0]))
+            if lives:
+                journal.add("buffers", _buffers(session, module, assignment, lives[0]))
 
         unwatched = contextlib.nullcontext(list[bytes]())
         watched = recorder.detailed and session.can("lifetimes")
         live = watching.live_ranges(module) if watched else unwatched
-        with live as ranges, compiler.watching_buffers(module, assigned):
+        with live as lives, compiler.watching_buffers(module, assigned):
             backend.run(finish=True)
     for stage, output in backend.outputs.items():
         journal.add("output", stage, output.decode(errors="replace"))
@@ -185,9 +186,9 @@ def _compile(recorder: _Recorder, compiler: XlaCompiler) -> None:
 def _add_figures(recorder: _Recorder, measurement: Measurement) -> None:
     journal, program = recorder.journal, measurement.program
     figures = measurement.figures(recorder.session.platform.figures)
-    known = {key: value for key, value in figures.items() if value is not None}
+    known = ranges.exact(figures)
     journal.add("stats", "stats", known)
-    unknown = {key: measurement.why_unknown.get(key, "") for key in figures if key not in known}
+    unknown = {key: " ".join(ranges.reasons(e)) for key, e in figures.items() if key not in known}
     journal.add("unknown", unknown)
     # A total is unknown for some contributor's sake, which its explanation shows.
     totals = [key for key in (*budget.TOTAL_KEYS, "estimated_ns") if key in unknown]
@@ -208,9 +209,9 @@ def _describe(session: Session) -> dict[str, str]:
     return facts | ({"target": session.compile.target} if session.compile.target else {})
 
 
-def _buffers(session: Session, module: HloModule, assignment: Any, ranges: bytes) -> dict[str, Any]:
+def _buffers(session: Session, module: HloModule, assignment: Any, lives: bytes) -> dict[str, Any]:
     """The flattened schedule, and each value's place in memory and its first and last step."""
-    sequence, _, rest = ranges.decode(errors="replace").partition("  BufferLiveRange:\n")
+    sequence, _, rest = lives.decode(errors="replace").partition("  BufferLiveRange:\n")
     spans = re.findall(r"(?m)^    (\S+\}):(\d+)-(\d+)$", rest)
     live = {value: (int(first), int(last)) for value, first, last in spans}
     names = {e.proto.id: e.name for e in session.schemas.model(module.serialize()).instructions()}

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from .._base.errors import BudgetExceeded, Error, Unavailable
+from .._base.ranges import Figure
 from .._base.section import Section
 from .._request.request import Request
 from . import stages
@@ -21,7 +22,7 @@ class Reply(NamedTuple):
     """To the caller it is a question, whose answer is the next Want."""
 
     output: bytes = b""
-    figures: Mapping[str, int | None] = {}
+    figures: Mapping[str, Figure] = {}
     error: Error | None = None  # One after which the compile can go on.
 
 

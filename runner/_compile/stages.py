@@ -5,6 +5,7 @@ import re
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._base.errors import CompileError, UsageError
+from .._base.ranges import Figures
 from .._base.section import Section
 from .._input import saved_executable
 from .._platforms import variants
@@ -67,7 +68,7 @@ def compile_module(
 
 def judged(
     session: Session, measurement: "Measurement", request: Request, keys: list[str], where: str
-) -> budget.Figures:
+) -> Figures:
     """These figures, once the request's limits hold."""
     from . import explanations
 

@@ -3,10 +3,11 @@
 A total has each instruction's share, as often as the instruction runs.
 """
 
-import collections
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from .._base import ranges
+from .._base.ranges import Figure
 from .._hlo.model import Instruction, Module
 from .._hlo.shapes import Shape
 from .._request import budget
@@ -14,18 +15,27 @@ from ..native.xla.cost import Cost
 from . import matmuls
 from .vector_products import VectorProducts
 
-Amounts = Mapping[str, int | None]
+Amounts = Mapping[str, Figure]
 
 # What these cost is what their computations cost.
 CALLERS = ("while", "conditional", "call", "async-start")
 _ASYNC_ENDS = ("async-update", "async-done")
 
+_UNBOUNDED = "XLA does not know a loop's trip count; give a bound with --max_trip_count=N."
+_NO_ANSWER = ranges.unknown("XLA's models have no answer for an instruction.")
+_BOUNDED = "A loop may end before --max_trip_count."
+
 
 class Share(NamedTuple):
     instruction: Instruction
-    amount: int | None  # Of one run.
-    times: int | None = 1
+    amount: Figure  # Of one run.
+    times: Figure = 1
     in_loop: bool = False
+
+
+class Total(NamedTuple):
+    figure: Figure = 0
+    shares: Sequence[Share] = ()  # Of a conditional, those of its dearest branch.
 
 
 def module_figures(program: Module) -> dict[str, int]:
@@ -52,58 +62,61 @@ def moved_by(instruction: Instruction) -> Shape:
     return instruction.shape
 
 
-def total(shares: Iterable[Share]) -> int | None:
-    amounts = [None if e.amount is None or e.times is None else e.amount * e.times for e in shares]
-    return None if None in amounts else sum(filter(None, amounts))
-
-
-def shares(
+def add_up(
     program: Module, amounts_of: Callable[[Instruction], Amounts], bound: int | None
-) -> dict[str, list[Share]]:
-    """By key, those that are not 0. `bound` stands for any trip count that XLA does not know."""
-    own: dict[str, dict[str, list[Share]]] = {}
+) -> dict[str, Total]:
+    """By key, those that are not 0. `bound` is the most for any trip count that XLA lacks."""
+    own: dict[str, dict[str, Total]] = {}
     # A module lists a computation after those that it calls.
     for computation in program.computations:
-        found = own[computation.name] = collections.defaultdict[str, list[Share]](list)
+        parts: dict[str, list[Total]] = {}
         for each in computation.instructions:
             for key, amount in amounts_of(each).items():
                 if amount != 0:
-                    found[key].append(Share(each, amount))
+                    parts.setdefault(key, []).append(Total(amount, [Share(each, amount)]))
             if each.opcode in (*CALLERS, "fusion"):
-                called = [own[callee] for callee in each.callees()]
-                for key, more in _through(each, called, bound):
-                    found[key] += more
+                for key, part in _through(each, [own[e] for e in each.callees()], bound):
+                    parts.setdefault(key, []).append(part)
+        own[computation.name] = {
+            key: Total(sum(e.figure for e in found), [s for e in found for s in e.shares])
+            for key, found in parts.items()
+        }
     return own[program.entry.name]
 
 
 def _through(
-    caller: Instruction, called: list[dict[str, list[Share]]], bound: int | None
-) -> Iterable[tuple[str, list[Share]]]:
+    caller: Instruction, called: list[dict[str, Total]], bound: int | None
+) -> Iterable[tuple[str, Total]]:
     if caller.opcode == "conditional":
-        keys = {key for branch in called for key in branch}
-        return ((key, max((e.get(key, []) for e in called), key=_dearness)) for key in keys)
+        keys = dict.fromkeys(key for branch in called for key in branch)
+        return ((key, _either([each.get(key, Total()) for each in called])) for key in keys)
     if caller.opcode != "while":
         return (item for each in called for item in each.items())
     body, condition = called
-    rounds = [(body, bound), (condition, None if bound is None else bound + 1)]
     if (known := caller.config.get("known_trip_count")) is not None:
         # The runtime counts such a loop's rounds itself, and never runs its condition.
-        rounds = [(body, int(known.get("n", 0)))]
+        rounds: list[tuple[dict[str, Total], Figure]] = [(body, int(known.get("n", 0)))]
+    else:
+        trips = ranges.unknown(_UNBOUNDED) if bound is None else ranges.between(0, bound, _BOUNDED)
+        rounds = [(body, trips), (condition, trips + 1)]
     return (
-        (key, [_repeated(share, times) for share in found])
+        (key, _repeated(found, times))
         for each, times in rounds
         for key, found in each.items()
         if times != 0
     )
 
 
-def _dearness(branch: list[Share]) -> float:
-    return float("inf") if (amount := total(branch)) is None else amount
+def _either(branches: list[Total]) -> Total:
+    dearest = max(branches, key=lambda each: ranges.most(each.figure))
+    figures = [each.figure for each in branches]
+    why = ["The branches of a conditional differ."] if len(set(figures)) > 1 else []
+    return Total(ranges.one_of(figures, *why), dearest.shares)
 
 
-def _repeated(share: Share, times: int | None) -> Share:
-    product = None if times is None or share.times is None else share.times * times
-    return share._replace(times=product, in_loop=True)
+def _repeated(total: Total, times: Figure) -> Total:
+    shares = [each._replace(times=each.times * times, in_loop=True) for each in total.shares]
+    return Total(total.figure * times, shares)
 
 
 def work_of(
@@ -113,7 +126,7 @@ def work_of(
     counters = _loop_counters(program)
 
     def amounts_of(instruction: Instruction) -> Amounts:
-        amounts: dict[str, int | None] = {}
+        amounts: dict[str, Figure] = {}
         opcode = instruction.opcode.removesuffix("-start")
         if opcode == "copy":
             amounts["total_copy_bytes"] = moved_by(instruction).packed_bytes
@@ -121,7 +134,8 @@ def work_of(
             count, size = budget.keys_of(opcode)
             amounts = {f"total_{count}": 1, f"total_{size}": moved_by(instruction).packed_bytes}
         elif opcode in matmuls.OPCODES:
-            amounts = matmuls.work(program, instruction, products)
+            found = matmuls.work(program, instruction, products)
+            amounts = {key: _NO_ANSWER if e is None else e for key, e in found.items()}
         is_work = instruction.opcode not in (*CALLERS, *_ASYNC_ENDS)
         if is_work and instruction.name not in counters and (cost := costs.get(instruction.name)):
             amounts |= _costs(program, instruction, cost, amounts)
@@ -132,12 +146,12 @@ def work_of(
 
 def _costs(program: Module, instruction: Instruction, cost: Cost, as_matmul: Amounts) -> Amounts:
     """The model has no answer for most custom calls, but each reads its operands and writes."""
-    flops: int | None = cost.flops
+    flops: Figure = cost.flops
     target = instruction.target
     if cost.flops < 0 and matmuls.NO_ARITHMETIC.match(target):
         flops = 0
     elif cost.flops < 0 or matmuls.MISCOUNTED.match(target):
-        flops = next(iter(as_matmul.values()), None)
+        flops = next(iter(as_matmul.values()), _NO_ANSWER)
     accessed = cost.bytes_accessed
     if accessed < 0:
         accessed = sum(e.shape.packed_bytes for e in (instruction, *program.operands(instruction)))

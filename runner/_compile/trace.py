@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from .._base.errors import UsageError, did_you_mean
+from .._base.ranges import Figure
 from .._request.pipeline import usual_occurrence
 from .._request.request import Request
 from ..native.status import StatusError
@@ -28,7 +29,7 @@ class StageOutput(NamedTuple):
     """What came of one module."""
 
     text: bytes
-    figures: Mapping[str, int | None] = {}  # Those that were printed, or that had limits.
+    figures: Mapping[str, Figure] = {}  # Those that were printed, or that had limits.
     passes: Sequence[PassReport] = ()  # If they were followed.
 
     @property

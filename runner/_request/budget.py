@@ -3,11 +3,13 @@
 import json
 import operator
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from .._base import ranges
 from .._base.errors import BudgetExceeded, UsageError, did_you_mean
 from .._base.failure import Failure
+from .._base.ranges import Figure, Figures, Range
 
 COLLECTIVES = (
     "all-gather",
@@ -67,9 +69,6 @@ _FORM = re.compile(
     re.ASCII,
 )
 
-# A figure that could not be measured is None.
-Figures = Mapping[str, int | None]
-
 
 class Expectation(NamedTuple):
     key: str
@@ -78,6 +77,14 @@ class Expectation(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.key}{self.comparison}{self.limit}"
+
+    def holds(self, figure: Figure) -> bool:
+        """On the whole of its range. None holds on an unknown figure."""
+        if isinstance(figure, Range) and figure.is_unknown:
+            return False
+        least, most = ranges.least(figure), ranges.most(figure)
+        nearest = min(max(least, self.limit), most)
+        return all(_OPERATORS[self.comparison](e, self.limit) for e in (least, nearest, most))
 
 
 def parse(text: str) -> Expectation:
@@ -106,18 +113,13 @@ def enforce(
     where: str,
     explain: Callable[[str], list[str]] = lambda _: [],
 ) -> None:
-    """No limit holds on an unknown figure. `explain` gives lines on what makes up a key's."""
-    missed = [
-        (each, value)
-        for each in expectations
-        if (value := stats[each.key]) is None or not _OPERATORS[each.comparison](value, each.limit)
-    ]
+    """`explain` gives lines on what makes up a key's figure."""
+    missed = [each for each in expectations if not each.holds(stats[each.key])]
     if missed:
         message = f"\n{where}: ".join(
-            f"expected {each}, but {each.key} is {'unknown' if value is None else value}"
-            for each, value in missed
+            f"expected {each}, but {each.key} is {stats[each.key]}" for each in missed
         )
-        figures = {each.key: value for each, value in missed}
+        figures = {each.key: ranges.to_json(stats[each.key]) for each in missed}
         explanations = dict.fromkeys(tuple(explain(key)) for key in figures)
         message += "".join(f"\n  {line}" for lines in explanations for line in lines)
         raise BudgetExceeded(Failure("budget", message, "compiling", where, figures=figures))
@@ -125,9 +127,10 @@ def enforce(
 
 def render(stats: Figures, as_json: bool) -> bytes:
     if as_json:
-        return json.dumps(stats).encode()
+        unknown = {key: None for key, e in stats.items() if isinstance(e, Range) and e.is_unknown}
+        return json.dumps({**stats, **unknown}, default=ranges.to_json).encode()
     return "".join(
-        f"{key}: {'unknown' if value is None else value}\n"
+        f"{key}: {value}\n"
         for key, value in stats.items()
         # `CHECK: temp_bytes: 0` must not come to pass on `host_temp_bytes: 0`.
         if value != 0 or key not in (*HOST_KEYS, *MATMUL_KEYS)

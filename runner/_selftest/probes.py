@@ -115,7 +115,7 @@ class Bench:
             backend.want(keys=keys)
             backend.run()
             assert backend.measurement
-            return json.dumps(backend.measurement.figures(keys)).encode()
+            return json.dumps(backend.measurement.figures(keys), default=str).encode()
 
 
 class Probe(NamedTuple):

@@ -73,11 +73,13 @@ def test_unrolling_and_double_buffering_move_no_total_of_work(figures):
         assert [other[key] for key in WORK] == [plain[key] for key in WORK]
 
 
-def test_a_conditional_counts_its_dearer_branch(figures):
+def test_a_conditional_is_between_its_branches(figures):
     def choose(x):
         return lax.cond(x[0, 0] > 0, lambda: x @ x, lambda: jnp.sin(x @ x) @ x @ x)
 
-    assert figures(choose, SQUARE)["f32_matmul_flops"] == 3 * MATMUL
+    figures(choose, SQUARE, limits=[f"f32_matmul_flops<={3 * MATMUL}", "f32_matmul_flops>0"])
+    with pytest.raises(BudgetExceeded, match=f"is between {MATMUL} and {3 * MATMUL}"):
+        figures(choose, SQUARE, limits=f"f32_matmul_flops>{MATMUL}")
 
 
 def test_an_unknown_trip_count_touches_only_the_totals_in_its_loop(figures):
@@ -90,7 +92,9 @@ def test_an_unknown_trip_count_touches_only_the_totals_in_its_loop(figures):
     assert (known["int_matmul_flops"], known["total_all_reduce_count"]) == (MATMUL, 0)
     with pytest.raises(BudgetExceeded, match=r"(?s)is unknown.*--max_trip_count"):
         figures(*arguments, limits="f32_matmul_flops>=0")
-    assert figures(*arguments, max_trip_count=10)["f32_matmul_flops"] == 10 * MATMUL
+    figures(*arguments, max_trip_count=10, limits=f"f32_matmul_flops<={10 * MATMUL}")
+    with pytest.raises(BudgetExceeded, match=f"is at most {10 * MATMUL}"):
+        figures(*arguments, max_trip_count=10, limits="f32_matmul_flops>0")
 
 
 def test_new_says_when_a_budget_has_no_totals(hlo_lit, tmp_path):
@@ -257,8 +261,8 @@ BROADCAST = jax.shard_map(
     ids=["solver", "host", "broadcast"],
 )
 def test_what_xlas_models_cannot_time_is_unknown(hlo, function, array):
-    with pytest.raises(BudgetExceeded, match=r"(?s)estimated_ns is unknown.*no answer"):
-        hlo.expect(function, array, target="h100_sxm", limits="estimated_ns>=0")
+    with pytest.raises(BudgetExceeded, match=r"(?s)estimated_ns is (unknown|at least).*no answer"):
+        hlo.expect(function, array, target="h100_sxm", limits=f"estimated_ns<{10**15}")
 
 
 @pytest.mark.rocm

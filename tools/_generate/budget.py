@@ -1,8 +1,11 @@
 """Limits for --expect, with headroom."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 
+from hlo_lit._base import ranges
+from hlo_lit._base.ranges import Figures
 from hlo_lit._request import budget
 
 _LIMIT = re.compile(r"--expect='(\w+)[<>]=(\d+)'")
@@ -14,7 +17,7 @@ _WITH_SEVERAL_DEVICES = {*_COUNTS, "involuntary_remats"}
 _UNLESS_ZERO = {"peak_bytes", "host_temp_bytes", *_COUNTS, *_BYTES, *budget.TOTAL_KEYS}
 
 
-def options(measured: Sequence[budget.Figures], earlier: str, several_devices: bool) -> list[str]:
+def options(measured: Sequence[Figures], earlier: str, several_devices: bool) -> list[str]:
     """Lines of options that all the measurements meet. A limit in `earlier` stays while it fits."""
     kept = {key: int(limit) for key, limit in _LIMIT.findall(earlier)}
     words = [
@@ -25,19 +28,20 @@ def options(measured: Sequence[budget.Figures], earlier: str, several_devices: b
 
 
 def _limits(
-    measured: Sequence[budget.Figures], kept: dict[str, int], several_devices: bool
+    measured: Sequence[Figures], kept: dict[str, int], several_devices: bool
 ) -> Iterator[tuple[str, int]]:
     wanted = _ALWAYS | _WITH_SEVERAL_DEVICES if several_devices else _ALWAYS
     if "kernels" not in measured[0]:
         wanted = wanted | {"instructions"}
     for key in (key for key in budget.ALL_KEYS if all(key in each for each in measured)):
-        values = [value for each in measured if (value := each[key]) is not None]
+        # Less of alias_bytes is a donation lost.
+        ends = [(ranges.least if key == "alias_bytes" else ranges.most)(e[key]) for e in measured]
+        values = [int(each) for each in ends if math.isfinite(each)]
         if len(values) < len(measured):
-            # A figure that this release cannot measure gets no limit, and loses none.
+            # A figure with no bound on that side gets no limit, and loses none.
             if key in kept:
                 yield key, kept[key]
         elif key == "alias_bytes":
-            # Less of this is a donation lost.
             if min(values):
                 yield key, min(values)
         elif key in wanted or (key in _UNLESS_ZERO and max(values)):

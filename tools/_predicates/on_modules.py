@@ -120,7 +120,7 @@ class Expect(_OneCompile):
         sections, limits = [each.figures for each in outcome.outputs], self.compile.request.expect
         figures = {}
         for (number, stats), (key, *_) in itertools.product(enumerate(sections, start=1), limits):
-            if (value := stats.get(key)) is None:
+            if not isinstance(value := stats.get(key), int):
                 return untested(f"this compile has no figure {key}; --explain={key} says why")
             figures[f"{key} in section {number}" if len(sections) > 1 else key] = value
         for stats, limit in itertools.product(sections, limits):

@@ -43,7 +43,7 @@ class Judgement(NamedTuple):
 
 
 def bad(failure: Failure) -> Judgement:
-    figures = {key: value for key, value in failure.figures.items() if value is not None}
+    figures = {key: value for key, value in failure.figures.items() if isinstance(value, int)}
     return Judgement("bad", failure.signature, failure.detail, figures, kind=failure.kind)
 
 

@@ -13,6 +13,7 @@ import pytest
 
 from ... import _platforms
 from ..._api import Compiler, FlagValue, as_argument
+from ..._base import ranges
 from ..._base.errors import CheckFailed, Error, UsageError
 from ..._compile.measurement import feature_of
 from ..._compile.resumable import StageQuery
@@ -158,8 +159,7 @@ class HloFixture:
         cheap = (key for key in platform.figures if feature_of(key, platform) in _CHEAP)
 
         def known(want: StageQuery) -> dict[str, int]:
-            figures = self._shared(own).get(want).figures
-            return {key: value for key, value in figures.items() if value is not None}
+            return ranges.exact(self._shared(own).get(want).figures)
 
         first = known(StageQuery(request, (*cheap, *request.keys)))
         return Figures(

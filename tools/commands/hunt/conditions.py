@@ -3,6 +3,7 @@
 import functools
 from pathlib import Path
 
+from hlo_lit._base import ranges
 from hlo_lit._client import attempt
 from hlo_lit._request import budget
 from hlo_lit._request.compile import Compile
@@ -34,10 +35,7 @@ def limits_broken(compile_: Compile, other: Environment) -> dict[str, str]:
     ours = measure()
     if ours.failure or (theirs := other.call(measure)).failure:
         return {}
-    new, old = (
-        {key: value for key, value in each.outputs[0].figures.items() if value is not None}
-        for each in (ours, theirs)
-    )
+    new, old = (ranges.exact(each.outputs[0].figures) for each in (ours, theirs))
     return {
         key: f"{key}<={(old[key] + new[key]) // 2}"
         for key, margin in _MARGINS.items()

@@ -67,7 +67,7 @@ def figures_of(calls: Sequence[saved_calls.SavedCall]) -> dict[str, int]:
     for number, call in enumerate(calls, start=1):
         outputs = attempt(call.compile.quiet()).outputs
         stats = outputs[0].figures if outputs else {}
-        known = {key: value for key in call.figures if (value := stats.get(key)) is not None}
+        known = {key: value for key in call.figures if isinstance(value := stats.get(key), int)}
         figures |= _numbered(known, number)
     return figures
 
