@@ -110,5 +110,6 @@ def _converted(arrays: Arrays, shape: Shape) -> Arrays:
 
 
 def _bytes(instruction: Instruction) -> int:
-    """The evaluator packs nothing."""
-    return instruction.shape.without_layouts().byte_size
+    """As NumPy holds it. Refuses a type that NumPy lacks, such as opaque."""
+    held = (a for _, a in instruction.shape.leaves() if a.element_type not in ("token", "tuple"))
+    return sum(a.element_count * numpy_arrays.dtype(a.element_type).itemsize for a in held)

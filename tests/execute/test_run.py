@@ -150,6 +150,12 @@ def test_what_the_evaluator_lacks_is_no_pass(hlo_run):
     assert hlo_run(module, "--no-compare").stdout.startswith("ran: ")
 
 
+def test_a_result_that_cannot_be_read_is_no_pass(hlo_run):
+    module = unary("tuple(x, opaque[] parameter(1))").replace("y = f32[64]", "y =")
+    done = hlo_run(module, "--", "--passes=dce")
+    assert done.returncode == 1 and "NumPy has no type for opaque" in done.stderr
+
+
 def test_a_run_that_never_ends_is_too_slow(hlo_run):
     endless = SIGNATURE.replace("add(i, one)", "multiply(i, one)")
     done = hlo_run(endless, "--no-compare", "--max-seconds=0.01")
