@@ -183,7 +183,7 @@ class Compiler:
             # To `resolve`, "-" alone is stdin.
             held: str | bytes = "./-" if os.fspath(module) == "-" else os.fspath(module)
         else:
-            held = module.encode(errors="replace") if isinstance(module, str) else module
+            held = module.encode(errors="replace") if isinstance(module, str) else bytes(module)
         compile_ = resolve(held, *below, self._given, environment=self._environment, sinks=SINKS)
         return Client(compile_.replace(**request), SINKS)
 

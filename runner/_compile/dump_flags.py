@@ -64,6 +64,9 @@ def settings_of(session: Session, dump: DumpedFiles, on_gpu: bool) -> Settings:
             options["target"] = target
         else:
             flags.insert(0, f"--{SPECIFICATION_FLAG}={dump.gpu}")
+    if ".hlo.pb" in os.path.basename(dump.module):  # Unlike text, a proto lacks these.
+        counts = {"num_partitions": config.num_partitions, "num_replicas": config.replica_count}
+        options |= {name: count for name, count in counts.items() if count > 1}
     if on_gpu:
         options |= option_flags.device_assignment(config.static_device_assignment)
         options |= _topology(config, target)
@@ -88,20 +91,17 @@ def _debug_options(session: Session, dump: DumpedFiles, config: Any) -> Any:
     """The dump lists those that were not that release's defaults, but for lists made empty."""
     wanted = session.schemas.parse("xla.DebugOptions", session.options.serialize())
     whole, fields = config.debug_options, wanted.DESCRIPTOR.fields_by_name
-    changes = whole
-    if dump.debug_options:
-        changes = _read(session, "xla.DebugOptions", dump, dump.debug_options)
-    for field, _ in changes.ListFields():
-        wanted.ClearField(field.name)
-    wanted.MergeFrom(changes)
+    changes = _read(session, "xla.DebugOptions", dump, dump.debug_options)
     # In another release's dump a list may be unknown, and not empty. All have command buffers.
     is_this_release = all(whole.HasField(e.name) for e, _ in wanted.ListFields() if e.has_presence)
+    # The configuration comes last: it has each list in its true order, and the other file sorts it.
+    for source in (changes, whole) if is_this_release or not dump.debug_options else (changes,):
+        for field, _ in source.ListFields():
+            wanted.ClearField(field.name)
+        wanted.MergeFrom(source)
     for name in fields if is_this_release else ["xla_gpu_enable_command_buffer"]:
-        several = getattr(whole, name)
-        # The file of changes sorts each list, and the configuration has the true order.
-        if whole.ByteSize() and hasattr(several, "extend") and (is_this_release or not several):
-            del getattr(wanted, name)[:]
-            getattr(wanted, name).extend(several)
+        if hasattr(several := getattr(whole, name), "extend") and whole.ByteSize() and not several:
+            wanted.ClearField(name)
     return wanted
 
 

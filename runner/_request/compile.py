@@ -1,6 +1,7 @@
 """The one value that says what is compiled, and how. `resolve` makes it."""
 
 import hashlib
+import itertools
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
@@ -136,7 +137,8 @@ class Compile(NamedTuple):
         )
 
     def inherited_flags(self) -> list[str]:
-        return [each for each in self.flags if self.origins.get(each) == XLA_FLAGS]
+        """Those that XLA_FLAGS can give again: it comes before all others."""
+        return [*itertools.takewhile(lambda each: self.origins.get(each) == XLA_FLAGS, self.flags)]
 
     def words(self) -> list[str]:
         """Its options for hlo-opt, less XLA_FLAGS."""

@@ -28,5 +28,4 @@ def resolve(
         return layers.settled(held, given, {})
     if not isinstance(held, Input):
         held = inputs.read(held, given, sinks, fork)
-    compile_ = layers.inheriting(Compile(sections=held.sections), held, environment)
-    return layers.settled(compile_, given, environment, held.gaps)
+    return layers.settled(layers.of_input(held, environment), given, environment, held.gaps)

@@ -4,14 +4,14 @@ import contextlib
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from .. import _platforms
 from .._base.errors import SetupError, UsageError
 from .._client import Client, Sinks
 from .._input import source
 from .._request.compile import Compile
-from .._request.options import SPECIFICATION_FLAG, reads_a_file
+from .._request.options import SPECIFICATION_FLAG
 from .._request.settings import Settings
 from . import folders, that_machine
 from .folders import File
@@ -30,6 +30,9 @@ _WHOLE_MODULE = re.compile(
 # With --xla_dump_include_timestamp, only some files start with the time.
 _TIMESTAMP = re.compile(r"^\d+\.(?=module_)")
 _STEM = re.compile(rf"(.*?\.)(?:{_MARK[1:]}\..*|(?:{'|'.join(_SETTINGS)})(?:\.gz)?)")
+_LAST_MODULE = re.compile(
+    r"((?:sm_[\d.]+\w?_|gfx\w+_)?[cg]pu_after_optimizations|after_hlo_passes)\."
+)
 _LISTED = 20
 
 
@@ -55,7 +58,7 @@ def read(
                 "gunzip the files beside the module"
             )
         texts = {each: files[beside[each]].read() for each in _SETTINGS if each in beside}
-        if _is_stale(path, texts.get(_OPTIONS)):
+        if _is_stale(path, texts.get(_OPTIONS)) or _has_a_successor(path, files):
             raise UsageError(
                 f"{path} is left from an earlier compile, and the files beside it are of a later "
                 "one; give the folder, or dump into an empty one"
@@ -63,8 +66,8 @@ def read(
         data = files[os.path.normpath(path)].read()
     found = Input(tuple(source.sections(data, path, format_, split)))
     unknown_gpu = Gap(
-        f"{path}: the dump has no *.{_GPU}, so it does not say which GPU it is for; pass --target "
-        f"or --{SPECIFICATION_FLAG}, or --platform=cpu if it is from a CPU"
+        f"{path}: no *.{_GPU} in the dump describes a GPU of this platform; pass --target or "
+        f"--{SPECIFICATION_FLAG}, or --platform=cpu if it is from a CPU"
     )
     if not (is_whole or texts):
         return found._replace(gaps=[unknown_gpu])  # All that the user has is this one file.
@@ -127,6 +130,20 @@ def _is_stale(module: str, options: bytes | str | None) -> bool:
     return b"proto" in forms and b"text" not in forms
 
 
+def _has_a_successor(module: str, files: Mapping[str, File]) -> bool:
+    """Whether a later compile has written over the settings, whose names have no time in them."""
+    folder, own = os.path.split(module)
+    plain = _TIMESTAMP.sub("", own)
+    names = (name for at, name in map(os.path.split, files) if at == folder)
+    return any(name > own for name in names if plain != name and _TIMESTAMP.sub("", name) == plain)
+
+
+def _is_mixed(names: Iterable[str]) -> bool:
+    """Whether the files are of several compiles. Each kind of compile leaves a last one its own."""
+    found = (_LAST_MODULE.search(each) for each in names)
+    return len({each[1] for each in found if each}) > 1
+
+
 def _with_settings(
     found: Input,
     beside: Mapping[str, str],
@@ -138,16 +155,16 @@ def _with_settings(
 
     path, gaps = found.sections[0].file, []
     on_cpu = any("cpu_after_optimizations" in each for each in beside)
-    on_gpu = texts.keys() - {_OPTIONS} or any("gpu_after_optimizations" in each for each in beside)
-    if on_cpu and _GPU in texts:
+    on_gpu = bool(texts.keys() - {_OPTIONS}) or any("gpu_after_opt" in each for each in beside)
+    if _is_mixed([path, *beside]) or (on_cpu and texts.keys() & {_GPU, _TUNING}):
         raise UsageError(
-            f"{path}: compiles for the CPU and for a GPU were both dumped under this name, so the "
-            "files contradict each other; dump into an empty folder, or give the module on stdin"
+            f"{path}: several compiles were dumped under this name, so the files contradict each "
+            "other; dump into an empty folder, or give the module on stdin with its options"
         )
     if not texts.keys() & {_OPTIONS, _CONFIG}:
         advice = "pass --debug_options_file=FILE, or /dev/null as that file for XLA's defaults"
         message = f"{path}: the dump has no *.{_OPTIONS}, so its flags are unknown; {advice}"
-        gaps.append(Gap(message, ["debug_options_file"]))
+        gaps.append(Gap(message, ["debug_options_file"], matters_to_cpus=True))
     if on_gpu and not on_cpu and _CONFIG not in texts:
         advice = "pass --compiler_options=JSON, or {} as that object if it had none"
         message = f"{path}: the dump has no *.{_CONFIG}, so its options are unknown; {advice}"
@@ -171,20 +188,11 @@ def _with_settings(
     if on_cpu:
         options = {**options, "target": "host"}
 
-    said = Compile(compiler_options=options["compiler_options"], flags=tuple(flags))
-    theirs = {
-        name: value
-        for name, value in said.debug_options()
-        if reads_a_file(name)
-        and value
-        and value not in files
-        and not that_machine.is_topology(value)
-    }
+    said, theirs = that_machine.without_its_files(Settings(options, flags, path), files)
     for name in sorted(theirs.keys() - (_LOADS_TUNING if is_tuned else set())):
         gaps.append(Gap(that_machine.missing_file(path, name, theirs[name]), [name]))
-    said = said.without_flags(theirs.__contains__)
     if is_tuned:
-        said = said.with_flags(f"--xla_gpu_load_autotune_results_from={beside[_TUNING]}")
-    options = {**options, "compiler_options": said.compiler_options}
+        loading = f"--xla_gpu_load_autotune_results_from={beside[_TUNING]}"
+        said = said._replace(flags=[*said.flags, loading])
     lowered_for = platform.name if platform and (on_cpu or _GPU in texts) else ""
-    return Input(found.sections, Settings(options, said.flags, path), lowered_for, gaps, files)
+    return Input(found.sections, said, lowered_for, gaps, files)

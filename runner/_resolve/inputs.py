@@ -12,7 +12,7 @@ from .._input import saved_executable, source
 from .._request import settings
 from .._request.options import Role, names_a_place
 from .._request.settings import Settings
-from . import dumps, folders
+from . import dumps, folders, that_machine
 from .layers import Gap, Input
 
 __all__ = ["CAPTURED", "Input", "Source", "read"]
@@ -23,7 +23,7 @@ Source = str | bytes
 CAPTURED = "// Compile with: "
 BESIDE_BYTECODE = ".options"  # The suffix of a file with that line, as bytecode has no comments.
 
-_FIRST_LINE = re.compile(rf"\s*{CAPTURED}(.*)".encode())
+_FIRST_LINE = re.compile(rf"(?:\s|(?!{CAPTURED})//[^\n]*+)*+{CAPTURED}(.*)".encode())
 _RUN_LINE = re.compile(rb"(?m)^\s*///?\s*RUN:")
 
 
@@ -32,8 +32,14 @@ def read(held: Source, given: Sequence[Settings], sinks: Sinks | None, fork: boo
     format_, split = reading.get("format"), reading.get("split-input-file", False)
     if isinstance(held, bytes):
         return _of_file(source.sections(held, "<module>", format_, split))
-    if held != "-" and (dumped := dumps.read(held, format_, split, sinks, fork)):
-        return dumped
+    paths = (held, os.path.realpath(held)) if os.path.islink(held) else (held,)
+    for path in paths if held != "-" else ():
+        if dumped := dumps.read(path, format_, split, sinks, fork):
+            said = dumped.said
+            if said.options.get("platform") == "gpu" and reading.keys() & {"passes", "passes-file"}:
+                # It has no GPU to give, and single passes need none.
+                said = said._replace(options={**said.options, "platform": ""})
+            return dumped._replace(said=said)
     sections = source.sections(
         folders.read(held), "<stdin>" if held == "-" else held, format_, split
     )
@@ -46,12 +52,20 @@ def _of_file(sections: Sequence[Section], note: bytes = b"") -> Input:
     if first.format == "executable":
         platform = saved_executable.read(first.data, first.file).platform
         return Input(tuple(sections), Settings({"platform": platform}, origin=first.file))
+    lines = {found and found[1] for found in (_FIRST_LINE.match(note or e.data) for e in sections)}
     # A test has its whole compile in its RUN lines.
-    if (found := _FIRST_LINE.match(note or first.data)) and not _RUN_LINE.search(first.data):
-        said = _captured(os.fsdecode(found[1]), first.file)
-        gap = Gap(f"{first.file} does not say which GPU it was captured on; pass --target")
-        return Input(tuple(sections), said, said.options.get("platform", ""), [gap])
-    return Input(tuple(sections))
+    if lines == {None} or _RUN_LINE.search(first.data):
+        return Input(tuple(sections))
+    if len(lines) > 1:
+        raise UsageError(
+            f"{first.file}: its sections do not have one and the same line '{CAPTURED.strip()}'; "
+            "compile them apart, or remove those lines"
+        )
+    said = _captured(os.fsdecode(lines.pop() or b""), first.file)
+    said, theirs = that_machine.without_its_files(said)
+    gaps = [Gap(that_machine.missing_file(first.file, *each), each[:1]) for each in theirs.items()]
+    gaps.append(Gap(f"{first.file} does not say which GPU to compile for; pass --target"))
+    return Input(tuple(sections), said, said.options.get("platform", ""), gaps)
 
 
 def _captured(line: str, file: str) -> Settings:

@@ -1,5 +1,6 @@
 """Lays one source of settings over another, and completes the result."""
 
+import codecs
 import contextlib
 import os
 import re
@@ -28,6 +29,7 @@ class Gap(NamedTuple):
 
     message: str
     closed_by: Collection[str] = ()  # Any of these settings. With none, it is the GPU.
+    matters_to_cpus: bool = False
 
 
 class Input(NamedTuple):
@@ -40,21 +42,11 @@ class Input(NamedTuple):
     files: Mapping[str, bytes] = {}  # Those that `said` names, if they have been read.
 
 
-def inheriting(compile_: Compile, input_: Input, environment: Mapping[str, str]) -> Compile:
-    """XLA_FLAGS, and then what the input says of all other flags. Lists of passes only grow."""
+def of_input(input_: Input, environment: Mapping[str, str]) -> Compile:
+    """What the input says, and XLA_FLAGS over that."""
+    said = _under(Compile(sections=input_.sections, files=input_.files), input_.said)
     inherited = Settings(flags=debug_flags.inherited(environment), origin=XLA_FLAGS)
-    taken = inherited.names() - {*debug_flags.NAME_PASSES}
-    said = input_.said
-    options = {name: value for name, value in said.options.items() if name != "compiler_options"}
-    if SPECIFICATION_FLAG in taken:
-        options.pop("target", None)
-    fields = tuple(
-        each for each in said.options.get("compiler_options", ()) if each[0] not in taken
-    )
-    flags = [each for each in said.flags if name_of(each) not in taken]
-    said = said._replace(options=options | {"compiler_options": fields}, flags=flags)
-    compile_ = _under(_under(compile_, inherited), said)
-    return compile_._replace(lowered_for=input_.lowered_for, files=input_.files)
+    return _under(said._replace(lowered_for=input_.lowered_for), inherited)
 
 
 def settled(
@@ -76,13 +68,16 @@ def settled(
     named = {name for each in given for name in each.names()} | {*dict(compile_.debug_options())}
     is_any_gpu = platform.maker and compile_.origins.get("target") == DEFAULT
     for gap in gaps:
-        if named.isdisjoint(gap.closed_by) if gap.closed_by else is_any_gpu:
+        is_open = named.isdisjoint(gap.closed_by) if gap.closed_by else is_any_gpu
+        if is_open and (platform.maker or gap.matters_to_cpus):
             raise UsageError(gap.message)
+    if platform.maker:
+        # Only a GPU's compiler reads files, and it may pass over a missing one without a word.
+        compile_ = _with_files(compile_, required=bool(compile_.sections) or not compile_.target)
     build = None
     with contextlib.suppress(SetupError):  # Another release may be the one to compile it.
         build = platform.build()
-    cores = _cores(environment) if compile_.target == HOST else 0
-    cores = compile_.host_cores if cores and compile_.host_cores else cores
+    cores = (compile_.host_cores or _cores(environment)) if compile_.target == HOST else 0
     return compile_._replace(platform=platform.name, build=build, host_cores=cores)
 
 
@@ -91,9 +86,7 @@ def platform_for(given: Settings, environment: Mapping[str, str]) -> _platforms.
     options = {name: given.options[name] for name in given.options.keys() & {"platform", "target"}}
     flags = (*debug_flags.inherited(environment), *given.flags)
     gpu = tuple(each for each in flags if name_of(each) == SPECIFICATION_FLAG)
-    compile_ = Compile(flags=gpu[-1:]).replace(**options)
-    with contextlib.suppress(UsageError):
-        compile_ = _with_files(compile_)
+    compile_ = _with_files(Compile(flags=gpu[-1:]).replace(**options))
     return _platforms.of(compile_._replace(platform=_platform(compile_, [given], environment)))
 
 
@@ -115,13 +108,20 @@ def _under(compile_: Compile, given: Settings) -> Compile:
         if "passes" in options:
             raise UsageError("--passes and --passes-file both give a pipeline; keep one")
         options["passes"] = Pipeline.parse(read_text(options.pop("passes-file"), "--passes-file"))
-    compile_ = _on_machine(compile_, given)
+    # Here, a pass that was disabled can be enabled again. To XLA, such a list only grows.
+    emptied = {name_of(each) for each in given.flags if each.endswith("=")}
+    replaced = emptied.intersection(debug_flags.NAME_PASSES)
+    own = Compile(compiler_options=options.get("compiler_options", ()), flags=tuple(given.flags))
     if path := options.get("debug_options_file"):
         text = that_machine.left_out_of(path, read_text(path, "--debug_options_file"), given)
-        named = set(re.findall(r"(?m)^\s*(\w+)\s*:", text))
-        named -= {*map(name_of, compile_.inherited_flags())}
-        compile_ = compile_.without_flags(named.__contains__)
-        compile_ = compile_._replace(files={**compile_.files, path: text.encode()})
+        own = own._replace(debug_options_file=path, files={path: text.encode()})
+        replaced.update(re.findall(r"(?m)^\s*(\w+)\s*:", text))
+    inherited = {
+        name_of(each) for each in compile_.flags if compile_.origins.get(each) == XLA_FLAGS
+    }
+    compile_ = compile_.without_flags((replaced - inherited).__contains__)
+    compile_ = compile_._replace(files={**compile_.files, **own.files})
+    compile_ = _on_machine(compile_, given, own.value_of(SPECIFICATION_FLAG))
     if (fields := options.get("compiler_options")) is not None:
         compile_ = compile_.without_flags(dict(fields).__contains__)
         options["compiler_options"] = (*compile_.compiler_options, *fields)
@@ -133,19 +133,20 @@ def _under(compile_: Compile, given: Settings) -> Compile:
     return compile_._replace(origins={key: origin for key, origin in origins.items() if origin})
 
 
-def _on_machine(compile_: Compile, given: Settings) -> Compile:
-    """Less what it says of a machine that `given` takes the place of."""
+def _on_machine(compile_: Compile, given: Settings, described: str | None) -> Compile:
+    """Less what it says of a machine that `given` takes the place of, by a name or a file."""
     platform, target = given.options.get("platform"), given.options.get("target")
-    described = any(name_of(each) == SPECIFICATION_FLAG for each in given.flags)
-    if target and described:
+    if target and described and SPECIFICATION_FLAG in given.names():
         raise UsageError(f"--target and --{SPECIFICATION_FLAG} both name a GPU; keep one")
+    if given.origin == XLA_FLAGS and compile_.platform == "cpu":
+        return compile_
     if target or described:
         compile_ = compile_.without_flags(SPECIFICATION_FLAG.__eq__)._replace(target=None)
     if not (compile_.platform and (platform or target or described)):
         return compile_
     old = _platforms.of(_with_files(compile_))
-    wanted = Compile(platform or ("gpu" if described else ""), target or None)
-    wanted = _with_files(wanted._replace(flags=tuple(given.flags), files=compile_.files))
+    wanted = Compile(platform or ("gpu" if described else ""), target or None, files=compile_.files)
+    wanted = _with_files(wanted.with_flags(f"--{SPECIFICATION_FLAG}={described or ''}"))
     new = _platforms.of(wanted._replace(platform=_platform(wanted, (), {})))
     stays = old.maker and platform == "gpu" and not (target or described)
     if new.name == old.name or stays:
@@ -162,7 +163,7 @@ def _on_machine(compile_: Compile, given: Settings) -> Compile:
     return compile_.replace(platform="", target=None, topology=topology, lowered_for="")
 
 
-def _with_files(compile_: Compile) -> Compile:
+def _with_files(compile_: Compile, required: bool = False) -> Compile:
     """With the contents of each file that it names, and of no other."""
     paths = {compile_.debug_options_file: "debug_options_file"}
     options = compile_.debug_options()
@@ -179,8 +180,9 @@ def _with_files(compile_: Compile) -> Compile:
         try:
             files |= known or _read(path)
         except UsageError as error:
-            raise UsageError(f"--{paths[path]}: {error}") from None
-    return compile_._replace(files=files)
+            if required:
+                raise UsageError(f"--{paths[path]}: {error}") from None
+    return compile_._replace(files={k: v.removeprefix(codecs.BOM_UTF8) for k, v in files.items()})
 
 
 def _read(path: str) -> dict[str, bytes]:

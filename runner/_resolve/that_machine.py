@@ -1,9 +1,11 @@
-"""Keeps the paths and dump settings of the machine that made a dump out of a compile."""
+"""Keeps the paths and dump settings of the machine that made an input out of a compile."""
 
 import os
 import re
+from collections.abc import Container
 
 from .._base.errors import UsageError
+from .._request.compile import Compile
 from .._request.options import SPECIFICATION_FLAG, is_incidental, reads_a_file
 from .._request.settings import Settings
 
@@ -16,11 +18,25 @@ def is_topology(value: str) -> bool:
     return bool(re.fullmatch(r"(\w+:)?\d+x\d+x\d+", value))
 
 
-def missing_file(dump: str, flag: str, path: str) -> str:
+def missing_file(input_: str, flag: str, path: str) -> str:
     return (
-        f"{dump} was compiled with --{flag}={path}, a file on the machine that made the dump; "
-        f"pass --{flag}=FILE with a copy, or --{flag}= to do without"
+        f"{input_} was compiled with --{flag} naming {os.path.basename(path)}, a file on the "
+        f"machine that made it; pass --{flag}=FILE with a copy, or --{flag}= to do without"
     )
+
+
+def without_its_files(said: Settings, ours: Container[str] = ()) -> tuple[Settings, dict[str, str]]:
+    """Less the flags that name a file to read, and for each of those its path."""
+    fields = said.options.get("compiler_options", ())
+    whole = Compile(compiler_options=fields, flags=tuple(said.flags))
+    theirs = {
+        name: path
+        for name, path in whole.debug_options()
+        if reads_a_file(name) and path and path not in ours and not is_topology(path)
+    }
+    rest = whole.without_flags(theirs.__contains__)
+    options = {**said.options, "compiler_options": rest.compiler_options}
+    return said._replace(options=options, flags=rest.flags), theirs
 
 
 def left_out_of(path: str, options: str, given: Settings) -> str:

@@ -171,7 +171,7 @@ def test_a_crash_ends_in_a_signal(hlo_run):
     ("arguments", "message"),
     [
         (["--", "--num_replicas=65"], "at most 64 can run"),
-        (["--", "--stage=llvm"], "a run has no use for it"),
+        (["--", "--stage=llvm"], "cannot be among the flags"),
         (["--time", "--", "--passes=dce"], "nothing to execute"),
         (["--argument=2=1"], "has 2 parameters"),
         (["--argument=0=absent.npy"], "No such file"),

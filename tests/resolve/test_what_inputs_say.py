@@ -110,7 +110,8 @@ def test_a_lone_dumped_file_gets_no_default_gpu(tmp_path):
 @pytest.mark.cuda
 def test_the_dumping_machines_paths_are_neither_followed_nor_written_to(dump, tmp_path):
     (theirs := tmp_path / "tiles.textproto").write_text("config { block_m: 32 }")
-    flag, options = "xla_gpu_gemm_autotuner_override_file", only(dump, ".debug_options")
+    flag, options = "xla_gpu_algorithm_denylist_path", only(dump, ".debug_options")
+    only(dump, ".config.pbtxt").write_text("")
     with options.open("a") as file:
         file.write(f'{flag}: "{theirs}"\nxla_gpu_kernel_cache_file: "{tmp_path}/cache"\n')
     assert f"pass --{flag}=FILE" in refusal(dump)
@@ -154,9 +155,47 @@ def test_a_file_left_from_an_earlier_compile_is_not_used(tmp_path):
 
 
 @pytest.mark.cuda
-def test_dumps_for_two_platforms_under_one_name_are_refused(dump):
-    outcome_of(DOUBLE_NEGATION.encode(), "--platform=cpu", "--stage=stats", f"--xla_dump_to={dump}")
+@pytest.mark.parametrize(
+    "words",
+    [["--platform=cpu", "--stage=stats"], ["--target=b200", "--stage=stats"], ["--target=b200"]],
+)
+def test_several_compiles_under_one_name_do_not_say_their_machine(dump, words):
+    earlier = only(dump, "gpu_after_optimizations.txt")
+    outcome_of(DOUBLE_NEGATION.encode(), *words, f"--xla_dump_to={dump}")
     assert "contradict each other" in refusal(dump)
+    assert "contradict each other" in refusal(earlier)
+
+
+def test_only_the_last_of_several_times_has_the_settings(tmp_path):
+    for _ in range(2):
+        dumping = (f"--xla_dump_to={tmp_path}", "--xla_dump_include_timestamp")
+        outcome_of(ADD.encode(), "--platform=cpu", *dumping)
+    first, last = sorted(tmp_path.glob("*.before_optimizations.txt"))
+    assert "left from an earlier compile" in refusal(first, "--platform=cpu")
+    assert compile_of(last, "--platform=cpu").platform == "cpu"
+
+
+@pytest.mark.cuda
+def test_the_users_gpu_wins_by_any_route(dump, tmp_path):
+    flag, gpu = "xla_gpu_target_config_filename", tmp_path / "gpu.pbtxt"
+    text = only(dump, ".gpu_target_config.pbtxt").read_text()
+    gpu.write_text("\ufeff" + re.sub(r"device_memory_size: \d+", "device_memory_size: 1000", text))
+    (tmp_path / "options").write_text(f'{flag}: "{gpu}"')
+    for word in (
+        f"--{flag}={gpu}",
+        f"--compiler_options={json.dumps({flag: str(gpu)})}",
+        f"--debug_options_file={tmp_path}/options",
+    ):
+        assert not outcome_of(dump, word, "--expect=spare_bytes<1000").failure
+
+
+@pytest.mark.cuda
+def test_a_link_a_cut_file_and_an_emptied_list(dump, tmp_path):
+    whole = compile_of(dump).digest()
+    (tmp_path / "m.hlo").symlink_to(only(dump, ".before_optimizations.txt"))
+    only(dump, ".debug_options").write_text("")
+    assert compile_of(tmp_path / "m.hlo").digest() == whole
+    assert NO_ALGSIMP not in compile_of(dump, "--xla_disable_hlo_passes=").flags
 
 
 @pytest.mark.cuda
@@ -209,3 +248,23 @@ def test_a_dumps_options_keep_how_to_print(tmp_path):
 @pytest.mark.cuda
 def test_the_listed_flags_are_the_default_compilers(hlo_opt):
     assert hlo_opt("--list-flags").stdout == output_of(hlo_opt("--list-flags", "--platform=cuda"))
+
+
+def test_a_capture_is_known_below_other_comments_and_its_files_are_asked_for():
+    assert NO_ALGSIMP in compile_of(f"// Copyright\n\n{CAPTURE}".encode()).flags
+    assert "one and the same" in refusal(f"{CAPTURE}// -----\n{ADD}".encode(), "--split-input-file")
+    line = "// Compile with: --target=l4 --xla_gpu_ptx_file=/etc/hostname"
+    assert "pass --xla_gpu_ptx_file=FILE" in refusal(f"{line}\n{ADD}".encode())
+
+
+def test_a_new_test_has_the_settings_of_its_input_and_of_xla_flags(hlo_lit, tmp_path, monkeypatch):
+    (tmp_path / "old.hlo").write_text(
+        f"// RUN: export XLA_FLAGS={NO_ALGSIMP}\n"
+        f"// RUN: cd %S && hlo-opt old.hlo --platform=cpu --debug_options_file=options\n{ADD}"
+    )
+    (tmp_path / "options").write_text("xla_cpu_ftz: false")
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    assert hlo_lit("new", "../old.hlo", "-o", "new.hlo").returncode == 0
+    text = (tmp_path / "elsewhere/new.hlo").read_text()
+    assert "--platform=cpu" in text and f"--debug_options_file=%S/../options {NO_ALGSIMP}" in text

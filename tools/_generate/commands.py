@@ -10,8 +10,8 @@ from typing import NamedTuple
 from hlo_lit import _platforms as platforms
 from hlo_lit._base.errors import UsageError
 from hlo_lit._request import settings
-from hlo_lit._request.compile import Compile
-from hlo_lit._request.options import Role
+from hlo_lit._request.compile import XLA_FLAGS, Compile
+from hlo_lit._request.options import Role, is_incidental, name_of
 from hlo_lit._request.settings import Settings
 
 from .._harness import inputs
@@ -55,8 +55,9 @@ class RunLinePlan(NamedTuple):
             own = self.copies.get(path, path)
             return _FOLDER + os.path.relpath(own, self.folder) if os.path.exists(own) else path
 
-        inherited = chip.inherited_flags()
-        own = tuple(each for each in chip.flags if each not in inherited)
+        # The test must hold without today's XLA_FLAGS, but has no use for its dumps.
+        inherited = [each for each in chip.flags if chip.origins.get(each) == XLA_FLAGS]
+        own = tuple(e for e in chip.flags if not (e in inherited and is_incidental(name_of(e))))
         chip = chip.replace(stage=stage, flags=own, format=None, origins={})
         if stage.startswith("hlo"):
             chip = chip.replace(stable_syntax=True)
@@ -88,7 +89,7 @@ def plan(input_: str, arguments: Sequence[str], level: str, folder: Path) -> Run
     for name, value in (each for each in named if each[0] in lists):
         lists[name] += (e for e in value.lower().split(",") if e and e not in lists[name])
     shared = given._replace(options={k: v for k, v in given.options.items() if k not in lists})
-    resolver = inputs.reader(input_, shared)
+    resolver = inputs.first_compile(input_, shared)
     chips = [resolver(Settings(each)) for each in _machines(lists["platform"], lists["target"])]
     request = chips[0].request
     is_partial = request.passes is not None or request.stop_after

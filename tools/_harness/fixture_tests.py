@@ -79,4 +79,12 @@ def _kept(test: str, call: SavedCall) -> SavedCall:
     [section] = call.compile.sections
     name = re.sub(r"\W+", "_", test.rpartition("::")[2], flags=re.ASCII)[:80]
     file = keep(name + (".hlo" if section.format == "hlo" else ".mlirbc"), section.data)
-    return call._replace(compile=call.compile.replace(sections=(section._replace(file=file),)))
+    # The files that its flags name may have been the test's temporary ones.
+    paths = {path: keep(os.path.basename(path), data) for path, data in call.compile.files.items()}
+    compile_ = call.compile.standalone(lambda path: paths.get(path, path))
+    compile_ = compile_.replace(
+        sections=(section._replace(file=file),),
+        files={**call.compile.files, **{paths[k]: v for k, v in call.compile.files.items()}},
+        origins=dict.fromkeys(compile_.flags, file),
+    )
+    return call._replace(compile=compile_)

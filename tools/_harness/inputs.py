@@ -1,16 +1,17 @@
 """Hands a command's input to `resolve`, be it a module, a dump, a lit test or FILE::NAME."""
 
 import argparse
+import contextlib
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from hlo_lit._base.errors import UsageError
 from hlo_lit._client import Sinks
 from hlo_lit._request import settings
-from hlo_lit._request.compile import Compile
-from hlo_lit._request.options import Role
+from hlo_lit._request.compile import Compile, relocated_flag
+from hlo_lit._request.options import OPTIONS, Role
 from hlo_lit._request.settings import Settings
 from hlo_lit._resolve import resolve
 from hlo_lit._resolve.inputs import read
@@ -48,7 +49,7 @@ def settings_of(words: Sequence[str], refused: Role = Role.OUTPUT_ONLY | Role.IN
 
 
 def reader(input_: str, own: Settings, platform: str = "", fork: bool = False) -> Resolver:
-    """A lit test counts as the module in it. `platform` is for one that names none."""
+    """As in a RUN line, a lit test is just its module. `platform` is for one that names none."""
     if fixture_tests.is_one(input_):
         return functools.partial(
             resolve, fixture_tests.calls(input_)[0].compile.quiet().replace(stage="hlo"), own
@@ -56,6 +57,16 @@ def reader(input_: str, own: Settings, platform: str = "", fork: bool = False) -
     environment = {**os.environ, "HLO_OPT_PLATFORM": platform} if platform else os.environ
     found = read(input_, [own], Sinks(warn), fork)
     return functools.partial(resolve, found, own, environment=environment)
+
+
+def first_compile(input_: str, own: Settings) -> Resolver:
+    """As `reader`, but a lit test brings the settings of its first call, less its stage."""
+    if is_test(input_):
+        with contextlib.suppress(UsageError):  # It may have no such call.
+            return functools.partial(
+                _of_test(input_, None, None)[0], Settings({"stage": "hlo"}), own
+            )
+    return reader(input_, own)
 
 
 def resolvers(input_: str, options: argparse.Namespace) -> list[Resolver]:
@@ -84,15 +95,15 @@ def is_test(path: str) -> bool:
 def _of_test(path: str, row: str | None, number: int | None) -> list[Resolver]:
     if not is_test(path):
         raise UsageError(f"{path} has no RUN line, so @{row} has nothing to pick; drop it")
-    found: dict[tuple[str, ...], Resolver] = {}
+    found: dict[str, Resolver] = {}
     for name in suites.rows_of(path, row):
         test = suites.find(path, name)[1]
         try:
-            calls = [each for each in run_lines.commands(test, path) if _reads_a_file(each)]
+            calls = list(_calls(run_lines.commands(test, path), test.config.environment))
         except ValueError as error:
             raise UsageError(f"{path}: {error}; mend the test") from None
-        for words in _picked(calls, number, path, "hlo-opt on a file"):
-            found[tuple(words)] = functools.partial(_of_call, words, test.config.environment)
+        for call in _picked(calls, number, path, "hlo-opt on a file"):
+            found[repr(call)] = functools.partial(_of_call, *call)
     if not found:
         raise UsageError(
             f"no RUN line of {path} calls hlo-opt on a file; save the module without RUN lines, "
@@ -101,18 +112,31 @@ def _of_test(path: str, row: str | None, number: int | None) -> list[Resolver]:
     return list(found.values())
 
 
-def _reads_a_file(words: list[str]) -> bool:
-    """A call after `not` or `env` counts. One on a pipe, or on a file made on the way, does not."""
-    after = words[words.index("hlo-opt") + 1 :] if "hlo-opt" in words else []
-    paths = [each for each in after if not each.startswith("-")]
-    return len(paths) == 1 and os.path.exists(paths[0])
+def _calls(
+    commands: Iterable[list[str]], variables: dict[str, str]
+) -> Iterator[tuple[list[str], dict[str, str], str]]:
+    """The arguments, variables and folder of each call of hlo-opt, also after `not` or `env`.
+    One on a pipe, or on a file that is made on the way, does not count."""
+    folder = ""
+    for words in commands:
+        at = words.index("hlo-opt") if "hlo-opt" in words else len(words)
+        own = variables | dict(each.split("=", 1) for each in words[:at] if "=" in each)
+        paths = [each for each in words[at + 1 :] if not each.startswith("-")]
+        if words[0] == "export":
+            variables = own
+        elif words[0] == "cd":
+            folder = os.path.join(folder, *words[1:2])
+        elif len(paths) == 1 and os.path.exists(os.path.join(folder, paths[0])):
+            yield [each for each in words[at + 1 :] if each != "-"], own, folder
 
 
-def _of_call(words: list[str], variables: dict[str, str], *given: Settings) -> Compile:
-    at = words.index("hlo-opt")
-    environment = variables | dict(each.partition("=")[::2] for each in words[:at])
-    own = settings.parse([each for each in words[at + 1 :] if each != "-"])
-    compile_ = resolve(own.inputs[0], own, environment=environment, sinks=Sinks(warn))
+def _of_call(words: list[str], variables: dict[str, str], folder: str, *given: Settings) -> Compile:
+    own, locate = settings.parse(words), functools.partial(os.path.join, folder)
+    files = {k: locate(v) for k, v in own.options.items() if v and OPTIONS[k].form == "FILE"}
+    own = Settings(
+        {**own.options, **files}, [relocated_flag(e, locate) for e in own.flags], "", own.inputs
+    )
+    compile_ = resolve(locate(own.inputs[0]), own, environment=variables, sinks=Sinks(warn))
     return resolve(compile_.quiet(), *given)
 
 

@@ -18,7 +18,7 @@ from hlo_lit._request.settings import Settings
 from hlo_lit._resolve import resolve
 from hlo_lit._resolve.inputs import CAPTURED
 
-from .._cli.messages import trying_to, warn, warn_of_environment
+from .._cli.messages import trying_to, warn
 from .._cli.options import add_output
 from .._generate import commands, failing, layout, module, refresh
 from .._harness.findings import findings_in
@@ -66,7 +66,6 @@ def run(options: argparse.Namespace) -> int:
     level = "failing" if options.failing else options.level
     plan = commands.plan(options.input, options.rest, level, test.parent)
     plan = plan._replace(chips=[_for_any_host(each, test) for each in plan.chips])
-    warn_of_environment()
     modules = module.sections(plan)
     is_named = plan.chips[0].value_of(AUTO_LAYOUT_FLAG) is not None
     if not is_named and any(map(module.leaves_layouts_open, modules)):
@@ -105,7 +104,7 @@ def _for_any_host(chip: Compile, test: Path) -> Compile:
     """A test should give the same verdict on every machine."""
     if chip.target != HOST or "target" not in chip.origins:
         return chip
-    if chip.sections[0].data.startswith(CAPTURED.encode()) or chip.file.endswith(".mlirbc"):
+    if CAPTURED.encode() in chip.sections[0].data or chip.file.endswith(".mlirbc"):
         return resolve(chip, Settings({"target": DEFAULT_CPU}))
     warn(f"{test}: {_THIS_HOST}")
     return chip

@@ -36,7 +36,10 @@ class SharedCompile:
     ) -> None:
         self.lowered, self._lower_compatibly = lowered, lower_compatibly
         # Writing the module takes time, and waits until it is known that no other can be shared.
-        compile_ = resolve(Input(lowered_for=given.options["platform"]), given)
+        compile_ = resolve(
+            Input((Section("<module>", "stablehlo", b""),), lowered_for=given.options["platform"]),
+            given,
+        )
         self.compile = compile_.replace(partitions_custom_calls=True)
         self.platform = _platforms.of(self.compile)
         self.identity = (self.compile.digest(), lowering.fingerprint(lowered.module))

@@ -16,8 +16,9 @@ from ..._api import Compiler, FlagValue, as_argument
 from ..._base.errors import CheckFailed, Error, UsageError
 from ..._compile.measurement import feature_of
 from ..._compile.resumable import StageQuery
-from ..._request import budget
+from ..._request import budget, debug_flags
 from ..._request.device_options import parse_topology
+from ..._request.options import SPECIFICATION_FLAG, name_of
 from ..._request.request import Request
 from ..._request.settings import Settings
 from .._filecheck.check import check
@@ -197,6 +198,12 @@ class HloFixture:
             lowered = lower()
 
         own = {key.lstrip("-"): value for key, value in (flags or {}).items()}
+        is_default = name != "cpu" and not (target or found[0] or told[0])
+        if is_default and SPECIFICATION_FLAG in (*own, *map(name_of, debug_flags.inherited())):
+            raise UsageError(
+                f"a function is lowered for a named GPU, and {SPECIFICATION_FLAG} gives none; "
+                "drop that flag, and pass target="
+            )
         fields = tuple(each for each in lowered.options.items() if each[0] not in own)
         options: dict[str, Any] = {"platform": name, "target": chosen, "compiler_options": fields}
         if name != "cpu" or sizes:
