@@ -65,6 +65,11 @@ def entry_name(text: bytes) -> bytes:
     return text[text.find(b"\nENTRY ") :].split(maxsplit=2)[1]
 
 
+def has_a_partitioned_entry(text: bytes) -> bool:
+    """By the suffix that the partitioner gives it."""
+    return b"\nENTRY " in text and bool(re.search(rb"_spmd(\.\d+)?$", entry_name(text)))
+
+
 def may_span_devices(text: bytes) -> bool:
     """False if the model would show neither a sharding over several devices nor a partitioner."""
     return any(each in text for each in (b"devices=[", b"mesh[", b"xla.sdy.", b"_spmd"))

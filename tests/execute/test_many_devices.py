@@ -57,7 +57,7 @@ def test_the_update_that_the_partitioner_loses_is_found(hlo_lit):
 def test_blame_takes_the_options_of_run_and_names_the_partitioner(hlo_lit):
     done = hlo_lit("blame", REPORTS / "spmd-update-clamp.mlir", "--wrong-result", "--argument=2=2")
     assert "Pass: spmd-partitioning (the values are right before it" in done.stdout
-    assert "spmd-update-clamp.mlir --argument=2=2\n" in done.stdout
+    assert "spmd-update-clamp.mlir --argument=2=2 -- --platform=cpu\n" in done.stdout
 
 
 def test_a_copy_that_is_wrong_on_one_device_is_found():

@@ -106,3 +106,12 @@ def test_hlo_opt_runs_as_a_module(run):
     command = (sys.executable, "-m", "hlo_lit.hlo_opt", "--platform=cpu")
     assert " add(" in output_of(run(*command, stdin=ADD))
     assert "--stage" in error_of(run(*command, "--stag=hlo", stdin=ADD))
+
+
+def test_each_class_has_a_name_of_its_own():
+    sources = (
+        path.read_text() for top in ("runner", "tools") for path in (ROOT / top).rglob("*.py")
+    )
+    names = [name for text in sources for name in re.findall(r"(?m)^ *class _?(\w+)", text)]
+    assert len(names) > 200
+    assert sorted({each for each in names if names.count(each) > 1}) == []

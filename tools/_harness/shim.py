@@ -70,7 +70,7 @@ class Shim:
         return tuple(each["call"] for each in self.events() if "call" in each)
 
 
-class _Logging(Interceptor):
+class _LoggedCommand(Interceptor):
     """For `hlo-lit run`, which takes a compile to its end."""
 
     def __init__(self) -> None:
@@ -94,7 +94,7 @@ class _Logging(Interceptor):
             self.report(Outcome(failure=Failure("refusal", reason)))
 
 
-class _Altering(_Logging):
+class _AlteredCompile(_LoggedCommand):
     _is_measuring = False
 
     def alter(self, compile_: Compile) -> Compile:
@@ -122,11 +122,11 @@ class _Altering(_Logging):
 
 
 def hlo_opt() -> None:
-    _Altering().run(HLO_OPT)
+    _AlteredCompile().run(HLO_OPT)
 
 
 def hlo_lit() -> None:
-    _Logging().run(HLO_LIT) if sys.argv[1:2] == ["run"] else HLO_LIT.load()()
+    _LoggedCommand().run(HLO_LIT) if sys.argv[1:2] == ["run"] else HLO_LIT.load()()
 
 
 def filecheck() -> None:

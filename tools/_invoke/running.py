@@ -1,6 +1,5 @@
 """Executes a module on the CPU, and judges its results and time."""
 
-import re
 import shlex
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -16,12 +15,12 @@ from hlo_lit._base.failure import Failure
 from hlo_lit._client import Client, Sinks
 from hlo_lit._execute import run_job
 from hlo_lit._execute.run_request import RunRequest
+from hlo_lit._hlo import scan
 from hlo_lit._request import debug_flags
 from hlo_lit._request.compile import Compile
 from hlo_lit._request.options import Role
 
 _EXCESS = "xla_allow_excess_precision"
-_PARTITIONED = re.compile(rb"(?m)^ENTRY \S*_spmd")
 
 NOT_FOR_RUNS = (Role.OUTPUT_ONLY | Role.STAGE | Role.INFO) & ~Role.DUMP_FOLDER
 
@@ -76,7 +75,7 @@ class ModuleRun:
                 "drop --no-compare and the timing options"
             )
         # The text of a partitioned module does not say how it was split, but its compile does.
-        if not request.midway or _PARTITIONED.search(request.midway.data):
+        if not request.midway or scan.has_a_partitioned_entry(request.midway.data):
             client.check(passes)
             request = request._replace(transformed=client.run(run_job.transform))
         evaluating = Compile("cpu", None, compile_.sections, timeout=compile_.timeout)
