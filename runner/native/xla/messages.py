@@ -1,7 +1,5 @@
 """C++ protocol buffers."""
 
-from typing import Any
-
 from ..abi.library import Library, copy_of, free
 from ..status import StatusError
 
@@ -35,13 +33,3 @@ def to_text(library: Library, message: int) -> str:
     text = library.new_string()
     library.call("PrintToString", message, text)
     return library.take_string(text).decode()
-
-
-def element_type(shape: Any) -> str:
-    """A ShapeProto's element type, as HLO text spells it."""
-    return enum_name(shape, "element_type").lower()
-
-
-def enum_name(message: Any, field: str) -> str:
-    values = message.DESCRIPTOR.fields_by_name[field].enum_type.values_by_number
-    return str(values[getattr(message, field)].name)
