@@ -35,6 +35,7 @@ COMPARED = (
     *(f"total_{budget.keys_of(each)[1]}" for each in (*budget.COLLECTIVES, *budget.TRANSFERS)),
 )
 _EXPLAINED = 20
+_LONG_LINE = 500  # Bytes, on average.
 _TRIAL = "compiling a trial module"
 
 
@@ -54,7 +55,8 @@ class _Recorder(Trace):
         self.journal, self.detailed, self.session = journal, detailed, session
         self.module, self.request = module, request
         self.in_backend = self._in_pass = False
-        self._text = b""
+        self._text = self._serialized = b""
+        self._has_long_lines = False
         self._program: Module | None = None
         module.set_flags(session.options, *_PRINTING)
         journal.add("compiler", _describe(session))
@@ -96,8 +98,14 @@ class _Recorder(Trace):
         )
 
     def _look(self) -> bool:
+        if self._has_long_lines:
+            # A large constant takes far longer to print than to copy, and most passes do nothing.
+            earlier, self._serialized = self._serialized, self.module.serialize()
+            if self._serialized == earlier:
+                return False
         before, self._text = self._text, self.module.to_text()
         if self._text != before:
+            self._has_long_lines |= len(self._text) > _LONG_LINE * self._text.count(b"\n")
             self._add_state()
         return self._text != before
 

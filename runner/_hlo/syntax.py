@@ -11,7 +11,7 @@ from .lexing import MAX_NESTING
 
 COMMENT_OR_STRING = re.compile(r'//.*|/\*[\s\S]*?(?:\*/|\Z)|"(?:[^"\\]++|\\.)*+"?')
 _LAYOUT_DETAILS = re.compile(r"\]\{[\d,]*(:[^{}\n]*)\}")
-_ELIDED = r"constant\(\s*\{\s*\.\.\.\s*\}\s*\)"
+_ELIDED = r"constant\(\s*(?:\((?:(?!constant\()[^=])*?)?\{\s*\.\.\.\s*\}"  # Or a part of a tuple.
 _WIDEST = 120  # Of the part of a line that an error quotes.
 
 _OLD_OPCODES = {

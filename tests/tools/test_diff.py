@@ -187,3 +187,39 @@ def test_the_diverging_pass(old, new, divergences):
     sides = recording(old), recording(new)
     found = Pipelines(*sides, False).divergences()
     assert [(each.step.name, each.side) for each in found] == divergences
+
+
+@pytest.mark.parametrize("stage", ["hlo", "stats"])
+@pytest.mark.parametrize("constant", ["f32[16] constant({...})", "(f32[16]) constant(({...}))"])
+def test_modules_with_elided_constants_are_never_the_same(diff, constant, stage):
+    module = f"ENTRY e {{\n  ROOT k = {constant}\n}}\n"
+    result = diff([module, module], "--", "--platform=cpu", f"--stage={stage}")
+    assert result.returncode == 2
+    assert "the values of constants were left out of a é.hlo and b.hlo; dump with" in result.stdout
+
+
+def test_a_large_constant_is_printed_only_when_a_pass_changes_the_module(run, tmp_path):
+    values = ",".join(map(str, range(5000)))
+    constant = f"multiply(twice, f32[5000] constant({{{values}}}))"
+    module = DOUBLE_NEGATION.replace("[4]", "[5000]").replace("sine(twice)", constant)
+    (tmp_path / "m.hlo").write_text(module)
+    program = """if True:
+        import os
+        from pathlib import Path
+        from hlo_lit._client import Client, Sinks
+        from hlo_lit._compile import journal, recording
+        from hlo_lit._request.settings import parse
+        from hlo_lit._resolve import resolve
+        from hlo_lit.native.xla.module import HloModule
+
+        to_text = HloModule.to_text
+        HloModule.to_text = lambda self: os.write(2, b"printed\\n") and to_text(self)
+        compile_ = resolve("m.hlo", parse(["--platform=cpu", "--xla_dump_large_constants"]))
+        Client(compile_, Sinks(log=print), fork=True).run(recording.record, False, Path("j"))
+        done = journal.read(Path("j"))
+        print(len(done.steps), *(a.name for a in done.steps if a.state == 1))
+    """
+    *printed, last = output_of(run("python", "-c", program, cwd=tmp_path)).splitlines()
+    steps, first_to_change = last.split()[:2]
+    assert first_to_change.startswith("algsimp")
+    assert 0 < len(printed) < int(steps) / 4

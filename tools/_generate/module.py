@@ -47,6 +47,6 @@ def _tidied(module: Module, elided: set[str]) -> Module:
     editing.drop_provenance(module)
     directives.defuse(module)
     for each in module.instructions():
-        if each.opcode == "constant" and each.name in elided:
+        if each.opcode == "constant" and each.name in elided and not each.shape.elements:
             each.literal = ELIDED
     return module

@@ -11,6 +11,7 @@ from packaging.version import Version
 from hlo_lit import _platforms as platforms
 from hlo_lit._base.errors import Error, UsageError
 from hlo_lit._compile.journal import Recording
+from hlo_lit._hlo import syntax
 from hlo_lit._request import budget
 from hlo_lit._request.compile import Compile
 
@@ -160,10 +161,13 @@ def _report(sides: list[_Side], stage: str, recordings: list[Recording]) -> dict
         figures = platforms.named(old.compiler["platform"]).figures
         complete = point != "stats" or before.keys() >= {*figures} & {*budget.FIRST_KEYS}
 
+    same = not (stats if stage == "stats" else changes) if complete else None
+    elided = [*dict.fromkeys(e.compile.file for e in sides if _leaves_out_constants(e.compile))]
     found = divergences.Pipelines(old, new, across).divergences()
     report: dict[str, Any] = {
         "stage": stage,
-        "same": not (stats if stage == "stats" else changes) if complete else None,
+        "same": None if same and elided else same,
+        "elided": elided if same else [],
         "stats": stats,
         "measured_at": point,
         "contributors": contributors.compare(old, new),
@@ -180,6 +184,12 @@ def _report(sides: list[_Side], stage: str, recordings: list[Recording]) -> dict
         facts = {"command": side.compile.command(), "warnings": warnings, "error": error}
         report[side.name] = {**recording.compiler, **facts}
     return report
+
+
+def _leaves_out_constants(compile_: Compile) -> bool:
+    """XLA invents the same values for any two such constants."""
+    texts = (e.data.decode(errors="replace") for e in compile_.sections if e.format == "hlo")
+    return any(map(syntax.elided_constants, texts))
 
 
 def _describe(divergence: divergences.Divergence, sides: list[_Side]) -> dict[str, Any]:

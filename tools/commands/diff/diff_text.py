@@ -96,6 +96,11 @@ def _changes(changes: list[dict[str, Any]]) -> Iterator[Styled]:
 
 def _verdict(report: dict[str, Any]) -> str:
     stage = report["stage"]
+    if report["elided"]:
+        return (
+            f"At --stage={stage} no difference shows, but the values of constants were left out "
+            f"of {' and '.join(report['elided'])}; dump with --xla_dump_large_constants."
+        )
     if report["same"] is None:
         return f"A compile fails before --stage={stage}."
     if report["same"]:
