@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from . import _platforms
+from ._base import machine_limits
 from ._base.entry import Entry, Preload
 from ._base.errors import CompilerCrash, CompilerTimeout, Error, SetupError, UsageError, failure_of
 from ._base.failure import Failure
@@ -47,7 +48,9 @@ def run(interceptor: Interceptor | None = None) -> NoReturn:
         status = -signal.SIGPIPE
     except Exception as defect:
         sys.excepthook(*sys.exc_info())
-        interceptor.report(Outcome((), Failure("refusal", f"hlo-lit has a defect: {defect!r}")))
+        failure = Failure("refusal", f"hlo-lit has a defect: {defect!r}")
+        machine_limits.void_test_for(CompilerCrash(failure))
+        interceptor.report(Outcome((), failure))
         status = -signal.SIGABRT
     if status < 0:
         die_by(-status)
@@ -66,9 +69,10 @@ def _main(arguments: Sequence[str], interceptor: Interceptor) -> int:
             outputs = Client(compile_, _sinks(), fork=True).outputs()
             printed = joined(compile_.request, outputs, bool(os.environ.get("HLO_OPT_SEPARATORS")))
         _write(printed, given.options.get("o"))
-    except (Error, MemoryError) as caught:
-        no_memory = CompilerCrash("there is not enough memory for this input; give hlo-opt more")
-        error = caught if isinstance(caught, Error) else no_memory
+    except (Error, MemoryError, OSError) as caught:
+        if not (error := caught if isinstance(caught, Error) else machine_limits.behind(caught)):
+            raise
+        machine_limits.void_test_for(error)
         if error.partial_output:
             # Not to --o, which a failure leaves alone.
             with contextlib.suppress(Error, BrokenPipeError):

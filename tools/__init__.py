@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NoReturn
 
-from hlo_lit._base import files, host
+from hlo_lit._base import files, host, machine_limits
 from hlo_lit._base.errors import Error
 from hlo_lit._base.version import VERSION
 
@@ -59,6 +59,9 @@ def _main(
             warm.want()
             with isolation.interruptible():
                 status: int = options.command(options)
+        except Exception as error:
+            machine_limits.void_test_for(error)
+            raise
         finally:
             _flush()
     except Error as error:
@@ -70,7 +73,8 @@ def _main(
     except BrokenPipeError:
         return 128 + signal.SIGPIPE
     except OSError as error:
-        complain(files.explain(error))
+        reached = None if files.lacks_room(error) else machine_limits.behind(error)
+        complain(reached or files.explain(error))
         return 1
     except MemoryError:
         complain("out of memory; lower -j, or give hlo-lit more")

@@ -26,6 +26,10 @@ class SetupError(Error):
     """Something is missing from the installation, or cannot be driven."""
 
 
+class MachineLimit(SetupError):
+    """Memory, disk space, processes or file descriptors have run out."""
+
+
 class Unavailable(SetupError):
     """The installed release cannot do one thing. Others may still work."""
 

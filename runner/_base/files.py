@@ -12,14 +12,24 @@ DATA_FOLDER = Path(__file__).parents[1] / "data"
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
+def lacks_room(error: OSError) -> bool:
+    # The second is what tempfile says when it can write nowhere.
+    return error.errno in NO_ROOM or "No usable temporary directory" in str(error)
+
+
 def explain(error: OSError) -> str:
     """The message for a failed system call that has none of its own."""
     place = f"{error.filename}: " if error.filename else ""
     advice = "check the path and its permissions"
-    # The second is what tempfile says when it can write nowhere.
-    if error.errno in NO_ROOM or "No usable temporary directory" in str(error):
+    if lacks_room(error):
         advice = "free some space for the output and in TMPDIR"
     return f"{place}{error.strerror or error}; {advice}"
+
+
+def is_environment(folder: str | Path) -> bool:
+    """Whether it holds installed packages, whose tests are not the user's."""
+    marks = ("pyvenv.cfg", "conda-meta/history")
+    return any(os.path.isfile(os.path.join(folder, each)) for each in marks)
 
 
 def read_text(path: str, role: str) -> str:

@@ -221,7 +221,7 @@ class Measurement:
 
     def _may_hide_spills(self) -> bool:
         """Only a warning from ptxas tells spills from the rest of a kernel's stack."""
-        flags = ("xla_gpu_kernel_cache_file", "xla_gpu_ptx_compiler_extra_flags")
+        flags = ("xla_gpu_ptx_compiler_extra_flags",)
         causes = [f"--{each} is set" for each in flags if self._session.options.get(each)]
         causes += [] if self._ptxas else ["ptxas did not run"]
         for cause in causes[:1]:

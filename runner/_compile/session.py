@@ -24,6 +24,7 @@ from ..native.xla.module import HloModule
 from .named_files import NamedFiles
 
 _FAST_MIN_MAX = "xla_cpu_enable_fast_min_max"
+_KERNEL_CACHE = "xla_gpu_kernel_cache_file"
 _HIDE_PASSES = (
     "xla_disable_hlo_passes",
     "xla_enable_hlo_passes_only",
@@ -183,6 +184,12 @@ class Session(Context):
             # Some flags check their value by killing the process.
             self.worker.announce_flag(origin + flag)
             debug_flags.apply(self.options, relocated_flag(flag, self.files.path_of), origin)
+        if self.options.get(_KERNEL_CACHE):
+            self.options.set(f"--{_KERNEL_CACHE}=".encode())
+            self.worker.warn(
+                f"--{_KERNEL_CACHE} is left out, as the kernels in that file would be missing "
+                "from the output"
+            )
         debug_flags.check_dump_flags(self.options.values())
         self.worker.announce("starting", f"starting {self.build}")
 

@@ -5,15 +5,29 @@ import re
 import signal
 from pathlib import Path
 
-from .._base.errors import CompilerCrash, CompilerTimeout, SetupError, UsageError
+from .._base import machine_limits
+from .._base.errors import (
+    CompileError,
+    CompilerCrash,
+    CompilerTimeout,
+    MachineLimit,
+    SetupError,
+    UsageError,
+)
 from .._base.failure import Failure, Kind
 from . import worker
 from .worker import JobEnding, Progress
 
 _LOG_PREFIX = re.compile(r"^[IWEF]\d{4} [\d:.]+ +\d+ (\S+)\] ")
 _FATAL = re.compile(r"F\d{4} ")
-_NO_MEMORY = re.compile(r"(?i)bad_alloc|out of memory|failed to allocate|cannot allocate memory")
+_NO_MEMORY = re.compile(r'(?i)^[^"]*(out of memory|failed to allocate|cannot allocate memory)')
 _REPORT_LINES = 20
+_OF_THE_SYSTEM = (CompileError, SetupError)  # Errors that may pass on what a system call said.
+_LACKS = {
+    worker.OUT_OF_MEMORY: machine_limits.MEMORY,
+    worker.OUT_OF_FILES: machine_limits.FILES,
+    -signal.SIGXCPU: "CPU time; raise ulimit -t",
+}
 
 
 def outcome(scratch: Path, status: int, limit: float | None, log: list[str]) -> JobEnding:
@@ -22,20 +36,41 @@ def outcome(scratch: Path, status: int, limit: float | None, log: list[str]) -> 
     if limit is not None:
         headline = f"XLA was stopped after {limit:g} s; raise --timeout if it is merely slow"
         raise CompilerTimeout(_failure("timeout", headline, progress, []))
-    if status == worker.DISK_FULL:
+    if status in (worker.DISK_FULL, -signal.SIGXFSZ):
         raise no_room(scratch)
     if status != 0 or not (scratch / worker.OUTCOME).exists():
-        raise _death(progress, status, log)
+        raise _machines_limit(progress, status, log) or _death(progress, status, log)
     with (scratch / worker.OUTCOME).open("rb") as file:
-        found: JobEnding = pickle.load(file)
-    return found
+        return within_limits(pickle.load(file), log)
 
 
-def no_room(scratch: Path) -> SetupError:
-    return SetupError(
+def within_limits(ending: JobEnding, log: list[str]) -> JobEnding:
+    """XLA only logs that it could not write a dump, and some stages are made of dumps."""
+    said = str(ending.error).splitlines() if isinstance(ending.error, _OF_THE_SYSTEM) else []
+    if isinstance(ending.error, MachineLimit):
+        return ending
+    reached = machine_limits.told_in([*said, *log])
+    return ending._replace(value=None, error=reached) if reached else ending
+
+
+def no_room(scratch: Path) -> MachineLimit:
+    return MachineLimit(
         f"there is no room for the compiler's files in {scratch.parent}; "
         "free some space, or set TMPDIR"
     )
+
+
+def _machines_limit(progress: Progress, status: int, log: list[str]) -> MachineLimit | None:
+    reached = machine_limits.told_in(log)
+    if status == -signal.SIGKILL:
+        reached = MachineLimit(
+            f"XLA was killed (SIGKILL), perhaps for want of {machine_limits.MEMORY}"
+        )
+    elif status in _LACKS:
+        reached = machine_limits.lacking(_LACKS[status])
+    elif not reached and any(map(_NO_MEMORY.search, _last_words(log))):
+        reached = machine_limits.lacking(machine_limits.MEMORY)
+    return reached and MachineLimit(_failure("refusal", str(reached), progress, []))
 
 
 def _death(progress: Progress, status: int, log: list[str]) -> CompilerCrash | UsageError:
@@ -44,12 +79,7 @@ def _death(progress: Progress, status: int, log: list[str]) -> CompilerCrash | U
         # Some flags check their value with a fatal assertion.
         reason = " ".join(messages)
         return UsageError(f"{progress.setting_flag}: XLA does not accept this value: {reason}")
-    advice = "run fewer jobs at once, or give it more"
-    if status == -signal.SIGKILL:
-        headline = f"XLA was killed (SIGKILL), perhaps for want of memory; {advice}"
-    elif status == worker.OUT_OF_MEMORY or any(map(_NO_MEMORY.search, messages)):
-        headline = f"XLA crashed for want of memory; {advice}"
-    elif status == worker.OUR_DEFECT:
+    if status == worker.OUR_DEFECT:
         headline = "hlo-lit has a defect; please report it with these lines"
     elif status < 0:
         headline = f"XLA crashed ({signal.strsignal(-status)})"

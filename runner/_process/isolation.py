@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 
 from .._base import host
 from .._base.entry import Entry, Preload
-from .._base.errors import Error, SetupError, UsageError
+from .._base.errors import Error, MachineLimit, SetupError, UsageError
 from .._base.files import NO_ROOM
 from . import endings, variables, worker
 from .worker import JobEnding, Worker
@@ -132,7 +132,7 @@ class WorkerProcess:
                 question, warnings = pickle.loads((self._scratch / worker.MESSAGE).read_bytes())
                 if isinstance(question, JobEnding):
                     self.is_idle = True
-                    return question
+                    return endings.within_limits(question, list(tail))
                 for warning in warnings:
                     listener.warn(warning)
                 self.answer((yield question))
@@ -168,7 +168,7 @@ def worker_process(job: Job, fork: bool, preload: Preload | None) -> Iterator[Wo
     try:
         scratch = Path(tempfile.mkdtemp(prefix="hlo-opt-"))
     except OSError as error:
-        raise SetupError(f"cannot make a temporary folder: {error}; set TMPDIR") from None
+        raise MachineLimit(f"cannot make a temporary folder: {error}; set TMPDIR") from None
     process = None
     try:
         process = WorkerProcess(*start(job, scratch, fork, preload), scratch)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._base.entry import Preload
-from .._base.errors import CompilerCrash, Error
+from .._base.errors import CompilerCrash, Error, MachineLimit
 from ..native import process
 from ..native.xla.loading import reset_flags
 from . import isolation
@@ -48,7 +48,7 @@ def reusing() -> Iterator[None]:
             if resident.jobs > 1:
                 resident.process.answer(job)
             return (yield from resident.process.follow(listener))
-        except CompilerCrash:
+        except (CompilerCrash, MachineLimit):
             if resident.jobs == 1:
                 raise
             return None  # An earlier job may have done the damage.

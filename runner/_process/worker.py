@@ -3,6 +3,7 @@
 The two sides share a scratch folder, which outlives a crash.
 """
 
+import errno
 import os
 import pickle
 import resource
@@ -25,7 +26,8 @@ JOB, OUTCOME, PARTIAL, PROGRESS, STDOUT = "job", "outcome", "partial", "progress
 MESSAGE, ANSWERED, ASKS = "message", "answered", "\0hlo-lit asks"
 
 # Statuses for what a worker may be unable to write down.
-DISK_FULL, OUT_OF_MEMORY, OUR_DEFECT = 174, 175, 176
+DISK_FULL, OUT_OF_MEMORY, OUR_DEFECT, OUT_OF_FILES = 174, 175, 176, 177
+_DESCRIPTORS = 512  # Files that XLA names in its results get fixed numbers below this.
 
 _LOADED_BY = os.getpid()  # In a fork, this is the warm parent.
 
@@ -162,6 +164,9 @@ def _die_of(error: BaseException) -> NoReturn:
         os._exit(OUT_OF_MEMORY)
     if isinstance(error, OSError) and error.errno in NO_ROOM:
         os._exit(DISK_FULL)
+    is_cramped = 0 <= resource.getrlimit(resource.RLIMIT_NOFILE)[0] < _DESCRIPTORS
+    if isinstance(error, OSError) and error.errno == errno.EBADF and is_cramped:
+        os._exit(OUT_OF_FILES)
     sys.excepthook(type(error), error, error.__traceback__)
     sys.stderr.flush()
     os._exit(OUR_DEFECT)

@@ -9,7 +9,15 @@ from typing import NamedTuple
 
 from .. import _platforms
 from .._base import cache, installation, known_releases
-from .._base.errors import CompileError, CompilerCrash, Error, SetupError, Unavailable, UsageError
+from .._base.errors import (
+    CompileError,
+    CompilerCrash,
+    Error,
+    MachineLimit,
+    SetupError,
+    Unavailable,
+    UsageError,
+)
 from .._base.installation import Build
 from .._process import isolation
 from .._process.worker import Worker
@@ -70,7 +78,7 @@ def examine(platform: _platforms.Platform) -> tuple[Build, dict[str, ProbeVerdic
                 raise SetupError(fault)
             for name in names[1:]:
                 verdicts |= _try(compile_, _with_faults(build, verdicts), [name])
-    except Unavailable:
+    except (MachineLimit, Unavailable):
         raise
     except Error as error:
         version = known_releases.pinned(build.distribution)

@@ -310,11 +310,9 @@ def test_spills_are_those_of_ptxas_and_stay_with_their_module(hlo_opt, measure, 
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize(
-    "flag", ["--xla_gpu_kernel_cache_file={}/cache", "--xla_gpu_ptx_compiler_extra_flags=-w"]
-)
-def test_spills_that_ptxas_may_not_report_are_unknown(measure, tmp_path, flag):
-    found = measure([spilling(), spilling(), ADD], "--target=h100_sxm", flag.format(tmp_path))
+def test_spills_that_ptxas_may_not_report_are_unknown(measure):
+    flag = "--xla_gpu_ptx_compiler_extra_flags=-w"
+    found = measure([spilling(), spilling(), ADD], "--target=h100_sxm", flag)
     assert [each["spill_bytes"] for each in found] == [None, None, 0]
 
 

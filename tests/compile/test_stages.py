@@ -124,3 +124,12 @@ def test_a_plain_compile_imports_nothing_that_is_slow_and_unused(hlo_opt):
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert result.returncode == 0 and "hlo_lit._client" in imported
     assert not imported & {"google.protobuf", "numpy", "capstone", "socket", "lit"}
+
+
+@pytest.mark.cuda
+def test_a_kernel_cache_hides_no_kernel(hlo_opt, tmp_path):
+    options = ("--target=h100_sxm", "--stage=ptx", f"--xla_gpu_kernel_cache_file={tmp_path}/cache")
+    first, second = (hlo_opt(*options, stdin=ADD) for _ in range(2))
+    assert ".entry" in second.stdout
+    assert first.stdout == second.stdout
+    assert "--xla_gpu_kernel_cache_file is left out" in second.stderr

@@ -102,3 +102,9 @@ def test_string_that_is_nearly_a_sharding_names_no_devices():
 def test_printed_computation_needs_an_instruction():
     with pytest.raises(CompileError, match="should have an instruction"):
         hlo_text.parse("HloModule m\n\nENTRY main {\n}\n")
+
+
+def test_tuples_too_deep_to_measure_are_refused(hlo_opt):
+    module = f"ENTRY e {{\n ROOT x = {'(' * 120}f32[]{')' * 120} parameter(0)\n}}"
+    message = error_of(hlo_opt("--platform=cpu", "--stage=stats", stdin=module))
+    assert "tuples nest too deeply" in message

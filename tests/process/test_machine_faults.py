@@ -14,6 +14,7 @@ import pytest
 from helpers import ADD, BIN, TIME_LIMIT, error_of, output_of, write_suite
 
 from hlo_lit import _platforms
+from hlo_lit._base import machine_limits
 from hlo_lit._base.cache import _stored, remember
 from hlo_lit._base.installation import jaxlib
 
@@ -151,7 +152,7 @@ def test_full_scratch_folder_is_a_setup_error_in_python(run, expected, scratch):
     result = run(
         sys.executable, "-c", program, **limited(resource.RLIMIT_FSIZE, 99, TMPDIR=scratch)
     )
-    assert result.stderr.endswith(f"SetupError: {NO_ROOM.format(scratch)}\n")
+    assert result.stderr.endswith(f"MachineLimit: {NO_ROOM.format(scratch)}\n")
 
 
 def test_test_with_no_scratch_folder_is_unresolved_even_if_expected_to_fail(run, tmp_path):
@@ -206,20 +207,51 @@ def test_closed_pipe_ends_the_command_quietly(run_into, command):
 def test_compile_that_runs_out_of_memory_is_reported(hlo_opt, scratch):
     module = "ENTRY main { ROOT c = f32[100000000000] constant({...}) }"
     result = hlo_opt(READ, stdin=module, **limited(resource.RLIMIT_AS, 32 << 30, TMPDIR=scratch))
-    assert (result.returncode, result.stdout) == (-signal.SIGABRT, "")
-    assert result.stderr.startswith(
-        "hlo-opt: error: <stdin>: parsing: XLA crashed for want of memory; run fewer jobs at once"
-    )
+    assert error_of(result).startswith("<stdin>: parsing: this machine has run out of memory; run")
 
 
 def test_input_that_does_not_fit_in_memory_is_reported(hlo_opt):
     result = hlo_opt("/dev/zero", READ, **limited(resource.RLIMIT_AS, 128 << 20))
-    assert result.returncode == -signal.SIGABRT
-    assert result.stderr == (
-        "hlo-opt: error: there is not enough memory for this input; give hlo-opt more\n"
-    )
+    assert error_of(result).startswith("this machine has run out of memory; run fewer jobs")
 
 
 def test_library_that_does_not_fit_in_memory_is_not_called_damaged(hlo_opt, expected):
     message = error_of(hlo_opt(READ, stdin=ADD, **limited(resource.RLIMIT_AS, 160 << 20)))
     assert message.endswith("; raise the limit on memory")
+
+
+@pytest.mark.cuda
+def test_too_few_descriptors_are_no_defect(hlo_opt):
+    result = hlo_opt("--target=h100_sxm", stdin=ADD, **limited(resource.RLIMIT_NOFILE, 128))
+    assert error_of(result).endswith("run out of file descriptors; raise ulimit -n to 1024 or more")
+
+
+def test_limit_of_the_machine_gives_no_verdict_whatever_a_test_expects(run, expected, tmp_path):
+    cramped = f"sh -c 'ulimit -f 0; exec hlo-opt %s {READ}'"
+    tests = {
+        "not.hlo": f"// RUN: not {cramped}",
+        "crash.hlo": f"// RUN: not --crash {cramped}",
+        "xfail.hlo": f"// XFAIL: *\n// RUN: {cramped}",
+        "files.hlo": f"// RUN: not sh -c 'ulimit -n 6; exec {BIN}/hlo-lit run %s'",
+        "killed.hlo": "// RUN: not --crash sh -c 'kill -KILL $$'",
+        "refused.hlo": "// RUN: not hlo-opt %s --no-such-option",
+    }
+    suite = write_suite(tmp_path, {name: f"{text}\n{ADD}" for name, text in tests.items()})
+    lines = run("lit", "-j1", suite, env={"PYTHONDONTWRITEBYTECODE": 1}).stdout.splitlines()
+    verdicts = {e.split()[3]: e.partition(":")[0] for e in lines if e.endswith(" of 6)")}
+    judged = {"killed.hlo": "FAIL", "refused.hlo": "PASS"}
+    assert verdicts == dict.fromkeys(tests, "UNRESOLVED") | judged
+
+
+@pytest.mark.parametrize(
+    ("line", "lack"),
+    [
+        ("env.cc:93] Check failed: Thread tf_x creation via pthread_create() failed.", "processes"),
+        ("subprocess.cc:1] Start cannot create pipe: Too many open files", "file descriptors"),
+        ("dump.cc:1] Could not write XLA debug data to a.ll: No space left on device", "disk"),
+        ("LLVM ERROR: out of memory", "memory"),
+    ],
+)
+def test_xlas_words_tell_of_a_limit_but_not_those_in_metadata(line, lack):
+    assert f"has run out of {lack}" in str(machine_limits.told_in([line]))
+    assert not machine_limits.told_in([f'Check failed: %x = f32[] a(), metadata={{op="{line}"}}'])

@@ -64,19 +64,19 @@ def test_crash_leaves_the_output_file_alone(hlo_opt, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("number", "headline"),
+    ("number", "status", "message"),
     [
-        (signal.SIGSEGV, "XLA crashed (Segmentation fault)"),
-        (signal.SIGKILL, "XLA was killed (SIGKILL), perhaps for want of memory; run fewer jobs"),
+        (signal.SIGSEGV, -signal.SIGABRT, "XLA crashed (Segmentation fault)\n  running: "),
+        (signal.SIGKILL, 1, "XLA was killed (SIGKILL), perhaps for want of memory; run fewer jobs"),
     ],
 )
-def test_death_of_the_worker_is_reported(start_stuck, scratch, number, headline):
+def test_death_of_the_worker_is_reported(start_stuck, scratch, number, status, message):
     process = start_stuck(tmpdir=scratch)
     [worker] = psutil.Process(process.pid).children()
     worker.send_signal(number)
     died_by, report = ending(process)
-    assert died_by == signal.SIGABRT
-    assert re.search(f"stuck.hlo: stage llvm: {re.escape(headline)}.*\n  running: ", report)
+    assert -died_by == status
+    assert f"stuck.hlo: stage llvm: {message}" in report
 
 
 def test_timeout_is_reported(start_stuck, scratch):

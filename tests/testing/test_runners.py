@@ -208,3 +208,12 @@ def test_wrong_setting_stops_the_run(run, runner, platform_suite, env, message):
     assert report.process.returncode != 0
     assert message in report.console
     assert "Traceback" not in report.console
+
+
+@pytest.mark.parametrize("runner", [("lit", "-j1"), ("pytest", "-v")], ids=["lit", "pytest"])
+def test_a_folder_is_skipped_for_being_an_environment_and_not_for_its_name(run, tmp_path, runner):
+    tests = ("venv/found.hlo", ".venv/hidden.hlo", "env/lib/theirs.hlo", "conda/theirs.hlo")
+    marks = dict.fromkeys(("env/pyvenv.cfg", "conda/conda-meta/history"), "")
+    write_suite(tmp_path, dict.fromkeys(tests, "// RUN: true\n") | marks)
+    output = run(*runner, ".", cwd=tmp_path).stdout
+    assert [each for each in tests if each in output] == [*tests[:2]]

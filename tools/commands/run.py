@@ -5,6 +5,7 @@ import json
 import signal
 from collections.abc import Iterator
 
+from hlo_lit._base import machine_limits
 from hlo_lit._base.errors import CompilerCrash, CompilerTimeout, Error, failure_of
 from hlo_lit._client import Interceptor, Outcome, Sinks
 from hlo_lit._process import isolation
@@ -48,6 +49,7 @@ def run(options: argparse.Namespace) -> int:
     except Error as error:
         interceptor.report(Outcome(failure=failure_of(error)))
         if isinstance(error, CompilerCrash | CompilerTimeout):
+            machine_limits.void_test_for(error)
             complain(error)
             isolation.die_by(signal.SIGABRT)
         raise

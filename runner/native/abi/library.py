@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable
 
 from ..._base import host
-from ..._base.errors import SetupError, Unavailable
+from ..._base.errors import MachineLimit, SetupError, Unavailable
 from ..._base.installation import Build
 from .. import features, symbol_table
 from ..status import StatusError
@@ -119,8 +119,10 @@ class Library:
             handle = open_library(build)
         except OSError as error:
             no_memory = "failed to map" in str(error) or "allocate memory" in str(error)
-            advice = "raise the limit on memory" if no_memory else "reinstall its wheel"
-            raise SetupError(f"cannot load {build.library}: {error}; {advice}") from None
+            message = f"cannot load {build.library}: {error}"
+            if no_memory:
+                raise MachineLimit(f"{message}; raise the limit on memory") from None
+            raise SetupError(f"{message}; reinstall its wheel") from None
         self._handle = handle._handle
         exported = handle[SYMBOLS["anchor"].patterns[self.form_of("anchor")]]
         anchor = ctypes.cast(exported, ctypes.c_void_p).value or 0

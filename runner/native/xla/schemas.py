@@ -11,8 +11,9 @@ from google.protobuf import (
     message_factory,
     text_format,
 )
+from google.protobuf.message import DecodeError
 
-from ..._base.errors import UsageError
+from ..._base.errors import CompileError, UsageError
 from ..abi.library import Library
 
 if TYPE_CHECKING:
@@ -38,7 +39,15 @@ class Schemas:
         return self._classes[name]()
 
     def parse(self, name: str, serialized: bytes) -> Any:
-        return self.new(name).FromString(serialized)
+        try:
+            return self.new(name).FromString(serialized)
+        except DecodeError as error:
+            if "depth" not in str(error).lower():
+                raise
+            raise CompileError(
+                "the module's tuples nest too deeply for protocol buffers, which stop at 100 "
+                "levels; flatten them"
+            ) from None
 
     def model(self, serialized: bytes) -> "Module":
         """Of an HloModuleProto."""

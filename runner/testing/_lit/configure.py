@@ -24,7 +24,7 @@ def fill_in(config: Any, lit_config: Any, cfg_file: str) -> None:
     root = Path(cfg_file).absolute().parent
     config.name = root.name
     config.suffixes = {".hlo", ".HLO"}
-    config.excludes = {"Inputs", ".venv", "venv"}
+    config.excludes = {"Inputs"}
     config.test_source_root = str(root)
     # lit and our pytest plugin never look for tests in a folder of this name.
     config.test_exec_root = str(root / "Output")

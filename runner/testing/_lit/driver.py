@@ -10,7 +10,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import lit.discovery
 import lit.run
+
+from ..._base.files import is_environment
 
 
 class _WorkerLost(Exception):
@@ -23,6 +26,16 @@ def _shard_by_name(by_position: Callable[..., list[Any]], tests: list[Any], *sha
     ordered = sorted(tests, key=lambda test: (test.path_in_suite, test.getFullName()))
     chosen = set(by_position(ordered, *shard))
     return [test for test in tests if test in chosen]
+
+
+def _outside_environments(
+    search: Callable[..., Any], suite: Any, path_in_suite: tuple[str, ...], *rest: Any
+) -> Any:
+    """lit can skip a folder only by its name."""
+    is_ours = hasattr(suite.config, "hlo_lit_header")
+    if is_ours and path_in_suite and is_environment(suite.getSourcePath(path_in_suite)):
+        return iter(())
+    return search(suite, path_in_suite, *rest)
 
 
 def _fail_if_cut_short(execute: Callable[[Any, Any], None], run: Any, lit_config: Any) -> None:
@@ -67,6 +80,8 @@ class _PendingResult:
 
 @functools.cache
 def install() -> None:
+    search = functools.partial(_outside_environments, lit.discovery.getTestsInSuite)
+    lit.discovery.getTestsInSuite = search
     main: Any = sys.modules.get("lit.main")
     if main:
         main.filter_by_shard = functools.partial(_shard_by_name, main.filter_by_shard)

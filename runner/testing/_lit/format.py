@@ -20,8 +20,11 @@ import lit.TestRunner
 from ..._base.entry import HLO_LIT
 from ..._base.errors import SetupError
 from ..._base.files import explain
+from ..._base.machine_limits import SOUND_RUN
 from .._model import LitFile, MatrixRow
 from . import features, paths, processes
+
+_VOID = "A command met a limit of this machine or a defect of hlo-lit, so there is no verdict.\n"
 
 
 class RowTest(lit.Test.Test):  # type: ignore[misc]
@@ -89,7 +92,11 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
             _remove_earlier_output(test)
             with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as scratch:
                 test.config.environment["TMPDIR"] = scratch
+                (sound_run := Path(scratch, ".sound-run")).touch()
+                test.config.environment[SOUND_RUN] = str(sound_run)
                 result = super().execute(test, lit_config)
+                if not sound_run.exists():
+                    result.code, result.output = lit.Test.UNRESOLVED, _VOID + result.output
         except (OSError, SetupError) as error:
             reason = explain(error) if isinstance(error, OSError) else error
             return lit.Test.Result(lit.Test.UNRESOLVED, f"{test.getSourcePath()}: {reason}")

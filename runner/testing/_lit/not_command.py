@@ -1,8 +1,12 @@
 """LLVM's `not`: succeeds if a command fails, or with --crash if it dies by a signal."""
 
+import signal
 import subprocess
 import sys
 from typing import NoReturn
+
+# These come from outside, as when memory or CPU time runs out.
+_NO_CRASH = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGXCPU, signal.SIGXFSZ)
 
 
 def main() -> NoReturn:
@@ -15,7 +19,7 @@ def main() -> NoReturn:
         status = subprocess.call(command)
     except OSError as error:
         sys.exit(f"not: cannot run {command[0]}: {error.strerror}")
-    if status == 0 or (status < 0) != expect_crash:
+    if status == 0 or -status in _NO_CRASH or (status < 0) != expect_crash:
         outcome = f"died by signal {-status}" if status < 0 else f"exited with status {status}"
         sys.exit(f"not: {command[0]} should {'crash' if expect_crash else 'fail'}, but {outcome}")
     sys.exit(0)

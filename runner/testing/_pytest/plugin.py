@@ -152,11 +152,15 @@ class _Suites:
             return
         import lit.discovery
 
+        from ..._base.files import is_environment
+
         suite, parts = found
         caches = self._suite_cache, self._local_cache
         for depth, part in enumerate(parts):
             local = lit.discovery.getLocalConfig(suite, parts[:depth], self.lit_config, caches[1])
             if part in ("Output", ".svn", ".git", *local.excludes) or local.standalone_tests:
+                return
+            if is_environment(suite.getSourcePath(parts[: depth + 1])):
                 return
         yield from lit.discovery.getTestsInSuite(suite, parts, self.lit_config, *caches)
 

@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from hlo_lit._base.errors import CompilerCrash, UsageError
+from hlo_lit._base.errors import CompilerCrash, MachineLimit, UsageError
 from hlo_lit._base.files import write_whole
 from hlo_lit._client import Client
 from hlo_lit._compile import captured
@@ -71,7 +71,7 @@ def run(options: argparse.Namespace) -> int:
 def _convert(paths: Sequence[Path]) -> list[captured.Captured]:
     try:
         return Client(Compile("transforms")).run(captured.convert, paths)
-    except CompilerCrash as crash:
+    except (CompilerCrash, MachineLimit) as crash:
         if len(paths) == 1:
             return Client(Compile("transforms")).run(captured.convert, paths, str(crash))
         return _convert(paths[: len(paths) // 2]) + _convert(paths[len(paths) // 2 :])

@@ -12,6 +12,7 @@ from hlo_lit._base.errors import (
     CompileError,
     CompilerCrash,
     CompilerTimeout,
+    MachineLimit,
     UsageError,
     failure_of,
 )
@@ -112,7 +113,7 @@ class _Examination:
         request = RunRequest(values="signed" if size > _MOST_FOR_EDGES else None)
         try:
             run = ModuleRun(self._compile, request)
-        except (CompileError, CompilerCrash, CompilerTimeout, UsageError) as error:
+        except (CompileError, CompilerCrash, CompilerTimeout, MachineLimit, UsageError) as error:
             return self._not_run(failure_of(error))
         if not run.failure():
             return self._ended("agrees")

@@ -19,6 +19,7 @@ from hlo_lit import _platforms as platforms
 from hlo_lit import _selftest as selftest
 from hlo_lit._base import installation
 from hlo_lit._base.errors import Error, SetupError, UsageError
+from hlo_lit._base.files import is_environment
 
 from ..._cli import parallel
 from ..._cli.messages import FINDING, complain, repeating
@@ -169,7 +170,7 @@ def _works_here(gpu: str) -> bool:
 def _walk(path: str) -> Iterator[tuple[str, list[str]]]:
     for folder, below, files in os.walk(path):
         below[:] = [each for each in below if each[0] != "." and each not in ("Output", "build")]
-        if "pyvenv.cfg" in files:
+        if is_environment(folder):
             below.clear()
         else:
             yield folder, files
