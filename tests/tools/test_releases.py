@@ -1,10 +1,17 @@
 """Commands that use other releases. One old release is downloaded; the rest uses a local index."""
 
+import contextlib
+import functools
+import http.server
 import json
 import os
 import re
 import shutil
+import socket
+import ssl
+import subprocess
 import sys
+import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -18,6 +25,7 @@ from packaging.version import Version
 
 from hlo_lit import _platforms
 from hlo_lit._base import installation
+from hlo_lit._base.errors import SetupError
 from hlo_lit._hlo import old_syntax
 from hlo_lit.tools import main
 from hlo_lit.tools._environments import package_index, release_cache
@@ -118,6 +126,83 @@ def test_releases_are_listed_from_the_users_index(index):
     assert package_index.releases(Version("0.7.1"), None) == ["0.8.0", "0.9.0", "0.9.0.1", "0.10.0"]
     assert package_index.releases(Version("0.9"), Version("0.9.5")) == ["0.9.0", "0.9.0.1"]
     assert package_index.releases(Version("0.11"), None) == []
+
+
+@pytest.fixture
+def served(index, tmp_path, monkeypatch):
+    """Starts a server of that index on loopback, and gives its address. /401 and /403 refuse."""
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("UV_NO_CONFIG", "1")
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def do_GET(self):
+            first = self.path.split("/")[1]
+            self.send_error(int(first)) if first.isdecimal() else super().do_GET()
+
+        def log_message(self, *_):
+            pass
+
+    def served(context=None):
+        handler = functools.partial(Handler, directory=tmp_path)
+        server = stack.enter_context(http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler))
+        if context:
+            server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        stack.callback(server.shutdown)
+        return f"{'https' if context else 'http'}://127.0.0.1:{server.server_port}"
+
+    with contextlib.ExitStack() as stack:
+        yield served
+
+
+@pytest.mark.parametrize(
+    ("setting", "status"), [("INDEX_URL", 401), ("INDEX_URL", 403), ("EXTRA_INDEX_URL", 401)]
+)
+def test_an_index_that_refuses_is_not_said_to_lack_a_release(served, monkeypatch, setting, status):
+    monkeypatch.setenv(f"PIP_{setting}", f"{served()}/{status}")
+    with pytest.raises(SetupError, match=f"^the package index refuses access; .* \\(?{status} "):
+        package_index.newest("jaxlib", ">=1")
+    ready = release_cache.prepare([Need("0.10.1", frozenset({"cuda"}))], 1, dry_run=True)
+    assert "refuses access" in str(*ready.values())
+
+
+def test_an_index_that_does_not_answer_is_reported(served, monkeypatch):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("PIP_INDEX_URL", f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        with pytest.raises(SetupError, match=r"^the package index does not answer; .*refused"):
+            package_index.newest("jaxlib", "")
+
+
+def test_pips_no_index_leaves_only_its_links(served, monkeypatch, tmp_path):
+    (links := tmp_path / "links").mkdir()
+    shutil.copy(tmp_path / "simple/jaxlib/jaxlib-0.8.0-py3-none-any.whl", links)
+    monkeypatch.setenv("PIP_INDEX_URL", f"{served()}/simple")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(links))
+    assert package_index.newest("jaxlib", "") == "0.10.0"
+    monkeypatch.setenv("PIP_NO_INDEX", "yes")
+    assert package_index.releases(Version("0.7.1"), None) == ["0.8.0"]
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")
+@pytest.mark.parametrize("setting", ["cert = {}/cert.pem", "trusted-host = 127.0.0.1"])
+def test_pips_trust_in_an_index_is_shared(served, monkeypatch, tmp_path, setting):
+    make = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=index "
+        "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE "
+        "-keyout key.pem -out cert.pem"
+    )
+    subprocess.run(make.split(), cwd=tmp_path, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
+    monkeypatch.setenv("PIP_INDEX_URL", f"{served(context)}/simple")
+    with pytest.raises(SetupError, match=r"does not answer; .*invalid peer certificate"):
+        package_index.newest("jaxlib", "")
+    with (tmp_path / "pip.conf").open("a") as file:
+        file.write(setting.format(tmp_path))
+    assert package_index.newest("jaxlib", "") == "0.10.0"
 
 
 def test_what_cannot_be_installed_is_untested(index, add_file, capsys):

@@ -23,6 +23,9 @@ from hlo_lit._base import cache
 from hlo_lit._base.errors import SetupError
 
 _OLDEST_PYTHON = (3, 11)
+_NO_SOLUTION = "No solution found"
+_REFUSED = re.compile(r"hint: (An index.*?(?:401 Unauthorized|403 Forbidden)\)?)")
+_CHECK = "check its address, your credentials and your certificates in pip's or uv's settings"
 _PIP_SETTINGS = {
     "index-url": "UV_INDEX_URL",
     "extra-index-url": "UV_EXTRA_INDEX_URL",
@@ -41,21 +44,50 @@ def folder() -> Path:
 
 
 def uv(*arguments: str, stdin: str = "") -> str:
-    # With uv's downloads in our folder, clearing that gives the disk back.
-    variables = {"UV_CACHE_DIR": str(folder() / "uv"), **_pip_settings(), **os.environ}
-    done = subprocess.run(
+    variables, flags = _pip_settings()
+    done = _run_uv([*arguments, *(flags if arguments[0] == "pip" else ())], stdin, variables)
+    if not done.returncode:
+        return done.stdout
+    message = _error_of(done)
+    if _NO_SOLUTION in message and not flags:
+        _require_access(message, variables)
+    if "Failed to fetch" in message:
+        raise SetupError(f"the package index does not answer; {_CHECK}. uv says: {message}")
+    raise SetupError(f"uv: {message}")
+
+
+def _run_uv(
+    arguments: Sequence[str], stdin: str, variables: dict[str, str]
+) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
         [_uv_program(), "--color=never", *arguments],
         input=stdin,
         capture_output=True,
         encoding="utf-8",
         errors="replace",
-        env=variables,
+        # With uv's downloads in our folder, clearing that gives the disk back.
+        env={"UV_CACHE_DIR": str(folder() / "uv"), **os.environ, **variables},
     )
-    if done.returncode:
-        # Warnings come before the error.
-        message = re.split(r"(?m)^\s*(?:error:|\N{MULTIPLICATION SIGN})", done.stderr)[-1]
-        raise SetupError("uv: " + " ".join(re.sub(r"[^ -~]", " ", message).split()))
-    return done.stdout
+
+
+def _error_of(done: subprocess.CompletedProcess[str]) -> str:
+    # Warnings come before the error.
+    message = re.split(r"(?m)^\s*(?:error:|\N{MULTIPLICATION SIGN})", done.stderr)[-1]
+    return " ".join(re.sub(r"[^ -~]", " ", message).split())
+
+
+def _require_access(message: str, variables: dict[str, str]) -> None:
+    """uv takes an index that refuses it for one that lacks the package, and only hints at that."""
+    messages = [message]
+    # Where it searches several as pip does, it gives no hint.
+    if extra := variables.get("UV_EXTRA_INDEX_URL"):
+        question = [*_compile(sys.version_info[:2]), "--index-strategy=first-index"]
+        for index in (variables.get("UV_INDEX_URL"), *extra.split()):
+            alone = {k: v for k, v in variables.items() if k != "UV_EXTRA_INDEX_URL"}
+            alone |= {"UV_INDEX_URL": index} if index else {}
+            messages.append(_error_of(_run_uv(question, "jaxlib>9999", alone)))
+    for hint in filter(None, map(_REFUSED.search, messages)):
+        raise SetupError(f"the package index refuses access; {_CHECK}. uv says: {hint[1]}")
 
 
 def _uv_program() -> str:
@@ -91,7 +123,7 @@ def newest(name: str, specifier: str) -> str | None:
             pins = uv(*_compile(version), "--no-deps", "--universal", stdin=name + specifier)
             return str(max(re.findall(rf"(?m)^{name}==(\S+)", pins), key=Version))
         except SetupError as error:
-            if "No solution found" not in str(error):
+            if _NO_SOLUTION not in str(error):
                 raise
     return None
 
@@ -153,10 +185,10 @@ def other_pythons() -> dict[tuple[int, ...], str]:
     return {each: here.get(each) or elsewhere[each] for each in usable}
 
 
-def _pip_settings() -> dict[str, str]:
-    """pip's indexes as uv's variables, since uv reads nothing of pip's."""
+def _pip_settings() -> tuple[dict[str, str], list[str]]:
+    """pip's settings as uv's variables and flags, since uv reads nothing of pip's."""
     if {"UV_DEFAULT_INDEX", "UV_INDEX", *_PIP_SETTINGS.values()} & set(os.environ):
-        return {}
+        return {}, []
     chosen = os.environ.get("PIP_CONFIG_FILE", "")
     files: list[Path | str] = [
         platformdirs.site_config_path("pip") / "pip.conf",
@@ -178,19 +210,31 @@ def _pip_settings() -> dict[str, str]:
         if section in config
         for name, value in config[section].items()
     }
+
+    def value(name: str) -> str:
+        return os.environ.get(f"PIP_{name.upper().replace('-', '_')}") or values.get(name, "")
+
     settings = {}
     for name, variable in _PIP_SETTINGS.items():
-        value = os.environ.get(f"PIP_{name.upper().replace('-', '_')}") or values.get(name, "")
         # pip passes over a folder that is not there, where uv would stop.
         places = [
             each
-            for each in value.split()
+            for each in value(name).split()
             if name == "index-url"
             or re.match(r"https?:", each)
             or os.path.exists(each.removeprefix("file://"))
         ]
         if places:
             settings[variable] = ("," if name == "find-links" else " ").join(places)
-    if "UV_EXTRA_INDEX_URL" in settings:
+    if "UV_EXTRA_INDEX_URL" in settings and "UV_INDEX_STRATEGY" not in os.environ:
         settings["UV_INDEX_STRATEGY"] = "unsafe-best-match"  # As pip searches them.
-    return settings
+    if hosts := value("trusted-host").split():
+        settings["UV_INSECURE_HOST"] = " ".join(
+            [*hosts, *os.getenv("UV_INSECURE_HOST", "").split()]
+        )
+    if cert := os.path.expanduser(value("cert")):
+        settings["SSL_CERT_DIR" if os.path.isdir(cert) else "SSL_CERT_FILE"] = cert
+    if client_cert := os.path.expanduser(value("client-cert")):
+        settings["SSL_CLIENT_CERT"] = client_cert
+    has_no_index = value("no-index").lower() in ("1", "y", "yes", "t", "true", "on")
+    return settings, ["--no-index"] if has_no_index else []
