@@ -22,7 +22,7 @@ class Failure(NamedTuple):
     last_pass: str = ""  # The last of the module's own to start. It may have ended.
     log: tuple[str, ...] = ()  # The last that XLA logged before it died.
     location: str = ""  # The file and line of XLA's check that failed.
-    check: str = ""  # What that check said.
+    check: str = ""  # What that check said, or for a wrong result the first values that differ.
     figures: Mapping[str, Any] = {}  # Those that missed their limits, by ranges.to_json.
     activity: Activity = ""
 
@@ -51,6 +51,18 @@ class Failure(NamedTuple):
     def detail(self) -> str:
         """The message without the input's name, where that is known anyway."""
         return str(self if self.kind == "refusal" else self._replace(step=""))
+
+    @property
+    def headline(self) -> str:
+        """One line of the detail, with XLA's failed check or the values that differ."""
+        first, second, *_ = (*self.detail.split("\n"), "")
+        # In the log of a crash, a line that starts with a location is a mere warning.
+        unplaced = [each for each in self.log if not re.match(r"\S+:\d+: ", each)]
+        if self.check:
+            return f"{first}; " + ": ".join(filter(None, (self.location, self.check)))
+        if unplaced:
+            return f"{first}; {unplaced[-1].strip()}"
+        return f"{first} {second.strip()}".rstrip() if first.rstrip().endswith(":") else first
 
     @property
     def site(self) -> str:

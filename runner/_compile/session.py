@@ -25,6 +25,7 @@ from .named_files import NamedFiles
 
 _FAST_MIN_MAX = "xla_cpu_enable_fast_min_max"
 _KERNEL_CACHE = "xla_gpu_kernel_cache_file"
+_MLIR = ("stablehlo", "export")
 _HIDE_PASSES = (
     "xla_disable_hlo_passes",
     "xla_enable_hlo_passes_only",
@@ -98,7 +99,9 @@ class Session(Context):
         except StatusError as error:
             message = self.files.as_given(_tidy(error))
             missing = self.platform.explain_missing_device(message)
-            kind: Kind = "error" if phase == "compiling" and not missing else "refusal"
+            # MLIR has verified StableHLO, so the conversion has made its HLO invalid.
+            is_xlas = phase == "compiling" or (phase == "verifying" and section.format in _MLIR)
+            kind: Kind = "error" if is_xlas and not missing else "refusal"
             at = Progress.read(self.worker.scratch)
             message = missing or message
             failure = Failure(kind, message, phase, step, at.last_pass, activity=at.activity)
@@ -142,7 +145,7 @@ class Session(Context):
     def _parse(self, section: Section) -> HloModule:
         if section.format == "executable":
             raise UsageError(f"{section.file} is an executable; give the module it was made from")
-        if section.format in ("stablehlo", "export"):
+        if section.format in _MLIR:
             from .._input import stablehlo
 
             return stablehlo.load(self, section, self.platform.compiler or self.platform.name)

@@ -107,3 +107,11 @@ def _items(text: str) -> tuple[list[str], str]:
             if depth == 0:
                 break
     return list(filter(None, items)), text[start:]
+
+
+def without_provenance(data: bytes) -> str | None:
+    """A module's text less its locations and lines of comment. None for bytecode."""
+    if data.startswith(b"ML\xefR"):
+        return None
+    text = _LOCATION.sub(b"", data).decode(errors="surrogateescape")
+    return re.sub(r"(?m)^[ \t]*//.*\n?", "", text).strip() + "\n"

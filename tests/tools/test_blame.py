@@ -12,10 +12,14 @@ from hypothesis import strategies as st
 from hlo_lit._client import attempt
 from hlo_lit._request import budget
 from hlo_lit.tools import main
+from hlo_lit.tools._culprit import evidence
 from hlo_lit.tools._culprit import remedies as _remedies
+from hlo_lit.tools._culprit.history import PassChange
 from hlo_lit.tools._predicates import conditions
 from hlo_lit.tools._predicates.on_modules import Expect, FailsChecks
+from hlo_lit.tools._predicates.predicate import Judgement
 
+SWAPPED = REPORTS / "swapped-tuple-donation.mlir"
 CPU = "--platform=cpu"
 LLVM = "--stage=llvm-before-optimizations"
 LOGISTIC = "ENTRY main {\n  x = f32[4] parameter(0)\n  ROOT y = f32[4] logistic(x)\n}\n"
@@ -64,6 +68,49 @@ def test_the_pass_that_builds_invalid_hlo_is_told_from_one_that_hides_it(blame):
     assert (report["pass"], report["direct"]) == ("spmd-partitioning", True)
     assert re.search(r"(?m)^\+.* = f32\[4\]\S* concatenate\(", report["diff"])
     assert remedies(report) == ["--xla_disable_hlo_passes=shardy-xla"]
+
+
+def test_a_failure_in_the_conversion_is_told_at_once(blame):
+    report = blame(SWAPPED.read_text(), "", "--error", "--", CPU)
+    assert report["evidence"].endswith("in the conversion from StableHLO, before any pass")
+    assert report["attempts"] == 0
+
+
+def test_a_pass_that_the_user_disabled_is_enabled_again(blame):
+    flags = "--passes=algsimp", "--xla_disable_hlo_passes=algsimp"
+    report = blame(DOUBLE_NEGATION, "CHECK-NOT: negate(", "--mismatches=checks", "--", *flags)
+    first = report["remedies"][0]
+    assert (first["xla_flags"], first["overridden_by"]) == ("--xla_disable_hlo_passes=", [flags[1]])
+
+
+@pytest.mark.cuda
+def test_a_flag_of_arithmetic_comes_before_a_pass_and_the_values_are_shown(blame):
+    module = (REPORTS / "round-through-bf16.hlo").read_text()
+    report = blame(module, "", "--wrong-result", "--rtol=0", "--", "--platform=cuda")
+    assert report["pass"] == "simplify-fp-conversions"
+    assert remedies(report)[0] == "--xla_allow_excess_precision=false"
+    assert re.search(r"at \[\d+\]: \S+, but the reference has ", report["start"]["headline"])
+
+
+def test_a_pass_for_one_pattern_comes_before_those_that_every_program_needs():
+    passes = ["priority-fusion", "triton-softmax-rewriter", "algsimp", "tree-reduction-rewriter"]
+    assert _remedies.narrowest_first(passes) == [passes[at] for at in (1, 3, 2, 0)]
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "candidates", "unevaluated"),
+    [
+        ("good good untested bad", ["b", "c"], ["b"]),
+        ("untested untested bad bad", ["a", "b"], ["a"]),
+        ("good good untested untested", ["b", "c", "the backend"], ["b", "c"]),
+    ],
+)
+def test_modules_that_cannot_be_evaluated_are_named(verdicts, candidates, unevaluated):
+    states = [Judgement(each, detail="it is odd") for each in verdicts.split()]
+    changes = [PassChange(name, at, at + 1) for at, name in enumerate("abc")]
+    found = evidence._by_values(changes, states.__getitem__, states[-1])
+    assert (found.name, found.direct, found.candidates) == (None, False, candidates)
+    assert found.unevaluated == [(each, "it is odd") for each in unevaluated]
 
 
 def test_a_missed_figure_takes_no_sweep_of_passes_and_flags(blame):

@@ -17,12 +17,18 @@ from .history import History, PassChange, record_history
 T = TypeVar("T")
 R = TypeVar("R")
 
+_BETWEEN = "a step between XLA's pipelines"
+
 
 class Culprit(NamedTuple):
     name: str | None
     evidence: str
     direct: bool = False  # The evidence shows where the fault is made, and not only what hides it.
     diff: str = ""
+    # Where values could not be followed: the passes that may have made them wrong, in order, and
+    # for each module between those, the pass that left it and why it could not be evaluated.
+    candidates: Sequence[str] = ()
+    unevaluated: Sequence[tuple[str, str]] = ()
 
 
 class Inquiry:
@@ -35,9 +41,38 @@ class Inquiry:
         self._running = self._failure.failing_pass if self._failure else ""
 
     def culprit(self) -> Culprit:
-        return self.direct_culprit() or self._by_absence()
+        found = self._by_evidence()
+        if found and not found.direct:
+            return self._among(found)
+        return found or self._by_absence()
 
     def direct_culprit(self) -> Culprit | None:
+        found = self._by_evidence()
+        return found if found and found.direct else None
+
+    def before_any_pass(self) -> Culprit | None:
+        failure = self._start.failure
+        compile_ = next((e.compile for e in self._start.calls if e.failure == failure), None)
+        if not failure or failure.last_pass or failure.kind not in ("crash", "error", "refusal"):
+            return None
+        if failure.phase in ("reading", "verifying"):
+            is_mlir = compile_ and compile_.sections[0].format in ("stablehlo", "export")
+            place = "in the conversion from StableHLO" if is_mlir else "as it is read"
+        elif failure.activity == "verifier" and not self._history.changes:
+            place = "in the backend's verifier"
+        else:
+            return None
+        return Culprit(None, f"the module fails {place}, before any pass", direct=True)
+
+    def _among(self, found: Culprit) -> Culprit:
+        if hiding := [each for each in self.hiding_passes() if each in found.candidates]:
+            evidence = f"{found.evidence}, and the fault goes without {hiding[0]}"
+            return found._replace(name=hiding[0], evidence=evidence)
+        return found
+
+    def _by_evidence(self) -> Culprit | None:
+        if early := self.before_any_pass():
+            return early
         if self._failure and self._failure.kind in ("crash", "error"):
             return self._by_validity() or self._by_place()
         return self._by_snapshots()
@@ -166,16 +201,27 @@ def _by_values(
         return Culprit(None, "the values are right after the last pass", direct=True)
     # State N is the one before change N.
     good, bad = -1, len(changes) + (last.verdict != "bad")
-    unknown = list(range(len(changes)))
+    unknown, states = list(range(len(changes))), {len(changes): last}
     with parallel.progress("Evaluating", len(changes).bit_length()) as advance:
         while unknown := [each for each in unknown if good < each < bad]:
             state = unknown.pop(len(unknown) // 2)
-            verdict = judge(changes[state].before).verdict
+            states[state] = judge(changes[state].before)
+            verdict = states[state].verdict
             good, bad = state if verdict == "good" else good, state if verdict == "bad" else bad
             advance(1)
-    if bad != good + 1 or not 0 <= good < len(changes):
+    if bad == 0:
         return None
-    return _shown(changes[good], "the values are right before it, and wrong after it")
+    if bad == good + 1:
+        return _shown(changes[good], "the values are right before it, and wrong after it")
+    names = ["the input", *(each.name or _BETWEEN for each in changes), "the backend"]
+    between = range(good + 1, bad)
+    start = f"right after {names[good]}" if good > 0 else "right in the input"
+    return Culprit(
+        None,
+        f"the values are {start}, and wrong after {names[bad]}",
+        candidates=[*dict.fromkeys(names[max(good, 0) + 1 : bad + 1])],
+        unevaluated=[(names[each], states[each].headline) for each in between if each],
+    )
 
 
 def _text(snapshot: Path) -> str:
@@ -184,7 +230,7 @@ def _text(snapshot: Path) -> str:
 
 def _shown(change: PassChange, evidence: str) -> Culprit:
     if not change.name:
-        evidence = "the module turns bad in a step between XLA's pipelines"
+        evidence = f"the module turns bad in {_BETWEEN}"
     return Culprit(change.name or None, evidence, True, _diff(change))
 
 

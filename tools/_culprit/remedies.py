@@ -17,11 +17,19 @@ from .._predicates.predicate import Judgement, Predicate, untested
 
 # Without these a module may still compile, but to code that overwrites or misreads its arrays.
 _NEEDED_FOR_RIGHT_CODE = {"copy-insertion", "layout-assignment", "spmd-partitioning"}
+# Nearly every program gains from these, and most from the last. A small module does not show that.
+_BROAD = (
+    *("dce", "cse", "constant_folding", "call-inliner", "layout_normalization", "algsimp"),
+    *("multi_output_fusion", "fusion", "priority-fusion"),
+)
 # Flags that change only what is logged or run, or that would dodge the compile and not the fault.
 _NO_REMEDY = re.compile(
     r"dump|mock|early_exit|disable_all|flags_reset|crash|profil|logging|debug|nccl|unsafe|cache"
     r"|_dir$|_re$|timeout|^xla_(test|tpu|hlo|unsupported)_"
 )
+
+# Flags by which XLA documents that results may change.
+OF_ARITHMETIC = re.compile(r"excess_precision|fast_m(ath|in_max)|ftz|deterministic_ops")
 
 
 class Trials:
@@ -105,6 +113,11 @@ def disabling(passes: Iterable[str]) -> list[str]:
     return [f"--xla_disable_hlo_passes={names}"] if names else []
 
 
+def narrowest_first(passes: Iterable[str]) -> list[str]:
+    """Those that act on one pattern keep their order, ahead of the broad ones."""
+    return sorted(passes, key=lambda name: _BROAD.index(name) if name in _BROAD else -1)
+
+
 def may_disable(name: str) -> bool:
     return name not in _NEEDED_FOR_RIGHT_CODE
 
@@ -156,12 +169,12 @@ def flag_changes(call: Call) -> tuple[list[str], list[str]]:
     known = Client(Compile(compile_.platform, compile_.target)).settings.flags
     own = dict(compile_.debug_options())
     foreign = "xla_cpu_" if platforms.of(compile_).maker else "xla_gpu_"
-    undoing, others = [], ["--xla_backend_optimization_level=0"]
+    undoing, others = [], []
     for flag in known:
         default = flag.default.strip('"').replace(", ", ",")
         if flag.name in own:
-            # A list of passes only grows, and the others name the machine or the output.
-            if not re.search(r"hlo_passes|dump|_dir$|target_config", flag.name):
+            # These name the machine or the output.
+            if not re.search(r"dump|_dir$|target_config", flag.name):
                 undoing.append(f"--{flag.name}={default}")
                 # Some flags show a default such as DETECTION_MODE_NONE, and take only "none".
                 if found := re.fullmatch(r"[A-Z_]+_([A-Z]+)", default):
@@ -172,4 +185,4 @@ def flag_changes(call: Call) -> tuple[list[str], list[str]]:
             others.append(f"--{flag.name}={'false' if default == 'true' else 'true'}")
         elif flag.type == "string" and ("," in default or flag.name.endswith("_fusion_type")):
             others.append(f"--{flag.name}=")
-    return undoing, others
+    return undoing, [*others, "--xla_backend_optimization_level=0"]

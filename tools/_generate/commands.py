@@ -1,9 +1,8 @@
 """The RUN lines of a new test, from hlo-opt's options."""
 
-import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,19 +14,18 @@ from hlo_lit._request.options import Role, is_incidental, name_of
 from hlo_lit._request.settings import Settings
 
 from .._harness import inputs
+from .._harness.placing import FOLDER, Placement, for_lit
 
 _LISTS = ("platform", "target", "stage")
 _REFUSED = Role.DESTINATION | Role.DUMP_FOLDER | Role.INFO | Role.TIMES
-_FOLDER = "/the-tests-folder/"  # It stands for %S while the rest of a word is escaped.
 _UNREADABLE_STAGES = ("executable", "html")
 
 
 class RunLinePlan(NamedTuple):
     chips: list[Compile]  # They differ in their platforms and targets.
     stages: list[str]
-    folder: Path  # The test's.
+    place: Placement
     passes_file: str | None
-    copies: Mapping[str, Path] = {}  # Where files will be that must outlive the input.
     whole_constants: bool = False
 
     def header(self, level: str) -> Iterator[str]:
@@ -51,11 +49,6 @@ class RunLinePlan(NamedTuple):
             yield f"// REQUIRES: {', '.join(sorted(features))}"
 
     def _words(self, chip: Compile, stage: str) -> Iterator[str]:
-        def locate(path: str) -> str:
-            own = self.copies.get(path, path)
-            return _FOLDER + os.path.relpath(own, self.folder) if os.path.exists(own) else path
-
-        # The test must hold without today's XLA_FLAGS, but has no use for its dumps.
         inherited = [each for each in chip.flags if chip.origins.get(each) == XLA_FLAGS]
         own = tuple(e for e in chip.flags if not (e in inherited and is_incidental(name_of(e))))
         chip = chip.replace(stage=stage, flags=own, format=None, origins={})
@@ -63,11 +56,11 @@ class RunLinePlan(NamedTuple):
             chip = chip.replace(stable_syntax=True)
             if self.whole_constants:
                 chip = chip.with_flags("--xla_dump_large_constants")
-        words = chip.standalone(locate).words()
+        words = self.place.standalone(chip).words()
         if self.passes_file:  # Tests may share it.
-            words = chip.replace(passes=None).standalone(locate).words()
-            words.append(f"--passes-file={locate(self.passes_file)}")
-        return (_quoted(each).replace(_FOLDER, "%S/") for each in words)
+            words = self.place.standalone(chip.replace(passes=None)).words()
+            words.append(f"--passes-file={self.place.locate(self.passes_file)}")
+        return map(_quoted, words)
 
     def _prefixes(self, stage: str, chip: Compile, chips: list[Compile]) -> list[str]:
         common = stage.upper() if len(self.stages) > 1 else "CHECK"
@@ -108,7 +101,7 @@ def plan(input_: str, arguments: Sequence[str], level: str, folder: Path) -> Run
     for platform in own:
         if not set(stages) & set(platform.stages):
             platform.check_stage(stages[0])
-    return RunLinePlan(chips, stages, folder, given.options.get("passes-file"))
+    return RunLinePlan(chips, stages, Placement(folder), given.options.get("passes-file"))
 
 
 def _quoted(argument: str) -> str:
@@ -117,9 +110,9 @@ def _quoted(argument: str) -> str:
         raise UsageError(f"{argument!r} has a line end or control character; put it on one line")
     name, equals, value = argument.partition("=")
     plain = equals and shlex.quote(name) == name
-    head = f"{name}={_FOLDER}" if value.startswith(_FOLDER) else f"{name}="
+    head = f"{name}={FOLDER}" if value.startswith(FOLDER) else f"{name}="
     word = head + shlex.quote(argument.removeprefix(head)) if plain else shlex.quote(argument)
-    return word.replace("%", "%%")
+    return for_lit(word)
 
 
 def _machines(asked: list[str], targets: list[str]) -> list[dict[str, str]]:

@@ -2,12 +2,15 @@
 
 import functools
 
-from hlo_lit._base.errors import Error, failure_of
+from hlo_lit._base.errors import Error, UsageError, failure_of
 from hlo_lit._base.section import Section
 from hlo_lit._client import Client, Outcome, attempt
 from hlo_lit._compile import pass_jobs
+from hlo_lit._hlo import stablehlo_text
 from hlo_lit._input import source
 from hlo_lit._request.compile import Compile
+from hlo_lit._request.pipeline import Pipeline
+from hlo_lit._request.request import Request
 from hlo_lit._request.settings import Settings
 from hlo_lit._resolve import Input, resolve
 
@@ -16,6 +19,21 @@ def printed(section: Section) -> Outcome:
     """The module as XLA reads it, in full and in the syntax of every release."""
     compile_ = Compile("transforms", sections=(section,), stable_syntax=True)
     return attempt(compile_.with_flags("--xla_dump_large_constants"))
+
+
+def unconvertible(compile_: Compile) -> str | None:
+    """The module for a test, if it is StableHLO of which XLA fails to make valid HLO."""
+    if [each.format for each in compile_.sections] != ["stablehlo"]:
+        return None
+    failure = attempt(compile_.quiet().replace(request=Request(passes=Pipeline()))).failure
+    if not failure or failure.kind not in ("crash", "error"):
+        return None
+    if (text := stablehlo_text.without_provenance(compile_.sections[0].data)) is None:
+        raise UsageError(
+            f"{compile_.file} fails in the conversion from StableHLO, and a test cannot hold its "
+            f"bytecode; give it as text. The failure is: {failure.headline}"
+        )
+    return text
 
 
 def with_text(compile_: Compile, text: str) -> Compile:

@@ -56,7 +56,8 @@ class ModuleRun:
     def failure(self) -> Failure | None:
         if self.verdict == "differs":
             first = next(each for each in self.report["results"] if each["wrong"])
-            return Failure("wrong result", next(describe_result(first)), "running", self.name)
+            summary, example, *_ = (*describe_result(first), "")
+            return Failure("wrong result", summary, "running", self.name, check=example.strip())
         if self.verdict == "too slow":
             message = describe_time(self.report, self.request)
             return Failure("slow run", message, "running", self.name)

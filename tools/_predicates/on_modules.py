@@ -24,6 +24,7 @@ from hlo_lit.testing._filecheck import check, finder
 from hlo_lit.testing._lit import launchers
 from hlo_lit.testing._model import LitFile
 
+from .._harness.placing import Placement, for_lit
 from .._harness.shim import Alteration, Call, Shim
 from .._invoke import opt, plugins, run_options, running
 from .predicate import Judgement, Predicate, bad, mismatch_of, untested
@@ -66,15 +67,14 @@ class ModulePredicate(Predicate):
     def _command(self, compile_: Compile) -> str:
         return compile_.command()
 
-    def as_test(self, module: str) -> str:
-        # A test runs in a folder of its own, and without today's variables.
-        run = self._run_line(self._at(_THE_TEST).standalone(os.path.abspath))
-        run = run.replace("%", "%%").replace("\n", " ").replace(_THE_TEST, '"%s"')
+    def as_test(self, module: str, place: Placement) -> str:
+        run = self._run_line(place.standalone(self._at(_THE_TEST)), place)
+        run = for_lit(run).replace("\n", " ").replace(_THE_TEST, '"%s"')
         requires = [f"REQUIRES: {each}" for each in sorted(self.gpus())]
         lines = [f"RUN: {run}", *requires, *self._checks()]
         return "".join(f"// {line}\n" for line in lines) + "\n" + module
 
-    def _run_line(self, compile_: Compile) -> str:
+    def _run_line(self, compile_: Compile, place: Placement) -> str:
         return self._command(compile_)
 
     def gpus(self) -> frozenset[str]:
@@ -93,7 +93,7 @@ class _OneCompile(ModulePredicate):
         return judgement._replace(calls=(Call(own, done.failure),))
 
     def _on_failure(self, failure: Failure) -> Judgement:
-        return untested(failure.detail)
+        return untested(failure)
 
     def _on_output(self, outcome: Outcome) -> Judgement:
         return Judgement("good")
@@ -163,7 +163,7 @@ class FailsChecks(_OneCompile):
         matched = Judgement("bad", "matches", f"the output matches {self._file}")
         return matched if self._inverted else Judgement("good")
 
-    def _run_line(self, compile_: Compile) -> str:
+    def _run_line(self, compile_: Compile, place: Placement) -> str:
         return self._command(compile_, compile_.file)
 
     def _command(self, compile_: Compile, checks: str = "") -> str:
@@ -189,10 +189,10 @@ class Fails(_OneCompile):
 
     def _on_failure(self, failure: Failure) -> Judgement:
         if self._text and failure.kind in ("error", "refusal") and self._text in failure.detail:
-            return Judgement("bad", f"error: {gist(self._text)}", failure.detail, kind="error")
+            return bad(failure)._replace(signature=f"error: {gist(self._text)}", kind="error")
         if failure.kind == self._kind and not self._text:
             return bad(failure)
-        return untested(failure.detail)
+        return untested(failure)
 
 
 class WrongResult(ModulePredicate):
@@ -215,15 +215,15 @@ class WrongResult(ModulePredicate):
             failure = failure_of(error)
         judgement = Judgement("good")
         if failure:
-            judgement = bad(failure) if failure.kind == "wrong result" else untested(failure.detail)
+            judgement = bad(failure) if failure.kind == "wrong result" else untested(failure)
         return judgement._replace(calls=(Call(own.replace(stage="executable"), failure),))
 
     def _command(self, compile_: Compile) -> str:
         return running.command(compile_, run_options.words(self._request))
 
-    def _run_line(self, compile_: Compile) -> str:
+    def _run_line(self, compile_: Compile, place: Placement) -> str:
         given = self._request.given.items()
-        found = {at: os.path.abspath(a) if a.endswith(".npy") else a for at, a in given}
+        found = {at: place.locate(a) if a.endswith(".npy") else a for at, a in given}
         return running.command(compile_, run_options.words(self._request._replace(given=found)))
 
 
@@ -256,14 +256,15 @@ class Script(ModulePredicate):
         ending = f"the script ended with status {status}\n{said}".strip()
         failures = [each.failure for each in calls if each.failure]
         if refusal := next((each for each in failures if each.kind == "refusal"), None):
-            judgement = untested(refusal.detail)
+            judgement = untested(refusal)
         elif status is None:
             judgement = untested(f"the script was stopped after {self.time_limit:g} s")
         elif status in (125, 126, 127):  # The last two are the shell's, for no such command.
             judgement = untested(ending)
         elif status:
             how = ", ".join([f"status {status}", *(each.signature for each in failures[:1])])
-            judgement = Judgement("bad", how, ending)
+            said = "".join(f", after: {each.headline}" for each in failures[:1])
+            judgement = Judgement("bad", how, ending.replace(str(status), f"{status}{said}", 1))
         else:
             judgement = Judgement("good")
         return judgement._replace(calls=calls or (Call(self.compile, None),))
@@ -290,10 +291,10 @@ class Script(ModulePredicate):
         command = shlex.join(["sh", "-c", self._script, "sh", compile_.file])
         return debug_flags.under(compile_.flags, command)
 
-    def _run_line(self, compile_: Compile) -> str:
-        script = f"cd {shlex.quote(os.getcwd())} || exit; {self._script}"
+    def _run_line(self, compile_: Compile, place: Placement) -> str:
+        script, here = f'cd "$0" || exit; {self._script}', place.locate(".")
         setting = f"XLA_FLAGS={debug_flags.join_environment(compile_.flags)}"
-        return shlex.join(["env", setting, "sh", "-c", script, "sh", compile_.file])
+        return shlex.join(["env", setting, "sh", "-c", script, here, compile_.file])
 
     def gpus(self) -> frozenset[str]:
         return plugins.of_script(self._script) | super().gpus()

@@ -15,6 +15,7 @@ from hlo_lit._request.settings import Settings
 from hlo_lit.testing._model import LitFile
 
 from .._harness import run_lines, suites
+from .._harness.placing import Placement
 from .._harness.shim import Alteration
 from .on_modules import budgeted_figures
 from .predicate import Judgement, Predicate, bad, mismatch_of, untested
@@ -38,7 +39,7 @@ class LitTest(Predicate):
             folder = [(re.escape(each), str(source.parent)) for each in ("%S", "%p")]
             test.config.substitutions = [*test.config.substitutions, *folder]
             source = scratch / source.name
-            source.write_text(self.as_test(module), encoding="utf-8", errors="surrogateescape")
+            source.write_text(self._whole(module), encoding="utf-8", errors="surrogateescape")
         test.getSourcePath = lambda: str(source)
         return _run(suite, test, given, scratch, self.measuring)[1]
 
@@ -54,7 +55,16 @@ class LitTest(Predicate):
         folder = shlex.quote(os.path.dirname(test) or ".")
         return command if suites.is_in_a_suite(test) else f"hlo-lit init {folder} && {command}"
 
-    def as_test(self, module: str) -> str:
+    def as_test(self, module: str, place: Placement) -> str:
+        back = place.relative(Path(self.path).parent)
+        folder = "%S" if back == "." else f"%S/{shlex.quote(back).replace('%', '%%')}"
+
+        def moved(command: re.Match[str]) -> str:
+            return re.sub(r"%[%Sp]", lambda each: "%%" if each[0] == "%%" else folder, command[0])
+
+        return re.sub(r"(?m)^\s*//.*\b(?:RUN|(?:RE)?DEFINE|MATRIX):.*", moved, self._whole(module))
+
+    def _whole(self, module: str) -> str:
         """The test's comments, then the module, unless that is a whole test already."""
         if LitFile(module).is_test():
             return module
@@ -86,7 +96,7 @@ def _outcome_of(trial: suites.LitRun) -> Judgement:
         return untested(trial.output.strip())
     (number, commands, written), failure = trial.last_run_line(), trial.failure()
     if failure and failure.kind == "refusal":
-        return untested(failure.detail)
+        return untested(failure)
     if "command not found" in written:
         return untested(written)
     expected = any(re.match(r"not\b.*\bhlo-", each) for each in commands)

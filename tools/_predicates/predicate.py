@@ -15,6 +15,7 @@ from hlo_lit._request.compile import Compile
 from hlo_lit._request.settings import Settings
 
 from .._environments.environment import Environment
+from .._harness.placing import Placement
 from .._harness.shim import Call
 
 
@@ -26,28 +27,35 @@ class Judgement(NamedTuple):
     seconds: float = 0.0
     calls: tuple[Call, ...] = ()
     kind: Kind | Literal["missing match", "excluded match"] | None = None  # If bad, and known.
+    failure: Failure | None = None  # That of the compile, if the detail is its.
 
     def is_like(self, other: "Judgement") -> bool:
         return (self.verdict, self.signature) == (other.verdict, other.signature)
 
     @property
     def headline(self) -> str:
-        return self.detail.partition("\n")[0]
+        return self.failure.headline if self.failure else self.detail.partition("\n")[0]
 
     def __str__(self) -> str:
         return f"{self.verdict} ({self.headline})" if self.detail else self.verdict
 
     def to_json(self) -> dict[str, Any]:
-        fields = {name: getattr(self, name) for name in ("verdict", "signature", "detail")}
+        fields = {
+            name: getattr(self, name) for name in ("verdict", "signature", "detail", "headline")
+        }
         return {**fields, "figures": self.figures, "seconds": round(self.seconds, 3)}
 
 
 def bad(failure: Failure) -> Judgement:
     figures = {key: value for key, value in failure.figures.items() if isinstance(value, int)}
-    return Judgement("bad", failure.signature, failure.detail, figures, kind=failure.kind)
+    return Judgement(
+        "bad", failure.signature, failure.detail, figures, kind=failure.kind, failure=failure
+    )
 
 
-def untested(reason: str) -> Judgement:
+def untested(reason: str | Failure) -> Judgement:
+    if isinstance(reason, Failure):
+        return Judgement("untested", detail=reason.detail, failure=reason)
     return Judgement("untested", detail=reason)
 
 
@@ -118,5 +126,5 @@ class Predicate(abc.ABC):
         """A shell command that repeats an attempt, on the file or on a test from `as_test`."""
 
     @abc.abstractmethod
-    def as_test(self, module: str) -> str:
+    def as_test(self, module: str, place: Placement) -> str:
         """A lit test of the module. It fails while the outcome is bad, but for --matches."""

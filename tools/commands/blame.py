@@ -53,7 +53,7 @@ def run(options: argparse.Namespace) -> int:
     else:
         report = job()
     print(json.dumps(report, indent=2) if options.json else _text(report, bool(options.release)))
-    if not (report["pass"] or report["direct"] or report["fails_in"] or report["remedies"]):
+    if not any(report[each] for each in ("pass", "direct", "candidates", "fails_in", "remedies")):
         raise UsageError(
             f"{report['name']}: no pass or flag is to blame; "
             "'hlo-lit releases' may find a release without the fault"
@@ -67,8 +67,12 @@ def _report(candidates: list[Predicate], jobs: int, all_flags: bool) -> dict[str
         predicate, start = conditions.confirm(candidates, jobs)
         inquiry = Inquiry(predicate, start, jobs, Path(folder))
         culprit = inquiry.culprit()
-        thorough = all_flags or not culprit.name or start.kind in _BLOCKING
-        found = _every_remedy(inquiry, all_flags) if thorough else _near_remedies(inquiry, culprit)
+        early = inquiry.before_any_pass() is not None
+        thorough = all_flags or not (early or (culprit.name and start.kind not in _BLOCKING))
+        if thorough:
+            found = _every_remedy(inquiry, all_flags, start.kind == "wrong result")
+        else:
+            found = [] if early else _near_remedies(inquiry, culprit)
         if found:
             conditions.require_repeatable(predicate, Judgement("good"), jobs, flags=found[0])
         return {
@@ -79,6 +83,9 @@ def _report(candidates: list[Predicate], jobs: int, all_flags: bool) -> dict[str
             "evidence": culprit.evidence,
             "direct": culprit.direct,
             "diff": culprit.diff,
+            "before_any_pass": early,
+            "candidates": culprit.candidates,
+            "unevaluated": [{"after": name, "reason": why} for name, why in culprit.unevaluated],
             "fails_in": inquiry.failing_pass(),
             "remedies": [_describe(inquiry.trials, each) for each in found],
             "thorough": thorough,
@@ -88,13 +95,15 @@ def _report(candidates: list[Predicate], jobs: int, all_flags: bool) -> dict[str
         }
 
 
-def _every_remedy(inquiry: Inquiry, all_flags: bool) -> list[list[str]]:
-    trials, hiding = inquiry.trials, list(inquiry.hiding_passes())
+def _every_remedy(inquiry: Inquiry, all_flags: bool, of_values: bool) -> list[list[str]]:
+    """The narrowest come first."""
+    trials, hiding = inquiry.trials, remedies.narrowest_first(inquiry.hiding_passes())
     undoing, others = remedies.flag_changes(trials.call)
-    found = trials.working(undoing)
+    first = [each for each in others if of_values and remedies.OF_ARITHMETIC.search(each)]
+    found = trials.working([*undoing, *first])
     found += (remedies.disabling([each]) for each in hiding if remedies.may_disable(each))
     if all_flags or not found:
-        found += trials.working(others)
+        found += trials.working([each for each in others if each not in first])
     if not hiding and inquiry.joint_passes:
         found.append(remedies.disabling(inquiry.joint_passes))
     return found
@@ -114,7 +123,8 @@ def _near_remedies(inquiry: Inquiry, culprit: Culprit) -> list[list[str]]:
 
 
 def _describe(trials: remedies.Trials, flags: list[str]) -> dict[str, Any]:
-    names = set(map(name_of, flags)) - {"xla_disable_hlo_passes"}
+    # A list of passes grows, unless it is emptied.
+    names = {name_of(e) for e in flags if name_of(e) not in debug_flags.NAME_PASSES or e[-1] == "="}
     own = trials.call.compile.words() if trials.call.compile else []
     return {
         "xla_flags": debug_flags.join_environment(flags),
@@ -125,10 +135,14 @@ def _describe(trials: remedies.Trials, flags: list[str]) -> dict[str, Any]:
 
 
 def _text(report: dict[str, Any], other_release: bool) -> str:
-    headline = report["start"]["detail"].partition("\n")[0]
+    headline = report["start"]["headline"]
     release = f" on jaxlib {report['release']}" if other_release else ""
     lines = [f"{report['name']} is bad{release}: {headline}", ""]
-    lines.append(f"Pass: {report['pass'] or 'none'} ({report['evidence']})")
+    named = report["pass"] or " or ".join(report["candidates"]) or "none"
+    lines.append(f"Pass: {named} ({report['evidence']})")
+    if report["unevaluated"]:
+        lines.append("These modules could not be evaluated:")
+        lines += (f"  after {e['after']}: {e['reason'][:300]}" for e in report["unevaluated"])
     if report["pass"] and not report["direct"]:
         lines.append("Its absence may only hide a fault of a later pass, or of the backend.")
     if report["fails_in"] not in (None, report["pass"]):
@@ -139,7 +153,9 @@ def _text(report: dict[str, Any], other_release: bool) -> str:
     if len(diff) > _DIFF_LINES:
         lines.append(f"  ({len(diff) - _DIFF_LINES} more lines with --json)")
     none = "No flag avoids it."
-    if not report["thorough"]:
+    if report["before_any_pass"] and not report["thorough"]:
+        none = "No flag was tried; 'hlo-lit releases' may find a release without the fault."
+    elif not report["thorough"]:
         none = "No flag of that pass avoids it; --all-flags tries every other pass and flag."
     lines += ["", "Each of these avoids it:" if report["remedies"] else none]
     for remedy in report["remedies"]:

@@ -21,8 +21,10 @@ from hlo_lit._resolve.inputs import CAPTURED
 from .._cli.messages import trying_to, warn
 from .._cli.options import add_output
 from .._generate import commands, failing, layout, module, refresh
+from .._harness import placing
 from .._harness.findings import findings_in
 from .._harness.suites import DRAFT, Suite, is_in_a_suite
+from .._invoke import opt
 
 _MOST_PINNED = 100_000  # Elements of a constant.
 _WAIVER = "// AUDIT-OK: unoptimized, the claim is that the compiler leaves this as it is."
@@ -66,11 +68,12 @@ def run(options: argparse.Namespace) -> int:
     level = "failing" if options.failing else options.level
     plan = commands.plan(options.input, options.rest, level, test.parent)
     plan = plan._replace(chips=[_for_any_host(each, test) for each in plan.chips])
-    modules = module.sections(plan)
+    unconverted = opt.unconvertible(plan.chips[0]) if options.failing else None
+    modules = [] if unconverted else module.sections(plan)
     is_named = plan.chips[0].value_of(AUTO_LAYOUT_FLAG) is not None
     if not is_named and any(map(module.leaves_layouts_open, modules)):
         plan = plan._replace(chips=[e.with_flags(f"--{AUTO_LAYOUT_FLAG}=true") for e in plan.chips])
-    body = f"\n{SEPARATOR}\n\n".join(map(str, modules))
+    body = unconverted or f"\n{SEPARATOR}\n\n".join(map(str, modules))
 
     def completed(plan: commands.RunLinePlan) -> _Written:
         if options.failing:
@@ -82,7 +85,8 @@ def run(options: argparse.Namespace) -> int:
         return _completed(f"{header}\n\n{body}", test, options.level, options.input)
 
     writing = trying_to(f"write {test}", "name another place")
-    with writing, _copies(plan, test, options.force) as plan:
+    with writing, placing.beside(test, plan.chips, options.force) as place:
+        plan = plan._replace(place=place)
         text, warnings, elided = completed(plan)
         if elided:
             if max(elided) > _MOST_PINNED or any(map(module.leaves_constants_open, modules)):
@@ -92,6 +96,8 @@ def run(options: argparse.Namespace) -> int:
         if level == "budget" and "'temp_bytes" in text and "'total_bytes_accessed" not in text:
             warnings.append(_NO_TOTALS)
         write_whole(test, text.encode(errors="surrogateescape"))
+    for copy in place.copies.values():
+        print(f"Wrote {copy}, which the test needs of the dump.")
     for warning in warnings:
         warn(f"{test}: {warning}")
     if not is_in_a_suite(test):
@@ -108,34 +114,6 @@ def _for_any_host(chip: Compile, test: Path) -> Compile:
         return resolve(chip, Settings({"target": DEFAULT_CPU}))
     warn(f"{test}: {_THIS_HOST}")
     return chip
-
-
-@contextlib.contextmanager
-def _copies(plan: commands.RunLinePlan, test: Path, force: bool) -> Iterator[commands.RunLinePlan]:
-    """The files that a dump brings are copied beside the test, which must outlive the dump.
-    If the block fails, what was there before comes back."""
-    brought = {
-        path: chip.files[path]
-        for chip in plan.chips
-        for flag in chip.flags
-        if chip.origins.get(flag) == chip.file and (path := flag.partition("=")[2]) in chip.files
-    }
-    copies = {e: test.with_suffix("." + ".".join(Path(e).name.split(".")[-2:])) for e in brought}
-    for copy in copies.values():
-        if os.path.lexists(copy) and not force:
-            raise UsageError(f"{copy} exists; pass --force to replace it")
-    test.parent.mkdir(parents=True, exist_ok=True)
-    before = {copy: copy.read_bytes() for copy in copies.values() if copy.exists()}
-    try:
-        for path, copy in copies.items():
-            write_whole(copy, brought[path])
-        yield plan._replace(copies=copies)
-    except BaseException:
-        for copy in copies.values():
-            write_whole(copy, before[copy]) if copy in before else copy.unlink(missing_ok=True)
-        raise
-    for copy in copies.values():
-        print(f"Wrote {copy}, which the test needs of the dump.")
 
 
 @contextlib.contextmanager

@@ -18,9 +18,11 @@ from hlo_lit._hlo.model import Module
 from .._cli.messages import say, trying_to, warn
 from .._cli.options import add_jobs, add_json, add_output, check_output, positive
 from .._environments import release_cache
-from .._harness import inputs
+from .._harness import inputs, placing
+from .._harness.placing import Placement
 from .._invoke import opt
 from .._predicates import conditions
+from .._predicates.on_modules import ModulePredicate
 from .._predicates.predicate import Judgement, Predicate
 from .._reducer import names, start, steps
 from .._reducer.search import OutOfTime, Search
@@ -55,18 +57,24 @@ class _Reduction:
     """The input's failure, and the smallest module that is known to show it."""
 
     def __init__(
-        self, options: argparse.Namespace, predicate: Predicate, failure: Judgement
+        self,
+        options: argparse.Namespace,
+        predicate: Predicate,
+        failure: Judgement,
+        place: Placement,
     ) -> None:
         self._options, self._predicate, self._failure = options, predicate, failure
+        self._place = place
         self._began = self._shown_at = time.monotonic()
         self.attempts = 0
         self._good_release = None
         if options.against:
             need = release_cache.Need(str(options.against), predicate.gpus())
             self._good_release = release_cache.require([need], options.jobs)[need]
-        self._start, self._shortcut, self._seen = self._reproduce()
+        self._start, self._shortcut, self.seen = self._reproduce()
         self.best = self._start.module
         self.first_count = self._shown_count = _count(self.best)
+        self._save()
 
     def _reproduce(self) -> tuple[start.Start, dict[str, str], Judgement]:
         """The input as we will write it, once that is known to fail as the input does."""
@@ -117,7 +125,6 @@ class _Reduction:
     def search(self) -> None:
         """Raises OutOfTime. Whenever it ends, `best` is on disk."""
         options = self._options
-        self._save()
         chosen = steps.all_steps(opt.verifier_error, executes=self._failure.kind == "wrong result")
         if options.anonymize:
             chosen.append(names.REPLACE_STRINGS)
@@ -138,7 +145,7 @@ class _Reduction:
         for module in (*renumbered, self.best):
             text = self._start.comments + str(module)
             if (outcome := self._predicate.attempt(text)).is_like(self._failure):
-                self.best, self._seen = module, outcome
+                self.best, self.seen = module, outcome
                 self._save()
                 conditions.require_repeatable(self._predicate, outcome, self._options.jobs, text)
                 return
@@ -149,20 +156,18 @@ class _Reduction:
 
     def test(self) -> str:
         module = str(self.best)
-        test = self._predicate.as_test(self._start.comments + module)
+        test = self._predicate.as_test(self._start.comments + module, self._place)
         counts = f"from {self.first_count} to {_count(self.best)} instructions"
         notes = [f"{counts}, with {installation.jaxlib()}."]
         if self._options.matches:
             notes.append("This test passes for as long as the output has what the checks describe.")
         else:
-            said = directives.quoted(self._seen.detail, 3 if self._seen.kind == "crash" else 1)
-            notes += ["This test fails for as long as the fault is there:", *said]
+            notes += _fault_notes(self.seen)
         head = test.removesuffix(module).rstrip("\n")
         return "\n".join([head, *(start.NOTE + each for each in notes), "", module])
 
     def _save(self) -> None:
-        with trying_to(f"write {self._options.output}", "choose another -o"):
-            write_whole(Path(self._options.output), self.test().encode(errors="surrogateescape"))
+        _write(self._options.output, self.test())
 
     def leftovers(self) -> list[str]:
         """What an anonymous test could not do without."""
@@ -188,7 +193,14 @@ def run(options: argparse.Namespace) -> int:
             "a module can miss a check or a limit for reasons of its own, so the "
             "result may not show this fault; add --good-with or --against"
         )
-    reduction = _Reduction(options, predicate, failure)
+    compiles = [predicate.compile] if isinstance(predicate, ModulePredicate) else []
+    writing = trying_to(f"write beside {output}", "choose another -o")
+    with writing, placing.beside(Path(output), compiles, options.force) as place:
+        if compiles and (whole := opt.unconvertible(compiles[0])):
+            return _pin_whole(options, predicate.as_test(whole, place), whole, failure)
+        reduction = _Reduction(options, predicate, failure, place)
+    for copy in place.copies.values():
+        say(f"Wrote {copy}, which the test needs of the dump.")
     ending = "finished"
     try:
         try:
@@ -205,6 +217,7 @@ def run(options: argparse.Namespace) -> int:
         "ending": ending,
         "output": options.output,
         "failure": failure.signature,
+        "headline": reduction.seen.headline,
         "instructions_before": reduction.first_count,
         "instructions": _count(reduction.best),
         "attempts": reduction.attempts,
@@ -217,10 +230,35 @@ def run(options: argparse.Namespace) -> int:
     else:
         print(
             "{output}: {instructions:,} of {instructions_before:,} instructions are left, after "
-            "{attempts} attempts in {seconds:.0f} s ({ending}). To see the fault:\n"
-            "  {command}".format_map(report)
+            "{attempts} attempts in {seconds:.0f} s ({ending}).\n"
+            "The fault: {headline}\nTo see it:\n  {command}".format_map(report)
         )
     return _INTERRUPTED if ending == "interrupted" else 0
+
+
+def _pin_whole(options: argparse.Namespace, test: str, module: str, failure: Judgement) -> int:
+    """Invalid HLO would go on failing after a release had mended the conversion."""
+    reason = f"{options.input} fails in the conversion from StableHLO, so there is no HLO to shrink"
+    if options.anonymize:
+        raise UsageError(f"{reason}; drop --anonymize to pin it as it is")
+    notes = (start.NOTE + each for each in _fault_notes(failure))
+    _write(options.output, "\n".join([test.removesuffix(module).rstrip(), *notes, "", module]))
+    if options.json:
+        report = {"ending": "not shrunk", "output": options.output, "failure": failure.signature}
+        print(json.dumps({**report, "headline": failure.headline}, indent=2))
+    else:
+        print(f"{reason}. {options.output} pins it as it is.")
+    return 0
+
+
+def _fault_notes(seen: Judgement) -> list[str]:
+    said = directives.quoted(seen.detail if seen.kind == "crash" else seen.headline, 3)
+    return ["This test fails for as long as the fault is there:", *said]
+
+
+def _write(output: str, test: str) -> None:
+    with trying_to(f"write {output}", "choose another -o"):
+        write_whole(Path(output), test.encode(errors="surrogateescape"))
 
 
 def _count(module: Module) -> int:

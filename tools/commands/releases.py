@@ -183,7 +183,7 @@ def _text(report: dict[str, Any], rows: list[ReleaseRow]) -> str:
         figures = ", ".join(f"{key} {value:,}" for key, value in outcome.figures.items())
         notes = [figures] if figures else []
         if outcome.detail and not (figures and outcome.kind == "budget"):
-            notes.append(outcome.headline[:300])
+            notes.append(outcome.headline[:500])
         if module is not None:
             notes.append("source locations removed")
         time = f"{outcome.seconds:.1f} s" if outcome.seconds else ""

@@ -7,6 +7,7 @@ from pathlib import Path
 from hlo_lit._base import host
 from hlo_lit._base.files import write_whole
 
+from ..._harness.placing import Placement
 from ..._text import directives
 from . import faults
 from .finds import Find
@@ -18,7 +19,7 @@ def write(find: Find, folder: Path) -> Path:
     """The test comes last, as it is what marks the fault as known."""
     test = folder / f"{find.fault.stem}.hlo"
     write_whole(test.with_suffix(".md"), _report(find, test.name).encode(errors="replace"))
-    write_whole(test, _test(find).encode(errors="surrogateescape"))
+    write_whole(test, _test(find, folder).encode(errors="surrogateescape"))
     return test
 
 
@@ -32,9 +33,9 @@ def _blame(find: Find) -> str:
     return f"Pass: {find.culprit.name or 'none'} ({find.culprit.evidence})."
 
 
-def _test(find: Find) -> str:
+def _test(find: Find, folder: Path) -> str:
     module = str(find.module)
-    head = find.predicate.as_test(module).removesuffix(module).rstrip("\n")
+    head = find.predicate.as_test(module, Placement(folder)).removesuffix(module).rstrip("\n")
     if find.predicate.compile.platform == "cpu" and "target" not in find.predicate.compile.origins:
         head += f"\n// REQUIRES: {host.MACHINE}"
     notes = [f"This test fails for as long as the fault is there, as in {_build(find)}:"]
@@ -45,7 +46,9 @@ def _test(find: Find) -> str:
 
 def _message(find: Find) -> str:
     """Without the paths of this machine."""
-    text = re.sub(r"\S*module\.hlo:? ?", "", find.outcome.detail)
+    failure = find.outcome.failure
+    values = failure.check if failure and failure.kind == "wrong result" else ""
+    text = re.sub(r"\S*module\.hlo:? ?", "", f"{find.outcome.detail}\n{values}".strip())
     return re.sub(r"(?s)\s*Suspected Python Code Location.*<no source information>\s*", "\n", text)
 
 
