@@ -16,7 +16,7 @@ from hlo_lit import UsageError
 from hlo_lit._base.failure import gist
 from hlo_lit._request import debug_flags
 from hlo_lit.tools._environments.environment import Environment
-from hlo_lit.tools._harness.placing import Placement
+from hlo_lit.tools._harness.placing import Surroundings
 from hlo_lit.tools._predicates import conditions
 
 CPU = "--platform=cpu"
@@ -97,7 +97,7 @@ def predicates(*arguments, flags=(), path="m é.hlo"):
 
 
 def as_test(predicate, tmp_path):
-    (tmp_path / "made.hlo").write_text(predicate.as_test(DOUBLE_NEGATION, Placement(tmp_path)))
+    (tmp_path / "made.hlo").write_text(predicate.as_test(DOUBLE_NEGATION, Surroundings(tmp_path)))
     return predicates(path=tmp_path / "made.hlo")[0].attempt()
 
 
@@ -152,7 +152,7 @@ def test_the_gpus_that_a_module_needs(tmp_path, condition, flags, gpus):
     (tmp_path / "amd.txt").write_text("gpu_device_info { rocm_compute_capability {} }")
     [predicate] = predicates(condition, flags=flags)
     assert predicate.gpus() == gpus
-    assert set(re.findall("REQUIRES: (.*)", predicate.as_test(ADD, Placement(Path())))) == gpus
+    assert set(re.findall("REQUIRES: (.*)", predicate.as_test(ADD, Surroundings(Path())))) == gpus
 
 
 def test_each_row_needs_its_own_gpus_alone(tmp_path):

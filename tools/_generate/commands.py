@@ -14,7 +14,7 @@ from hlo_lit._request.options import Role, is_incidental, name_of
 from hlo_lit._request.settings import Settings
 
 from .._harness import inputs
-from .._harness.placing import FOLDER, Placement, for_lit
+from .._harness.placing import FOLDER, Surroundings, for_lit
 
 _LISTS = ("platform", "target", "stage")
 _REFUSED = Role.DESTINATION | Role.DUMP_FOLDER | Role.INFO | Role.TIMES
@@ -24,7 +24,7 @@ _UNREADABLE_STAGES = ("executable", "html")
 class RunLinePlan(NamedTuple):
     chips: list[Compile]  # They differ in their platforms and targets.
     stages: list[str]
-    place: Placement
+    place: Surroundings
     passes_file: str | None
     whole_constants: bool = False
 
@@ -101,7 +101,7 @@ def plan(input_: str, arguments: Sequence[str], level: str, folder: Path) -> Run
     for platform in own:
         if not set(stages) & set(platform.stages):
             platform.check_stage(stages[0])
-    return RunLinePlan(chips, stages, Placement(folder), given.options.get("passes-file"))
+    return RunLinePlan(chips, stages, Surroundings(folder), given.options.get("passes-file"))
 
 
 def _quoted(argument: str) -> str:

@@ -15,7 +15,7 @@ from hlo_lit._request.options import name_of, names_a_place
 FOLDER = "/the-tests-folder/"  # It stands for %S while the rest of a RUN line is escaped.
 
 
-class Placement(NamedTuple):
+class Surroundings(NamedTuple):
     folder: Path  # The test's.
     copies: Mapping[str, Path] = {}  # Of the files that must outlive the input, by their paths.
 
@@ -46,7 +46,7 @@ def for_lit(text: str) -> str:
 
 
 @contextlib.contextmanager
-def beside(test: Path, compiles: Iterable[Compile], force: bool) -> Iterator[Placement]:
+def beside(test: Path, compiles: Iterable[Compile], force: bool) -> Iterator[Surroundings]:
     """The files that a dump or an archive brings are copied beside the test, which must outlive
     it. If the block fails, what was there before comes back."""
     brought = {
@@ -64,7 +64,7 @@ def beside(test: Path, compiles: Iterable[Compile], force: bool) -> Iterator[Pla
     with contextlib.ExitStack() as stack:
         for path, copy in copies.items():
             stack.enter_context(_replaced(copy, brought[path]))
-        yield Placement(test.parent, copies)
+        yield Surroundings(test.parent, copies)
 
 
 @contextlib.contextmanager

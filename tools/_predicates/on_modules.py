@@ -24,7 +24,7 @@ from hlo_lit.testing._filecheck import check, finder
 from hlo_lit.testing._lit import launchers
 from hlo_lit.testing._model import LitFile
 
-from .._harness.placing import Placement, for_lit
+from .._harness.placing import Surroundings, for_lit
 from .._harness.shim import Alteration, Call, Shim
 from .._invoke import opt, plugins, run_options, running
 from .predicate import Judgement, Predicate, bad, mismatch_of, untested
@@ -67,14 +67,14 @@ class ModulePredicate(Predicate):
     def _command(self, compile_: Compile) -> str:
         return compile_.command()
 
-    def as_test(self, module: str, place: Placement) -> str:
+    def as_test(self, module: str, place: Surroundings) -> str:
         run = self._run_line(place.standalone(self._at(_THE_TEST)), place)
         run = for_lit(run).replace("\n", " ").replace(_THE_TEST, '"%s"')
         requires = [f"REQUIRES: {each}" for each in sorted(self.gpus())]
         lines = [f"RUN: {run}", *requires, *self._checks()]
         return "".join(f"// {line}\n" for line in lines) + "\n" + module
 
-    def _run_line(self, compile_: Compile, place: Placement) -> str:
+    def _run_line(self, compile_: Compile, place: Surroundings) -> str:
         return self._command(compile_)
 
     def gpus(self) -> frozenset[str]:
@@ -163,7 +163,7 @@ class FailsChecks(_OneCompile):
         matched = Judgement("bad", "matches", f"the output matches {self._file}")
         return matched if self._inverted else Judgement("good")
 
-    def _run_line(self, compile_: Compile, place: Placement) -> str:
+    def _run_line(self, compile_: Compile, place: Surroundings) -> str:
         return self._command(compile_, compile_.file)
 
     def _command(self, compile_: Compile, checks: str = "") -> str:
@@ -221,7 +221,7 @@ class WrongResult(ModulePredicate):
     def _command(self, compile_: Compile) -> str:
         return running.command(compile_, run_options.words(self._request))
 
-    def _run_line(self, compile_: Compile, place: Placement) -> str:
+    def _run_line(self, compile_: Compile, place: Surroundings) -> str:
         given = self._request.given.items()
         found = {at: place.locate(a) if a.endswith(".npy") else a for at, a in given}
         return running.command(compile_, run_options.words(self._request._replace(given=found)))
@@ -291,7 +291,7 @@ class Script(ModulePredicate):
         command = shlex.join(["sh", "-c", self._script, "sh", compile_.file])
         return debug_flags.under(compile_.flags, command)
 
-    def _run_line(self, compile_: Compile, place: Placement) -> str:
+    def _run_line(self, compile_: Compile, place: Surroundings) -> str:
         script, here = f'cd "$0" || exit; {self._script}', place.locate(".")
         setting = f"XLA_FLAGS={debug_flags.join_environment(compile_.flags)}"
         return shlex.join(["env", setting, "sh", "-c", script, here, compile_.file])

@@ -15,7 +15,7 @@ from hlo_lit._request.settings import Settings
 from hlo_lit.testing._model import LitFile
 
 from .._harness import run_lines, suites
-from .._harness.placing import Placement
+from .._harness.placing import Surroundings
 from .._harness.shim import Alteration
 from .on_modules import budgeted_figures
 from .predicate import Judgement, Predicate, bad, mismatch_of, untested
@@ -55,7 +55,7 @@ class LitTest(Predicate):
         folder = shlex.quote(os.path.dirname(test) or ".")
         return command if suites.is_in_a_suite(test) else f"hlo-lit init {folder} && {command}"
 
-    def as_test(self, module: str, place: Placement) -> str:
+    def as_test(self, module: str, place: Surroundings) -> str:
         back = place.relative(Path(self.path).parent)
         folder = "%S" if back == "." else f"%S/{shlex.quote(back).replace('%', '%%')}"
 

@@ -15,7 +15,7 @@ from hlo_lit._request.compile import Compile
 from hlo_lit._request.settings import Settings
 
 from .._environments.environment import Environment
-from .._harness.placing import Placement
+from .._harness.placing import Surroundings
 from .._harness.shim import Call
 
 
@@ -126,5 +126,5 @@ class Predicate(abc.ABC):
         """A shell command that repeats an attempt, on the file or on a test from `as_test`."""
 
     @abc.abstractmethod
-    def as_test(self, module: str, place: Placement) -> str:
+    def as_test(self, module: str, place: Surroundings) -> str:
         """A lit test of the module. It fails while the outcome is bad, but for --matches."""

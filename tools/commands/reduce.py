@@ -19,7 +19,7 @@ from .._cli.messages import say, trying_to, warn
 from .._cli.options import add_jobs, add_json, add_output, check_output, positive
 from .._environments import release_cache
 from .._harness import inputs, placing
-from .._harness.placing import Placement
+from .._harness.placing import Surroundings
 from .._invoke import opt
 from .._predicates import conditions
 from .._predicates.on_modules import ModulePredicate
@@ -61,7 +61,7 @@ class _Reduction:
         options: argparse.Namespace,
         predicate: Predicate,
         failure: Judgement,
-        place: Placement,
+        place: Surroundings,
     ) -> None:
         self._options, self._predicate, self._failure = options, predicate, failure
         self._place = place

@@ -7,7 +7,7 @@ from pathlib import Path
 from hlo_lit._base import host
 from hlo_lit._base.files import write_whole
 
-from ..._harness.placing import Placement
+from ..._harness.placing import Surroundings
 from ..._text import directives
 from . import faults
 from .finds import Find
@@ -35,7 +35,7 @@ def _blame(find: Find) -> str:
 
 def _test(find: Find, folder: Path) -> str:
     module = str(find.module)
-    head = find.predicate.as_test(module, Placement(folder)).removesuffix(module).rstrip("\n")
+    head = find.predicate.as_test(module, Surroundings(folder)).removesuffix(module).rstrip("\n")
     if find.predicate.compile.platform == "cpu" and "target" not in find.predicate.compile.origins:
         head += f"\n// REQUIRES: {host.MACHINE}"
     notes = [f"This test fails for as long as the fault is there, as in {_build(find)}:"]
