@@ -1,188 +1,234 @@
-"""Run times from XLA's own cost models for NVIDIA's GPUs."""
+"""The time of one call on an NVIDIA GPU, from each instruction's work and the GPU's rates.
 
-import functools
-import math
-from collections.abc import Callable
+XLA's own models are not asked. They time a matmul by its tiles, which are arbitrary until it is
+autotuned, and their tables end at some size and give some larger problems less time.
+"""
+
+import collections
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from .._base import ranges
-from .._hlo.model import Computation, Instruction, Module
-from .._hlo.shapes import HOST_SPACE, array_of, tuple_of
+from .._base.files import read_text
+from .._base.ranges import Figure
+from .._hlo.model import Instruction, Module
+from .._hlo.shapes import HOST_SPACE, Shape, bits_of
+from .._platforms import gpu
 from .._request import budget
-from ..native.status import StatusError
-from ..native.xla import passes
-from ..native.xla.flags import NO_DUMPS
-from ..native.xla.module import HloModule
-from . import option_flags, totals
+from .._request.options import SPECIFICATION_FLAG
+from ..native.xla.schemas import parse_text
+from . import totals
+from .network import Network
+from .rates import Rates, rates_of, time_at
 from .session import Session
-from .totals import moved_by
 
 KEY = "estimated_ns"
 
-_FLAGS = (
-    NO_DUMPS,
-    "--xla_gpu_collect_cost_model_stats=true",
-    "--xla_gpu_enable_analytical_sol_latency_estimator=true",
-)
-_LAST_MODEL = "sol-gpu-cost-model-stats-collection"
-# The scheduler's estimator gives these, in microseconds, where its tables have no answer.
-_STAND_INS = (0.01, 1, 10, 50, 1000, 5000)
-_COLLECTIVE_KERNEL = "__triton_collective"
-_NO_ANSWER = ranges.unknown("XLA's models have no answer for an instruction.")
-_COPIES = ("copy", "copy-start")
+# For a call and for each round of a loop: the quickest matmul in XLA's table of measurements. Were
+# it for each kernel, a small problem that XLA splits would be slower than a large one.
+_LAUNCH = 5_000
+
+_SORT_TILE = 4096  # XLA sorts so many elements in shared memory.
+_SORT_STEP_FLOPS = 3  # For each element, as XLA's model counts an elementwise operation.
+_LONGEST_BITONIC = 2**17  # XLA hands any single row that is longer to CUB, if CUB can sort it.
+_SHORTEST_TOP_K = 1024  # Of the rows that XLA's own kernel for top-k takes.
+
 _FREE = """parameter constant tuple get-tuple-element bitcast after-all add-dependency opt-barrier
-    partition-id replica-id async-update"""
+    async-update""".split()  # noqa: SIM905
+_FREE_CALLS = re.compile(r"AllocateBuffer|CreateBuffer|Pin$|Unpin$|nop_|__nop")
+# Those that take as long as their flops or their bytes do.
+_PLAIN = """fusion copy copy-start dot convolution fft partition-id replica-id
+    rng-get-and-update-state""".split()  # noqa: SIM905
+_PLAIN_CALLS = re.compile(
+    r"__cublas\$(gemm|lt)|__cudnn\$|te_fused_attn_|xla\.gpu\.ext\.cub_scan|cu_threefry"
+    r"|PadToStatic|SliceToDynamic"
+)
+_CUB_SORT = re.compile(r"__cub\$DeviceRadixSort|xla\.gpu\.ext\.cub_sort")
+_TOP_K = "__gpu$TopK"
+_ALGORITHM = re.compile(r"ALG_DOT_(?:ANY_)?([A-Z]+\d+)_.*?(?:_X(\d))?")
 
 
-class _UntilCosted:
-    """Ends the backend after the passes that write the estimates, which come before scheduling."""
-
-    skipping = False
-
-    def __init__(self) -> None:
-        self.proto = b""
-
-    def observe(self, name: str, number: int, module: HloModule, run: Callable[[], bool]) -> bool:
-        try:
-            return run()
-        finally:
-            # It fails on a GPU that it has no tables for, which leaves the fusions' estimates.
-            if name == _LAST_MODEL:
-                self.proto = module.serialize()
-                raise passes.Stop
+_Work = Callable[[Instruction], totals.Amounts]
 
 
-class Estimates:
-    """Of an optimized module, which this uses up: the models write their answers into it."""
+def total(
+    session: Session, program: Module, config: Any, work: _Work, bound: int | None
+) -> totals.Total:
+    """`config` is the HloModuleConfigProto, and `work` is that of the other totals."""
+    if not config:
+        return totals.Total(ranges.unknown("This release does not tell a module's devices."))
+    file = session.options.get(SPECIFICATION_FLAG)
+    text = read_text(file, "the GPU's specification")
+    rates = rates_of(parse_text(session.schemas, gpu.GPU_PROTO, text, file))
+    network = Network(rates.links, config, gpu.gpus_in_slice(session, config))
+    timer = _Timer(program, work, rates, network)
+    return totals.add_up(program, timer.amounts_of, bound).get(KEY, totals.Total())
 
-    def __init__(self, session: Session, module: HloModule) -> None:
-        config = session.schemas.parse("xla.HloModuleConfigProto", module.config())
-        # The models place a collective's GPUs by their numbers in its groups.
-        self._is_reordered = bool(option_flags.device_assignment(config.static_device_assignment))
-        self._session, self._proto = session, _costed(session, _unwrapped(session, module))
-        sizes = {_as_a_copy(self.program, each) for each in self.program.unfused()}
-        self._copies = _as_kernels(session, sorted(sizes - {0})) | {0: 0}
 
-    @functools.cached_property
-    def program(self) -> Module:
-        return self._session.schemas.model(self._proto)
+class _Timer:
+    def __init__(self, program: Module, work: _Work, rates: Rates, network: Network) -> None:
+        self._program, self._work, self._rates, self._network = program, work, rates, network
+        loops = (each for each in program.unfused() if each.opcode == "while")
+        self._ends = {program.entry.root.name, *(program.callees(e)[0].root.name for e in loops)}
+        self._spared = collections.Counter[str]()  # Bytes, by instruction.
+        for each in program.unfused():
+            self._spared.update(self._partial_sums(each) | self._left_in_place(each))
 
-    def make_room(self) -> None:
-        vars(self).pop("program", None)
-
-    def total(self, bound: int | None) -> totals.Total:
-        return totals.add_up(self.program, self._amounts_of, bound).get(KEY, totals.Total())
-
-    def _amounts_of(self, instruction: Instruction) -> totals.Amounts:
-        program = self.program
-        if program.fusion_around(instruction) or _is_free(instruction):
+    def amounts_of(self, instruction: Instruction) -> totals.Amounts:
+        if self._program.fusion_around(instruction):
             return {}
-        is_collective = instruction.opcode.removesuffix("-start") in budget.COLLECTIVES
-        if _has_no_model(program, instruction) or (is_collective and self._is_reordered):
-            return {KEY: _NO_ANSWER}
-        least = self._copies[_as_a_copy(program, instruction)]
-        time = least if instruction.opcode in _COPIES else _nanoseconds(instruction)
-        return {KEY: _NO_ANSWER if time is None or least is None else max(time, least)}
+        return {KEY: self._time(instruction) + (_LAUNCH if instruction.name in self._ends else 0)}
 
+    def _time(self, instruction: Instruction) -> Figure:
+        opcode = instruction.opcode
+        is_free = opcode in (*_FREE, *totals.CALLERS) or opcode.endswith("-done")
+        if is_free or _FREE_CALLS.match(instruction.target):
+            return 0
+        if self._program.parent(instruction).proto.execution_thread == "host":
+            return ranges.unknown("estimated_ns has no model of what the host computes.")
+        parts, moving = list(self._parts(instruction)), self._moving(instruction)
+        # A fusion may hold a sort, a library call or a collective, with the slices that it takes.
+        if sorts := [self._ordering(each) for each in parts if _is_ordering(each)]:
+            return sum(sorts)
+        if on_links := [self._network.time_of(each) for each in parts if _is_collective(each)]:
+            return ranges.largest(sum(on_links), moving)
+        for each in [each for each in parts if each.target] or [instruction]:
+            if each.opcode not in _PLAIN and not _PLAIN_CALLS.match(each.target):
+                reason = f"estimated_ns has no model of {each.target or each.opcode}."
+                return ranges.at_least(ranges.least(moving), reason)
+        return ranges.largest(self._computing(instruction, parts), moving)
 
-def _as_a_copy(program: Module, instruction: Instruction) -> int:
-    """The bytes of a copy that moves as much. The tables for cuBLAS end at some size, and for a
-    larger matmul give less time than it takes to read the operands."""
-    if instruction.opcode in _COPIES:
-        return moved_by(instruction).packed_bytes
-    if not instruction.target.startswith("__cublas$"):
-        return 0
-    result = (instruction.shape.elements or [instruction.shape])[0]
-    return (
-        result.packed_bytes + sum(e.shape.packed_bytes for e in program.operands(instruction))
-    ) // 2
+    def _parts(self, instruction: Instruction) -> Iterator[Instruction]:
+        yield instruction
+        if instruction.opcode == "fusion":
+            for each in self._program.callees(instruction)[0].instructions:
+                yield from self._parts(each)
 
-
-def _has_no_model(program: Module, instruction: Instruction) -> bool:
-    """For these the models give a time, but it is only that of a local read and write."""
-    shapes = [each.shape for each in (instruction, *program.operands(instruction))]
-    if any(e.memory_space == HOST_SPACE for s in shapes for e in (s, *s.elements)):
-        return True
-    if instruction.opcode != "fusion":
-        return instruction.opcode in ("collective-broadcast", "ragged-all-to-all")
-    inner = program.callees(instruction)[0].instructions
-    return any(each.opcode in (*budget.COLLECTIVES, "custom-call") for each in inner)
-
-
-def _unwrapped(session: Session, module: HloModule) -> HloModule:
-    """With each collective in place of the kernel that is generated for it. The models take such a
-    kernel for one that only reads and writes memory, but know the collective's time on the link."""
-    if _COLLECTIVE_KERNEL.encode() not in (serialized := module.serialize()):
-        return module
-    program = session.schemas.model(serialized)
-    for start in [each for each in program.unfused() if each.opcode == "async-start"]:
-        fusion = program.callees(start)[0].root
-        if _COLLECTIVE_KERNEL not in fusion.backend_config:
-            continue
-        fused = program.callees(fusion)[0]
-        if len(fused.instructions) == 1 + len(fusion.operands):
-            collective = fused.root.proto
-            collective.id, collective.operand_ids[:] = fusion.proto.id, fusion.proto.operand_ids
-            fusion.proto.CopyFrom(collective)
-            start.proto.backend_config = collective.backend_config
-            program.proto.computations.remove(fused.proto)
-    unwrapped = HloModule.from_proto(
-        session.library, session.options, program.proto.SerializeToString()
-    )
-    unwrapped.copy_config(module)
-    return unwrapped
-
-
-def _as_kernels(session: Session, sizes: list[int]) -> dict[int, int | None]:
-    """The models time no memcpy, so they are asked about a fusion that copies as many bytes."""
-    if not sizes:
+    def _partial_sums(self, matmul: Instruction) -> dict[str, int]:
+        """XLA splits a small matmul's sums to fill the GPU, which the rates take as given. So the
+        matmul is not charged for writing the pieces, nor the next fusion for reading them."""
+        if matmul.proto.fusion_kind != "kCustom":
+            return {}
+        splits = {
+            self._program.operands(dot)[0].shape.sizes[axis]
+            for dot in self._parts(matmul)
+            for axis in dot.proto.dot_dimension_numbers.lhs_batch_dimensions
+        }
+        users = self._program.users(matmul)
+        while len(users) == 1 and users[0].opcode == "bitcast":
+            users = self._program.users(users[0])
+        sums = (e for user in users for e in self._parts(user) if e.opcode == "reduce")
+        pieces = matmul.shape.element_count
+        if len(users) == 1 and any(
+            e.shape.element_count * n == pieces for e in sums for n in splits
+        ):
+            return dict.fromkeys((matmul.name, users[0].name), matmul.shape.packed_bytes)
         return {}
-    fused, entry = [], list[Instruction]()
-    for at, size in enumerate(sizes):
-        shape = array_of("u32", [-(-size // 4)])
-        inner, outer = (Instruction(f"{e}{at}", shape, "parameter") for e in ("inner", "outer"))
-        inner.literal, outer.literal = "0", str(at)
-        flipped = Instruction(f"flipped{at}", shape, "not", [inner.name])
-        fused.append(Computation(f"fused{at}", [inner, flipped]))
-        calls = {"kind": "kLoop", "calls": fused[-1].name}
-        entry += outer, Instruction(f"copy{at}", shape, "fusion", [outer.name], attributes=calls)
-    names = [each.name for each in entry[1::2]]
-    root = Instruction("all", tuple_of(each.shape for each in entry[1::2]), "tuple", names)
-    text = str(Module("copies", {}, [*fused, Computation("e", [*entry, root], is_entry=True)]))
-    module = HloModule.parse(session.library, session.options, text.encode())
-    program = session.schemas.model(_costed(session, module))
-    times = {each.name: _nanoseconds(each) for each in program.unfused()}
-    return {size: times.get(name) for size, name in zip(sizes, names, strict=True)}
+
+    def _left_in_place(self, instruction: Instruction) -> dict[str, int]:
+        """XLA counts the whole of what a fused scatter updates, as read and as written."""
+        spared = 0
+        for scatter in (each for each in self._parts(instruction) if each.opcode == "scatter"):
+            arrays = self._program.operands(scatter)
+            updates = sum(each.shape.packed_bytes for each in arrays[len(arrays) // 2 + 1 :])
+            spared += 2 * max(scatter.shape.packed_bytes - updates, 0)
+        return {instruction.name: spared} if spared and instruction.opcode == "fusion" else {}
+
+    def _moving(self, instruction: Instruction) -> Figure:
+        accessed = self._work(instruction).get("total_bytes_accessed", 0)
+        accessed = ranges.largest(accessed - self._spared[instruction.name], 0)
+        if instruction.opcode in ("copy", "copy-start"):
+            accessed = 2 * totals.moved_by(instruction).packed_bytes
+        shapes = (each.shape for each in (instruction, *self._program.operands(instruction)))
+        if any(e.memory_space == HOST_SPACE for shape in shapes for e in shape.arrays().values()):
+            # Each byte is read on one side of the link, and written on the other.
+            return time_at(2 * self._rates.links.host, accessed, "its link to the host")
+        return time_at(self._rates.memory, accessed, "its memory")
+
+    def _computing(self, instruction: Instruction, parts: list[Instruction]) -> Figure:
+        rates = self._rates.flops
+        # A dot that XLA emits as a loop uses no tensor cores.
+        if instruction.target or instruction.proto.fusion_kind == "kCustom":
+            matmuls = (each for each in parts if each.opcode != "multiply")
+            if times := [time for each in matmuls for time in self._multiplying(each)]:
+                return sum(times)
+        rate = rates["f32"]
+        if any(
+            each.element_type in ("f64", "c128") for each in instruction.shape.arrays().values()
+        ):
+            rate = min(rate, rates.get("f64", 0))
+        return time_at(rate, self._work(instruction).get("total_flops", 0), "its arithmetic")
+
+    def _multiplying(self, instruction: Instruction) -> Iterator[Figure]:
+        for key, flops in self._work(instruction).items():
+            if key in budget.MATMUL_KEYS:
+                kind, passes = self._arithmetic_of(instruction, key.partition("_")[0])
+                yield time_at(self._rates.flops.get(kind, 0), flops * passes, f"{kind} matmuls")
+
+    def _arithmetic_of(self, matmul: Instruction, kind: str) -> tuple[str, int]:
+        """The type that the GPU multiplies in, and how many products each of the matmul's takes."""
+        algorithm, precisions = _precision(matmul)
+        operands = self._program.operands(matmul)[:2]
+        bits = max(bits_of(each.shape.element_type) for each in operands)
+        passes = 1
+        if stated := _ALGORITHM.fullmatch(algorithm):
+            kind, passes = stated[1].lower(), int(stated[2] or 1)
+        elif kind == "int":
+            kind = "int8" if bits <= 8 else "int32"
+        elif kind in ("f32", "complex"):
+            passes = 4 if kind == "complex" else 1
+            kind = "f64" if bits == 128 else "f32" if "HIGHEST" in precisions else "tf32"
+        return "f16" if kind == "bf16" else kind, passes
+
+    def _ordering(self, instruction: Instruction) -> Figure:
+        """XLA changes the method at sizes where two take about as long. So that the time does not
+        drop there, a library's is never less than XLA's own sort at that size."""
+        shapes = [each.shape for each in self._program.operands(instruction)]
+        axis = instruction.dimensions[0] if instruction.opcode == "sort" else -1
+        length, count = shapes[0].sizes[axis], shapes[0].element_count
+        rows, size = count // max(length, 1), sum(each.packed_bytes for each in shapes)
+        if instruction.target == _TOP_K:
+            # Fusions of their own make a short row's keys and indices, and take as long again.
+            sorts = 2 if length >= _SHORTEST_TOP_K else 1
+            indexed = [Shape("u64"), Shape("s32")]
+            merging = sorts * self._bitonic(indexed, rows, min(length, _SHORTEST_TOP_K))
+            return self._passes(1, size + instruction.shape.packed_bytes) + merging
+        if instruction.opcode == "sort" or rows > 1 or length <= _LONGEST_BITONIC:
+            return self._bitonic(shapes, rows, length)
+        # It counts the keys, and then moves everything once for each of a key's bytes.
+        radix = self._passes(1, shapes[0].packed_bytes)
+        radix += self._passes(shapes[0].element_bits // 8, 2 * size)
+        return ranges.largest(radix, self._bitonic(shapes, 1, _LONGEST_BITONIC))
+
+    def _bitonic(self, shapes: list[Shape], rows: int, length: int) -> Figure:
+        """Each step that compares elements of different tiles is a kernel, and so is each run of
+        the steps between those."""
+        stages = max(length - 1, 0).bit_length()
+        wide = max(stages - _SORT_TILE.bit_length() + 1, 0)
+        size = rows * length * sum(each.element_bits for each in shapes) // 8
+        flops = rows * length * len(shapes) * _SORT_STEP_FLOPS * stages * (stages + 1) // 2
+        comparing = time_at(self._rates.flops["f32"], flops, "its arithmetic")
+        return comparing + self._passes(1 + wide + wide * (wide + 1) // 2, 2 * size)
+
+    def _passes(self, count: int, accessed: int) -> Figure:
+        return time_at(self._rates.memory, count * accessed, "its memory")
 
 
-def _costed(session: Session, copy: HloModule) -> bytes:
-    """Its HloModuleProto, with the answers."""
-    copy.set_flags(session.options, *_FLAGS)
-    observer = _UntilCosted()
-    with passes.observed(session.library, observer):
-        session.compiler.run_until_stopped("RunBackend", copy)
-    if not observer.proto:
-        raise StatusError("XLA's cost models did not run")
-    return observer.proto
+def _is_ordering(instruction: Instruction) -> bool:
+    target = instruction.target
+    return instruction.opcode == "sort" or target == _TOP_K or bool(_CUB_SORT.match(target))
 
 
-def _is_free(instruction: Instruction) -> bool:
-    opcode = instruction.opcode
-    is_idle = instruction.target in ("AllocateBuffer", "CreateBuffer", "Pin", "Unpin")
-    return is_idle or opcode.endswith("-done") or opcode in (*_FREE.split(), *totals.CALLERS)
+def _is_collective(instruction: Instruction) -> bool:
+    return instruction.opcode.removesuffix("-start") in budget.COLLECTIVES
 
 
-def _nanoseconds(instruction: Instruction) -> int | None:
-    config = instruction.config
-    costs = {each.get("name", ""): each for each in config.get("reification_cost", ())}
-    answers = {name: float(each.get("exec_time_us", 0)) for name, each in costs.items()}
-    if any(abs(answers.get("sol", 0) - each) < 1e-9 for each in _STAND_INS):
-        del answers["sol"]
-    if instruction.opcode == "fusion" and instruction.proto.fusion_kind != "kCustom":
-        models: tuple[str, ...] = ("",)
-    else:
-        # The plain model of fusions knows nothing of tiles or tensor cores.
-        models = ("experimental-gemm-cost-model", "sol", "indexing-cost-model")
-    time = next((answers[each] for each in models if each in answers), math.inf)
-    # Beyond its tables, the model of matmuls can give less than it takes to read the operands.
-    time = max(time, float(costs.get("", {}).get("memory_access_time_us", 0)))
-    return round(time * 1000) if math.isfinite(time) else None
+def _precision(matmul: Instruction) -> tuple[str, list[str]]:
+    """Its algorithm, and each operand's precision."""
+    stated = matmul.config.get("gemm_backend_config", {}).get("precision_config")
+    if stated is not None:
+        return stated.get("algorithm", ""), stated.get("operand_precision", [])
+    own = matmul.proto.precision_config
+    precisions = [own.Precision.Name(each) for each in own.operand_precision]
+    return own.Algorithm.Name(own.algorithm), precisions

@@ -137,8 +137,6 @@ def _unordered(measurement: Measurement, key: str) -> Explanation:
 
 def _of_total(measurement: Measurement, key: str) -> Explanation:
     program, name = measurement.program, key.removeprefix("total_")
-    if key == estimates.KEY and isinstance(measurement.estimated, estimates.Estimates):
-        program = measurement.estimated.program
     if name.endswith("_count"):
         return _of_total(measurement, key.replace("_count", "_bytes"))
     title, unit = {
@@ -146,7 +144,7 @@ def _of_total(measurement: Measurement, key: str) -> Explanation:
         "bytes_accessed": ("The most memory traffic", "bytes"),
         "kernels": ("The kernels that are launched most", ""),
         "copy_bytes": ("The largest copies", "bytes"),
-        estimates.KEY: ("The longest, by XLA's estimate", "ns"),
+        estimates.KEY: ("The longest, by the estimate", "ns"),
     }.get(name) or (
         (f"The largest {name.partition('_')[0]} matmuls", "flops")
         if key in budget.MATMUL_KEYS

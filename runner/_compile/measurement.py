@@ -19,7 +19,6 @@ from .._request.request import Request
 from ..native import process
 from ..native.backends import mosaic
 from ..native.backends.cuda import CudaCompiler, built_by_cudnn
-from ..native.status import StatusError
 from ..native.xla import cost
 from ..native.xla.module import HloModule
 from . import estimates, kernels, totals
@@ -38,11 +37,9 @@ def feature_of(key: str, platform: Platform) -> str:
         return "spills"
     if key in (*budget.KERNEL_KEYS, *budget.GPU_KEYS):
         return "kernels"
-    if key == estimates.KEY:
-        return "estimates"
     if key == "involuntary_remats":
         return "devices"
-    return "flops" if key.removeprefix("total_") in budget.COST_KEYS else "stats"
+    return "flops" if key.removeprefix("total_") in (*budget.COST_KEYS, estimates.KEY) else "stats"
 
 
 class Measurement:
@@ -59,7 +56,6 @@ class Measurement:
         self._known: dict[tuple[str, int | None], Figure] = {}
         features = dict.fromkeys(feature_of(key, session.platform) for key in keys)
         self._usable = [each for each in features if session.can(each)]
-        self._copy = module.clone() if "estimates" in self._usable else None
         self._costs: dict[str, cost.Cost] = {}
         self._ptxas: list[bytes] = []
         self._cuda = session.compiler if isinstance(session.compiler, CudaCompiler) else None
@@ -94,8 +90,6 @@ class Measurement:
         out before it. The parsed protos can be made again."""
         for key in (each for each in keys if not self.needs_executable([each])):
             self._remembered(key)
-        if isinstance(estimated := vars(self).get("estimated"), estimates.Estimates):
-            estimated.make_room()
         for name in ("program", "memory"):
             vars(self).pop(name, None)
         self._work.cache_clear()
@@ -162,8 +156,8 @@ class Measurement:
     def total(self, key: str) -> Total:
         bound = self.max_trip_count
         if key == estimates.KEY:
-            found = self.estimated
-            return Total(found) if isinstance(found, Range) else found.total(bound)
+            work = totals.work_of(self.program, self._costs, self._products)
+            return estimates.total(self._session, self.program, self._config, work, bound)
         if key != "total_kernels":
             return self._work(bound).get(key, Total())
         if self.launches is None or "" in self.launches:
@@ -174,15 +168,6 @@ class Measurement:
     def _work_within(self, bound: int | None) -> dict[str, Total]:
         work = totals.work_of(self.program, self._costs, self._products)
         return totals.add_up(self.program, work, bound)
-
-    @functools.cached_property
-    def estimated(self) -> estimates.Estimates | Range:
-        if not self._copy:
-            return ranges.unknown()
-        try:
-            return estimates.Estimates(self._session, self._copy)
-        except StatusError as error:
-            return ranges.unknown(f"XLA's cost models failed: {error}")
 
     @functools.cached_property
     def thunks(self) -> list[kernels.Launch] | None:

@@ -4,6 +4,7 @@ import math
 import re
 from typing import NamedTuple
 
+from .._base.errors import UsageError
 from .meshes import optional, replica_groups
 from .model import Instruction, Module
 from .shardings import Sharding, sharding_of, shardy_meshes, shardy_shardings
@@ -11,6 +12,8 @@ from .shardings import Sharding, sharding_of, shardy_meshes, shardy_shardings
 _SHARDY = "xla.sdy."
 # The partitioner removes these.
 _ANNOTATIONS = ("Sharding", "SPMDFullToShardShape")
+# These have no use_global_device_ids, and with a channel their groups are of partitions.
+_ACROSS_PARTITIONS = ("all-to-all", "ragged-all-to-all", "collective-")
 
 
 class Partitioning(NamedTuple):
@@ -65,6 +68,28 @@ def highest_device(instruction: Instruction) -> int:
     """Of those that its groups or its pairs name, or else 0."""
     pairs = ((pair.source, pair.target) for pair in instruction.proto.source_target_pairs)
     return max([0, *map(max, pairs), *map(max, replica_groups(instruction.proto))])
+
+
+def device_groups(collective: Instruction, replicas: int, partitions: int) -> list[list[int]]:
+    """As collective_ops_utils.cc forms them, with devices numbered by replica and then by
+    partition. A collective-permute's hold every possible id."""
+    proto = collective.proto
+    grid = [range(each * partitions, (each + 1) * partitions) for each in range(replicas)]
+    # Row `id` of each table has the devices that the id stands for.
+    if not proto.channel_id:
+        ids, tables = "replicas", [[[row[at]] for row in grid] for at in range(partitions)]
+    elif collective.opcode.startswith(_ACROSS_PARTITIONS):
+        ids, tables = "partitions", [[[each] for each in row] for row in grid]
+    elif proto.use_global_device_ids:
+        ids, tables = "partitions", [[[each] for row in grid for each in row]]
+    else:
+        ids, tables = "replicas", [[list(row) for row in grid]]
+    if (highest := highest_device(collective)) >= (count := len(tables[0])):
+        raise UsageError(
+            f"{collective.name} names device {highest} of {count}; pass -- --num_{ids}=N"
+        )
+    chosen = replica_groups(proto) or [list(range(count))]
+    return [[each for at in group for each in table[at]] for table in tables for group in chosen]
 
 
 def _shardings(instruction: Instruction) -> list[Sharding]:

@@ -158,6 +158,16 @@ def _topology(compile_: Compile, config: Any) -> Topology:
     return compile_.devices.topology or usual_topology(compile_, gpus_needed(config))
 
 
+def gpus_in_slice(context: Context, config: Any) -> int | None:
+    """None if the user's own file describes the topology."""
+    has_flag = hasattr(config.debug_options, _TOPOLOGY_FLAG)
+    if stated := has_flag and getattr(config.debug_options, _TOPOLOGY_FLAG):
+        sizes = re.fullmatch(r"\d+x(\d+)x(\d+)", stated)
+        return int(sizes[1]) * int(sizes[2]) if sizes else None
+    topology = _topology(context.compile, config)
+    return topology.hosts * topology.gpus
+
+
 def gpus_needed(config: Any) -> int:
     columns = config.static_device_assignment.computation_devices
     return 1 + int(max((max(each.replica_device_ids) for each in columns), default=0))

@@ -313,7 +313,6 @@ PROBES = {
     "custom-calls": Probe(_custom_calls, rb"self_test_ffi.*self_test_legacy"),
     "custom-partitioning": Probe(_custom_partitioning, rb"f32\[4\]\S* sine\("),
     "mosaic": Probe(_mosaic, rb"linked"),
-    "estimates": Probe(lambda bench: bench.figures("estimated_ns"), rb": [1-9]\d{0,4}}"),
     "saved-hlo": Probe(_saved("hlo"), rb"is_scheduled=true.* multiply\("),
     "saved-buffers": Probe(_saved("buffer-assignment"), _ALLOCATED),
     "run": Probe(_run(_TWO_KERNELS), rb'"elements": 4, .*"wrong": 0'),

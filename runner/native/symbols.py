@@ -115,7 +115,7 @@ _RECORDS = (
         r"_ZN3xla15HloModuleConfig15CreateFromProtoERK\w+"),
     _symbol("HloModule::mutable_config", PLAIN, "devices passes gpu:executable",
         "_ZN3xla9HloModule14mutable_configEv"),
-    _symbol("HloModule::Clone", OBJECT, "passes estimates",
+    _symbol("HloModule::Clone", OBJECT, "passes",
         r"_ZNK3xla9HloModule5CloneERK(?!\w+CloneContext)\w+optional\w+"),
     _symbol("ParseAndReturnUnverifiedModule", OBJECT, "hlo",
         rf"_ZN3xla30ParseAndReturnUnverifiedModuleE{_VIEW}\w+HloModuleConfig\w+HloParserOptionsE"),

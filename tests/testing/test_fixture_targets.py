@@ -68,14 +68,13 @@ def test_stand_ins_have_the_hosts_memory_too(hlo, target):
 
 
 @needs.cuda
-def test_a_collective_over_devices_out_of_order_has_no_estimate(hlo):
-    def figures(devices):
-        x = array(line_of(devices), 64, 4096, spec=["x"])
-        return hlo.expect(lambda x: x.sum(0), x, limits="all_reduce_count==1")
+def test_a_collective_takes_longer_on_devices_that_are_in_two_hosts(hlo):
+    def estimate(devices):
+        x = array(line_of(devices), 8, 2**26, spec=["x"])
+        return hlo.expect(lambda x: x.sum(0), x, limits="estimated_ns>0")["estimated_ns"]
 
     devices = gpus("h100_sxm", "2x1x8")
-    assert "estimated_ns" in figures(devices[:8])
-    assert "estimated_ns" not in figures(devices[::2])
+    assert estimate(devices[8:]) == estimate(devices[:8]) < estimate(devices[::2]) / 1.5
 
 
 @needs.cuda

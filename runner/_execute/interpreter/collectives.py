@@ -6,10 +6,9 @@ from collections.abc import Sequence
 
 import numpy
 
-from ..._base.errors import UsageError
-from ..._hlo.meshes import Tiling, replica_groups
+from ..._hlo.meshes import Tiling
 from ..._hlo.model import Instruction, Module
-from ..._hlo.partitioning import highest_device, region_shardings
+from ..._hlo.partitioning import device_groups, region_shardings
 from ..._hlo.shardings import Sharding
 from .. import numpy_arrays
 from ..dataflow import COMMUTATIVE, combiner
@@ -21,8 +20,6 @@ _OPCODES = {
     *("all-gather", "all-reduce", "all-to-all", "collective-broadcast", "collective-permute"),
     *("ragged-all-to-all", "reduce-scatter"),
 }
-# These have no use_global_device_ids, and with a channel their groups are of partitions.
-_ACROSS_PARTITIONS = ("all-to-all", "ragged-all-to-all", "collective-")
 # The ends of a region in which the program is written for one partition, as with JAX's shard_map.
 ENTERS_MANUAL = ("SPMDFullToShardShape", "xla.sdy.GlobalToLocalShape")
 _LEAVES_MANUAL = ("SPMDShardToFullShape", "xla.sdy.LocalToGlobalShape")
@@ -37,25 +34,9 @@ def is_collective(instruction: Instruction) -> bool:
 
 
 def groups(collective: Instruction, devices: DeviceGrid) -> list[list[int]]:
-    """As collective_ops_utils.cc forms them. A collective-permute's hold every possible id."""
-    grid, proto = numpy.arange(devices.size).reshape(devices), collective.proto
     if collective.target:
-        return list(grid.tolist())
-    # Row `id` of each table has the devices that the id stands for.
-    if not proto.channel_id:
-        ids, tables = "replicas", grid.T[..., None]
-    elif collective.opcode.startswith(_ACROSS_PARTITIONS):
-        ids, tables = "partitions", grid[..., None]
-    elif proto.use_global_device_ids:
-        ids, tables = "partitions", grid.reshape(1, -1, 1)
-    else:
-        ids, tables = "replicas", grid[None]
-    if (highest := highest_device(collective)) >= (count := tables.shape[1]):
-        raise UsageError(
-            f"{collective.name} names device {highest} of {count}; pass -- --num_{ids}=N"
-        )
-    chosen = replica_groups(proto) or [list(range(count))]
-    found = [table[group].ravel().tolist() for table in tables for group in chosen]
+        return list(numpy.arange(devices.size).reshape(devices).tolist())
+    found = device_groups(collective, *devices)
     if left_out := set(range(devices.size)).difference(*found):
         raise Lacking(
             f"{collective.name} leaves device {min(left_out)} out of its groups; "

@@ -87,7 +87,6 @@ function contributors(key) {
   const [title, unit, found] = page.data.explanations[key];
   const state = page.data.reached["hlo-backend"];
   const row = ([amount, times, shape, name, opName, place, remark]) => {
-    // XLA's estimates are made on a copy of the module, which may have instructions of its own.
     const home = homesIn(moduleAt(state)).get(name);
     const onclick = () => go("graph", [page.changes[state].number, name]);
     return el(
