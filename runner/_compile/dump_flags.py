@@ -5,11 +5,11 @@ import re
 from collections.abc import Container, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from google.protobuf import json_format, text_format
+from google.protobuf import text_format
 
 from .._base.errors import UsageError
 from .._input.stablehlo import leaves_layouts_open
-from .._platforms.gpu import GPU_PROTO, gpu_figures, gpu_named, gpus_needed, usual_topology
+from .._platforms.gpu import GPU_PROTO, gpu_named, gpus_needed, specification_of, usual_topology
 from .._request.compile import Compile
 from .._request.device_options import parse_topology
 from .._request.options import AUTO_LAYOUT_FLAG, SPECIFICATION_FLAG, is_incidental
@@ -131,6 +131,5 @@ def _topology(config: Any, target: str | None) -> dict[str, Topology]:
 
 def _is_the_same(session: Session, given: Any, target: str) -> bool:
     """In every figure that our target has. A real GPU's memory and versions seldom are."""
-    ours = json_format.ParseDict(gpu_figures()[target], session.schemas.new(GPU_PROTO), True)
-    theirs = given.gpu_device_info
-    return all(getattr(theirs, e.name) == value for e, value in ours.gpu_device_info.ListFields())
+    ours, theirs = specification_of(session, target).gpu_device_info, given.gpu_device_info
+    return all(getattr(theirs, e.name) == value for e, value in ours.ListFields())

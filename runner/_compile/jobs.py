@@ -1,10 +1,11 @@
 """What a worker can be asked to do. The first argument of each job is its session."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from .._base.errors import did_you_mean
 from .._base.files import read_text
 from .._base.section import Section
+from .._platforms.gpu import Gpu, Software
 from .._request import debug_flags
 from .._request.options import SPECIFICATION_FLAG
 from ..native.xla import watching
@@ -72,6 +73,11 @@ def settings(session: Session) -> FlagSettings:
     flags, values = debug_flags.parse_usage(session.options.usage()), session.options.values()
     values = {name: session.files.as_given(value) for name, value in values.items()}
     return FlagSettings(flags, values, session.platform.compute_capability(session))
+
+
+def software(session: Session) -> Software:
+    """That of the GPU which the compile names."""
+    return cast(Gpu, session.platform).software(session, str(session.compile.target))
 
 
 def specification(session: Session) -> str:

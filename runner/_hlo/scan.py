@@ -7,6 +7,7 @@ from typing import NamedTuple
 from . import lexing
 
 _DEFINITION = r"(?m)^ +(?:ROOT )?%?([\w.-]+) = "
+_CUDNN_FUSION = '"kind":"__cudnn$fusion"'
 
 
 class Header(NamedTuple):
@@ -84,6 +85,15 @@ def custom_calls(printed: bytes) -> list[CustomCall]:
         target = lexing.unquoted(attributes.get("custom_call_target", ""))
         calls.append(CustomCall(target.encode(), attributes))
     return calls
+
+
+def has_cudnn_fusion(printed: bytes) -> bool:
+    if _CUDNN_FUSION.encode() not in printed:
+        return False
+    text = printed.decode(errors="replace")
+    fusions = (lexing.pieces(text, operands)[0][1:] for _, operands in places_of(text, "fusion"))
+    configs = (lexing.attributes(each).get("backend_config", "") for each in fusions)
+    return any(_CUDNN_FUSION in each for each in configs)
 
 
 def places_of(text: str, opcodes: str) -> Iterator[tuple[int, int]]:

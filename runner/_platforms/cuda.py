@@ -12,17 +12,21 @@ from .._base.installation import Build
 from .._request import budget
 from .._request.compile import Compile
 from ..native.backends import cub
-from ..native.backends.cuda import CudaCompiler, learn_ahead
+from ..native.backends.cuda import CudaCompiler, built_with, learn_ahead
 from ..native.xla.compiler import StageHook
 from ..native.xla.loading import Library
 from .context import Context
-from .gpu import Gpu, glance, gpu_figures
+from .gpu import Gpu, Software, glance, gpu_figures
 from .platform import COMMON_STAGES, Platform, Tool, register
 from .variants import BOTH, Variant
 
 # CUDA 13 has dropped the GPUs before this compute capability.
 _OLDEST_FOR_CUDA_13 = (7, 5)
 _CUDA_13, _CUDA_12 = "jax-cuda13-pjrt", "jax-cuda12-pjrt"
+_LAST_FOR_OLD_GPUS = Software((12, 9, 0), (9, 10, 2))
+# With an older one, JAX refuses attention with a score_mod, and XLA keeps a matmul with a global
+# scale from cuDNN.
+_FULL_CUDNN = (9, 13, 0)
 
 
 def cuda_toolkit(plugin: Build) -> Path:
@@ -90,6 +94,13 @@ class Cuda(Gpu):
 
     def chip_name(self, capability: Mapping[str, Any]) -> str:
         return f"sm_{capability['major']}{capability.get('minor', 0)}"
+
+    def software(self, context: Context, target: str) -> Software:
+        if _capability_in(glance(Compile(self.name, target))) < _OLDEST_FOR_CUDA_13:
+            return _LAST_FOR_OLD_GPUS
+        first = (12, 9, 0) if context.build.distribution == _CUDA_12 else (13, 0, 0)
+        toolkit, cudnn = built_with(context.library) or (first, _FULL_CUDNN)
+        return Software(toolkit, max(cudnn, _FULL_CUDNN))
 
     def refine(self, compile_: Compile) -> Platform:
         if (0, 0) < _capability_in(glance(compile_)) < _OLDEST_FOR_CUDA_13:

@@ -7,7 +7,7 @@ import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from .._base import cache, host, installation
 from .._base.errors import SetupError, Unavailable, UsageError
@@ -17,7 +17,7 @@ from .._request import budget
 from .._request.compile import Compile
 from .._request.options import SPECIFICATION_FLAG
 from .._request.request import Topology
-from ..native.backends.gpu import GPUS_PER_HOST, GpuCompiler
+from ..native.backends.gpu import GPUS_PER_HOST, GpuCompiler, order_collectives_as_on_a_device
 from ..native.xla.compiler import StageHook
 from .context import Context, file_with
 from .platform import NOTHING_TO_LAUNCH, Platform, registered
@@ -25,13 +25,22 @@ from .variants import ON_GPUS, Variant
 
 GPU_PROTO = "stream_executor.GpuTargetConfigProto"
 _TOPOLOGY_FLAG = "xla_gpu_topology_filename"
+_TOOLKIT_FIELDS = ("compile_time_toolkit_version", "runtime_version", "driver_version")
 _RACK = Topology(1, 18, 4)  # NVL72. Every other GPU comes eight to a host, each host a slice.
 
 
 @functools.cache
 def gpu_figures() -> dict[str, dict[str, Any]]:
-    """Each GPU's GpuTargetConfigProto as JSON, written by scripts/generate_gpu_targets.py."""
+    """Each GPU's GpuTargetConfigProto as JSON, written by scripts/generate_gpu_targets.py.
+    It has the hardware alone: the rest depends on the plugin, and `specification_of` adds it."""
     return dict(json.loads((DATA_FOLDER / "gpu_targets.json").read_bytes())["targets"])
+
+
+class Software(NamedTuple):
+    """The versions on a machine where JAX runs with some plugin."""
+
+    toolkit: tuple[int, ...]  # Of CUDA or ROCm, and of the driver that comes with it.
+    dnn: tuple[int, ...]
 
 
 class Gpu(Platform):
@@ -68,6 +77,9 @@ class Gpu(Platform):
     def chip_name(self, capability: Mapping[str, Any]) -> str:
         raise NotImplementedError
 
+    def software(self, context: Context, target: str) -> Software:
+        raise NotImplementedError
+
     def targets(self) -> dict[str, str]:
         return {
             name: f"{figures['device_description_str']}, {self.chip_name(capability)}"
@@ -89,6 +101,7 @@ class Gpu(Platform):
         given = context.compile.devices.topology
         if replicas * partitions == 1 and not given:
             return
+        order_collectives_as_on_a_device(context.library)
         assignment = config.static_device_assignment
         if not assignment.computation_devices:
             assignment.replica_count, assignment.computation_count = replicas, partitions
@@ -140,7 +153,9 @@ def gpu_named(device: str) -> str | None:
     alike = (
         name
         for name, kind in kinds.items()
-        if kind.startswith(f"{device} ") or device.startswith(kind)
+        if kind.startswith(f"{device} ")
+        # An NVL card, or a part of a GPU, is another machine.
+        or re.fullmatch(rf"{re.escape(kind)}( (?!NVL|MIG).*)?", device)
     )
     return min(alike, key=lambda name: abs(len(kinds[name]) - len(device)), default=None)
 
@@ -186,15 +201,34 @@ def _answer_for_topology(context: Context) -> None:
         raise Unavailable(f"this release cannot do that: {context.build} takes no topology")
 
 
+def specification_of(context: Context, target: str) -> Any:
+    """The GpuTargetConfigProto that this plugin would make on the target's machine."""
+    from google.protobuf import json_format
+
+    from ..native.backends import execution_units
+
+    platform = next(e for e in registered if isinstance(e, Gpu) and target in e.targets())
+    software, figures = platform.software(context, target), gpu_figures()[target]
+    toolkit, dnn = (".".join(map(str, each)) for each in software)
+    versions = dict.fromkeys(_TOOLKIT_FIELDS, toolkit) | {"dnn_version": dnn}
+    figures = figures | {"gpu_device_info": figures["gpu_device_info"] | versions}
+    # Older releases read both from fields at the top level, which newer ones lack.
+    for field, version in zip(("runtime_version", "dnn_version_info"), software, strict=True):
+        figures[field] = dict(zip(("major", "minor", "patch"), version, strict=True))
+    proto = context.schemas.new(GPU_PROTO)
+    json_format.ParseDict(figures, proto, ignore_unknown_fields=True)
+    execution_units.fill_in(context.library, proto.gpu_device_info)
+    return proto
+
+
 def specification_file(context: Context, target: str) -> Path:
-    figures = gpu_figures()[target]
-
     def render() -> str:
-        from ..native.xla.schemas import gpu_specification
+        from google.protobuf import text_format
 
-        return gpu_specification(context.schemas, figures)
+        return text_format.MessageToString(specification_of(context, target))
 
-    return file_with(cache.remember(context.build.library, f"target {figures}", render).encode())
+    question = f"target {gpu_figures()[target]}"
+    return file_with(cache.remember(context.build.library, question, render).encode())
 
 
 def glance(compile_: Compile) -> str:

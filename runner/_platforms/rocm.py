@@ -4,12 +4,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from .._base import known_releases
 from .._base.errors import UsageError
 from .._request.options import SPECIFICATION_FLAG
 from ..native.backends.rocm import RocmCompiler
 from ..native.xla.compiler import StageHook
 from .context import Context
-from .gpu import Gpu
+from .gpu import Gpu, Software
 from .platform import COMMON_STAGES, register
 
 
@@ -28,6 +29,11 @@ class Rocm(Gpu):
 
     def chip_name(self, capability: Mapping[str, Any]) -> str:
         return str(capability["gcn_arch_name"].partition(":")[0])
+
+    def software(self, context: Context, target: str) -> Software:
+        # What plugins 0.11.0 and 0.10.2 were built with. XLA takes every MIOpen for 1.3.
+        is_new = known_releases.is_within(context.build.version, "0.11.0", "")
+        return Software((7, 14, 0) if is_new else (7, 2, 0), (1, 3, 0))
 
     def start(self, context: Context, target: str | None) -> RocmCompiler:
         if device := self.specify(context, target):

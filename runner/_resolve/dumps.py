@@ -181,7 +181,8 @@ def _with_settings(
     is_tuned = bool(re.search(rb"(?m)^results\b", texts.get(_TUNING, b"")))
     paths = beside.get(_OPTIONS), beside.get(_CONFIG), beside.get(_GPU)
     dumped = dump_flags.DumpedFiles(path, files, *paths, is_tuned)
-    client = Client(Compile(reader.name), sinks, fork)
+    # The target tells the two CUDA plugins apart.
+    client = Client(Compile(reader.name, reader.self_test_target), sinks, fork)
     options, flags, _, _ = client.run(dump_flags.settings_of, dumped, not on_cpu)
     if platform:
         options = {"platform": platform.name if _GPU in texts or on_cpu else "gpu", **options}

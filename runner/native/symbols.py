@@ -385,12 +385,41 @@ _RECORDS = (
     _symbol("InferGpuTopology", OBJECT | WRAPPED, "gpu:devices",
         r"_ZN3xla3gpu12_GLOBAL__N_116InferGpuTopologyERKNS_15HloModuleConfigE\w+",
         only="cpu:none gpu:0.10.0..0.11.2"),
+    _symbol("NativeEmitter::ApplyConfig", OBJECT | WRAPPED, "gpu:hlo",
+        r"_ZN3xla3gpu20NativeEmitterBackend11ApplyConfigERNS_14HloInstructionE\w+",
+        only="cpu:none cuda:0.9.0.. rocm:0.9.1.."),
+    _symbol("LinearizeCollectives", OBJECT | WRAPPED, "gpu:devices",
+        r"_ZN3xla3gpu11GpuCompiler37RunCollectiveScheduleLinearizerPassesEPNS_9HloModuleE"
+        r"PN15stream_executor14StreamExecutorE\w*", only="cpu:none gpu:0.9.0.."),
+    # These work out a chip's rates as for a real device. Without them, its specification's stand.
+    _symbol("GpuDeviceInfoProto()", PLAIN, "",
+        "_ZN15stream_executor18GpuDeviceInfoProtoC2EPN6google8protobuf5ArenaE"),
+    _symbol("DeviceDescription::FromProto", OBJECT, "",
+        "_ZN15stream_executor17DeviceDescription9FromProtoERKNS_18GpuDeviceInfoProtoE"),
+    _symbol("DeviceDescription::ToProto", OBJECT, "",
+        "_ZNK15stream_executor17DeviceDescription(7ToProto|10ToGpuProto)Ev"),
+    _symbol("GpuComputeCapabilityProto()", PLAIN, "",
+        "_ZN15stream_executor25GpuComputeCapabilityProtoC2EPN6google8protobuf5ArenaE"),
+    _symbol("GpuComputeCapability::FromProto", OBJECT, "",
+        "_ZN15stream_executor20GpuComputeCapability9FromProtoERKNS_25GpuComputeCapabilityProtoE"),
+    _symbol("GetFpusPerCore", PLAIN, "",
+        "_ZN15stream_executor3gpu14GetFpusPerCoreERKNS_20GpuComputeCapabilityE",
+        "_ZN15stream_executor3gpu14GetFpusPerCoreENS_21CudaComputeCapabilityE"),
+    _symbol("FillExecutionUnitDesc", PLAIN, "",
+        "_ZN15stream_executor3gpu21FillExecutionUnitDescERKNS_20GpuComputeCapabilityEf"
+        "RNS_17DeviceDescriptionE",
+        "_ZN15stream_executor3gpu21FillExecutionUnitDescENS_21CudaComputeCapabilityEf"
+        "RNS_17DeviceDescriptionE"),
     # Only scripts/generate_gpu_targets.py reads these.
     _symbol("GPU specification", FAMILY, "",
         r"_ZN12_GLOBAL__N_1\w+_specs_(\w+)_txtpbE", only="cpu:none gpu:0.12.0.."),
 
     # The CUDA compiler.
     _symbol("Cuda::PlatformId", DATA, "cuda:hlo", "_ZN15stream_executor4cuda15kCudaPlatformIdE"),
+    _symbol("Cuda::GetRuntimeAbiVersion", OBJECT, "",
+        "_ZNK15stream_executor3gpu12CudaPlatform20GetRuntimeAbiVersionEv"),
+    _symbol("Cudnn::IsSupported", PLAIN, "cuda:hlo",
+        "_ZN3xla3gpu12CudnnBackend11IsSupportedERKNS_14HloInstructionE", only="0.9.0.."),
     _symbol("Cuda::VisibleDeviceCount", PLAIN | REPLACED, "cuda:hlo",
         "_ZNK15stream_executor3gpu12CudaPlatform18VisibleDeviceCountEv"),
     _symbol("Cuda::FindExisting", OBJECT | REPLACED, "cuda:hlo",
@@ -422,8 +451,6 @@ _RECORDS = (
         f"_ZN3xla3gpu14AMDGPUCompiler{_COMPILE_BINARY}"),
     _symbol("MIOpen::IsSupported", PLAIN, "rocm:hlo",
         "_ZN3xla3gpu13MIOpenBackend11IsSupportedERKNS_14HloInstructionE", only="0.9.1.."),
-    _symbol("NativeEmitter::ApplyConfig", OBJECT | WRAPPED, "rocm:hlo",
-        r"_ZN3xla3gpu20NativeEmitterBackend11ApplyConfigERNS_14HloInstructionE\w+", only="0.9.1.."),
     _symbol("Rocm::hash", PLAIN | WRAPPED, _backend("rocm"),
         "_ZN3xla3gpu12_GLOBAL__N_114sha256_ostream10write_implEPKcm", releases="0.10.0.."),
 

@@ -56,7 +56,7 @@ def test_every_figure_of_a_sum(hlo_opt, platform):
         assert stats.pop("registers") > 0
         assert (stats.pop("spill_bytes"), stats.pop("shared_bytes")) == (0, 0)
         assert stats.pop("estimated_ns") > 0
-        assert stats.pop("spare_bytes") == 79050250240 - 48
+        assert stats.pop("spare_bytes") == 81038 * 2**20 - 48
     assert stats == {
         "temp_bytes": 0,
         "argument_bytes": 32,

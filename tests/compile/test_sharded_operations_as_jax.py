@@ -67,7 +67,12 @@ MACHINES = [("h200", "2x1x4"), ("gb300", "1x2x4"), ("a100_pcie_80", "1x1x4"), ("
 
 def compiled_on(hlo, target, devices, name):
     x = array(grid_of(devices), 64, 64, spec=["x", "y"])
-    text = assert_as_jax(hlo, target, jax.jit(PROGRAMS[name]), x)
+    options = {}
+    if name == "convolution" and target != "host":
+        # With no device JAX leaves collectives unordered, and keeps a fusion from cuDNN. We follow
+        # a real run. These options make the two alike.
+        options = {"xla_gpu_autotune_level": 0, "xla_gpu_experimental_enable_conv_fusion": False}
+    text = assert_as_jax(hlo, target, jax.jit(PROGRAMS[name], compiler_options=options), x)
     assert f"num_partitions={len(devices)}" in text
 
 

@@ -193,7 +193,7 @@ def test_spare_bytes_is_the_gpus_memory_less_the_programs(hlo):
         "spare_bytes"
     ] == (84_942_979_072 - 30 * 2**30)
     with pytest.warns(UserWarning, match="exceeds"):
-        hlo.expect(step, weights, target="l4", limits="spare_bytes==-7.5GiB")
+        hlo.expect(step, weights, target="l4", limits="spare_bytes==-8155MiB")
 
 
 @pytest.mark.rocm

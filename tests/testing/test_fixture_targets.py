@@ -23,7 +23,7 @@ needs = pytest.mark
     [
         ("host", ["cpu", "cpu", 4]),
         pytest.param("gb200", ["gpu", "NVIDIA GB200", 4], marks=needs.cuda),
-        pytest.param("mi300", ["gpu", "MI300X", 8], marks=needs.rocm),
+        pytest.param("mi300", ["gpu", "AMD Instinct MI300X", 8], marks=needs.rocm),
     ],
 )
 def test_jax_answers_for_the_target_while_it_traces_and_not_after(hlo, target, answers):

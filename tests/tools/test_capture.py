@@ -131,6 +131,9 @@ def test_nothing_saved_is_never_success(run, tmp_path, arguments, status, messag
         ("NVIDIA B200", "b200"),
         ("NVIDIA RTX PRO 6000 Blackwell Server Edition", "rtx6000pro"),
         ("NVIDIA A10", None),
+        ("NVIDIA L40", None),
+        ("NVIDIA H200 NVL", None),
+        ("AMD Instinct MI300X", "mi300"),
     ],
 )
 def test_a_device_is_known_by_the_name_that_its_driver_gives(device, target):

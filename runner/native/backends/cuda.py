@@ -1,12 +1,13 @@
 """The CUDA compiler in its PJRT plugin."""
 
 import contextlib
+import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ..._base.errors import SetupError
 from ..abi.detour import Handler, intercept, replace
-from ..abi.library import OK, UNAVAILABLE, WORD, Library, read, set_words, word
+from ..abi.library import OK, UNAVAILABLE, WORD, Library, allocate, read, set_words, word
 from ..status import StatusError
 from ..xla import passes
 from ..xla.compiler import StageHook
@@ -17,12 +18,26 @@ from .mosaic import Mosaic
 
 # Only cuDNN can build the kernels of these, and size their workspaces.
 _BUILT_BY_CUDNN = (b"__cudnn$fmha", b"__cudnn$blockScaledDot")
+_CUDNN_PASSES = ("cudnn-custom-call-compiler", "cudnn-fusion-compiler")
 _MAY_GO_TO_CUDNN = b"__op$block_scaled_dot"
 
 
 def built_by_cudnn(module: HloModule) -> str:
-    """The targets of such calls in a module, or nothing."""
-    return " and ".join(each.decode() for each in _BUILT_BY_CUDNN if module.calls(each))
+    """The targets of such calls in a module, and the kind of such fusions, or nothing."""
+    names = [each.decode() for each in _BUILT_BY_CUDNN if module.calls(each)]
+    return " and ".join([*names, "__cudnn$fusion"] if module.has_cudnn_fusion else names)
+
+
+def built_with(library: Library) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
+    """The versions of CUDA and cuDNN that the plugin was built with. Old releases do not say."""
+    if not library.inventory.found("Cuda::GetRuntimeAbiVersion"):
+        return None
+    versions = word(library.call_status_or("Cuda::GetRuntimeAbiVersion", allocate()))
+    # cuda_runtime_abi_version.h: the vtable, then three numbers for each.
+    numbers = struct.unpack("6I", read(versions + WORD, 24))
+    if f"-cuda{numbers[0]}-" not in library.build.distribution:
+        raise library.unknown("the layout of CudaRuntimeAbiVersion")
+    return numbers[:3], numbers[3:]
 
 
 def learn_ahead(library: Library, toolkit: Path) -> None:
@@ -42,6 +57,7 @@ class CudaCompiler(GpuCompiler):
         # With no driver, cuDNN or nvJitLink to load, a host's GPU and CUDA cannot shape the result.
         replace(library, "GetDsoHandle", lambda result, *_: set_words(result, UNAVAILABLE))
         super().__init__(library, options, "Cuda")
+        self._leave_to_library("Cudnn::IsSupported")
         self._ptxas_limit = ptxas_limit
         self.mosaic = Mosaic(library)
 
@@ -55,7 +71,7 @@ class CudaCompiler(GpuCompiler):
                     "device; pass --xla_gpu_autotune_level=0, or install a newer release"
                 ) from None
             raise
-        if optimized.calls(_MAY_GO_TO_CUDNN):
+        if self._has_left_work or optimized.calls(_MAY_GO_TO_CUDNN):
             optimized.read_again()
         return optimized
 
@@ -115,9 +131,9 @@ class CudaCompiler(GpuCompiler):
     def _run_backend(
         self, module: HloModule, handlers: dict[str, Handler], options: int = 0
     ) -> int:
-        # From 0.12 this pass fails for want of cuDNN. Earlier releases skip it with no device.
+        # From 0.12 these passes fail for want of cuDNN. Earlier releases skip them with no device.
         def skip_cudnn(original: Callable[..., int], *arguments: int) -> int:
-            if passes.name_of(self.library, arguments[1]) == "cudnn-custom-call-compiler":
+            if passes.name_of(self.library, arguments[1]) in _CUDNN_PASSES:
                 return passes.answer(arguments[0], False)
             return original(*arguments)
 

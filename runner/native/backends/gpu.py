@@ -1,10 +1,11 @@
 """What XLA's GPU compilers have in common."""
 
+import functools
 import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..abi.detour import Handler, before, intercept, on_success, replace
+from ..abi.detour import Handler, before, intercept, keep, on_success, replace
 from ..abi.library import OK, WORD, Library, allocate, architecture, set_words, word, words
 from ..xla import llvm, messages
 from ..xla.compiler import NO_CODE, Saving, StageHook, XlaCompiler, cancel
@@ -14,6 +15,7 @@ from ..xla.module import HloModule
 GPUS_PER_HOST = 8
 
 _CREATE = "GpuExecutable::Create"
+_APPLY = "NativeEmitter::ApplyConfig"
 _EXTERNAL_FUNCTION = re.compile(
     rb'(?m)^define (?!internal|private|linkonce|weak|available_externally)[^@]*@"?([^"(]+)'
 )
@@ -34,6 +36,22 @@ class GpuCompiler(XlaCompiler):
         compiler = word(library.call_status_or("Compiler::GetForPlatform", platform))
         super().__init__(library, options, "GpuCompiler", compiler)
         self._compile_binary = f"{vendor}::CompileTargetBinary"
+        self._has_left_work = False
+
+    def _leave_to_library(self, is_supported: str) -> None:
+        """With no device, cuDNN and MIOpen offer no plan for a convolution. XLA then gives it to
+        an emitter of its own, as no real run does, and may abort. It stays the library's."""
+        library = self.library
+
+        def apply_config(original: Callable[..., int], *arguments: int) -> int:
+            result, backend, instruction = arguments[:3]
+            if not library.call_bool(is_supported, backend, instruction):
+                return original(*arguments)
+            self._has_left_work = True
+            return set_words(result, OK)
+
+        if library.inventory.has(is_supported) and library.inventory.has(_APPLY):
+            keep(library, _APPLY, apply_config)
 
     def llvm_ir(self, optimized: bool) -> StageHook:
         kernels: list[Kernel] = []
@@ -143,6 +161,19 @@ class GpuCompiler(XlaCompiler):
         most = int(self.options.get("xla_debug_buffer_assignment_show_max") or 0) % 2**64
         name = "BufferAssignment::ToVerboseString"
         return self.library.call_string(name, assignment, alias_info, most)
+
+
+@functools.cache
+def order_collectives_as_on_a_device(library: Library) -> None:
+    """Each GPU may tune a convolution in its own way, so XLA then fixes the order of collectives.
+    It does so only if it has a device, of which it asks nothing but that it be there."""
+
+    def with_device(original: Callable[..., int], *arguments: int) -> int:
+        return original(*arguments[:3], device, *arguments[4:])
+
+    if library.inventory.has("LinearizeCollectives"):
+        device = allocate()
+        keep(library, "LinearizeCollectives", with_device)
 
 
 def first_function(llvm_ir: bytes) -> bytes:

@@ -4,8 +4,8 @@ import itertools
 import threading
 from collections.abc import Callable
 
-from ..abi.detour import Handler, before, keep
-from ..abi.library import OK, Library, set_words, words
+from ..abi.detour import Handler, before
+from ..abi.library import Library, words
 from ..xla import llvm
 from ..xla.compiler import NO_CODE, StageHook
 from ..xla.flags import DebugOptions
@@ -20,17 +20,7 @@ class RocmCompiler(GpuCompiler):
 
     def __init__(self, library: Library, options: DebugOptions) -> None:
         super().__init__(library, options, "Rocm")
-
-        # With no device MIOpen offers no algorithm, and 0.12.0 then takes a convolution for a
-        # fusion and aborts. It stays a call with no algorithm chosen, as in earlier releases.
-        def apply_config(original: Callable[..., int], *arguments: int) -> int:
-            result, backend, instruction = arguments[:3]
-            if library.call_bool("MIOpen::IsSupported", backend, instruction):
-                return set_words(result, OK)
-            return original(*arguments)
-
-        if library.inventory.has("MIOpen::IsSupported"):
-            keep(library, "NativeEmitter::ApplyConfig", apply_config)
+        self._leave_to_library("MIOpen::IsSupported")
 
     def assembly(self) -> StageHook:
         compiling: dict[int, int] = {}  # Each thread's LLVM module.

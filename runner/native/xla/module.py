@@ -86,6 +86,11 @@ class HloModule:
         """Those of `as_read`, until `read_again`."""
         return scan.custom_calls(self.as_read)
 
+    @functools.cached_property
+    def has_cudnn_fusion(self) -> bool:
+        """In `as_read`, until `read_again`."""
+        return scan.has_cudnn_fusion(self.as_read)
+
     def calls(self, start_of_target: bytes) -> list[scan.CustomCall]:
         return [each for each in self.custom_calls if each.target.startswith(start_of_target)]
 
@@ -120,12 +125,14 @@ class HloModule:
 
     def inherit(self, source: "HloModule") -> None:
         """Take this to be what `source` has become, and so spare it a printing."""
-        for name in vars(source).keys() & {"as_read", "custom_calls"}:
+        for name in vars(source).keys() & {"as_read", "custom_calls", "has_cudnn_fusion"}:
             setattr(self, name, getattr(source, name))
 
     def read_again(self) -> None:
-        """Let `custom_calls` be those that the module has now."""
-        self.custom_calls = scan.custom_calls(self.to_text())
+        """Let `custom_calls` and `has_cudnn_fusion` tell of the module as it is now."""
+        text = self.to_text()
+        self.custom_calls = scan.custom_calls(text)
+        self.has_cudnn_fusion = scan.has_cudnn_fusion(text)
 
     def clone(self) -> "HloModule":
         no_suffix, same_config = self.library.new_string(), allocate()

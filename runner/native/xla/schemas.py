@@ -4,13 +4,7 @@ import functools
 import re
 from typing import TYPE_CHECKING, Any
 
-from google.protobuf import (
-    descriptor_pb2,
-    descriptor_pool,
-    json_format,
-    message_factory,
-    text_format,
-)
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 from google.protobuf.message import DecodeError
 
 from ..._base.errors import CompileError, UsageError
@@ -104,10 +98,3 @@ def override_debug_options(schemas: Schemas, current: bytes, text: str, path: st
         options.ClearField(field.name)
     options.MergeFrom(changes)
     return bytes(options.SerializeToString())
-
-
-def gpu_specification(schemas: Schemas, figures: dict[str, Any]) -> str:
-    """A GPU's figures as a text proto, less the fields that this release does not have."""
-    proto = schemas.new("stream_executor.GpuTargetConfigProto")
-    json_format.ParseDict(figures, proto, ignore_unknown_fields=True)
-    return text_format.MessageToString(proto)

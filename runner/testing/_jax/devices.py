@@ -4,7 +4,7 @@ import contextlib
 import functools
 import importlib
 import re
-import types
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 from unittest import mock
@@ -13,7 +13,7 @@ from ... import _platforms
 from ..._base.errors import SetupError, UsageError
 from ..._client import Client
 from ..._compile import jobs
-from ..._platforms.gpu import gpu_figures, gpu_named, usual_topology
+from ..._platforms.gpu import Software, gpu_named, usual_topology
 from ..._request.compile import Compile
 from ..._request.device_options import parse_topology
 from ..._request.request import Topology
@@ -22,8 +22,8 @@ from ..._resolve import Input, resolve
 from ...native.backends import memory_kinds
 from ...native.xla.loading import prepare_for_jax
 
-# JAX's wheels need at least this cuDNN, which is newer than some GPUs' specifications say.
-_OLDEST_CUDNN = (9, 12, 0)
+# The cuSOLVER of CUDA 12.9 and of 13.0, as JAX numbers it.
+_CUSOLVER = {12: 11705, 13: 12003}
 
 
 class GpuMachine(NamedTuple):
@@ -94,6 +94,8 @@ def answering_for(machine: GpuMachine | None) -> Iterator[None]:
         stack.enter_context(jax.default_device(cpu.local_devices()[0]))
         stack.enter_context(mock.patch.object(bridge, "get_backend", get_backend))
         if machine:
+            is_nvidia = _platforms.owner(machine.target) is _platforms.CUDA
+            stack.enter_context(_with_versions(_Versions(machine.target) if is_nvidia else None))
             for name, replacement in _capabilities(machine).items():
                 stack.enter_context(mock.patch(name, replacement))
         yield
@@ -101,17 +103,45 @@ def answering_for(machine: GpuMachine | None) -> Iterator[None]:
 
 def _capabilities(machine: GpuMachine) -> dict[str, object]:
     """What JAX asks of things other than the backend."""
-    figures = gpu_figures()[machine.target]
-    known = tuple(figures["dnn_version_info"][each] for each in ("major", "minor", "patch"))
-    major, minor, patch = max(known, _OLDEST_CUDNN)
-    cudnn = types.SimpleNamespace(cudnn_get_version=lambda: major * 10000 + minor * 100 + patch)
-    is_nvidia = "cuda_compute_capability" in figures["gpu_device_info"]
     return {
-        "jax._src.cudnn.fused_attention_stablehlo.cuda_versions": cudnn if is_nvidia else None,
         # Mosaic GPU takes its architecture from this device, and is otherwise built for Hopper.
         "jax.extend.backend.get_default_device": lambda: _devices(machine)[0],
         "jax._src.interpreters.mlir.ModuleContext.get_backend": _backend_of_a_lowering,
     }
+
+
+class _Versions(NamedTuple):
+    """Answers as JAX's cuda_versions, from what the compiler is told of the same target."""
+
+    target: str
+
+    def cudnn_get_version(self) -> int:
+        major, minor, patch = _software(self.target).dnn
+        return major * 10000 + minor * 100 + patch
+
+    def cuda_runtime_get_version(self) -> int:
+        major, minor, _ = _software(self.target).toolkit
+        return major * 1000 + minor * 10
+
+    def cusolver_get_version(self) -> int:
+        return _CUSOLVER[min(_software(self.target).toolkit[0], max(_CUSOLVER))]
+
+
+@contextlib.contextmanager
+def _with_versions(versions: _Versions | None) -> Iterator[None]:
+    """Each of JAX's modules has its own name for cuda_versions, also those imported meanwhile."""
+
+    def share(value: object) -> None:
+        for name, module in list(sys.modules.items()):
+            if name.startswith("jax.") and "cuda_versions" in getattr(module, "__dict__", ()):
+                vars(module)["cuda_versions"] = value
+
+    before = importlib.import_module("jax._src.lib").cuda_versions
+    share(versions)
+    try:
+        yield
+    finally:
+        share(before)
 
 
 def _backend_of_a_lowering(context: Any, optional: bool = False) -> Any:
@@ -181,6 +211,11 @@ def _devices(machine: GpuMachine) -> Sequence[Any]:
 @functools.cache
 def _specification(target: str) -> str:
     return Client(Compile("gpu", target)).run(jobs.specification)
+
+
+@functools.cache
+def _software(target: str) -> Software:
+    return Client(Compile("gpu", target)).run(jobs.software)
 
 
 @functools.cache
