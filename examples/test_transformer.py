@@ -7,7 +7,6 @@ to the host, cuDNN attention and AdamW. Run it with: pytest examples/test_transf
 import flax.linen as nn
 import jax
 import optax
-import pytest
 from jax.ad_checkpoint import checkpoint_name
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
@@ -75,7 +74,6 @@ def train_step(state, tokens):
     return optax.apply_updates(weights, updates), moments
 
 
-@pytest.mark.filterwarnings("ignore:.*leave out the workspace")
 def test_training_step_is_within_its_budgets(hlo):
     with hlo_lit.stand_in_devices("h100_sxm", "2x1x8"):
         mesh = jax.make_mesh((4, 4), ("fsdp", "tensor"), (AxisType.Auto,) * 2)
@@ -100,4 +98,5 @@ def test_training_step_is_within_its_budgets(hlo):
                 "involuntary_remats==0",
                 "total_all_gather_bytes<=110MiB",
             ]
-            hlo.expect(step, state, tokens, limits=limits)
+            # Only cuDNN on a GPU can size attention's workspace, so we state what we allow.
+            hlo.expect(step, state, tokens, limits=limits, max_workspace_bytes=2**28)

@@ -13,6 +13,7 @@ from ._base.errors import (
     SetupError,
     UsageError,
 )
+from ._base.ranges import Range
 from ._base.version import VERSION as __version__
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ __all__ = [
     "Flag",
     "PassReport",
     "Pipeline",
+    "Range",
     "SetupError",
     "UsageError",
     "__version__",

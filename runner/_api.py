@@ -146,17 +146,25 @@ class Compiler:
         return output if stage in _BINARY_STAGES else output.decode(errors="replace")
 
     def stats(
-        self, module: Source, *expect: str, max_trip_count: int | None = None
-    ) -> dict[str, int]:
+        self,
+        module: Source,
+        *expect: str,
+        max_trip_count: int | None = None,
+        max_workspace_bytes: int | None = None,
+    ) -> ranges.ExactFigures:
         """The figures of --stage=stats. Each of `expect`, such as "copies==0", must hold.
 
-        An unknown figure is left out. `max_trip_count` stands for any that XLA does not know.
+        One that is not exact is left out, and is in the result's `ranges`.
         """
         limits = tuple(map(budget.parse, expect))
         client = self._client_of(
-            module, stage="stats", expect=limits, max_trip_count=max_trip_count
+            module,
+            stage="stats",
+            expect=limits,
+            max_trip_count=max_trip_count,
+            max_workspace_bytes=max_workspace_bytes,
         )
-        return ranges.exact(client.outputs()[0].figures)
+        return ranges.ExactFigures(client.outputs()[0].figures)
 
     def pipeline(self, module: Source) -> Pipeline:
         """The HLO passes that `compile` would run on this module."""

@@ -23,7 +23,7 @@ class Failure(NamedTuple):
     log: tuple[str, ...] = ()  # The last that XLA logged before it died.
     location: str = ""  # The file and line of XLA's check that failed.
     check: str = ""  # What that check said, or for a wrong result the first values that differ.
-    figures: Mapping[str, Any] = {}  # Those that missed their limits, by ranges.to_json.
+    figures: Mapping[str, Any] = {}  # Those that surely miss their limits, by ranges.to_json.
     activity: Activity = ""
 
     def __str__(self) -> str:
@@ -73,7 +73,7 @@ class Failure(NamedTuple):
             case "error":
                 return f"error: {gist(self.message)}"
             case "budget":
-                return f"missed {next(iter(self.figures))}"
+                return f"missed {next(iter(self.figures))}" if self.figures else "no exact figure"
         return {"timeout": "time limit", "refusal": ""}.get(self.kind, self.kind)
 
     @property

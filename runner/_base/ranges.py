@@ -14,10 +14,6 @@ class Range:
     def __init__(self, least: float, most: float, reasons: Iterable[str]) -> None:
         self.least, self.most, self.reasons = least, most, tuple(dict.fromkeys(reasons))
 
-    @property
-    def is_unknown(self) -> bool:
-        return self.least in (0, -math.inf) and self.most == math.inf
-
     def __add__(self, other: "Figure") -> "Figure":
         ends = self.least + least(other), self.most + most(other)
         return between(*ends, *self.reasons, *reasons(other))
@@ -43,7 +39,7 @@ class Range:
 
     def __format__(self, digits: str) -> str:
         """Words come first, so that no pattern for an exact figure matches it."""
-        if self.is_unknown:
+        if is_unknown(self):
             return "unknown"
         if self.most == math.inf:
             return f"at least {self.least:{digits}}"
@@ -84,6 +80,10 @@ def most(figure: Figure) -> float:
     return figure.most if isinstance(figure, Range) else figure
 
 
+def is_unknown(figure: Figure) -> bool:
+    return least(figure) in (0, -math.inf) and most(figure) == math.inf
+
+
 def reasons(figure: Figure) -> tuple[str, ...]:
     return figure.reasons if isinstance(figure, Range) else ()
 
@@ -100,8 +100,38 @@ def largest(*figures: Figure) -> Figure:
     return between(max(map(least, figures)), max(map(most, figures)), *own)
 
 
-def exact(figures: Figures) -> dict[str, int]:
-    return {key: value for key, value in figures.items() if isinstance(value, int)}
+class ExactFigures(dict[str, int]):
+    """The figures that are exact. The others are in `ranges`."""
+
+    def __init__(self, figures: Figures) -> None:
+        super().__init__({key: each for key, each in figures.items() if isinstance(each, int)})
+        self._ranges = {key: each for key, each in figures.items() if isinstance(each, Range)}
+
+    @property
+    def ranges(self) -> dict[str, Range]:
+        return self._ranges
+
+    def __missing__(self, key: str) -> int:
+        if (found := self.ranges.get(key)) is None:
+            raise KeyError(key)
+        raise KeyError(" ".join([f"{key} is {found}; see .ranges['{key}'].", *found.reasons]))
+
+
+def change(old: Figure, new: Figure) -> str:
+    """Of two bounds, that of an end which both have."""
+    if is_unknown(old) or is_unknown(new):
+        return ""
+    for end, name in ((most, "upper"), (least, "lower")):
+        if math.isfinite(end(old) + end(new)) and end(old) != end(new):
+            share = f" ({(end(new) - end(old)) / abs(end(old)):+,.1%})" if end(old) else ""
+            which = "" if isinstance(old, int) and isinstance(new, int) else f" in the {name} bound"
+            return f"{end(new) - end(old):+,}{share}{which}"
+    return ""
+
+
+def published(figure: Figure) -> Any:
+    """As --json prints it."""
+    return None if is_unknown(figure) else to_json(figure)
 
 
 def to_json(figure: Figure) -> Any:
@@ -113,8 +143,9 @@ def to_json(figure: Figure) -> Any:
     return {**finite, "reasons": list(figure.reasons)}
 
 
-def from_json(value: Any) -> Figure:
-    if isinstance(value, int):
+def from_json(value: Any) -> Any:
+    """Anything that `to_json` did not make of a range stays as it is."""
+    if not (isinstance(value, dict) and isinstance(value.get("reasons"), list)):
         return value
     ends = value.get("at_least", -math.inf), value.get("at_most", math.inf)
     return Range(*ends, value["reasons"])

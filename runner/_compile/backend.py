@@ -33,7 +33,7 @@ def feature_of(stage: str) -> str:
 
 
 class BackendRun:
-    """It stops as soon as it has what is wanted, unless the user's dumps need it to end."""
+    """It stops as soon as it has what is wanted, unless dumps or limits need it to end."""
 
     def __init__(
         self, session: Session, module: HloModule, measurement: "Measurement | None"
@@ -77,10 +77,14 @@ class BackendRun:
                 measurement.watch_ptxas(stack)
 
         def at_buffers(buffers: Buffers) -> bool:
+            nonlocal finish
             assigned.append(True)
             self._take(buffers)
             if pause:
                 pause()
+            # No limit holds on a program whose code cannot be generated.
+            if measurement and measurement.request.expect and not finish:
+                finish = not measurement.misses_a_limit()
             watch()
             if measurement and (finish or self._watches):
                 # After a pause, figures are wanted only in case they are asked for.

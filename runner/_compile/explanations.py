@@ -75,7 +75,7 @@ def lines(measurement: Measurement, key: str, most: int = _IN_A_MISS) -> list[st
 
 
 def cells(each: Contributor, unit: str) -> list[str]:
-    if isinstance(each.amount, Range) and each.amount.is_unknown:
+    if ranges.is_unknown(each.amount):
         amount = "unknown"
     elif unit == "bytes":
         amount = _size(each.amount) if isinstance(each.amount, int) else f"{each.amount:,} B"
@@ -123,7 +123,7 @@ def _unordered(measurement: Measurement, key: str) -> Explanation:
         remats = [_of_remat(program, each) for each in warnings]
         return Explanation("What the partitioner had to replicate", "", remats)
     if key in budget.GPU_KEYS:
-        pairs = zip(measurement.thunks or [], measurement.resources, strict=True)
+        pairs = zip(measurement.thunks, measurement.resources, strict=True)
         amounts = ((each.instruction, getattr(used, key)) for each, used in pairs)
         found = [_of_share(program, Share(program.named[e], n)) for e, n in amounts if e and n]
         unit = "registers" if key == "registers" else "bytes"

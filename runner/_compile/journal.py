@@ -10,6 +10,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .._base import ranges
+from .._base.ranges import Figure
+
 
 class ModuleState(NamedTuple):
     runs: list[int]  # A first line and a count, then the next, and so on.
@@ -38,7 +41,7 @@ class JournalWriter:
     def add(self, kind: str, *fields: object) -> None:
         with self.path.open("a", encoding="ascii") as file:
             # After a crash, the line before may have no end.
-            file.write("\n" + json.dumps([kind, *fields], default=lambda _: None))
+            file.write("\n" + json.dumps([kind, *fields], default=ranges.to_json))
 
     def add_state(self, text: bytes, stats: dict[str, int], renames: dict[str, str]) -> list[str]:
         """Returns the lines that no earlier state had."""
@@ -66,12 +69,10 @@ class Recording:
     outputs: dict[str, str] = dataclasses.field(default_factory=dict)  # By stage.
     reached: dict[str, int] = dataclasses.field(default_factory=dict)  # HLO stages: their state.
     compiler: dict[str, str] = dataclasses.field(default_factory=dict)
-    # The figures that are known at each HLO stage, and at "stats" those of the whole compile.
-    stats: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
+    # The figures at each HLO stage, and at "stats" those of the whole compile.
+    stats: dict[str, dict[str, Figure]] = dataclasses.field(default_factory=dict)
     buffers: dict[str, Any] | None = None
     kernels: dict[str, str] | None = None  # By instruction, if they are known.
-    # The figures of a whole compile that could not be measured, each with a reason if there is one.
-    unknown: dict[str, str] = dataclasses.field(default_factory=dict)
     # By key: a title, a unit and the fields of each explanations.Contributor, the largest first.
     explanations: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
     # By instruction of the scheduled module: its name in JAX, and the user's FILE:LINE.
@@ -96,7 +97,7 @@ def read(path: Path) -> Recording:
     with path.open(encoding="ascii") as file:
         for line in file:
             try:
-                event = json.loads(line)
+                event = json.loads(line, object_hook=ranges.from_json)
             except ValueError:
                 continue  # The worker was stopped while it wrote this.
             match event:

@@ -2,91 +2,111 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
+from .._base import ranges
+from .._base.ranges import Figure
 from .._hlo.model import Instruction, Module
 from .._hlo.shapes import Shape, bits_of
 from .vector_products import VectorProducts
 
 OPCODES = ("dot", "ragged-dot", "scaled-dot", "convolution", "custom-call", "multiply")
-
-# Custom calls that only move or mark data.
-NO_ARITHMETIC = re.compile(
-    r"AllocateBuffer|CreateBuffer|Pin$|Unpin$|MoveTo|nop_|__nop|PadToStatic|SliceToDynamic|TopK"
-    r"|__gpu\$TopK|__cub\$|xla\.gpu\.ext\.cub_sort|__cudnn\$convReorder|__xla_gpu_assert"
+CALLS = re.compile(
+    r"__cublas\$(gemm|lt\$matmul(\$f8|\$mx)?|lt\$groupedMatmul)|__onednn\$(matmul|convolution)"
+    r"|__cudnn\$conv(Forward|ForwardGraph|BiasActivationForward|BackwardInput|BackwardFilter)"
+    r"|__cudnn\$fmha(ScaleBias)?Softmax(Dropout)?(Backward)?(F8)?|__cudnn\$blockScaledDot"
+    r"|(cu|hip)solver_syrk_ffi|te_fused_attn_(for|back)ward_ffi"
 )
-# Those that compute something, but no matmul. A factorization is none.
-_NO_MATMUL = re.compile(
-    r"lapack_|(cu|hip)(solver|sparse|_threefry|_lu_|_cholesky)|__cusolver\$|__cublas\$triangular"
-    r"|__cudnn\$norm|__onednn\$(softmax|layernorm)|xla_(ffi_)?(partitioned_)?python_"
-    r"|xla\.gpu\.ext\.cub_scan|(cpu|cu|hip)_(l|di)gamma_"
-)
-# XLA's cost model takes these for a plain matmul or a forward convolution.
-MISCOUNTED = re.compile(r"__cublas\$lt\$grouped|__cudnn\$convBackward")
-_GEMM = re.compile(r"__cublas\$(gemm|lt\$matmul)")
-_ATTENTION = "__cudnn$fmha"
+_GROUPED = "__cublas$lt$groupedMatmul"
 
 
-def work(
-    program: Module, instruction: Instruction, products: VectorProducts
-) -> dict[str, int | None]:
-    """Flops by key. They are unknown for each type that an opaque custom call is given."""
+def work(program: Module, instruction: Instruction, products: VectorProducts) -> dict[str, Figure]:
+    """Flops by key."""
     if instruction.opcode == "multiply":
-        found = products.work(program, instruction)
-        return {_key(found[0]): found[1] and 2 * found[1]} if found else {}
-    target = instruction.target
-    if NO_ARITHMETIC.match(target) or _NO_MATMUL.match(target):
+        return {_key(e): 2 * count for e, count in products.work(program, instruction).items()}
+    if instruction.opcode == "custom-call" and not CALLS.fullmatch(instruction.target):
         return {}
-    shapes = [each.shape for each in program.operands(instruction)]
-    multiply_adds = _multiply_adds(instruction, shapes)
-    if multiply_adds is None:
-        return {_key(e.element_type): None for shape in shapes for e in shape.arrays().values()}
-    return {_key(max((each.element_type for each in shapes[:2]), key=bits_of)): 2 * multiply_adds}
+    types = [each.shape.element_type for each in program.operands(instruction)[:2]]
+    return {_key(max(types, key=bits_of)): flops(program, instruction)} if types else {}
 
 
-def _multiply_adds(instruction: Instruction, shapes: list[Shape]) -> int | None:
-    target, opcode = instruction.target, instruction.opcode
+def flops(program: Module, matmul: Instruction) -> Figure:
+    try:
+        return 2 * _multiply_adds(matmul, [each.shape for each in program.operands(matmul)])
+    except (LookupError, ValueError, TypeError):
+        # Nothing verifies a custom call's operands or its config.
+        return ranges.unknown(f"hlo-lit cannot read the sizes of a call to {matmul.target}.")
+
+
+def _multiply_adds(instruction: Instruction, shapes: list[Shape]) -> int:
+    target, opcode, proto = instruction.target, instruction.opcode, instruction.proto
     result = (instruction.shape.elements or [instruction.shape])[0]
     if opcode in ("dot", "scaled-dot"):
-        return _dot(
-            shapes[0], result, instruction.proto.dot_dimension_numbers.lhs_contracting_dimensions
-        )
+        return _dot(shapes[0], result, proto.dot_dimension_numbers.lhs_contracting_dimensions)
     if opcode == "ragged-dot":
-        ragged = instruction.proto.ragged_dot_dimension_numbers
+        ragged = proto.ragged_dot_dimension_numbers
         numbers = ragged.dot_dimension_numbers
         shared = (*numbers.rhs_batch_dimensions, *numbers.rhs_contracting_dimensions)
-        others = _extent(shapes[1], (*shared, *ragged.rhs_group_dimensions))
-        return shapes[0].element_count * shapes[1].element_count // max(others, 1)
-    if _GEMM.match(target):
-        numbers = instruction.config.get("gemm_backend_config", {}).get("dot_dimension_numbers")
-        return numbers and _dot(shapes[0], result, numbers.get("lhs_contracting_dimensions", ()))
+        return _ragged(shapes, (*shared, *ragged.rhs_group_dimensions))
+    if target == _GROUPED:
+        ragged = instruction.config["grouped_gemm_backend_config"]["ragged_dot_dimension_numbers"]
+        fields = {**ragged, **ragged["dot_dimension_numbers"]}
+        kinds = ("batch", "contracting", "group")
+        return _ragged(shapes, [e for k in kinds for e in fields.get(f"rhs_{k}_dimensions", ())])
+    if target.startswith("__cublas$"):
+        numbers = instruction.config["gemm_backend_config"]["dot_dimension_numbers"]
+        return _dot(shapes[0], result, numbers.get("lhs_contracting_dimensions", ()))
     if target == "__cudnn$blockScaledDot":
         return _dot(shapes[0], result, [-1])
     if target == "__onednn$matmul":
         transposed = instruction.config.get("onednn_matmul_config", {}).get("transpose_a")
         return _dot(shapes[0], result, [-2 if transposed else -1])
-    if opcode == "convolution" or target.startswith(("__cudnn$conv", "__onednn$convolution")):
-        return _convolution(instruction, shapes, result)
-    if target.startswith(_ATTENTION):
-        config = instruction.config.get("cudnn_fmha_backend_config", {})
-        scores = config.get("intermediate_tensor_shape", {}).get("dimensions")
-        query, _, value = (each.sizes[-1] for each in shapes[:3])
-        # The backward pass makes the scores again, and then four gradients.
-        depth = 3 * query + 2 * value if "Backward" in target else query + value
-        # With pages the scores are those of one, and the last operand lists a sequence's.
-        pages = shapes[-1].sizes[2] if config.get("is_paged_attention") else 1
-        return math.prod(map(int, scores)) * pages * depth if scores else None
-    return None
+    if target.endswith("syrk_ffi"):
+        return shapes[0].element_count * (result.sizes[-1] + 1) // 2  # One triangle.
+    if target.startswith("__cudnn$fmha"):
+        return _cudnn_attention(target, instruction.config["cudnn_fmha_backend_config"], shapes)
+    if target.startswith("te_"):
+        return _engine_attention(instruction)
+    return _convolution(instruction, shapes, result)
 
 
 def _dot(lhs: Shape, result: Shape, contracting: Iterable[int]) -> int:
     return result.element_count * _extent(lhs, contracting)
 
 
-def _convolution(instruction: Instruction, shapes: list[Shape], result: Shape) -> int | None:
+def _ragged(shapes: list[Shape], rhs_shared: Iterable[int]) -> int:
+    """Rows that belong to no group count as work."""
+    columns = shapes[1].element_count // max(_extent(shapes[1], rhs_shared), 1)
+    return shapes[0].element_count * columns
+
+
+def _cudnn_attention(target: str, config: Mapping[str, Any], shapes: list[Shape]) -> int:
+    scores = math.prod(map(int, config["intermediate_tensor_shape"]["dimensions"]))
+    query, _, value = (each.sizes[-1] for each in shapes[:3])
+    # With pages the scores are those of one, and the last operand lists a sequence's.
+    pages = shapes[-1].sizes[2] if config.get("is_paged_attention") else 1
+    return _attention(scores * pages, query, value, "Backward" in target)
+
+
+def _engine_attention(call: Instruction) -> int:
+    names = ("input_batch", "attn_heads", "q_max_seqlen", "kv_max_seqlen")
+    scores = math.prod(map(call.setting, names))
+    query, value = (call.setting(f"{e}_head_dim") or call.setting("head_dim") for e in ("qk", "v"))
+    if not (scores and query and value):
+        raise KeyError(names)
+    return _attention(scores, query, value, "backward" in call.target)
+
+
+def _attention(scores: int, query: int, value: int, is_backward: bool) -> int:
+    # The backward pass makes the scores again, and then four gradients.
+    return scores * (3 * query + 2 * value if is_backward else query + value)
+
+
+def _convolution(instruction: Instruction, shapes: list[Shape], result: Shape) -> int:
     """Padding counts as data."""
     if not instruction.proto.HasField("convolution_dimension_numbers"):
-        return None
+        raise KeyError("dim_labels")
     output, kernel = result, shapes[1]
     if instruction.target.endswith("BackwardInput"):
         output = shapes[0]

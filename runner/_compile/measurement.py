@@ -3,8 +3,9 @@
 import collections
 import contextlib
 import functools
+import itertools
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, cast
 
 from .._base import ranges
@@ -18,10 +19,11 @@ from .._request import budget
 from .._request.request import Request
 from ..native import process
 from ..native.backends import mosaic
-from ..native.backends.cuda import CudaCompiler, built_by_cudnn
+from ..native.backends.cuda import CudaCompiler
 from ..native.xla import cost
 from ..native.xla.module import HloModule
-from . import estimates, kernels, totals
+from . import estimates, kernels, totals, workspaces
+from .costs import Costs
 from .machine_code import Resources
 from .memory import BufferAssignment
 from .session import Session
@@ -51,21 +53,20 @@ class Measurement:
     ) -> None:
         session.library.require("stats")
         self._session, self._module = session, module
-        self.max_trip_count = request.max_trip_count
+        self.request = request  # For its bounds, which a later request may change.
         self._work = functools.cache(self._work_within)
-        self._known: dict[tuple[str, int | None], Figure] = {}
+        self._known: dict[tuple[str, int | None, int | None], Figure] = {}
         features = dict.fromkeys(feature_of(key, session.platform) for key in keys)
         self._usable = [each for each in features if session.can(each)]
-        self._costs: dict[str, cost.Cost] = {}
+        self._modelled: dict[str, cost.Cost] = {}
         self._ptxas: list[bytes] = []
         self._cuda = session.compiler if isinstance(session.compiler, CudaCompiler) else None
-        lacks_cudnn = self._cuda and self._cuda.lacks_cudnn_for(module)
-        self._unbuilt = built_by_cudnn(module) if lacks_cudnn else ""
         self.executable: Any = None
-        self._config = None
+        self._config: Any = None
         if not session.library.inventory.refusal("devices"):
             self._config = session.schemas.parse("xla.HloModuleConfigProto", module.config())
-        partitions = self._config.num_partitions if self._config else 1
+        is_whole = self._config and not partitioned.was_skipped(self._config)
+        partitions = self._config.num_partitions if is_whole else 1
         self._products = VectorProducts(module.as_read, partitions)
         self.remats = self._remats(request) if "involuntary_remats" in keys else []
 
@@ -73,13 +74,18 @@ class Measurement:
         features = {feature_of(key, self._session.platform) for key in keys}
         return bool(features.intersection(self._usable, ("kernels", "spills")))
 
+    def misses_a_limit(self) -> bool:
+        """Going by the figures that need no code."""
+        early = (each for each in self.request.expect if not self.needs_executable([each.key]))
+        return not all(each.holds(self._remembered(each.key)) for each in early)
+
     def at_buffers(self, assignment: bytes) -> None:
         """Take what is needed of the module, which the backend may free."""
         session = self._session
         self._protos = self._module.serialize(), assignment
         if "flops" in self._usable:
             names = {each.name for each in self.program.unfused()}
-            self._costs = cost.costs(session.compiler, self._module, names)
+            self._modelled = cost.costs(session.compiler, self._module, names)
 
     def watch_ptxas(self, stack: contextlib.ExitStack) -> None:
         if self._cuda and "spills" in self._usable:
@@ -90,7 +96,7 @@ class Measurement:
         out before it. The parsed protos can be made again."""
         for key in (each for each in keys if not self.needs_executable([each])):
             self._remembered(key)
-        for name in ("program", "memory"):
+        for name in ("program", "memory", "_costs"):
             vars(self).pop(name, None)
         self._work.cache_clear()
         process.trim_memory()
@@ -112,114 +118,130 @@ class Measurement:
         )
 
     def figures(self, keys: Iterable[str]) -> dict[str, Figure]:
-        figures = {key: self._remembered(key) for key in keys}
-        if self._unbuilt and figures.keys() & {"temp_bytes", "peak_bytes", "spare_bytes"}:
-            self._session.worker.warn(
-                "temp_bytes, peak_bytes and spare_bytes leave out the workspace of "
-                f"{self._unbuilt}, which only cuDNN on a GPU can size"
-            )
-            figures[budget.WORKSPACE] = ranges.unknown()
-        return figures
+        return {key: self._remembered(key) for key in keys}
 
     def _remembered(self, key: str) -> Figure:
-        if (key, self.max_trip_count) not in self._known:
-            self._known[key, self.max_trip_count] = self._figure(key)
-        return self._known[key, self.max_trip_count]
+        asked = key, self.request.max_trip_count, self.request.max_workspace_bytes
+        if asked not in self._known:
+            self._known[asked] = self._figure(key)
+        return self._known[asked]
+
+    def _if_lacking(self, key: str) -> Range | None:
+        if (feature := feature_of(key, self._session.platform)) in self._usable:
+            return None
+        return Range(-math.inf, math.inf, [f"This release lacks the feature '{feature}'."])
 
     def _figure(self, key: str) -> Figure:
-        if (feature := feature_of(key, self._session.platform)) not in self._usable:
-            return Range(-math.inf, math.inf, [f"This release lacks the feature '{feature}'."])
-        if key in self._plain:
-            return self._plain[key]
+        if lacking := self._if_lacking(key):
+            return lacking
         if key in budget.GPU_KEYS:
             return self._most_used(key)
         match key:
+            case "temp_bytes":
+                return self._plain[key] + self._workspace(workspaces.in_buffers)
             case "peak_bytes":
-                return self.memory.peak()
+                return self.memory.peak() + self._workspace(workspaces.in_buffers)
             case "spare_bytes":
-                size = cast(Gpu, self._session.platform).device_memory(self._session)
-                if not size:
+                if not (size := cast(Gpu, self._session.platform).device_memory(self._session)):
                     return Range(-math.inf, math.inf, ["The GPU has no device_memory_size."])
-                return size - self.memory.on_device()
+                return size - self.memory.on_device() - self._workspace(workspaces.in_all)
+            case "flops" | "bytes_accessed":
+                return sum(self._costs.of(each)[key] for each in self.program.entry.instructions)
             case "involuntary_remats":
                 return self.remats if isinstance(self.remats, Range) else len(self.remats)
             case "kernels":
-                return ranges.unknown() if self.launches is None else len(self.launches)
-        return self.total(key).figure
+                return sum(self._launches.values()) + self._hidden_kernels
+        return self._plain[key] if key in self._plain else self.total(key).figure
 
     @functools.cached_property
     def _plain(self) -> dict[str, int]:
-        costs = [self._costs[each.name] for each in self.program.entry.instructions if self._costs]
-        sums = {key: sum(max(0, getattr(e, key)) for e in costs) for key in budget.COST_KEYS}
-        return module_figures(self.program) | self.memory.sizes() | sums
+        return module_figures(self.program) | self.memory.sizes()
+
+    @functools.cached_property
+    def _costs(self) -> Costs:
+        return Costs(self.program, self._modelled)
+
+    def _workspace(self, needed: Callable[[Module, int | None], Figure]) -> Figure:
+        is_gpu = isinstance(self._session.platform, Gpu)
+        return needed(self.program, self.request.max_workspace_bytes) if is_gpu else 0
 
     def total(self, key: str) -> Total:
-        bound = self.max_trip_count
+        if key in (estimates.KEY, "total_kernels") and (lacking := self._if_lacking(key)):
+            return Total(lacking)
+        bound = self.request.max_trip_count
         if key == estimates.KEY:
             work = totals.work_of(self.program, self._costs, self._products)
             return estimates.total(self._session, self.program, self._config, work, bound)
         if key != "total_kernels":
             return self._work(bound).get(key, Total())
-        if self.launches is None or "" in self.launches:
-            return Total(ranges.unknown())
-        counts = collections.Counter(self.launches)
-        return totals.add_up(self.program, lambda e: {key: counts[e.name]}, bound).get(key, Total())
+        counts = self._launches
+        launched = totals.add_up(self.program, lambda e: {key: counts.get(e.name, 0)}, bound)
+        figure, shares = launched.get(key, Total())
+        if "" in counts:
+            figure += ranges.unknown("XLA does not say which instruction launches some kernel.")
+        return Total(figure + self._hidden_kernels, shares)
 
     def _work_within(self, bound: int | None) -> dict[str, Total]:
         work = totals.work_of(self.program, self._costs, self._products)
         return totals.add_up(self.program, work, bound)
 
     @functools.cached_property
-    def thunks(self) -> list[kernels.Launch] | None:
-        found, unknown = kernels.launches(self.executable, self.program.named)
-        for kind in unknown[:1]:
-            self._session.worker.warn(
-                f"hlo-lit does not know whether a {kind} holds a kernel, so the figures of "
-                "kernels are unknown; upgrade hlo-lit"
-            )
-        return None if unknown else found
+    def _thunks(self) -> tuple[list[kernels.Launch], list[str]]:
+        return kernels.launches(self.executable, self.program.named)
+
+    @property
+    def thunks(self) -> list[kernels.Launch]:
+        return self._thunks[0]
+
+    @property
+    def _hidden_kernels(self) -> Figure:
+        why = "hlo-lit does not know whether a {} holds a kernel; upgrade hlo-lit."
+        return sum(ranges.unknown(why.format(each)) for each in self._thunks[1])
 
     @functools.cached_property
-    def launches(self) -> list[str] | None:
-        """The instruction of each."""
-        if self.thunks is None:
-            return None
+    def _launches(self) -> dict[str, Figure]:
+        """By instruction."""
         calls = self.program.unfused() if self._cuda else ()
         own = [each.name for each in calls if each.target.encode().startswith(mosaic.TARGET)]
-        return [each.instruction for each in self.thunks] + own
+        counts = collections.Counter([each.instruction for each in self.thunks] + own)
+        return {name: count * self._is_launched(name) for name, count in counts.items()}
+
+    def _is_launched(self, name: str) -> Figure:
+        """1, or a range if a real run may call a library in place of this instruction's kernel."""
+        instruction = self.program.named.get(name) if self._cuda else None
+        if instruction and workspaces.is_for_cudnn(self.program, instruction):
+            return ranges.between(0, 1, "On a GPU, cuDNN may take a convolution's kernel over.")
+        return 1
 
     @functools.cached_property
     def resources(self) -> list[Resources]:
         """Of each of `thunks`."""
-        return kernels.resources(self.thunks or [], self.executable.binary)
+        return kernels.resources(self.thunks, self.executable.binary)
 
     def _most_used(self, key: str) -> Figure:
-        if self.thunks is None:
-            return ranges.unknown()
+        launched = [self._is_launched(each.instruction) for each in self.thunks]
         built = self._cuda.mosaic.kernels() if self._cuda else []
-        used = [getattr(each, key) for each in (*self.resources, *built)]
+        amounts = [getattr(each, key) for each in (*self.resources, *built)]
+        weighed = itertools.zip_longest(amounts, launched, fillvalue=1)
+        used = [each * weight for each, weight in weighed]
         if key == "spill_bytes":
-            if any(each.has_stack for each in self.resources) and self._may_hide_spills():
-                return ranges.unknown()
             used += kernels.reported_spills(self._ptxas)
-        return ranges.unknown() if None in used else int(max(used, default=0))
+            if any(each.has_stack for each in self.resources):
+                used += map(ranges.unknown, self._what_hides_spills())
+        return ranges.largest(self._hidden_kernels, *used)
 
-    def _may_hide_spills(self) -> bool:
+    def _what_hides_spills(self) -> list[str]:
         """Only a warning from ptxas tells spills from the rest of a kernel's stack."""
         flags = ("xla_gpu_ptx_compiler_extra_flags",)
         causes = [f"--{each} is set" for each in flags if self._session.options.get(each)]
         causes += [] if self._ptxas else ["ptxas did not run"]
-        for cause in causes[:1]:
-            self._session.worker.warn(
-                f"spill_bytes is unknown: a kernel may spill unreported, as {cause}"
-            )
-        return bool(causes)
+        return [f"A kernel may spill unreported, as {each}." for each in causes[:1]]
 
     def _remats(self, request: Request) -> list[str] | Range:
         """The partitioner tells of each by a warning, and in no other way."""
         session, config = self._session, self._config
         if not config:
-            return ranges.unknown()
+            return ranges.unknown("This release lacks the feature 'devices'.")
         if config.num_partitions == 1:
             return []
         if self._module.came_scheduled() or request.start_from or partitioned.was_skipped(config):

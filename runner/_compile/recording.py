@@ -194,20 +194,17 @@ def _compile(recorder: _Recorder, compiler: XlaCompiler) -> None:
 def _add_figures(recorder: _Recorder, measurement: Measurement) -> None:
     journal, program = recorder.journal, measurement.program
     figures = measurement.figures(recorder.session.platform.figures)
-    known = ranges.exact(figures)
-    journal.add("stats", "stats", known)
-    unknown = {key: " ".join(ranges.reasons(e)) for key, e in figures.items() if key not in known}
-    journal.add("unknown", unknown)
+    journal.add("stats", "stats", figures)
     # A total is unknown for some contributor's sake, which its explanation shows.
-    totals = [key for key in (*budget.TOTAL_KEYS, "estimated_ns") if key in unknown]
-    keys = [*(key for key in known if known[key]), *totals] if recorder.detailed else COMPARED
+    totals = (*budget.TOTAL_KEYS, "estimated_ns")
+    told = [k for k, e in figures.items() if e != 0 and (k in totals or not ranges.is_unknown(e))]
+    keys = told if recorder.detailed else COMPARED
     found = {key: explanations.explanation(measurement, key) for key in keys}
     most = _EXPLAINED if recorder.detailed else None
     journal.add("explanations", {key: [*each[:2], each[2][:most]] for key, each in found.items()})
     if recorder.detailed:
-        launches = measurement.thunks if measurement.executable else None
-        if launches is not None:
-            journal.add("kernels", {each.instruction: kernels.name_of(each) for each in launches})
+        if measurement.executable:
+            journal.add("kernels", {e.instruction: kernels.name_of(e) for e in measurement.thunks})
         places = {e.name: origins.nearest(program, e) for e in program.instructions()}
         journal.add("origins", {name: each for name, each in places.items() if any(each)})
 

@@ -79,10 +79,14 @@ def _reply(
         stages.require_features(session, request)
         if request.stage != "stats":
             return Reply(outputs[request.stage]) if request.stage in outputs else None
-        if not measurement or (measurement.needs_executable(want.keys) and not has_code):
+        if not measurement:
             return None
-        measurement.max_trip_count = request.max_trip_count
-        keys, where = list(want.keys), section.locate()
+        measurement.request, keys, where = request, list(want.keys), section.locate()
+        if not has_code:
+            # A limit holds only once the code is made, but most can be missed before that.
+            keys = request.keys if (misses := measurement.misses_a_limit()) else keys
+            if measurement.needs_executable(keys) or (request.expect and not misses):
+                return None
         return Reply(figures=stages.judged(session, measurement, request, keys, where))
     except (BudgetExceeded, Unavailable) as error:
         return Reply(error=error)

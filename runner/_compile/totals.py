@@ -11,18 +11,19 @@ from .._base.ranges import Figure
 from .._hlo.model import Instruction, Module
 from .._hlo.shapes import Shape
 from .._request import budget
-from ..native.xla.cost import Cost
-from . import matmuls
+from . import custom_calls, matmuls
+from .costs import Costs
+from .opcodes import CALLERS as CALLERS
+from .opcodes import KNOWN
 from .vector_products import VectorProducts
 
 Amounts = Mapping[str, Figure]
 
-# What these cost is what their computations cost.
-CALLERS = ("while", "conditional", "call", "async-start")
+_PRODUCTS = ("dot", "ragged-dot", "scaled-dot", "convolution")
 _ASYNC_ENDS = ("async-update", "async-done")
 
 _UNBOUNDED = "XLA does not know a loop's trip count; give a bound with --max_trip_count=N."
-_NO_ANSWER = ranges.unknown("XLA's models have no answer for an instruction.")
+_PER_ELEMENT = "A computation that runs for each element holds more than arithmetic."
 _BOUNDED = "A loop may end before --max_trip_count."
 
 
@@ -44,13 +45,30 @@ def module_figures(program: Module) -> dict[str, int]:
     stats.update(instructions=len(opcodes), fusions=opcodes.count("fusion"))
     for each in program.instructions():
         # One that async-start wraps is an ordinary instruction in a computation of its own.
-        if (opcode := each.opcode.removesuffix("-start")) == "copy":
+        if is_copy(program, each):
             stats["copies"] += 1
-        elif opcode in budget.COLLECTIVES:
+        elif (opcode := each.opcode.removesuffix("-start")) in budget.COLLECTIVES:
             count, size = budget.keys_of(opcode)
             stats[count] += 1
             stats[size] += moved_by(each).packed_bytes
     return stats
+
+
+def is_copy(program: Module, instruction: Instruction) -> bool:
+    """A GPU changes a layout with a transpose, whose result a kernel writes out as it is."""
+    if instruction.opcode != "transpose" or not program.proto.HasField("schedule"):
+        return instruction.opcode in ("copy", "copy-start")
+    source = program.operands(instruction)[0].shape
+    order = [instruction.dimensions[each] for each in instruction.shape.minor_to_major]
+    before, after = ([e for e in o if source.sizes[e] > 1] for o in (source.minor_to_major, order))
+    if before == after or not program.fusion_around(instruction):
+        return before != after
+    written = [instruction]
+    for each in written:
+        written += (e for e in program.users(each) if e.opcode in ("bitcast", "tuple"))
+    # A matmul's kernel writes its result in any order at no cost.
+    is_matmul = any(e.opcode in _PRODUCTS for e in program.parent(instruction).instructions)
+    return any(each.is_root for each in written) and not is_matmul
 
 
 def moved_by(instruction: Instruction) -> Shape:
@@ -77,11 +95,27 @@ def add_up(
             if each.opcode in (*CALLERS, "fusion"):
                 for key, part in _through(each, [own[e] for e in each.callees()], bound):
                     parts.setdefault(key, []).append(part)
+            elif not _is_arithmetic(program, each):
+                for key, part in (item for e in each.callees() for item in own[e].items()):
+                    parts.setdefault(key, []).append(_repeated(part, ranges.unknown(_PER_ELEMENT)))
         own[computation.name] = {
             key: Total(sum(e.figure for e in found), [s for e in found for s in e.shares])
             for key, found in parts.items()
         }
     return own[program.entry.name]
+
+
+def _is_arithmetic(program: Module, instruction: Instruction) -> bool:
+    """Whether its computations, such as a reduction's, work on scalars alone."""
+    inside = (e for each in program.callees(instruction) for e in each.instructions)
+    return all(
+        _is_scalar(each) and each.opcode != "custom-call" and _is_arithmetic(program, each)
+        for each in inside
+    )
+
+
+def _is_scalar(instruction: Instruction) -> bool:
+    return not any(each.dimensions for each in instruction.shape.arrays().values())
 
 
 def _through(
@@ -120,42 +154,31 @@ def _repeated(total: Total, times: Figure) -> Total:
 
 
 def work_of(
-    program: Module, costs: Mapping[str, Cost], products: VectorProducts
+    program: Module, costs: Costs, products: VectorProducts
 ) -> Callable[[Instruction], Amounts]:
-    """An instruction's part in every total but that of kernels. `costs` has the unfused ones."""
+    """An instruction's part in every total but that of kernels."""
     counters = _loop_counters(program)
 
     def amounts_of(instruction: Instruction) -> Amounts:
         amounts: dict[str, Figure] = {}
         opcode = instruction.opcode.removesuffix("-start")
-        if opcode == "copy":
+        if is_copy(program, instruction):
             amounts["total_copy_bytes"] = moved_by(instruction).packed_bytes
         elif opcode in budget.COLLECTIVES or opcode in budget.TRANSFERS:
             count, size = budget.keys_of(opcode)
             amounts = {f"total_{count}": 1, f"total_{size}": moved_by(instruction).packed_bytes}
+        elif opcode == "custom-call" and not custom_calls.is_taught(instruction):
+            amounts = dict.fromkeys(budget.MATMUL_KEYS, custom_calls.opaque(instruction))
         elif opcode in matmuls.OPCODES:
-            found = matmuls.work(program, instruction, products)
-            amounts = {key: _NO_ANSWER if e is None else e for key, e in found.items()}
-        is_work = instruction.opcode not in (*CALLERS, *_ASYNC_ENDS)
-        if is_work and instruction.name not in counters and (cost := costs.get(instruction.name)):
-            amounts |= _costs(program, instruction, cost, amounts)
+            amounts = matmuls.work(program, instruction, products)
+        elif instruction.opcode not in KNOWN:
+            unknown = ranges.unknown(f"hlo-lit does not know the opcode {opcode}; upgrade it.")
+            amounts = dict.fromkeys((*budget.MATMUL_KEYS, *budget.TOTAL_KEYS), unknown)
+        if instruction.opcode not in (*CALLERS, *_ASYNC_ENDS) and instruction.name not in counters:
+            amounts |= {f"total_{key}": cost for key, cost in costs.of(instruction).items()}
         return amounts
 
     return amounts_of
-
-
-def _costs(program: Module, instruction: Instruction, cost: Cost, as_matmul: Amounts) -> Amounts:
-    """The model has no answer for most custom calls, but each reads its operands and writes."""
-    flops: Figure = cost.flops
-    target = instruction.target
-    if cost.flops < 0 and matmuls.NO_ARITHMETIC.match(target):
-        flops = 0
-    elif cost.flops < 0 or matmuls.MISCOUNTED.match(target):
-        flops = next(iter(as_matmul.values()), _NO_ANSWER)
-    accessed = cost.bytes_accessed
-    if accessed < 0:
-        accessed = sum(e.shape.packed_bytes for e in (instruction, *program.operands(instruction)))
-    return {"total_flops": flops, "total_bytes_accessed": accessed}
 
 
 def _loop_counters(program: Module) -> set[str]:
@@ -171,7 +194,17 @@ def _loop_counters(program: Module) -> set[str]:
         pending = [program.operands(each)[int(variable.get("tuple_index", 0))] for each in ends]
         while pending:
             each = pending.pop()
-            if each.name not in counters and not (each.shape.dimensions or each.shape.elements):
+            if each.name not in counters and _only_counts(program, each):
                 counters.add(each.name)
                 pending += program.operands(each)
     return counters
+
+
+def _only_counts(program: Module, instruction: Instruction) -> bool:
+    """A copy, or one step by a constant. Anything else that feeds a counter is work."""
+    parts = [instruction]
+    if instruction.opcode == "fusion":
+        parts = program.callees(instruction)[0].instructions
+    steps = [e.opcode for e in parts if e.opcode not in ("parameter", "constant", "copy")]
+    variables = [each for each in program.operands(instruction) if each.opcode != "constant"]
+    return steps in ([], ["add"], ["subtract"]) and len(variables) <= 1

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from .._base import ranges
 from .._base.errors import BudgetExceeded, UsageError, did_you_mean
 from .._base.failure import Failure
-from .._base.ranges import Figure, Figures, Range
+from .._base.ranges import Figure, Figures
 
 COLLECTIVES = (
     "all-gather",
@@ -41,8 +41,6 @@ TOTAL_KEYS = (
 MATMUL_KEYS = tuple(f"{each}_matmul_flops" for each in MATMUL_TYPES)
 KERNEL_KEYS = ("kernels", "total_kernels")
 GPU_KEYS = ("registers", "spill_bytes", "shared_bytes")
-# It is never known, and is listed only for a module that needs one.
-WORKSPACE = "cudnn_workspace_bytes"
 
 # These have always been printed, in this order. Tests rely on it, so other keys follow them.
 FIRST_KEYS = (*MEMORY_KEYS, *COST_KEYS, "kernels", *GPU_KEYS, *MODULE_KEYS)
@@ -80,11 +78,18 @@ class Expectation(NamedTuple):
 
     def holds(self, figure: Figure) -> bool:
         """On the whole of its range. None holds on an unknown figure."""
-        if isinstance(figure, Range) and figure.is_unknown:
+        if ranges.is_unknown(figure):
             return False
+        return all(self._on_each(figure))
+
+    def is_broken(self, figure: Figure) -> bool:
+        """On the whole of its range."""
+        return not any(self._on_each(figure))
+
+    def _on_each(self, figure: Figure) -> list[bool]:
         least, most = ranges.least(figure), ranges.most(figure)
         nearest = min(max(least, self.limit), most)
-        return all(_OPERATORS[self.comparison](e, self.limit) for e in (least, nearest, most))
+        return [_OPERATORS[self.comparison](each, self.limit) for each in (least, nearest, most)]
 
 
 def parse(text: str) -> Expectation:
@@ -99,6 +104,13 @@ def parse(text: str) -> Expectation:
         raise UsageError(f"--expect={text}: that is no whole number, as figures are; use <= or >=")
     # Of the two whole numbers around it, the one with which the same figures pass.
     return Expectation(key, comparison, limit + bool(rest and comparison in ("<", ">=")))
+
+
+def parse_size(text: str) -> int:
+    found = _FORM.fullmatch(f"size<={text}")
+    if not found or "-" in text:
+        raise ValueError("give a number of bytes, such as 4096 or 1.5GiB")
+    return parse(f"temp_bytes<={text}").limit
 
 
 def check_key(key: str, argument: str) -> None:
@@ -119,16 +131,16 @@ def enforce(
         message = f"\n{where}: ".join(
             f"expected {each}, but {each.key} is {stats[each.key]}" for each in missed
         )
-        figures = {each.key: ranges.to_json(stats[each.key]) for each in missed}
-        explanations = dict.fromkeys(tuple(explain(key)) for key in figures)
+        broken = (each.key for each in missed if each.is_broken(stats[each.key]))
+        figures = {key: ranges.to_json(stats[key]) for key in broken}
+        explanations = dict.fromkeys(tuple(explain(each.key)) for each in missed)
         message += "".join(f"\n  {line}" for lines in explanations for line in lines)
         raise BudgetExceeded(Failure("budget", message, "compiling", where, figures=figures))
 
 
 def render(stats: Figures, as_json: bool) -> bytes:
     if as_json:
-        unknown = {key: None for key, e in stats.items() if isinstance(e, Range) and e.is_unknown}
-        return json.dumps({**stats, **unknown}, default=ranges.to_json).encode()
+        return json.dumps(stats, default=ranges.published).encode()
     return "".join(
         f"{key}: {value}\n"
         for key, value in stats.items()

@@ -11,7 +11,7 @@ from .._base.installation import Build
 from .._base.section import Section
 from . import compiler_options, debug_flags
 from .options import OPTIONS, SPECIFICATION_FLAG, name_of, reads_a_file
-from .request import Devices, Logging, OptionValue, Request
+from .request import BOUNDS, Devices, Logging, OptionValue, Request
 
 # Origins, beside the name of an input. A setting that the user gave directly has none.
 DEFAULT, XLA_FLAGS = "the default", "XLA_FLAGS"
@@ -89,7 +89,7 @@ class Compile(NamedTuple):
 
     def quiet(self) -> "Compile":
         """The same compile, which prints its stage, checks no limit and writes no dump."""
-        kept = ("stage", "passes", "max_trip_count", "start_from", "stop_after")
+        kept = ("stage", "passes", "start_from", "stop_after", *BOUNDS)
         request = Request(**{name: getattr(self.request, name) for name in kept})
         return self.without_flags(lambda name: name == "xla_dump_to")._replace(request=request)
 

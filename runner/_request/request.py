@@ -10,6 +10,9 @@ from .pipeline import Pipeline, split_reference
 
 OptionValue = bool | int | float | str
 
+# What the user states of a run, where the compiler cannot know it.
+BOUNDS = ("max_trip_count", "max_workspace_bytes")
+
 
 class Logging(NamedTuple):
     """XLA's logging flags. By default only warnings and errors are logged."""
@@ -57,6 +60,7 @@ class Request(NamedTuple):
     json: bool = False
     explain: str | None = None  # A key, whose explanation replaces the output.
     max_trip_count: int | None = None
+    max_workspace_bytes: int | None = None
     start_from: str | None = None
     # Each of these replaces the stage's output.
     stop_after: str | None = None
@@ -107,8 +111,9 @@ class Request(NamedTuple):
                 "--stop-after, --print-after and --print-changed show HLO passes; "
                 f"use --stage=hlo or hlo-backend, not {self.stage}"
             )
-        if self.max_trip_count is not None and self.max_trip_count < 0:
-            raise UsageError(f"max_trip_count is {self.max_trip_count}; give a count from 0")
+        for name in BOUNDS:
+            if (bound := getattr(self, name)) is not None and (type(bound) is not int or bound < 0):
+                raise UsageError(f"{name} is {bound!r}; give a whole number from 0")
         if self.json and self.stage != "stats":
             raise UsageError("--json is a form of --stage=stats; add that, or drop --json")
         if self.expect and self.stop_after:

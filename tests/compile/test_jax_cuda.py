@@ -71,6 +71,4 @@ def test_a_mosaic_kernel_has_ptx_and_is_missed_aloud_elsewhere(to_stage):
 
 def test_cudnn_attention_goes_through_the_backend_without_its_workspace(to_stage):
     assert "kCuDnn" in output_of(to_stage("attention", "thunks"))
-    stats = to_stage("attention", "stats")
-    assert "\ncudnn_workspace_bytes: unknown\n" in stats.stdout
-    assert "leave out the workspace" in stats.stderr
+    assert "\npeak_bytes: at least " in output_of(to_stage("attention", "stats"))

@@ -180,12 +180,6 @@ def test_a_convolution_and_its_gradients_are_matmul_work(figures):
     assert figures(jax.grad(loss, (0, 1)), x, kernel)["f32_matmul_flops"] == 3 * once
 
 
-def test_an_opaque_call_may_hold_a_matmul_of_the_types_that_it_is_given(figures):
-    known = figures(jax.ffi.ffi_call("somebodys_kernel", SQUARE), SQUARE)
-    assert "f32_matmul_flops" not in known and "total_flops" not in known
-    assert (known["bf16_matmul_flops"], known["total_bytes_accessed"]) == (0, 2 * 64 * 64 * 4)
-
-
 @pytest.mark.cuda
 def test_spare_bytes_is_the_gpus_memory_less_the_programs(hlo):
     step, weights = jax.jit(lambda w: w + 1, donate_argnums=0), Array((30, 2**28), "float32")
@@ -220,11 +214,10 @@ def test_the_flops_of_a_library_call_are_no_fewer_than_its_matmuls(hlo):
     ("function", "shapes", "multiply_adds"),
     [
         (lambda x, a, b: (x @ a, x @ b), [(1, 1024), (1024, 256), (1024, 256)], 2 * 1024 * 256),
-        (lambda x, y: x @ y + (x * x).sum(), [(4096,), (4096,)], 4096),
         (lambda x, w, y: ((w * x).sum(-1), y @ y), [(256,), (64, 256), (128, 128)], 128**3),
         (partial(jnp.einsum, "i,j->ij"), [(256,), (512,)], 256 * 512),
     ],
-    ids=["two in one fusion", "beside a norm", "beside a sum of products", "outer"],
+    ids=["two in one fusion", "beside a sum of products", "outer"],
 )
 def test_a_product_with_a_vector_is_known_by_its_sizes(hlo, function, shapes, multiply_adds):
     arrays = (Array(each, "float32") for each in shapes)

@@ -126,9 +126,8 @@ def test_cudnn_attention_has_every_figure_but_its_workspace(hlo, count):
     q = array(mesh, 8, 128, 4, 64, spec=["x"], dtype="bfloat16")
     matmuls = 2 * 2 * (8 // count) * 4 * 128 * 128 * 64
     limits = ["all_gather_count==0", f"bf16_matmul_flops=={matmuls}", "registers>=0"]
-    with pytest.warns(UserWarning, match="leave out the workspace"):
-        hlo.expect(attention, q, limits=limits)
-        assert "cudnn_workspace_bytes: unknown" in hlo.compile(attention, q, stage="stats")
+    hlo.expect(attention, q, limits=limits)
+    assert "peak_bytes: at least" in hlo.compile(attention, q, stage="stats")
 
 
 @needs.cuda
@@ -141,8 +140,7 @@ def test_paged_attention_reads_every_page(hlo):
     shapes = ((2, 1, 4, 64), "bfloat16"), ((64, 16, 4, 64), "bfloat16"), ((2,), "int32")
     arrays = [jax.ShapeDtypeStruct(*each) for each in (*shapes, ((2, 1, 32, 1), "int32"))]
     limit = f"bf16_matmul_flops=={2 * 2 * (2 * 4) * (32 * 16) * 64}"
-    with pytest.warns(UserWarning, match="leave out the workspace"):
-        hlo.expect(decode, *arrays, target="h100_sxm", limits=limit)
+    hlo.expect(decode, *arrays, target="h100_sxm", limits=limit)
 
 
 @needs.cuda
@@ -150,8 +148,9 @@ def test_a_block_scaled_matmul_has_every_figure_but_its_workspace(hlo):
     data = jax.ShapeDtypeStruct((1, 128, 256), "float8_e4m3fn")
     scales = jax.ShapeDtypeStruct((1, 128, 8), "float8_e8m0fnu")
     limit = f"f8_matmul_flops=={2 * 128 * 128 * 256}"
-    with pytest.warns(UserWarning, match=r"workspace of __cudnn\$blockScaledDot"):
-        hlo.expect(jax.nn.scaled_matmul, data, data, scales, scales, target="b200", limits=limit)
+    arrays = data, data, scales, scales
+    found = hlo.expect(jax.nn.scaled_matmul, *arrays, target="b200", limits=limit)
+    assert "__cudnn$blockScaledDot" in found.ranges["temp_bytes"].reasons[0]
 
 
 @pytest.mark.parametrize(

@@ -241,7 +241,9 @@ def test_a_figure_that_another_release_keeps_lower_becomes_a_limit(
     class WithNoCopies:
         def call(self, job):
             done = job()
-            return done._replace(output=json.dumps(json.loads(done.output) | {"copies": 0}))
+            [output] = done.outputs
+            figures = {**output.figures, "copies": 0}
+            return done._replace(outputs=[output._replace(figures=figures)])
 
     monkeypatch.setattr(release_cache, "require", lambda needs, _: {needs[0]: WithNoCopies()})
     planting(

@@ -174,7 +174,8 @@ def _on_module(options: argparse.Namespace, compile_: Compile, given: Settings) 
     # hlo-opt's default stage would leave out the backend, where the fault may lie.
     if (
         "stage" not in given.options
-        and request._replace(max_trip_count=None, start_from=None) == Request()
+        and request._replace(max_trip_count=None, max_workspace_bytes=None, start_from=None)
+        == Request()
     ):
         compile_ = compile_.replace(stage="stats")
     if options.time_limit:

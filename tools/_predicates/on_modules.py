@@ -10,9 +10,10 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from hlo_lit._base import files
+from hlo_lit._base import files, ranges
 from hlo_lit._base.errors import BudgetExceeded, CheckFailed, Error, failure_of
 from hlo_lit._base.failure import Failure, gist
+from hlo_lit._base.ranges import Figure
 from hlo_lit._base.section import Section
 from hlo_lit._client import Outcome, attempt
 from hlo_lit._execute.run_request import RunRequest
@@ -106,11 +107,11 @@ class Expect(_OneCompile):
         super().__init__(compile_.replace(stage="stats", expect=tuple(limits)))
 
     def is_plainly_bad(self, flags: Sequence[str]) -> bool:
-        """At the first stage, a compile goes only as far as the limits need: most need no code."""
+        """At the first stage, most limits are found to be missed before any code is made."""
         if self.stand_in:
             return False
         failure = attempt(super()._as_run(self.compile, Settings({"stage": "hlo"}, flags))).failure
-        return failure is not None and failure.kind == "budget"
+        return failure is not None and bool(failure.figures)
 
     def _as_run(self, own: Compile, given: Settings) -> Compile:
         # On a miss there would be no figures.
@@ -118,20 +119,25 @@ class Expect(_OneCompile):
 
     def _on_output(self, outcome: Outcome) -> Judgement:
         sections, limits = [each.figures for each in outcome.outputs], self.compile.request.expect
-        figures = {}
-        for (number, stats), (key, *_) in itertools.product(enumerate(sections, start=1), limits):
-            if not isinstance(value := stats.get(key), int):
-                return untested(f"this compile has no figure {key}; --explain={key} says why")
+        figures, undecided = {}, ""
+        for (number, stats), limit in itertools.product(enumerate(sections, start=1), limits):
+            key, value = limit.key, stats.get(limit.key, ranges.unknown())
             figures[f"{key} in section {number}" if len(sections) > 1 else key] = value
+            if ranges.is_unknown(value):
+                return untested(f"this compile has no figure {key}; --explain={key} says why")
+            if not (limit.holds(value) or limit.is_broken(value)):
+                undecided = f"{key} is {value}, which may meet {limit}; --explain={key} says why"
         for stats, limit in itertools.product(sections, limits):
             try:
-                budget.enforce([limit], stats, "")
+                budget.enforce([limit] if limit.is_broken(stats[limit.key]) else [], stats, "")
             except BudgetExceeded as miss:
                 return bad(failure_of(miss))._replace(figures=figures)
+        if undecided:
+            return untested(undecided)._replace(figures=figures)
         return Judgement("good", figures=figures)
 
 
-def budgeted_figures(calls: Sequence[Call]) -> dict[str, int]:
+def budgeted_figures(calls: Sequence[Call]) -> dict[str, Figure]:
     """The figures that these calls put limits on, which hlo-opt does not print while they hold."""
     figures = {}
     finished = (each for each, failure in calls if not failure or failure.kind == "budget")

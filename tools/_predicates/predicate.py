@@ -9,8 +9,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from hlo_lit._base import ranges
 from hlo_lit._base.errors import Error
 from hlo_lit._base.failure import Failure, Kind
+from hlo_lit._base.ranges import Figure
 from hlo_lit._request.compile import Compile
 from hlo_lit._request.settings import Settings
 
@@ -23,7 +25,7 @@ class Judgement(NamedTuple):
     verdict: Literal["good", "bad", "untested"]
     signature: str = ""  # Equal for bad outcomes that fail in the same way.
     detail: str = ""  # The failure in the tools' own words, or why nothing was tested.
-    figures: Mapping[str, int] = {}
+    figures: Mapping[str, Figure] = {}
     seconds: float = 0.0
     calls: tuple[Call, ...] = ()
     kind: Kind | Literal["missing match", "excluded match"] | None = None  # If bad, and known.
@@ -43,11 +45,12 @@ class Judgement(NamedTuple):
         fields = {
             name: getattr(self, name) for name in ("verdict", "signature", "detail", "headline")
         }
-        return {**fields, "figures": self.figures, "seconds": round(self.seconds, 3)}
+        figures = {key: ranges.published(each) for key, each in self.figures.items()}
+        return {**fields, "figures": figures, "seconds": round(self.seconds, 3)}
 
 
 def bad(failure: Failure) -> Judgement:
-    figures = {key: value for key, value in failure.figures.items() if isinstance(value, int)}
+    figures = {key: ranges.from_json(value) for key, value in failure.figures.items()}
     return Judgement(
         "bad", failure.signature, failure.detail, figures, kind=failure.kind, failure=failure
     )

@@ -4,13 +4,18 @@ import argparse
 import json
 
 from hlo_lit._base.errors import UsageError
+from hlo_lit.testing._lit import warnings
 
 from .._cli import parallel
 from .._cli.messages import FINDING, complain
 from .._harness import suites
 from .._harness.findings import findings_in
 
-add_arguments = suites.add_arguments
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    suites.add_arguments(parser)
+    help_ = "do not run each test as it is to list its warnings, which lit and pytest also show"
+    parser.add_argument("--no-warnings", action="store_true", help=help_)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -19,12 +24,22 @@ def run(options: argparse.Namespace) -> int:
     _require_a_compile(suite)
     results = parallel.each("Auditing", files, lambda rows: findings_in(suite, rows), options.jobs)
     findings = [finding for each in results for finding in each]
+    tests = [] if options.no_warnings else suite.tests
+    trials = parallel.each("Running", tests, suite.run, options.jobs)
+    warned = [
+        {"test": suites.name_of(test), "message": each}
+        for test, trial in zip(tests, trials, strict=True)
+        for each in warnings.in_output(trial.output)
+    ]
     if options.json:
-        print(json.dumps({"files": len(files), "findings": findings}, indent=2))
+        print(json.dumps({"files": len(files), "findings": findings, "warnings": warned}, indent=2))
     else:
         for each in findings:
             print("{file}:{line}: {kind}: {message}".format_map(each))
-        print(f"{len(files)} files audited, {len(findings)} findings")
+        for each in warned:
+            print("{test}: warning: {message}".format_map(each))
+        more = f", {len(warned)} warnings" if warned else ""
+        print(f"{len(files)} files audited, {len(findings)} findings{more}")
     if findings:
         complain("mend these tests, or waive a finding with '// AUDIT-OK: KIND reason'")
     return FINDING if findings else 0

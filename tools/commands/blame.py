@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from hlo_lit._base import installation
+from hlo_lit._base import installation, ranges
 from hlo_lit._base.errors import UsageError
 from hlo_lit._hlo import old_syntax
 from hlo_lit._process import warm
@@ -52,7 +52,11 @@ def run(options: argparse.Namespace) -> int:
         report = environment.call(job, show_stderr=True)
     else:
         report = job()
-    print(json.dumps(report, indent=2) if options.json else _text(report, bool(options.release)))
+    print(
+        json.dumps(report, indent=2, default=ranges.published)
+        if options.json
+        else _text(report, bool(options.release))
+    )
     if not any(report[each] for each in ("pass", "direct", "candidates", "fails_in", "remedies")):
         raise UsageError(
             f"{report['name']}: no pass or flag is to blame; "

@@ -28,10 +28,14 @@ from .._invoke import opt
 
 _MOST_PINNED = 100_000  # Elements of a constant.
 _WAIVER = "// AUDIT-OK: unoptimized, the claim is that the compiler leaves this as it is."
-_NO_TOTALS = (
-    "the totals for one call are unknown, and so have no limits; if XLA does not know a loop's "
-    "trip count, pass -- --max_trip_count=N"
-)
+# For a figure that has no upper bound, and so no limit.
+_UNBOUNDED = {
+    "total_bytes_accessed": "the totals for one call have no limits; if XLA does not know a loop's "
+    "trip count, pass -- --max_trip_count=N",
+    "temp_bytes": "memory has no limits, as only a GPU can size a library's workspace; "
+    "pass -- --max_workspace_bytes=N",
+    "flops": "flops has no limit; --explain=flops says why",
+}
 _THIS_HOST = (
     "the dump does not name its CPU, so the test has --target=host and may fail on another "
     "machine; to pin one, pass -- --target=avx2"
@@ -93,8 +97,8 @@ def run(options: argparse.Namespace) -> int:
                 warnings.append(layout.UNPINNED)
             else:
                 text, warnings, _ = completed(plan._replace(whole_constants=True))
-        if level == "budget" and "'temp_bytes" in text and "'total_bytes_accessed" not in text:
-            warnings.append(_NO_TOTALS)
+        if level == "budget" and "'kernels" in text:
+            warnings += (why for key, why in _UNBOUNDED.items() if f"'{key}<=" not in text)
         write_whole(test, text.encode(errors="surrogateescape"))
     for copy in place.copies.values():
         print(f"Wrote {copy}, which the test needs of the dump.")

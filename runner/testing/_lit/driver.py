@@ -1,4 +1,4 @@
-"""Mends the ways in which the lit command leaves tests out and does not say so, or hangs.
+"""Mends the ways in which the lit command leaves out tests or warnings, or hangs.
 
 lit has no hooks for these, but it loads a suite's configuration before it calls any of them.
 """
@@ -14,6 +14,7 @@ import lit.discovery
 import lit.run
 
 from ..._base.files import is_environment
+from . import warnings
 
 
 class _WorkerLost(Exception):
@@ -52,6 +53,12 @@ def _fail_if_cut_short(execute: Callable[[Any, Any], None], run: Any, lit_config
         )
 
 
+def _with_warnings(print_results: Callable[..., None], tests: list[Any], *rest: Any) -> None:
+    if found := [f"  {test.getFullName()}: {e}" for test in tests for e in warnings.of(test)]:
+        print("*" * 20, f"Warnings ({len(found)}):", *found, sep="\n")
+    print_results(tests, *rest)
+
+
 class _WatchfulRun(lit.run.Run):  # type: ignore[misc]
     """lit would wait a week for the result of a worker that was killed."""
 
@@ -86,4 +93,5 @@ def install() -> None:
     if main:
         main.filter_by_shard = functools.partial(_shard_by_name, main.filter_by_shard)
         main.execute_in_tmp_dir = functools.partial(_fail_if_cut_short, main.execute_in_tmp_dir)
+        main.print_results = functools.partial(_with_warnings, main.print_results)
         lit.run.Run = _WatchfulRun

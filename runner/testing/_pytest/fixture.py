@@ -15,7 +15,6 @@ from ... import _platforms
 from ..._api import Compiler, FlagValue, as_argument
 from ..._base import ranges
 from ..._base.errors import CheckFailed, Error, UsageError
-from ..._compile.measurement import feature_of
 from ..._compile.resumable import StageQuery
 from ..._request import budget, debug_flags
 from ..._request.device_options import parse_topology
@@ -28,16 +27,12 @@ from .._jax.lowering import Lowered
 from .._lit import features
 from .._model import LitFile
 from .compiles import NO_METADATA, SharedCompile
-from .figures import Figures
 from .saving import saving
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 __tracebackhide__ = True
-
-# The figures of these features need no code, and no second run of the backend.
-_CHEAP = ("stats", "flops", "devices")
 
 
 def _from_the_caller(method: Callable[P, T]) -> Callable[P, T]:
@@ -116,7 +111,8 @@ class HloFixture:
         topology: str | None = None,
         flags: Mapping[str, FlagValue] | None = None,
         max_trip_count: int | None = None,
-    ) -> dict[str, int]:
+        max_workspace_bytes: int | None = None,
+    ) -> ranges.ExactFigures:
         """Every figure, once each limit such as "copies==0" holds. Else BudgetExceeded."""
         limits = [limits] if isinstance(limits, str) else list(limits)
         if not limits:
@@ -125,11 +121,15 @@ class HloFixture:
             )
         own = self._lower(function, args, platform, target, topology, flags)
         request = Request(
-            "stats", expect=tuple(map(budget.parse, limits)), max_trip_count=max_trip_count
+            "stats",
+            expect=tuple(map(budget.parse, limits)),
+            max_trip_count=max_trip_count,
+            max_workspace_bytes=max_workspace_bytes,
         )
         try:
             with saving(own, request):
-                return self._figures(own, request)
+                reply = self._shared(own).get(StageQuery(request, own.platform.figures))
+                return ranges.ExactFigures(reply.figures)
         except Error as error:
             raise type(error)(str(error).replace("<module>: ", "")) from None
 
@@ -154,18 +154,6 @@ class HloFixture:
         keys = own.platform.figures if stage == "stats" else ()
         reply = self._shared(own).get(StageQuery(Request(stage), keys))
         return (budget.render(reply.figures, False) + reply.output).decode(errors="replace")
-
-    def _figures(self, own: SharedCompile, request: Request) -> Figures:
-        platform = own.platform
-        cheap = (key for key in platform.figures if feature_of(key, platform) in _CHEAP)
-
-        def known(want: StageQuery) -> dict[str, int]:
-            return ranges.exact(self._shared(own).get(want).figures)
-
-        first = known(StageQuery(request, (*cheap, *request.keys)))
-        return Figures(
-            first, lambda: known(StageQuery(request._replace(expect=()), platform.figures))
-        )
 
     def _lower(
         self,

@@ -14,6 +14,7 @@ import pytest
 
 _MARKER = "hlo_lit"
 _UPDATE = "hlo-lit update"
+_WARNING = "hlo-lit warning"
 _SUITES = pytest.StashKey["_Suites"]()
 _HEADER_SHOWN = pytest.StashKey[bool]()
 
@@ -51,6 +52,15 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
         for _, text in report.get_sections(f"Captured {_UPDATE}"):
             terminalreporter.section(f"updated {report.nodeid}")
             terminalreporter.write(text)
+    outcomes = (terminalreporter.stats.get(each, []) for each in ("passed", "xfailed"))
+    warned = [
+        f"{report.nodeid}: {text}"
+        for report in (report for each in outcomes for report in each)
+        for _, text in report.get_sections(f"Captured {_WARNING}")
+    ]
+    if warned:
+        terminalreporter.section("hlo-lit warnings", yellow=True)
+        terminalreporter.write_line("\n".join(warned))
     # With -q, or a suite below the given folder, there was no header to show XLA_FLAGS in.
     if not config.stash.get(_HEADER_SHOWN, False):
         reports = (report for each in terminalreporter.stats.values() for report in each)
@@ -101,7 +111,7 @@ class HloItem(pytest.Item):
     def runtest(self) -> None:
         import lit.Test
 
-        from .._lit import embedding
+        from .._lit import embedding, warnings
 
         suites = self.config.stash[_SUITES]
         test = suites.tests_in(self.path)[self.index]
@@ -109,6 +119,8 @@ class HloItem(pytest.Item):
         code, output = test.result.code, test.result.output
         for report in filter(None, test.result.test_updater_outputs):
             self.add_report_section("call", _UPDATE, report)
+        for warning in warnings.of(test):
+            self.add_report_section("call", _WARNING, warning)
         if code is lit.Test.UNSUPPORTED:
             pytest.skip(" ".join(output.split()))
         if code is lit.Test.XFAIL:

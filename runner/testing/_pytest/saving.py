@@ -4,7 +4,6 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from ..._base import ranges
 from ..._base.errors import Error
 from ..._base.section import Section
 from ..._compile.resumable import StageQuery
@@ -43,7 +42,7 @@ def _save(folder: str, shared: SharedCompile, request: Request, checks: str, fai
             compile_ = compile_.replace(partitioned=True)
         if request.keys:
             reply = shared.get(StageQuery(request._replace(expect=()), tuple(request.keys)))
-            figures = ranges.exact(reply.figures)
+            figures = dict(reply.figures)
     test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
     compile_ = compile_.replace(sections=(section,))
     _saved_calls.add(folder, _saved_calls.SavedCall(test, compile_, checks, failed, figures))

@@ -9,6 +9,7 @@ from browsing import address, press, search, texts
 from compiles import compile_of
 from helpers import CRASH_FLAGS, DOUBLE_NEGATION, TWO_BY_TWO, error_of, output_of
 
+from hlo_lit._base import ranges
 from hlo_lit.tools._invoke import recorder
 from hlo_lit.tools._text import code_blocks
 
@@ -57,7 +58,7 @@ def test_a_recording_holds_what_hlo_opt_prints(hlo_opt, tmp_path, platform):
 
     assert recording.error == ""
     assert recording.text(recording.reached["hlo"]).strip() == printed().strip()
-    figures = recording.stats["stats"] | dict.fromkeys(recording.unknown)
+    figures = {key: ranges.published(each) for key, each in recording.stats["stats"].items()}
     assert figures == json.loads(printed("--stage=stats", "--json"))
     # The numbers after "@" are those that --stop-after takes, in the backend too.
     ran = re.findall(r"(?m)^// After (\S+)", printed("--stage=hlo-backend", "--print-after=."))

@@ -98,7 +98,7 @@ def test_a_compile_that_was_stopped_shows_no_result(explore, visit):
 
 def test_a_total_that_is_not_known_says_so(explore, visit):
     page = visit(explore(UNBOUNDED, "--platform=cpu"), "#stats")
-    assert tiles(page)["total_flops"] == "unknown"
+    assert tiles(page)["total_flops"] == "≥ 1"
     click(page, ".tile", "total_flops")
     assert "× ?" in texts(page, ".parts td")  # noqa: RUF001
 

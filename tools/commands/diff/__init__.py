@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from packaging.version import Version
 
-from hlo_lit import _platforms as platforms
+from hlo_lit._base import ranges
 from hlo_lit._base.errors import Error, UsageError
 from hlo_lit._compile.journal import Recording
 from hlo_lit._hlo import syntax
@@ -63,7 +63,7 @@ def run(options: argparse.Namespace) -> int:
         complain(error)
         return 2
     if options.json:
-        print(json.dumps(report, indent=2))
+        print(json.dumps(report, indent=2, default=ranges.published))
     else:
         diff_text.show(report, options.brief)
     for name in _SIDES:
@@ -153,22 +153,28 @@ def _report(sides: list[_Side], stage: str, recordings: list[Recording]) -> dict
     common = old.stats.keys() & new.stats.keys()
     point = next((each for each in ("stats", "hlo-backend", "hlo") if each in common), None)
     before, after = (each.stats[point] if point else {} for each in recordings)
-    stats = {key: [before.get(key), after.get(key)] for key in before | after}
+    stats = {key: [e.get(key, ranges.unknown()) for e in (before, after)] for key in before | after}
     stats = {key: pair for key, pair in stats.items() if pair[0] != pair[1]}
 
-    if stage == "stats" and complete and not stats:
-        # Figures that neither side could measure may differ.
-        figures = platforms.named(old.compiler["platform"]).figures
-        complete = point != "stats" or before.keys() >= {*figures} & {*budget.FIRST_KEYS}
+    found = divergences.Pipelines(old, new, across).divergences()
+    # Figures that have the same range on both sides may still differ.
+    inexact = [key for key, e in before.items() if not isinstance(e, int) and key not in stats]
+    if not found and old.compiler == new.compiler:
+        # One program has one amount of work, but its code may follow the flags.
+        lost = (key for key in budget.FIRST_KEYS if ranges.is_unknown(before.get(key, 0)))
+        doubtful = {*lost, *budget.GPU_KEYS}
+        inexact = [key for key in inexact if key in doubtful]
+    if stage == "stats" and inexact and not stats:
+        complete = False
 
     same = not (stats if stage == "stats" else changes) if complete else None
     elided = [*dict.fromkeys(e.compile.file for e in sides if _leaves_out_constants(e.compile))]
-    found = divergences.Pipelines(old, new, across).divergences()
     report: dict[str, Any] = {
         "stage": stage,
         "same": None if same and elided else same,
         "elided": elided if same else [],
         "stats": stats,
+        "inexact": inexact,
         "measured_at": point,
         "contributors": contributors.compare(old, new),
         "partings": [_describe(each, sides) for each in found],

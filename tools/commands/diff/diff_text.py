@@ -8,6 +8,9 @@ from rich.color import ColorSystem
 from rich.console import Console
 from rich.style import Style
 
+from hlo_lit._base import ranges
+from hlo_lit._base.ranges import Figure
+
 from ..._text.compare import Row
 from . import contributors
 
@@ -51,7 +54,7 @@ def _lines(report: dict[str, Any], brief: bool) -> Iterator[Styled]:
         yield from paragraph
 
 
-def _stats(stats: dict[str, list[int | None]], point: str | None) -> Iterator[Styled]:
+def _stats(stats: dict[str, list[Figure]], point: str | None) -> Iterator[Styled]:
     title = _MEASURED.get(point or "")
     if title and not stats:
         yield "", f"The {title} are the same."
@@ -59,10 +62,7 @@ def _stats(stats: dict[str, list[int | None]], point: str | None) -> Iterator[St
         return
     table = [(title, "old", "new", "change")]
     for key, (old, new) in stats.items():
-        cells = ("unknown" if each is None else f"{each:,}" for each in (old, new))
-        change = "" if old is None or new is None else f"{new - old:+,}"
-        share = f" ({(new - old) / old:+.1%})" if old and new is not None else ""
-        table.append((key, next(cells), next(cells), change + share))
+        table.append((key, f"{old:,}", f"{new:,}", ranges.change(old, new)))
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for number, (key, old_, new_, change) in enumerate(table):
         line = f"{key:<{widths[0]}}  {old_:>{widths[1]}}  {new_:>{widths[2]}}  {change}"
@@ -101,6 +101,8 @@ def _verdict(report: dict[str, Any]) -> str:
             f"At --stage={stage} no difference shows, but the values of constants were left out "
             f"of {' and '.join(report['elided'])}; dump with --xla_dump_large_constants."
         )
+    if report["same"] is None and not (report["old"]["error"] or report["new"]["error"]):
+        return f"No figure is known to differ, but {', '.join(report['inexact'])} may: not exact."
     if report["same"] is None:
         return f"A compile fails before --stage={stage}."
     if report["same"]:

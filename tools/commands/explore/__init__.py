@@ -5,6 +5,7 @@ import itertools
 import json
 from pathlib import Path
 
+from hlo_lit._base import ranges
 from hlo_lit._base.files import write_whole
 from hlo_lit._compile.journal import PassRun, Recording
 
@@ -43,7 +44,9 @@ def run(options: argparse.Namespace) -> int:
         ]
         report = {"page": options.output, **recording.compiler, "passes": passes}
         facts = {"stats": html_page.final_stats(recording), "error": recording.error}
-        print(json.dumps({**report, **facts, "command": command}, indent=2))
+        print(
+            json.dumps({**report, **facts, "command": command}, indent=2, default=ranges.published)
+        )
     else:
         runs = sum(bool(each.name) for each in recording.steps)
         print(f"Wrote {output}: {len(changes)} of {runs} pass runs changed the module.")

@@ -9,7 +9,9 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+from hlo_lit._base import ranges
 from hlo_lit._base.files import DATA_FOLDER
+from hlo_lit._base.ranges import Figures
 from hlo_lit._compile.journal import Recording
 from hlo_lit._hlo import hlo_text
 from hlo_lit._request import settings
@@ -31,7 +33,7 @@ _IN_FULL = {
 }
 
 
-def final_stats(recording: Recording) -> dict[str, int]:
+def final_stats(recording: Recording) -> Figures:
     """Those of the whole compile, or else as far as it got."""
     known = recording.stats
     return known.get("stats") or known.get("hlo-backend") or recording.states[-1].stats
@@ -49,13 +51,14 @@ def html(recording: Recording, compile_: Compile) -> bytes:
     own = (_read(f"{name}.js") for name in (*_PARTS, *_VIEWS))
     script = "\n".join(['"use strict";', *drawing, *own])
     facts = _facts(recording) | _commands(recording, compile_) | _origins(recording)
+    listed = json.dumps(facts, separators=(",", ":"), default=ranges.to_json)
     # The policy admits this script and this style, and so nothing that a module could bring.
     page = string.Template(_read("page.html")).substitute(
         style=style,
         style_hash=_hash(style),
         script=script,
         script_hash=_hash(script),
-        compile=_packed("\n".join([json.dumps(facts, separators=(",", ":")), *recording.lines])),
+        compile=_packed("\n".join([listed, *recording.lines])),
         code=_packed(_generated_code(recording)),
     )
     return page.encode()
@@ -74,7 +77,6 @@ def _facts(recording: Recording) -> dict[str, Any]:
         "reached": recording.reached,
         "isWhole": "stats" in recording.stats,
         "stats": final_stats(recording),
-        "unknown": recording.unknown,
         "explanations": recording.explanations,
         "buffers": recording.buffers,
         "kernels": None if kernels is None else list(kernels.items()),

@@ -35,12 +35,14 @@ def limits_broken(compile_: Compile, other: Environment) -> dict[str, str]:
     ours = measure()
     if ours.failure or (theirs := other.call(measure)).failure:
         return {}
-    new, old = (ranges.exact(each.outputs[0].figures) for each in (ours, theirs))
-    return {
-        key: f"{key}<={(old[key] + new[key]) // 2}"
-        for key, margin in _MARGINS.items()
-        if key in old and key in new and new[key] >= max(2 * old[key], old[key] + margin)
-    }
+    limits = {}
+    for key, margin in _MARGINS.items():
+        # Of two ranges, the ends that are nearest each other.
+        new = ranges.least(ours.outputs[0].figures.get(key, 0))
+        old = ranges.most(theirs.outputs[0].figures.get(key, ranges.unknown()))
+        if new >= max(2 * old, old + margin):
+            limits[key] = f"{key}<={(old + new) // 2}"
+    return limits
 
 
 class MuchWorse(Expect):

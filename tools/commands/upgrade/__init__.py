@@ -17,7 +17,7 @@ from packaging.version import Version
 
 from hlo_lit import _platforms as platforms
 from hlo_lit import _selftest as selftest
-from hlo_lit._base import installation
+from hlo_lit._base import installation, ranges
 from hlo_lit._base.errors import Error, SetupError, UsageError
 from hlo_lit._base.files import is_environment
 
@@ -92,7 +92,9 @@ def _run(options: argparse.Namespace, scratch: str) -> int:
         "reproduce": repeating(words),
     }
     render = upgrade_report.markdown if options.markdown else upgrade_report.text
-    print(json.dumps(report, indent=2) if options.json else render(report))
+    print(
+        json.dumps(report, indent=2, default=ranges.published) if options.json else render(report)
+    )
     if broken := sum(each["kind"] == "breaks" for each in flips):
         complain(f"on jaxlib {versions[1]}, {broken} more would fail")
         return FINDING

@@ -9,6 +9,7 @@ from hlo_lit import _platforms as platforms
 from hlo_lit._api import Compiler
 from hlo_lit._base import installation
 from hlo_lit._base.errors import SetupError
+from hlo_lit._base.ranges import Figure
 from hlo_lit._client import attempt
 from hlo_lit._process import warm
 from hlo_lit.testing import _saved_calls as saved_calls
@@ -20,7 +21,7 @@ from ..._predicates import on_tests
 class SuiteResult(NamedTuple):
     verdict: str  # lit's word for it.
     detail: str
-    figures: Mapping[str, int]
+    figures: Mapping[str, Figure]
     calls: Sequence[saved_calls.SavedCall] = ()  # Of the fixture, with limits.
 
 
@@ -61,18 +62,18 @@ def fixture_tests(targets: Sequence[str], folder: str | None) -> dict[str, Suite
     return results
 
 
-def figures_of(calls: Sequence[saved_calls.SavedCall]) -> dict[str, int]:
+def figures_of(calls: Sequence[saved_calls.SavedCall]) -> dict[str, Figure]:
     """What this release's XLA makes of the modules that another release's JAX lowered."""
-    figures: dict[str, int] = {}
+    figures: dict[str, Figure] = {}
     for number, call in enumerate(calls, start=1):
         outputs = attempt(call.compile.quiet()).outputs
         stats = outputs[0].figures if outputs else {}
-        known = {key: value for key in call.figures if isinstance(value := stats.get(key), int)}
+        known = {key: stats[key] for key in call.figures if key in stats}
         figures |= _numbered(known, number)
     return figures
 
 
-def _numbered(figures: Mapping[str, int], call: int) -> dict[str, int]:
+def _numbered(figures: Mapping[str, Figure], call: int) -> dict[str, Figure]:
     return {f"{key} in call {call}" if call > 1 else key: value for key, value in figures.items()}
 
 

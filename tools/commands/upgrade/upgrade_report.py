@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from hlo_lit import _platforms as platforms
+from hlo_lit._base import ranges
 
 _KINDS = {
     "breaks": "Tests that start to fail",
@@ -90,7 +91,7 @@ def _tables(report: dict[str, Any]) -> list[_Table]:
             f"{each['name']} {each['key']}",
             f"{each['from']:,}",
             f"{each['to']:,}",
-            _growth(each),
+            ranges.change(each["from"], each["to"]),
             f"cause: {each['cause']}",
         )
         for each in report["budgets"]
@@ -106,11 +107,6 @@ def _tables(report: dict[str, Any]) -> list[_Table]:
         if "unknown" in found:
             tables.append(_Table(f"Why {what} were not compared", (), [(found["unknown"],)]))
     return [each for each in tables if each.rows]
-
-
-def _growth(budget: dict[str, Any]) -> str:
-    old, new = budget["from"], budget["to"]
-    return f"{new - old:+,}" + (f" ({new / old - 1:+,.1%})" if old else "")
 
 
 def _code(value: str) -> str:

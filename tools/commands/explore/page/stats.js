@@ -10,10 +10,17 @@ const leading = (items, most) => (isOn("all") ? items : items.slice(0, most));
 const passLink = (step, text = step.label) => el("a", { onclick: () => go("passes", [step.number]) }, text);
 const meter = (share) => el("td.meter", el("div", { style: { width: `${100 * share}%` } }));
 
+// A figure that is not exact has one or both of its ends.
+function ranged(value, show, unknown = "unknown") {
+  if (!value.reasons) return show(value);
+  const { at_least: least, at_most: most } = value;
+  if (most === undefined) return least ? `≥ ${show(least)}` : unknown;
+  return least ? `${show(least)} to ${show(most)}` : `≤ ${show(most)}`;
+}
+
 function statsView() {
-  const { stats, unknown, explanations, error, isWhole } = page.data;
-  const figures = [...Object.entries(stats), ...Object.keys(unknown).map((key) => [key, null])];
-  const listed = figures.filter(([key, value]) => holds(key) && (value !== 0 || isOn("all") || !isRare(key)));
+  const { stats, explanations, error, isWhole } = page.data;
+  const listed = Object.entries(stats).filter(([key, value]) => holds(key) && (value !== 0 || isOn("all") || !isRare(key)));
   const explained = listed.map(([key]) => key).filter((key) => explanations[key]?.[2].length);
   const tiles = new Map(listed.map(([key, value]) => [key, tile(key, value)]));
   const charts = Object.keys(page.data.states[0].stats).flatMap((key) => chartOf(key, preview, (at) => choose(at)));
@@ -21,9 +28,9 @@ function statsView() {
   let current, chosen;
 
   function tile(key, value) {
-    const title = value === null ? unknown[key] || null : count(value);
+    const title = value.reasons ? value.reasons.join(" ") || null : count(value);
     const name = key.split(/(?<=_)/).flatMap((word) => [word, el("wbr")]);
-    const contents = [el("span.dim", name), el("b", value === null ? "unknown" : figure(key, value))];
+    const contents = [el("span.dim", name), el("b", ranged(value, (each) => figure(key, each)))];
     if (!explained.includes(key)) return el("div.tile", { title }, contents);
     return el("button.tile", { title, onclick: () => explain(key) }, contents);
   }
@@ -91,8 +98,8 @@ function contributors(key) {
     const onclick = () => go("graph", [page.changes[state].number, name]);
     return el(
       "tr",
-      el("td.number", amount === null ? "unknown" : figure(unit, amount)),
-      el("td.number.dim", times === 1 ? "" : `× ${times === null ? "?" : count(times)}`),
+      el("td.number", ranged(amount, (each) => figure(unit, each))),
+      el("td.number.dim", times === 1 ? "" : `× ${ranged(times, count, "?")}`),
       el("td", home ? el("a", { onclick }, name) : name),
       el("td.dim", shape),
       el("td", home ? originOf(state, home.row) : place, " ", el("span.dim", opName), remark && el("div.dim", remark)),
