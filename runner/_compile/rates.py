@@ -65,6 +65,8 @@ def rates_of(specification: Any) -> Rates:
     device, name = specification.gpu_device_info, specification.device_description_str.upper()
     chip = device.cuda_compute_capability.major, device.cuda_compute_capability.minor
     units: dict[str, float] = {"f32": device.fpus_per_core, "int32": _INT32_UNITS}
+    if (8, 0) < chip < (9, 0):
+        units["f32"] = 128  # XLA describes every sm_8x with the A100's 64.
     for kind, count in _MULTIPLY_ADDS.get(chip, {}).items():
         units[kind] = count * (1 if kind == "f64" else _TENSOR_CLOCK.get(chip[0], 1))
         if "GEFORCE" in name and kind in _HALVED_ON_GEFORCE:

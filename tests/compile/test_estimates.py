@@ -60,6 +60,7 @@ def attend(q):
         ("b200", "bfloat16", {}, 2250),
         ("l4", "bfloat16", {}, 121),
         ("l40s", "bfloat16", {}, 362),
+        ("l40s", "float32", {"precision": "highest"}, 91.6),
         ("rtx4090", "bfloat16", {}, 165),
         ("rtx6000pro", "bfloat16", {}, 504),
     ],
