@@ -44,7 +44,7 @@ _PLUGINS = {"cuda": "xla_cuda*", "cuda12": "xla_cuda12", "rocm": "xla_rocm*"}
 def pytest_configure(config):
     for extra in _PLUGINS:
         config.addinivalue_line("markers", f"{extra}: needs the compiler of that extra")
-    config.addinivalue_line("markers", "slow: takes seconds; -m 'not slow' gives a quick run")
+    config.addinivalue_line("markers", "slow: its cases together take 2 seconds or more")
     config.addinivalue_line("markers", "downloads: fetches wheels from the package index")
 
 

@@ -240,6 +240,7 @@ def test_crash_is_an_exception(cpu):
     assert "add(" in cpu.compile(ADD)
 
 
+@pytest.mark.slow
 def test_timeout_is_an_exception(tmp_path):
     # Opening a FIFO that nobody reads blocks for ever.
     os.mkfifo(tmp_path / "module_0000.m.before_optimization.txt")

@@ -168,6 +168,7 @@ def test_on_the_cpu(hlo, name):
     assert re.search(shows, assert_as_jax(hlo, "host", *make(jax.devices("cpu"))))
 
 
+@pytest.mark.slow
 @pytest.mark.cuda
 @pytest.mark.parametrize(
     ("target", "topology", "name"),
@@ -183,6 +184,7 @@ def h100(count=1):
     return line_of(gpus("h100_sxm", "2x1x8")[:count])
 
 
+@pytest.mark.slow
 @pytest.mark.cuda
 def test_offloaded_activations(hlo):
     policy = jax.checkpoint_policies.save_and_offload_only_these_names(
@@ -198,6 +200,7 @@ def test_offloaded_activations(hlo):
     hlo.expect(step, *arguments, limits="host_temp_bytes>=256KiB")
 
 
+@pytest.mark.slow
 @pytest.mark.cuda
 @pytest.mark.parametrize(
     "options",

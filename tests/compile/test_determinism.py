@@ -32,6 +32,7 @@ def one_core():
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
 
+@pytest.mark.slow
 @every_stage
 def test_output_is_the_same_on_every_run_and_on_one_core(hlo_opt, platform, stage):
     options = (f"--platform={platform}", f"--stage={stage}")

@@ -107,6 +107,7 @@ def test_passes_of_two_releases_are_not_mixed(hlo_opt, newer_than_the_plugin):
     assert re.match(f"all-reduce-folder is only in .*, and {name} only in jaxlib; run", message)
 
 
+@pytest.mark.slow
 @every_platform
 def test_every_listed_pass_runs_on_the_module_as_given(
     listed, trace, platform, newer_than_the_plugin

@@ -45,6 +45,7 @@ def succeeded(result):
     return result.stdout
 
 
+@pytest.mark.slow
 def test_printed_pipeline_fed_back_gives_the_compiled_module(hlo_opt, platform, tmp_path):
     def on(modules, *arguments):
         text = SEPARATOR.join(modules)

@@ -77,6 +77,7 @@ class TestAsJax:
     def test_on_the_cpu(self, hlo, name):
         compiled_on(hlo, "host", jax.devices("cpu"), name)
 
+    @pytest.mark.slow
     @pytest.mark.cuda
     @pytest.mark.parametrize(
         ("name", "machine"), list(zip(PROGRAMS, itertools.cycle(MACHINES))), ids=str

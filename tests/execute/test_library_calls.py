@@ -15,6 +15,7 @@ from hlo_lit import Error
 GPU = ("--platform=cuda", "--target=h100_sxm", "--xla_gpu_enable_triton_gemm=false")
 
 
+@pytest.mark.slow
 @pytest.mark.cuda
 @pytest.mark.parametrize(
     ("name", "made"),

@@ -130,6 +130,7 @@ def test_arguments_turn_positive_where_that_avoids_nan(hlo_run):
     assert "--values=positive" in hlo_run(unary("log(x)")).stdout
 
 
+@pytest.mark.slow
 def test_a_chaotic_recurrence_is_judged_on_calmer_arguments(hlo_run):
     module = (Path(__file__).parents[2] / "testsuite/programs/recurrent_scan.hlo").read_text()
     done = hlo_run(module)

@@ -75,6 +75,7 @@ def test_the_users_machine_takes_the_place_of_the_dumps(hlo_opt, dump):
     assert ": kernel [" in hlo_opt(dump, "--stage=thunks", "--platform=cpu").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.cuda
 def test_new_makes_a_test_that_outlives_a_real_gpus_dump(hlo_lit, run, dump, dumped, tmp_path):
     [gpu] = dump.glob("*gpu_target_config.pbtxt")
@@ -131,6 +132,7 @@ def test_the_files_of_a_dump_with_timestamps_go_together(hlo_opt, tmp_path):
     assert ".target sm_90" in output_of(hlo_opt(tmp_path, "--stage=ptx"))
 
 
+@pytest.mark.slow
 @pytest.mark.cuda
 @pytest.mark.parametrize("form", ["text", "proto", "stablehlo"])
 def test_layouts_that_were_left_to_the_compiler_stay_so(hlo_lit, tmp_path, form):

@@ -85,6 +85,7 @@ class Image:
         return False
 
 
+@pytest.mark.slow
 @pytest.mark.downloads
 @pytest.mark.parametrize(
     ("wheel", "platform", "library"),
@@ -199,6 +200,7 @@ def test_machine_is_a_feature_and_its_other_names_are_refused(run, tmp_path):
     assert verdicts == {**expected, host.MACHINE: "PASS"}
 
 
+@pytest.mark.slow
 @pytest.mark.downloads
 def test_oldest_release_is_driven_and_refuses_what_it_lacks(download, hlo_opt):
     env = {"PYTHONPATH": download("jaxlib==0.7.1")}

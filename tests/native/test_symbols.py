@@ -67,6 +67,7 @@ def hiding_places():
             yield pytest.param(compiler, name, marks=MARKS[compiler])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("compiler", "name"), list(hiding_places()))
 def test_without_a_symbol_each_feature_is_the_same_or_refused(altered, compiler, name):
     whole, found = altered(compiler, "hide"), altered(compiler, "hide", name)
@@ -87,6 +88,7 @@ def test_without_a_symbol_each_feature_is_the_same_or_refused(altered, compiler,
         assert re.findall(r"(?m)^ +lost: (\S+)", found["doctor"]) == refused
 
 
+@pytest.mark.slow
 @every_compiler
 def test_self_test_reaches_every_symbol_and_records_say_which_features_do(altered, compiler):
     traced = altered(compiler, "trace")
@@ -101,6 +103,7 @@ def test_self_test_reaches_every_symbol_and_records_say_which_features_do(altere
         assert any(name in traced[each] for each in features.needing(SYMBOLS[name], compiler)), name
 
 
+@pytest.mark.slow
 @every_compiler
 def test_feature_that_failed_its_self_test_is_refused(altered, compiler):
     for feature, said in altered(compiler, "distrust").items():
@@ -188,6 +191,7 @@ def test_tools_do_without_a_lost_figure_or_stage(run, lacking, add_file, tmp_pat
     assert not re.search("flops|None|unknown", test.read_text())
 
 
+@pytest.mark.slow
 def test_doctor_and_a_runs_header_name_the_lost_features(run, lacking, tmp_path):
     doctor = run("hlo-lit", "doctor", "--symbols", env=lacking)
     assert doctor.returncode == 1
@@ -204,6 +208,7 @@ def test_doctor_and_a_runs_header_name_the_lost_features(run, lacking, tmp_path)
     assert f"has it is jaxlib {known_releases.pinned('jaxlib')};" in result.stdout
 
 
+@pytest.mark.slow
 def test_probe_that_crashes_or_is_wrong_costs_only_its_feature(run, tmp_path):
     program = (
         "import functools, os, sys\n"

@@ -45,6 +45,7 @@ def test_importing_loads_no_compiler(run):
     assert not re.search("libjax_common|xla_cuda_plugin", mapped)
 
 
+@pytest.mark.slow
 @pytest.mark.cuda
 @pytest.mark.cuda12
 @pytest.mark.rocm
@@ -70,6 +71,7 @@ def test_cpu_works_without_cuda_and_gpu_names_the_install_command(install_withou
     assert findings(doctor).items() >= {"cpu": "ok", "cuda": "note"}.items()
 
 
+@pytest.mark.slow
 @pytest.mark.cuda
 def test_missing_ptxas_names_its_wheels(install_without):
     run = install_without("nvidia*").run
@@ -105,6 +107,7 @@ def test_missing_jaxlib_names_the_install_command(install_without):
     assert "pip install 'jaxlib>=" in error_of(result)
 
 
+@pytest.mark.slow
 @pytest.mark.cuda
 def test_plugin_ahead_of_jaxlib_is_used_with_a_warning(hlo_opt, install_without):
     site_packages, run = install_without()
@@ -119,6 +122,7 @@ def test_plugin_ahead_of_jaxlib_is_used_with_a_warning(hlo_opt, install_without)
     output_of(run("hlo-opt", CPU, stdin=ADD))
 
 
+@pytest.mark.slow
 @pytest.mark.cuda
 def test_plugin_that_trails_jaxlib_is_told_of_once_and_not_by_each_call(install_without, tmp_path):
     site_packages, run = install_without("jax_cuda12*", "jax_rocm*", "jax_plugins")

@@ -144,6 +144,7 @@ def test_reduce_follows_a_crash_in_a_file_of_any_name(run, tmp_path, name):
     assert report["instructions"] < report["instructions_before"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "platform"),
     [

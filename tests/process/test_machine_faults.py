@@ -35,6 +35,7 @@ def expected(hlo_opt):
     return output_of(hlo_opt(READ, stdin=ADD))
 
 
+@pytest.mark.slow
 def test_sixteen_first_calls_race_for_a_cache_that_ends_whole_and_private(
     hlo_opt, expected, tmp_path
 ):

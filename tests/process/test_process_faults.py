@@ -79,6 +79,7 @@ def test_death_of_the_worker_is_reported(start_stuck, scratch, number, headline)
     assert re.search(f"stuck.hlo: stage llvm: {re.escape(headline)}.*\n  running: ", report)
 
 
+@pytest.mark.slow
 def test_timeout_is_reported(start_stuck, scratch):
     died_by, report = ending(start_stuck("--timeout=5", tmpdir=scratch))
     assert died_by == signal.SIGABRT

@@ -49,6 +49,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 def test_warm_runs_in_shuffled_order_give_the_bytes_of_cold_runs(run, platform, tmp_path):
     cases, files = CASES[platform], {"Inputs/m.hlo": MODULE}
     # In the second round, each case comes after every other.
@@ -137,6 +138,7 @@ def console_of(process):
     return console
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "warm"),
     [("lit", "1"), ("lit", "0"), ("pytest", "1"), ("pytest -n1", "1")],

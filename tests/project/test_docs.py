@@ -47,6 +47,7 @@ def clone(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 @pytest.mark.cuda
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "sh")], ids=name_of)
 def test_commands_succeed(run, clone, page):

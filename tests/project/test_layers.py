@@ -77,6 +77,7 @@ def test_no_address_is_touched_outside_the_native_layer():
     assert touching == {("runner", "native")}
 
 
+@pytest.mark.slow
 def test_new_platform_needs_one_module_and_one_line(run, package, add_file, tmp_path):
     (package / "_platforms/toy.py").write_text(TOY)
     registry = package / "_platforms/__init__.py"

@@ -4,11 +4,13 @@ import os
 import re
 from pathlib import Path
 
+import pytest
 from helpers import BIN
 
 PAGE = (Path(__file__).parents[2] / "docs/tutorial.md").read_text()
 
 
+@pytest.mark.slow
 def test_empty_folder_to_green_suite_to_lost_donation_and_copied_cache(run, tmp_path):
     environment = {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "JAX_PLATFORMS": "cpu"}
     verdicts = []

@@ -170,7 +170,8 @@ def test_output_file_is_left_alone_when_writing_fails(hlo_opt, tmp_path):
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
 
-    result = hlo_opt("--help", f"--o={path}", preexec_fn=limit_file_size)
+    env = {"PYTHONDONTWRITEBYTECODE": 1}  # Python would save its bytecode cut short.
+    result = hlo_opt("--help", f"--o={path}", env=env, preexec_fn=limit_file_size)
     assert f"cannot write {path}: File too large" in error_of(result)
     assert path.read_text() == "earlier"
     assert os.listdir(tmp_path) == ["out.txt"]

@@ -261,6 +261,7 @@ def test_failure_names_its_section_and_line(report):
     assert_sections_are_kept_apart(report)
 
 
+@pytest.mark.slow
 def test_python_filecheck_keeps_sections_apart_too(run, runner, tmp_path):
     report = run_suite(run, runner, tmp_path, SPLIT_FILES, env={"HLO_LIT_FILECHECK": "python"})
     assert report.verdicts == verdicts_of(SPLIT_FILES)

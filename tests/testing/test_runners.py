@@ -107,6 +107,7 @@ def test_header_shows_xla_flags_and_the_compiler_once(mixed):
     assert f"jaxlib {JAXLIB}" in mixed.console
 
 
+@pytest.mark.slow
 def test_hang_times_out_and_the_run_goes_on(run, runner, tmp_path):
     files = {
         "hang.hlo": hlo_test(MAKE_FIFO, f"RUN: {HANG}"),

@@ -99,6 +99,7 @@ def as_test(predicate, tmp_path):
     return predicates(path=tmp_path / "made.hlo")[0].attempt()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("condition", CONDITIONS)
 @pytest.mark.usefixtures("installed_as_any_release")
 def test_each_command_follows_each_condition(hlo_lit, tmp_path, condition):

@@ -44,6 +44,7 @@ def _users_tests(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:hypothesispytest")
 
 
+@pytest.mark.slow
 def test_diff_lists_the_copy_that_came_with_its_line(hlo_lit):
     done = hlo_lit(
         "diff", "test_user.py::test_copies", "--run=2", "--json", "--old", "--passes=dce"
@@ -82,6 +83,7 @@ def test_a_test_with_nothing_to_follow_is_refused(hlo_lit, name, message):
     assert done.returncode == 1 and message in done.stderr
 
 
+@pytest.mark.slow
 def test_upgrade_tells_jaxs_lowering_from_xla(hlo_lit, monkeypatch, tmp_path):
     """The other release is this one, with a variable that the test reads and one that XLA does."""
     from hlo_lit.tools._environments import release_cache

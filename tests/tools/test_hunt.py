@@ -151,6 +151,7 @@ def test_a_seed_gives_the_same_modules_whatever_the_cores_and_pauses(hunt, monke
     assert len(set(tried)) == 120
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("module", "fault", "size", "said"),
     [

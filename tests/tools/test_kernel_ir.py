@@ -28,6 +28,7 @@ CASES = [
 each_case = pytest.mark.parametrize(("module", "flags", "change", "shown"), CASES, ids=lambda _: "")
 
 
+@pytest.mark.slow
 @each_case
 @pytest.mark.parametrize("level", ["structure", "full"])
 def test_new_pins_what_a_kernel_does(hlo_lit, run, tmp_path, level, module, flags, change, shown):
@@ -42,6 +43,7 @@ def test_new_pins_what_a_kernel_does(hlo_lit, run, tmp_path, level, module, flag
     assert "CHECK" in run("lit", "-v", test).stdout.partition("error: ")[2]
 
 
+@pytest.mark.slow
 @each_case
 def test_diff_sees_a_change_and_not_a_name(hlo_lit, tmp_path, module, flags, change, shown):
     renamed = module.replace("result", "outcome").replace("product", "outcome")

@@ -280,6 +280,7 @@ def test_upgrade_sets_a_flaky_test_apart(tmp_path, monkeypatch, capsys):
     assert [each["kind"] for each in json.loads(capsys.readouterr().out)["flips"]] == ["flaky"]
 
 
+@pytest.mark.slow
 @pytest.mark.cuda
 @pytest.mark.rocm
 @pytest.mark.usefixtures("installed_as_any_release")
@@ -297,6 +298,7 @@ def test_upgrade_names_the_plugins_and_follows_a_failure_from_its_plugin(hlo_lit
     assert f"`hlo-lit releases t.hlo@AMD --from {first} --to 2`" in done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.downloads
 @pytest.mark.rocm
 @newer_than_old
@@ -327,6 +329,7 @@ def test_diff_compiles_one_side_with_another_release(hlo_lit, side, other):
     assert temporaries[other] < 1024 < 2**22 < temporaries[side]
 
 
+@pytest.mark.slow
 @pytest.mark.downloads
 @newer_than_old
 def test_reduce_keeps_only_what_is_good_on_another_release(hlo_lit, add_file):
@@ -338,6 +341,7 @@ def test_reduce_keeps_only_what_is_good_on_another_release(hlo_lit, add_file):
     assert " add(" in Path("good.hlo").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.downloads
 @newer_than_old
 def test_upgrade_and_releases_find_a_real_regression(tmp_path, monkeypatch, capsys):

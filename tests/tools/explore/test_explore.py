@@ -47,6 +47,7 @@ def explored(run, tmp_path_factory):
     return module, page, json.loads(output_of(result))
 
 
+@pytest.mark.slow
 def test_a_recording_holds_what_hlo_opt_prints(hlo_opt, tmp_path, platform):
     module = tmp_path / "m.hlo"
     module.write_text(MODULE)

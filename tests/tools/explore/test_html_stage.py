@@ -56,6 +56,7 @@ def touches(point, box, side):
     return box[0] <= point[0] <= box[2] and abs(point[1] - box[side]) < 6
 
 
+@pytest.mark.slow
 def test_every_frame_has_the_nodes_and_edges_of_its_dot_text(viewer):
     frames, checked = len(texts(viewer, "#frames_list li")), 0
     for frame in range(1, frames):

@@ -103,6 +103,7 @@ def test_a_total_that_is_not_known_says_so(explore, visit):
     assert "× ?" in texts(page, ".parts td")  # noqa: RUF001
 
 
+@pytest.mark.slow
 @pytest.mark.cuda
 def test_the_history_of_a_fusion_goes_back_past_its_renaming(model, visit):
     explored = model("cuda")

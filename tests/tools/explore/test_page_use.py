@@ -89,6 +89,7 @@ def drag(page, right, down):
     page.mouse.up()
 
 
+@pytest.mark.slow
 @both_windows
 @pytest.mark.parametrize(
     "browse", [in_passes, in_a_diff, in_stats, in_the_graph, in_buffers, in_fusions]
@@ -118,6 +119,7 @@ def test_the_theme_outlasts_a_reload_and_back(model, visit, window):
     assert (sight(page)["background"] == dark) == (window[1] == "light")
 
 
+@pytest.mark.slow
 @every_window
 def test_nothing_is_cut_or_overlaps(model, visit, platform):
     page = visit(model(platform).page, "#passes?all")
