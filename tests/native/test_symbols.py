@@ -98,6 +98,9 @@ def test_self_test_reaches_every_symbol_and_records_say_which_features_do(altere
     for feature, touched in traced.items():
         # That probe goes on to LLVM IR where it can.
         borrowed = needed(compiler, "llvm") if feature == "custom-calls" else set()
+        # Figures read the module's devices where they can. Where not, it has only one.
+        if "stats" in features.foundations(feature, compiler):
+            borrowed |= {"HloModuleConfig::ToProto", "HloModule::mutable_config"}
         assert set(touched) - needed(compiler, feature) - borrowed - spare == set(), feature
     for name in needed(compiler):
         assert any(name in traced[each] for each in features.needing(SYMBOLS[name], compiler)), name
