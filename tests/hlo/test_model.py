@@ -120,6 +120,7 @@ def facts(module):
     return found
 
 
+@pytest.mark.slow
 @settings(derandomize=True, database=None, deadline=None, max_examples=40, phases=["generate"])
 @given(shapes, strings, configs, st.data())
 def test_text_and_proto_give_one_model(

@@ -86,6 +86,7 @@ def outcome(hlo_opt):
     return outcome
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", MODULES)
 @settings(seeded, max_examples=6)
 @given(text=texts, name=names)

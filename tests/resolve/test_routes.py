@@ -62,6 +62,7 @@ def again(command):
     return compile_of(*words[at + 1 :], environment=environment)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "targets", [["sse4_2", "avx2"], pytest.param(["l4", "h100_sxm"], marks=pytest.mark.cuda)]
 )

@@ -121,6 +121,7 @@ def test_the_dumping_machines_paths_are_neither_followed_nor_written_to(dump, tm
     assert not (tmp_path / "cache").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.cuda
 def test_a_dumps_autotuning_results_choose_the_tiling(hlo_opt, hlo_lit, run, tmp_path):
     command = ["--target=h100_sxm", "--stage=ptx", "--vmodule=autotuner_cache=5"]
