@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from .._base.errors import CompileError, UsageError
 from .._base.section import Section
 from .._hlo import scan, syntax
-from .._hlo.shapes import parse_shape, shape_of
 from .._platforms.context import Context
 from .._platforms.cpu import HOST
 from .._platforms.platform import Platform
@@ -100,6 +99,8 @@ def review_result_layout(
     is_lowered = header.is_from_jax and section.format == "hlo"
     if not is_lowered or settled or section.data.startswith(b"// Compile with:"):
         return
+    from .._hlo.shapes import parse_shape
+
     parameters, arrow, result = header.attributes.get("entry_computation_layout", "").partition(
         "->"
     )
@@ -160,6 +161,8 @@ def _assign_devices(config: Any, rows: tuple[tuple[int, ...], ...], section: Sec
 
 def _layout(context: Context, text: str, entry: "Computation", section: Section) -> Any:
     """The ProgramShapeProto of --entry_computation_layout, which XLA's parser reads for us."""
+    from .._hlo.shapes import shape_of
+
     braced = text if text.lstrip().startswith("{") else f"{{{text}}}"
     carrier = f"HloModule m, entry_computation_layout={braced}\nENTRY e {{ c = f32[] constant(0) }}"
     try:

@@ -40,9 +40,8 @@ def read(
     path: str, format_: str | None, split: bool, sinks: Sinks | None, fork: bool
 ) -> Input | None:
     """None if the path is neither a dump nor one of a dump's modules."""
-    name, is_whole = os.path.basename(path), folders.is_folder(path)
-    may_be_dumped = re.search(r"module_\d+\.", name) or _WHOLE_MODULE.search(name)
-    if not (is_whole or (may_be_dumped and name.endswith(_FORMS))):
+    is_whole = folders.is_folder(path)
+    if not (is_whole or path.endswith(_FORMS)):
         return None
     with folders.opened(path if is_whole else os.path.dirname(path), deep=is_whole) as files:
         if is_whole:

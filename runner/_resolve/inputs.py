@@ -12,7 +12,7 @@ from .._input import saved_executable, source
 from .._request import settings
 from .._request.options import Role, names_a_place
 from .._request.settings import Settings
-from . import dumps, folders, that_machine
+from . import folders, that_machine
 from .layers import Gap, Input
 
 __all__ = ["CAPTURED", "Input", "Source", "read"]
@@ -33,7 +33,9 @@ def read(held: Source, given: Sequence[Settings], sinks: Sinks | None, fork: boo
     if isinstance(held, bytes):
         return _of_file(source.sections(held, "<module>", format_, split))
     paths = (held, os.path.realpath(held)) if os.path.islink(held) else (held,)
-    for path in paths if held != "-" else ():
+    for path in filter(_may_be_dumped, paths):
+        from . import dumps
+
         if dumped := dumps.read(path, format_, split, sinks, fork):
             said = dumped.said
             if said.options.get("platform") == "gpu" and reading.keys() & {"passes", "passes-file"}:
@@ -45,6 +47,13 @@ def read(held: Source, given: Sequence[Settings], sinks: Sinks | None, fork: boo
     )
     is_noted = held.endswith(".mlirbc") and os.path.isfile(held + BESIDE_BYTECODE)
     return _of_file(sections, folders.read(held + BESIDE_BYTECODE) if is_noted else b"")
+
+
+def _may_be_dumped(path: str) -> bool:
+    name = os.path.basename(path)
+    return any(each in name for each in ("module_", "_optimizations.", "_partitioner.")) or (
+        path != "-" and folders.is_folder(path)
+    )
 
 
 def _of_file(sections: Sequence[Section], note: bytes = b"") -> Input:

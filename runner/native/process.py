@@ -6,14 +6,13 @@ import signal
 import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable
 from typing import NoReturn
 
 _PR_SET_PDEATHSIG = 1
 
 # The worker sets this, to end with an error that cannot be raised through XLA's frames.
-give_up: Callable[[BaseException], object] = traceback.print_exception
+give_up: Callable[[BaseException], object] = lambda e: sys.excepthook(type(e), e, e.__traceback__)
 
 
 def abort_with(error: BaseException) -> NoReturn:

@@ -6,7 +6,6 @@ The structs are those of xla/pjrt/c/pjrt_c_api_custom_partitioner_extension.h, a
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
-from ..._hlo.shapes import shape_of
 from .. import process
 from ..abi.arguments import c_callback
 from ..abi.library import WORD, Library, copy_of, read, set_words, word, words
@@ -36,6 +35,7 @@ class Answer(NamedTuple):
 
 
 def register(library: Library, ask: Callable[[Question], Answer]) -> None:
+    from ..._hlo.shapes import shape_of
     from .schemas import schemas_of
 
     library.require("custom-partitioning")
