@@ -1,6 +1,7 @@
 """The C calls that a worker process needs."""
 
 import ctypes
+import functools
 import os
 import signal
 import sys
@@ -12,7 +13,7 @@ from typing import NoReturn
 _PR_SET_PDEATHSIG = 1
 
 # The worker sets this, to end with an error that cannot be raised through XLA's frames.
-give_up: Callable[[BaseException], object] = lambda e: sys.excepthook(type(e), e, e.__traceback__)
+give_up: Callable[[BaseException], object] = functools.partial(print, file=sys.stderr)
 
 
 def abort_with(error: BaseException) -> NoReturn:
