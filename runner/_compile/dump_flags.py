@@ -133,6 +133,7 @@ def _is_the_same(session: Session, given: Any, target: str) -> bool:
     """In every figure that our target has. A real GPU's memory and versions seldom are."""
     ours = json_format.ParseDict(gpu_figures()[target], session.schemas.new(GPU_PROTO), True)
     theirs = given.gpu_device_info
-    # Before 0.12.2, XLA does not write this one down.
-    figures = (e for e in ours.gpu_device_info.ListFields() if e[0].name != "memory_bus_width")
+    # Older releases leave the first out of a dump, and of the second the types that they lack.
+    lossy = ("memory_bus_width", "matrix_unit_description")
+    figures = (each for each in ours.gpu_device_info.ListFields() if each[0].name not in lossy)
     return all(getattr(theirs, field.name) == value for field, value in figures)

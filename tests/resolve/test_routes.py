@@ -8,7 +8,7 @@ import tarfile
 import pytest
 from compiles import compile_of
 from helpers import ADD, output_of
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import hlo_lit
@@ -71,6 +71,7 @@ def again(command):
     max_examples=8,
     database=None,
     deadline=None,
+    phases=[Phase.generate],  # Shrinking would take minutes.
     suppress_health_check=list(HealthCheck),
 )
 @given(st.data())
