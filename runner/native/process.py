@@ -1,19 +1,19 @@
 """The C calls that a worker process needs."""
 
 import ctypes
+import functools
 import os
 import signal
 import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable
 from typing import NoReturn
 
 _PR_SET_PDEATHSIG = 1
 
 # The worker sets this, to end with an error that cannot be raised through XLA's frames.
-give_up: Callable[[BaseException], object] = traceback.print_exception
+give_up: Callable[[BaseException], object] = functools.partial(print, file=sys.stderr)
 
 
 def abort_with(error: BaseException) -> NoReturn:

@@ -8,7 +8,7 @@ import tarfile
 import pytest
 from compiles import compile_of
 from helpers import ADD, output_of
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import hlo_lit
@@ -62,6 +62,7 @@ def again(command):
     return compile_of(*words[at + 1 :], environment=environment)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "targets", [["sse4_2", "avx2"], pytest.param(["l4", "h100_sxm"], marks=pytest.mark.cuda)]
 )
@@ -70,6 +71,7 @@ def again(command):
     max_examples=8,
     database=None,
     deadline=None,
+    phases=[Phase.generate],  # Shrinking would take minutes.
     suppress_health_check=list(HealthCheck),
 )
 @given(st.data())
