@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
+from .._base.errors import UsageError
 from .._input import saved_executable
 from ..native.backends import mosaic
 from ..native.backends.cuda import built_by_cudnn
@@ -114,10 +115,14 @@ class BackendRun:
         if self.measurement:
             self.measurement.at_buffers(buffers.serialize())
 
+    def is_whole(self, stage: str) -> bool:
+        """A check could pass for want of a kernel that the stage leaves out."""
+        return not (stage in _WITHOUT_MOSAIC and self._module.calls(mosaic.TARGET))
+
     def _watch(self, stage: str) -> StageHook:
         session = self._session
-        if stage in _WITHOUT_MOSAIC and self._module.calls(mosaic.TARGET):
-            session.worker.warn(f"--stage={stage} leaves out Mosaic GPU kernels; see --stage=ptx")
+        if not self.is_whole(stage):
+            raise UsageError(f"--stage={stage} cannot show Mosaic GPU kernels; use --stage=ptx")
         if stage == "executable":
             return StageHook({}, self._stamped, saving="whole")
         if stage == "mlir":

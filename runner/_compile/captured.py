@@ -70,12 +70,15 @@ def _convert(session: Session, record: Record, crash: str) -> Captured:
         flags = [each for each in flags if name_of(each) != name]
         if not names_a_place(name):
             fields[name] = getattr(override, override.WhichOneof("value"))
+    # As compiler options these are refused, where a default would give another compile.
+    beyond = [name for name in _BEYOND_FLAGS if getattr(build, name, None)]
+    fields |= dict.fromkeys(beyond, True)
     compile_ = _machine(record, build, warnings).with_flags(*flags)
     compile_ = compile_.replace(compiler_options=tuple(fields.items()))
     warnings += (
-        f"hlo-opt has no flag for the compile option {name}, so its result may differ"
-        for name in _BEYOND_FLAGS
-        if getattr(build, name, None)
+        f"hlo-opt has no flag for the compile option {name}; to do without it, remove it from "
+        "the options"
+        for name in beyond
     )
     if record.release != session.build.version:
         warnings.append(f"the program ran jaxlib {record.release}, and hlo-opt has {session.build}")

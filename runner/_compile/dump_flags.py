@@ -47,7 +47,8 @@ def settings_of(session: Session, dump: DumpedFiles, on_gpu: bool) -> Settings:
     flags, fields, warnings = option_flags.debug_flags(session, name, wanted)
     flags += _renamed_flags(session, dump, wanted.DESCRIPTOR.fields_by_name)
     if config.fdo_profile:
-        warnings.append("its FDO profile is left out, so results may differ")
+        # XLA schedules by it. As a file that the dump lacks, it must be given or waived.
+        flags.append("--xla_gpu_pgle_profile_file_or_directory_path=an FDO profile")
     for warning in warnings:
         session.worker.warn(f"{dump.module}: {warning}")
     if config.HasField("entry_computation_layout") and leaves_layouts_open(config):

@@ -173,6 +173,7 @@ def _compile(recorder: _Recorder, compiler: XlaCompiler) -> None:
         code_stages = [
             each for each in code if recorder.detailed and each in session.platform.stages
         ]
+        code_stages = [each for each in code_stages if backend.is_whole(each)]
         backend.want((each for each in code_stages if session.can(feature_of(each))), keys)
 
         def assigned(serialized: bytes) -> None:

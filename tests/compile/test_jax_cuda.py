@@ -5,7 +5,7 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
-from helpers import output_of
+from helpers import error_of, output_of
 from packaging.version import Version
 
 pytestmark = pytest.mark.cuda
@@ -64,9 +64,9 @@ def test_a_pallas_triton_kernel_compiles_to_ptx(to_stage):
     assert re.search(r"(add|mul)(\.rn)?\.f32", kernel)
 
 
-def test_a_mosaic_kernel_has_ptx_and_is_missed_aloud_elsewhere(to_stage):
+def test_a_mosaic_kernel_has_ptx_and_stages_without_it_are_refused(to_stage):
     assert re.search(r"\.entry double\w*_kernel", output_of(to_stage("mosaic", "ptx")))
-    assert "--stage=llvm leaves out Mosaic GPU kernels" in to_stage("mosaic", "llvm").stderr
+    assert "--stage=llvm cannot show Mosaic GPU kernels" in error_of(to_stage("mosaic", "llvm"))
 
 
 def test_cudnn_attention_goes_through_the_backend_without_its_workspace(to_stage):

@@ -108,6 +108,15 @@ def test_a_lone_dumped_file_gets_no_default_gpu(tmp_path):
 
 
 @pytest.mark.cuda
+def test_a_dump_that_had_a_profile_is_not_compiled_without_it(dump):
+    flag = "--xla_gpu_pgle_profile_file_or_directory_path"
+    with only(dump, ".config.pbtxt").open("a") as file:
+        file.write('fdo_profile: "costs { name: \\"add\\" cost_us: 1 }"\n')
+    assert f"pass {flag}=FILE" in refusal(dump)
+    assert compile_of(dump, f"{flag}=").target == "l4"
+
+
+@pytest.mark.cuda
 def test_the_dumping_machines_paths_are_neither_followed_nor_written_to(dump, tmp_path):
     (theirs := tmp_path / "tiles.textproto").write_text("config { block_m: 32 }")
     flag, options = "xla_gpu_algorithm_denylist_path", only(dump, ".debug_options")

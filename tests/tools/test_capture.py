@@ -5,7 +5,7 @@ import signal
 import sys
 
 import pytest
-from helpers import output_of
+from helpers import error_of, output_of
 
 from hlo_lit._platforms.gpu import gpu_named
 
@@ -138,3 +138,10 @@ def test_nothing_saved_is_never_success(run, tmp_path, arguments, status, messag
 )
 def test_a_device_is_known_by_the_name_that_its_driver_gives(device, target):
     assert gpu_named(device) == target
+
+
+def test_a_module_that_had_a_profile_is_not_compiled_without_it(run, tmp_path):
+    program = "import jax; jax.jit(abs, compiler_options={'fdo_profile': b'x'})(1)"
+    command = ("capture", "-o", ".", "--", sys.executable, "-c", program)
+    run("hlo-lit", *command, cwd=tmp_path, env={"JAX_PLATFORMS": "cpu"})
+    assert "fdo_profile cannot be passed on" in error_of(run("hlo-opt", tmp_path / "jit_abs.hlo"))
