@@ -32,17 +32,19 @@ class Costs:
 
     def _mend(self, instruction: Instruction) -> dict[str, Figure] | None:
         program, opcode = self._program, instruction.opcode
-        flops: Figure
-        accessed: Figure
-        flops, accessed = self._modelled[instruction.name]
+        cost = self._modelled[instruction.name]
+        flops: Figure = cost.flops
+        accessed: Figure = cost.bytes_accessed
         inside = [e for each in program.callees(instruction) for e in each.instructions]
         if opcode in CALLERS:
             is_mended = any(each.name in self._mended for each in inside)
             return self._of_callees(instruction) if is_mended else None
         if opcode == "custom-call":
-            if flops < 0 or instruction.target.startswith(_MISCOUNTED):
+            # For any other call, XLA's answer is only what the call's config claims.
+            is_priced = matmuls.CALLS.fullmatch(instruction.target) and min(cost) >= 0
+            if not is_priced or instruction.target.startswith(_MISCOUNTED):
                 flops = self._unpriced(instruction)
-            if accessed < 0:
+            if not is_priced:
                 accessed = custom_calls.bytes_accessed(program, instruction)
         elif opcode == "ragged-dot":
             flops = self._unpriced(instruction)
@@ -52,7 +54,7 @@ class Costs:
                 accessed -= sum(e.byte_size for e in map(custom_calls.workspace, parts) if e)
         elif not self._is_priced(instruction):
             more = self._unpriced(instruction)
-            flops, accessed = more + max(flops, 0), more
+            flops, accessed = more + max(cost.flops, 0), more
         return {"flops": flops, "bytes_accessed": accessed}
 
     def _is_priced(self, instruction: Instruction) -> bool:

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import functools
-import itertools
 import math
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, cast
@@ -150,7 +149,7 @@ class Measurement:
             case "involuntary_remats":
                 return self.remats if isinstance(self.remats, Range) else len(self.remats)
             case "kernels":
-                return sum(self._launches.values()) + self._hidden_kernels
+                return self._launches.total() + self._hidden_kernels
         return self._plain[key] if key in self._plain else self.total(key).figure
 
     @functools.cached_property
@@ -175,7 +174,7 @@ class Measurement:
         if key != "total_kernels":
             return self._work(bound).get(key, Total())
         counts = self._launches
-        launched = totals.add_up(self.program, lambda e: {key: counts.get(e.name, 0)}, bound)
+        launched = totals.add_up(self.program, lambda e: {key: counts[e.name]}, bound)
         figure, shares = launched.get(key, Total())
         if "" in counts:
             figure += ranges.unknown("XLA does not say which instruction launches some kernel.")
@@ -199,19 +198,11 @@ class Measurement:
         return sum(ranges.unknown(why.format(each)) for each in self._thunks[1])
 
     @functools.cached_property
-    def _launches(self) -> dict[str, Figure]:
+    def _launches(self) -> collections.Counter[str]:
         """By instruction."""
         calls = self.program.unfused() if self._cuda else ()
         own = [each.name for each in calls if each.target.encode().startswith(mosaic.TARGET)]
-        counts = collections.Counter([each.instruction for each in self.thunks] + own)
-        return {name: count * self._is_launched(name) for name, count in counts.items()}
-
-    def _is_launched(self, name: str) -> Figure:
-        """1, or a range if a real run may call a library in place of this instruction's kernel."""
-        instruction = self.program.named.get(name) if self._cuda else None
-        if instruction and workspaces.is_for_cudnn(self.program, instruction):
-            return ranges.between(0, 1, "On a GPU, cuDNN may take a convolution's kernel over.")
-        return 1
+        return collections.Counter([each.instruction for each in self.thunks] + own)
 
     @functools.cached_property
     def resources(self) -> list[Resources]:
@@ -219,23 +210,20 @@ class Measurement:
         return kernels.resources(self.thunks, self.executable.binary)
 
     def _most_used(self, key: str) -> Figure:
-        launched = [self._is_launched(each.instruction) for each in self.thunks]
         built = self._cuda.mosaic.kernels() if self._cuda else []
-        amounts = [getattr(each, key) for each in (*self.resources, *built)]
-        weighed = itertools.zip_longest(amounts, launched, fillvalue=1)
-        used = [each * weight for each, weight in weighed]
+        used: list[Figure] = [getattr(each, key) for each in (*self.resources, *built)]
         if key == "spill_bytes":
             used += kernels.reported_spills(self._ptxas)
             if any(each.has_stack for each in self.resources):
-                used += map(ranges.unknown, self._what_hides_spills())
+                used.append(self._unreported_spills())
         return ranges.largest(self._hidden_kernels, *used)
 
-    def _what_hides_spills(self) -> list[str]:
+    def _unreported_spills(self) -> Figure:
         """Only a warning from ptxas tells spills from the rest of a kernel's stack."""
-        flags = ("xla_gpu_ptx_compiler_extra_flags",)
-        causes = [f"--{each} is set" for each in flags if self._session.options.get(each)]
-        causes += [] if self._ptxas else ["ptxas did not run"]
-        return [f"A kernel may spill unreported, as {each}." for each in causes[:1]]
+        flag = "xla_gpu_ptx_compiler_extra_flags"
+        if self._session.options.get(flag):
+            return ranges.unknown(f"A kernel may spill unreported, as --{flag} is set.")
+        return 0 if self._ptxas else ranges.unknown("A kernel may spill, and ptxas did not run.")
 
     def _remats(self, request: Request) -> list[str] | Range:
         """The partitioner tells of each by a warning, and in no other way."""

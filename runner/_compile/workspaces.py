@@ -30,24 +30,17 @@ def in_all(program: Module, allowed: int | None) -> Figure:
     return ranges.largest(in_buffers(program, allowed), _up_to(allowed, why) if names else 0)
 
 
-def is_for_cudnn(program: Module, instruction: Instruction) -> bool:
-    """Whether it is a fusion that cuDNN builds. With no GPU, XLA may give a convolution's to an
-    emitter of its own instead."""
-    if instruction.opcode != "fusion" or instruction.proto.fusion_kind != "kCustom":
-        return False
-    kind = instruction.config.get("fusion_backend_config", {}).get("kind")
-    inside = program.callees(instruction)[0].instructions
-    return kind == "__cudnn$fusion" or any(each.opcode == "convolution" for each in inside)
-
-
 def _up_to(allowed: int | None, why: str) -> Figure:
     return ranges.between(0, math.inf if allowed is None else allowed, why)
 
 
 def _unsized(program: Module, instruction: Instruction) -> str:
-    if is_for_cudnn(program, instruction):
+    if instruction.opcode == "fusion" and instruction.proto.fusion_kind == "kCustom":
+        kind = instruction.config.get("fusion_backend_config", {}).get("kind")
         inside = program.callees(instruction)[0].instructions
-        return "" if any(map(custom_calls.workspace, inside)) else "a cuDNN fusion"
+        is_cudnns = kind == "__cudnn$fusion" or any(e.opcode == "convolution" for e in inside)
+        is_sized = any(map(custom_calls.workspace, inside))
+        return "a cuDNN fusion" if is_cudnns and not is_sized else ""
     if not instruction.target.startswith("__cudnn$") or "convReorder" in instruction.target:
         return ""
     workspace = custom_calls.workspace(instruction)

@@ -127,9 +127,10 @@ def test_the_true_work_is_within_the_range(hlo, platform, seed):
 
     least, most = ends("f32_matmul_flops")
     assert least <= low["matmul"] <= high["matmul"] <= most <= 2 * high["flops"]
-    # XLA's model of a GPU takes three flops for an elementwise operation.
+    # XLA's model of a GPU takes three flops for an elementwise operation, and a fusion may repeat
+    # a small one.
     least, most = ends("total_flops")
-    assert least <= 3 * low["flops"] + 100 and high["flops"] <= most <= 3.5 * high["flops"]
+    assert least <= 3.5 * low["flops"] + 100 and high["flops"] <= most <= 3.5 * high["flops"]
     # XLA also copies what a loop or a branch overwrites, which the jaxpr does not show.
     least, most = ends("total_copy_bytes")
     assert copied_bytes(jaxpr) <= least and (

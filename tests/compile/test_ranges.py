@@ -33,9 +33,8 @@ H100 = {"target": "h100_sxm"}
 OPAQUE = """ENTRY e {
   x = f32[64] parameter(0)
   y = f32[64] add(x, x)
-  ROOT z = f32[64] custom-call(y), custom_call_target="somebodys_kernel",
-    api_version=API_VERSION_TYPED_FFI
-}"""
+  ROOT z = f32[64] custom-call(y), custom_call_target="somebodys_kernel", api_version=API_VERSION_TYPED_FFI
+}"""  # noqa: E501
 CONVOLUTION = """ENTRY e {
   x = f32[8,16,16,32] parameter(0)
   k = f32[32,3,3,32] parameter(1)
@@ -162,6 +161,12 @@ def test_an_opcode_that_is_not_known_widens_every_total(opcode):
     assert {ranges.most(amounts[e]) for e in (*budget.TOTAL_KEYS, *budget.MATMUL_KEYS)} == {
         math.inf
     }
+
+
+def test_a_cost_that_a_call_claims_for_itself_is_not_taken_on_trust():
+    program = hlo_text.parse(f"HloModule m\n{OPAQUE}")
+    costs = Costs(program, {each.name: Cost(7, 7) for each in program.instructions()})
+    assert all(map(ranges.is_unknown, costs.of(program.entry.root).values()))
 
 
 def test_every_solver_that_jax_calls_is_taught():
