@@ -151,7 +151,8 @@ def test_layouts_that_were_left_to_the_compiler_stay_so(hlo_lit, tmp_path, form)
     compiled = lowered.compile({"xla_dump_to": "dump", "xla_dump_hlo_as_proto": form == "proto"})
     (tmp_path / "m.mlir").write_text(lowered.as_text())
     given = ["m.mlir", "--", "--target=h100_sxm", "--jaxlib-defaults"]
-    hlo_lit("new", "-o", "t.hlo", "--level=budget", *(given if form == "stablehlo" else ["dump"]))
+    given = given if form == "stablehlo" else ["dump", "--"]
+    hlo_lit("new", "-o", "t.hlo", "--level=budget", *given, "--max_workspace_bytes=0")
     # With the default layouts, a megabyte goes to transposes.
     limit = int(re.findall(r"'temp_bytes<=(\d+)", (tmp_path / "t.hlo").read_text())[0])
     assert limit <= 1.11 * compiled.memory_analysis().temp_size_in_bytes < 1024
