@@ -15,7 +15,7 @@ from jax import lax
 
 from hlo_lit import Range
 
-DRAWS = int(os.environ.get("HLO_LIT_DRAWS", "3"))
+DRAWS = int(os.environ.get("HLO_LIT_DRAWS", "6"))
 TRIPS = 4  # The most that a drawn while loop makes.
 WIDTHS = (1, 16, 48, 64)
 TARGETS = {"cuda": "h100_sxm", "rocm": "mi300"}
