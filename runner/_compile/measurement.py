@@ -60,6 +60,9 @@ class Measurement:
         self._modelled: dict[str, cost.Cost] = {}
         self._ptxas: list[bytes] = []
         self._cuda = session.compiler if isinstance(session.compiler, CudaCompiler) else None
+        # XLA has no sizes for hipCUB's scratch memory.
+        wants_cub = session.options.get("xla_gpu_enable_cub_radix_sort") != "false"
+        self._lacks_cub = wants_cub and not self._cuda and not module.came_scheduled()
         self.executable: Any = None
         self._config: Any = None
         if not session.library.inventory.refusal("devices"):
@@ -160,9 +163,10 @@ class Measurement:
     def _costs(self) -> Costs:
         return Costs(self.program, self._modelled)
 
-    def _workspace(self, needed: Callable[[Module, int | None], Figure]) -> Figure:
-        is_gpu = isinstance(self._session.platform, Gpu)
-        return needed(self.program, self.request.max_workspace_bytes) if is_gpu else 0
+    def _workspace(self, needed: Callable[[Module, int | None, bool], Figure]) -> Figure:
+        if not isinstance(self._session.platform, Gpu):
+            return 0
+        return needed(self.program, self.request.max_workspace_bytes, self._lacks_cub)
 
     def total(self, key: str) -> Total:
         if key in (estimates.KEY, "total_kernels") and (lacking := self._if_lacking(key)):

@@ -7,6 +7,8 @@ from .._base.ranges import Figure
 from .._hlo.model import Instruction, Module
 from . import custom_calls
 
+_LONGEST_OWN_SORT = 16384  # ShouldRewriteCompatibleSort, in sort_rewriter.cc.
+
 _BOUND = "state the most that you allow for all of that with --max_workspace_bytes=N."
 _TUNE = (
     "A real run's optimized module has the size, and so do its autotuning results for a call to "
@@ -14,20 +16,25 @@ _TUNE = (
 )
 
 
-def in_buffers(program: Module, allowed: int | None) -> Figure:
-    """What a compile on a GPU would add to the temporary buffers."""
+def in_buffers(program: Module, allowed: int | None, lacks_cub: bool) -> Figure:
+    """What a compile on a GPU would add to the temporary buffers. With `lacks_cub`, XLA has used
+    a sort of its own where that compile may call the library."""
     unsized = dict.fromkeys(filter(None, (_unsized(program, each) for each in program.unfused())))
+    sorts = (each for each in program.instructions() if lacks_cub and each.opcode == "sort")
+    if any(program.operands(each)[0].shape.element_count > _LONGEST_OWN_SORT for each in sorts):
+        unsized["a long sort"] = None
     why = f"Only a GPU can size the workspace of {' and '.join(unsized)}. {_TUNE}"
     return _up_to(allowed, why) if unsized else 0
 
 
-def in_all(program: Module, allowed: int | None) -> Figure:
+def in_all(program: Module, allowed: int | None, lacks_cub: bool) -> Figure:
     """With what libraries allocate for themselves while they run."""
     calls = (each for each in program.instructions() if each.opcode == "custom-call")
     names = [each.target for each in calls if custom_calls.may_allocate(each)]
     names += ["an FFT" for each in program.instructions() if each.opcode == "fft"]
     why = f"Outside XLA's buffers, {' and '.join(dict.fromkeys(names))} may take memory; {_BOUND}"
-    return ranges.largest(in_buffers(program, allowed), _up_to(allowed, why) if names else 0)
+    buffers = in_buffers(program, allowed, lacks_cub)
+    return ranges.largest(buffers, _up_to(allowed, why) if names else 0)
 
 
 def _up_to(allowed: int | None, why: str) -> Figure:

@@ -268,6 +268,16 @@ def test_autotuning_results_make_a_workspace_exact(hlo_opt, tmp_path):
         assert output_of(hlo_opt(*command, tuned, *limits, stdin=CONVOLUTION))
 
 
+@pytest.mark.rocm
+@pytest.mark.filterwarnings("ignore:.*Missing deviceless CUB")
+def test_a_long_sort_on_amd_has_a_workspace_unless_the_library_is_off():
+    long, short = (lowered(jnp.sort, *floats((n,)), platform="rocm") for n in (16385, 16384))
+    assert "a long sort" in Compiler(target="mi300").stats(long).ranges["temp_bytes"].reasons[0]
+    assert "temp_bytes" in Compiler(target="mi300").stats(short)
+    own = Compiler(target="mi300", flags={"xla_gpu_enable_cub_radix_sort": False})
+    assert "temp_bytes" in own.stats(long)
+
+
 @pytest.mark.cuda
 def test_a_solver_takes_memory_outside_xlas_buffers():
     found = Compiler(**H100).stats(lowered(jnp.linalg.cholesky, *floats((64, 64))))
