@@ -1,37 +1,61 @@
-"""Takes each module in a folder to --stage=stats for a B200, and prints a table of what that cost.
+"""Prints the memory, the flops and the estimated time on a B200 of each module that it is given.
 
-The folder is meant to be xla/tools/benchmarks/hlo in a checkout of XLA.
+They are meant to be those of xla/tools/benchmarks/hlo in a checkout of XLA.
 """
 
-import json
-import os
-import subprocess
 import sys
-import tempfile
+import warnings
 from pathlib import Path
 
-HLO_OPT = Path(sys.executable).with_name("hlo-opt")
+from hlo_lit import BudgetExceeded, Compiler, Error
+from hlo_lit._base import ranges
+from hlo_lit._base.errors import failure_of
+from hlo_lit._base.ranges import Figure
+from hlo_lit._request import budget
+
+# For a nanosecond, from NVIDIA's data sheet and not from the estimate's own table.
+FLOPS = {"f64": 37e3, "f32": 1.1e6, "bf16": 2.25e6, "f16": 2.25e6, "f8": 4.5e6}
+BYTES = 7700
+TRIPS = 10  # The most for a loop of unknown length.
 
 
-def row(module: Path) -> str:
-    command = [str(HLO_OPT), str(module), "--target=b200", "--stage=stats", "--json"]
-    with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
-        process = subprocess.Popen(command, stdout=stdout, stderr=stderr)
-        _, process.returncode, usage = os.wait4(process.pid, 0)
-        stdout.seek(0)
-        stderr.seek(0)
-        if process.returncode:
-            result = stderr.read().decode().partition("error: ")[2].partition("\n")[0]
-        else:
-            result = f"{json.load(stdout)['peak_bytes'] / 2**30:.1f} GiB"
-    cost = f"{usage.ru_utime + usage.ru_stime:.0f} s | {usage.ru_maxrss / 2**20:.1f} GiB"
-    return f"| `{module.stem}` | {cost} | {result.removeprefix(f'{module}: ')} |"
+def figures_of(module: Path | str, *keys: str) -> dict[str, Figure]:
+    """A limit that is missed tells its figure, and spares the generation of code."""
+    limits = tuple(budget.parse(f"{each}<0") for each in keys)
+    try:
+        compiler = Compiler(target="b200")
+        compiler._client_of(module, stage="hlo", expect=limits, max_trip_count=TRIPS).outputs()
+    except BudgetExceeded as missed:
+        return {key: ranges.from_json(each) for key, each in failure_of(missed).figures.items()}
+    raise AssertionError(f"{module} has negative figures")
 
 
-def main(folder: str) -> None:
-    print("| Module | CPU time | Peak memory | Its `peak_bytes`, or the error |\n|---|---|---|---|")
-    for module in sorted(Path(folder).glob("*.hlo"), key=lambda each: each.stat().st_size):
-        print(row(module), flush=True)
+def cell(figure: Figure, unit: float) -> str:
+    ends = (float(f"{end(figure) / unit:.4g}") for end in (ranges.least, ranges.most))
+    return " to ".join(dict.fromkeys(f"{each:,.10g}" for each in ends))
+
+
+def row(module: Path) -> list[str]:
+    rates = {f"{kind}_matmul_flops": rate for kind, rate in FLOPS.items()}
+    shown = {"peak_bytes": 2**30, "total_flops": 1e12, "estimated_ns": 1e6}
+    found = figures_of(module, *shown, "total_bytes_accessed", *rates)
+    multiplying = sum(ranges.most(found[key]) / rate for key, rate in rates.items())
+    roofline = max(multiplying, ranges.most(found["total_bytes_accessed"]) / BYTES)
+    ratio = ranges.most(found["estimated_ns"]) / roofline
+    cells = (cell(found[key], unit) for key, unit in shown.items())
+    return [*cells, cell(round(roofline), 1e6), f"{ratio:,.1f}"]
+
+
+def main(*modules: str) -> None:
+    warnings.simplefilter("ignore")
+    print("| Module | `peak_bytes`, GiB | TFLOP | Estimate, ms | Roofline, ms | Ratio |")
+    print("|---" * 6 + "|")
+    for module in map(Path, modules):
+        try:
+            cells = row(module)
+        except Error as error:
+            cells = [str(error).removeprefix(f"{module}: ").partition("\n")[0]]
+        print(f"| `{module.stem.removeprefix('hlo_')}` | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
