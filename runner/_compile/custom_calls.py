@@ -55,7 +55,11 @@ _OTHER_SOLVERS = ("ormqr", "unmqr", "gtsv", "gtsv2")
 
 def is_taught(call: Instruction) -> bool:
     patterns = (_MARKS, _MOVES_OR_COMPARES, _ELEMENTWISE, _UNCOUNTED, matmuls.CALLS)
-    return bool(_routine(call)) or any(each.fullmatch(call.target) for each in patterns)
+    return is_solver(call) or any(each.fullmatch(call.target) for each in patterns)
+
+
+def is_solver(call: Instruction) -> bool:
+    return bool(_routine(call))
 
 
 def opaque(call: Instruction) -> Range:
@@ -102,7 +106,7 @@ def workspace(call: Instruction) -> Shape | None:
 
 def may_allocate(call: Instruction) -> bool:
     """Whether it may take memory while it runs, outside XLA's buffers."""
-    return not is_taught(call) or (bool(_routine(call)) and call.target != _CUBLAS_SOLVE)
+    return not is_taught(call) or (is_solver(call) and call.target != _CUBLAS_SOLVE)
 
 
 def _routine(call: Instruction) -> str:

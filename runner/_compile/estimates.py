@@ -18,8 +18,9 @@ from .._platforms import gpu
 from .._request import budget
 from .._request.options import SPECIFICATION_FLAG
 from ..native.xla.schemas import parse_text
-from . import totals
+from . import custom_calls, totals
 from .network import Network
+from .opcodes import CALLERS
 from .rates import Rates, rates_of, time_at
 from .session import Session
 
@@ -36,14 +37,8 @@ _SHORTEST_TOP_K = 1024  # Of the rows that XLA's own kernel for top-k takes.
 
 _FREE = """parameter constant tuple get-tuple-element bitcast after-all add-dependency opt-barrier
     async-update""".split()  # noqa: SIM905
-_FREE_CALLS = re.compile(r"AllocateBuffer|CreateBuffer|Pin$|Unpin$|nop_|__nop")
-# Those that take as long as their flops or their bytes do.
 _PLAIN = """fusion copy copy-start dot convolution fft partition-id replica-id
     rng-get-and-update-state""".split()  # noqa: SIM905
-_PLAIN_CALLS = re.compile(
-    r"__cublas\$(gemm|lt)|__cudnn\$|te_fused_attn_|xla\.gpu\.ext\.cub_scan|cu_threefry"
-    r"|PadToStatic|SliceToDynamic"
-)
 _CUB_SORT = re.compile(r"__cub\$DeviceRadixSort|xla\.gpu\.ext\.cub_sort")
 _TOP_K = "__gpu$TopK"
 _ALGORITHM = re.compile(r"ALG_DOT_(?:ANY_)?([A-Z]+\d+)_.*?(?:_X(\d))?")
@@ -82,21 +77,22 @@ class _Timer:
 
     def _time(self, instruction: Instruction) -> Figure:
         opcode = instruction.opcode
-        is_free = opcode in (*_FREE, *totals.CALLERS) or opcode.endswith("-done")
-        if is_free or _FREE_CALLS.match(instruction.target):
+        if opcode in (*_FREE, *CALLERS) or opcode.endswith("-done"):
             return 0
         if self._program.parent(instruction).proto.execution_thread == "host":
             return ranges.unknown("estimated_ns has no model of what the host computes.")
         parts, moving = list(self._parts(instruction)), self._moving(instruction)
         # A fusion may hold a sort, a library call or a collective, with the slices that it takes.
         if sorts := [self._ordering(each) for each in parts if _is_ordering(each)]:
-            return sum(sorts)
+            return ranges.largest(sum(sorts), moving)
         if on_links := [self._network.time_of(each) for each in parts if _is_collective(each)]:
             return ranges.largest(sum(on_links), moving)
         for each in [each for each in parts if each.target] or [instruction]:
-            if each.opcode not in _PLAIN and not _PLAIN_CALLS.match(each.target):
+            if not _is_plain(each):
                 reason = f"estimated_ns has no model of {each.target or each.opcode}."
                 return ranges.at_least(ranges.least(moving), reason)
+        if instruction.target == "__cudnn$norm":
+            return moving  # Its flops are not counted, and are few.
         return ranges.largest(self._computing(instruction, parts), moving)
 
     def _parts(self, instruction: Instruction) -> Iterator[Instruction]:
@@ -213,6 +209,13 @@ class _Timer:
 
     def _passes(self, count: int, accessed: int) -> Figure:
         return time_at(self._rates.memory, count * accessed, "its memory")
+
+
+def _is_plain(instruction: Instruction) -> bool:
+    """Whether it takes as long as its flops or its bytes do. A solver waits on its own steps."""
+    if instruction.opcode != "custom-call":
+        return instruction.opcode in _PLAIN
+    return custom_calls.is_taught(instruction) and not custom_calls.is_solver(instruction)
 
 
 def _is_ordering(instruction: Instruction) -> bool:
