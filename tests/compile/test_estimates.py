@@ -6,9 +6,11 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import pytest
+from helpers import cuda_release
 from jax import lax
 from jax.sharding import AbstractMesh, AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
+from packaging.version import Version
 
 from hlo_lit import BudgetExceeded
 
@@ -84,6 +86,9 @@ def test_a_thin_matmul_takes_as_long_as_reading_its_weights(estimate, rows, flag
 
 @pytest.mark.parametrize("fused", [False, True])
 def test_a_library_call_counts_in_every_round_of_a_loop(estimate, fused):
+    if fused and cuda_release() <= Version("0.10.2"):
+        pytest.skip("XLA assigns no buffer to this fusion's parameter")
+
     def model(x, layers):
         return lax.scan(lambda x, w: (x @ w,) * 2, x, layers)
 
@@ -102,6 +107,8 @@ def test_cudnns_calls_take_as_long_as_their_flops(estimate):
 
 
 def test_sorts_rank_by_their_passes_over_the_data(estimate):
+    if cuda_release() < Version("0.12.1"):
+        pytest.skip("only a GPU can size CUB's scratch memory")
     x = Array((2**24,), "int32")
     top, radix = estimate(lambda x: lax.top_k(x.astype("float32"), 4), x), estimate(jnp.sort, x)
     bitonic = estimate(jnp.sort, x, flags={"xla_gpu_enable_cub_radix_sort": False})
