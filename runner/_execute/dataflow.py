@@ -42,6 +42,11 @@ def combiner(module: Module, instruction: Instruction) -> str | None:
     return root.opcode if len(read) == len(root.operands) == 2 else None
 
 
+def replaces(module: Module, scatter: Instruction) -> bool:
+    """Whether its callee only gives back the update."""
+    return module.callees(scatter)[0].root.opcode == "parameter"
+
+
 def behind(module: Module, index: Index = (), through: _Filter = bool) -> Iterator[Instruction]:
     """The instructions on which this part of the result may depend."""
     start = module.entry.root

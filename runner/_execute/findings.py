@@ -1,26 +1,20 @@
-"""Holds the results of one set of arguments to the reference's, and excuses what it must."""
+"""Holds a module's results to the reference and its bounds, over several sets of arguments."""
 
 import functools
-import itertools
 from typing import Any, NamedTuple
 
 import numpy
 
 from .._hlo.shapes import Index
-from . import comparison, dataflow, numpy_arrays, random_arguments, rounding
-from .comparison import Compared, Tolerance
-from .numpy_arrays import Array, Arrays
+from . import dataflow, numpy_arrays, rounding
+from .bounds import bound_of
+from .numpy_arrays import Array, Arrays, widened
 from .placement import Pair, Placement
 from .reference import Reference
-from .run_request import RunRequest
+from .rounding import Arithmetic
+from .run_request import RANGES, RunRequest
 
-_PROBES, _NOISY_PROBES = 4, 8
-_NOISY_TRIPS = 1000  # With other rounding, a loop may never end.
-_UNREACHED = 0.1  # The share of wrong elements that noise may by chance leave unexplained.
-_UNSTABLE_PER_WRONG, _UNSTABLE_PER_MISSED = 4, 50
-_SUMS = ("reduce", "reduce-window", "scatter", "all-reduce", "reduce-scatter")
-
-UNSTABLE = "the reference is too unstable to judge them"
+_EXAMPLES = 5
 
 Finding = dict[str, Any]
 
@@ -31,128 +25,113 @@ class Draw(NamedTuple):
     values: str  # As --values names them.
     arguments: list[Arrays]
     expected: list[Arrays]
-    max_trips: int | None = None
-
-    @property
-    def at_edges(self) -> bool:
-        return self.values in ("ties", "extremes")
 
 
 class Findings:
-    def __init__(self, reference: Reference, request: RunRequest, trial: Draw) -> None:
-        self._reference, self._request, self._trial = reference, request, trial
-        self._probes: dict[tuple[float, int], list[Arrays] | None] = {}
+    """An element beyond its bound is wrong. One that is within a loose bound, but visibly off, is
+    in doubt until it agrees on arguments that give it a tight one."""
 
-    def of(self, placement: Placement, got: list[Arrays]) -> list[Finding]:
+    def __init__(self, reference: Reference, request: RunRequest, placement: Placement) -> None:
+        self._reference, self._request, self._placement = reference, request, placement
+        self._doubted: dict[tuple[Index, int], Array] = {}  # By result and device.
+        self._settled: dict[tuple[Index, int], Array] = {}
+        self.reason = ""  # Why XLA leaves open a result that was in doubt.
+
+    def in_doubt(self) -> bool:
+        return any((own & ~self._settled[at]).any() for at, own in self._doubted.items())
+
+    def of(self, draw: Draw, got: list[Arrays]) -> list[Finding]:
         """One for each array in the result, from the devices on which it is worst."""
-        found = []
+        request, found = self._request, []
+        # An overflow may be the very point of arguments that the user chose.
+        limit = rounding.HUGE if draw.values == "extremes" else 1
+        is_chosen = request.given and draw.values in RANGES
+        arithmetic = Arithmetic(
+            request.excess_precision, request.flushes, None if is_chosen else limit
+        )
+        bounded = functools.cache(lambda: self._reference.bounded(draw.arguments, arithmetic))
         for index, shape in self._reference.module.entry.root.shape.arrays().items():
-            pairs = placement.pairs(index, got, self._trial.expected)
-            judged = zip(self._compare(index, shape.element_type, pairs), pairs, strict=True)
-            compared, pair = max(judged, key=lambda each: (each[0].wrong, each[0].unstable))
-            reason = self._why_open(index) if compared.wrong else None
-            if reason:
-                compared = compared._replace(wrong=0, examples=[])
-            bounds = str(shape.resized(shape.sizes))
-            about = {"index": list(index), "shape": bounds, "elements": pair.expected.size}
-            more = {"examples": [each._asdict() for each in compared.examples], "open": reason}
-            found.append({**about, **compared._asdict(), **more, "device": pair.device})
+            own = []
+            for pair in self._placement.pairs(index, got, draw.expected):
+                error, bound = _error(pair.got, pair.expected), numpy.zeros(())
+                if error.any() or self.in_doubt():
+                    pair, error, bound = self._bounded(draw, index, pair, error, bounded())
+                own.append(_finding(pair, error, bound))
+            about = {"index": list(index), "shape": str(shape.resized(shape.sizes))}
+            found.append(about | max(own, key=lambda each: each["wrong"]))
         return found
 
-    def _compare(self, index: Index, hlo_type: str, pairs: list[Pair]) -> list[Compared]:
-        request, module = self._request, self._reference.module
-        sources = list(dataflow.behind(module, index))
-        # No small error gets past a predicate or an index. A probe shows if it can flip one.
-        own = numpy_arrays.epsilon(hlo_type)
-        carrying = dataflow.behind(module, index, rounding.gives_floats) if own else sources
-        coarsest = max(own, rounding.coarsest(module, carrying))
-        tolerance = comparison.default_tolerance(hlo_type, coarsest)
-        rounds = any(map(rounding.rounds, sources))
-        explicit = request.rtol is not None or request.atol is not None
-        if self._trial.at_edges and rounds and own:
-            # These arguments are near 1, and make exact zeros that an approximation may miss.
-            relative = max(tolerance.relative, request.rtol or 0.0)
-            tolerance = Tolerance(relative, tolerance.absolute, max(relative, request.atol or 0))
-        elif explicit and own:
-            tolerance = Tolerance(request.rtol or 0.0, request.atol or 0.0)
-        probes = _PROBES if rounds and (self._trial.at_edges or not explicit) else 0
-        # Without excess precision, a sum may still be taken in an order that loses less.
-        may_be_finer = request.excess_precision or any(e.opcode in _SUMS for e in sources)
-        results = []
-        for device, got, expected in pairs:
-            compared, moved = comparison.compare(got, expected, tolerance, []), list[Array]()
-            if compared.wrong and probes and may_be_finer and self._wide:
-                moved.append(wide := self._wide[device][index])
-                compared = comparison.compare(got, wide, tolerance, [])
-                if compared.wrong or not request.excess_precision:
-                    compared = comparison.compare(got, expected, tolerance, moved)
-            for number in range(probes):
-                if compared.wrong and (probe := self._probe(coarsest, number)):
-                    moved.append(probe[device][index])
-                    compared = comparison.compare(got, expected, tolerance, moved)
-            if compared.wrong and probes:
-                noisy = [each[device][index] for each in self._noisy]
-                left = comparison.compare(got, expected, tolerance, moved, noisy).wrong
-                # A fault of the same size as the noise would hide in it element by element.
-                if left <= _UNREACHED * compared.wrong:
-                    unstable = compared.unstable + compared.wrong
-                    compared = compared._replace(wrong=0, unstable=unstable, examples=[])
-            results.append(compared)
-        return results
-
-    @functools.cached_property
-    def _noisy(self) -> list[list[Arrays]]:
-        """The reference's results, with an error in every rounded value."""
-        evaluate = functools.partial(self._reference.evaluate_noisily, self._trial.arguments)
-        found = (evaluate(each, _NOISY_TRIPS, everywhere=True) for each in range(_NOISY_PROBES))
-        return [each for each in itertools.takewhile(bool, found) if each]
-
-    @functools.cached_property
-    def _wide(self) -> list[Arrays] | None:
-        return self._reference.evaluate_widely(self._trial.arguments)
-
-    @functools.cached_property
-    def _open(self) -> dict[str, str]:
-        return self._reference.left_open(self._trial.arguments, self._trial.at_edges)
-
-    def _probe(self, coarsest: float, number: int) -> list[Arrays] | None:
-        """The reference's results, with the float arguments moved by a rounding error."""
-        if (coarsest, number) not in self._probes:
-            # Probes come in opposite pairs, so that one of each crosses a nearby step.
-            step = comparison.rounding_step(coarsest) * (-1) ** number
-            seed, arguments = [self._request.seed, number // 2, 1], self._trial.arguments
-            moved = {
-                id(each): random_arguments.nudged(each, step, [*seed, *at])
-                for own in arguments
-                for at, each in own.items()
-            }
-            nudged = [{at: moved[id(each)] for at, each in own.items()} for own in arguments]
-            self._probes[coarsest, number] = self._reference.evaluate_noisily(
-                nudged, number, self._trial.max_trips
-            )
-        return self._probes[coarsest, number]
-
-    def _why_open(self, index: Index) -> str | None:
-        sources = {each.name for each in dataflow.behind(self._reference.module, index)}
-        return next((reason for name, reason in self._open.items() if name in sources), None)
+    def _bounded(
+        self, draw: Draw, index: Index, pair: Pair, error: Array, bounded: list[Arrays] | None
+    ) -> tuple[Pair, Array, Array]:
+        """The same against the reference that has bounds. It also keeps the account of doubts."""
+        request, module, bound = self._request, self._reference.module, numpy.array(numpy.inf)
+        shape = module.entry.root.shape.at(index)
+        if bounded:
+            closer = bounded[pair.device][index]
+            pair, bound = pair._replace(expected=numpy.asarray(closer)), bound_of(closer)
+            error = numpy.where(error > 0, _error(pair.got, pair.expected), 0)
+        sources = [each.name for each in dataflow.behind(module, index)]
+        reason = next(filter(None, map(self._reference.left_open().get, sources)), "")
+        size = numpy.nan_to_num(abs(widened(pair.expected)), nan=0, posinf=0)
+        # No small error gets past a predicate or an index.
+        step = rounding.step(shape.element_type)
+        floats = dataflow.behind(module, index, rounding.gives_floats)
+        step = step and max(step, rounding.coarsest(module, floats))
+        # The median, so that a mask of -1e30 does not set the scale for every other element.
+        scale = numpy.maximum(size, numpy.median(size[size > 0]) if size.any() else 0)
+        tight, visible = step**0.5 * scale, max(2 * step, min(1e-4, step * 1e4)) * scale
+        if step and request.flushes:
+            visible = visible + rounding.least_normal(shape.element_type)
+        if step and (request.rtol is not None or request.atol is not None):
+            tight = visible = (request.atol or 0) + (request.rtol or 0) * size
+            is_own = draw.values not in ("ties", "extremes") and not reason
+            bound = tight if is_own else numpy.maximum(bound, tight)
+        if pair.got.shape != pair.expected.shape:
+            bound, tight, visible, size = bound.max(initial=0), -1, 0, 1
+        is_tight = numpy.broadcast_to(bound <= tight, error.shape)
+        is_off = (error > visible) & (error <= bound) & ~is_tight
+        # Edges that we chose may well have no one answer, or leave out what was in doubt.
+        is_usual = draw.values in (*RANGES, request.values)
+        is_off &= is_usual
+        is_tight = is_tight & (is_usual or draw.values == "ties") & ((size > 0) | (not step))
+        self.reason = self.reason or (reason if is_off.any() else "")
+        for account, new in ((self._doubted, is_off), (self._settled, is_tight)):
+            own = account.setdefault((index, pair.device), numpy.zeros(shape.sizes, bool))
+            numpy_arrays.cropped(own, new.shape)[...] |= new
+        return pair, error, bound
 
 
-def doubt(findings: list[Finding]) -> str | None:
-    """Why these findings prove nothing, if they do not."""
-    wrong, unstable = (sum(each[key] for each in findings) for key in ("wrong", "unstable"))
-    # A few probes never excuse every element of a chaotic result, so a remnant proves nothing.
-    if unstable >= _UNSTABLE_PER_WRONG * wrong > 0 or (
-        not wrong and any(2 * each["unstable"] > each["elements"] for each in findings)
-    ):
-        return UNSTABLE
-    reasons = (each["open"] for each in findings if each["open"] and not wrong)
-    return next((f"XLA's semantics leave them open: {each}" for each in reasons), None)
+def _error(got: Array, expected: Array) -> Array:
+    if got.shape != expected.shape:  # A dynamic size.
+        return numpy.array(numpy.inf)
+    error = rounding.distance(widened(got), widened(expected))
+    # A double cannot tell large integers apart.
+    return numpy.maximum(error, got != expected) if got.dtype.kind in "iu" else error
 
 
-def is_suspect(findings: list[Finding]) -> bool:
-    """Whether more elements are wrong than the probes would miss in a chaotic result."""
-    wrong, unstable = (sum(each[key] for each in findings) for key in ("wrong", "unstable"))
-    return bool(_UNSTABLE_PER_MISSED * wrong > unstable)
+def _finding(pair: Pair, error: Array, bound: Array) -> Finding:
+    device, got, expected = pair
+    wide, examples = widened(expected), list[dict[str, Any]]()
+    wrong, bound = error > bound, numpy.broadcast_to(bound, error.shape)
+    if got.shape != expected.shape:
+        sizes = {"got": f"the sizes {list(got.shape)}", "expected": str(list(expected.shape))}
+        examples = [{"at": [], **sizes}] if wrong else []
+    else:
+        for at in numpy.argwhere(wrong)[:_EXAMPLES]:
+            within = f" to within {bound[*at]:.3g}" if bound[*at] else ""
+            values = {"got": str(got[*at]), "expected": f"{expected[*at]!s}{within}"}
+            examples.append({"at": at.tolist(), **values})
+        error = numpy.where((error > 0) & ((got != got) | (wide != wide)), numpy.nan, error)
+    return {
+        "elements": expected.size,
+        "wrong": int(wrong.sum()),
+        "finite": int(numpy.isfinite(wide).sum()),
+        "infinite": int(numpy.isinf(wide).sum()),
+        "largest_error": f"{numpy.max(error, initial=0):.3g}",  # JSON has no NaN.
+        "examples": examples,
+        "device": device,
+    }
 
 
 def small_arguments(arguments: Arrays) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Finds the values that a module uses as indices, and what they must be like."""
 
 import collections
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from .dataflow import COMMUTATIVE, combiner
 # Instructions through which an index may pass on its way from a parameter.
 _KEEP_INDICES = {
     *("add", "bitcast", "broadcast", "clamp", "concatenate", "convert", "copy", "maximum"),
-    *("minimum", "reshape", "select", "slice", "transpose"),
+    *("minimum", "reshape", "select", "slice", "subtract", "transpose"),
 }
 
 
@@ -22,6 +23,7 @@ class Indices(NamedTuple):
     sorted: bool = False
     better_unique: bool = False  # They may collide, but then the result is open.
     in_range: bool = False  # Otherwise those that stray are clamped or skipped.
+    groups: bool = False  # They are sizes instead, and each row of them sums to the bound.
 
     def merged(self, other: "Indices") -> "Indices":
         needs = (a or b for a, b in zip(self[1:], other[1:], strict=True))
@@ -32,9 +34,12 @@ def find(module: Module) -> dict[str, Indices]:
     """By the name of each instruction whose value ends up as an index."""
     passed = collections.defaultdict(list)
     for call in module.instructions():
-        if call.opcode in ("call", "fusion"):
-            parameters = module.callees(call)[0].parameters()
-            for parameter, operand in zip(parameters, module.operands(call), strict=True):
+        given, callees = module.operands(call), module.callees(call)
+        if call.opcode == "conditional":
+            given = given[1:]
+        if call.opcode in ("call", "fusion", "conditional", "while"):
+            parameters = (each for callee in callees for each in callee.parameters())
+            for parameter, operand in zip(parameters, itertools.cycle(given)):
                 passed[parameter.name].append(operand)
     pending = [use for each in module.instructions() for use in _index_uses(module, each)]
     found: dict[str, Indices] = {}
@@ -44,6 +49,9 @@ def find(module: Module) -> dict[str, Indices]:
         if found.get(at.name) != new:
             found[at.name] = new
             sources = module.operands(at) if at.opcode in _KEEP_INDICES else passed[at.name]
+            if at.opcode == "get-tuple-element":
+                packed = (each for each in passed[at.operands[0]] if each.opcode == "tuple")
+                sources = [module.operands(each)[at.tuple_index] for each in packed]
             pending += ((source, new) for source in sources)
     return found
 
@@ -52,6 +60,12 @@ def _index_uses(module: Module, user: Instruction) -> Iterator[tuple[Instruction
     if user.opcode == "set-dimension-size":
         bound = user.shape.sizes[user.dimensions[0]]
         yield module.operands(user)[1], Indices(bound + 1, in_range=True)
+    if user.opcode == "conditional":
+        yield module.operands(user)[0], Indices(len(user.callees()))
+    if user.opcode == "ragged-dot":
+        rows, _, groups = module.operands(user)
+        ragged = user.proto.ragged_dot_dimension_numbers.lhs_ragged_dimensions[0]
+        yield groups, Indices(rows.shape.sizes[ragged], groups=True)
     if user.opcode not in ("gather", "scatter", "dynamic-slice", "dynamic-update-slice"):
         return
     array, *rest = module.operands(user)

@@ -32,6 +32,7 @@ def is_float(hlo_type: str) -> bool:
     return hlo_type[0] in "fc" or hlo_type == "bf16"
 
 
+@functools.cache
 def limits(hlo_type: str) -> Any:
     """NumPy's finfo or iinfo."""
     info: Any = ml_dtypes.finfo if is_float(hlo_type) else ml_dtypes.iinfo
@@ -48,7 +49,7 @@ def widened(array: Array) -> Array:
 
 
 def holds_floats(array: Array) -> bool:
-    return "float" in array.dtype.name or array.dtype.kind == "c"
+    return array.dtype.kind == "c" or "float" in array.dtype.type.__name__
 
 
 def first_array(shape: Shape) -> Shape:
@@ -66,7 +67,7 @@ def flat(value: Value, index: Index = ()) -> Arrays:
     if isinstance(value, tuple):
         parts = (flat(each, (*index, at)) for at, each in enumerate(value))
         return {at: array for part in parts for at, array in part.items()}
-    return {} if value is None else {index: numpy.asarray(value)}
+    return {} if value is None else {index: numpy.asanyarray(value)}
 
 
 def filled(shape: Shape, *arrays: Array) -> Value:

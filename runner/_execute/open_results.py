@@ -1,7 +1,4 @@
-"""Finds the instructions whose result XLA's semantics leave open, on the arguments at hand.
-
-It takes a slower evaluation, so it is asked only about results that are off.
-"""
+"""Finds the instructions whose result XLA's semantics leave open, on the arguments at hand."""
 
 import math
 from collections.abc import Sequence
@@ -11,59 +8,20 @@ import numpy
 
 from .._hlo import hlo_proto
 from .._hlo.model import Instruction
-from . import dataflow, numpy_arrays, rounding
+from . import numpy_arrays, rounding
 from .dataflow import COMMUTATIVE, combiner
-from .devices import ModuleOnDevices
 from .interpreter.machine import Interpreter
-from .numpy_arrays import Array, Arrays, Value, holds_floats, widened
+from .numpy_arrays import Array, Value, holds_floats, widened
 
 _ORDERING = {"maximum", "minimum", "clamp", "sort", "reduce", "reduce-window", "select-and-scatter"}
 _COMBINING = {"scatter", "all-reduce", "all-reduce-start", "reduce-scatter"}
-_MAY_BE_OPEN = {
-    *("scatter", "gather", "convert", "divide", "remainder", "power", "convolution"),
-    "triangular-solve",
-}
 
 
 class OpenResults:
-    """`at_edges` is for ties and extremes that we chose, on which less is to be trusted."""
+    def __init__(self, interpreter: Interpreter) -> None:
+        self._module, self._interpreter = interpreter.module, interpreter
 
-    def __init__(self, task: ModuleOnDevices, at_edges: bool) -> None:
-        self._module, self._at_edges = task.module, at_edges
-        self._found: dict[str, str] = {}
-        self._interpreter = Interpreter(task, self)
-
-    def find(self, arguments: Sequence[Arrays]) -> dict[str, str]:
-        """The reasons, by the name of the instruction."""
-        self._found = {}
-        if any(map(self.wants, dataflow.behind(self._module))):
-            self._interpreter.evaluate(arguments)
-        return self._found
-
-    def wants(self, instruction: Instruction) -> bool:
-        return (
-            instruction.opcode in _MAY_BE_OPEN
-            or self._minds_nan(instruction)
-            or instruction.target == "AllocateBuffer"
-            or (self._at_edges and self._may_be_fragile(instruction))
-        )
-
-    def _may_be_fragile(self, instruction: Instruction) -> bool:
-        # The interpreter does not go into what these apply.
-        if instruction.opcode in (*_COMBINING, "map"):
-            return rounding.computes(self._module, instruction)
-        return rounding.rounds(instruction) or rounding.jumps(instruction)
-
-    def see(self, instruction: Instruction, operands: list[Value], result: Value) -> Value:
-        if instruction.name not in self._found:
-            reason = self._reason(instruction, operands, result)
-            if self._at_edges and not reason:
-                reason = self._fragile(instruction, (*operands, result))
-            if reason:
-                self._found[instruction.name] = f"{instruction.name} {reason}"
-        return result
-
-    def _reason(self, instruction: Instruction, operands: list[Value], result: Value) -> str | None:
+    def reason(self, instruction: Instruction, operands: list[Value], result: Value) -> str | None:
         if self._minds_nan(instruction) and any((each != each).any() for each in operands):
             return "orders a NaN, or reads its bits"
         kind, stated = instruction.shape.element_type, instruction.proto
@@ -73,6 +31,11 @@ class OpenResults:
             case "gather" if stated.indices_are_sorted:
                 numbers = stated.gather_dimension_numbers
                 return _unsorted(_vectors(operands[1], numbers.index_vector_dim))
+            case "ragged-dot":
+                sizes, numbers = widened(operands[2]), stated.ragged_dot_dimension_numbers
+                rows = operands[0].shape[numbers.lhs_ragged_dimensions[0]]
+                fits = (sizes >= 0).all() and (sizes.sum(-1) <= rows).all()
+                return None if fits else "has groups that do not fit its ragged dimension"
             case "sort":
                 return self._sort(instruction, result)
             case "topk" if not stated.is_stable:
@@ -82,8 +45,8 @@ class OpenResults:
                 return self._reduction(instruction, operands, result)
             case "triangular-solve":
                 # XLA may invert the matrix first, which overflows in other places.
-                diagonal = widened(operands[0]).diagonal(0, -2, -1)
-                is_tame = all(map(_is_moderate, (*operands, result, 1 / diagonal)))
+                arrays = (*operands, result, 1 / widened(operands[0]).diagonal(0, -2, -1))
+                is_tame = all((abs(widened(each)) < 2**14).all() for each in arrays)
                 return None if is_tame else "is nearly singular, or has huge values"
             case "convert" if holds_floats(operands[0]):
                 return _out_of_range(operands[0], kind)
@@ -96,19 +59,6 @@ class OpenResults:
                 overflows = least < 0 and ((operands[0] == least) & (operands[1] == -1)).any()
                 return "divides by zero, or overflows" if overflows or 0 in operands[1] else None
         return "holds no values" if instruction.target == "AllocateBuffer" else None
-
-    def _fragile(self, instruction: Instruction, values: Value) -> str | None:
-        """XLA may reorder arithmetic, so what overflows or lands on a tie is its own choice."""
-        module, arrays = self._module, numpy_arrays.flat(values).values()
-        floats = [each for each in arrays if holds_floats(each)]
-        if floats and rounding.jumps(instruction) and rounding.reads_rounded(module, instruction):
-            return "may jump where a rounded value ties"
-        if rounding.computes(module, instruction):
-            if any(each.dtype.kind == "c" for each in floats):
-                return "may cross a branch cut"
-            if not all(map(_is_moderate, floats)):
-                return "computes with huge values"
-        return None
 
     def _scatter(self, scatter: Instruction, operands: list[Array]) -> str | None:
         count, numbers = len(operands) // 2, scatter.proto.scatter_dimension_numbers
@@ -188,11 +138,6 @@ def _same(first: Value, second: Value, roughly: bool = False) -> bool:
     if roughly:
         return all(numpy.allclose(widened(a), widened(b), 1e-4, 1e-5, True) for a, b in pairs)
     return all(a.tobytes() == b.tobytes() for a, b in pairs)
-
-
-def _is_moderate(array: Array) -> bool:
-    """Larger values swallow those near 1 that stand beside them, or overflow."""
-    return bool((abs(widened(array)) < 2**14).all())
 
 
 def _overflowing(operands: list[Array], hlo_type: str) -> str | None:

@@ -26,6 +26,7 @@ _UNWRITTEN = 0x7B
 _RUNTIME_STACK = 64 << 20
 # Their result is their first operand's buffer, unless buffer assignment says otherwise.
 _FORWARDING = {"add-dependency", "bitcast", "domain", "opt-barrier", "while"}
+_ASK_FOR_DEVICES = ("replica-id", "partition-id", "all-", "collective-", "reduce-scatter")
 
 
 class _Device(NamedTuple):
@@ -51,7 +52,8 @@ class LoadedProgram:
         self.module = hlo_proto.read(session.schemas.parse("xla.HloModuleProto", program.module))
         self._buffers = session.schemas.parse("xla.BufferAssignmentProto", program.assignment)
         self._program, self._threads, self._count = program, threads, devices.size
-        self._assignment = _assignment(session, devices) if devices.size > 1 else None
+        asks = any(each.opcode.startswith(_ASK_FOR_DEVICES) for each in self.module.instructions())
+        self._assignment = _assignment(session, devices) if devices.size > 1 or asks else None
         self._devices: list[_Device] = []
 
     def size(self) -> int:

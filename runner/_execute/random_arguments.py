@@ -1,7 +1,8 @@
 """Seeded values for a module's parameters."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy
@@ -13,18 +14,21 @@ from .._hlo.shapes import Index, Shape
 from . import dataflow, indices, numpy_arrays
 from .indices import Indices
 from .numpy_arrays import Array, Arrays
-from .run_request import EDGES, RANGES
+from .run_request import EDGES, RANGES, RunRequest
 
 _LARGEST_INTEGER = 16  # Integers may count a loop's trips, or be exponents.
 
 # Seeds from here on are not indices of arguments.
 _SALTED = 1 << 16
 
+_ENOUGH = 128  # Values of an argument, over the draws at one edge.
+
 _TIES = (0, 0, 1, 1, 2, -1, -2)
 
 
 class ArgumentSource:
-    def __init__(self, module: Module, seed: int, given: Mapping[int, str]) -> None:
+    def __init__(self, module: Module, request: RunRequest) -> None:
+        seed, given, self._denormals = request.seed, request.given, not request.flushes
         parameters, found = module.entry.parameters(), indices.find(module)
         for number in given.keys() - range(len(parameters)):
             raise UsageError(
@@ -45,22 +49,31 @@ class ArgumentSource:
         array = functools.cache(lambda at, owner: self._array(at, owner, range_, edge, draw))
         return [{at: array(at, owner) for at, owner in each.items()} for each in owners]
 
+    def draws(self, edge: str) -> int:
+        """A large array holds every kind of value at once, and a scalar needs many draws for it."""
+        shapes = self._shapes
+        if edge == "outside":  # A whole scalar may pick a branch, wherever it comes from.
+            picks = {at for at, a in shapes.items() if a.element_type[0] in "sup" and not a.sizes}
+            shapes = {at: a for at, a in shapes.items() if at in picks or self._indices[at[0]]}
+        sizes = (each.element_count for each in shapes.values())
+        least = min(filter(None, sizes), default=0)
+        return least and min(EDGES[edge], math.ceil(_ENOUGH / least))
+
     def _array(self, index: Index, owner: int, range_: str, edge: str | None, draw: int) -> Array:
         if index in self._given:
             return self._given[index]
         shape = self._shapes[index]
         wanted = self._indices[index[0]] if shape.element_type[0] in "su" else None
-        if not wanted and edge == "outside":
-            edge = None
         if not (wanted or shape.sizes or numpy_arrays.is_float(shape.element_type)):
             owner = 0  # It may count a loop's trips, or pick a branch, around a collective.
         salt = [owner, 1 + list(EDGES).index(edge), draw] if edge else [owner] if owner else []
         # Of NumPy's generators, only this one promises the same values in every release.
         random = RandomState([self._seed, *index, *(_SALTED + each for each in salt)])
         if wanted:
-            values = _draw_indices(random, shape, wanted, edge)
-        elif edge and shape.element_type != "pred":
-            values = _draw_edges(random, shape, edge, range_ == "signed")
+            is_usual = edge == "outside" and draw % 2  # Out of range, all starts are much alike.
+            values = _draw_indices(random, shape, wanted, None if is_usual else edge)
+        elif edge in ("ties", "extremes") and shape.element_type != "pred":
+            values = _draw_edges(random, shape, edge, range_ == "signed", self._denormals)
         else:
             values = _draw(random, shape, *RANGES[range_])
         return numpy_arrays.cropped(numpy_arrays.filled(shape, values), self._sizes(shape, draw))
@@ -70,14 +83,6 @@ class ArgumentSource:
         for bound, is_dynamic in zip(shape.sizes, shape.dynamic_dimensions, strict=True):
             may_vary = is_dynamic and bound > 1
             yield RandomState([self._seed, bound, draw]).randint(1, bound) if may_vary else bound
-
-
-def nudged(array: Array, step: float, seed: list[int]) -> Array:
-    """Floats moved at random by up to `step` of their size."""
-    if not numpy_arrays.holds_floats(array):
-        return array
-    factors = 1 + RandomState(seed).uniform(-1, 1, array.shape) * step
-    return numpy.asarray(numpy_arrays.widened(array) * factors).astype(array.dtype)
 
 
 def _draw(random: RandomState, shape: Shape, low: float, high: float) -> Array:
@@ -97,7 +102,9 @@ def _draw(random: RandomState, shape: Shape, low: float, high: float) -> Array:
     return numpy.asarray(values[0] + 1j * values[1] if kind[0] == "c" else values[0])
 
 
-def _draw_edges(random: RandomState, shape: Shape, edge: str, signed: bool) -> Array:
+def _draw_edges(
+    random: RandomState, shape: Shape, edge: str, signed: bool, denormals: bool
+) -> Array:
     """Small values that repeat and, for extremes, the ends of the type among them."""
     limits, type_ = numpy_arrays.limits(shape.element_type), numpy_arrays.dtype(shape.element_type)
     least, most = numpy.array([limits.min, limits.max], type_).real.astype(object)
@@ -107,6 +114,9 @@ def _draw_edges(random: RandomState, shape: Shape, edge: str, signed: bool) -> A
         # The least f8e8m0fnu is subnormal as an f32, and the runtime flushes it.
         choices += [float(most), float(least)] if least < 0 else [float(most)]
         choices += [numpy.inf, -numpy.inf] if infinite else []
+        choices += (
+            [float(limits.tiny) / 2, -float(limits.tiny) / 2] if denormals and least < 0 else []
+        )
     elif edge == "extremes":
         choices += [least, least + 1, most - 1, most]
     return _choose(random, choices, shape).reshape(shape.sizes)
@@ -121,13 +131,21 @@ def _draw_indices(random: RandomState, shape: Shape, wanted: Indices, edge: str 
     limits, count = numpy_arrays.limits(shape.element_type), shape.element_count
     bound = max(1, min(wanted.bound, limits.max + 1))
     # How far out of range they go, on each side.
-    beyond = max(3, bound // 2) if edge == "outside" and not wanted.in_range else 0
+    beyond = max(1, bound // 2) if edge == "outside" and not wanted.in_range else 0
     low, high = max(-beyond, limits.min), min(bound + 2 * beyond, limits.max + 1)
+    if wanted.groups and count:
+        ends = numpy.sort(
+            random.randint(0, bound + 1, shape.sizes)
+            if edge != "ties"
+            else bound * random.randint(0, 2, shape.sizes)
+        )
+        ends[..., -1] = bound
+        return numpy.diff(ends, prepend=0)
     if wanted.unique or (wanted.better_unique and edge != "ties"):
         values = low + random.permutation(max(high - low, count))[:count]
     elif edge == "extremes" and not wanted.in_range:
         values = _choose(random, [0, bound - 1, limits.min, limits.max - 1, limits.max], shape)
-    elif edge == "ties":
+    elif edge == "ties" and count > 1:
         values = _choose(random, [0, bound - 1], shape)
     else:
         values = random.randint(low, high, count)

@@ -1,34 +1,104 @@
-"""Which instructions round, and which can make much of a rounding error."""
+"""Which instructions round, and how far that can move the result of an elementwise one."""
 
-from collections.abc import Iterable
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy
 
 from .._hlo.model import Instruction, Module
 from .._hlo.shapes import enum_name
 from . import dataflow, numpy_arrays
 from .interpreter.segments import ANNOTATIONS
+from .numpy_arrays import Array, Operands, widened
 
-STEPWISE = {"ceil", "floor", "round-nearest-afz", "round-nearest-even", "sign"}
-# They move, choose or make values exactly. Any arithmetic of theirs is in what they call.
-_EXACT = STEPWISE | {
-    *("abs", "bitcast", "broadcast", "call", "clamp", "concatenate", "conditional", "constant"),
-    *("copy", "domain", "dynamic-slice", "dynamic-update-slice", "fusion", "gather", "iota", "map"),
-    *("get-tuple-element", "maximum", "minimum", "negate", "opt-barrier", "pad", "parameter"),
-    *("reduce", "reduce-scatter", "reduce-window", "reshape", "reverse", "scatter", "select"),
-    *("select-and-scatter", "set-dimension-size", "slice", "sort", "topk", "transpose", "tuple"),
-    "while",
+MOVES = {
+    *("bitcast", "broadcast", "concatenate", "dynamic-reshape", "dynamic-slice", "gather", "pad"),
+    *("dynamic-update-slice", "reshape", "reverse", "set-dimension-size", "slice", "transpose"),
+    *("all-gather", "all-to-all", "collective-broadcast", "collective-permute"),
+    "ragged-all-to-all",
 }
-_JUMPS = STEPWISE | {
-    *("atan2", "bitcast-convert", "compare", "custom-call", "power", "reduce-precision"),
-    *("remainder", "select-and-scatter", "sort", "topk"),
+PRODUCTS = ("dot", "ragged-dot", "convolution")
+_EXACT = {
+    *("abs", "ceil", "clamp", "complex", "floor", "imag", "maximum", "minimum", "negate", "real"),
+    *("reduce-precision", "round-nearest-afz", "round-nearest-even", "select", "sign"),
 }
-_MULTIPLY = ("dot", "ragged-dot", "scaled-dot", "convolution", "custom-call")
+# Any arithmetic of theirs is in what they call.
+_NO_ARITHMETIC = {
+    *("add-dependency", "bitcast-convert", "call", "conditional", "constant", "copy", "domain"),
+    *("fusion", "get-tuple-element", "iota", "map", "opt-barrier", "parameter", "reduce", "sort"),
+    *("all-reduce", "reduce-scatter", "reduce-window", "scatter", "select-and-scatter", "topk"),
+    *("tuple", "while", *MOVES, *_EXACT),
+}
+_SUMS = ("add", "subtract", "fma")
+_FUNCTIONS = {
+    *("acos", "acosh", "asin", "asinh", "atan2", "atanh", "cbrt", "cosh", "cosine", "erf", "log"),
+    *("exponential", "exponential-minus-one", "log-plus-one", "logistic", "power", "remainder"),
+    *("rsqrt", "sine", "sinh", "sqrt", "tan", "tanh"),
+}
+ELEMENTWISE = {
+    *("and", "compare", "convert", "count-leading-zeros", "divide", "is-finite", "multiply", "not"),
+    *("or", "popcnt", "shift-left", "shift-right-arithmetic", "shift-right-logical", "xor"),
+    *(*_EXACT, *_SUMS, *_FUNCTIONS),
+}
+# Quicker than the evaluator.
+_IN_NUMPY: dict[str, Callable[..., Array]] = {
+    each: getattr(numpy, each)
+    for each in ("add", "subtract", "multiply", "divide", "maximum", "minimum", "tanh", "log")
+} | {"exponential": numpy.exp}
+# XLA's elementary functions are approximations, good to this many steps of the type they work in.
+APPROXIMATION = 32
+# Arithmetic on extremes may overflow in another order long before it does in ours.
+HUGE = 1 / 8
 # A dot's algorithm may round its operands to the type that it names first.
 _ALGORITHMS = {"ANY": "f8e5m2", "BF16": "bf16", "F16": "f16", "TF32": "f16"}
 
 
+class Arithmetic(NamedTuple):
+    """What a correct compile is free to do."""
+
+    excess_precision: bool
+    flushes: bool  # Denormal numbers may become zero.
+    limit: float | None  # From this share of a type's greatest value, another order may overflow.
+
+    def floor(self, hlo_type: str) -> float:
+        """The error of a result that underflows."""
+        least = float(numpy_arrays.limits(hlo_type).smallest_subnormal)
+        return max(least, least_normal(hlo_type)) if self.flushes else least
+
+    def is_huge(self, instruction: Instruction, array: Array) -> Array:
+        most = min(float(numpy_arrays.limits(each).max) for each in types_of(instruction))
+        return numpy.asarray(~(abs(array) <= (self.limit or 1) * most))
+
+    def overflows(self, instruction: Instruction, operands: Operands, result: Array) -> Array:
+        """Where arithmetic may have left the type's range in one order, and not in another."""
+        if self.limit is None:
+            return numpy.zeros(result.shape, bool)
+        given = sum(self.is_huge(instruction, each) for each in operands) > 0
+        made = self.is_huge(instruction, result)
+        # Short of the extremes, an infinite operand is a mask.
+        return numpy.asarray(made | given if self.limit == HUGE else made > given)
+
+
+def least_normal(hlo_type: str) -> float:
+    """Of the type in which the hardware computes it."""
+    return float(numpy.finfo("f8" if hlo_type in ("f64", "c128") else "f4").tiny)
+
+
+def step(hlo_type: str) -> float:
+    """The gap above 1. The bounds are computed in f64 themselves, so its own gap is too fine."""
+    return max(numpy_arrays.epsilon(hlo_type), 2.0**-48) if numpy_arrays.is_float(hlo_type) else 0
+
+
+def working_step(hlo_type: str) -> float:
+    """Of the type in which the hardware computes it."""
+    return min(step(hlo_type), step("f32"))
+
+
 def rounds(instruction: Instruction) -> bool:
-    opcode, target = instruction.opcode, instruction.target
-    if opcode in _EXACT or opcode.startswith(("all-", "collective-")):
+    opcode, target = instruction.opcode.removesuffix("-start"), instruction.target
+    if opcode in _NO_ARITHMETIC or opcode.endswith("-done"):
         return False
     is_exact_call = target in ANNOTATIONS or target.startswith(("SPMD", "xla.sdy.", "TopK"))
     return not is_exact_call and gives_floats(instruction)
@@ -48,29 +118,116 @@ def computes(module: Module, instruction: Instruction) -> bool:
     return rounds(instruction) or any(rounds(each) for sources in called for each in sources)
 
 
-def jumps(instruction: Instruction) -> bool:
-    """Whether the least change in an operand may change its result by much."""
-    if instruction.opcode == "convert":
-        return not rounds(instruction)
-    is_variadic = instruction.opcode.startswith("reduce") and len(instruction.operands) > 2
-    return is_variadic or (instruction.opcode in _JUMPS and instruction.target not in ANNOTATIONS)
-
-
-def reads_rounded(module: Module, instruction: Instruction) -> bool:
-    """A callee's parameters may hold anything that the module computes."""
-    is_called = not module.parent(instruction).is_entry
-    starts = [module.entry.root] if is_called else module.operands(instruction)
-    return any(rounds(each) for start in starts for each in dataflow.sources(module, start))
-
-
 def coarsest(module: Module, instructions: Iterable[Instruction]) -> float:
-    """The largest epsilon among the types that these round to. Widening a value is exact."""
+    """The largest step among the types that these round to. Widening a value is exact."""
     types = set[str]()
     for each in filter(rounds, instructions):
         # A product may be taken in its operands' type, whatever that of its sum.
-        operands = module.operands(each) if each.opcode in _MULTIPLY else []
+        operands = module.operands(each) if each.opcode in (*PRODUCTS, "custom-call") else []
         types.update(*map(types_of, (each, *operands)))
         if each.proto.precision_config.algorithm:
             first = enum_name(each.proto.precision_config, "algorithm").split("_")[2]
             types.add(_ALGORITHMS.get(first, "f64"))
-    return max(map(numpy_arrays.epsilon, types), default=0.0)
+    return max(map(step, types), default=0.0)
+
+
+def is_whole(array: Array) -> Array:
+    return numpy.asarray(array == array.round())
+
+
+def distance(first: Array, second: Array) -> Array:
+    """0 between two NaNs or equal infinities, and infinite between one of them and all else."""
+    gap = abs(first - second)
+    if not (undefined := numpy.isnan(gap)).any():
+        return numpy.asarray(gap)
+    same = (first == second) | (numpy.isnan(first) & numpy.isnan(second))
+    return numpy.where(same, 0, numpy.where(undefined, numpy.inf, gap))
+
+
+def elementwise(
+    instruction: Instruction,
+    operands: Operands,
+    bounds: Operands,
+    result: Array,
+    wide: Callable[..., Array],
+    arithmetic: Arithmetic,
+    terms: Array | None = None,
+) -> Array:
+    """The bound of a result. `wide` is the instruction in double precision, and `terms` is how
+    large the terms of a sum are together, which limits its error in any order."""
+    opcode, kind = instruction.opcode, instruction.shape.element_type
+    values, exact = [widened(each) for each in operands], widened(result)
+    if opcode == "select":
+        either = numpy.maximum(bounds[1], bounds[2]) + distance(values[1], values[2])
+        return numpy.where(bounds[0], either, numpy.where(operands[0], bounds[1], bounds[2]))
+    total = numpy.broadcast_to(sum(bounds), exact.shape)
+    if not numpy_arrays.is_float(kind):
+        is_unsure = (total > 0) & _may_jump(opcode, kind, values, total)
+        return numpy.where(is_unsure | numpy.isinf(total), numpy.inf, 0)
+    if opcode == "convert":
+        return _converted(operands[0], total, exact, kind, arithmetic)
+    carried = _carried(opcode, values, bounds, _IN_NUMPY.get(opcode, wide))
+    carried = numpy.where(numpy.isinf(total), numpy.inf, carried)
+    if opcode in _EXACT and not (opcode in ("abs", "sign") and values[0].dtype.kind == "c"):
+        return carried
+    size = (abs(exact) if terms is None else terms) + carried
+    # Two steps are four roundings: ours, XLA's, and those of constants that it folds or inverts.
+    steps = step(kind) * (1 if opcode in _SUMS else 2)
+    if opcode in _FUNCTIONS or kind[0] == "c":
+        steps += APPROXIMATION * working_step(kind)
+    if opcode == "exponential":  # A product of two may become one of a rounded sum.
+        size = size * (1 + abs(values[0]) / 2)
+    own = numpy.where(numpy.isfinite(size), steps * size + arithmetic.floor(kind), 0)
+    if opcode in (*_SUMS, "multiply"):
+        is_small = (total == 0) & (size * step(kind) <= 2)
+        own[functools.reduce(numpy.logical_and, map(is_whole, values), is_small)] = 0
+    return numpy.where(arithmetic.overflows(instruction, values, exact), numpy.inf, carried + own)
+
+
+def _may_jump(opcode: str, kind: str, values: Operands, bound: Array) -> Array:
+    if opcode == "compare":
+        return numpy.asarray(distance(*values) <= bound)
+    if opcode != "convert":
+        return numpy.isinf(bound)
+    if kind == "pred":
+        return numpy.asarray(abs(values[0]) <= bound)
+    return numpy.asarray(numpy.trunc(values[0].real - bound) != numpy.trunc(values[0].real + bound))
+
+
+def _converted(
+    operand: Array, bound: Array, result: Array, kind: str, arithmetic: Arithmetic
+) -> Array:
+    if numpy_arrays.holds_floats(operand) and numpy.can_cast(operand, numpy_arrays.dtype(kind)):
+        return bound
+    given = widened(operand) if kind[0] == "c" else widened(operand).real
+    skipped = distance(given, result) if arithmetic.excess_precision else 0
+    again = bound + step(kind) * (abs(given) + bound) + arithmetic.floor(kind)
+    again = numpy.where(numpy.isfinite(result), again, numpy.inf)
+    return numpy.where(bound > 0, again, skipped)
+
+
+def _carried(
+    opcode: str, values: Operands, bounds: Operands, function: Callable[..., Array]
+) -> Array:
+    """How far the operands' errors move the result: at most as far as their ends do."""
+    is_complex = values[0].dtype.kind == "c"
+    is_wave = opcode in ("sine", "cosine") and not is_complex
+    if is_wave or opcode in ("add", "subtract", "negate", "abs", "real", "imag", "complex"):
+        return numpy.asarray(sum(bounds))
+    if opcode == "atan2" or (is_complex and opcode in _FUNCTIONS):
+        # At a branch cut, even the sign of a zero counts.
+        bounds = [b + abs(v) * 2.0**-50 + 1e-300 for v, b in zip(values, bounds, strict=True)]
+    if not any(each.any() for each in bounds):
+        return numpy.zeros(())
+    ways: Sequence[complex] = (1, -1, 1j, -1j) if is_complex else (1, -1)
+    pairs = zip(values, bounds, strict=True)
+    ends = ([v + way * b for way in ways] if b.any() else [v] for v, b in pairs)
+    middle = function(*values)
+    gaps = (distance(function(*each), middle) for each in itertools.product(*ends))
+    farthest: Array = functools.reduce(numpy.maximum, gaps)
+    if opcode in ("divide", "power", "tan"):  # They have poles between the ends.
+        at = int(opcode == "divide")
+        pole = abs(numpy.cos(values[0]) if opcode == "tan" else values[at]) <= bounds[at]
+        pole &= (bounds[at] > 0) & (opcode != "power" or values[1].real < 0)
+        return numpy.where(pole, numpy.inf, farthest)
+    return farthest

@@ -1,5 +1,7 @@
 """Holds a module's results to its reference, on several sets of arguments. Runs in a worker."""
 
+import contextlib
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,8 +25,6 @@ from .subjects import CompiledSubject, EvaluatedSubject
 
 MAX_DEVICES = 64
 
-# By the reference's work: up to the first, all draws at the edges; up to the second, one of each.
-_ALL_DRAWS, _ONE_DRAW = 10**5, 10**6
 # At the edges a loop may never end.
 _MAX_TRIPS = 1000
 
@@ -36,7 +36,7 @@ def run(session: Session, section: Section, request: RunRequest) -> Report:
     session.library.require("run")
     changed = request.transformed
     original = changed[0] if changed else Snapshot.of(session, session.load(section))
-    request = request._replace(excess_precision=original.excess_precision)
+    request = request._replace(excess_precision=original.excess_precision, flushes=original.flushes)
     devices = DeviceGrid(original.replicas, original.partitions)
     if devices.size > MAX_DEVICES:
         raise UsageError(
@@ -64,7 +64,7 @@ class _Judge:
             after = _read(session, session.load_unverified(request.midway, False).serialize())
         # The compiler goes first, so that its failures show whatever the evaluator can do.
         self._subject = EvaluatedSubject(task, after) if after else CompiledSubject(task)
-        self._source = ArgumentSource(module, request.seed, request.given)
+        self._source = ArgumentSource(module, request)
         signature = partitioning.split_signature(last or self._subject.module)
         try:
             self._placement = Placement(module, self._subject.module, signature, devices)
@@ -80,102 +80,83 @@ class _Judge:
 
     def compare(self) -> Report:
         reference, wanted = Reference(self._task), self._request.values
-        doubt, is_suspect = "", False
-        for trial in self._telling_trials(reference):
-            if wanted in EDGES:
-                if report := self._at_edge(reference, trial, wanted, EDGES[wanted], set()):
-                    return report | self._time(trial.arguments)
-                raise CompileError(
-                    f"{self._where}: with --values={wanted} the results are unstable or left open, "
-                    "so there is no answer; choose other arguments"
-                )
-            report = {"values": trial.values, **self._time(trial.arguments)}
-            if report.get("stopped_after"):
-                return report
-            report |= self._judged(reference, trial)
-            if not (now := findings.doubt(report["results"])):
-                if not wanted and not _differs(report):
-                    report |= self._at_edges(reference, trial)
-                # A fault may barely show on calmer arguments, so those cannot clear a suspect.
-                if not is_suspect or _differs(report):
-                    return report
+        found, ranges = Findings(reference, self._request, self._placement), self._ranges(reference)
+        tried = [next(ranges)]
+        while _not_finite(tried[-1]) and (draw := next(ranges, None)):
+            tried.append(draw)
+        usual = min(tried, key=_not_finite)
+        report = {"values": usual.values, **self._time(usual.arguments)}
+        if report.get("stopped_after"):
+            return report
+        seen, rest = set[int](), [each for each in tried if each is not usual and not wanted]
+        if wanted not in EDGES:
+            seen.add(_fingerprint(usual.arguments))
+            report |= self._judged(found, usual)
+        edges = [each for each in EDGES if each == wanted or (not wanted and self._can_trust(each))]
+        draws = itertools.chain(rest, *(self._at_edge(reference, usual, a, seen) for a in edges))
+        # The other ranges are only for settling doubts.
+        while not _differs(report) and (
+            draw := next(draws, None) or (next(ranges, None) if found.in_doubt() else None)
+        ):
+            try:
+                judged = self._judged(found, draw)
+            except CompileError as error:
+                # Arguments that we made hard may have no reference. The code may still not fail.
+                if failure_of(error).phase == "running":
+                    raise
                 continue
-            doubt, is_suspect = now, is_suspect or findings.is_suspect(report["results"])
-            self._task.session.worker.warn(
-                f"{self._where}: with --values={trial.values} the results differ, but {doubt}"
+            if _differs(judged) or draw.values == wanted:
+                report |= judged
+            elif draw.values in EDGES and draw.values not in report.setdefault("edges", []):
+                report["edges"].append(draw.values)
+        if not _differs(report) and (found.in_doubt() or "results" not in report):
+            cause = "hang on rounding"
+            advice = "choose other arguments, or a tolerance with --rtol and --atol"
+            if found.reason or not found.in_doubt():
+                cause = f"are left open ({found.reason or 'the reference has none'})"
+                advice = "choose other arguments"
+            raise CompileError(
+                f"{self._where}: the results {cause}, so there is no answer; {advice}"
             )
-        cause, advice = "are left open", "choose other arguments"
-        if doubt == findings.UNSTABLE:
-            cause, advice = "hang on rounding", f"{advice}, or a tolerance with --rtol and --atol"
-        raise CompileError(f"{self._where}: the results {cause}, so there is no answer; {advice}")
+        return report
 
-    def _telling_trials(self, reference: Reference) -> Iterator[Draw]:
-        """Each range of values whose results are finite or, if there is none, the nearest to it."""
-        best, least, undefined = None, float("inf"), None
+    def _ranges(self, reference: Reference) -> Iterator[Draw]:
+        """Each range of values on which the module has a result."""
+        undefined: Undefined | None = None
+        has_one = False
         for name in [self._request.values] if self._request.values in RANGES else RANGES:
             arguments = self._source.draw(self._owners, name)
             try:
-                trial = Draw(name, arguments, reference.evaluate(arguments))
+                yield Draw(name, arguments, reference.evaluate(arguments))
+                has_one = True
             except Undefined as reason:
                 undefined = reason
-                continue
-            arrays = (widened(each) for own in trial.expected for each in own.values())
-            if (lost := sum(int((~numpy.isfinite(each)).sum()) for each in arrays)) < least:
-                best, least = trial, lost
-            if not lost:
-                yield trial
-        if not best:
+        if not has_one:
             raise self._undefined(undefined)
-        if least:
-            yield best
-
-    def _at_edges(self, reference: Reference, usual: Draw) -> Report:
-        """The first difference at an edge or else, having found none, the edges that were tried."""
-        work, tried = reference.work(), list[str]()
-        edges = [each for each in EDGES if work <= _ONE_DRAW and self._can_trust(each)]
-        seen = {_fingerprint(usual.arguments)}
-        for edge in edges:
-            draws = EDGES[edge] if work <= _ALL_DRAWS else 1
-            if report := self._at_edge(reference, usual, edge, draws, seen):
-                if _differs(report):
-                    return report
-                tried.append(edge)
-        return {"edges": tried}
 
     def _at_edge(
-        self, reference: Reference, usual: Draw, edge: str, draws: int, seen: set[int]
-    ) -> Report | None:
-        """Of the first draw that differs, or else of the last that is new and proves something."""
-        last = None
-        for draw in range(draws):
-            arguments = self._source.draw(self._owners, usual.values, edge, draw)
-            if (fingerprint := _fingerprint(arguments)) in seen:
-                continue
-            seen.add(fingerprint)
-            try:
-                expected = reference.evaluate(arguments, _MAX_TRIPS)
-                report = self._judged(reference, Draw(edge, arguments, expected, _MAX_TRIPS))
-            except (Undefined, CompileError) as error:
-                # Arguments that we made hard may have no reference. The code may still not fail.
-                if isinstance(error, CompileError) and failure_of(error).phase == "running":
-                    raise
-                continue
-            if not findings.doubt(report["results"]) and _differs(last := report):
-                break
-        return last
+        self, reference: Reference, usual: Draw, edge: str, seen: set[int]
+    ) -> Iterator[Draw]:
+        """The draws that are new, and have a reference."""
+        for number in range(max(self._source.draws(edge), edge == self._request.values)):
+            arguments = self._source.draw(self._owners, usual.values, edge, number)
+            if (fingerprint := _fingerprint(arguments)) not in seen:
+                seen.add(fingerprint)
+                with contextlib.suppress(Undefined, CompileError):
+                    yield Draw(edge, arguments, reference.evaluate(arguments, _MAX_TRIPS))
 
     def _can_trust(self, edge: str) -> bool:
         """Fast math assumes that there are no infinities, and LAPACK may never return from one."""
         calls = (each.target for each in dataflow.behind(self._task.module))
         if edge == "extremes" and any(each.startswith("lapack_") for each in calls):
             return False
-        is_fast = self._task.session.options.get("xla_cpu_enable_fast_math") == "true"
-        return edge == "outside" or not is_fast
+        options = self._task.session.options
+        return edge != "extremes" or options.get("xla_cpu_enable_fast_math") != "true"
 
-    def _judged(self, reference: Reference, trial: Draw) -> Report:
+    def _judged(self, found: Findings, trial: Draw) -> Report:
         try:
             got = self._subject.results(self._placement.split(trial.arguments))
-            results = Findings(reference, self._request, trial).of(self._placement, got)
+            results = found.of(trial, got)
         except Undefined as reason:
             raise self._undefined(reason) from None
         wrong = [each["device"] for each in results if each["wrong"]]
@@ -193,7 +174,12 @@ class _Judge:
 
 
 def _differs(report: Report) -> bool:
-    return any(each["wrong"] for each in report["results"])
+    return any(each["wrong"] for each in report.get("results", ()))
+
+
+def _not_finite(draw: Draw) -> int:
+    arrays = (widened(each) for own in draw.expected for each in own.values())
+    return sum(int((~numpy.isfinite(each)).sum()) for each in arrays)
 
 
 def _fingerprint(arguments: list[Arrays]) -> int:

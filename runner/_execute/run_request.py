@@ -9,8 +9,8 @@ from ..native.xla.module import HloModule
 
 # The bounds of the floats in arguments, in the order that they are tried.
 RANGES = {"signed": (-1.0, 1.0), "positive": (0.1, 1.0), "small": (0.001, 0.02)}
-# What is tried once those agree, and in how many draws. A start is one number, so it takes most.
-EDGES = {"outside": 8, "ties": 2, "extremes": 2}
+# What is tried once those agree, and in at most how many draws.
+EDGES = {"outside": 16, "ties": 8, "extremes": 2}
 
 
 class Snapshot(NamedTuple):
@@ -20,12 +20,15 @@ class Snapshot(NamedTuple):
     replicas: int
     partitions: int
     excess_precision: bool
+    flushes: bool  # Whether its flags let denormal numbers become zero.
 
     @classmethod
     def of(cls, session: Session, module: HloModule) -> "Snapshot":
         config = session.schemas.parse("xla.HloModuleConfigProto", module.config())
-        excess = config.debug_options.xla_allow_excess_precision
-        return cls(module.serialize(), config.replica_count, config.num_partitions, excess)
+        options, is_cpu = config.debug_options, session.platform.compiler in (None, "cpu")
+        flushes = getattr(options, "xla_cpu_ftz", True) if is_cpu else options.xla_gpu_ftz
+        devices = config.replica_count, config.num_partitions
+        return cls(module.serialize(), *devices, options.xla_allow_excess_precision, flushes)
 
 
 class RunRequest(NamedTuple):
@@ -38,7 +41,8 @@ class RunRequest(NamedTuple):
     repeat: int = 1
     limit: float | None = None  # In seconds.
     timed: bool = False
-    excess_precision: bool = True  # The run sets this, from the module's flags.
+    excess_precision: bool = True  # The run sets this and the next, from the module's flags.
+    flushes: bool = True
     # From run_job.transform. Evaluate both of these, in place of compiling and running.
     transformed: tuple[Snapshot, Snapshot] | None = None
     # Evaluate this in place of the second of those, or of compiling and running.

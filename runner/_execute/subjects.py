@@ -29,6 +29,11 @@ class CompiledSubject:
                     f"{section.locate()}: {each.name} ({each.opcode}) needs a host, so it cannot "
                     "run here; put a parameter in its place"
                 )
+            if re.fullmatch(r"xla_\w*python_\w+_callback", each.target):
+                raise UsageError(
+                    f"{section.locate()}: {each.name} is a Python callback ({each.target}), which "
+                    "lives in the process that traced it; remove it, as by dropping jax.debug.print"
+                )
         shardings = (each.sharding for each in module.instructions())
         if devices.partitions == 1 and any(each and each.is_tiled for each in shardings):
             session.worker.warn(

@@ -363,6 +363,8 @@ _RECORDS = (
     _symbol("ThreadPool()", PLAIN, "run",
         r"_ZN3tsl6thread10ThreadPoolC2EPNS_3EnvERKNSt\w+basic_string\w+EEEi"),
     _symbol("AsEigenThreadPool", PLAIN, "run", "_ZNK3tsl6thread10ThreadPool17AsEigenThreadPoolEv"),
+    _symbol("ShapePartitionAssigner::Run", OBJECT | WRAPPED, "run",
+        "_ZN3xla22ShapePartitionAssigner3RunE[lx]"),
     _symbol("ScopedFlushDenormal()", PLAIN, "run", "_ZN3tsl4port19ScopedFlushDenormalC2Ev"),
     _symbol("DeviceAssignmentProto()", PLAIN, "run-devices",
         "_ZN3xla21DeviceAssignmentProtoC2EPN6google8protobuf5ArenaE"),

@@ -69,6 +69,45 @@ def test_starts_out_of_range_find_two_slices_that_were_merged():
     assert judged(report, "--passes=dce").report["edges"] == ["outside", "ties", "extremes"]
 
 
+def test_a_large_module_gets_the_draws_at_the_edges():
+    body = """x = f32[1100,1000] broadcast(f32[1000] parameter(0)), dimensions={{1}}
+      start = s32[] {}(s32[] parameter(1), s32[] constant(1099))
+      ROOT y = f32[1,1000] dynamic-slice(x, start, start), dynamic_slice_sizes={{1,1000}}"""
+    run = judged(entry(body.format("minimum")), after=entry(body.format("maximum")))
+    assert run.report["edges"] == ["outside", "ties", "extremes"]
+
+
+@pytest.mark.parametrize(("flushes", "said"), [("true", "agrees"), ("false", "differs")])
+def test_denormals_count_where_the_flags_keep_them(flushes, said):
+    x = "x = f32[64] parameter(0)\n"
+    flushed = """least = f32[64] broadcast(f32[] constant(1e-38))
+      is_tiny = pred[64] compare(f32[64] abs(x), least), direction=LT
+      ROOT y = f32[64] select(is_tiny, f32[64] broadcast(f32[] constant(0)), x)"""
+    before, flag = entry(f"{x}ROOT y = f32[64] copy(x)"), f"--xla_cpu_ftz={flushes}"
+    for given in ({}, {0: "1e-40"}):
+        assert judged(before, flag, after=entry(x + flushed), given=given).verdict == said
+
+
+def test_a_nan_is_shown_as_a_nan():
+    body = "x = f32[4] parameter(0)\nROOT y = f32[4] {}(x)"
+    run = judged(entry(body.format("abs")), after=entry(body.format("sqrt")), given={0: "1,-1"})
+    assert run.failure().message.endswith("2 of 4 elements differ; largest error nan")
+
+
+@pytest.mark.cuda
+def test_the_groups_of_a_ragged_dot_fit_its_rows():
+    body = """ROOT y = f32[16,4] ragged-dot(f32[16,8] parameter(0), f32[3,8,4] parameter(1),
+      s32[3] parameter(2)), lhs_contracting_dims={1}, rhs_contracting_dims={1},
+      lhs_ragged_dims={0}, rhs_group_dims={0}"""
+    run = judged(entry(body), "--platform=cuda", "--target=h100_sxm")
+    assert (run.verdict, run.report["edges"]) == ("agrees", ["outside", "ties", "extremes"])
+    zeros = "ROOT y = f32[16,4] broadcast(f32[] constant(0))"
+    given = "a = f32[16,8] parameter(0)\nb = f32[3,8,4] parameter(1)\nc = s32[3] parameter(2)\n"
+    found = judged(entry(body), after=entry(given + zeros)).report
+    sizes = list(map(int, found["arguments"]["2"].split(",")))
+    assert (found["results"][0]["wrong"], sum(sizes)) == (64, 16) and min(sizes) >= 0
+
+
 def test_ties_find_a_comparison_that_became_strict():
     body = "ROOT y = pred[64] compare(f32[64] parameter(0), f32[64] parameter(1)), direction={}"
     assert verdict(body.format("GE"), body.format("GT")) == ("differs", "ties")
@@ -104,14 +143,19 @@ def test_rounding_is_allowed_for_where_no_argument_is_a_float():
     body = """x = f32[64] convert(s32[64] parameter(0))
       ROOT y = f32[64] floor(f32[64] {}(x, f32[64] broadcast(f32[] constant({}))))"""
     before, after = body.format("divide", 41), body.format("multiply", 1 / 41)
-    run = judged(entry(before), after=entry(after), given={0: "41,50,60,70"})
-    assert (run.verdict, run.report["results"][0]["unstable"]) == ("agrees", 16)
+    assert verdict(before, after, given={0: "42,50,60,70"})[0] == "agrees"
+    with pytest.raises(Error, match="hang on rounding"):
+        verdict(before, after, given={0: "41,50,60,70"})
 
 
 @pytest.mark.parametrize(
     ("before", "after", "given"),
     [
-        (SCATTER.format("", "places, values"), SCATTER.format(TURNED, "p, v"), {1: "0,0,1,2"}),
+        (
+            SCATTER.format("", "places, values"),
+            SCATTER.format(TURNED, "p, v"),
+            {1: "0,0,1,2", 2: "1,2,3,4"},
+        ),
         (SORT.format("copy", "", ""), SORT.format("reverse", ", dimensions={0}", ""), {}),
         (SUM.format(1), SUM.format(2), {}),
         (LARGEST.format(100), LARGEST.format(200), {}),

@@ -53,7 +53,7 @@ def test_noise_does_not_hide_a_softmax_that_is_a_tenth_off():
     assert judged(before, after=after).verdict == "differs"
 
 
-def test_a_loop_that_only_rounding_ends_does_not_stop_the_verdict():
+def test_a_loop_that_only_rounding_ends_has_no_answer():
     callees = """more { ROOT e = bf16[] add(bf16[] parameter(0), bf16[] constant(1)) }
       moves { e = bf16[] parameter(0)
         ROOT c = pred[] compare(bf16[] add(e, bf16[] constant(1)), e), direction=NE }"""
@@ -61,7 +61,8 @@ def test_a_loop_that_only_rounding_ends_does_not_stop_the_verdict():
         "e = bf16[] while(bf16[] parameter(0)), condition=moves, body=more\nROOT y = bf16[] {}(e)"
     )
     before, after = (entry(body.format(each), callees) for each in ("abs", "negate"))
-    assert judged(before, after=after, values="positive").verdict == "differs"
+    with pytest.raises(Error, match="hang on rounding"):
+        judged(before, after=after, values="positive")
 
 
 def test_errors_that_cancel_on_one_side_are_not_held_against_the_other():
@@ -69,8 +70,8 @@ def test_errors_that_cancel_on_one_side_are_not_held_against_the_other():
       third = f32[64] {}(x, f32[64] broadcast(f32[] constant({})))
       ROOT y = f32[64] subtract(f32[64] multiply(third, f32[64] broadcast(f32[] constant(3))), x)"""
     before = entry(body.format("divide", 3))
-    run = judged(before, after=entry(body.format("multiply", 1 / 3)))
-    assert run.verdict == "agrees" and run.report["results"][0]["unstable"]
+    with pytest.raises(Error, match="hang on rounding"):
+        judged(before, after=entry(body.format("multiply", 1 / 3)))
     assert judged(before, after=entry(body.format("multiply", 0.3334))).verdict == "differs"
 
 
@@ -79,8 +80,10 @@ def test_excess_precision_may_be_kept_on_one_path_alone():
       narrow = bf16[64] convert(x)
       wide = f32[64] convert(bf16[64] opt-barrier(narrow))
       ROOT y = f32[64] subtract(wide, {})"""
+    before, after = entry(body.format("f32[64] convert(narrow)")), entry(body.format("x"))
     with pytest.raises(Error, match="hang on rounding"):
-        judged(entry(body.format("f32[64] convert(narrow)")), after=entry(body.format("x")))
+        judged(before, after=after)
+    assert judged(before, "--xla_allow_excess_precision=false", after=after).verdict == "differs"
 
 
 def test_a_narrow_type_behind_a_predicate_does_not_widen_the_tolerance():
@@ -113,5 +116,37 @@ def test_rounding_is_allowed_for_after_a_widened_argument():
     body = """x = f32[64] convert(bf16[64] parameter(0))
       ROOT y = f32[64] floor(f32[64] {}(x, f32[64] broadcast(f32[] constant({}))))"""
     before, after = body.format("divide", 20.5), body.format("multiply", 1 / 20.5)
-    run = judged(entry(before), after=entry(after), given={0: "20.5,50,60,70"})
-    assert (run.verdict, run.report["results"][0]["unstable"]) == ("agrees", 16)
+    with pytest.raises(Error, match="hang on rounding"):
+        judged(entry(before), after=entry(after), given={0: "20.5,50,60,70"})
+
+
+def test_a_small_term_from_a_narrow_type_leaves_the_rest_exact():
+    body = """g = f32[64] convert(bf16[64] {}(bf16[64] parameter(0)))
+      step = f32[64] multiply(g, f32[64] broadcast(f32[] constant(0.01)))
+      ROOT y = f32[64] subtract(f32[64] parameter(1), step)"""
+    before, after = (entry(body.format(each)) for each in ("tanh", "sine"))
+    assert judged(before, after=after, values="signed").verdict == "differs"
+
+
+def test_whole_numbers_find_one_term_that_a_narrow_sum_has_lost():
+    body = """x = bf16[8,256] slice(bf16[8,257] parameter(0)), slice={{[0:8],[{}]}}
+      ROOT y = bf16[8] reduce(x, bf16[] constant(0)), dimensions={{1}}, to_apply=plus"""
+    before, after = (entry(body.format(each), PLUS) for each in ("0:256", "1:257"))
+    run = judged(before, after=after)
+    assert (run.verdict, run.report["values"]) == ("differs", "ties")
+
+
+@pytest.mark.parametrize(
+    ("kind", "right", "near", "wrong"),
+    [
+        ("f32", "1e-9, -1e30, inf", "1.0000001e-9, -1e30, inf", "1.00001e-9, -1e30, inf"),
+        ("f32", "1.5, -1e30, inf", "1.5, -1.0000001e30, inf", "1.5, -1e30, -inf"),
+        ("s64", f"{2**62}, 0, 0", f"{2**62}, 0, 0", f"{2**62 + 1}, 0, 0"),
+    ],
+)
+def test_each_element_has_a_bound_of_its_own(kind, right, near, wrong):
+    body = "ROOT y = @ multiply(@ constant({{{}}}), @ constant({{1, 1, 1}}))"
+    body = body.replace("@", f"{kind}[3]")
+    before = entry(body.format(right))
+    assert judged(before, after=entry(body.format(near))).verdict == "agrees"
+    assert judged(before, after=entry(body.format(wrong))).verdict == "differs"

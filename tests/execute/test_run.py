@@ -5,12 +5,8 @@ import re
 import signal
 from pathlib import Path
 
-import ml_dtypes
-import numpy
 import pytest
 from helpers import ADD, CRASH_FLAGS, DOUBLE_NEGATION
-
-from hlo_lit._execute import comparison
 
 # Tuples, a token, layouts, donation, a constant, a loop, and types narrower than a byte.
 SIGNATURE = """
@@ -87,11 +83,16 @@ def test_a_module_may_have_the_names_that_the_reference_gives_to_what_it_adds(hl
 
 
 def test_a_changed_result_is_shown_and_a_tolerance_can_allow_it(hlo_run):
-    done = hlo_run(CANCELLED, *FAST)
+    done = hlo_run(CANCELLED, "--rtol=0.1", *FAST)
     assert done.returncode == 3
     assert "64 of 64 elements differ" in done.stderr
     assert "at [0]: 1e-09, but the reference has 0.0" in done.stdout
     assert hlo_run(CANCELLED, "--atol=1e-8", *FAST).returncode == 0
+
+
+def test_a_result_that_is_all_rounding_has_no_answer(hlo_run):
+    done = hlo_run(CANCELLED, *FAST)
+    assert done.returncode == 1 and "hang on rounding" in done.stderr
 
 
 def test_rtol_allows_an_error_in_proportion(hlo_run):
@@ -123,7 +124,9 @@ def test_time_prints_the_best_of_several_runs(hlo_run):
 
 def test_single_passes_are_checked_by_evaluating_their_output(hlo_run):
     assert hlo_run(DOUBLE_NEGATION, "--", "--passes=algsimp").returncode == 0
-    assert hlo_run(CANCELLED, *FAST, "--platform=cpu", "--passes=algsimp").returncode == 3
+    assert (
+        hlo_run(CANCELLED, "--rtol=0", *FAST, "--platform=cpu", "--passes=algsimp").returncode == 3
+    )
 
 
 def test_arguments_turn_positive_where_that_avoids_nan(hlo_run):
@@ -133,9 +136,8 @@ def test_arguments_turn_positive_where_that_avoids_nan(hlo_run):
 @pytest.mark.slow
 def test_a_chaotic_recurrence_is_judged_on_calmer_arguments(hlo_run):
     module = (Path(__file__).parents[2] / "testsuite/programs/recurrent_scan.hlo").read_text()
-    done = hlo_run(module)
-    assert done.returncode == 0 and "--values=signed the results differ" in done.stderr
-    assert "--values=positive" in done.stdout
+    assert "hang on rounding" in hlo_run(module, "--values=signed").stderr
+    assert hlo_run(module).returncode == 0
 
 
 def test_agreeing_on_nan_is_no_pass(hlo_run):
@@ -155,6 +157,18 @@ def test_a_result_that_cannot_be_read_is_no_pass(hlo_run):
     module = unary("tuple(x, opaque[] parameter(1))").replace("y = f32[64]", "y =")
     done = hlo_run(module, "--", "--passes=dce")
     assert done.returncode == 1 and "NumPy has no type for opaque" in done.stderr
+
+
+def test_one_device_has_an_id(hlo_run):
+    both = "ENTRY e {\n ROOT t = tuple(u32[] replica-id(), u32[] partition-id())\n}"
+    assert hlo_run(both).returncode == 0
+
+
+@pytest.mark.parametrize("name", ["ffi_python", "ffi_partitioned_python", "buffer_python"])
+def test_a_python_callback_is_refused_by_name(hlo_run, name):
+    call = f'custom-call(x), custom_call_target="xla_{name}_cpu_callback"'
+    done = hlo_run(unary(call), "--no-compare")
+    assert done.returncode == 1 and f"y is a Python callback (xla_{name}_cpu" in done.stderr
 
 
 def test_a_run_that_never_ends_is_too_slow(hlo_run):
@@ -182,25 +196,3 @@ def test_refusals(hlo_run, arguments, message):
     done = hlo_run(ADD, *arguments)
     assert (done.returncode, done.stdout) == (1, "")
     assert message in done.stderr and "Traceback" not in done.stderr
-
-
-def compare(got, expected, hlo_type="f32", probes=(), dtype="float32"):
-    tolerance = comparison.default_tolerance(hlo_type, 2.0**-23)
-    got, expected, *probes = (numpy.array(each, dtype) for each in (got, expected, *probes))
-    with numpy.errstate(all="ignore"):
-        compared = comparison.compare(got, expected, tolerance, probes)
-    return compared.wrong, compared.unstable
-
-
-def test_tolerances():
-    nan, inf = numpy.nan, numpy.inf
-    assert compare([1.00001, nan, inf], [1, nan, inf]) == (0, 0)
-    assert compare([1.001, nan, 1, -inf, 1], [1, 1, nan, inf, inf]) == (5, 0)
-    assert compare([2e-9, 1e-9], [1e-9, 1e-9]) == (1, 0)  # Small results get no free pass.
-    assert compare([2, 1, -1e30], [1, 1, -1e30]) == (1, 0)  # Nor do those beside a mask.
-    assert compare([2**62 + 1], [2**62], "s64", dtype="int64") == (1, 0)
-    assert compare([1.125, 1.25], [1, 1], "f8e4m3fn", dtype=ml_dtypes.float8_e4m3fn) == (1, 0)
-
-
-def test_only_an_element_whose_reference_moves_is_excused():
-    assert compare([2, 2], [1, 1], probes=[[2, 1]]) == (1, 1)

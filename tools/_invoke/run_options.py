@@ -30,7 +30,7 @@ def add_arguments(parser: argparse._ActionsContainer) -> None:
         help="fill parameter N with numbers, as in 1=3,1,2, or from a .npy file; may be repeated",
     )
     add("--rtol", type=_tolerance, metavar="R", help="floats agree within A + R * |reference|")
-    add("--atol", type=_tolerance, metavar="A", help="by default both follow the element types")
+    add("--atol", type=_tolerance, metavar="A", help="by default each has a bound of its own")
 
 
 def request_of(options: argparse.Namespace) -> RunRequest:

@@ -20,7 +20,7 @@ from hlo_lit._request import debug_flags
 from hlo_lit._request.compile import Compile
 from hlo_lit._request.options import Role
 
-_EXCESS = "xla_allow_excess_precision"
+_OF_ARITHMETIC = ("xla_allow_excess_precision", "xla_cpu_ftz")
 
 NOT_FOR_RUNS = (Role.OUTPUT_ONLY | Role.STAGE | Role.INFO) & ~Role.DUMP_FOLDER
 
@@ -81,8 +81,9 @@ class ModuleRun:
             request = request._replace(transformed=client.run(run_job.transform))
         evaluating = Compile("cpu", None, compile_.sections, timeout=compile_.timeout)
         evaluating = evaluating.replace(devices=compile_.devices, topology=None)
-        if (excess := compile_.value_of(_EXCESS)) is not None:
-            evaluating = evaluating.with_flags(f"--{_EXCESS}={excess.lower() or 'true'}")
+        for name in _OF_ARITHMETIC:
+            if (value := compile_.value_of(name)) is not None:
+                evaluating = evaluating.with_flags(f"--{name}={value.lower() or 'true'}")
         return Client(evaluating, self._sinks, self._fork).run(run_job.run, request)
 
     def _judge(self) -> str:
@@ -98,12 +99,10 @@ class ModuleRun:
         told = [e["finite"] + (e["infinite"] if self.request.given else 0) for e in results]
         for each, telling in zip(results, told, strict=True):
             size, where, warn = each["elements"], f"{self.name}: {_label(each)}", self._sinks.warn
-            if unstable := each["unstable"]:
-                warn(f"{where}: {unstable} elements are off where the reference is unstable")
             if 2 * telling < size:
                 count = f"{size - telling} of {size} elements"
                 warn(f"{where}: {count} are NaN or infinite, and agreeing on that proves little")
-        if not any(told):
+        if not any(told) and (not results or any(each["elements"] for each in results)):
             raise CompileError(
                 f"{self.name}: no result has a finite element, so nothing was compared; "
                 "choose arguments with --argument, or pass --no-compare"
@@ -115,11 +114,8 @@ def describe_result(result: dict[str, Any]) -> Iterator[str]:
     count = f"{result['wrong']} of {result['elements']} elements differ"
     if result["device"]:
         count += f" on device {result['device']}"
-    yield (
-        f"{_label(result)}: {count if result['wrong'] else 'agrees'}; largest error "
-        f"{result['largest_error']:.3g}, allowed {result['absolute_tolerance']:.3g} + "
-        f"{result['relative_tolerance']:.3g} * |reference|"
-    )
+    verdict = count if result["wrong"] else "agrees"
+    yield f"{_label(result)}: {verdict}; largest error {result['largest_error']}"
     for example in result["examples"]:
         yield "  at {at}: {got}, but the reference has {expected}".format_map(example)
 

@@ -22,7 +22,7 @@ _OPCODES = {
 }
 # The ends of a region in which the program is written for one partition, as with JAX's shard_map.
 ENTERS_MANUAL = ("SPMDFullToShardShape", "xla.sdy.GlobalToLocalShape")
-_LEAVES_MANUAL = ("SPMDShardToFullShape", "xla.sdy.LocalToGlobalShape")
+LEAVES_MANUAL = ("SPMDShardToFullShape", "xla.sdy.LocalToGlobalShape")
 
 # By device, and then by operand or result.
 Members = Sequence[Sequence[Array]]
@@ -30,7 +30,7 @@ Members = Sequence[Sequence[Array]]
 
 def is_collective(instruction: Instruction) -> bool:
     opcode = instruction.opcode.removesuffix("-start")
-    return opcode in _OPCODES or instruction.target in _LEAVES_MANUAL
+    return opcode in _OPCODES or instruction.target in LEAVES_MANUAL
 
 
 def groups(collective: Instruction, devices: DeviceGrid) -> list[list[int]]:

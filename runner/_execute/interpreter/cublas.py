@@ -42,7 +42,7 @@ def matmul(_: Module, call: Instruction, operands: Operands) -> list[Array]:
     matrix_bias = beta * rest.pop(0) if beta else 0
     alpha = complex(float(config.get("alpha_real", 0)), float(config.get("alpha_imag", 0)))
     scale = _scale(call, rest.pop(0)) * _scale(call, rest.pop(0)) if is_fp8 else 1
-    product = _dot(left, right, config.get("dot_dimension_numbers", {}))
+    product = dot(left, right, config.get("dot_dimension_numbers", {}))
     total = (alpha if alpha.imag else alpha.real) * scale * product + matrix_bias
     if "BIAS" in epilogue:
         total = total + _along_minor_dimensions(call, rest.pop(0), output)
@@ -62,7 +62,7 @@ def _scale(call: Instruction, scale: Array) -> float:
     return float(scale.item())
 
 
-def _dot(left: Array, right: Array, numbers: dict[str, Any]) -> Array:
+def dot(left: Array, right: Array, numbers: dict[str, Any]) -> Array:
     def arranged(array: Array, side: str) -> tuple[Array, list[int], list[int]]:
         """As [batch, kept, contracted], with the sizes that the first two stand for."""
         batch, contracted = (

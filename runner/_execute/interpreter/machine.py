@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Generator, Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy
 
@@ -10,20 +10,13 @@ from ..._hlo import hlo_proto
 from ..._hlo.model import Computation, Instruction
 from .. import dataflow, numpy_arrays
 from ..devices import ModuleOnDevices
-from ..numpy_arrays import Arrays, Value
+from ..numpy_arrays import Array, Arrays, Value
 from . import collectives, dynamic_shapes, stand_ins
 from .errors import Lacking
 from .segments import Segment
 
-_CONTROL_FLOW = {"call", "fusion", "while", "conditional"}
+CONTROL_FLOW = {"call", "fusion", "while", "conditional"}
 _IDS = ("replica-id", "partition-id")
-
-
-class Watcher(Protocol):
-    def wants(self, instruction: Instruction) -> bool: ...
-
-    def see(self, instruction: Instruction, operands: list[Value], result: Value) -> Value:
-        """The result to go on with."""
 
 
 class _Wait(NamedTuple):
@@ -31,14 +24,14 @@ class _Wait(NamedTuple):
     operands: list[Value]
 
 
-_Walk = Generator[_Wait, Value, Value]
+Walk = Generator[_Wait, Value, Value]
 
 
 class Interpreter:
     """A module that needs nothing of ours is one segment, and so one call of XLA's evaluator."""
 
-    def __init__(self, task: ModuleOnDevices, watcher: Watcher | None = None) -> None:
-        self._task, self.module, self._watcher = task, task.module, watcher
+    def __init__(self, task: ModuleOnDevices) -> None:
+        self._task, self.module = task, task.module
         live = list(dataflow.behind(self.module))
         for each in live:
             stand_ins.require_reference(self.module, each)
@@ -85,7 +78,7 @@ class Interpreter:
             self._singles[key] = Segment(self._task, [single], inputs, [single.name])
         return self._singles[key].evaluate(operands, self._max_trips)[0]
 
-    def _in_step(self, walks: dict[int, _Walk]) -> dict[int, Arrays]:
+    def _in_step(self, walks: dict[int, Walk]) -> dict[int, Arrays]:
         results, waiting = {}, dict[int, _Wait]()
         answers: dict[int, Value] = dict.fromkeys(walks)
         while answers:
@@ -110,7 +103,7 @@ class Interpreter:
                     answers.update(zip(group, values, strict=True))
         return answers
 
-    def _call(self, computation: Computation, arguments: Sequence[Value], device: int) -> _Walk:
+    def _call(self, computation: Computation, arguments: Sequence[Value], device: int) -> Walk:
         values: dict[str, Value] = {}
         if computation.name not in self._plans:
             self._plans[computation.name] = list(self._plan(computation))
@@ -123,11 +116,9 @@ class Interpreter:
             else:
                 operands = [values[each] for each in step.operands]
                 values[step.name] = yield from self._step(step, operands, device)
-                if self._watcher and self._watcher.wants(step):
-                    values[step.name] = self._watcher.see(step, operands, values[step.name])
         return values[computation.root.name]
 
-    def _step(self, step: Instruction, operands: list[Value], device: int) -> _Walk:
+    def _step(self, step: Instruction, operands: list[Value], device: int) -> Walk:
         callees = self.module.callees(step)
         if collectives.is_collective(step):
             return (yield _Wait(step, operands))
@@ -145,7 +136,8 @@ class Interpreter:
                 result = yield from self._call(callees[0], operands, device)
                 return (tuple(operands), result, *numpy_arrays.filled(step.shape)[2:])
             case "conditional":
-                chosen = int(~operands[0] if operands[0].dtype == bool else operands[0])
+                choice = self._choice(step, operands[0])
+                chosen = int(~choice if choice.dtype == bool else choice)
                 chosen = chosen if 0 <= chosen < len(callees) else len(callees) - 1
                 return (yield from self._call(callees[chosen], [operands[1 + chosen]], device))
             case "while":
@@ -154,24 +146,27 @@ class Interpreter:
             return self._stand_ins.evaluate(step, operands, device)
         return self.apply(step, operands)
 
-    def _loop(self, loop: Instruction, state: Value, device: int) -> _Walk:
+    def _loop(self, loop: Instruction, state: Value, device: int) -> Walk:
         (body, condition), trips = self.module.callees(loop), 0
-        while (yield from self._call(condition, [state], device)):
+        while self._choice(loop, (yield from self._call(condition, [state], device))):
             if self._max_trips is not None and (trips := trips + 1) > self._max_trips:
                 raise Lacking(f"{loop.name} takes more than {self._max_trips} trips")
             state = yield from self._call(body, [state], device)
         return state
 
+    def _choice(self, step: Instruction, value: Array) -> Array:
+        """The value by which a loop or a conditional goes on."""
+        return value
+
     def _is_ours(self, instruction: Instruction) -> bool:
         """Whether it is a step by itself, and not part of a segment."""
-        if instruction.opcode in _CONTROL_FLOW:
+        if instruction.opcode in CONTROL_FLOW:
             return self._is_dynamic or not self._walked.isdisjoint(instruction.callees())
         return (
             self._is_dynamic
             or instruction.opcode in (*_IDS, "async-start")
             or collectives.is_collective(instruction)
             or stand_ins.covers(self.module, instruction)
-            or bool(self._watcher and self._watcher.wants(instruction))
         )
 
     def _plan(self, computation: Computation) -> Iterator[Instruction | Segment]:

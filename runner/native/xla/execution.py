@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..abi.detour import on_success
+from ..abi.detour import intercept, on_success
 from ..abi.library import WORD, Library, allocate, free, set_words, word, words
 from . import messages
 from .compiler import XlaCompiler
@@ -54,6 +54,8 @@ class Evaluator:
                 )
                 return destroyed("Literal", at)
 
+            # It would share the work with a pool whose threads flush denormals.
+            stack.enter_context(intercept(library, "ShapePartitionAssigner::Run", _in_one_piece))
             proto = messages.parse_into(
                 library, made("LiteralProto", "LiteralProto()", 0), argument
             )
@@ -64,6 +66,10 @@ class Evaluator:
             evaluator = made("HloEvaluator", "HloEvaluator()", limit, False, last)
             result = literal("HloEvaluator::Evaluate", evaluator, self._entry, arguments, 1)
             return messages.serialize(library, made("LiteralProto", "Literal::ToProto", result))
+
+
+def _in_one_piece(original: Callable[..., int], result: int, assigner: int, *_: int) -> int:
+    return original(result, assigner, 1)
 
 
 class CpuProgram:

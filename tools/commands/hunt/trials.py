@@ -37,8 +37,8 @@ from .plans import TrialPlan
 # Seconds. XLA needs under one for the modules of a hunt.
 TIME_LIMIT = 10
 
-# In all of a module's arrays, if it is to be run with arguments at the edges, or at all.
-_MOST_FOR_EDGES, _MOST_TO_RUN = 3_000, 150_000
+# In all of a module's arrays.
+_MOST_TO_RUN = 150_000
 # The HLO passes take a tenth of the time of what follows, so more modules get only as far as those.
 _GPU_BACKEND_SHARE, _SHARDED_RUN_SHARE = 0.2, 0.4
 _DECLINED = re.compile(
@@ -110,9 +110,8 @@ class _Examination:
         size = sum(math.prod(each.shape.sizes) for each in self._parsed.instructions())
         if size > _MOST_TO_RUN:
             return self._ended("no answer", "too large to run")
-        request = RunRequest(values="signed" if size > _MOST_FOR_EDGES else None)
         try:
-            run = ModuleRun(self._compile, request)
+            run = ModuleRun(self._compile, RunRequest())
         except (CompileError, CompilerCrash, CompilerTimeout, MachineLimit, UsageError) as error:
             return self._not_run(failure_of(error))
         if not run.failure():
