@@ -183,7 +183,7 @@ def main() -> None:
     warm.want()
     answers: list[tuple[str, str]] = []
 
-    def count(number: int) -> None:
+    def try_one(number: int) -> None:
         if time.monotonic() < began + options.seconds:
             group, answer, text = case(options.seed, number)
             answers.append((answer, group))
@@ -192,7 +192,7 @@ def main() -> None:
                 (options.keep / f"{number}.hlo").write_text(f"// {answer}\n{text}")
 
     with resident.reusing():
-        parallel.each("Running", range(options.count), count, options.jobs)
+        parallel.each("Running", range(options.count), try_one, options.jobs)
     tally = collections.Counter(answers)
     for (answer, group), count in sorted(tally.items()):
         print(f"{count:5} {answer} ({group})")

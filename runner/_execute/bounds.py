@@ -151,7 +151,7 @@ class BoundingInterpreter(Interpreter):
                 for at, (own, new) in enumerate(zip(values, arrays, strict=True))
             ]
             if opcode == "dot" and all(map(holds_floats, operands)) and not self._is_dynamic:
-                return [cublas.dot(*operands, _dot_numbers(step))]
+                return [cublas.dot(operands[0], operands[1], _dot_numbers(step))]
             wide = self._wide.module.named[step.name]
             result = yield from self._wide._step(wide, operands, device)
             return [widened(each) for each in numpy_arrays.flat(result).values()]

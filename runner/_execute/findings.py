@@ -88,7 +88,8 @@ class Findings:
             is_own = draw.values not in ("ties", "extremes") and not reason
             bound = tight if is_own else numpy.maximum(bound, tight)
         if pair.got.shape != pair.expected.shape:
-            bound, tight, visible, size = bound.max(initial=0), -1, 0, 1
+            bound = numpy.asarray(bound.max(initial=0))
+            tight, visible, size = numpy.array(-1.0), numpy.zeros(()), numpy.ones(())
         is_tight = numpy.broadcast_to(bound <= tight, error.shape)
         is_off = (error > visible) & (error <= bound) & ~is_tight
         # Edges that we chose may well have no one answer, or leave out what was in doubt.

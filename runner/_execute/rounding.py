@@ -188,7 +188,7 @@ def _may_jump(opcode: str, kind: str, values: Operands, bound: Array) -> Array:
     if opcode == "compare":
         return numpy.asarray(distance(*values) <= bound)
     if opcode != "convert":
-        return numpy.isinf(bound)
+        return numpy.asarray(numpy.isinf(bound))
     if kind == "pred":
         return numpy.asarray(abs(values[0]) <= bound)
     return numpy.asarray(numpy.trunc(values[0].real - bound) != numpy.trunc(values[0].real + bound))
