@@ -181,7 +181,8 @@ def elementwise(
     if opcode in (*_SUMS, "multiply"):
         is_small = (total == 0) & (size * step(kind) <= 2)
         own[functools.reduce(numpy.logical_and, map(is_whole, values), is_small)] = 0
-    return numpy.where(arithmetic.overflows(instruction, values, exact), numpy.inf, carried + own)
+    is_open = arithmetic.overflows(instruction, values, exact)
+    return numpy.asarray(numpy.where(is_open, numpy.inf, carried + own))
 
 
 def _may_jump(opcode: str, kind: str, values: Operands, bound: Array) -> Array:

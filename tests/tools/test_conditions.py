@@ -67,7 +67,7 @@ CONDITIONS = {
     "time-limit": (ADD, f"--time-limit=1e-06 -- {CPU}", "time limit", None),
     "wrong-result": (
         CANCELLED,
-        f"--wrong-result -- {CPU} --passes=algsimp --xla_cpu_enable_fast_math",
+        f"--wrong-result --rtol=0.1 -- {CPU} --passes=algsimp --xla_cpu_enable_fast_math",
         "wrong result",
         "algsimp",
     ),
