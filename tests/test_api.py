@@ -33,6 +33,7 @@ def test_public_names():
         "Flag",
         "PassReport",
         "Pipeline",
+        "Range",
         "SetupError",
         "UsageError",
         "__version__",

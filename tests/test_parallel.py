@@ -39,7 +39,9 @@ def test_every_pool_has_the_size_that_was_asked_for(hlo_lit, tmp_path, monkeypat
     sizes = set()
     monkeypatch.setattr(_upgrade, "_compilers", lambda *_: {})
     monkeypatch.setattr(
-        parallel, "ThreadPoolExecutor", lambda size: sizes.add(size) or ThreadPoolExecutor(size)
+        parallel,
+        "ThreadPoolExecutor",
+        lambda size, **more: sizes.add(size) or ThreadPoolExecutor(size, **more),
     )
     jobs = os.cpu_count() + 1  # Never the default.
     name, *arguments = command.split()

@@ -171,7 +171,7 @@ def test_lost_figure_is_unknown_and_the_others_stand(hlo_opt, lacking):
     result = hlo_opt(CPU, "--stage=stats", "--json", stdin=ADD, env=lacking)
     lost = ("flops", "bytes_accessed", "total_flops", "total_bytes_accessed")
     assert json.loads(result.stdout) == {**whole, **dict.fromkeys(lost)}
-    assert re.match(r"hlo-opt: warning: .* flops and bytes_accessed .* cannot work", result.stderr)
+    assert re.match(r"hlo-opt: warning: .* flops, bytes_accessed .* cannot work", result.stderr)
     assert "\nflops: unknown\n" in hlo_opt(CPU, "--stage=stats", stdin=ADD, env=lacking).stdout
     output_of(hlo_opt(CPU, "--expect=kernels==1", stdin=ADD, env=lacking))
     for limit in ("flops<=100", "flops!=0", "bytes_accessed>=0"):
@@ -252,9 +252,9 @@ def test_feature_that_a_probe_finds_changed_is_lost_in_one_plain_line(run, tmp_p
     result = run(sys.executable, "-P", "-c", program, CPU, "--stage=stats", stdin=ADD, env=env)
     [warning] = result.stderr.splitlines()
     assert warning.startswith(
-        f"hlo-opt: warning: with {JAXLIB}, the figures flops and bytes_accessed (the feature "
-        "'flops') cannot work: it failed its self-test (the schema of xla.Gone is not as hlo-lit "
-        "knows it), which hlo-lit doctor repeats. The nearest release that has it is "
+        f"hlo-opt: warning: with {JAXLIB}, the figures flops, bytes_accessed and estimated_ns (the "
+        "feature 'flops') cannot work: it failed its self-test (the schema of xla.Gone is not as "
+        "hlo-lit knows it), which hlo-lit doctor repeats. The nearest release that has it is "
     )
 
 

@@ -203,6 +203,7 @@ def test_killed_xdist_worker_fails_its_test_and_takes_its_parent_along(start_run
     console = console_of(process)
     assert re.search("crashed while running '.*a_stuck.hlo", console)
     assert "1 failed, 1 passed" in console
-    # Nobody is left to remove the test's folder, but hlo-opt has emptied it.
+    # Nobody is left to remove the test's folder, but hlo-opt has taken its own files from it.
     [folder] = scratch.iterdir()
+    (folder / ".sound-run").unlink()
     folder.rmdir()
