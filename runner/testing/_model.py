@@ -26,6 +26,7 @@ KINDS = ("NEXT", "SAME", "NOT", "DAG", "LABEL", "EMPTY")
 # As in lit, the first keyword on a line counts, wherever it stands.
 _KEYWORD = re.compile(rf"({'|'.join(KEYWORDS)}):(.*)")
 _COMMENT_START = re.compile(r"\ufeff?\s*///?\s*")
+_CHOICE_OF_VALUES = re.compile(r"(?<=[=,])%if [^%\n]*%\{([-\w,]*)%\}(?: *%else *%\{([-\w,]*)%\})?")
 _ROW_NAME = re.compile(r"[A-Z][A-Z0-9_-]*")
 
 
@@ -156,8 +157,9 @@ class LitFile:
     def prefixes(self) -> list[str]:
         """Those of every FileCheck command, in every row and whatever its %if."""
         rows, prefixes = [row.name for row in self.rows()], set()
+        commands = _CHOICE_OF_VALUES.sub(r"\1,\2", self.commands)
         # The || and && of a condition end no command.
-        commands = re.sub(r"%if [^%\n]*", " ", self.commands)
+        commands = re.sub(r"%if [^%\n]*", " ", commands)
         for command in re.findall(r"\bFileCheck\b([^|&;\n]*)", commands):
             command = command.replace("%{prefixes}", " --check-prefixes=CHECK,%{prefix} ")
             words = re.findall(r"(?:%\{prefix\}|[-\w,=])+", re.sub("['\"]", "", command))

@@ -36,6 +36,11 @@ CASES = {
         RUN.replace("%s\n", "%s %if cpu || cuda %{ --check-prefix=ANY %}\n") + "// ANY: fusion(\n",
         [],
     ),
+    "sound_condition_in_a_value": (
+        RUN.replace("%s\n", "%s --check-prefix=%if cpu %{ONE%} %else %{TWO%}\n")
+        + "// ONE: fusion(\n// TWO: fusion(\n",
+        [],
+    ),
     "typo": (RUN + FUSED + "// CHEK: absent\n", [(3, "misspelled")]),
     "typo_in_kind": (RUN + FUSED + "// CHECK-NXT: absent\n", [(3, "misspelled")]),
     "no_colon": (RUN + FUSED + "// CHECK-NOT fusion\n", [(3, "misspelled")]),

@@ -218,6 +218,17 @@ def test_each_kind_of_failure_is_bad_for_its_own_condition_alone(tmp_path):
     assert as_test(predicates("--crash", flags=[CPU, *CRASH_FLAGS])[0], tmp_path).is_like(crashed)
 
 
+@pytest.mark.cuda
+def test_a_script_does_not_take_the_default_gpu_for_the_modules():
+    script = '--script=! hlo-opt "$1" --platform=cuda {}'
+    [careless] = predicates(script.format(""), flags=["--target=h100_sxm"])
+    judgement = careless.attempt()
+    assert judgement.verdict == "untested"
+    assert "add --target=h100_sxm" in judgement.detail
+    [careful] = predicates(script.format("--target=h100_sxm"), flags=["--target=h100_sxm"])
+    assert careful.attempt().verdict == "bad"
+
+
 def test_a_script_gets_the_module_and_the_flags(tmp_path):
     [predicate] = predicates('--script=hlo-opt "$1" --passes=algsimp | grep -q %twice')
     assert predicate.attempt().signature == "status 1"

@@ -10,6 +10,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from hlo_lit import _platforms as platforms
 from hlo_lit._base import files, ranges
 from hlo_lit._base.errors import BudgetExceeded, CheckFailed, Error, failure_of
 from hlo_lit._base.failure import Failure, gist
@@ -18,7 +19,7 @@ from hlo_lit._base.section import Section
 from hlo_lit._client import Outcome, attempt
 from hlo_lit._execute.run_request import RunRequest
 from hlo_lit._request import budget, debug_flags
-from hlo_lit._request.compile import Compile
+from hlo_lit._request.compile import DEFAULT, Compile
 from hlo_lit._request.settings import Settings
 from hlo_lit._resolve import resolve
 from hlo_lit.testing._filecheck import check, finder
@@ -263,6 +264,11 @@ class Script(ModulePredicate):
         failures = [each.failure for each in calls if each.failure]
         if refusal := next((each for each in failures if each.kind == "refusal"), None):
             judgement = untested(refusal)
+        elif stray := _default_gpu_in_place_of(own, calls):
+            judgement = untested(
+                f"the script compiled for the default GPU, {stray}, and the module is for "
+                f"{own.target}; add --target={own.target} to the script's commands"
+            )
         elif status is None:
             judgement = untested(f"the script was stopped after {self.time_limit:g} s")
         elif status in (125, 126, 127):  # The last two are the shell's, for no such command.
@@ -304,3 +310,13 @@ class Script(ModulePredicate):
 
     def gpus(self) -> frozenset[str]:
         return plugins.of_script(self._script) | super().gpus()
+
+
+def _default_gpu_in_place_of(own: Compile, calls: Sequence[Call]) -> str | None:
+    """A script is told the flags, but not the target, and a smaller module names none."""
+    if own.origins.get("target") == DEFAULT or not platforms.of(own).maker:
+        return None
+    compiles = (each.compile for each in calls if each.compile)
+    on_gpus = (each for each in compiles if platforms.of(each).maker)
+    unnamed = (each.target for each in on_gpus if each.origins.get("target") == DEFAULT)
+    return next((each for each in unnamed if each != own.target), None)
