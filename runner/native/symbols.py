@@ -55,6 +55,7 @@ _TAG = "(B5cxx11)?"  # libstdc++ marks functions that return a std::string.
 _VIEW = r"(NSt3__\w+|St)17basic_string_view"
 _MODULE_PTR = r"(NSt3__\w+|St)10unique_ptrINS_9HloModuleE"
 _COMPILE_BINARY = r"19CompileTargetBinaryERKNS_15HloModuleConfigEPN4llvm6Module\w+"
+_FILLS_UNITS = "cuda:0.10.2.. rocm:0.12.0.."  # Earlier releases use what they have.
 
 # fmt: off
 _RECORDS = (
@@ -393,33 +394,40 @@ _RECORDS = (
     _symbol("LinearizeCollectives", OBJECT | WRAPPED, "gpu:devices",
         r"_ZN3xla3gpu11GpuCompiler37RunCollectiveScheduleLinearizerPassesEPNS_9HloModuleE"
         r"PN15stream_executor14StreamExecutorE\w*", only="cpu:none gpu:0.9.0.."),
-    # These work out a chip's rates as for a real device. Without them, its specification's stand.
-    _symbol("GpuDeviceInfoProto()", PLAIN, "",
-        "_ZN15stream_executor18GpuDeviceInfoProtoC2EPN6google8protobuf5ArenaE"),
-    _symbol("DeviceDescription::FromProto", OBJECT, "",
-        "_ZN15stream_executor17DeviceDescription9FromProtoERKNS_18GpuDeviceInfoProtoE"),
-    _symbol("DeviceDescription::ToProto", OBJECT, "",
-        "_ZNK15stream_executor17DeviceDescription(7ToProto|10ToGpuProto)Ev"),
-    _symbol("GpuComputeCapabilityProto()", PLAIN, "",
-        "_ZN15stream_executor25GpuComputeCapabilityProtoC2EPN6google8protobuf5ArenaE"),
-    _symbol("GpuComputeCapability::FromProto", OBJECT, "",
-        "_ZN15stream_executor20GpuComputeCapability9FromProtoERKNS_25GpuComputeCapabilityProtoE"),
-    _symbol("GetFpusPerCore", PLAIN, "",
+    # These work out a chip's rates as for a real device.
+    _symbol("GpuDeviceInfoProto()", PLAIN, "gpu:hlo",
+        "_ZN15stream_executor18GpuDeviceInfoProtoC2EPN6google8protobuf5ArenaE",
+        only=_FILLS_UNITS),
+    _symbol("DeviceDescription::FromProto", OBJECT, "gpu:hlo",
+        "_ZN15stream_executor17DeviceDescription9FromProtoERKNS_18GpuDeviceInfoProtoE",
+        only=_FILLS_UNITS),
+    _symbol("DeviceDescription::ToProto", OBJECT, "gpu:hlo",
+        "_ZNK15stream_executor17DeviceDescription(7ToProto|10ToGpuProto)Ev",
+        only=_FILLS_UNITS),
+    _symbol("GpuComputeCapabilityProto()", PLAIN, "gpu:hlo",
+        "_ZN15stream_executor25GpuComputeCapabilityProtoC2EPN6google8protobuf5ArenaE",
+        only=_FILLS_UNITS),
+    _symbol("GpuComputeCapability::FromProto", OBJECT, "gpu:hlo",
+        "_ZN15stream_executor20GpuComputeCapability9FromProtoERKNS_25GpuComputeCapabilityProtoE",
+        only=_FILLS_UNITS),
+    _symbol("GetFpusPerCore", PLAIN, "gpu:hlo",
         "_ZN15stream_executor3gpu14GetFpusPerCoreERKNS_20GpuComputeCapabilityE",
-        "_ZN15stream_executor3gpu14GetFpusPerCoreENS_21CudaComputeCapabilityE"),
-    _symbol("FillExecutionUnitDesc", PLAIN, "",
+        "_ZN15stream_executor3gpu14GetFpusPerCoreENS_21CudaComputeCapabilityE",
+        only=_FILLS_UNITS),
+    _symbol("FillExecutionUnitDesc", PLAIN, "gpu:hlo",
         "_ZN15stream_executor3gpu21FillExecutionUnitDescERKNS_20GpuComputeCapabilityEf"
         "RNS_17DeviceDescriptionE",
         "_ZN15stream_executor3gpu21FillExecutionUnitDescENS_21CudaComputeCapabilityEf"
-        "RNS_17DeviceDescriptionE"),
+        "RNS_17DeviceDescriptionE",
+        only=_FILLS_UNITS),
     # Only scripts/generate_gpu_targets.py reads these.
     _symbol("GPU specification", FAMILY, "",
         r"_ZN12_GLOBAL__N_1\w+_specs_(\w+)_txtpbE", only="cpu:none gpu:0.12.0.."),
 
     # The CUDA compiler.
     _symbol("Cuda::PlatformId", DATA, "cuda:hlo", "_ZN15stream_executor4cuda15kCudaPlatformIdE"),
-    _symbol("Cuda::GetRuntimeAbiVersion", OBJECT, "",
-        "_ZNK15stream_executor3gpu12CudaPlatform20GetRuntimeAbiVersionEv"),
+    _symbol("Cuda::GetRuntimeAbiVersion", OBJECT, "cuda:hlo",
+        "_ZNK15stream_executor3gpu12CudaPlatform20GetRuntimeAbiVersionEv", only="cuda:0.10.2.."),
     _symbol("Cudnn::IsSupported", PLAIN, "cuda:hlo",
         "_ZN3xla3gpu12CudnnBackend11IsSupportedERKNS_14HloInstructionE", only="0.9.0.."),
     _symbol("Cuda::VisibleDeviceCount", PLAIN | REPLACED, "cuda:hlo",

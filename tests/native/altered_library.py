@@ -8,8 +8,10 @@ import functools
 import io
 import json
 import sys
+import types
 
 from hlo_lit import Error, _platforms, _selftest
+from hlo_lit._platforms import gpu
 from hlo_lit._process import isolation
 from hlo_lit._request.compile import Compile
 from hlo_lit._selftest import probes
@@ -67,6 +69,9 @@ def probe(name, job=None, faults=()):
 
 
 def trace():
+    # As on a first run, when no target's specification is in the cache.
+    gpu.cache = types.SimpleNamespace(remember=lambda _library, _question, compute: compute())
+
     def touched(plain, worker):
         names, entry = set(), Library._entry
 

@@ -30,7 +30,7 @@ def built_by_cudnn(module: HloModule) -> str:
 
 def built_with(library: Library) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
     """The versions of CUDA and cuDNN that the plugin was built with. Old releases do not say."""
-    if not library.inventory.found("Cuda::GetRuntimeAbiVersion"):
+    if not library.inventory.has("Cuda::GetRuntimeAbiVersion"):
         return None
     versions = word(library.call_status_or("Cuda::GetRuntimeAbiVersion", allocate()))
     # cuda_runtime_abi_version.h: the vtable, then three numbers for each.

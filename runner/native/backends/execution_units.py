@@ -18,7 +18,7 @@ _UNITS = ("scalar_unit_description", "matrix_unit_description")
 
 def fill_in(library: Library, device: Any) -> None:
     """Give a GpuDeviceInfoProto the units that this release would find on its chip."""
-    if not all(map(library.inventory.found, _NEEDED)):
+    if not all(map(library.inventory.has, _NEEDED)):
         return
     units = [each for each in _UNITS if hasattr(device, each)]
     for each in units:
