@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from ._request.pipeline import FIXED_POINT, Pipeline
     from .testing._filecheck.check import check
     from .testing._jax.devices import stand_in_devices
+    from .testing._jax.modules import lower
 
 __all__ = [
     "FIXED_POINT",
@@ -41,6 +42,7 @@ __all__ = [
     "UsageError",
     "__version__",
     "check",
+    "lower",
     "run_executable",
     "stand_in_devices",
 ]
@@ -59,6 +61,10 @@ if not TYPE_CHECKING:
             from .testing._jax.devices import stand_in_devices
 
             return stand_in_devices
+        if name == "lower":
+            from .testing._jax.modules import lower
+
+            return lower
         from . import _api
 
         return getattr(_api, name)

@@ -1,5 +1,6 @@
 """The Compiler class, and the other calls by which programs reach XLA."""
 
+import abc
 import itertools
 import os
 import sys
@@ -27,7 +28,16 @@ from ._resolve import Input, folders, resolve
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
-Source = str | bytes | os.PathLike[str]
+
+class LoweredProgram(abc.ABC):
+    """A module that lives in this process, and brings its own compile."""
+
+    @abc.abstractmethod
+    def client(self, given: Settings, environment: Mapping[str, str], **request: object) -> Client:
+        """One for the module under these settings."""
+
+
+Source = str | bytes | os.PathLike[str] | LoweredProgram
 FlagValue = bool | int | float | str
 
 _BINARY_STAGES = ("executable", "html")
@@ -37,9 +47,10 @@ class Compiler:
     """XLA for one platform, target and set of flags.
 
     Each call runs in a process of its own, so compilers with different flags work side by side,
-    from any thread, and a crash is an exception. A module is HLO text, the bytes of a file, or
-    a path object. XLA_FLAGS applies, below `flags`. The platform is by default that of the target,
-    and with no target "gpu". A dump or a captured module brings whatever is not given here.
+    from any thread, and a crash is an exception. A module is HLO text, the bytes of a file, a
+    path object or what `lower` gives. XLA_FLAGS applies, below `flags`. The platform is by default
+    that of the target, and with no target "gpu". A dump, a captured module or a lowered function
+    brings whatever is not given here.
     """
 
     def __init__(
@@ -182,17 +193,24 @@ class Compiler:
         self, pipeline: Pipeline | str, module: Source, with_diffs: bool
     ) -> StageOutput:
         passes = Pipeline.parse(pipeline) if isinstance(pipeline, str) else pipeline
-        whole = Settings(flags=["--xla_dump_large_constants"])
-        client = self._client_of(module, whole, passes=passes.resolve(self))
+        client = self._client_of(module, "--xla_dump_large_constants", passes=passes.resolve(self))
         return client.run(pass_jobs.run_passes, with_diffs)[0]
 
-    def _client_of(self, module: Source, *below: Settings, **request: object) -> Client:
+    def _client_of(self, module: Source, *flags: str, **request: object) -> Client:
+        given = self._given._replace(flags=[*flags, *self._given.flags])
+        if isinstance(module, LoweredProgram):
+            return module.client(given, self._environment, **request)
+        if not isinstance(module, str | bytes | bytearray | memoryview | os.PathLike):
+            raise UsageError(
+                f"a {type(module).__name__} is no module; give text, bytes or a path, or for a "
+                "JAX function what hlo_lit.lower gives"
+            )
         if isinstance(module, os.PathLike):
             # To `resolve`, "-" alone is stdin.
             held: str | bytes = "./-" if os.fspath(module) == "-" else os.fspath(module)
         else:
             held = module.encode(errors="replace") if isinstance(module, str) else bytes(module)
-        compile_ = resolve(held, *below, self._given, environment=self._environment, sinks=SINKS)
+        compile_ = resolve(held, given, environment=self._environment, sinks=SINKS)
         return Client(compile_.replace(**request), SINKS)
 
 

@@ -38,6 +38,7 @@ def test_public_names():
         "UsageError",
         "__version__",
         "check",
+        "lower",
         "run_executable",
         "stand_in_devices",
     ]

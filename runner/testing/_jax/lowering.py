@@ -1,13 +1,14 @@
 """Lowers a JAX function for a target, with the options that JAX would compile it with."""
 
 import contextlib
+import functools
 import hashlib
 import importlib
 import inspect
 import io
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..._base import installation
@@ -28,6 +29,7 @@ class Lowered(NamedTuple):
     jaxs: Any  # A jax.stages.Lowered. It keeps the rules of custom_partitioning alive.
     devices: Sequence[Any]  # Those of its mesh, unless that is abstract.
     options: dict[str, OptionValue]
+    compatibly: Callable[[], "Lowered"]  # Without JAX's newest operations, as in an export.
 
     @property
     def module(self) -> Any:
@@ -46,17 +48,16 @@ def devices_in(args: Sequence[object]) -> Sequence[Any]:
 def lower(
     function: Any,
     args: Sequence[object],
+    kwargs: Mapping[str, object],
     platform: str,
     machine: GpuMachine | None,
-    forward_compatible: bool = False,
 ) -> Lowered:
-    """`forward_compatible` has JAX do without its newest operations, as in an export."""
     jax = devices.import_jax()
     importlib.import_module("jax.extend.source_info_util").register_exclusion(_PACKAGE)
     # Flax wraps each of JAX's stages in one of its own.
     function = getattr(function, "traced", function) if hasattr(function, "lower") else function
     if isinstance(function, jax.stages.Traced):
-        if args:
+        if args or kwargs:
             raise UsageError("a traced function has its arguments already; drop these")
     elif not callable(function):
         raise UsageError(f"a {type(function).__name__} cannot be lowered; give the function itself")
@@ -64,14 +65,28 @@ def lower(
         function = function if isinstance(function, jax.stages.Wrapped) else jax.jit(function)
         # JAX would reuse a trace, of this function or of one that it calls, after a global changes.
         jax.clear_caches()
-    with devices.answering_for(machine), _on_device(jax.sharding, platform, machine):
-        traced = function if isinstance(function, jax.stages.Traced) else function.trace(*args)
+        with _on_target(platform, machine):
+            function = function.trace(*args, **kwargs)
+    return _lower(getattr(function, "traced", function), platform, machine)
+
+
+@contextlib.contextmanager
+def _on_target(platform: str, machine: GpuMachine | None) -> Iterator[None]:
+    sharding = devices.import_jax().sharding
+    with devices.answering_for(machine), _on_device(sharding, platform, machine):
+        yield
+
+
+def _lower(
+    traced: Any, platform: str, machine: GpuMachine | None, forward_compatible: bool = False
+) -> Lowered:
+    with _on_target(platform, machine):
         options: dict[str, Any] = {"lowering_platforms": (platform,)}
         if forward_compatible:
             mlir = importlib.import_module("jax._src.interpreters.mlir")
             options["_private_parameters"] = mlir.LoweringParameters(for_export=True)
         try:
-            lowered = getattr(traced, "traced", traced).lower(**options)
+            lowered = traced.lower(**options)
         except ValueError as error:
             if "require devices to be present" not in str(error):
                 raise
@@ -81,9 +96,9 @@ def lower(
             ) from None
     # These travel beside the module, and JAX has no public way to read them.
     own = lowered._lowering
-    return Lowered(
-        lowered, tuple(own._device_list or ()), _options(dict(own._compiler_options_kvs))
-    )
+    options = _options(dict(own._compiler_options_kvs))
+    compatibly = functools.partial(_lower, traced, platform, machine, forward_compatible=True)
+    return Lowered(lowered, tuple(own._device_list or ()), options, compatibly)
 
 
 def _options(of_jit: dict[str, Any]) -> dict[str, OptionValue]:

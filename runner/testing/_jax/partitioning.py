@@ -1,12 +1,27 @@
 """Answers the partitioner's questions with the rules that custom_partitioning was given."""
 
 import importlib
+from collections.abc import Generator
 from typing import Any
 
 from ...native.xla.partitioner import Answer, Question, ShardedValue
 
 
-def answer(question: Question) -> Answer:
+def answered(conversation: Generator[Any, Any, Any], first: object = None) -> Any:
+    """What the worker says next that is no such question, or what its job returns."""
+    try:
+        said = conversation.send(first)
+        while isinstance(said, Question):
+            said = conversation.send(_answer(said))
+    except StopIteration as end:
+        return end.value
+    except BaseException:
+        conversation.close()
+        raise
+    return said
+
+
+def _answer(question: Question) -> Answer:
     """These are the functions that JAX registers with its own compilers."""
     rules = importlib.import_module("jax._src.custom_partitioning")
     shapes = [_shape(each) for each in question.operands]

@@ -12,21 +12,18 @@ from typing import Any, ParamSpec, TypeVar
 import pytest
 
 from ... import _platforms
-from ..._api import Compiler, FlagValue, as_argument
+from ..._api import FlagValue, as_argument
 from ..._base import ranges
 from ..._base.errors import CheckFailed, Error, UsageError
 from ..._compile.resumable import StageQuery
-from ..._request import budget, debug_flags
-from ..._request.device_options import parse_topology
-from ..._request.options import SPECIFICATION_FLAG, name_of
+from ..._request import budget
 from ..._request.request import Request
 from ..._request.settings import Settings
 from .._filecheck.check import check
-from .._jax import devices, lowering
-from .._jax.lowering import Lowered
+from .._jax import modules
 from .._lit import features
 from .._model import LitFile
-from .compiles import NO_METADATA, SharedCompile
+from .compiles import SharedCompile
 from .saving import saving
 
 P = ParamSpec("P")
@@ -65,9 +62,10 @@ class HloFixture:
         topology: str | None = None,
         stage: str = "hlo",
         flags: Mapping[str, FlagValue] | None = None,
+        kwargs: Mapping[str, object] | None = None,
     ) -> str:
         """The function at a stage, as hlo-opt prints it, less the metadata."""
-        own = self._lower(function, args, platform, target, topology, flags)
+        own = self._lower(function, args, platform, target, topology, flags, kwargs)
         with saving(own, Request(stage)):
             return self._text(own, stage)
 
@@ -82,12 +80,13 @@ class HloFixture:
         topology: str | None = None,
         stage: str = "hlo",
         flags: Mapping[str, FlagValue] | None = None,
+        kwargs: Mapping[str, object] | None = None,
     ) -> None:
         """Raise CheckFailed unless that text satisfies these CHECK lines."""
         caller = sys._getframe(2)
         cite = _citer(checks, caller.f_code.co_filename, caller.f_lineno)
         _refuse_idle_lines(checks, cite)
-        own = self._lower(function, args, platform, target, topology, flags)
+        own = self._lower(function, args, platform, target, topology, flags, kwargs)
         with saving(own, Request(stage), checks):
             self._check(self._text(own, stage), stage, checks, cite)
 
@@ -110,6 +109,7 @@ class HloFixture:
         target: str | None = None,
         topology: str | None = None,
         flags: Mapping[str, FlagValue] | None = None,
+        kwargs: Mapping[str, object] | None = None,
         max_trip_count: int | None = None,
         max_workspace_bytes: int | None = None,
     ) -> ranges.ExactFigures:
@@ -119,7 +119,7 @@ class HloFixture:
             raise UsageError(
                 "there are no limits, so nothing could fail; add one such as 'copies==0'"
             )
-        own = self._lower(function, args, platform, target, topology, flags)
+        own = self._lower(function, args, platform, target, topology, flags, kwargs)
         request = Request(
             "stats",
             expect=tuple(map(budget.parse, limits)),
@@ -163,60 +163,15 @@ class HloFixture:
         target: str | None,
         topology: str | None,
         flags: Mapping[str, FlagValue] | None,
+        kwargs: Mapping[str, object] | None = None,
     ) -> SharedCompile:
-        """What the call leaves open comes from its mesh's devices, or from the block it is in."""
-        sizes = None if topology is None else parse_topology(topology)
+        module = modules.lower_if(self._require, function, args, kwargs, platform, target, topology)
+        words = [as_argument(*each) for each in (flags or {}).items()]
+        return SharedCompile(module, Settings(flags=words))
 
-        def lowerer(told: tuple[str | None, Any]) -> tuple[str, str, Callable[..., Lowered]]:
-            name, chosen = self._available(platform, target or _if_fits(told[0], platform))
-            machine = devices.GpuMachine(chosen, sizes or told[1]) if name != "cpu" else None
-            return name, chosen, functools.partial(lowering.lower, function, args, name, machine)
-
-        if "jax" not in sys.modules:
-            # A skip comes before a complaint that JAX is missing.
-            self._available(platform, target)
-        told = devices.machine_of(lowering.devices_in(args))
-        told = devices.active[-1] if devices.active and not told[0] else told
-        name, chosen, lower = lowerer(told)
-        lowered = lower()
-        # The function's own shardings may be the first to name the devices.
-        found = devices.machine_of(lowered.devices)
-        if not target and _if_fits(found[0], platform) not in (None, chosen):
-            name, chosen, lower = lowerer(found)
-            lowered = lower()
-
-        own = {key.lstrip("-"): value for key, value in (flags or {}).items()}
-        is_default = name != "cpu" and not (target or found[0] or told[0])
-        if is_default and SPECIFICATION_FLAG in (*own, *map(name_of, debug_flags.inherited())):
-            raise UsageError(
-                f"a function is lowered for a named GPU, and {SPECIFICATION_FLAG} gives none; "
-                "drop that flag, and pass target="
-            )
-        fields = tuple(each for each in lowered.options.items() if each[0] not in own)
-        options: dict[str, Any] = {"platform": name, "target": chosen, "compiler_options": fields}
-        if name != "cpu" or sizes:
-            options |= {"jaxlib-defaults": True, "topology": sizes or found[1] or told[1]}
-            if found[1] and not sizes:
-                options["device_assignment"] = (tuple(each.id for each in lowered.devices),)
-        words = [NO_METADATA, *(as_argument(*each) for each in own.items())]
-        if chosen == "host" and (count := devices.import_jax().device_count("cpu")) > 1:
-            words.insert(0, f"--xla_force_host_platform_device_count={count}")
-        compatibly = functools.partial(lower, forward_compatible=True)
-        return SharedCompile(lowered, Settings(options, words), compatibly)
-
-    def _available(self, platform: str | None, target: str | None) -> tuple[str, str]:
-        """The names of the platform and the target. The test is skipped if that is missing."""
-        chosen = _platforms.named(Compiler(platform, target).platform)
-        if not chosen.compiler:
-            raise UsageError("a function is lowered for a platform; pass platform='cpu' or 'gpu'")
-        if why := _survey(os.environ.get("HLO_LIT_REQUIRE")).missing.get(chosen.feature):
-            pytest.skip(f"{self._skipped}{chosen.name}: {' '.join(why.split())}")
-        return chosen.name, str(target or chosen.default_target).lower()
-
-
-def _if_fits(target: str | None, platform: str | None) -> str | None:
-    owner = _platforms.owner(target)
-    return target if owner and (platform or "gpu").lower() in ("gpu", owner.name) else None
+    def _require(self, platform: _platforms.Platform) -> None:
+        if why := _survey(os.environ.get("HLO_LIT_REQUIRE")).missing.get(platform.feature):
+            pytest.skip(f"{self._skipped}{platform.name}: {' '.join(why.split())}")
 
 
 @functools.cache

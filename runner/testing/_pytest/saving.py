@@ -12,7 +12,8 @@ from ..._request.request import Request
 from ...native.xla import partitioner
 from .. import _saved_calls
 from .._jax import lowering
-from .compiles import NO_METADATA, SharedCompile
+from .._jax.modules import NO_METADATA
+from .compiles import SharedCompile
 
 __tracebackhide__ = True
 
