@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from hlo_lit.tools._environments.environment import Environment
-from hlo_lit.tools.commands.upgrade.suite_results import figures_of
+from hlo_lit.tools.commands.upgrade.programs import figures_of
 
 TESTS = """
 import os
@@ -94,8 +94,7 @@ def test_upgrade_tells_jaxs_lowering_from_xla(hlo_lit, monkeypatch, tmp_path):
         def call(self, job):
             # A saved compile is complete, so no variable reaches it.
             if getattr(job, "func", None) is figures_of:
-                calls = [e._replace(compile=e.compile.with_flags(flag)) for e in job.args[0]]
-                job = functools.partial(figures_of, calls)
+                job = functools.partial(figures_of, [e.with_flags(flag) for e in job.args[0]])
             return super().call(job)
 
     other = WithoutAlgsimp(sys.executable, {"ROWS": "16", "XLA_FLAGS": flag})
@@ -112,3 +111,5 @@ def test_upgrade_tells_jaxs_lowering_from_xla(hlo_lit, monkeypatch, tmp_path):
         ("output_bytes", 256, 512, "JAX's lowering"),
         ("flops", 0, 256, "JAX's lowering and XLA"),
     ]
+    others = {each["key"]: (each["from"], each["to"], each["cause"]) for each in report["figures"]}
+    assert others["argument_bytes"] == (256, 512, "JAX's lowering")

@@ -72,10 +72,10 @@ class LitTest(Predicate):
         return "".join(line.rstrip("\n") + "\n" for line in comments) + "\n" + module
 
 
-def run_measuring(suite: suites.Suite, test: Any) -> tuple[str, Judgement]:
-    """lit's verdict on a test, and ours with the figures of its budgets."""
+def run_plainly(suite: suites.Suite, test: Any) -> tuple[str, Judgement]:
+    """lit's verdict on a test, and ours."""
     with tempfile.TemporaryDirectory(prefix="hlo-lit-", ignore_cleanup_errors=True) as scratch:
-        return _run(suite, test, Settings(), Path(scratch), measuring=True)
+        return _run(suite, test, Settings(), Path(scratch), measuring=False)
 
 
 def _run(

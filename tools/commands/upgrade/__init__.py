@@ -23,14 +23,14 @@ from hlo_lit._base.files import is_environment
 
 from ..._cli import parallel
 from ..._cli.messages import FINDING, complain, repeating
-from ..._cli.options import add_jobs, add_json
+from ..._cli.options import add_jobs, add_json, spelled
 from ..._environments import release_cache
 from ..._environments.environment import Environment
 from ..._harness import run_lines
 from ..._harness.suites import NoTests, Suite, name_of
 from ..._invoke import opt
 from ..._predicates import conditions
-from . import suite_results, upgrade_report
+from . import programs, suite_results, upgrade_report
 
 _FAILING = {"FAIL", "XPASS", "TIMEOUT", "UNRESOLVED"}
 _BATCH = 12  # Test files for each process: enough to repay its start.
@@ -45,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("paths", nargs="*", default=["."], metavar="SUITE", help="lit tests, Python tests, folders")
     add("--to", dest="new", type=version, required=True, metavar="V", help="the release to try")
     add("--from", dest="old", type=version, metavar="V", help="the installed one by default")
+    add("--time", action="store_true", help="also time each CPU program on both releases")
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--markdown", action="store_true", help="print the result for a pull request")
     add_json(form)
@@ -78,6 +79,12 @@ def _run(options: argparse.Namespace, scratch: str) -> int:
         flip["reproduce"] = _flip_command(flip["name"], plan, versions, used)
     verdicts = {name: {before[name].verdict, after.get(name, _ABSENT).verdict} for name in before}
     words = ["hlo-lit", "upgrade", *options.paths, "--from", versions[0], "--to", versions[1]]
+    comparison = programs.ReleaseComparison(sides, versions, options.jobs)
+    for name, result in before.items():
+        now = after.get(name, _ABSENT)
+        # A test that is skipped may be one that this release cannot compile.
+        if now.verdict != "UNSUPPORTED":
+            comparison.add(name, result.programs, now.programs, not plan.file_of(name))
     report = {
         "from": versions[0],
         "to": versions[1],
@@ -87,9 +94,11 @@ def _run(options: argparse.Namespace, scratch: str) -> int:
         "skipped": sum(both == {"UNSUPPORTED"} for both in verdicts.values()),
         "still_failing": [name for name, both in verdicts.items() if both <= _FAILING],
         "flips": flips,
-        "budgets": _moved(before, after, sides[1]),
+        **comparison.moved(),
+        "times": comparison.times() if options.time else None,
+        "not_compared": comparison.left_out,
         **_compilers(sides, plan.gpus),
-        "reproduce": repeating(words),
+        "reproduce": repeating([*words, *spelled(options, "time")]),
     }
     render = upgrade_report.markdown if options.markdown else upgrade_report.text
     print(
@@ -224,24 +233,6 @@ def _flip_command(name: str, plan: _TestSet, versions: list[str], plugins: list[
         return shlex.join(["hlo-lit", "releases", name, "--from", first, "--to", last])
     file = name.partition("::")[0]
     return shlex.join(["hlo-lit", "upgrade", file, "--from", versions[0], "--to", versions[1]])
-
-
-def _moved(before: Results, after: Results, new_side: Environment) -> list[dict[str, Any]]:
-    """A lit test's module stays as it is. A fixture test's is lowered anew, so the old module is
-    given to the new XLA too, to tell which of the two moved a figure."""
-    moved = []
-    for name, old in before.items():
-        now = after.get(name, _ABSENT).figures
-        keys = [key for key, value in old.figures.items() if now.get(key, value) != value]
-        between = now
-        if keys and old.calls:
-            between = new_side.call(functools.partial(suite_results.figures_of, old.calls))
-        for key in keys:
-            causes = {None: "unknown", old.figures[key]: "JAX's lowering", now[key]: "XLA"}
-            cause = causes.get(between.get(key), "JAX's lowering and XLA")
-            change = {"from": old.figures[key], "to": now[key], "cause": cause}
-            moved.append({"name": name, "key": key, **change})
-    return moved
 
 
 def _compilers(sides: list[Environment], gpus: list[str]) -> dict[str, Any]:

@@ -1,7 +1,8 @@
-"""What `upgrade` learns in one release's environment: verdicts, figures, flags and passes."""
+"""What `upgrade` learns in one release's environment: verdicts, programs, flags and passes."""
 
+import collections
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,20 +10,19 @@ from hlo_lit import _platforms as platforms
 from hlo_lit._api import Compiler
 from hlo_lit._base import installation
 from hlo_lit._base.errors import SetupError
-from hlo_lit._base.ranges import Figure
-from hlo_lit._client import attempt
 from hlo_lit._process import warm
 from hlo_lit.testing import _saved_calls as saved_calls
 
 from ..._harness.suites import Suite, name_of
 from ..._predicates import on_tests
+from . import programs
+from .programs import Programs
 
 
 class SuiteResult(NamedTuple):
     verdict: str  # lit's word for it.
     detail: str
-    figures: Mapping[str, Figure]
-    calls: Sequence[saved_calls.SavedCall] = ()  # Of the fixture, with limits.
+    programs: Programs
 
 
 def lit_tests(files: Sequence[str]) -> dict[str, SuiteResult]:
@@ -30,8 +30,10 @@ def lit_tests(files: Sequence[str]) -> dict[str, SuiteResult]:
     suite = Suite(files)
     results = {}
     for test in suite.tests:
-        verdict, outcome = on_tests.run_measuring(suite, test)
-        results[name_of(test)] = SuiteResult(verdict, outcome.headline, outcome.figures)
+        verdict, outcome = on_tests.run_plainly(suite, test)
+        ended = (each for each, failure in outcome.calls if not failure or failure.kind == "budget")
+        compiled = programs.of_calls(filter(None, ended), "compile")
+        results[name_of(test)] = SuiteResult(verdict, outcome.headline, compiled)
     return results
 
 
@@ -51,30 +53,13 @@ def fixture_tests(targets: Sequence[str], folder: str | None) -> dict[str, Suite
     )
     if status not in (0, 1, pytest.ExitCode.NO_TESTS_COLLECTED):
         raise SetupError(f"pytest ended with status {int(status)}; run it to see why")
-    results = reports.results
-    for call in (
-        (each for each in saved_calls.read(folder) if each.compile.request.expect) if folder else ()
-    ):
-        if (name := reports.name_of(call.test)) in results:
-            calls = [*results[name].calls, call]
-            figures = {**results[name].figures, **_numbered(call.figures, len(calls))}
-            results[name] = results[name]._replace(figures=figures, calls=calls)
-    return results
-
-
-def figures_of(calls: Sequence[saved_calls.SavedCall]) -> dict[str, Figure]:
-    """What this release's XLA makes of the modules that another release's JAX lowered."""
-    figures: dict[str, Figure] = {}
-    for number, call in enumerate(calls, start=1):
-        outputs = attempt(call.compile.quiet()).outputs
-        stats = outputs[0].figures if outputs else {}
-        known = {key: stats[key] for key in call.figures if key in stats}
-        figures |= _numbered(known, number)
-    return figures
-
-
-def _numbered(figures: Mapping[str, Figure], call: int) -> dict[str, Figure]:
-    return {f"{key} in call {call}" if call > 1 else key: value for key, value in figures.items()}
+    calls = collections.defaultdict(list)
+    for call in saved_calls.read(folder) if folder else ():
+        calls[reports.name_of(call.test)].append(call.compile)
+    return {
+        name: result._replace(programs=programs.of_calls(calls[name], "call"))
+        for name, result in reports.results.items()
+    }
 
 
 class _Reports:

@@ -16,6 +16,7 @@ _KINDS = {
     "mends": "Tests that start to pass",
     "other": "Other changes of verdict",
 }
+_SHOWN_AT_ONCE = 20
 
 
 class _Table(NamedTuple):
@@ -29,7 +30,9 @@ def text(report: dict[str, Any]) -> str:
     lines = [f"jaxlib {report['from']} to {report['to']}: {_summary(report)}"]
     for title, header, rows, _ in _tables(report):
         lines += ["", f"{title} ({len(rows)})"]
-        if header:
+        if len(header) == 1:
+            lines += (f"  {each}" for (each,) in rows)
+        elif header:
             for name, old, new, *rest in rows:
                 lines.append(f"  {name}: {old} -> {new}  {' '.join(rest)}".rstrip())
         else:
@@ -64,7 +67,11 @@ def _summary(report: dict[str, Any]) -> str:
         f"starting to pass: {kinds.count('mends')}",
         f"skipped on both: {report['skipped']}",
         f"budgets that move: {len(report['budgets'])}",
+        f"other figures that move: {len(report['figures'])}",
     ]
+    if report["times"] is not None:
+        verdicts = [each["verdict"] for each in report["times"]]
+        counts.append(f"programs timed: {len(verdicts)} ({verdicts.count('slower')} slower)")
     return ", ".join(counts)
 
 
@@ -86,17 +93,15 @@ def _tables(report: dict[str, Any]) -> list[_Table]:
         rows = [(f["name"], f["from"], f["to"], f["detail"][:300]) for f in flips]
         tables.append(_Table(title, ("Test", *sides, "Why"), rows))
     tables.append(_Table("Tests that fail on both", (), [(n,) for n in report["still_failing"]]))
-    rows = [
-        (
-            f"{each['name']} {each['key']}",
-            f"{each['from']:,}",
-            f"{each['to']:,}",
-            ranges.change(each["from"], each["to"]),
-            f"cause: {each['cause']}",
-        )
-        for each in report["budgets"]
-    ]
-    tables.append(_Table("Budgets that move", ("Figure", *sides, "Change", "Cause"), rows))
+    for key, title in (("budgets", "Budgets that move"), ("figures", "Other figures that move")):
+        rows = [_figure_row(each) for each in report[key]]
+        is_long = key == "figures" and len(rows) > _SHOWN_AT_ONCE
+        tables.append(_Table(title, ("Figure", *sides, "Change", "Cause"), rows, is_long))
+    rows = [_time_row(each) for each in report["times"] or ()]
+    title = "Times on the CPU, as the median and the range of the rounds"
+    tables.append(_Table(title, ("Program", *sides, "Change", "Verdict"), rows))
+    rows = [(f"{e['name']} ({e['of']}): {e['why'][:300]}",) for e in report["not_compared"]]
+    tables.append(_Table("Programs that were not compared", ("Program and reason",), rows))
     rows = [(each["name"], each["from"], each["to"]) for each in report["flags"]["defaults"]]
     tables.append(_Table("Flags with a new default", ("Flag", *sides), rows))
     passes = {f"{platforms.named(key).title} passes": v for key, v in report["passes"].items()}
@@ -107,6 +112,21 @@ def _tables(report: dict[str, Any]) -> list[_Table]:
         if "unknown" in found:
             tables.append(_Table(f"Why {what} were not compared", (), [(found["unknown"],)]))
     return [each for each in tables if each.rows]
+
+
+def _figure_row(moved: dict[str, Any]) -> tuple[str, ...]:
+    name, old, new = f"{moved['name']} {moved['key']}", moved["from"], moved["to"]
+    return name, f"{old:,}", f"{new:,}", ranges.change(old, new), f"cause: {moved['cause']}"
+
+
+def _time_row(timed: dict[str, Any]) -> tuple[str, ...]:
+    old, new = timed["from"], timed["to"]
+    cells = (
+        "{} ms ({} to {})".format(*(f"{side[e] * 1000:,.3f}" for e in ("median", "least", "most")))
+        for side in (old, new)
+    )
+    verdict = "within the spread" if timed["verdict"] == "unclear" else timed["verdict"]
+    return timed["name"], *cells, f"{new['median'] / old['median'] - 1:+.1%}", verdict
 
 
 def _code(value: str) -> str:
