@@ -5,7 +5,6 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from .._base.ranges import Figure
 from .._request.compile import Compile
 
 # A tool sets this variable to the folder to save in.
@@ -17,7 +16,6 @@ class SavedCall(NamedTuple):
     compile: Compile
     checks: str
     failed: bool
-    figures: dict[str, Figure]  # Those that have limits.
 
 
 def add(folder: str, call: SavedCall) -> None:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from ..._base.errors import Error
 from ..._base.section import Section
-from ..._compile.resumable import StageQuery
 from ..._request.options import name_of
 from ..._request.request import Request
 from ...native.xla import partitioner
@@ -35,15 +34,11 @@ def _save(folder: str, shared: SharedCompile, request: Request, checks: str, fai
     if not checks:
         compile_ = compile_.without_flags(name_of(NO_METADATA).__eq__)
     section = Section("<module>", "stablehlo", lowering.bytecode(shared.lowered.module, None))
-    figures = {}
     # What failed has told the test so already.
     with contextlib.suppress(Error), contextlib.closing(shared):
         if partitioner.TARGET in section.data:
             section = Section("<module>", "hlo", shared.partitioned())
             compile_ = compile_.replace(partitioned=True)
-        if request.keys:
-            reply = shared.get(StageQuery(request._replace(expect=()), tuple(request.keys)))
-            figures = dict(reply.figures)
     test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
     compile_ = compile_.replace(sections=(section,))
-    _saved_calls.add(folder, _saved_calls.SavedCall(test, compile_, checks, failed, figures))
+    _saved_calls.add(folder, _saved_calls.SavedCall(test, compile_, checks, failed))
