@@ -27,6 +27,11 @@ _UNCOUNTED = re.compile(
     r"|((cu|hip)_)?tridiagonal_solve_perturbed(_ffi)?"
     r"|xla_(ffi_)?(partitioned_)?python_[cg]pu_callback"
 )
+_CALLS_PYTHON = re.compile(
+    r"xla_(ffi_|buffer_)?(partitioned_)?python_[cg]pu_callback(_cmd_buffer)?"
+)
+# Whatever these compute, they do it on the GPU.
+_KERNELS = re.compile(r"mosaic_gpu(_v2)?|__gpu\$xla\.gpu\.triton|triton_kernel_call(_ffi)?")
 _SOLVER = re.compile(r"(?:lapack_[sdcz]|(?:cu|hip)(?:solver_|sparse_|hybrid_))(\w+?)(?:_ffi)?")
 _CUBLAS_SOLVE = "__cublas$triangularSolve"
 # Their last result, if it is a vector of bytes, is for the library's own use.
@@ -64,6 +69,14 @@ def is_solver(call: Instruction) -> bool:
 
 def opaque(call: Instruction) -> Range:
     return ranges.unknown(f"hlo-lit does not know what the custom call {call.target} does.")
+
+
+def callbacks(call: Instruction) -> Figure:
+    if _CALLS_PYTHON.fullmatch(call.target):
+        return 1
+    if is_taught(call) or _KERNELS.fullmatch(call.target):
+        return 0
+    return ranges.between(0, 1, *opaque(call).reasons)
 
 
 def flops(program: Module, call: Instruction) -> Figure:

@@ -18,7 +18,7 @@ from .._platforms import gpu
 from .._request import budget
 from .._request.options import SPECIFICATION_FLAG
 from ..native.xla.schemas import parse_text
-from . import custom_calls, totals
+from . import custom_calls, precision, totals
 from .network import Network
 from .opcodes import CALLERS
 from .rates import Rates, rates_of, time_at
@@ -53,12 +53,17 @@ def total(
     """`config` is the HloModuleConfigProto, and `work` is that of the other totals."""
     if not config:
         return totals.Total(ranges.unknown("This release does not tell a module's devices."))
-    file = session.options.get(SPECIFICATION_FLAG)
-    text = read_text(file, "the GPU's specification")
-    rates = rates_of(parse_text(session.schemas, gpu.GPU_PROTO, text, file))
+    rates = rates_of(specification(session))
     network = Network(rates.links, config, gpu.gpus_in_slice(session, config))
     timer = _Timer(program, work, rates, network)
     return totals.add_up(program, timer.amounts_of, bound).get(KEY, totals.Total())
+
+
+def specification(session: Session) -> Any:
+    """The GpuTargetConfigProto that the compiler was given."""
+    file = session.options.get(SPECIFICATION_FLAG)
+    text = read_text(file, "the GPU's specification")
+    return parse_text(session.schemas, gpu.GPU_PROTO, text, file)
 
 
 class _Timer:
@@ -164,7 +169,7 @@ class _Timer:
 
     def _arithmetic_of(self, matmul: Instruction, kind: str) -> tuple[str, int]:
         """The type that the GPU multiplies in, and how many products each of the matmul's takes."""
-        algorithm, precisions = _precision(matmul)
+        algorithm, precisions = precision.stated(matmul)
         operands = self._program.operands(matmul)[:2]
         bits = max(bits_of(each.shape.element_type) for each in operands)
         passes = 1
@@ -225,13 +230,3 @@ def _is_ordering(instruction: Instruction) -> bool:
 
 def _is_collective(instruction: Instruction) -> bool:
     return instruction.opcode.removesuffix("-start") in budget.COLLECTIVES
-
-
-def _precision(matmul: Instruction) -> tuple[str, list[str]]:
-    """Its algorithm, and each operand's precision."""
-    stated = matmul.config.get("gemm_backend_config", {}).get("precision_config")
-    if stated is not None:
-        return stated.get("algorithm", ""), stated.get("operand_precision", [])
-    own = matmul.proto.precision_config
-    precisions = [own.Precision.Name(each) for each in own.operand_precision]
-    return own.Algorithm.Name(own.algorithm), precisions

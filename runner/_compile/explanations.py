@@ -26,6 +26,7 @@ _AT_THE_PEAK = ("peak_bytes", "spare_bytes", "temp_bytes", "host_temp_bytes")
 # The total that says how often the instructions of each static figure run.
 _TOTAL_OF = {
     "copies": "total_copy_bytes",
+    "host_callbacks": "total_host_callbacks",
     **{key: f"total_{key}" for key in budget.FIRST_KEYS if f"total_{key}" in budget.TOTAL_KEYS},
 }
 
@@ -143,11 +144,12 @@ def _of_total(measurement: Measurement, key: str) -> Explanation:
         "flops": ("The most flops", "flops"),
         "bytes_accessed": ("The most memory traffic", "bytes"),
         "kernels": ("The kernels that are launched most", ""),
+        "host_callbacks": ("The calls back to the host", ""),
         "copy_bytes": ("The largest copies", "bytes"),
         estimates.KEY: ("The longest, by the estimate", "ns"),
     }.get(name) or (
         (f"The largest {name.partition('_')[0]} matmuls", "flops")
-        if key in budget.MATMUL_KEYS
+        if key in (*budget.MATMUL_KEYS, *budget.PRECISION_KEYS)
         else (f"The largest {name.removesuffix('_bytes').replace('_', '-')}s", "bytes")
     )
     return Explanation(title, unit, [_of_share(program, e) for e in measurement.total(key).shares])

@@ -7,9 +7,9 @@ import math
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, cast
 
-from .._base import ranges
+from .._base import known_releases, ranges
 from .._base.ranges import Figure, Range
-from .._hlo.model import Module
+from .._hlo.model import Instruction, Module
 from .._input import partitioned
 from .._platforms.gpu import Gpu
 from .._platforms.platform import Platform
@@ -21,7 +21,7 @@ from ..native.backends import mosaic
 from ..native.backends.cuda import CudaCompiler
 from ..native.xla import cost
 from ..native.xla.module import HloModule
-from . import estimates, kernels, totals, workspaces
+from . import estimates, kernels, precision, totals, workspaces
 from .costs import Costs
 from .machine_code import Resources
 from .memory import BufferAssignment
@@ -151,6 +151,8 @@ class Measurement:
                 return sum(self._costs.of(each)[key] for each in self.program.entry.instructions)
             case "involuntary_remats":
                 return self.remats if isinstance(self.remats, Range) else len(self.remats)
+            case "host_callbacks":
+                return sum(map(totals.callbacks, self.program.instructions()))
             case "kernels":
                 return self._launches.total() + self._hidden_kernels
         return self._plain[key] if key in self._plain else self.total(key).figure
@@ -173,8 +175,7 @@ class Measurement:
             return Total(lacking)
         bound = self.request.max_trip_count
         if key == estimates.KEY:
-            work = totals.work_of(self.program, self._costs, self._products)
-            return estimates.total(self._session, self.program, self._config, work, bound)
+            return estimates.total(self._session, self.program, self._config, self._own(), bound)
         if key != "total_kernels":
             return self._work(bound).get(key, Total())
         counts = self._launches
@@ -185,8 +186,18 @@ class Measurement:
         return Total(figure + self._hidden_kernels, shares)
 
     def _work_within(self, bound: int | None) -> dict[str, Total]:
-        work = totals.work_of(self.program, self._costs, self._products)
-        return totals.add_up(self.program, work, bound)
+        return totals.add_up(self.program, self._own(), bound)
+
+    def _own(self) -> Callable[[Instruction], totals.Amounts]:
+        return totals.work_of(self.program, self._costs, self._products, lambda: self._rules)
+
+    @functools.cached_property
+    def _rules(self) -> precision.Rules:
+        if not self._cuda:
+            return precision.Rules(None if isinstance(self._session.platform, Gpu) else False)
+        device = estimates.specification(self._session).gpu_device_info
+        is_recent = known_releases.is_within(self._session.build.version, "0.12.2", "")
+        return precision.Rules(device.cuda_compute_capability.major >= 8, is_recent)
 
     @functools.cached_property
     def _thunks(self) -> tuple[list[kernels.Launch], list[str]]:

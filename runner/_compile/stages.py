@@ -62,7 +62,7 @@ def compile_module(
     if request.explain:
         output = explanations.report(compiled.measurement, request.explain).encode()
     elif printing_all:
-        output = budget.render(stats, request.json)
+        output = budget.render(stats, request.json, request.keys)
     return StageOutput(output, stats, trace.reports)
 
 

@@ -11,7 +11,7 @@ from .._base.ranges import Figure
 from .._hlo.model import Instruction, Module
 from .._hlo.shapes import Shape
 from .._request import budget
-from . import custom_calls, matmuls
+from . import custom_calls, matmuls, precision
 from .costs import Costs
 from .opcodes import CALLERS as CALLERS
 from .opcodes import KNOWN
@@ -20,10 +20,12 @@ from .vector_products import VectorProducts
 Amounts = Mapping[str, Figure]
 
 _PRODUCTS = ("dot", "ragged-dot", "scaled-dot", "convolution")
+_MATMUL_KEYS = (*budget.MATMUL_KEYS, *budget.PRECISION_KEYS)
 _ASYNC_ENDS = ("async-update", "async-done")
 
 _UNBOUNDED = "XLA does not know a loop's trip count; give a bound with --max_trip_count=N."
 _PER_ELEMENT = "A computation that runs for each element holds more than arithmetic."
+_NOVEL = "hlo-lit does not know the opcode {}; upgrade it."
 _BOUNDED = "A loop may end before --max_trip_count."
 
 
@@ -52,6 +54,17 @@ def module_figures(program: Module) -> dict[str, int]:
             stats[count] += 1
             stats[size] += moved_by(each).packed_bytes
     return stats
+
+
+def callbacks(instruction: Instruction) -> Figure:
+    """Whether it calls, or exchanges data with, the program that launched it."""
+    if instruction.opcode == "custom-call":
+        return custom_calls.callbacks(instruction)
+    if instruction.opcode in budget.TRANSFERS:
+        return int(instruction.proto.is_host_transfer)
+    if instruction.opcode not in KNOWN:
+        return ranges.between(0, 1, _NOVEL.format(instruction.opcode))
+    return int(instruction.opcode in ("infeed", "outfeed"))
 
 
 def is_copy(program: Module, instruction: Instruction) -> bool:
@@ -154,7 +167,7 @@ def _repeated(total: Total, times: Figure) -> Total:
 
 
 def work_of(
-    program: Module, costs: Costs, products: VectorProducts
+    program: Module, costs: Costs, products: VectorProducts, rules: Callable[[], precision.Rules]
 ) -> Callable[[Instruction], Amounts]:
     """An instruction's part in every total but that of kernels."""
     counters = _loop_counters(program)
@@ -168,12 +181,18 @@ def work_of(
             count, size = budget.keys_of(opcode)
             amounts = {f"total_{count}": 1, f"total_{size}": moved_by(instruction).packed_bytes}
         elif opcode == "custom-call" and not custom_calls.is_taught(instruction):
-            amounts = dict.fromkeys(budget.MATMUL_KEYS, custom_calls.opaque(instruction))
+            amounts = dict.fromkeys(_MATMUL_KEYS, custom_calls.opaque(instruction))
         elif opcode in matmuls.OPCODES:
             amounts = matmuls.work(program, instruction, products)
+            if (f32 := amounts.get("f32_matmul_flops")) is not None:
+                if opcode == "multiply" and products.may_have_algorithm:
+                    amounts |= precision.either(instruction, f32)
+                else:
+                    amounts |= precision.divide(program, instruction, f32, rules())
         elif instruction.opcode not in KNOWN:
-            unknown = ranges.unknown(f"hlo-lit does not know the opcode {opcode}; upgrade it.")
-            amounts = dict.fromkeys((*budget.MATMUL_KEYS, *budget.TOTAL_KEYS), unknown)
+            unknown = ranges.unknown(_NOVEL.format(opcode))
+            amounts = dict.fromkeys((*_MATMUL_KEYS, *budget.TOTAL_KEYS), unknown)
+        amounts["total_host_callbacks"] = callbacks(instruction)
         if instruction.opcode not in (*CALLERS, *_ASYNC_ENDS) and instruction.name not in counters:
             amounts |= {f"total_{key}": cost for key, cost in costs.of(instruction).items()}
         return amounts

@@ -51,6 +51,11 @@ class VectorProducts:
         self._text, self._partitions = given, partitions
         self._came_scheduled = scan.header(given).is_scheduled
 
+    @property
+    def may_have_algorithm(self) -> bool:
+        """A dot's algorithm leaves no mark on the multiply that the dot becomes."""
+        return self._came_scheduled or self._given.has_algorithm
+
     def work(self, module: Module, multiply: Instruction) -> dict[str, Figure]:
         """Its multiply-adds, by the type that the program gave it. To scale an array is none, and
         nor is an elementwise product that nothing sums."""

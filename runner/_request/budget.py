@@ -3,7 +3,7 @@
 import json
 import operator
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from .._base import ranges
@@ -39,15 +39,20 @@ TOTAL_KEYS = (
     *(f"total_{key}" for each in (*COLLECTIVES, *TRANSFERS) for key in keys_of(each)),
 )
 MATMUL_KEYS = tuple(f"{each}_matmul_flops" for each in MATMUL_TYPES)
+PRECISION_KEYS = ("tf32_matmul_flops", "highest_matmul_flops")
+CALLBACK_KEYS = ("host_callbacks", "total_host_callbacks")
 KERNEL_KEYS = ("kernels", "total_kernels")
 GPU_KEYS = ("registers", "spill_bytes", "shared_bytes")
 
 # These have always been printed, in this order. Tests rely on it, so other keys follow them.
 FIRST_KEYS = (*MEMORY_KEYS, *COST_KEYS, "kernels", *GPU_KEYS, *MODULE_KEYS)
+# Generated checks allow no line that they lack, so as text these are printed only on request.
+_ON_REQUEST = (*PRECISION_KEYS, *CALLBACK_KEYS)
 ALL_KEYS = ON_NVIDIA = (
     *FIRST_KEYS,
     *("peak_bytes", "spare_bytes", *HOST_KEYS),
     *(*TOTAL_KEYS, *MATMUL_KEYS, "involuntary_remats", "estimated_ns"),
+    *_ON_REQUEST,
 )
 ON_GPUS = tuple(each for each in ON_NVIDIA if each != "estimated_ns")
 ON_CPUS = tuple(each for each in ON_GPUS if each not in (*GPU_KEYS, "spare_bytes"))
@@ -116,7 +121,7 @@ def parse_size(text: str) -> int:
 def check_key(key: str, argument: str) -> None:
     if key not in ALL_KEYS:
         hint = did_you_mean(key, ALL_KEYS)
-        raise UsageError(f"{argument}: there is no key '{key}'{hint}; see --stage=stats")
+        raise UsageError(f"{argument}: there is no key '{key}'{hint}; see --stage=stats --json")
 
 
 def enforce(
@@ -138,7 +143,7 @@ def enforce(
         raise BudgetExceeded(Failure("budget", message, "compiling", where, figures=figures))
 
 
-def render(stats: Figures, as_json: bool) -> bytes:
+def render(stats: Figures, as_json: bool, named: Collection[str] = ()) -> bytes:
     if as_json:
         return json.dumps(stats, default=ranges.published).encode()
     return "".join(
@@ -146,4 +151,5 @@ def render(stats: Figures, as_json: bool) -> bytes:
         for key, value in stats.items()
         # `CHECK: temp_bytes: 0` must not come to pass on `host_temp_bytes: 0`.
         if value != 0 or key not in (*HOST_KEYS, *MATMUL_KEYS)
+        if key in named or key not in _ON_REQUEST
     ).encode()

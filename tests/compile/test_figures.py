@@ -375,6 +375,7 @@ def test_dynamic_shared_memory_counts(hlo_opt, measure):
 def test_json_has_the_figures_of_the_text(hlo_opt, measure):
     text = output_of(hlo_opt("--platform=cpu", "--stage=stats", stdin=DOT))
     [stats] = measure([DOT], "--platform=cpu")
+    assert (stats.pop("highest_matmul_flops"), stats.pop("total_host_callbacks")) == (1024, 0)
     shown = [(key, n) for key, n in stats.items() if n or not re.search("^host_|_matmul_", key)]
     assert shown == list(from_text(text.strip()).items())
     assert (stats["f32_matmul_flops"], stats["bf16_matmul_flops"]) == (2 * 8 * 16 * 4, 0)

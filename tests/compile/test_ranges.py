@@ -157,7 +157,7 @@ def test_an_opcode_that_is_not_known_widens_every_total(opcode):
     )
     program = hlo_text.parse("\n".join([*lines, "}"]))
     costs = Costs(program, {"x": Cost(0, 0), "y": Cost(4, 32)})
-    amounts = totals.work_of(program, costs, None)(program.entry.root)
+    amounts = totals.work_of(program, costs, None, None)(program.entry.root)
     assert {ranges.most(amounts[e]) for e in (*budget.TOTAL_KEYS, *budget.MATMUL_KEYS)} == {
         math.inf
     }

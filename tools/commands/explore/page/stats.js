@@ -4,7 +4,7 @@
 const [SLOWEST, STRONGEST, LARGEST] = [15, 5, 8];
 
 // Most modules have none of these, and a tile for each would hide the rest.
-const isRare = (key) => /^(total_)?(all|collective|ragged|reduce|send|recv)_|^host_|_matmul_|_remats$/.test(key);
+const isRare = (key) => /^(total_)?(all|collective|ragged|reduce|send|recv)_|^host_|_matmul_|_remats$|_callbacks$/.test(key);
 const isTotal = (key) => /^total_|_matmul_|^estimated_/.test(key);
 const leading = (items, most) => (isOn("all") ? items : items.slice(0, most));
 const passLink = (step, text = step.label) => el("a", { onclick: () => go("passes", [step.number]) }, text);
