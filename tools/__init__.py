@@ -28,12 +28,12 @@ _COMMANDS = {
     "doctor": "check the installation and say how to mend it",
     "explore": "write a page with a compile's passes, stats, graph, buffers and generated code",
     "hunt": "look for unknown faults in XLA, and write a test and a report for each",
-    "init": "make a suite with one passing test",
+    "init": "make a suite with one passing test, or a GitHub workflow for snapshots",
     "new": "write a complete test from a module",
     "reduce": "shrink a module for as long as it fails in the same way",
     "releases": "find the releases of jaxlib on which a test fails",
     "run": "execute a module on the CPU, and compare its results with XLA's evaluator",
-    "update": "rerun tests' RUN lines, and rewrite their generated checks",
+    "update": "rerun tests, and rewrite their generated checks and snapshots",
     "upgrade": "show what another release of jaxlib would do to a suite",
 }
 

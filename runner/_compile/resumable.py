@@ -1,13 +1,13 @@
 """A compile that goes only as far as it is asked to, and waits there until more is asked of it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from .._base.errors import BudgetExceeded, Error, Unavailable
 from .._base.ranges import Figure
 from .._base.section import Section
 from .._request.request import Request
-from . import stages
+from . import explanations, outline, stages
 from .backend import AT_BUFFERS, BackendRun, feature_of
 from .measurement import Measurement
 from .session import Session
@@ -16,6 +16,8 @@ from .session import Session
 class StageQuery(NamedTuple):
     request: Request  # A stage, or "stats" with limits.
     keys: tuple[str, ...] = ()
+    outlined: bool = False
+    explained: bool = False  # What makes up each of the keys.
 
 
 class Reply(NamedTuple):
@@ -24,6 +26,8 @@ class Reply(NamedTuple):
     output: bytes = b""
     figures: Mapping[str, Figure] = {}
     error: Error | None = None  # One after which the compile can go on.
+    parts: Sequence[outline.OutlinePart] = ()
+    causes: Mapping[str, explanations.Explanation] = {}
 
 
 def serve(session: Session, want: StageQuery) -> None:
@@ -87,6 +91,10 @@ def _reply(
             keys = request.keys if (misses := measurement.misses_a_limit()) else keys
             if measurement.needs_executable(keys) or (request.expect and not misses):
                 return None
-        return Reply(figures=stages.judged(session, measurement, request, keys, where))
+        return Reply(
+            figures=stages.judged(session, measurement, request, keys, where),
+            parts=outline.of(measurement.program) if want.outlined else (),
+            causes={e: explanations.explanation(measurement, e) for e in keys if want.explained},
+        )
     except (BudgetExceeded, Unavailable) as error:
         return Reply(error=error)

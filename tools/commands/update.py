@@ -1,4 +1,4 @@
-"""hlo-lit update: rewrites the generated checks of tests."""
+"""hlo-lit update: rewrites the generated checks of tests, and their snapshots."""
 
 import argparse
 import itertools
@@ -16,7 +16,8 @@ from .._cli import parallel
 from .._cli.messages import FINDING, complain, warn, warn_of_environment
 from .._cli.options import add_jobs
 from .._generate import layout, refresh
-from .._harness.suites import Suite
+from .._harness import snapshot_tests
+from .._harness.suites import NoTests, Suite
 from .._text.align import unified_diff
 
 
@@ -38,7 +39,44 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     warn_of_environment()
-    suite = Suite(options.paths)
+    in_python = [each for each in options.paths if snapshot_tests.may_be_in(each)]
+    others = [each for each in options.paths if each not in in_python or _has_hlo_tests(each)]
+    statuses = [_update_checks(others, options)] if others else []
+    if in_python:
+        statuses.append(_update_snapshots(in_python, options, is_all=not others))
+    return 1 if 1 in statuses else max(statuses)
+
+
+def _has_hlo_tests(path: str) -> bool:
+    try:
+        return os.path.isdir(path) and bool(Suite([path]))
+    except NoTests:
+        return False
+
+
+def _update_snapshots(paths: list[str], options: argparse.Namespace, is_all: bool) -> int:
+    ran = snapshot_tests.run(paths, not options.check, options.jobs)
+    if not (ran.tests_ran or ran.states):
+        if is_all:
+            raise NoTests(f"no test in {', '.join(paths)} uses the hlo fixture; name others")
+        return 0
+    print(f"snapshots: {_counted(ran.states) or 'none'}")
+    for each in ran.troubles:
+        complain(each)
+    if "out of date" in ran.states:
+        complain("snapshots are out of date; run hlo-lit update without --check")
+    if ran.troubles:
+        return 1
+    return FINDING if "out of date" in ran.states else 0
+
+
+def _counted(states: list[str]) -> str:
+    groups = itertools.groupby(sorted(states))
+    return ", ".join(f"{len(list(same))} {state}" for state, same in groups)
+
+
+def _update_checks(paths: list[str], options: argparse.Namespace) -> int:
+    suite = Suite(paths)
     files = suite.by_file()
     results = parallel.each("Updating", files, lambda f: _update(suite, f, options), options.jobs)
     for rows, result in zip(files, results, strict=True):
@@ -49,8 +87,8 @@ def run(options: argparse.Namespace) -> int:
             warn(f"{name}: {result.warning}")
         if result.error:
             complain(f"{name}: {result.error}")
-    states = sorted(each.state for each in results)
-    print(", ".join(f"{len(list(same))} {state}" for state, same in itertools.groupby(states)))
+    states = [each.state for each in results]
+    print(_counted(states))
     if "out of date" in states:
         complain("generated checks are out of date; run hlo-lit update without --check")
     if "skipped" in states and not {"updated", "up to date", "out of date"} & {*states}:

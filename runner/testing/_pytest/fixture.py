@@ -23,8 +23,11 @@ from .._filecheck.check import check
 from .._jax import modules
 from .._lit import features
 from .._model import LitFile
+from .._snapshots.comparison import Tolerances
+from . import snapshots
 from .compiles import SharedCompile
 from .saving import saving
+from .snapshot_run import SnapshotRun
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -48,8 +51,8 @@ def _from_the_caller(method: Callable[P, T]) -> Callable[P, T]:
 class HloFixture:
     """`function` is plain, jitted or traced, and `args` are arrays or jax.ShapeDtypeStruct."""
 
-    def __init__(self, skipped: str) -> None:
-        self._skipped = skipped
+    def __init__(self, skipped: str, run: SnapshotRun | None = None) -> None:
+        self._skipped, self._run = skipped, run
         self._last: dict[int, SharedCompile] = {}  # By thread.
 
     @_from_the_caller
@@ -132,6 +135,31 @@ class HloFixture:
                 return ranges.ExactFigures(reply.figures)
         except Error as error:
             raise type(error)(str(error).replace("<module>: ", "")) from None
+
+    @_from_the_caller
+    def snapshot(
+        self,
+        function: Any,
+        *args: object,
+        name: str | None = None,
+        tolerance: Mapping[str, int | str] | None = None,
+        platform: str | None = None,
+        target: str | None = None,
+        topology: str | None = None,
+        flags: Mapping[str, FlagValue] | None = None,
+        kwargs: Mapping[str, object] | None = None,
+        max_trip_count: int | None = None,
+        max_workspace_bytes: int | None = None,
+    ) -> ranges.ExactFigures:
+        """Every figure. The test fails at its end unless they and the outline are as stored."""
+        assert self._run
+        tolerances = Tolerances(tolerance)
+        own = self._lower(function, args, platform, target, topology, flags, kwargs)
+        request = Request(
+            "stats", max_trip_count=max_trip_count, max_workspace_bytes=max_workspace_bytes
+        )
+        with saving(own, request):
+            return snapshots.take(self._run, self._shared(own), request, function, name, tolerances)
 
     def close(self) -> None:
         for each in self._last.values():

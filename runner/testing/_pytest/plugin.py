@@ -3,6 +3,7 @@
 Every pytest run in the environment imports this, so lit is imported only once a suite is seen.
 """
 
+import argparse
 import fnmatch
 import functools
 import os
@@ -24,7 +25,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--hlo-update",
         action="store_true",
-        help="rewrite the generated checks of .hlo tests that fail, as lit's --update-tests",
+        help="write stale snapshots, and rewrite the generated checks of .hlo tests that fail",
+    )
+    # For hlo-lit update --check, whatever pytest's settings add.
+    group.addoption(
+        "--hlo-no-update",
+        action="store_false",
+        default=False,
+        dest="hlo_update",
+        help=argparse.SUPPRESS,
     )
     group.addoption(
         "--hlo-timeout",

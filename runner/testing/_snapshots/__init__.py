@@ -1,0 +1,1 @@
+"""Snapshots of compiled programs: their files, their comparison, and the report of a run."""
