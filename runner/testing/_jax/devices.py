@@ -93,12 +93,29 @@ def answering_for(machine: GpuMachine | None) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(jax.default_device(cpu.local_devices()[0]))
         stack.enter_context(mock.patch.object(bridge, "get_backend", get_backend))
+        stack.enter_context(_marking_traces(machine))
         if machine:
             is_nvidia = _platforms.owner(machine.target) is _platforms.CUDA
             stack.enter_context(_with_versions(_Versions(machine.target) if is_nvidia else None))
             for name, replacement in _capabilities(machine).items():
                 stack.enter_context(mock.patch(name, replacement))
         yield
+
+
+def traced_for(traced: Any) -> GpuMachine | None:
+    """The machine that JAX answered for when it made this trace, or None for the CPU."""
+    return getattr(traced, "_hlo_lit_machine", None)
+
+
+def _marking_traces(machine: GpuMachine | None) -> contextlib.AbstractContextManager[object]:
+    stage = import_jax().stages.Traced
+    real = stage.__init__
+
+    def marked(traced: Any, *arguments: Any, **options: Any) -> None:
+        real(traced, *arguments, **options)
+        traced._hlo_lit_machine = machine
+
+    return mock.patch.object(stage, "__init__", marked)
 
 
 def _capabilities(machine: GpuMachine) -> dict[str, object]:

@@ -1,13 +1,13 @@
 """Lowers a JAX function for a target, with the options that JAX would compile it with."""
 
 import contextlib
-import functools
 import hashlib
 import importlib
 import inspect
 import io
 import os
 import re
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -17,12 +17,13 @@ from ..._platforms.gpu import gpu_figures
 from ..._request import compiler_options
 from ..._request.options import is_incidental
 from ..._request.request import OptionValue
-from . import devices
+from . import devices, wrappers
 from .devices import GpuMachine
 
 __tracebackhide__ = True
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+_PATCHING = threading.RLock()  # JAX is changed for all threads while one lowers.
 
 
 class Lowered(NamedTuple):
@@ -54,50 +55,72 @@ def lower(
 ) -> Lowered:
     jax = devices.import_jax()
     importlib.import_module("jax.extend.source_info_util").register_exclusion(_PACKAGE)
-    # Flax wraps each of JAX's stages in one of its own.
-    function = getattr(function, "traced", function) if hasattr(function, "lower") else function
-    if isinstance(function, jax.stages.Traced):
+    if traced := as_traced(function):
         if args or kwargs:
             raise UsageError("a traced function has its arguments already; drop these")
-    elif not callable(function):
+        if (made_for := devices.traced_for(traced)) != machine:
+            raise UsageError(
+                f"'{traced.fun_name}' was traced for {_named(made_for)}, and may take another path "
+                f"on {_named(machine)}; give the function itself, with its arguments and kwargs="
+            )
+        with _on_target(platform, machine):
+            return _lower(traced, platform, machine)
+    if not callable(function):
         raise UsageError(f"a {type(function).__name__} cannot be lowered; give the function itself")
-    else:
-        function = function if isinstance(function, jax.stages.Wrapped) else jax.jit(function)
+    with _on_target(platform, machine):
         # JAX would reuse a trace, of this function or of one that it calls, after a global changes.
         jax.clear_caches()
-        with _on_target(platform, machine):
-            function = function.trace(*args, **kwargs)
-    return _lower(getattr(function, "traced", function), platform, machine)
+        return wrappers.with_trace(
+            function, args, kwargs, lambda traced: _lower(as_traced(traced), platform, machine)
+        )
+
+
+def as_traced(function: Any) -> Any:
+    """JAX's Traced, or None. Flax wraps each of JAX's stages in one of its own."""
+    own = getattr(function, "traced", function) if hasattr(function, "lower") else function
+    return own if isinstance(own, devices.import_jax().stages.Traced) else None
+
+
+def _named(machine: GpuMachine | None) -> str:
+    if not machine:
+        return "the CPU"
+    return f"{machine.target} as {machine.topology}" if machine.topology else machine.target
 
 
 @contextlib.contextmanager
 def _on_target(platform: str, machine: GpuMachine | None) -> Iterator[None]:
     sharding = devices.import_jax().sharding
-    with devices.answering_for(machine), _on_device(sharding, platform, machine):
+    with _PATCHING, devices.answering_for(machine), _on_device(sharding, platform, machine):
         yield
 
 
-def _lower(
-    traced: Any, platform: str, machine: GpuMachine | None, forward_compatible: bool = False
-) -> Lowered:
-    with _on_target(platform, machine):
-        options: dict[str, Any] = {"lowering_platforms": (platform,)}
-        if forward_compatible:
-            mlir = importlib.import_module("jax._src.interpreters.mlir")
-            options["_private_parameters"] = mlir.LoweringParameters(for_export=True)
-        try:
-            lowered = traced.lower(**options)
-        except ValueError as error:
-            if "require devices to be present" not in str(error):
-                raise
-            raise UsageError(
-                "JAX cannot lower custom_partitioning, as in cuDNN attention, for an AbstractMesh; "
-                "make a Mesh of hlo_lit.stand_in_devices"
-            ) from None
+def _lower(traced: Any, platform: str, machine: GpuMachine | None, **private: object) -> Lowered:
+    settings = importlib.import_module("jax._src.config").trace_context
+    before = settings()
+
+    def compatibly() -> Lowered:
+        mlir = importlib.import_module("jax._src.interpreters.mlir")
+        with _on_target(platform, machine):
+            if settings() != before:
+                raise SetupError(
+                    f"the {platform} plugin is too old for an operation that this JAX emits, and "
+                    "JAX's mesh or settings have changed since; install the JAX of its release"
+                )
+            as_export = mlir.LoweringParameters(for_export=True)
+            return _lower(traced, platform, machine, _private_parameters=as_export)
+
+    try:
+        lowered = traced.lower(lowering_platforms=(platform,), **private)
+    except ValueError as error:
+        if "require devices to be present" not in str(error):
+            raise
+        raise UsageError(
+            "JAX cannot lower custom_partitioning, as in cuDNN attention, for an AbstractMesh; "
+            "make a Mesh of hlo_lit.stand_in_devices"
+        ) from None
     # These travel beside the module, and JAX has no public way to read them.
     own = lowered._lowering
     options = _options(dict(own._compiler_options_kvs))
-    compatibly = functools.partial(_lower, traced, platform, machine, forward_compatible=True)
     return Lowered(lowered, tuple(own._device_list or ()), options, compatibly)
 
 

@@ -168,6 +168,8 @@ def lower_if(
     if not isinstance(kwargs, Mapping | None):
         raise UsageError(f"kwargs is a {type(kwargs).__name__}; give a dict of keyword arguments")
     told = devices.machine_of(lowering.devices_in([*args, *(kwargs or {}).values()]))
+    if traced := lowering.as_traced(function):
+        told = devices.traced_for(traced) or told
     told = devices.active[-1] if devices.active and not told[0] else told
     name, chosen, lowered = lower_for(told)
     # The function's own shardings may be the first to name the devices.
