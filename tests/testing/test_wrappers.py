@@ -178,7 +178,7 @@ def test_a_trace_serves_only_the_machine_that_it_was_made_for():
     for_cpu = function.trace(W)
     with hlo_lit.stand_in_devices("h100_sxm"):
         for_h100 = function.trace(W)
-        with pytest.raises(hlo_lit.UsageError, match="traced for the CPU.* on h100_sxm"):
+        with pytest.raises(hlo_lit.UsageError, match=r"traced for the CPU.* on h100_sxm"):
             hlo_lit.lower(for_cpu)
     module = hlo_lit.lower(for_h100)
     assert (repr(module), "sine" in str(module)) == ("<JaxModule for h100_sxm>", True)
