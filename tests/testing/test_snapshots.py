@@ -193,6 +193,7 @@ def test_whole_run_under_xdist_writes_and_removes(run, project):
         (["--collect-only"], ""),
         (["-p", "shard"], ""),
         ([], "pytest.skip()"),
+        ([], "pytest.xfail()"),
         ([], "1 / 0"),
         ([], "pytest.exit('enough', 0)"),
     ],
@@ -229,7 +230,8 @@ def test_update_check_is_green_only_if_every_snapshot_is_known_to_be_fresh(run, 
     assert status() == 0 and names_in(project) == USED
     assert status("--check", ONE=7, PYTEST_ADDOPTS="--hlo-update") == 3
     assert status("--check", BEFORE="pytest.skip()") == 1
-    assert status("--check") == 0
+    assert status("--check", BEFORE="pytest.xfail()") == 1
+    assert status("--check", BEFORE="snap(3); pytest.xfail()") == 0
 
 
 @pytest.mark.slow
@@ -259,7 +261,7 @@ def test_how_to_ends_in_a_report_with_the_figure_and_the_line(run, tmp_path):
     assert "| `alias_bytes` | 2,097,152 | 0 |" in text
     assert f"| `f32_matmul_flops` | 0 | {2 * 512 * 1024**2:,} |" in text
     assert f"(alias_bytes):\n\n- `model.py:{jit}`: `2.0 MiB bf16[1024,1024] w`" in text
-    assert f"(f32_matmul_flops):\n\n- `model.py:{matmul}`" in text
+    assert f"(f32_matmul_flops, tf32_matmul_flops):\n\n- `model.py:{matmul}`" in text
 
 
 def test_init_writes_a_workflow_once(hlo_lit, tmp_path):

@@ -42,6 +42,7 @@ class SnapshotRun:
         # Of the run.
         self._needed: dict[str, list[str]] = {}  # By folder, all tests that could use it.
         self._passed: set[str] = set()
+        self._xfailed: set[str] = set()
         self._troubles: dict[str, str] = {}
         self._taken: dict[str, Taken] = {}
         self._said: list[str] = []
@@ -141,7 +142,9 @@ class SnapshotRun:
         test, sent = json.loads(getattr(report, _SENT))
         for *fields, account in sent:
             self._taken[fields[0]] = Taken._make([*fields, Account._make(account)])
-        if not report.passed:
+        if report.skipped and hasattr(report, "wasxfail"):
+            self._xfailed.add(test)
+        elif not report.passed:
             self._troubles.setdefault(test, _reason(report))
         elif report.when == "call":
             self._passed.add(test)
@@ -188,7 +191,7 @@ class SnapshotRun:
         return by_option or by_name or by_pattern or option("markexpr") not in ("", MARKER)
 
     def _sound(self) -> set[str]:
-        return self._passed - self._troubles.keys()
+        return self._passed - self._xfailed - self._troubles.keys()
 
     def _other_troubles(self) -> dict[str, str]:
         return {test: why for test, why in self._troubles.items() if _STALE not in why}

@@ -102,8 +102,8 @@ def _causes(
     explained: Mapping[str, Explanation], home: str
 ) -> Iterator[tuple[str, list[tuple[str, str]]]]:
     """The largest part of each figure at each line. Figures with the same parts share a list."""
-    keys_of: dict[tuple[str, tuple[tuple[str, str], ...]], list[str]] = {}
-    for key, (title, unit, contributors) in explained.items():
+    keys_of: dict[tuple[tuple[str, str], ...], list[str]] = {}
+    for key, (_, unit, contributors) in explained.items():
         rows: dict[tuple[str, str], str] = {}
         for each in contributors:
             amount, times, shape, _, place, name = explanations.cells(each, unit)
@@ -111,6 +111,6 @@ def _causes(
             words = (amount, times, shape, "" if place else name)
             rows.setdefault((place or home, words[-1]), " ".join(filter(None, words)))
         if shown := tuple((place, what) for (place, _), what in rows.items())[:_MOST_PLACES]:
-            keys_of.setdefault((title, shown), []).append(key)
-    for (title, shown), keys in keys_of.items():
-        yield f"{title} ({', '.join(keys)})", list(shown)
+            keys_of.setdefault(shown, []).append(key)
+    for shown, keys in keys_of.items():
+        yield f"{explained[keys[0]].title} ({', '.join(keys)})", list(shown)
