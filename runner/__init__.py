@@ -1,5 +1,6 @@
 """XLA's compilers from pip, with no device: compile HLO, run passes, and check the result."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 from ._base import host
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from ._compile.trace import PassReport
     from ._request.debug_flags import Flag
     from ._request.pipeline import FIXED_POINT, Pipeline
+    from ._sizing.grid import sweep
+    from ._sizing.search import largest
     from .testing._filecheck.check import check
     from .testing._jax.devices import stand_in_devices
     from .testing._jax.modules import lower
@@ -42,10 +45,20 @@ __all__ = [
     "UsageError",
     "__version__",
     "check",
+    "largest",
     "lower",
     "run_executable",
     "stand_in_devices",
+    "sweep",
 ]
+
+_HOMES = {
+    "check": ".testing._filecheck.check",
+    "largest": "._sizing.search",
+    "lower": ".testing._jax.modules",
+    "stand_in_devices": ".testing._jax.devices",
+    "sweep": "._sizing.grid",
+}
 
 if not TYPE_CHECKING:
     # Loaded on first use: every pytest run in the environment imports this package for its plugin.
@@ -53,21 +66,7 @@ if not TYPE_CHECKING:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         host.require_supported()
-        if name == "check":
-            from .testing._filecheck.check import check
-
-            return check
-        if name == "stand_in_devices":
-            from .testing._jax.devices import stand_in_devices
-
-            return stand_in_devices
-        if name == "lower":
-            from .testing._jax.modules import lower
-
-            return lower
-        from . import _api
-
-        return getattr(_api, name)
+        return getattr(importlib.import_module(_HOMES.get(name, "._api"), __name__), name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -4,6 +4,7 @@ import abc
 import itertools
 import os
 import sys
+import threading
 import traceback
 import warnings
 from collections.abc import Mapping, Sequence
@@ -39,6 +40,9 @@ class LoweredProgram(abc.ABC):
 
 Source = str | bytes | os.PathLike[str] | LoweredProgram
 FlagValue = bool | int | float | str
+
+# Lowering makes all of JAX answer for one target, so no other thread may trace meanwhile.
+IN_JAX = threading.RLock()
 
 _BINARY_STAGES = ("executable", "html")
 

@@ -38,9 +38,11 @@ def test_public_names():
         "UsageError",
         "__version__",
         "check",
+        "largest",
         "lower",
         "run_executable",
         "stand_in_devices",
+        "sweep",
     ]
     assert all(hasattr(hlo_lit, name) for name in hlo_lit.__all__)
     assert not hasattr(hlo_lit, "Compilers")

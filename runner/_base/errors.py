@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from .failure import Failure
+from .ranges import Figures
 
 
 class Error(Exception):
@@ -56,6 +57,8 @@ class CompilerTimeout(Error):
 
 class BudgetExceeded(Error, AssertionError):
     """A figure of the compiled module is not as expected."""
+
+    figures: Figures  # All that were measured. Only a compile's own error has them.
 
 
 class CheckFailed(Error, AssertionError):

@@ -140,7 +140,9 @@ def enforce(
         figures = {key: ranges.to_json(stats[key]) for key in broken}
         explanations = dict.fromkeys(tuple(explain(each.key)) for each in missed)
         message += "".join(f"\n  {line}" for lines in explanations for line in lines)
-        raise BudgetExceeded(Failure("budget", message, "compiling", where, figures=figures))
+        error = BudgetExceeded(Failure("budget", message, "compiling", where, figures=figures))
+        error.figures = stats
+        raise error
 
 
 def render(stats: Figures, as_json: bool, named: Collection[str] = ()) -> bytes:

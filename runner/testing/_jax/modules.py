@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from ... import _platforms
-from ..._api import SINKS, Compiler, LoweredProgram
+from ..._api import IN_JAX, SINKS, Compiler, LoweredProgram
 from ..._base import installation
 from ..._base.errors import CompileError, UsageError, failure_of
 from ..._base.section import Section
@@ -72,7 +72,9 @@ class JaxModule(LoweredProgram):
             build = _platforms.of(compile_).build()
             if failure_of(error).phase != "reading" or not installation.mismatch(build):
                 raise
-        result = attempt(self.lowered.compatibly())
+        with IN_JAX:
+            lowered = self.lowered.compatibly()
+        result = attempt(lowered)
         SINKS.warn(
             f"{build} is too old for an operation that this JAX emits, so the function was "
             "lowered as for an export; install the JAX of that release to see its own compile"

@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Generator
 from typing import Any
 
+from ..._api import IN_JAX
 from ...native.xla.partitioner import Answer, Question, ShardedValue
 
 
@@ -12,7 +13,9 @@ def answered(conversation: Generator[Any, Any, Any], first: object = None) -> An
     try:
         said = conversation.send(first)
         while isinstance(said, Question):
-            said = conversation.send(_answer(said))
+            with IN_JAX:
+                answer = _answer(said)
+            said = conversation.send(answer)
     except StopIteration as end:
         return end.value
     except BaseException:
