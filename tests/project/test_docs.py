@@ -68,7 +68,9 @@ def test_programs_succeed(run, clone, name):
     programs = blocks(ROOT / "docs/reference" / name, "python")
     assert programs
     for program in programs:
-        result = run(sys.executable, "-c", program, cwd=clone)
+        # JAX logs an error for each plugin that finds no GPU. We write nothing through `logging`.
+        quiet = "import logging; logging.disable()\n"
+        result = run(sys.executable, "-c", quiet + program, cwd=clone)
         assert (result.returncode, result.stderr) == (0, "")
 
 
