@@ -49,7 +49,10 @@ def viewer(model, hlo_opt, platform, visit, tmp_path):
     file = tmp_path / "viewer.html"
     output_of(hlo_opt(model().module, f"--platform={platform}", "--stage=html", f"--o={file}"))
     with served(file) as place:
-        yield visit(place, ready="#rendered .node")
+        tab = visit(place, ready="#rendered .node")
+        yield tab
+        # A request under way would fail as the server ends.
+        tab.goto("about:blank")
 
 
 def touches(point, box, side):
