@@ -26,7 +26,7 @@ _FEATURE_OF = {
     "ttir": "triton",
     "ttgir": "triton",
 }
-_WITHOUT_MOSAIC = ("llvm", "llvm-after-optimizations", "llvm-before-optimizations", "mlir", "sass")
+_WITHOUT_MOSAIC = ("llvm", "llvm-after-optimizations", "llvm-before-optimizations", "mlir")
 
 
 def feature_of(stage: str) -> str:
@@ -122,7 +122,9 @@ class BackendRun:
     def _watch(self, stage: str) -> StageHook:
         session = self._session
         if not self.is_whole(stage):
-            raise UsageError(f"--stage={stage} cannot show Mosaic GPU kernels; use --stage=ptx")
+            raise UsageError(
+                f"--stage={stage} cannot show Mosaic GPU kernels; use --stage=ptx or --stage=sass"
+            )
         if stage == "executable":
             return StageHook({}, self._stamped, saving="whole")
         if stage == "mlir":

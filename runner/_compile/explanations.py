@@ -127,6 +127,11 @@ def _unordered(measurement: Measurement, key: str) -> Explanation:
         pairs = zip(measurement.thunks, measurement.resources, strict=True)
         amounts = ((each.instruction, getattr(used, key)) for each, used in pairs)
         found = [_of_share(program, Share(program.named[e], n)) for e, n in amounts if e and n]
+        for name, kernel in measurement.mosaic_kernels:
+            if amount := getattr(kernel, key):
+                row = Contributor(amount, 1, "", kernel.name.decode(), "", "")
+                row = _of_share(program, Share(program.named[name], amount)) if name else row
+                found.append(row._replace(note=f"the Mosaic GPU kernel {kernel.name.decode()}"))
         unit = "registers" if key == "registers" else "bytes"
         return Explanation("The kernels that use the most", unit, found)
     if key in ("instructions", "fusions"):

@@ -19,17 +19,38 @@ class Launch(NamedTuple):
 
 def launches(executable: Any, instructions: Collection[str]) -> tuple[list[Launch], list[str]]:
     """The launches of generated kernels, and the kinds of thunk that may hide others."""
-    found, unknown, name = [], set(), ""
-    for each in _thunks(executable):
-        own = each.info.op_name if hasattr(each, "info") else each.thunk_info.profile_annotation
-        # One that is part of another may have no name of its own.
-        name = own if own in instructions else name
+    found, unknown = [], set()
+    for name, each in _named_thunks(executable, instructions):
         if kind := each.WhichOneof("impl"):
             if thunk_kinds.is_launch(kind, thunk := getattr(each, kind)):
                 found.append(Launch(name, thunk))
             elif kind not in thunk_kinds.KNOWN:
                 unknown.add(kind)
     return found, sorted(unknown)
+
+
+def callers(executable: Any, instructions: Collection[str], cubins: list[bytes]) -> list[list[str]]:
+    """For each kernel that a handler built, in the order of building, the calls that launch it.
+    Names tell no kernels apart, and even cubins are equal if only the launches differ."""
+    by_state: dict[bytes, list[str]] = {}
+    for name, each in _named_thunks(executable, instructions):
+        if hasattr(call := each.custom_call_thunk, "execution_state"):
+            by_state.setdefault(call.execution_state.SerializeToString(), []).append(name)
+    found = []
+    for index, cubin in enumerate(cubins):
+        holders = [names for state, names in by_state.items() if cubin in state]
+        is_clear = len(holders) == cubins.count(cubin)
+        found.append(holders[cubins[:index].count(cubin)] if is_clear else [""])
+    return found
+
+
+def _named_thunks(executable: Any, instructions: Collection[str]) -> Iterator[tuple[str, Any]]:
+    name = ""
+    for each in _thunks(executable):
+        own = each.info.op_name if hasattr(each, "info") else each.thunk_info.profile_annotation
+        # One that is part of another may have no name of its own.
+        name = own if own in instructions else name
+        yield name, each
 
 
 def name_of(launch: Launch) -> str:

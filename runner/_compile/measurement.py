@@ -224,8 +224,16 @@ class Measurement:
         """Of each of `thunks`."""
         return kernels.resources(self.thunks, self.executable.binary)
 
+    @functools.cached_property
+    def mosaic_kernels(self) -> list[tuple[str, mosaic.MosaicKernel]]:
+        """Each with an instruction that launches it, or with "" if XLA names none."""
+        if not (built := self._cuda.mosaic.kernels() if self._cuda else []):
+            return []
+        callers = kernels.callers(self.executable, self.program.named, [e.cubin for e in built])
+        return [(name, each) for each, names in zip(built, callers, strict=True) for name in names]
+
     def _most_used(self, key: str) -> Figure:
-        built = self._cuda.mosaic.kernels() if self._cuda else []
+        built = (each for _, each in self.mosaic_kernels)
         used: list[Figure] = [getattr(each, key) for each in (*self.resources, *built)]
         if key == "spill_bytes":
             used += kernels.reported_spills(self._ptxas)

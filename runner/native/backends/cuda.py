@@ -89,7 +89,11 @@ class CudaCompiler(GpuCompiler):
             vector = result + self.library.string_size
             return read(word(vector), word(vector + WORD) - word(vector))
 
-        return self._compiled(binary, lambda kernels: join(list(filter(None, in_order(kernels)))))
+        def with_mosaic(kernels: list[Kernel]) -> bytes:
+            mosaic = (Kernel(each.name, each.cubin) for each in self.mosaic.kernels())
+            return join(list(filter(None, in_order([*kernels, *mosaic]))))
+
+        return self._compiled(binary, with_mosaic)
 
     @contextlib.contextmanager
     def recording_ptxas(self) -> Iterator[list[bytes]]:

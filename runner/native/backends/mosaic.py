@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..._base.errors import UsageError
+from ..._base.ranges import Figure, unknown
 from ..abi.detour import intercept
 from ..abi.library import Library, copy_of, read
 from ..xla.custom_calls import never_called
@@ -18,15 +19,19 @@ from ..xla.module import HloModule
 TARGET = b"mosaic_gpu"
 
 _FOLDER = "MOSAIC_GPU_DUMP_TO"
+# As MLIR prints a string. Mosaic's own dump of the SASS has another form than ours.
+_CUBIN = re.compile(rb'\bbin = "(\\7FELF[^"]*)"')
+_ESCAPE = re.compile(rb"\\(\\|[0-9A-F]{2})")
 _LOOK_UP = "DynamicLibrary::getAddressOfSymbol"
 
 
 class MosaicKernel(NamedTuple):
     name: bytes
     ptx: bytes
+    cubin: bytes
     registers: int
     spill_bytes: int
-    shared_bytes: int | None
+    shared_bytes: Figure
 
 
 def _with_a_runtime(library: Library) -> contextlib.AbstractContextManager[None]:
@@ -62,7 +67,8 @@ class Mosaic:
         hashes = {hash_ for each in own if (hash_ := each.setting("kernel_hash"))}
         self._repeats, self._seen = bool(hashes & self._seen), hashes | self._seen
         self._folder, users = Path(tempfile.mkdtemp()), os.environ.get(_FOLDER)
-        os.environ.update({_FOLDER: str(self._folder), "CUDA_ROOT": toolkit})
+        # Mosaic ignores --xla_gpu_cuda_data_dir, and would take the system's ptxas and libdevice.
+        os.environ.update({_FOLDER: str(self._folder), "CUDA_ROOT": toolkit, "CUDA_HOME": toolkit})
         try:
             with _with_a_runtime(self._library):
                 yield
@@ -72,7 +78,7 @@ class Mosaic:
                 shutil.copytree(self._folder, users, dirs_exist_ok=True)
 
     def kernels(self) -> list[MosaicKernel]:
-        """Those of the last module. Equal kernels are built once."""
+        """Those of the last module, in the order of building. Equal kernels are built once."""
         if not self._folder:
             return []
         if self._repeats:
@@ -80,26 +86,37 @@ class Mosaic:
                 "an earlier section has the same Mosaic GPU kernel, which is built and shown only "
                 "once in a process; give each of these modules a file of its own"
             )
-        found = [self._read(each) for each in self._folder.glob("*.ptx")]
+        dumps = sorted(self._folder.glob("*.ptx"), key=lambda e: _numbers(rb"\d+", bytes(e))[-1])
+        found = list(map(self._read, dumps))
         if not found:
             raise self._library.unknown("the dumping of Mosaic GPU kernels")
         return found
 
     def _read(self, path: Path) -> MosaicKernel:
-        def numbers(suffix: str, pattern: bytes) -> list[int]:
+        def beside(suffix: str) -> bytes:
             file = path.with_suffix(suffix)
-            return list(map(int, re.findall(pattern, file.read_bytes()))) if file.exists() else []
+            return file.read_bytes() if file.exists() else b""
 
-        ptx = path.read_bytes()
-        name = re.search(rb"\.entry ([\w$]+)", ptx)
-        registers = numbers(".ptxas", rb"Used (\d+) registers")
-        spills = numbers(".ptxas", rb"(\d+) bytes spill stores")
-        if not (name and registers and spills):
+        ptx, report, passes = map(beside, (".ptx", ".ptxas", ".mlir-passes.log"))
+        name, cubin = re.search(rb"\.entry ([\w$]+)", ptx), _CUBIN.search(passes)
+        registers = _numbers(rb"Used (\d+) registers", report)
+        spills = _numbers(rb"(\d+) bytes spill stores", report)
+        if not (name and cubin and registers and spills):
             raise self._library.unknown("the dumping of Mosaic GPU kernels")
-        static = max(numbers(".ptxas", rb"(\d+) bytes smem"), default=0)
+        static = max(_numbers(rb"(\d+) bytes smem", report), default=0)
         # The second form is that of releases with no such attribute.
-        dynamic = numbers(".mlir-passes.log", rb"mosaic_gpu\.smem_bytes = (\d+)") or numbers(
-            ".mlir-passes.log", rb"dynamic_shared_memory_size %c(\d+)_i32"
+        dynamic = _numbers(rb"mosaic_gpu\.smem_bytes = (\d+)", passes) or _numbers(
+            rb"dynamic_shared_memory_size %c(\d+)_i32", passes
         )
-        shared = static + dynamic[-1] if dynamic else None
-        return MosaicKernel(name[1], ptx, max(registers), max(spills), shared)
+        unsaid = unknown("Mosaic GPU does not say how much shared memory a kernel is given.")
+        shared = static + (dynamic[-1] if dynamic else unsaid)
+        binary = _ESCAPE.sub(_unescaped, cubin[1])
+        return MosaicKernel(name[1], ptx, binary, max(registers), max(spills), shared)
+
+
+def _numbers(pattern: bytes, text: bytes) -> list[int]:
+    return list(map(int, re.findall(pattern, text)))
+
+
+def _unescaped(escape: re.Match[bytes]) -> bytes:
+    return escape[1] if len(escape[1]) == 1 else bytes.fromhex(escape[1].decode())

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from .._model import LitFile, prefixes_in
+from . import empty_stages
 
 _OUTPUT_SEPARATOR = re.compile(rb"(?m)^// -----\n")
 
@@ -34,7 +35,14 @@ def check(
     """Run FileCheck on `data` or its input, once for each section where that has as many parts."""
 
     def run(section: int, given: Sequence[str], data: bytes) -> SectionVerdict:
-        done = subprocess.run([*command, *given], input=data, capture_output=True)
+        def on(text: bytes) -> subprocess.CompletedProcess[bytes]:
+            return subprocess.run([*command, *given], input=text, capture_output=True)
+
+        done = on(data)
+        if not done.returncode and empty_stages.proves_nothing(
+            data, lambda other: not on(other).returncode
+        ):
+            return SectionVerdict(section, 1, f"{empty_stages.EXPLANATION}:\n".encode() + data)
         return SectionVerdict(section, done.returncode, done.stdout + done.stderr)
 
     prefixes = prefixes_in(arguments)

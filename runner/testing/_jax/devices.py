@@ -5,7 +5,8 @@ import functools
 import importlib
 import re
 import sys
-from collections.abc import Iterator, Sequence
+import types
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -13,7 +14,7 @@ from ... import _platforms
 from ..._base.errors import SetupError, UsageError
 from ..._client import Client
 from ..._compile import jobs
-from ..._platforms.gpu import Software, gpu_named, usual_topology
+from ..._platforms.gpu import gpu_named, usual_topology
 from ..._request.compile import Compile
 from ..._request.device_options import parse_topology
 from ..._request.request import Topology
@@ -21,9 +22,9 @@ from ..._request.settings import Settings
 from ..._resolve import Input, resolve
 from ...native.backends import memory_kinds
 from ...native.xla.loading import prepare_for_jax
+from . import libraries
 
-# The cuSOLVER of CUDA 12.9 and of 13.0, as JAX numbers it.
-_CUSOLVER = {12: 11705, 13: 12003}
+_NAMES_OF = vars(types.ModuleType)["__dict__"].__get__
 
 
 class GpuMachine(NamedTuple):
@@ -53,8 +54,8 @@ def stand_in_devices(target: str, topology: str | None = None) -> Iterator[list[
     machine = GpuMachine(target.lower(), None if topology is None else parse_topology(topology))
     active.append(machine)
     try:
-        with answering_for(machine), _in_slices(_devices(machine)):
-            yield list(_devices(machine))
+        with answering_for(machine), _in_slices(gpus_of(machine)):
+            yield list(gpus_of(machine))
     except (AttributeError, RuntimeError, ValueError) as error:
         if re.search("Executable' object has no|UNIMPLEMENTED", str(error)):
             error.add_note(
@@ -80,26 +81,23 @@ def machine_of(devices: Sequence[Any]) -> tuple[str | None, Topology | None]:
 @contextlib.contextmanager
 def answering_for(machine: GpuMachine | None) -> Iterator[None]:
     """JAX's default backend is this machine's, or for None the CPU's. Nothing runs on the first."""
-    jax, bridge = import_jax(), importlib.import_module("jax._src.xla_bridge")
-    real = getattr(bridge.get_backend, "real", bridge.get_backend)
-    cpu = real("cpu")
-    backend = _StandInClient(machine, cpu) if machine else cpu
-
-    def get_backend(platform: Any = None) -> Any:
-        is_ours = platform is None or (machine and platform in ("gpu", backend.maker))
-        return backend if is_ours else real(platform)
-
-    vars(get_backend).update(real=real, cache_clear=real.cache_clear)
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(jax.default_device(cpu.local_devices()[0]))
-        stack.enter_context(mock.patch.object(bridge, "get_backend", get_backend))
-        stack.enter_context(_marking_traces(machine))
-        if machine:
-            is_nvidia = _platforms.owner(machine.target) is _platforms.CUDA
-            stack.enter_context(_with_versions(_Versions(machine.target) if is_nvidia else None))
-            for name, replacement in _capabilities(machine).items():
-                stack.enter_context(mock.patch(name, replacement))
-        yield
+    jax = import_jax()
+    cpu = importlib.import_module("jax._src.xla_bridge").get_backend("cpu")
+    clients = {"cpu": cpu}
+    if machine:
+        gpu = StandInClient(machine, cpu, lambda: gpus_of(machine))
+        clients[gpu.maker] = gpu
+    # JAX keeps its answers, and the traces that went by them.
+    jax.clear_caches()
+    try:
+        with (
+            jax.default_device(cpu.local_devices()[0]),
+            with_backends(machine, lambda: clients),
+            _marking_traces(machine),
+        ):
+            yield
+    finally:
+        jax.clear_caches()
 
 
 def traced_for(traced: Any) -> GpuMachine | None:
@@ -118,47 +116,81 @@ def _marking_traces(machine: GpuMachine | None) -> contextlib.AbstractContextMan
     return mock.patch.object(stage, "__init__", marked)
 
 
-def _capabilities(machine: GpuMachine) -> dict[str, object]:
-    """What JAX asks of things other than the backend."""
-    return {
-        # Mosaic GPU takes its architecture from this device, and is otherwise built for Hopper.
-        "jax.extend.backend.get_default_device": lambda: _devices(machine)[0],
-        "jax._src.interpreters.mlir.ModuleContext.get_backend": _backend_of_a_lowering,
-    }
+@contextlib.contextmanager
+def with_backends(
+    machine: GpuMachine | None, clients: Callable[[], Mapping[str, Any]]
+) -> Iterator[None]:
+    """JAX has these clients, of which the last is its default. Its caches are the caller's job."""
+    bridge = importlib.import_module("jax._src.xla_bridge")
+    find = bridge._get_backend_uncached
 
+    def backend(platform: Any = None) -> Any:
+        return find(platform or [*clients()][-1])
 
-class _Versions(NamedTuple):
-    """Answers as JAX's cuda_versions, from what the compiler is told of the same target."""
-
-    target: str
-
-    def cudnn_get_version(self) -> int:
-        major, minor, patch = _software(self.target).dnn
-        return major * 10000 + minor * 100 + patch
-
-    def cuda_runtime_get_version(self) -> int:
-        major, minor, _ = _software(self.target).toolkit
-        return major * 1000 + minor * 10
-
-    def cusolver_get_version(self) -> int:
-        return _CUSOLVER[min(_software(self.target).toolkit[0], max(_CUSOLVER))]
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.object(bridge, "_get_backend_uncached", backend))
+        stack.enter_context(_everywhere(bridge, "backends", clients))
+        if machine:
+            stack.enter_context(_with_libraries(machine))
+            # Mosaic GPU takes its architecture from this device, and is otherwise built for Hopper.
+            stack.enter_context(_with_default_device(lambda: backend().local_devices()[0]))
+            lowering = "jax._src.interpreters.mlir.ModuleContext.get_backend"
+            stack.enter_context(mock.patch(lowering, _backend_of_a_lowering))
+        yield
 
 
 @contextlib.contextmanager
-def _with_versions(versions: _Versions | None) -> Iterator[None]:
-    """Each of JAX's modules has its own name for cuda_versions, also those imported meanwhile."""
+def _everywhere(home: Any, name: str, value: object, *aliases: str) -> Iterator[None]:
+    """Replace a name of JAX's in each module that has imported it, or does so meanwhile."""
 
-    def share(value: object) -> None:
-        for name, module in list(sys.modules.items()):
-            if name.startswith("jax.") and "cuda_versions" in getattr(module, "__dict__", ()):
-                vars(module)["cuda_versions"] = value
+    def swap(old: object, new: object) -> None:
+        for module in list(sys.modules.values()):
+            # Asked in the usual way, a lazy module would load.
+            names = _NAMES_OF(module) if issubclass(type(module), types.ModuleType) else {}
+            for each in (name, *aliases):
+                if each in names and names[each] is old:
+                    names[each] = new
 
-    before = importlib.import_module("jax._src.lib").cuda_versions
-    share(versions)
+    before = getattr(home, name, None)
+    swap(before, value)
     try:
         yield
     finally:
-        share(before)
+        swap(value, before)
+
+
+@contextlib.contextmanager
+def _with_default_device(device: Callable[[], Any]) -> Iterator[None]:
+    """JAX's dispatch keeps the real function, by which it puts arrays on the CPU."""
+    pxla = importlib.import_module("jax._src.interpreters.pxla")
+    public, real = importlib.import_module("jax.extend.backend"), pxla.get_default_device
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(_everywhere(public, "get_default_device", device))
+        vars(pxla)["get_default_device"] = real
+        with contextlib.suppress(ImportError):
+            asker = importlib.import_module("jax._src.gpu_info")
+            answers = types.SimpleNamespace(get_default_device=device)
+            stack.enter_context(mock.patch.object(asker, "pxla", answers))
+        yield
+
+
+@contextlib.contextmanager
+def _with_libraries(machine: GpuMachine) -> Iterator[None]:
+    """What JAX asks of the modules in jax-cuda13-plugin, which may be absent or need a driver."""
+    lib = importlib.import_module("jax._src.lib")
+    is_nvidia = _platforms.owner(machine.target) is _platforms.CUDA
+    with contextlib.ExitStack() as stack:
+        versions = libraries.CudaVersions(machine.target) if is_nvidia else None
+        stack.enter_context(_everywhere(lib, "cuda_versions", versions))
+        if is_nvidia:
+            with contextlib.suppress(ImportError):
+                importlib.import_module("jax._src.lib.mosaic_gpu")
+            if "mosaic_gpu" not in vars(lib):
+                stack.enter_context(mock.patch.object(lib, "mosaic_gpu", None, create=True))
+            bindings = libraries.mosaic_bindings(machine.target, lib.mosaic_gpu)
+            aliases = ("mgpu_lib", "mosaic_gpu_lib")
+            stack.enter_context(_everywhere(lib, "mosaic_gpu", bindings, *aliases))
+        yield
 
 
 def _backend_of_a_lowering(context: Any, optional: bool = False) -> Any:
@@ -181,23 +213,26 @@ def _in_slices(devices: Sequence[Any]) -> Iterator[None]:
 
     with (
         mock.patch.object(jax.Device, "slice_index", property(slice_index), create=True),
-        mock.patch.object(jax, "make_mesh", in_one_slice),
+        _everywhere(jax, "make_mesh", in_one_slice),
     ):
         yield
 
 
-class _StandInClient:
+class StandInClient:
     """Answers as a GPU's client would. Its devices are made only if they are asked for."""
 
     platform = "gpu"
 
-    def __init__(self, machine: GpuMachine, cpu: Any) -> None:
-        self._machine, self._cpu = machine, cpu
+    def __init__(self, machine: GpuMachine, cpu: Any, devices: Callable[[], Sequence[Any]]) -> None:
+        self._target, self._cpu, self._devices = machine.target, cpu, devices
         self.maker = _platforms.of(Compile("gpu", machine.target)).name
-        self.platform_version = f"PJRT C API\n{self.maker} stand-in"
+
+    @property
+    def platform_version(self) -> str:
+        return f"PJRT C API\n{self.maker} {libraries.toolkit_version(self._target)}"
 
     def devices(self) -> list[Any]:
-        return list(_devices(self._machine))
+        return list(self._devices())
 
     def local_devices(self) -> list[Any]:
         return [each for each in self.devices() if each.process_index == 0]
@@ -213,7 +248,7 @@ class _StandInClient:
 
 
 @functools.cache
-def _devices(machine: GpuMachine) -> Sequence[Any]:
+def gpus_of(machine: GpuMachine) -> Sequence[Any]:
     platform = _platforms.owner(machine.target)
     assert platform
     plugin, specification = _plugin(platform), _specification(machine.target)
@@ -228,11 +263,6 @@ def _devices(machine: GpuMachine) -> Sequence[Any]:
 @functools.cache
 def _specification(target: str) -> str:
     return Client(Compile("gpu", target)).run(jobs.specification)
-
-
-@functools.cache
-def _software(target: str) -> Software:
-    return Client(Compile("gpu", target)).run(jobs.software)
 
 
 @functools.cache

@@ -135,6 +135,9 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
         config.environment["HLO_LIT_SECTIONS"] = json.dumps([self._filecheck, test.getSourcePath()])
         if len(file.sections()) > 1:
             config.environment["HLO_OPT_SEPARATORS"] = "1"
+        # FileCheck itself starts sooner, and serves unless a stage may lack what a check forbids.
+        forbids = "-NOT" in file.text or "implicit-check-not" in file.commands
+        if len(file.sections()) > 1 or (forbids and "-stage" in file.text):
             # A tool that stands in for our commands puts its folder here, and stays first.
             first = config.environment.get("HLO_LIT_FIRST_ON_PATH", "")
             folders = [first, str(self._section_tools), config.environment["PATH"]]
