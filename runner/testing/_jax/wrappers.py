@@ -83,7 +83,7 @@ class _Placeholder:
     copy_to_host_async = block_until_ready
 
 
-class _Stop(BaseException):
+class _Unfollowed(BaseException):
     """Passes through the wrapper's own handlers."""
 
 
@@ -127,7 +127,7 @@ class _Dispatch:
                 # On copies, as Flax writes a jit's results into its arguments.
                 function, args, kwargs = _copied((function, args, kwargs), self._as_array, {})
                 function(*args, **kwargs)
-            except _Stop:
+            except _Unfollowed:
                 self.note(_OTHER_WORK)
             except Exception as error:
                 # A plain function fails here at its first operation, and is then traced.
@@ -154,17 +154,17 @@ class _Dispatch:
             yield
         except Exception as error:
             self._error = error
-            raise _Stop from None
+            raise _Unfollowed from None
         finally:
             self._is_inside = False
 
     def _stop(self, *_: object) -> None:
-        raise _Stop
+        raise _Unfollowed
 
     def _infer(self, real: Any, function: Any, info: Any, args: Any, kwargs: Any) -> Any:
         is_jaxs = _is_jaxs(info.fun_sourceinfo)
         if not self._core.trace_state_clean() or (is_jaxs and not _has_settings(info)):
-            raise _Stop
+            raise _Unfollowed
         with self._inside():
             args = tuple(map(self._described, args))
             kwargs = {name: self._described(each) for name, each in kwargs.items()}
@@ -173,7 +173,7 @@ class _Dispatch:
             if not self.jits:
                 return real(function, info, args, kwargs)
         self.note("it calls a second jit")
-        raise _Stop
+        raise _Unfollowed
 
     def _run(self, _real: Any, inferred: Any, flat: Any, *_: object) -> tuple[object, ...]:
         jax = import_jax()
