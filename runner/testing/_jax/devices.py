@@ -6,7 +6,7 @@ import importlib
 import re
 import sys
 import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -54,7 +54,7 @@ def stand_in_devices(target: str, topology: str | None = None) -> Iterator[list[
     machine = GpuMachine(target.lower(), None if topology is None else parse_topology(topology))
     active.append(machine)
     try:
-        with answering_for(machine), _in_slices(gpus_of(machine)):
+        with answering_for(machine), in_slices({*gpus_of(machine)}):
             yield list(gpus_of(machine))
     except (AttributeError, RuntimeError, ValueError) as error:
         if re.search("Executable' object has no|UNIMPLEMENTED", str(error)):
@@ -129,7 +129,7 @@ def with_backends(
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(bridge, "_get_backend_uncached", backend))
-        stack.enter_context(_everywhere(bridge, "backends", clients))
+        stack.enter_context(everywhere(bridge, "backends", clients))
         if machine:
             stack.enter_context(_with_libraries(machine))
             # Mosaic GPU takes its architecture from this device, and is otherwise built for Hopper.
@@ -140,7 +140,7 @@ def with_backends(
 
 
 @contextlib.contextmanager
-def _everywhere(home: Any, name: str, value: object, *aliases: str) -> Iterator[None]:
+def everywhere(home: Any, name: str, value: object, *aliases: str) -> Iterator[None]:
     """Replace a name of JAX's in each module that has imported it, or does so meanwhile."""
 
     def swap(old: object, new: object) -> None:
@@ -165,7 +165,7 @@ def _with_default_device(device: Callable[[], Any]) -> Iterator[None]:
     pxla = importlib.import_module("jax._src.interpreters.pxla")
     public, real = importlib.import_module("jax.extend.backend"), pxla.get_default_device
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_everywhere(public, "get_default_device", device))
+        stack.enter_context(everywhere(public, "get_default_device", device))
         vars(pxla)["get_default_device"] = real
         with contextlib.suppress(ImportError):
             asker = importlib.import_module("jax._src.gpu_info")
@@ -181,7 +181,7 @@ def _with_libraries(machine: GpuMachine) -> Iterator[None]:
     is_nvidia = _platforms.owner(machine.target) is _platforms.CUDA
     with contextlib.ExitStack() as stack:
         versions = libraries.CudaVersions(machine.target) if is_nvidia else None
-        stack.enter_context(_everywhere(lib, "cuda_versions", versions))
+        stack.enter_context(everywhere(lib, "cuda_versions", versions))
         if is_nvidia:
             with contextlib.suppress(ImportError):
                 importlib.import_module("jax._src.lib.mosaic_gpu")
@@ -189,7 +189,7 @@ def _with_libraries(machine: GpuMachine) -> Iterator[None]:
                 stack.enter_context(mock.patch.object(lib, "mosaic_gpu", None, create=True))
             bindings = libraries.mosaic_bindings(machine.target, lib.mosaic_gpu)
             aliases = ("mgpu_lib", "mosaic_gpu_lib")
-            stack.enter_context(_everywhere(lib, "mosaic_gpu", bindings, *aliases))
+            stack.enter_context(everywhere(lib, "mosaic_gpu", bindings, *aliases))
         yield
 
 
@@ -199,13 +199,12 @@ def _backend_of_a_lowering(context: Any, optional: bool = False) -> Any:
 
 
 @contextlib.contextmanager
-def _in_slices(devices: Sequence[Any]) -> Iterator[None]:
+def in_slices(devices: Container[Any]) -> Iterator[None]:
     """XLA puts all stand-ins in slice 0. jax.make_mesh, which refuses several, still sees that."""
     jax, make_mesh = import_jax(), import_jax().make_mesh
-    slices = {each: each.coords[0] for each in devices}
 
     def slice_index(device: Any) -> Any:
-        return slices[device] if device in slices else device.__getattr__("slice_index")
+        return device.coords[0] if device in devices else device.__getattr__("slice_index")
 
     def in_one_slice(*arguments: Any, **options: Any) -> Any:
         with mock.patch.object(jax.Device, "slice_index", 0):
@@ -213,7 +212,7 @@ def _in_slices(devices: Sequence[Any]) -> Iterator[None]:
 
     with (
         mock.patch.object(jax.Device, "slice_index", property(slice_index), create=True),
-        _everywhere(jax, "make_mesh", in_one_slice),
+        everywhere(jax, "make_mesh", in_one_slice),
     ):
         yield
 

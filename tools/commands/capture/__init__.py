@@ -12,11 +12,15 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from hlo_lit import _platforms
 from hlo_lit._base.errors import CompilerCrash, MachineLimit, UsageError
 from hlo_lit._base.files import write_whole
 from hlo_lit._client import Client
 from hlo_lit._compile import captured
 from hlo_lit._request.compile import Compile
+from hlo_lit._request.device_options import parse_topology
+from hlo_lit._request.settings import Settings
+from hlo_lit._resolve import Input, resolve
 from hlo_lit._resolve.inputs import BESIDE_BYTECODE, CAPTURED
 
 from ..._cli.messages import complain, inform, say, trying_to
@@ -25,11 +29,19 @@ from . import sitecustomize_hook
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s -o DIR [--name REGEX] -- COMMAND..."
+    parser.usage = "%(prog)s -o DIR [--name REGEX] [--target NAME [--topology SIZES]] -- COMMAND..."
     parser.description = f"{parser.description}; the exit status is the program's"
     add_output(parser, "DIR", "the folder to save in")
     parser.add_argument(
         "--name", default="", metavar="REGEX", help="save only modules with this in their name"
+    )
+    parser.add_argument(
+        "--target", metavar="NAME", help="run on the CPU, and save the modules for this target"
+    )
+    parser.add_argument(
+        "--topology",
+        metavar="SIZES",
+        help="the target's GPUs, as in 1x1x8; by default, one for each CPU device of the program",
     )
     parser.set_defaults(rest=[])
 
@@ -41,6 +53,8 @@ def run(options: argparse.Namespace) -> int:
         re.compile(options.name)
     except re.error as error:
         raise UsageError(f"--name={options.name} is not a regex: {error.msg}; mend it") from None
+    target = options.target and options.target.lower()
+    variables = _variables_for(target, options.topology) | {sitecustomize_hook.FILTER: options.name}
     folder = Path(options.output)
     # Find out before a long run, not after it.
     with trying_to(f"write in {folder}", "name another folder"):
@@ -49,11 +63,14 @@ def run(options: argparse.Namespace) -> int:
 
     with tempfile.TemporaryDirectory(prefix="hlo-lit-", ignore_cleanup_errors=True) as hook:
         shutil.copyfile(sitecustomize_hook.__file__, Path(hook, "sitecustomize.py"))
-        status = _run_program(options.rest, hook, options.name)
+        status = _run_program(options.rest, hook, variables)
         records = sorted(Path(hook).glob("*.record"))
         names = {path: captured.Record.read(path).name for path in records}
         wanted = [path for path, name in names.items() if re.search(options.name, name)]
-        saved = {_save(each, folder): each for each in _convert(wanted)} if wanted else {}
+        modules = _convert(wanted) if wanted else []
+    if target:
+        modules = [e._replace(compile=e.compile.replace(target=target)) for e in modules]
+    saved = {_save(each, folder): each for each in modules}
 
     if status:
         inform(f"{shlex.join(options.rest)} ended with status {status}")
@@ -68,6 +85,20 @@ def run(options: argparse.Namespace) -> int:
     return status
 
 
+def _variables_for(target: str | None, topology: str | None) -> dict[str, str]:
+    """Those that have the program lower for this target, if there is one."""
+    if target is None:
+        if topology is not None:
+            raise UsageError("--topology is that of a --target; name one")
+        return {sitecustomize_hook.GPU: ""}
+    platform = _platforms.of(resolve(Input(), Settings({"target": target})))
+    platform.check_topology(None if topology is None else parse_topology(topology))
+    if not platform.maker:
+        return {sitecustomize_hook.GPU: "", "JAX_PLATFORMS": "cpu"}
+    platform.require_tools(platform.build())
+    return {sitecustomize_hook.GPU: target, sitecustomize_hook.TOPOLOGY: topology or ""}
+
+
 def _convert(paths: Sequence[Path]) -> list[captured.Captured]:
     try:
         return Client(Compile("transforms")).run(captured.convert, paths)
@@ -77,10 +108,10 @@ def _convert(paths: Sequence[Path]) -> list[captured.Captured]:
         return _convert(paths[: len(paths) // 2]) + _convert(paths[len(paths) // 2 :])
 
 
-def _run_program(command: Sequence[str], hook: str, name: str) -> int:
+def _run_program(command: Sequence[str], hook: str, variables: dict[str, str]) -> int:
     """Its status, as a shell gives it."""
     path = os.pathsep.join(filter(None, [hook, os.environ.get("PYTHONPATH")]))
-    environment = {**os.environ, "PYTHONPATH": path, sitecustomize_hook.FILTER: name}
+    environment = {**os.environ, "PYTHONPATH": path, **variables}
     with trying_to(f"run {command[0]}", "give a command, as in -- python train.py"):
         program = subprocess.Popen(command, env=environment, close_fds=False)
     # Stopping a long run is the usual way to end a capture. Ctrl-C reaches the program by itself.

@@ -1,7 +1,7 @@
 """The `sitecustomize` of each Python under hlo-lit capture. It records what JAX compiles.
 
 XLA's dump flags would not do: programs overwrite XLA_FLAGS, and a hit in the persistent cache dumps
-nothing. That Python may lack hlo-lit, so this uses the standard library alone.
+nothing. That Python may lack hlo-lit, so this needs it only for a GPU as --target.
 """
 
 import functools
@@ -12,9 +12,11 @@ import pickle
 import re
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 FILTER = "HLO_LIT_CAPTURE_NAME"
+GPU, TOPOLOGY = "HLO_LIT_CAPTURE_GPU", "HLO_LIT_CAPTURE_TOPOLOGY"
 
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 
@@ -55,35 +57,56 @@ def _topology(gpus: list[Any]) -> str:
     return "x".join(str(1 + max(axis)) for axis in zip(*places))  # noqa: B905
 
 
+def _try_to_record(arguments: Callable[[], Any]) -> None:
+    try:
+        _record(*arguments())
+    except Exception as error:  # No fault of ours may stop the program.
+        print(f"hlo-lit: warning: a module was not captured: {error!r}", file=sys.stderr)
+
+
 def _watch(compiler: Any) -> None:
     original = compiler.compile_or_get_cached
 
     @functools.wraps(original)
     def compile_or_get_cached(*args: Any, **kwargs: Any) -> Any:
         # Before the compile, which may be the crash that the user is after.
-        try:
-            _record(*args, *kwargs.values())
-        except Exception as error:  # No fault of ours may stop the program.
-            print(f"hlo-lit: warning: a module was not captured: {error!r}", file=sys.stderr)
+        _try_to_record(lambda: (*args, *kwargs.values()))
         return original(*args, **kwargs)
 
     compiler.compile_or_get_cached = compile_or_get_cached
 
 
+def _watch_for(target: str) -> None:
+    try:
+        from hlo_lit.tools.commands.capture.for_a_gpu import GpuCapture
+    except ImportError as error:
+        sys.exit(
+            f"hlo-lit: --target={target} needs hlo-lit in the program's Python ({error}); "
+            f"install it for {sys.executable}"
+        )
+    GpuCapture(target, os.environ[TOPOLOGY], _try_to_record)
+
+
 class _Finder:
-    """Waits for the program to import JAX."""
+    """Waits for the program to import JAX. It may first only ask whether JAX is there."""
 
     def find_spec(self, name: str, *_: object) -> Any:
-        if name != "jax._src.compiler":
+        if name != "jax":
             return None
         sys.meta_path.remove(self)
         spec: Any = importlib.util.find_spec(name)
+        sys.meta_path.insert(0, self)
+        if not (spec and spec.loader):
+            return spec
         execute = spec.loader.exec_module
 
         def exec_module(module: Any) -> None:
             execute(module)
-            if hasattr(module, "compile_or_get_cached"):
-                _watch(module)
+            compiler = sys.modules.get("jax._src.compiler")
+            if target := os.environ.get(GPU):
+                _watch_for(target)
+            elif hasattr(compiler, "compile_or_get_cached"):
+                _watch(compiler)
 
         spec.loader.exec_module = exec_module
         return spec
