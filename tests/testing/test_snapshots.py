@@ -252,14 +252,13 @@ def test_how_to_ends_in_a_report_with_the_figure_and_the_line(run, tmp_path):
     for words in (["init"], ["add", "."], ["commit", "-m", "Start"]):
         who = ("-c", "user.name=A", "-c", "user.email=a@example.com", "-c", "commit.gpgsign=false")
         subprocess.run(["git", *who, *words], cwd=tmp_path, check=True, capture_output=True)
-    changed = model.replace("jnp.tanh(x @ w)", "jnp.tanh(x.astype('float32') @ w)")
+    changed = model.replace("x @ w", "(x * jnp.float32(0.1)) @ w")
     updated(changed.replace("(donate_argnums=0)", ""), "--hlo-report=r.md", "--hlo-base=HEAD")
     text = (tmp_path / "r.md").read_text()
     jit, matmul = (model[: model.index(e)].count("\n") + 1 for e in ("@jax.jit", "jnp.tanh"))
-    # One bf16[1024,1024], and its gradient from an eighth of 4,096 rows. The other matmul has
-    # two bf16 operands, so XLA drops its converts.
+    # One bf16[1024,1024], and two matmuls of that size with an eighth of 4,096 rows.
     assert "| `alias_bytes` | 2,097,152 | 0 |" in text
-    assert f"| `f32_matmul_flops` | 0 | {2 * 512 * 1024**2:,} |" in text
+    assert f"| `f32_matmul_flops` | 0 | {2 * 2 * 512 * 1024**2:,} |" in text
     assert f"(alias_bytes):\n\n- `model.py:{jit}`: `2.0 MiB bf16[1024,1024] w`" in text
     assert f"(f32_matmul_flops, tf32_matmul_flops):\n\n- `model.py:{matmul}`" in text
 
