@@ -259,6 +259,7 @@ def test_how_to_ends_in_a_report_with_the_figure_and_the_line(run, tmp_path):
     # One bf16[1024,1024], and two matmuls of that size with an eighth of 4,096 rows.
     assert "| `alias_bytes` | 2,097,152 | 0 |" in text
     assert f"| `f32_matmul_flops` | 0 | {2 * 2 * 512 * 1024**2:,} |" in text
+    assert f"- `all-reduce f32`: from 0 to 1, new at `model.py:{matmul}`" in text
     assert f"(alias_bytes):\n\n- `model.py:{jit}`: `2.0 MiB bf16[1024,1024] w`" in text
     assert f"(f32_matmul_flops, tf32_matmul_flops):\n\n- `model.py:{matmul}`" in text
 
