@@ -17,7 +17,7 @@ from ._client import Client, Sinks
 from ._compile import pass_jobs
 from ._compile.trace import PassReport, StageOutput
 from ._input import saved_executable
-from ._request import budget, device_options
+from ._request import budget, device_options, scopes
 from ._request.compile import Compile
 from ._request.compiler_options import checked
 from ._request.debug_flags import Flag
@@ -165,11 +165,14 @@ class Compiler:
         module: Source,
         *expect: str,
         max_trip_count: int | None = None,
+        max_trip_counts: Mapping[scopes.ScopeName, int] | None = None,
         max_workspace_bytes: int | None = None,
+        scope: scopes.ScopeName | None = None,
     ) -> ranges.ExactFigures:
         """The figures of --stage=stats. Each of `expect`, such as "copies==0", must hold.
 
-        One that is not exact is left out, and is in the result's `ranges`.
+        One that is not exact is left out, and is in the result's `ranges`. A scope is the name of
+        a jax.named_scope, or a function.
         """
         limits = tuple(map(budget.parse, expect))
         client = self._client_of(
@@ -178,6 +181,7 @@ class Compiler:
             expect=limits,
             max_trip_count=max_trip_count,
             max_workspace_bytes=max_workspace_bytes,
+            **scopes.as_fields(scope, max_trip_counts),
         )
         return ranges.ExactFigures(client.outputs()[0].figures)
 

@@ -47,16 +47,13 @@ _ALGORITHM = re.compile(r"ALG_DOT_(?:ANY_)?([A-Z]+\d+)_.*?(?:_X(\d))?")
 _Work = Callable[[Instruction], totals.Amounts]
 
 
-def total(
-    session: Session, program: Module, config: Any, work: _Work, bound: int | None
-) -> totals.Total:
+def times(session: Session, program: Module, config: Any, work: _Work) -> _Work:
     """`config` is the HloModuleConfigProto, and `work` is that of the other totals."""
     if not config:
-        return totals.Total(ranges.unknown("This release does not tell a module's devices."))
+        return lambda _: {KEY: ranges.unknown("This release does not tell a module's devices.")}
     rates = rates_of(specification(session))
     network = Network(rates.links, config, gpu.gpus_in_slice(session, config))
-    timer = _Timer(program, work, rates, network)
-    return totals.add_up(program, timer.amounts_of, bound).get(KEY, totals.Total())
+    return _Timer(program, work, rates, network).amounts_of
 
 
 def specification(session: Session) -> Any:
@@ -152,8 +149,8 @@ class _Timer:
         # A dot that XLA emits as a loop uses no tensor cores.
         if instruction.target or instruction.proto.fusion_kind == "kCustom":
             matmuls = (each for each in parts if each.opcode != "multiply")
-            if times := [time for each in matmuls for time in self._multiplying(each)]:
-                return sum(times)
+            if each_time := [time for each in matmuls for time in self._multiplying(each)]:
+                return sum(each_time)
         rate = rates["f32"]
         if any(
             each.element_type in ("f64", "c128") for each in instruction.shape.arrays().values()

@@ -124,11 +124,12 @@ def _unordered(measurement: Measurement, key: str) -> Explanation:
         remats = [_of_remat(program, each) for each in warnings]
         return Explanation("What the partitioner had to replicate", "", remats)
     if key in budget.GPU_KEYS:
+        part = measurement.tally.part
         pairs = zip(measurement.thunks, measurement.resources, strict=True)
-        amounts = ((each.instruction, getattr(used, key)) for each, used in pairs)
+        amounts = ((e.instruction, part(e.instruction, getattr(used, key))) for e, used in pairs)
         found = [_of_share(program, Share(program.named[e], n)) for e, n in amounts if e and n]
         for name, kernel in measurement.mosaic_kernels:
-            if amount := getattr(kernel, key):
+            if amount := part(name, getattr(kernel, key) or 0):
                 row = Contributor(amount, 1, "", kernel.name.decode(), "", "")
                 row = _of_share(program, Share(program.named[name], amount)) if name else row
                 found.append(row._replace(note=f"the Mosaic GPU kernel {kernel.name.decode()}"))
@@ -136,7 +137,8 @@ def _unordered(measurement: Measurement, key: str) -> Explanation:
         return Explanation("The kernels that use the most", unit, found)
     if key in ("instructions", "fusions"):
         counted = (e for e in program.unfused() if key == "instructions" or e.opcode == "fusion")
-        found = [_of_share(program, Share(each, each.shape.packed_bytes)) for each in counted]
+        own = (each for each in counted if measurement.tally.part(each.name, 1) != 0)
+        found = [_of_share(program, Share(each, each.shape.packed_bytes)) for each in own]
         return Explanation(f"The {key} with the largest results", "bytes", found)
     return _of_total(measurement, _TOTAL_OF.get(key, key))
 

@@ -26,10 +26,12 @@ from .costs import Costs
 from .machine_code import Resources
 from .memory import BufferAssignment
 from .session import Session
-from .totals import Total, module_figures
+from .tally import Tally
+from .totals import Total
 from .vector_products import VectorProducts
 
 _REMAT = "Involuntary full rematerialization"
+_SEVERAL_STACKS = "The kernel that spills may be in the scope or not."
 
 
 def feature_of(key: str, platform: Platform) -> str:
@@ -52,9 +54,9 @@ class Measurement:
     ) -> None:
         session.library.require("stats")
         self._session, self._module = session, module
-        self.request = request  # For its bounds, which a later request may change.
-        self._work = functools.cache(self._work_within)
-        self._known: dict[tuple[str, int | None, int | None], Figure] = {}
+        self.request = request  # For its bounds and scope, which a later request may change.
+        self._known: dict[tuple[str, Request], Figure] = {}
+        self._tallies: dict[Request, Tally] = {}
         features = dict.fromkeys(feature_of(key, session.platform) for key in keys)
         self._usable = [each for each in features if session.can(each)]
         self._modelled: dict[str, cost.Cost] = {}
@@ -100,7 +102,7 @@ class Measurement:
             self._remembered(key)
         for name in ("program", "memory", "_costs"):
             vars(self).pop(name, None)
-        self._work.cache_clear()
+        self._tallies.clear()
         process.trim_memory()
 
     def at_end(self, proto: bytes) -> None:
@@ -123,7 +125,7 @@ class Measurement:
         return {key: self._remembered(key) for key in keys}
 
     def _remembered(self, key: str) -> Figure:
-        asked = key, self.request.max_trip_count, self.request.max_workspace_bytes
+        asked = key, self.request.measuring
         if asked not in self._known:
             self._known[asked] = self._figure(key)
         return self._known[asked]
@@ -136,11 +138,16 @@ class Measurement:
     def _figure(self, key: str) -> Figure:
         if lacking := self._if_lacking(key):
             return lacking
+        if not self.request.measurable([key]):
+            return Range(-math.inf, math.inf, ["Only the whole program has this figure."])
+        tally = self.tally
         if key in budget.GPU_KEYS:
             return self._most_used(key)
+        if key in budget.MODULE_KEYS:
+            return tally.counts[key]
         match key:
             case "temp_bytes":
-                return self._plain[key] + self._workspace(workspaces.in_buffers)
+                return self._sizes[key] + self._workspace(workspaces.in_buffers)
             case "peak_bytes":
                 return self.memory.peak() + self._workspace(workspaces.in_buffers)
             case "spare_bytes":
@@ -152,14 +159,24 @@ class Measurement:
             case "involuntary_remats":
                 return self.remats if isinstance(self.remats, Range) else len(self.remats)
             case "host_callbacks":
-                return sum(map(totals.callbacks, self.program.instructions()))
+                return sum(
+                    tally.part(e.name, totals.callbacks(e)) for e in self.program.instructions()
+                )
             case "kernels":
-                return self._launches.total() + self._hidden_kernels
-        return self._plain[key] if key in self._plain else self.total(key).figure
+                return (
+                    sum(tally.part(*each) for each in self._launches.items()) + self._hidden_kernels
+                )
+        return self._sizes[key] if key in self._sizes else self.total(key).figure
+
+    @property
+    def tally(self) -> Tally:
+        if (asked := self.request.measuring) not in self._tallies:
+            self._tallies[asked] = Tally(self.program, asked, self._work_of)
+        return self._tallies[asked]
 
     @functools.cached_property
-    def _plain(self) -> dict[str, int]:
-        return module_figures(self.program) | self.memory.sizes()
+    def _sizes(self) -> dict[str, int]:
+        return self.memory.sizes()
 
     @functools.cached_property
     def _costs(self) -> Costs:
@@ -173,22 +190,19 @@ class Measurement:
     def total(self, key: str) -> Total:
         if key in (estimates.KEY, "total_kernels") and (lacking := self._if_lacking(key)):
             return Total(lacking)
-        bound = self.request.max_trip_count
         if key == estimates.KEY:
-            return estimates.total(self._session, self.program, self._config, self._own(), bound)
+            times = estimates.times(self._session, self.program, self._config, self._work_of())
+            return self.tally.add_up(times).get(key, Total())
         if key != "total_kernels":
-            return self._work(bound).get(key, Total())
+            return self.tally.work.get(key, Total())
         counts = self._launches
-        launched = totals.add_up(self.program, lambda e: {key: counts[e.name]}, bound)
+        launched = self.tally.add_up(lambda each: {key: counts[each.name]})
         figure, shares = launched.get(key, Total())
         if "" in counts:
             figure += ranges.unknown("XLA does not say which instruction launches some kernel.")
         return Total(figure + self._hidden_kernels, shares)
 
-    def _work_within(self, bound: int | None) -> dict[str, Total]:
-        return totals.add_up(self.program, self._own(), bound)
-
-    def _own(self) -> Callable[[Instruction], totals.Amounts]:
+    def _work_of(self) -> Callable[[Instruction], totals.Amounts]:
         return totals.work_of(self.program, self._costs, self._products, lambda: self._rules)
 
     @functools.cached_property
@@ -233,12 +247,17 @@ class Measurement:
         return [(name, each) for each, names in zip(built, callers, strict=True) for name in names]
 
     def _most_used(self, key: str) -> Figure:
-        built = (each for _, each in self.mosaic_kernels)
-        used: list[Figure] = [getattr(each, key) for each in (*self.resources, *built)]
+        part, own = self.tally.part, zip(self.thunks, self.resources, strict=True)
+        named = [(each.instruction, resources) for each, resources in own]
+        used = [part(name, getattr(each, key)) for name, each in named]
+        used += (part(name, getattr(each, key)) for name, each in self.mosaic_kernels)
         if key == "spill_bytes":
-            used += kernels.reported_spills(self._ptxas)
-            if any(each.has_stack for each in self.resources):
-                used.append(self._unreported_spills())
+            # What ptxas reports is of one of the kernels that have a stack.
+            stacked = [part(name, 1) for name, each in named if each.has_stack]
+            share = ranges.one_of(stacked or [part("", 1)], _SEVERAL_STACKS)
+            used += (share * each for each in kernels.reported_spills(self._ptxas))
+            if stacked:
+                used.append(share * self._unreported_spills())
         return ranges.largest(self._hidden_kernels, *used)
 
     def _unreported_spills(self) -> Figure:

@@ -17,14 +17,28 @@ class Origin(NamedTuple):
     place: str = ""  # FILE:LINE
 
 
-def of_frame(program: Module, frame_id: int) -> str:
-    """The innermost frame that is in no installed library, or else the innermost."""
-    index, places = program.proto.stack_frame_index, list[str]()
-    while 0 < frame_id <= len(index.stack_frames) and len(places) < len(index.stack_frames):
+class PythonFrame(NamedTuple):
+    file: str
+    function: str
+    line: int
+
+
+def stack(program: Module, frame_id: int) -> list[PythonFrame]:
+    """The innermost first."""
+    index, found = program.proto.stack_frame_index, list[PythonFrame]()
+    while 0 < frame_id <= len(index.stack_frames) and len(found) < len(index.stack_frames):
         frame = index.stack_frames[frame_id - 1]
         location = index.file_locations[frame.file_location_id - 1]
-        places.append(_place(index.file_names[location.file_name_id - 1], location.line))
+        file, name_id = index.file_names[location.file_name_id - 1], location.function_name_id
+        name = index.function_names[name_id - 1] if 0 < name_id <= len(index.function_names) else ""
+        found.append(PythonFrame(file, name, location.line))
         frame_id = frame.parent_frame_id
+    return found
+
+
+def of_frame(program: Module, frame_id: int) -> str:
+    """The innermost frame that is in no installed library, or else the innermost."""
+    places = (_place(each.file, each.line) for each in stack(program, frame_id))
     return min(places, key=lambda each: bool(_LIBRARY.search(each)), default="")
 
 

@@ -115,7 +115,8 @@ class _Recorder(Trace):
             return
         before, self._program = self._program, self.session.schemas.model(self.module.serialize())
         renamed = renames.between(before, self._program) if before else {}
-        fresh = self.journal.add_state(self._text, module_figures(self._program), renamed)
+        counts = ranges.ExactFigures(module_figures(self._program))
+        fresh = self.journal.add_state(self._text, dict(counts), renamed)
         self.journal.add("places", _places(self._program, fresh))
 
 

@@ -42,7 +42,7 @@ def compile_module(
     """What hlo-opt prints for it, once its limits hold."""
     where = section.locate()
     printing_all = request.stage == "stats" and not request.explain
-    keys = list(session.platform.figures) if printing_all else request.keys
+    keys = list(request.measurable(session.platform.figures)) if printing_all else request.keys
     if not session.platform.compiler:
         return _untouched(session, module, request, section)
     trace, compiled = trace or Trace(request, keep=session.worker.keep), Compiled()
@@ -76,6 +76,8 @@ def judged(
     limited = [each.key for each in request.expect]
     for warning in explanations.hidden_by_loops(measurement, limited):
         session.worker.warn(f"{where}: {warning}")
+    if request.scope:
+        where += f": in the scope '{request.scope}'"
     budget.enforce(request.expect, stats, where, lambda key: explanations.lines(measurement, key))
     return stats
 

@@ -18,12 +18,16 @@ from .opcodes import KNOWN
 from .vector_products import VectorProducts
 
 Amounts = Mapping[str, Figure]
+TripBound = Callable[[Instruction], int | None]  # The most rounds of a loop, if XLA lacks that.
 
 _PRODUCTS = ("dot", "ragged-dot", "scaled-dot", "convolution")
 _MATMUL_KEYS = (*budget.MATMUL_KEYS, *budget.PRECISION_KEYS)
 _ASYNC_ENDS = ("async-update", "async-done")
 
-_UNBOUNDED = "XLA does not know a loop's trip count; give a bound with --max_trip_count=N."
+_UNBOUNDED = (
+    "XLA does not know a loop's trip count; give a bound with --max_trip_count=N, or with "
+    "--max_trip_counts=SCOPE=N."
+)
 _PER_ELEMENT = "A computation that runs for each element holds more than arithmetic."
 _NOVEL = "hlo-lit does not know the opcode {}; upgrade it."
 _BOUNDED = "A loop may end before --max_trip_count."
@@ -41,18 +45,22 @@ class Total(NamedTuple):
     shares: Sequence[Share] = ()  # Of a conditional, those of its dearest branch.
 
 
-def module_figures(program: Module) -> dict[str, int]:
-    opcodes = [each.opcode for each in program.unfused()]
-    stats = dict.fromkeys(budget.MODULE_KEYS, 0)
-    stats.update(instructions=len(opcodes), fusions=opcodes.count("fusion"))
+def module_figures(
+    program: Module, part_of: Callable[[Instruction], Figure] = lambda _: 1
+) -> dict[str, Figure]:
+    """`part_of` says how far an instruction counts."""
+    unfused = list(program.unfused())
+    stats: dict[str, Figure] = dict.fromkeys(budget.MODULE_KEYS, 0)
+    stats["instructions"] = len(unfused)
+    stats["fusions"] = sum(part_of(each) for each in unfused if each.opcode == "fusion")
     for each in program.instructions():
         # One that async-start wraps is an ordinary instruction in a computation of its own.
         if is_copy(program, each):
-            stats["copies"] += 1
+            stats["copies"] += part_of(each)
         elif (opcode := each.opcode.removesuffix("-start")) in budget.COLLECTIVES:
             count, size = budget.keys_of(opcode)
-            stats[count] += 1
-            stats[size] += moved_by(each).packed_bytes
+            stats[count] += part_of(each)
+            stats[size] += part_of(each) * moved_by(each).packed_bytes
     return stats
 
 
@@ -94,9 +102,9 @@ def moved_by(instruction: Instruction) -> Shape:
 
 
 def add_up(
-    program: Module, amounts_of: Callable[[Instruction], Amounts], bound: int | None
+    program: Module, amounts_of: Callable[[Instruction], Amounts], bound: TripBound
 ) -> dict[str, Total]:
-    """By key, those that are not 0. `bound` is the most for any trip count that XLA lacks."""
+    """By key, those that are not 0."""
     own: dict[str, dict[str, Total]] = {}
     # A module lists a computation after those that it calls.
     for computation in program.computations:
@@ -132,7 +140,7 @@ def _is_scalar(instruction: Instruction) -> bool:
 
 
 def _through(
-    caller: Instruction, called: list[dict[str, Total]], bound: int | None
+    caller: Instruction, called: list[dict[str, Total]], bound: TripBound
 ) -> Iterable[tuple[str, Total]]:
     if caller.opcode == "conditional":
         keys = dict.fromkeys(key for branch in called for key in branch)
@@ -144,7 +152,8 @@ def _through(
         # The runtime counts such a loop's rounds itself, and never runs its condition.
         rounds: list[tuple[dict[str, Total], Figure]] = [(body, int(known.get("n", 0)))]
     else:
-        trips = ranges.unknown(_UNBOUNDED) if bound is None else ranges.between(0, bound, _BOUNDED)
+        most = bound(caller)
+        trips = ranges.unknown(_UNBOUNDED) if most is None else ranges.between(0, most, _BOUNDED)
         rounds = [(body, trips), (condition, trips + 1)]
     return (
         (key, _repeated(found, times))

@@ -62,7 +62,7 @@ class VectorProducts:
         count, given = multiply.shape.element_count, self._given
         if not (given.dots or self._came_scheduled):
             return {}
-        lhs, rhs = (list(_views(module, each)) for each in module.operands(multiply))
+        lhs, rhs = (list(views(module, each)) for each in module.operands(multiply))
         sizes = sorted(each[-1].shape.element_count for each in (lhs, rhs))
         is_summed = _is_summed(module, multiply, ("add", "select") if given.has_algorithm else ())
         if sizes[0] <= 1 or not (is_summed or sizes[1] < count):
@@ -135,7 +135,7 @@ class VectorProducts:
         return _Dot(work * groups, widest, can_be_square, depth <= self._partitions, can_be_cut)
 
 
-def _views(module: Module, value: Instruction) -> Iterator[Instruction]:
+def views(module: Module, value: Instruction) -> Iterator[Instruction]:
     """The value, and in turn what each is a view or a broadcast of, in whichever fusion."""
     while True:
         yield value
@@ -157,7 +157,7 @@ def _narrowest(views: list[Instruction]) -> str:
 def _is_summed(module: Module, multiply: Instruction, through: tuple[str, ...]) -> bool:
     reached, seen = [multiply], set()
     for value in reached:
-        for reader in _readers(module, value):
+        for reader in readers(module, value):
             if reader.opcode in _SUMS and _adds(module, reader):
                 return True
             if reader.opcode in (*_PASS_ON, *through) and reader.name not in seen:
@@ -166,7 +166,7 @@ def _is_summed(module: Module, multiply: Instruction, through: tuple[str, ...]) 
     return False
 
 
-def _readers(module: Module, value: Instruction) -> Iterator[Instruction]:
+def readers(module: Module, value: Instruction) -> Iterator[Instruction]:
     """Its users, and what stands for it on the other side of a fusion's edge."""
     fusion = module.fusion_around(value)
     if fusion and value.is_root:

@@ -39,7 +39,7 @@ _NAME = re.compile(r"[\w.-]+")
 
 
 class Metadata(NamedTuple):
-    """For showing to people. Nothing is decided by it."""
+    """For showing to people. Nothing is decided by it but a scope that the user names."""
 
     op_name: str = ""
     source_file: str = ""

@@ -54,6 +54,11 @@ ALL_KEYS = ON_NVIDIA = (
     *(*TOTAL_KEYS, *MATMUL_KEYS, "involuntary_remats", "estimated_ns"),
     *_ON_REQUEST,
 )
+# A buffer is shared over time, and XLA's static costs and plain count take in whole computations.
+UNSCOPED = (
+    *(*MEMORY_KEYS, *HOST_KEYS, *COST_KEYS),
+    *("peak_bytes", "spare_bytes", "instructions", "involuntary_remats"),
+)
 ON_GPUS = tuple(each for each in ON_NVIDIA if each != "estimated_ns")
 ON_CPUS = tuple(each for each in ON_GPUS if each not in (*GPU_KEYS, "spare_bytes"))
 

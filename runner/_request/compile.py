@@ -11,7 +11,7 @@ from .._base.installation import Build
 from .._base.section import Section
 from . import compiler_options, debug_flags
 from .options import OPTIONS, SPECIFICATION_FLAG, name_of, reads_a_file
-from .request import BOUNDS, Devices, Logging, OptionValue, Request
+from .request import MEASURING, Devices, Logging, OptionValue, Request
 
 # Origins, beside the name of an input. A setting that the user gave directly has none.
 DEFAULT, XLA_FLAGS = "the default", "XLA_FLAGS"
@@ -25,6 +25,7 @@ _FIELDS = {
 _SPELLINGS: dict[str, Callable[[Any], str]] = {
     "compiler_options": compiler_options.as_json,
     "device_assignment": lambda rows: ";".join(",".join(map(str, row)) for row in rows),
+    "max_trip_counts": lambda counts: ",".join(f"{name}={count}" for name, count in counts),
     "passes": lambda pipeline: pipeline._on_one_line(),
     "timeout": lambda seconds: f"{seconds:g}",
     "vmodule": lambda levels: ",".join(f"{file}={level}" for file, level in levels),
@@ -89,7 +90,7 @@ class Compile(NamedTuple):
 
     def quiet(self) -> "Compile":
         """The same compile, which prints its stage, checks no limit and writes no dump."""
-        kept = ("stage", "passes", "start_from", "stop_after", *BOUNDS)
+        kept = ("stage", "passes", "start_from", "stop_after", *MEASURING)
         request = Request(**{name: getattr(self.request, name) for name in kept})
         return self.without_flags(lambda name: name == "xla_dump_to")._replace(request=request)
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from . import budget, compiler_options, device_options
+from . import budget, compiler_options, device_options, scopes
 from .pipeline import Pipeline
 
 AUTO_LAYOUT_FLAG = "xla_pjrt_allow_auto_layout_in_hlo"
@@ -93,6 +93,10 @@ OPTIONS = {
     "explain": Option(Role.REPORT, "KEY", "print what makes up this figure, largest first", str),
     "max_trip_count": Option(Role.SETTING, "N",
         "in totals, take a loop of unknown length to run at most this often", _count),
+    "max_trip_counts": Option(Role.SETTING, "SCOPE=N,...",
+        "the same, for the outermost such loops of each scope", scopes.parse_trip_counts),
+    "scope": Option(Role.SETTING, "NAME",
+        "measure only this jax.named_scope, or a function as in 'mlp()'", str),
     "max_workspace_bytes": Option(Role.SETTING, "SIZE",
         "the most that you allow for workspaces that only a GPU can size", budget.parse_size),
     "json": Option(Role.REPORT, None, "print --stage=stats as JSON, a line for each module"),

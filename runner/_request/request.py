@@ -5,13 +5,16 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from .._base.errors import UsageError
-from .budget import MODULE_KEYS, ON_CPUS, ON_GPUS, Expectation, check_key
+from .budget import MODULE_KEYS, ON_CPUS, ON_GPUS, UNSCOPED, Expectation, check_key
 from .pipeline import Pipeline, split_reference
+from .scopes import TripCounts
 
 OptionValue = bool | int | float | str
 
 # What the user states of a run, where the compiler cannot know it.
 BOUNDS = ("max_trip_count", "max_workspace_bytes")
+# All that changes the figures of one compile.
+MEASURING = (*BOUNDS, "max_trip_counts", "scope")
 
 
 class Logging(NamedTuple):
@@ -60,7 +63,9 @@ class Request(NamedTuple):
     json: bool = False
     explain: str | None = None  # A key, whose explanation replaces the output.
     max_trip_count: int | None = None
+    max_trip_counts: TripCounts = ()
     max_workspace_bytes: int | None = None
+    scope: str | None = None
     start_from: str | None = None
     # Each of these replaces the stage's output.
     stop_after: str | None = None
@@ -78,6 +83,14 @@ class Request(NamedTuple):
     def keys(self) -> list[str]:
         """The figures that it names."""
         return [*(each.key for each in self.expect), *filter(None, [self.explain])]
+
+    @property
+    def measuring(self) -> "Request":
+        return Request(**{name: getattr(self, name) for name in MEASURING})
+
+    def measurable(self, figures: Collection[str]) -> tuple[str, ...]:
+        """Of a platform's figures, those that its scope has."""
+        return tuple(each for each in figures if self.scope is None or each not in UNSCOPED)
 
     def check(self, figures: Collection[str]) -> None:
         """Refuse what contradicts itself, on a platform that has these figures."""
@@ -111,9 +124,18 @@ class Request(NamedTuple):
                 "--stop-after, --print-after and --print-changed show HLO passes; "
                 f"use --stage=hlo or hlo-backend, not {self.stage}"
             )
-        for name in BOUNDS:
-            if (bound := getattr(self, name)) is not None and (type(bound) is not int or bound < 0):
+        bounds = [(name, bound) for name in BOUNDS if (bound := getattr(self, name)) is not None]
+        bounds += ((f"the trip count of '{name}'", count) for name, count in self.max_trip_counts)
+        for name, bound in bounds:
+            if type(bound) is not int or bound < 0:
                 raise UsageError(f"{name} is {bound!r}; give a whole number from 0")
+        scopes = (self.scope, *(name for name, _ in self.max_trip_counts))
+        if any(each is not None and not each.strip("/()") for each in scopes):
+            raise UsageError(
+                "a scope is empty; name a jax.named_scope, or a function as in 'mlp()'"
+            )
+        if self.scope and (self.passes is not None or "kernels" not in figures):
+            raise UsageError("--scope needs --platform=cpu or gpu, without --passes")
         if self.json and self.stage != "stats":
             raise UsageError("--json is a form of --stage=stats; add that, or drop --json")
         if self.expect and self.stop_after:
@@ -133,3 +155,6 @@ class Request(NamedTuple):
             if key and key not in (figures if self.passes is None else MODULE_KEYS):
                 needs = "cpu or gpu" if key in ON_CPUS else "gpu" if key in ON_GPUS else "cuda"
                 raise UsageError(f"{argument}: {key} needs --platform={needs}, without --passes")
+            if self.scope and key in UNSCOPED:
+                step = f"use total_{key}" if f"total_{key}" in figures else "drop the scope"
+                raise UsageError(f"{argument}: only the whole program has {key}; {step}")

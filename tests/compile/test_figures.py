@@ -310,6 +310,19 @@ def test_spills_are_those_of_ptxas_and_stay_with_their_module(hlo_opt, measure, 
 
 
 @pytest.mark.cuda
+def test_a_spill_is_of_its_own_kernels_scope(measure):
+    chain = re.sub(r"(?m)^[vw]\d+ = .*", r'\g<0>, metadata={op_name="m/a/mul"}', spilling())
+    other = 'y = f32[4] parameter(1)\ns = f32[4] sine(y), metadata={op_name="m/b/sin"}'
+    text = chain.replace(
+        "calls=chain", f"calls=chain\n{other}\nt = (f64[1024], f32[4]) tuple(f, s)"
+    )
+    a, b = (measure([text], "--target=h100_sxm", f"--scope={each}")[0] for each in "ab")
+    [whole] = measure([text], "--target=h100_sxm")
+    assert whole["spill_bytes"] == a["spill_bytes"] > 0 == b["spill_bytes"]
+    assert whole["registers"] == a["registers"] > b["registers"]
+
+
+@pytest.mark.cuda
 def test_spills_that_ptxas_may_not_report_are_unknown(measure):
     flag = "--xla_gpu_ptx_compiler_extra_flags=-w"
     found = measure([spilling(), spilling(), ADD], "--target=h100_sxm", flag)

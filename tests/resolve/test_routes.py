@@ -162,6 +162,8 @@ def test_each_checkout_imports_its_own_code(tmp_path, monkeypatch):
         "--vmodule=a=1,b=2",
         "--minloglevel=0",
         "--max_trip_count=0",
+        "--max_trip_counts=a/b=1,c()=2",
+        "--scope=mlp()",
         "--xla_cpu_ftz=false",
     ],
 )

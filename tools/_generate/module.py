@@ -30,7 +30,8 @@ def sections(plan: RunLinePlan) -> list[Module]:
         b"".join(e.data for e in chip.sections).decode(errors="replace")
     )
     texts = (each.text.decode(errors="surrogateescape") for each in done.outputs)
-    return [_tidied(hlo_text.parse(each), elided) for each in texts]
+    has_scopes = bool(chip.request.scope or chip.request.max_trip_counts)
+    return [_tidied(hlo_text.parse(each), elided, has_scopes) for each in texts]
 
 
 def leaves_layouts_open(module: Module) -> bool:
@@ -43,8 +44,9 @@ def leaves_constants_open(module: Module) -> bool:
     return any(each.literal == ELIDED for each in module.instructions())
 
 
-def _tidied(module: Module, elided: set[str]) -> Module:
-    editing.drop_provenance(module)
+def _tidied(module: Module, elided: set[str], keeps_labels: bool) -> Module:
+    if not keeps_labels:
+        editing.drop_provenance(module)
     directives.defuse(module)
     for each in module.instructions():
         if each.opcode == "constant" and each.name in elided and not each.shape.elements:

@@ -9,7 +9,6 @@ from hlo_lit._process import warm
 from hlo_lit._request import budget, debug_flags
 from hlo_lit._request.compile import Compile
 from hlo_lit._request.options import Role
-from hlo_lit._request.request import Request
 from hlo_lit._request.settings import Settings
 from hlo_lit._resolve import resolve
 
@@ -172,11 +171,7 @@ def _on_module(options: argparse.Namespace, compile_: Compile, given: Settings) 
         return on_modules.Script(compile_, options.script)
     request = compile_.request
     # hlo-opt's default stage would leave out the backend, where the fault may lie.
-    if (
-        "stage" not in given.options
-        and request._replace(max_trip_count=None, max_workspace_bytes=None, start_from=None)
-        == Request()
-    ):
+    if "stage" not in given.options and request._replace(start_from=None) == request.measuring:
         compile_ = compile_.replace(stage="stats")
     if options.time_limit:
         return on_modules.Fails(compile_.replace(timeout=options.time_limit), "timeout")

@@ -98,7 +98,8 @@ def run(options: argparse.Namespace) -> int:
             else:
                 text, warnings, _ = completed(plan._replace(whole_constants=True))
         if level == "budget" and "'kernels" in text:
-            warnings += (why for key, why in _UNBOUNDED.items() if f"'{key}<=" not in text)
+            keys = plan.chips[0].request.measurable(_UNBOUNDED)
+            warnings += (_UNBOUNDED[key] for key in keys if f"'{key}<=" not in text)
         write_whole(test, text.encode(errors="surrogateescape"))
     for copy in place.copies.values():
         print(f"Wrote {copy}, which the test needs of the dump.")

@@ -16,7 +16,7 @@ from ..._api import FlagValue, as_argument
 from ..._base import ranges
 from ..._base.errors import CheckFailed, Error, UsageError
 from ..._compile.resumable import StageQuery
-from ..._request import budget
+from ..._request import budget, scopes
 from ..._request.request import Request
 from ..._request.settings import Settings
 from .._filecheck.check import check
@@ -114,7 +114,9 @@ class HloFixture:
         flags: Mapping[str, FlagValue] | None = None,
         kwargs: Mapping[str, object] | None = None,
         max_trip_count: int | None = None,
+        max_trip_counts: Mapping[scopes.ScopeName, int] | None = None,
         max_workspace_bytes: int | None = None,
+        scope: scopes.ScopeName | None = None,
     ) -> ranges.ExactFigures:
         """Every figure, once each limit such as "copies==0" holds. Else BudgetExceeded."""
         limits = [limits] if isinstance(limits, str) else list(limits)
@@ -128,10 +130,12 @@ class HloFixture:
             expect=tuple(map(budget.parse, limits)),
             max_trip_count=max_trip_count,
             max_workspace_bytes=max_workspace_bytes,
+            **scopes.as_fields(scope, max_trip_counts),
         )
         try:
             with saving(own, request):
-                reply = self._shared(own).get(StageQuery(request, own.platform.figures))
+                keys = request.measurable(own.platform.figures)
+                reply = self._shared(own).get(StageQuery(request, keys))
                 return ranges.ExactFigures(reply.figures)
         except Error as error:
             raise type(error)(str(error).replace("<module>: ", "")) from None
@@ -149,6 +153,7 @@ class HloFixture:
         flags: Mapping[str, FlagValue] | None = None,
         kwargs: Mapping[str, object] | None = None,
         max_trip_count: int | None = None,
+        max_trip_counts: Mapping[scopes.ScopeName, int] | None = None,
         max_workspace_bytes: int | None = None,
     ) -> ranges.ExactFigures:
         """Every figure. The test fails at its end unless they and the outline are as stored."""
@@ -156,7 +161,10 @@ class HloFixture:
         tolerances = Tolerances(tolerance)
         own = self._lower(function, args, platform, target, topology, flags, kwargs)
         request = Request(
-            "stats", max_trip_count=max_trip_count, max_workspace_bytes=max_workspace_bytes
+            "stats",
+            max_trip_count=max_trip_count,
+            max_workspace_bytes=max_workspace_bytes,
+            **scopes.as_fields(None, max_trip_counts),
         )
         with saving(own, request):
             return snapshots.take(self._run, self._shared(own), request, function, name, tolerances)
