@@ -23,6 +23,11 @@ def update(w, x, power=2):
 step = jax.jit(update, donate_argnums=0, static_argnames="power")
 sharded = jax.jit(update, in_shardings=P("x"), out_shardings=P("x"), donate_argnums=0)
 unset = jax.jit(update, static_argnames="power")
+inlined = jax.jit(update, donate_argnums=0, inline=True)
+
+
+with_own_derivative = jax.custom_jvp(lambda w, x: step(w, x))
+with_own_derivative.defjvps(None, None)
 
 
 class Trainer:
@@ -123,6 +128,8 @@ def test_a_flax_method_keeps_tied_weights_and_leaves_the_model_alone(compiled_by
         lambda w, x: (unset(w, x), jax.lax.sin(x)),
         lambda w, x: (unset(w, x), jax.lax.map(jnp.sin, x)),
         jax.grad(lambda w, x: unset(w, x).sum()),
+        lambda w, x: jax.jit(lambda w, x: inlined(w, x))(w, jnp.sin(x)),
+        lambda w, x: jax.lax.fori_loop(0, 2, lambda _, w: step(w, x), w),
     ],
 )
 @pytest.mark.parametrize("x", [W, jnp.ones(W.shape)], ids=["shapes", "arrays"])
@@ -139,6 +146,10 @@ def test_a_plain_function_is_jitted_whole(function, x):
             "'update', with its own donation, but it calls a second",
         ),
         (lambda w, x: step(w, jnp.sin(x)), "donation, but it does other work"),
+        (lambda w, x: inlined(w, jnp.sin(x)), "donation, but it does other work"),
+        (lambda w, x: jax.vmap(inlined)(w[None], x[None]), "donation, but it does other work"),
+        (jax.checkpoint(step), "donation"),
+        (with_own_derivative, "donation"),
         (lambda w, x: step(w, x).sum(), r"donation, but it also uses an array's \.sum"),
         (lambda w, x: step(w, x.astype("int8") if hasattr(x, "astype") else x), r"\.astype"),
         (lambda w, x: step(w, x) == 0 and step(w, x), "donation, but it does other work"),

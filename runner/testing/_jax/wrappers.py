@@ -22,6 +22,7 @@ T = TypeVar("T")
 __tracebackhide__ = True
 
 _OTHER_WORK = "it does other work on arrays too"
+_COMPILED_WHOLE = ("cond", "pallas_call", "scan", "while")
 
 
 def with_trace(
@@ -41,11 +42,21 @@ def with_trace(
         return result
     for params in dispatch.jits:
         _refuse_to_lose(params, dispatch.stopped_by)
-    traced = import_jax().jit(function).trace(*args, **kwargs)
-    for equation in traced.jaxpr.eqns:
-        if "donated_invars" in equation.params:
-            _refuse_to_lose(equation.params, dispatch.stopped_by or _OTHER_WORK)
+    traced, inlined = dispatch.trace_whole(function, args, kwargs)
+    for params in (*inlined, *_dispatched_jits(traced.jaxpr)):
+        _refuse_to_lose(params, dispatch.stopped_by or _OTHER_WORK)
     return use(traced)
+
+
+def _dispatched_jits(jaxpr: Any) -> Iterator[Mapping[str, Any]]:
+    """Those that a real call runs by themselves, as it does under a remat or a custom_jvp."""
+    core = importlib.import_module("jax._src.core")
+    for equation in jaxpr.eqns:
+        if "donated_invars" in equation.params:
+            yield equation.params
+        elif equation.primitive.name not in _COMPILED_WHOLE:
+            for inner in core.jaxprs_in_params(equation.params):
+                yield from _dispatched_jits(inner)
 
 
 class _Placeholder:
@@ -135,6 +146,28 @@ class _Dispatch:
                 self.note(f"it cannot be followed without data ({cause})")
         if self._error:
             raise self._error
+
+    def trace_whole(
+        self, function: Any, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> tuple[Any, list[Mapping[str, Any]]]:
+        """Also the parameters of the jits that JAX inlines as it traces, which leave no sign."""
+        inlined, depth = [], 0
+
+        def infer(real: Any, *args: Any, **kwargs: Any) -> Any:
+            nonlocal depth
+            depth += 1
+            try:
+                result = real(*args, **kwargs)
+            finally:
+                depth -= 1
+            inline = result[0].params["inline"]
+            if depth == 1 and (inline is True or getattr(inline, "name", "") == "JAX_EARLY"):
+                inlined.append(result[0].params)
+            return result
+
+        hook = self._hooked(self._pjit, "_infer_params", infer)
+        with mock.patch.object(self._pjit, "_infer_params", hook):
+            return import_jax().jit(function).trace(*args, **kwargs), inlined
 
     def _hooked(self, owner: object, name: str, hook: Callable[..., Any]) -> Callable[..., Any]:
         real = getattr(owner, name)
