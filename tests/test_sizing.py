@@ -168,3 +168,12 @@ def test_a_setting_that_does_not_compile_is_a_row_that_does_not_fit():
 def test_bad_input_is_refused(call, message):
     with pytest.raises(UsageError, match=message):
         call()
+
+
+def test_arguments_that_are_not_ours_are_refused_before_anything_is_lowered():
+    with pytest.raises(hlo_lit.UsageError, match=r"no argument target; .*hlo_lit\.lower"):
+        hlo_lit.largest(pytest.fail, [1], "copies==0", target="b200")
+    with pytest.raises(hlo_lit.UsageError, match=r"no argument max_trip_cont.*max_trip_count"):
+        hlo_lit.sweep(pytest.fail, {"reason": ["lowered"]}, max_trip_cont=1)
+    with pytest.raises(hlo_lit.UsageError, match="compiler is 'gpu'"):
+        hlo_lit.largest(pytest.fail, [1], "copies==0", compiler="gpu")

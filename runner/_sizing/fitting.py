@@ -1,5 +1,6 @@
 """One compile, held to the user's limits and to the share of a GPU's memory that JAX takes."""
 
+import inspect
 import math
 import os
 import re
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 
 from .. import _platforms
 from .._api import Compiler, Source
-from .._base.errors import BudgetExceeded, UsageError
+from .._base.errors import BudgetExceeded, UsageError, did_you_mean
 from .._base.ranges import ExactFigures, Figure, Figures
 from .._platforms.gpu import glance
 from .._process import warm
@@ -90,6 +91,15 @@ class FitCheck:
             return ""
         needed: Figure = self.total_bytes - figures["spare_bytes"]
         return f"{needed:,} of {self.usable_bytes:,}"
+
+
+def check_bounds(bounds: Mapping[str, Any]) -> None:
+    known = inspect.getfullargspec(inspect.unwrap(Compiler.stats)).kwonlyargs
+    for name in (each for each in bounds if each not in known):
+        raise UsageError(
+            f"there is no argument {name}{did_you_mean(name, known)}; give a target to "
+            "hlo_lit.lower, and other settings to a Compiler or the grid"
+        )
 
 
 def parsed(limits: Sequence[object]) -> list[budget.Expectation]:

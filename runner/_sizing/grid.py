@@ -79,6 +79,7 @@ def sweep(
     for key in columns:
         budget.check_key(key, "columns")
     columns += (each.key for each in fitting.parsed(limits))
+    fitting.check_bounds(bounds)
     if jobs is not None and (type(jobs) is not int or jobs < 1):
         raise UsageError(f"jobs is {jobs!r}; give a count from 1")
     modules: dict[tuple[int, ...], Source] = {}

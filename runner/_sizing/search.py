@@ -60,6 +60,9 @@ def largest(
         raise UsageError("largest takes a function from a size to a module; pass one first")
     offered, fraction = _in_order(sizes), fitting.fraction_of(memory_fraction)
     fitting.parsed(limits)
+    fitting.check_bounds(bounds)
+    if not isinstance(compiler, Compiler | None):
+        raise UsageError(f"compiler is {compiler!r}; give a hlo_lit.Compiler, or leave it out")
     checks: dict[int, FitCheck] = {}
     outcomes: dict[int, FitOutcome] = {}
     warned: dict[int, list[warnings.WarningMessage]] = {}
