@@ -178,6 +178,7 @@ def names_in(project):
 def test_whole_run_under_xdist_writes_and_removes(run, project):
     (project / folders.FOLDER / "test_a/test_one.t.toml").write_text("<<<<<<< HEAD")
     (project / folders.FOLDER / "test_a/notes.toml").write_text("mine = 1")
+    (project / "test_other.py").write_text("import pytest; pytest.importorskip('absent')")
     done = run("pytest", "-n2", "--hlo-update", "--hlo-report=r.md", cwd=project, env={"ONE": 7})
     assert done.returncode == 0 and names_in(project) == sorted([*USED, "notes"])
     assert not (project / folders.FOLDER / "test_gone").exists()
@@ -205,6 +206,17 @@ def test_nothing_is_removed_unless_the_run_is_whole(run, project, options, befor
     assert "collected" in done.stdout and names_in(project) == [*USED, "unused", "unused"]
 
 
+@pytest.mark.parametrize(
+    "skip",
+    ["pytestmark = pytest.mark.skip", "pytest.importorskip('absent')  # It calls hlo.snapshot."],
+)
+def test_moved_tests_keep_their_old_snapshots_until_they_have_run(run, project, skip):
+    (project / "test_a.py").unlink()
+    (project / "test_b.py").write_text(f"import pytest\n{skip}\n{TESTS}")
+    assert "skipped" in run("pytest", "--hlo-update", cwd=project).stdout
+    assert names_in(project) == [*USED, "unused", "unused"]
+
+
 def test_missing_and_changed_snapshots_fail_and_are_all_reported(run, project):
     (project / folders.FOLDER / "test_a/TestGroup.test_two.t.toml").unlink()
     done = run("pytest", "--hlo-report=r.md", cwd=project, env={"ONE": 7})
@@ -212,6 +224,18 @@ def test_missing_and_changed_snapshots_fail_and_are_all_reported(run, project):
     assert "temp_bytes: 1 -> 7" in done.stdout and "temp_bytes: 2 -> 8" in done.stdout
     assert "2 changed, 1 new." in (project / "r.md").read_text()
     assert names_in(project) == [*USED[1:], "unused", "unused"]
+
+
+def test_unittest_that_skips_itself_later_still_fails_for_its_snapshot(run, project):
+    (project / "test_b.py").write_text(
+        "import pytest, unittest\n"
+        "class Case(unittest.TestCase):\n"
+        "    @pytest.fixture(autouse=True)\n"
+        "    def keep(self, snap): self.snap = snap\n"
+        "    def test_it(self): self.snap(1); self.skipTest('the rest needs a GPU')\n"
+    )
+    done = run("pytest", "test_b.py", cwd=project)
+    assert done.returncode == 1 and "Case.test_it.t.toml does not exist" in done.stdout
 
 
 def test_update_never_replaces_or_removes_a_newer_version(run, project):

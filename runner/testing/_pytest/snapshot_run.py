@@ -87,7 +87,7 @@ class SnapshotRun:
         made = yield
         if collector.getparent(pytest.Module):
             needed = self._needed.setdefault(str(folders.folder_of(collector.path)), [])
-            if not made.passed:
+            if not made.passed and _may_take_snapshots(collector.path):
                 needed.append(collector.nodeid)  # It stands for tests that are not known.
         return made
 
@@ -114,18 +114,25 @@ class SnapshotRun:
         return result
 
     def _fail_if_stale(self) -> None:
+        if stale := self._stale():
+            pytest.fail(stale, pytrace=False)
+
+    def _stale(self) -> str:
         lines = []
         for each in (each for each in self._own if each.fails):
             verb = "does not exist" if each.state == report.MISSING else "differs from the program"
             lines += [f"{_STALE}{os.path.relpath(each.file)} {verb}", *report.text(each.account)]
-        if lines:
-            advice = "To accept the program as it is now, run pytest --hlo-update."
-            pytest.fail("\n".join([*lines, advice]), pytrace=False)
+        advice = "To accept the program as it is now, run pytest --hlo-update."
+        return "\n".join([*lines, advice]) if lines else ""
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
         made = yield
         if _FIRST_ID in item.stash:
+            # A unittest's own skip takes the place of our failure.
+            is_skip = made.when == "call" and made.skipped and not hasattr(made, "wasxfail")
+            if is_skip and (stale := self._stale()):
+                made.outcome, made.longrepr = "failed", stale
             setattr(made, _SENT, json.dumps([item.stash[_FIRST_ID], self._unsent]))
             self._unsent = []
         return made
@@ -164,10 +171,7 @@ class SnapshotRun:
         if stopped or not (ended_well or exitstatus == pytest.ExitCode.TESTS_FAILED):
             ending = "The run stopped early, so more may have changed."
         unused = [] if ending else self._unused()
-        needed = (
-            e for folder, tests in self._needed.items() if os.path.isdir(folder) for e in tests
-        )
-        removes = self.updates and ended_well and self._sound().issuperset(needed)
+        removes = self.updates and ended_well and self._all_have_run()
         self._said = list(self._summary(unused, removes))
         try:
             self._write_report([*unused, *(self.base.removed() if self.base else ())], ending)
@@ -192,6 +196,14 @@ class SnapshotRun:
 
     def _sound(self) -> set[str]:
         return self._passed - self._xfailed - self._troubles.keys()
+
+    def _all_have_run(self) -> bool:
+        """A test that has no folder yet may have been moved, and its snapshots be elsewhere."""
+        sound = self._sound()
+        return all(
+            (sound if os.path.isdir(folder) else sound | self._xfailed).issuperset(tests)
+            for folder, tests in self._needed.items()
+        )
 
     def _other_troubles(self) -> dict[str, str]:
         return {test: why for test, why in self._troubles.items() if _STALE not in why}
@@ -247,6 +259,12 @@ class SnapshotRun:
             files.write_whole(file, text.encode(errors="replace"))
         except OSError as error:
             raise UsageError(f"cannot write {file}: {error.strerror}; name another file") from None
+
+
+def _may_take_snapshots(test_file: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return folders.folder_of(test_file).is_dir() or b"snapshot" in test_file.read_bytes()
+    return True
 
 
 def _reason(made: pytest.TestReport) -> str:
