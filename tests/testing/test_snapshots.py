@@ -217,6 +217,14 @@ def test_moved_tests_keep_their_old_snapshots_until_they_have_run(run, project, 
     assert names_in(project) == [*USED, "unused", "unused"]
 
 
+def test_file_that_is_in_use_by_another_name_is_not_removed(run, project):
+    """So it is with a test that was renamed only in case, on a disk that ignores case."""
+    used = project / folders.FOLDER / "test_a/test_one.t.toml"
+    used.symlink_to(used.rename(used.with_name("test_ONE.t.toml")))
+    assert "2 passed" in run("pytest", "--hlo-update", cwd=project).stdout
+    assert names_in(project) == sorted([*USED, "test_ONE.t"])
+
+
 def test_missing_and_changed_snapshots_fail_and_are_all_reported(run, project):
     (project / folders.FOLDER / "test_a/TestGroup.test_two.t.toml").unlink()
     done = run("pytest", "--hlo-report=r.md", cwd=project, env={"ONE": 7})

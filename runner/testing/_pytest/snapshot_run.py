@@ -225,7 +225,9 @@ class SnapshotRun:
             return []
         from .._snapshots import stored
 
-        return list(filter(stored.is_ours, unused))
+        # A link, or a disk that ignores case, gives one file several names.
+        used = {_inode(each) for each in self._taken if os.path.exists(each)}
+        return [each for each in unused if stored.is_ours(each) and _inode(each) not in used]
 
     def _summary(self, unused: list[Path], removes: bool) -> Iterator[str]:
         for file, each in sorted(self._taken.items()):
@@ -265,6 +267,11 @@ def _may_take_snapshots(test_file: Path) -> bool:
     with contextlib.suppress(OSError):
         return folders.folder_of(test_file).is_dir() or b"snapshot" in test_file.read_bytes()
     return True
+
+
+def _inode(file: str | Path) -> tuple[int, int]:
+    status = os.stat(file)
+    return status.st_dev, status.st_ino
 
 
 def _reason(made: pytest.TestReport) -> str:
