@@ -1,17 +1,21 @@
 """The model of a module is the same whether it is made from XLA's proto or from its text."""
 
 import sys
+from importlib import metadata
 
 import pytest
 from google.protobuf import descriptor_pb2, message_factory, text_format
 from helpers import output_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from packaging.version import Version
 
 from hlo_lit._hlo import hlo_proto, hlo_text, scan
 from hlo_lit._hlo.shapes import parse_shape
 
-READ = ("--platform=transforms", "--xla_dump_compact_gte=false")
+READ = ["--platform=transforms"]
+if Version(metadata.version("jaxlib")) >= Version("0.12.2"):
+    READ.append("--xla_dump_compact_gte=false")
 
 # XLA's library stays out of the process that runs the tests.
 DESCRIPTORS = """\

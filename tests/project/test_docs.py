@@ -71,7 +71,9 @@ def test_programs_succeed(run, clone, name):
         # JAX logs an error for each plugin that finds no GPU. We write nothing through `logging`.
         quiet = "import logging; logging.disable()\n"
         result = run(sys.executable, "-c", quiet + program, cwd=clone)
-        assert (result.returncode, result.stderr) == (0, "")
+        # The CUDA plugin of 0.10.2 says this as JAX loads it.
+        said = re.sub(r".*(absl::InitializeLog|cudart_stub\.cc).*\n", "", result.stderr)
+        assert (result.returncode, said) == (0, "")
 
 
 @pytest.mark.cuda
