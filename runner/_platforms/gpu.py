@@ -120,8 +120,7 @@ class Gpu(Platform):
 
     def device_memory(self, context: Context) -> int | None:
         text = read_text(context.options.get(SPECIFICATION_FLAG), "the GPU's specification")
-        found = re.search(r"(?m)^[^#\n]*\bdevice_memory_size\s*:\s*(\d+)", text)
-        return int(found[1]) if found else None
+        return memory_in(_without_comments(text))
 
     def specify(self, context: Context, target: str | None) -> Any:
         """Give XLA the GPU's specification. Returns its GpuDeviceInfoProto if it is the user's."""
@@ -235,4 +234,14 @@ def glance(compile_: Compile) -> str:
     """The GPU as text, in which to find its maker and chip before any library is loaded."""
     if compile_.target:
         return json.dumps(gpu_figures().get(compile_.target))
-    return re.sub("#.*", "", compile_.specification())
+    return _without_comments(compile_.specification())
+
+
+def memory_in(gpu: str) -> int | None:
+    """`gpu` is text as `glance` gives it."""
+    found = re.search(r'\bdevice_memory_size"?\s*:\s*"?(\d+)', gpu)
+    return int(found[1]) if found else None
+
+
+def _without_comments(specification: str) -> str:
+    return re.sub("#.*", "", specification)

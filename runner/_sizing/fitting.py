@@ -3,7 +3,6 @@
 import inspect
 import math
 import os
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ from .. import _platforms
 from .._api import Compiler, Source
 from .._base.errors import BudgetExceeded, UsageError, did_you_mean
 from .._base.ranges import ExactFigures, Figure, Figures
-from .._platforms.gpu import glance
+from .._platforms.gpu import glance, memory_in
 from .._process import warm
 from .._request import budget
 
@@ -70,10 +69,9 @@ class FitCheck:
         if len(compile_.sections) > 1:
             raise UsageError(f"{compile_.file} holds several modules; give one at a time")
         if _platforms.of(compile_).maker:
-            found = re.search(r'\bdevice_memory_size"?\s*:\s*"?(\d+)', glance(compile_))
-            if not found:
+            if (size := memory_in(glance(compile_))) is None:
                 raise UsageError("the GPU's specification has no device_memory_size; add it")
-            self.total_bytes = int(found[1])
+            self.total_bytes = size
             self.usable_bytes = int(self.total_bytes * fraction.value)
             self.limits.append(f"spare_bytes>={self.total_bytes - self.usable_bytes}")
 
