@@ -88,6 +88,20 @@ def cuda_release():
     return Version(next(found).version)
 
 
+def self_testing_hlo_opt(*changes):
+    """An hlo-opt that takes every build for unknown, once these lines have changed its `probes`."""
+    start = (
+        "import functools, os",
+        "from hlo_lit import hlo_opt",
+        "from hlo_lit._base import known_releases",
+        "from hlo_lit._process import isolation",
+        "from hlo_lit._selftest import probes",
+        "known_releases.is_verified = lambda *_: False",
+        "isolation.run = functools.partial(isolation.run, fork=True)",
+    )
+    return "\n".join([*start, *changes, "hlo_opt.run()"])
+
+
 def write_suite(folder, files):
     """A lit suite in `folder`, from the text of each file by its relative path."""
     for name, text in {"lit.cfg.py": LIT_CONFIG, **files}.items():

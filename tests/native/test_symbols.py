@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from google.protobuf import descriptor_pb2
-from helpers import ADD, error_of, output_of, write_suite
+from helpers import ADD, error_of, output_of, self_testing_hlo_opt, write_suite
 
 from hlo_lit import _platforms, _selftest
 from hlo_lit._base import installation, known_releases
@@ -213,17 +213,9 @@ def test_doctor_and_a_runs_header_name_the_lost_features(run, lacking, tmp_path)
 
 @pytest.mark.slow
 def test_probe_that_crashes_or_is_wrong_costs_only_its_feature(run, tmp_path):
-    program = (
-        "import functools, os, sys\n"
-        "from hlo_lit import hlo_opt\n"
-        "from hlo_lit._base import known_releases\n"
-        "from hlo_lit._process import isolation\n"
-        "from hlo_lit._selftest import probes\n"
-        "known_releases.is_verified = lambda *_: False\n"
-        "isolation.run = functools.partial(isolation.run, fork=True)\n"
-        "probes.PROBES['html'] = probes.Probe(lambda _: os.abort(), b'')\n"
-        "probes.PROBES['hlo-backend'] = probes.Probe(lambda _: b'wrong', b'right')\n"
-        "hlo_opt.run()"
+    program = self_testing_hlo_opt(
+        "probes.PROBES['html'] = probes.Probe(lambda _: os.abort(), b'')",
+        "probes.PROBES['hlo-backend'] = probes.Probe(lambda _: b'wrong', b'right')",
     )
 
     def stage(name):
@@ -236,17 +228,9 @@ def test_probe_that_crashes_or_is_wrong_costs_only_its_feature(run, tmp_path):
 
 
 def test_feature_that_a_probe_finds_changed_is_lost_in_one_plain_line(run, tmp_path):
-    program = (
-        "import functools\n"
-        "from hlo_lit import hlo_opt\n"
-        "from hlo_lit._base import known_releases\n"
-        "from hlo_lit._process import isolation\n"
-        "from hlo_lit._selftest import probes\n"
-        "known_releases.is_verified = lambda *_: False\n"
-        "isolation.run = functools.partial(isolation.run, fork=True)\n"
-        "gone = lambda bench: bench.session().schemas.new('xla.Gone')\n"
-        "probes.PROBES['flops'] = probes.Probe(gone, b'')\n"
-        "hlo_opt.run()"
+    program = self_testing_hlo_opt(
+        "gone = lambda bench: bench.session().schemas.new('xla.Gone')",
+        "probes.PROBES['flops'] = probes.Probe(gone, b'')",
     )
     env = {"HLO_LIT_CACHE_DIR": tmp_path}
     result = run(sys.executable, "-P", "-c", program, CPU, "--stage=stats", stdin=ADD, env=env)

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import ADD, error_of, output_of, write_suite
+from helpers import ADD, error_of, output_of, self_testing_hlo_opt, write_suite
 
 from hlo_lit import _platforms
 
@@ -146,16 +146,8 @@ def test_unknown_build_that_passes_the_self_test_is_used(hlo_opt, install_withou
 
 
 def test_unknown_build_that_gives_wrong_output_is_refused(run, tmp_path):
-    program = (
-        "import functools\n"
-        "from hlo_lit import hlo_opt\n"
-        "from hlo_lit._base import known_releases\n"
-        "from hlo_lit._process import isolation\n"
-        "from hlo_lit._selftest import probes\n"
-        "known_releases.is_verified = lambda *_: False\n"
-        "isolation.run = functools.partial(isolation.run, fork=True)\n"
-        "probes.PROBES['hlo'] = probes.PROBES['hlo']._replace(expected=b'what none prints')\n"
-        "hlo_opt.run()"
+    program = self_testing_hlo_opt(
+        "probes.PROBES['hlo'] = probes.PROBES['hlo']._replace(expected=b'what none prints')",
     )
     env = {"HLO_LIT_CACHE_DIR": tmp_path}
     message = error_of(run(sys.executable, "-P", "-c", program, CPU, stdin=ADD, env=env))
