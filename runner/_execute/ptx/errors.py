@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-FaultKind = Literal["out-of-bounds", "misaligned", "unwritten", "race", "barrier", "trap"]
+FaultKind = Literal["out-of-bounds", "misaligned", "unwritten", "race", "barrier", "launch", "trap"]
 
 
 class UnsupportedPtx(Exception):
@@ -15,3 +15,11 @@ class KernelFault(Exception):
     def __init__(self, kind: FaultKind, message: str) -> None:
         super().__init__(message)
         self.kind = kind
+
+
+class ThreadFault(Exception):
+    """What an instruction raises. The scheduler adds the line, and the thread's coordinates."""
+
+    def __init__(self, kind: FaultKind, thread: int, cause: str) -> None:
+        super().__init__(cause)
+        self.kind, self.thread = kind, thread

@@ -1,0 +1,186 @@
+"""The kernels and variables of some PTX, and the launch of one."""
+
+import functools
+import math
+from collections.abc import Container, Sequence
+from typing import NamedTuple
+
+import numpy
+
+from . import data_types, memory, syntax
+from .arguments import DeviceAllocation, DeviceBuffer, KernelArgument, LaunchDimensions, TensorMap
+from .barriers import MAX_MBARRIERS
+from .errors import KernelFault, UnsupportedPtx
+from .linking import LinkedKernel
+from .memory import GlobalMemory
+from .races import MAX_STAMPED_THREADS, Clocks
+from .scheduler import KernelCode, Scheduler
+from .state import GpuState, UndefinedValues
+from .syntax import Function, TranslationUnit, Variable
+from .threads import WARP, Threads
+
+# Blocks run together up to these sizes. More would fall out of the processor's cache.
+_THREADS_AT_ONCE = 1 << 14
+_BYTES_AT_ONCE = 1 << 23
+MAX_VARIABLE_BYTES = 1 << 32
+
+
+class PtxModule:
+    """`text` may be several modules, one after the other, as `--stage=ptx` prints them."""
+
+    def __init__(self, text: str) -> None:
+        self._units = syntax.read(text)
+        self._entries = {
+            name: (unit, function)
+            for unit in self._units
+            for name, function in unit.functions.items()
+            if function.is_entry
+        }
+        self._loaded: dict[str, _LoadedKernel] = {}
+
+    @property
+    def kernels(self) -> list[str]:
+        return list(self._entries)
+
+    @functools.cached_property
+    def variables(self) -> dict[str, DeviceBuffer]:
+        return {name: buffer for (_, name), buffer in self._definitions.items()}
+
+    @functools.cached_property
+    def _definitions(self) -> dict[tuple[int, str], DeviceBuffer]:
+        return {
+            (id(unit), name): _initialized(each)
+            for unit in self._units
+            for name, each in unit.variables.items()
+            if each.space in ("global", "const") and not each.is_extern
+        }
+
+    def launch(
+        self, name: str, dimensions: LaunchDimensions, arguments: Sequence[KernelArgument]
+    ) -> int:
+        """The number of instructions that the threads executed. A fault changes no buffer."""
+        if name not in self._entries:
+            raise UnsupportedPtx(f"the PTX has no kernel {name}")
+        with numpy.errstate(all="ignore"):
+            if name not in self._loaded:
+                self._loaded[name] = self._load(*self._entries[name])
+            return _KernelLaunch(self._loaded[name], dimensions, arguments).run()
+
+    def _load(self, unit: TranslationUnit, entry: Function) -> "_LoadedKernel":
+        linked, variables = LinkedKernel(unit, entry), []
+        for each in linked.placed["global"][len(entry.parameters) :]:
+            name = each.variable.name
+            if not (found := self._definitions.get((id(unit), name)) or self.variables.get(name)):
+                raise UnsupportedPtx(f"the PTX does not define {name}")
+            variables.append(found)
+        words = {word for each in linked.statements for word in each.mnemonic.split(".")}
+        return _LoadedKernel(linked, KernelCode(linked), variables, words)
+
+
+class _LoadedKernel(NamedTuple):
+    linked: LinkedKernel
+    code: KernelCode
+    variables: list[DeviceBuffer]
+    words: set[str]  # Its opcodes and modifiers.
+
+
+class _KernelLaunch:
+    def __init__(
+        self, kernel: _LoadedKernel, dimensions: LaunchDimensions, given: Sequence[KernelArgument]
+    ) -> None:
+        self._kernel, self._dimensions = kernel, dimensions
+        entry = kernel.linked.entry
+        _check_launch(entry, dimensions, len(given))
+        # The windows are those of the parameters, of the variables, and of what is pointed to.
+        pointees: list[DeviceBuffer] = []
+        parameters, self._tensor_maps = [], {}
+        for number, (parameter, value) in enumerate(zip(entry.parameters, given, strict=True)):
+            if not isinstance(value, bytes):
+                pointees.append(value.buffer if isinstance(value, TensorMap) else value)
+                window = len(given) + len(kernel.variables) + len(pointees) - 1
+                address = memory.address_of(window, pointees[-1])
+                if isinstance(value, TensorMap):
+                    self._tensor_maps[memory.base_address(number)] = value, address
+                value = (
+                    bytes(128) if isinstance(value, TensorMap) else address.to_bytes(8, "little")
+                )
+            if len(value) != parameter.size:
+                cause = f"{parameter.name} takes {parameter.size} bytes, and is given {len(value)}"
+                raise KernelFault("launch", cause)
+            parameters.append(_holding(parameter.name, numpy.frombuffer(value, "u1"), False))
+        self._buffers = [*parameters, *kernel.variables, *pointees]
+
+    def run(self) -> int:
+        executed, buffers, undefined = self._attempt(())
+        if undefined.reads and self._changes(buffers, undefined.reads):
+            lines = list(undefined.reads)
+            line = next((a for a in lines[:-1] if self._changes(buffers, [a])), lines[-1])
+            where = next(each for each in self._kernel.linked.statements if each.line == line)
+            cause = " ".join(undefined.reads[line])
+            raise KernelFault(
+                "unwritten", f"{where.locate()}: {cause}, and the result depends on it"
+            )
+        buffers.keep()
+        return executed
+
+    def _changes(self, usual: GlobalMemory, lines: Container[int]) -> bool:
+        """Whether the results depend on the undefined values that these lines read."""
+        try:
+            _, varied, _ = self._attempt(lines)
+        except KernelFault:
+            return True
+        pairs = zip(usual.copies, varied.copies, strict=True)
+        return not all(numpy.array_equal(a.data, b.data) for (_, a), (_, b) in pairs)
+
+    def _attempt(self, varied: Container[int]) -> tuple[int, GlobalMemory, UndefinedValues]:
+        linked, code, _, words = self._kernel
+        dimensions, undefined = self._dimensions, UndefinedValues(varied)
+        clocks = Clocks(MAX_MBARRIERS if "mbarrier" in words else 0, "cas" in words)
+        buffers = GlobalMemory(self._buffers, clocks, not words.isdisjoint(("atom", "red")))
+        blocks, size = range(math.prod(dimensions.grid)), math.prod(dimensions.block)
+        private = memory.private_bytes(linked.placed["shared"], dimensions.shared_bytes)
+        private += size * memory.private_bytes(linked.placed["local"], 0)
+        step = max(1, min(_THREADS_AT_ONCE // size, _BYTES_AT_ONCE // max(private, 1)))
+        executed = 0
+        for first in blocks[::step]:
+            threads = Threads(dimensions, blocks[first : first + step])
+            state = GpuState(threads, buffers, linked.placed, clocks, self._tensor_maps, undefined)
+            executed += Scheduler(code, state).run()
+        return executed, buffers, undefined
+
+
+def _check_launch(entry: Function, dimensions: LaunchDimensions, arguments: int) -> None:
+    """The driver would refuse these."""
+    size, directives = math.prod(dimensions.block), entry.directives
+    if math.prod(dimensions.cluster) * math.prod(directives.get("reqnctapercluster", ())) > 1:
+        raise UnsupportedPtx("a cluster of several blocks is not implemented")
+    if math.prod(dimensions.grid) * (size + (MAX_MBARRIERS + 1) * WARP) > MAX_STAMPED_THREADS:
+        raise UnsupportedPtx(f"a grid of {dimensions.grid} blocks is too large; use smaller shapes")
+    required = (*directives.get("reqntid", dimensions.block), 1, 1)[:3]
+    if required != tuple(dimensions.block) or not 0 < size <= math.prod(
+        directives.get("maxntid", [1024])
+    ):
+        raise KernelFault(
+            "launch", f"{entry.name} does not allow blocks of {dimensions.block} threads"
+        )
+    if arguments != len(entry.parameters):
+        cause = f"{entry.name} takes {len(entry.parameters)} arguments, and is given {arguments}"
+        raise KernelFault("launch", cause)
+
+
+def _holding(name: str, data: data_types.Array, writable: bool) -> DeviceBuffer:
+    allocation = DeviceAllocation(len(data))
+    allocation.data[:], allocation.written[:] = data, True
+    return DeviceBuffer(name, allocation, 0, len(data), writable)
+
+
+def _initialized(variable: Variable) -> DeviceBuffer:
+    """What the initializer leaves out is zero."""
+    words = (
+        (variable.initializer or "").replace("{", " ").replace("}", " ").replace(",", " ").split()
+    )
+    if not len(words) * variable.type.bits // 8 <= variable.size <= MAX_VARIABLE_BYTES:
+        raise UnsupportedPtx(f"{variable.name} is too large, or too small for its initializer")
+    values = {each: data_types.literal(each, variable.type).tobytes() for each in set(words)}
+    data = b"".join(map(values.__getitem__, words)).ljust(variable.size, b"\0")
+    return _holding(variable.name, numpy.frombuffer(data, "u1"), variable.space == "global")

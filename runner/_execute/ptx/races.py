@@ -1,0 +1,158 @@
+"""Finds accesses of two threads that no barrier orders.
+
+Threads that run in step never show a race in their results, so each byte keeps a stamp of its last
+writer and of its last two readers. Each warp has a vector clock, which barriers advance.
+"""
+
+import array
+
+import numpy
+
+from .data_types import Array
+from .errors import ThreadFault
+from .threads import WARP, Threads
+
+# A stamp has, from its low end, the thread, these two flags, and the time between them.
+_THREAD = (1 << 32) - 1
+STRONG = 1 << 32  # An atomic, relaxed or volatile access.
+_TIME = 33
+_IN_FLIGHT = 1 << 62  # An asynchronous access that nobody has waited for.
+
+MAX_STAMPED_THREADS = _THREAD
+
+
+class Clocks:
+    """`known[warp, actor]` is the time before which that actor's accesses precede the warp's.
+
+    A block's actors are its warps, and then the copies that report to each of its mbarriers.
+    """
+
+    def __init__(self, mbarriers: int, excuses_loads: bool) -> None:
+        self._mbarriers = mbarriers
+        # A loop around atom.cas starts from a plain load, and copes with any value.
+        self.excuses_loads = excuses_loads
+        self.line = 0
+        self._lines = array.array("i", [0])  # By time.
+
+    def start(self, threads: Threads) -> None:
+        self.threads, self.actors = threads, threads.warps_in_block + self._mbarriers
+        self.known = numpy.zeros((len(threads.living), self.actors), "i8")
+        self._first = (threads.block + threads.blocks.start) * self.actors * WARP
+        self._ids = self._first + threads.tid
+        self._settled = 1
+
+    @property
+    def now(self) -> int:
+        return len(self._lines)
+
+    def learned(self) -> None:
+        """Call after changing `known`."""
+        self._settled = max(1, int(self.known.min()) << _TIME)
+
+    def stamps(self, threads: Array, strong: bool = False) -> Array:
+        return self._ids[threads] + (self._tick() | (STRONG if strong else 0))
+
+    def in_flight(self, threads: Array) -> Array:
+        return self._ids[threads] + (self._tick() | _IN_FLIGHT)
+
+    def stamps_of_actor(self, threads: Array, actor: Array) -> Array:
+        return numpy.asarray(self._first[threads] + actor * WARP + self._tick())
+
+    def unordered(self, earlier: Array, threads: Array, within_block: bool) -> Array | None:
+        """Which earlier accesses may still be under way for these threads, if any."""
+        if earlier.max() < (self._settled if within_block else 1):
+            return None
+        threads = threads[:, None]
+        is_mine = earlier & (_THREAD | _IN_FLIGHT) == self._ids[threads]
+        if (harmless := is_mine | (earlier == 0)).all():
+            return None
+        actor = ((earlier & _THREAD) - self._first[threads]) // WARP
+        known = self.known[self.threads.warp[threads], actor.clip(0, self.actors - 1)]
+        harmless |= (actor >= 0) & (actor < self.actors) & (earlier >> _TIME < known)
+        return None if harmless.all() else ~harmless
+
+    def race(self, thread: int, does: str, earlier: int, did: str) -> ThreadFault:
+        block, tid = divmod(earlier & _THREAD, self.actors * WARP)
+        is_copy = tid >= self.threads.warps_in_block * WARP
+        other = "a bulk copy" if is_copy else self.threads.describe(block, tid)
+        line = self._lines[(earlier & ~_IN_FLIGHT) >> _TIME]
+        lack = "no wait" if is_copy or earlier & _IN_FLIGHT else "no barrier"
+        cause = f"{does} what {other} {did} at line {line}, with {lack} between them"
+        return ThreadFault("race", thread, cause)
+
+    def _tick(self) -> int:
+        self._lines.append(self.line)
+        return self.now - 1 << _TIME
+
+
+class Shadow:
+    """The stamps of one piece of memory, for granules as small as its smallest access."""
+
+    def __init__(self, clocks: Clocks, size: int, name: str, within_block: bool) -> None:
+        self._clocks, self._size, self._name = clocks, size, name
+        self._within_block = within_block
+        self._granule = 0
+        self._stamps: dict[str, Array] = {}
+
+    def read(self, offsets: Array, size: int, threads: Array, stamps: Array) -> None:
+        rows, writer, last, other = self._rows(offsets, size)
+        earlier = writer.take(rows, axis=0)
+        if (open_ := self._clocks.unordered(earlier, threads, self._within_block)) is not None:
+            if stamps[0] & STRONG or self._clocks.excuses_loads:
+                open_ &= earlier & STRONG == 0
+            self._report(open_, threads, "reads", earlier, "wrote")
+        # With two different readers kept, a writer cannot be all of them.
+        before, stamps = last.take(rows, axis=0), stamps[:, None]
+        last[rows] = stamps
+        after = last.take(rows, axis=0)
+        rival = numpy.where(after != stamps, stamps, before)
+        row, column = numpy.nonzero(((rival ^ after) & _THREAD != 0) & (rival != 0))
+        other[rows[row[::-1]], column[::-1]] = rival[row[::-1], column[::-1]]
+
+    def write(
+        self, offsets: Array, size: int, threads: Array, stamps: Array, changes: Array
+    ) -> None:
+        """A write that `changes` no byte harms nobody. Triton has many threads store one value."""
+        rows, writer, *readers = self._rows(offsets, size)
+        for kept in (writer, *readers):
+            earlier = kept.take(rows, axis=0)
+            if (open_ := self._clocks.unordered(earlier, threads, self._within_block)) is None:
+                continue
+            open_ &= changes.reshape(*open_.shape, -1).any(axis=-1)
+            if stamps[0] & STRONG:
+                excused = kept is not writer and self._clocks.excuses_loads
+                open_ &= (earlier & STRONG == 0) & (not excused)
+            self._report(
+                open_, threads, "overwrites", earlier, "wrote" if kept is writer else "read"
+            )
+        writer[rows] = stamps[:, None]
+
+    def lost(self, offsets: Array, size: int, threads: Array, losers: Array) -> None:
+        """Report threads whose value another replaced in the same instruction."""
+        rows, writer, *_ = self._rows(offsets, size)
+        self._report(losers[:, None], threads, "overwrites", writer[rows], "wrote")
+
+    def complete(self, offsets: Array, size: int, old: Array, new: Array) -> None:
+        """Asynchronous accesses take place at the latest when they are waited for."""
+        rows, *kept = self._rows(offsets, size)
+        for each in kept:
+            row, column = numpy.nonzero(each.take(rows, axis=0) == old[:, None])
+            each[rows[row], column] = new[row]
+
+    def _rows(self, offsets: Array, size: int) -> list[Array]:
+        """The row of each access, and the three arrays of stamps with a row for each."""
+        if not self._granule:
+            count = -(-self._size // 16) * 16 // size
+            self._stamps = {each: numpy.zeros(count, "i8") for each in ("writer", "last", "other")}
+            self._granule = size
+        elif size < self._granule:
+            self._stamps = {a: b.repeat(self._granule // size) for a, b in self._stamps.items()}
+            self._granule = size
+        shaped = (each.reshape(-1, size // self._granule) for each in self._stamps.values())
+        return [offsets >> size.bit_length() - 1, *shaped]
+
+    def _report(self, open_: Array, threads: Array, does: str, earlier: Array, did: str) -> None:
+        if open_.any():
+            row, column = numpy.argwhere(open_)[0]
+            does = f"{does}, in {self._name},"
+            raise self._clocks.race(int(threads[row]), does, int(earlier[row, column]), did)
