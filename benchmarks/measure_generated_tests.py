@@ -9,26 +9,17 @@ drift FOLDER     of tests written under another release: do they pass, or fail f
 import argparse
 import collections
 import contextlib
-import hashlib
 import io
-import os
 import re
 import subprocess
-import tempfile
-import threading
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
 from suite_modules import Module, modules
 
 from hlo_lit import tools
-from hlo_lit._base.entry import HLO_OPT, Entry
 from hlo_lit._client import attempt
 from hlo_lit._hlo import hlo_text
 from hlo_lit._hlo.model import Computation
-from hlo_lit._process import warm
 from hlo_lit._request import settings
 from hlo_lit._resolve import resolve
 from hlo_lit._resolve.layers import platform_for
@@ -50,46 +41,10 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--every", type=int, default=1, help="take only every Nth module")
     add_jobs(parser)
-    parser.add_argument(
-        "--reuse", action="store_true", help="compile each module to each stage only once"
-    )
     options = parser.parse_args()
     # A whole program at nine stages can take longer than a test usually may.
     configure.DEFAULT_TIMEOUT = 3600
-    if options.reuse:
-        mock.patch.object(warm, "start", Reusing(warm.start)).start()
-    warm.want()
     tasks[options.task](options.folder, modules()[:: options.every], options.jobs)
-
-
-class Reusing:
-    """Stands in for _warm.start. hlo-opt prints the same for the same module and options."""
-
-    def __init__(self, start: Callable[..., Any]) -> None:
-        self._start = start
-        self._printed: dict[tuple[str, ...], bytes] = {}
-
-    def __call__(
-        self, entry: Entry, arguments: list[str], streams: Any, *rest: Any, **named: Any
-    ) -> Any:
-        if entry != HLO_OPT or not os.path.isfile(arguments[0]):
-            return self._start(entry, arguments, streams, *rest, **named)
-        code = re.sub(r"(?m)^(//.*)?\n", "", Path(arguments[0]).read_text())
-        key = (hashlib.sha256(code.encode()).hexdigest(), *arguments[1:])
-        if key not in self._printed:
-            with tempfile.TemporaryFile() as file:
-                ours = (streams[0], file.fileno(), streams[2])
-                if (process := self._start(entry, arguments, ours, *rest, **named)).wait():
-                    return process
-                file.seek(0)
-                self._printed[key] = file.read()
-
-        def replay(descriptor: int) -> None:
-            with contextlib.suppress(BrokenPipeError), open(descriptor, "wb") as stdout:
-                stdout.write(self._printed[key])
-
-        threading.Thread(target=replay, args=[os.dup(streams[1])]).start()
-        return mock.Mock(pid=2**30, wait=lambda: 0)
 
 
 def sweep(folder: Path, chosen: list[Module], jobs: int) -> None:

@@ -16,7 +16,6 @@ from measure_fixture import cpu_time
 
 import hlo_lit
 from hlo_lit._base import host
-from hlo_lit._process import warm
 
 TARGETS, MESHES = ["a100_sxm_80", "h100_sxm", "b200"], [2, 4]
 FLAGS: list[dict[str, Any]] = [{}, {"xla_gpu_enable_latency_hiding_scheduler": True}]
@@ -39,7 +38,6 @@ def main() -> int:
         return hlo_lit.lower(step, *state, batch.update(sharding=split), target=target)
 
     # Neither side pays for imports, for a self-test or for the start of a warm parent.
-    warm.want()
     for target in TARGETS:
         hlo_lit.Compiler().stats(hlo_lit.lower(jax.numpy.sin, batch, target=target))
     lower(TARGETS[0], MESHES[0])

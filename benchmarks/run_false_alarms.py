@@ -17,7 +17,6 @@ from hlo_lit._base.errors import Error, failure_of
 from hlo_lit._base.failure import gist
 from hlo_lit._execute.run_request import RunRequest
 from hlo_lit._input import source
-from hlo_lit._process import warm
 from hlo_lit._request import settings
 from hlo_lit.tools._cli import parallel
 from hlo_lit.tools._cli.options import add_jobs
@@ -38,7 +37,6 @@ def modules_in(folders: Sequence[Path]) -> list[tuple[str, str]]:
 
 def count_answers(modules: Sequence[tuple[str, str]], flags: Sequence[str], jobs: int) -> None:
     """Prints a tally, and on stderr each module that does not agree."""
-    warm.want()
     answers = parallel.each("Running", modules, lambda each: _answer(*each, flags), jobs)
     for answer, count in collections.Counter(answers).most_common():
         print(f"{count:5} {answer}")

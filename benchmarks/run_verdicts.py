@@ -32,7 +32,6 @@ from hlo_lit._execute import numpy_arrays
 from hlo_lit._execute.run_request import RunRequest
 from hlo_lit._hlo import hlo_text
 from hlo_lit._hlo.model import Computation, Instruction
-from hlo_lit._process import resident, warm
 from hlo_lit.tools._cli import parallel
 from hlo_lit.tools._cli.options import add_jobs
 from hlo_lit.tools._invoke.running import ModuleRun
@@ -180,7 +179,6 @@ def main() -> None:
     options, began = parser.parse_args(), time.monotonic()
     case, right = (planted, "differs") if options.kind == "planted" else (sound, "agrees")
     os.environ["PYTHONPATH"] = str(Path(__file__).resolve().parent)  # For the workers.
-    warm.want()
     answers: list[tuple[str, str]] = []
 
     def try_one(number: int) -> None:
@@ -191,8 +189,7 @@ def main() -> None:
                 options.keep.mkdir(exist_ok=True)
                 (options.keep / f"{number}.hlo").write_text(f"// {answer}\n{text}")
 
-    with resident.reusing():
-        parallel.each("Running", range(options.count), try_one, options.jobs)
+    parallel.each("Running", range(options.count), try_one, options.jobs)
     tally = collections.Counter(answers)
     for (answer, group), count in sorted(tally.items()):
         print(f"{count:5} {answer} ({group})")

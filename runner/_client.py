@@ -2,10 +2,9 @@
 
 import contextlib
 import functools
-import re
 from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from . import _platforms, _selftest
 from ._base import cache, installation
@@ -21,55 +20,16 @@ from ._hlo import syntax
 from ._input import source
 from ._platforms.gpu import gpu_figures
 from ._process import isolation
-from ._process.worker import Logged, Worker
+from ._process.worker import Worker
 from ._request.compile import Compile
 from ._request.request import OptionValue, Request
+from ._reuse import kinds
+from ._reuse.exchange import Exchange
+from ._reuse.exchange import Sinks as Sinks
 from .native.xla import activity
 from .native.xla.loading import load_library
 
 T = TypeVar("T")
-
-_LOGGED_WARNING = re.compile(r"[WE]\d{4} [\d:.]+ +\d+ (\S+)\] ")
-# Also absl's banner, and what a borrowed pass says for want of a place to record its statistics.
-_HARMLESS = "|".join(
-    {each for platform in _platforms.registered for each in platform.harmless_logs}
-    | {"All log messages before absl::InitializeLog", "Failed to set stat"}
-)
-
-
-class Sinks(NamedTuple):
-    """Where all but a job's result goes."""
-
-    warn: Callable[[str], None] = lambda _: None
-    log: Callable[[str], None] = lambda _: None
-    stdout: Callable[[bytes], None] = lambda _: None  # As with --xla_dump_to=-.
-
-
-class _Logs:
-    """Those that nobody asked for wait for success: an error's message has what matters of them."""
-
-    def __init__(self, sinks: Sinks, asked_for: bool) -> None:
-        self._sinks, self._asked_for = sinks, asked_for
-        self._held: list[str] = []
-        self._warnings: list[str] = []
-
-    def add(self, line: str) -> None:
-        if _LOGGED_WARNING.match(line):
-            self._warnings.append(line)
-        self._sinks.log(line) if self._asked_for else self._held.append(line)
-
-    def take(self, text: str) -> list[str]:
-        """The warnings with this text, since the last call."""
-        warnings, self._warnings = self._warnings, []
-        return [each for each in warnings if text in each]
-
-    def release(self) -> None:
-        held, self._held = self._held, []
-        for line in held:
-            if _LOGGED_WARNING.match(line):
-                self._sinks.warn(_LOGGED_WARNING.sub(r"\1: ", line, count=1))
-            else:
-                self._sinks.log(line)
 
 
 class Outcome(NamedTuple):
@@ -131,41 +91,20 @@ class Client:
     def converse(self, job: Callable[..., T], *arguments: object) -> Generator[Any, Any, T]:
         """The same for a job that asks questions, which this yields, to be sent their answers."""
         # The compile may have been sent to the environment of another release.
-        build, sinks = _selftest.require_sound(self.platform), self._sinks
+        build = _selftest.require_sound(self.platform)
         compile_ = self.compile._replace(build=build)
         if compile_.jaxlib_defaults:
             compile_ = compile_._replace(
                 defaults=tuple(_jaxlibs_defaults(self.platform, build).items())
             )
-        logs = _Logs(sinks, asked_for=compile_.logging.min_severity == 0)
-        conversation = isolation.converse(
-            functools.partial(_borrowing, job, compile_, arguments),
-            timeout=compile_.timeout,
-            warn=sinks.warn,
-            log=logs.add,
-            harmless=_HARMLESS,
-            fork=self._fork,
-            preload=Preload(Entry.of(preload), build.library),
-        )
-        with contextlib.closing(conversation):
-            answer = None
-            try:
-                while True:
-                    if isinstance(question := conversation.send(answer), Logged):
-                        answer = logs.take(question.text)
-                    else:
-                        logs.release()
-                        answer = yield question
-            except StopIteration as end:
-                value: T = end.value.value
-                printed = end.value.stdout
-        logs.release()
-        if printed and compile_.value_of("xla_dump_to") == "-":
-            sinks.stdout(printed)
-        elif printed:
-            # A check could match them in place of the result.
-            sinks.warn("dumps are left out, as they have no folder; pass --xla_dump_to=DIR or =-")
-        return value
+        kind = kinds.of(compile_, job, _selftest.is_known(build))
+        worker = Preload(Entry.of(preload), build.library), kind, self._fork
+        whole = functools.partial(_borrowing, job, compile_, arguments)
+        answers: list[object] = []
+        with contextlib.closing(Exchange(whole, compile_, self._sinks, worker)) as exchange:
+            while not (step := exchange.step_after(answers)).is_last:
+                answers.append((yield step.said))
+        return cast(T, step.said)
 
 
 def attempt(compile_: Compile, fork: bool = False) -> Outcome:

@@ -4,25 +4,23 @@ import contextlib
 import os
 import signal
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
 from . import _platforms
 from ._base import machine_limits
-from ._base.entry import Entry, Preload
 from ._base.errors import CompilerCrash, CompilerTimeout, Error, SetupError, UsageError, failure_of
 from ._base.failure import Failure
 from ._base.files import NO_ROOM, write_whole
 from ._base.version import VERSION
-from ._client import Client, Interceptor, Outcome, Sinks, joined, preload
+from ._client import Client, Interceptor, Outcome, Sinks, joined
 from ._platforms.platform import Platform
 from ._process.isolation import die_by
 from ._request import settings
 from ._request.compile import Compile
 from ._request.settings import Settings
 from ._resolve import Input, resolve
-from ._resolve.layers import platform_for
 
 
 class _Terminated(BaseException):
@@ -82,15 +80,6 @@ def _main(arguments: Sequence[str], interceptor: Interceptor) -> int:
         return -signal.SIGABRT if isinstance(error, CompilerCrash | CompilerTimeout) else 1
     interceptor.report(Outcome(outputs))
     return 0
-
-
-def preload_for(arguments: Sequence[str], environment: Mapping[str, str]) -> Preload | None:
-    """The library that hlo-opt will most likely load. A wrong answer costs only time."""
-    try:
-        platform = platform_for(settings.parse(arguments), environment)
-        return Preload(Entry.of(preload), platform.build().library)
-    except Error:
-        return None
 
 
 def _input_of(given: Settings) -> str:

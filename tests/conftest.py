@@ -82,7 +82,7 @@ def run(environment):
     """Runs a command from this Python's bin folder, or by its full path, to its end.
 
     `env` adds to the environment. Other keywords go to subprocess.run. With neither, "hlo-opt" is
-    a fork of a warm parent; BIN / "hlo-opt" is always the installed script.
+    run by a server, as under lit; BIN / "hlo-opt" is always the installed script.
     """
 
     def run(command, *arguments, stdin="", env=None, cwd=None, **options):
@@ -110,7 +110,7 @@ def hlo_opt(run):
 
 @pytest.fixture
 def hlo_lit(tmp_path, monkeypatch, capfd):
-    """Runs the command in this process, whose warm parents then serve every test."""
+    """Runs the command in this process, whose workers then serve every test."""
     from hlo_lit import tools
 
     monkeypatch.chdir(tmp_path)

@@ -1,4 +1,4 @@
-"""Runs hlo-opt as lit does: a fork of a warm parent is spared the start-up of Python and XLA."""
+"""Runs hlo-opt as lit does: its server is spared the start-up of Python and XLA."""
 
 import contextlib
 import os
@@ -9,8 +9,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from helpers import TIME_LIMIT
 
 from hlo_lit._base.entry import HLO_OPT
-from hlo_lit._process import warm
-from hlo_lit.hlo_opt import preload_for
+from hlo_lit._process import commands
 
 TEXT = {"encoding": "utf-8", "errors": "surrogateescape"}
 
@@ -21,9 +20,7 @@ def fork_hlo_opt(arguments, stdin, environment, cwd):
     (their_in, our_in), (our_out, their_out), (our_err, their_err) = (os.pipe() for _ in range(3))
     streams = (their_in, their_out, their_err)
     folder = cwd and os.path.abspath(cwd)
-    warm.want()
-    preload = preload_for(arguments, environment)
-    process = warm.start(HLO_OPT, arguments, streams, environment, folder, preload)
+    process = commands.start(HLO_OPT, arguments, streams, environment, folder)
     for each in streams:
         os.close(each)
     with ThreadPoolExecutor(3) as pool:

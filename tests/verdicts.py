@@ -6,7 +6,6 @@ from compiles import compile_of
 
 from hlo_lit._base.section import Section
 from hlo_lit._execute.run_request import RunRequest
-from hlo_lit._process import warm
 from hlo_lit.tools._invoke.running import ModuleRun
 
 MODULES = Path(__file__).parent / "execute/modules"
@@ -18,7 +17,6 @@ def entry(body, callees="", header=""):
 
 def judged(module, *flags, after=None, **request):
     """`module` is a path or text. `after` stands for what some pass has made of it."""
-    warm.want()
     compile_ = compile_of(
         module if isinstance(module, Path) else module.encode(),
         *flags,

@@ -51,12 +51,11 @@ def _main(
 ) -> int:
     try:
         host.require_supported()
-        from hlo_lit._process import isolation, warm
+        from hlo_lit._process import isolation
 
         try:
             options = _parse(list(arguments))
             options.owns_process, options.interceptor = owns_process, interceptor
-            warm.want()
             with isolation.interruptible():
                 status: int = options.command(options)
         except Exception as error:

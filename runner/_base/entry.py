@@ -27,10 +27,15 @@ class Entry(NamedTuple):
 
 
 class Preload(NamedTuple):
-    """A library that a command will load, and the function that does so ahead of it in a parent."""
+    """A library that a job will load, and the function that does so ahead of it in a parent."""
 
     function: Entry
     library: Path
+
+    def identity(self) -> tuple[object, ...]:
+        """It changes if the library is replaced during the run."""
+        stat = self.library.stat()
+        return *self, stat.st_ino, stat.st_size, stat.st_mtime_ns
 
 
 # Lower layers start these as processes, and must not import them.

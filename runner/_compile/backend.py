@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from .._base.errors import UsageError
 from .._input import saved_executable
+from .._process.worker import Dismissed
 from ..native.backends import mosaic
 from ..native.backends.cuda import built_by_cudnn
 from ..native.status import StatusError
@@ -58,9 +59,9 @@ class BackendRun:
     def _wants_kernels(self) -> bool:
         return bool(self.measurement and self.measurement.needs_executable(self._keys))
 
-    def run(self, pause: Callable[[], object] | None = None, finish: bool = False) -> None:
+    def run(self, pause: Callable[[], bool] | None = None, finish: bool = False) -> None:
         """This uses up the module. `pause` is called once the buffers are assigned, and may then
-        want more; the run goes on to its end."""
+        want more. It says whether the run goes on, to its end, or is dropped."""
         compiler, measurement = self._session.compiler, self.measurement
         can_save = not self._session.library.inventory.refusal("kernels")
         asked = {each.saving for each in self._watches.values()}
@@ -69,7 +70,7 @@ class BackendRun:
         finish = finish or bool(save or self.dumps or pause)
         if save:
             compiler.prepare_to_save()
-        assigned = []
+        assigned, is_dropped = [], False
 
         def watch() -> None:
             for each in self._watches.values():
@@ -78,11 +79,12 @@ class BackendRun:
                 measurement.watch_ptxas(stack)
 
         def at_buffers(buffers: Buffers) -> bool:
-            nonlocal finish
+            nonlocal finish, is_dropped
             assigned.append(True)
             self._take(buffers)
-            if pause:
-                pause()
+            if pause and not pause():
+                is_dropped = True
+                return False
             # No limit holds on a program whose code cannot be generated.
             if measurement and measurement.request.expect and not finish:
                 finish = not measurement.misses_a_limit()
@@ -99,6 +101,8 @@ class BackendRun:
             else:
                 watch()
             executable = compiler.run_backend(self._module, save)
+        if is_dropped:
+            raise Dismissed
         if needs_buffers and not assigned:
             raise StatusError("the backend ended before it assigned buffers")
         self.outputs |= {stage: each.output(executable) for stage, each in self._watches.items()}

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from .._base.errors import BudgetExceeded, Error, Unavailable
 from .._base.ranges import Figure
 from .._base.section import Section
+from .._process.worker import Dismissed
 from .._request.request import Request
 from . import explanations, outline, stages
 from .backend import AT_BUFFERS, BackendRun, feature_of
@@ -43,13 +44,17 @@ def serve(session: Session, want: StageQuery) -> None:
         while reply := _reply(session, section, want, outputs, backend, has_code):
             want = session.worker.ask(reply)
 
-    def pause() -> None:
+    def pause() -> bool:
         assert backend
-        if not backend.dumps:
-            answer_all()
+        try:
+            if not backend.dumps:
+                answer_all()
+        except Dismissed:
+            return False  # It cannot be raised through XLA's frames.
         backend.want({want.request.stage} - {"stats", *outputs})
         # These cost little beside the code itself, and would cost a whole compile later.
         backend.want(filter(works, {"ptx"} & {*session.platform.stages}), session.platform.figures)
+        return True
 
     def works(stage: str) -> bool:
         return not session.library.inventory.refusal(feature_of(stage))

@@ -177,6 +177,8 @@ def register_custom_calls(session: Session, module: HloModule) -> None:
         target, typed, batched = call.target, call.is_typed, call.is_batched
         if typed or batched or not _MARKER.match(target):
             session.library.require("custom-calls")
+            # XLA cannot forget a handler, nor Mosaic GPU a kernel.
+            session.worker.retire()
         if batched:
             custom_calls.register_batch_partitioner(session.library, target)
         if typed:

@@ -31,6 +31,7 @@ def execute(
     session: Session, file: str, serialized: bytes, arguments: Sequence[ArrayLike]
 ) -> list[Array]:
     session.worker.announce("running", f"running {file}")
+    session.worker.retire()  # jaxlib's client keeps threads and settings of its own.
     xla = importlib.import_module("jaxlib.xla_client")
     config = session.schemas.parse("xla.cpu.CompilationResultProto", serialized).hlo_module.config
     if config.num_partitions * config.replica_count > 1:

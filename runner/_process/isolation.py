@@ -21,11 +21,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 
 from .._base import host
-from .._base.entry import Entry, Preload
+from .._base.entry import Preload
 from .._base.errors import Error, MachineLimit, SetupError, UsageError
 from .._base.files import NO_ROOM
 from . import endings, variables, worker
-from .worker import JobEnding, Worker
+from .worker import Job, JobEnding, Worker, Workplace
 
 if TYPE_CHECKING:
     from .warm import Process
@@ -38,6 +38,9 @@ _STATUS_TRACE = re.compile(r"=== Source Location Trace|external/\S+:\d+$|\s*$")
 
 _interrupted = threading.Event()
 
+# Set while this process runs one command after another. See command_server.py.
+in_server = contextvars.ContextVar("in_server", default=False)
+
 
 class JobResult(NamedTuple, Generic[T]):
     value: T
@@ -48,23 +51,18 @@ class JobListener(NamedTuple):
     """The caller's side of one job."""
 
     timeout: float | None
-    warn: Callable[[str], None]
-    log: Callable[[str], None]
-    harmless: str
+    warn: Callable[[str], None] = lambda _: None
+    log: Callable[[str], None] = lambda _: None  # For each line that XLA logs,
+    harmless: str = "(?!)"  # but for those that match this.
 
 
-Job = Callable[[Worker], object]
 Conversation = Generator[Any, Any, T]  # It yields a worker's questions, and is sent the answers.
 
-# Runs a job in a worker that it has kept, or declines with None. See resident.py.
-lender: contextvars.ContextVar[
-    Callable[[Job, JobListener, Preload | None], Conversation[JobResult[Any] | None]] | None
-] = contextvars.ContextVar("lender", default=None)
 
-
-def run(job: Callable[[Worker], T], **options: Any) -> JobResult[T]:
-    """Run a job that asks nothing. The options are those of `converse`."""
-    return to_the_end(converse(job, **options))
+def run(job: Callable[[Worker], T], timeout: float | None, fork: bool = False) -> JobResult[T]:
+    """Run a job that asks nothing, in a worker of its own. See WorkerProcess for `fork`."""
+    with contextlib.closing(WorkerProcess(None, fork)) as process:
+        return to_the_end(process.follow(job, JobListener(timeout)))
 
 
 def to_the_end(conversation: Conversation[T]) -> T:
@@ -75,109 +73,132 @@ def to_the_end(conversation: Conversation[T]) -> T:
             return cast(T, end.value)
 
 
-def converse(
-    job: Callable[[Worker], T],
-    *,
-    timeout: float | None,
-    warn: Callable[[str], None] = lambda _: None,
-    log: Callable[[str], None] = lambda _: None,
-    harmless: str = "(?!)",
-    fork: bool = False,
-    preload: Preload | None = None,
-) -> Conversation[JobResult[T]]:
-    """Run `job`, and yield each question that it asks, to be sent the answer. `warn` gets our
-    warnings, and `log` each line that XLA logs, but for those that match `harmless`.
-
-    A fork starts sooner, but is safe only in a process that has no threads and no XLA at work.
-    """
-    listener, lend = JobListener(timeout, warn, log, harmless), lender.get()
-    if lend and (result := (yield from lend(job, listener, preload))):
-        return result
-    with worker_process(job, fork, preload) as process:
-        return (yield from process.follow(listener))
-
-
 class WorkerProcess:
-    """A worker, as its caller sees it."""
+    """A worker, as its caller sees it. It starts with its first job.
 
-    def __init__(self, process: "_OwnFork | Process", stderr: int, scratch: Path) -> None:
-        self._process, self._stderr, self._scratch = process, stderr, scratch
+    With `fork` that is its only job, and it starts sooner. That is safe only in a process that has
+    no threads and no XLA at work.
+    """
+
+    def __init__(self, preload: Preload | None, fork: bool = False) -> None:
+        self._preload, self._fork = preload, fork and host.CAN_FORK
+        self._process: _OwnFork | Process | None = None
         self._status: int | None = None
-        self.is_idle = False  # Its job has ended, and it waits to be answered with another.
+        self._orders = self._stderr = -1
+        self._jobs = 0
+        self.is_idle = False  # Its job has ended and left no trace, so it can take another.
 
-    def follow(self, listener: JobListener) -> Conversation[JobResult[Any]]:
-        """To the end of its present job."""
+    @property
+    def is_blameless(self) -> bool:
+        """Whether its death or its slowness may have another cause than its last job."""
+        return self._jobs > 1 or getattr(self._process, "is_orphan", False)
+
+    def follow(self, job: Job, listener: JobListener) -> Conversation[JobResult[Any]]:
+        """Run `job`, and yield each question that it asks, to be sent the answer."""
+        self.is_idle, self._jobs = False, self._jobs + 1
         try:
-            value, error, warnings = yield from self._ending(listener)
-            for warning in warnings:
+            scratch = Path(tempfile.mkdtemp(prefix="hlo-opt-")).absolute()
+        except OSError as error:
+            raise MachineLimit(f"cannot make a temporary folder: {error}; set TMPDIR") from None
+        try:
+            self._assign(job, scratch)
+            ending = yield from self._ending(scratch, listener)
+            for warning in ending.warnings:
                 listener.warn(warning)
-            if error:
-                raise error
+            if ending.error:
+                raise ending.error
+            return JobResult(ending.value, (scratch / worker.STDOUT).read_bytes())
         except Error as failed:
-            partial = self._scratch / worker.PARTIAL
+            partial = scratch / worker.PARTIAL
             if not isinstance(failed, UsageError) and partial.exists():
                 failed.partial_output = partial.read_bytes()
             raise
-        return JobResult(value, (self._scratch / worker.STDOUT).read_bytes())
+        finally:
+            with _uninterrupted():
+                if not self.is_idle:
+                    self.close()
+                shutil.rmtree(scratch, ignore_errors=True)
 
-    def _ending(self, listener: JobListener) -> Conversation[JobEnding]:
-        tail: collections.deque[str] = collections.deque(maxlen=500)
-        limit = None
-        try:
-            for line in _without_noise(_lines(self._stderr, listener.timeout), listener.harmless):
-                if not line.endswith(worker.ASKS):
-                    tail.append(line)
-                    listener.log(line)
-                    continue
-                question, warnings = pickle.loads((self._scratch / worker.MESSAGE).read_bytes())
-                if isinstance(question, JobEnding):
-                    self.is_idle = True
-                    return endings.within_limits(question, list(tail))
-                for warning in warnings:
-                    listener.warn(warning)
-                self.answer((yield question))
-        except TimeoutError:
-            limit = listener.timeout
-        status = self.end()
-        if _interrupted.is_set():
-            raise KeyboardInterrupt
-        return endings.outcome(self._scratch, status, limit, list(tail))
-
-    def answer(self, answer: object) -> None:
-        self.is_idle = False
-        (self._scratch / worker.MESSAGE).write_bytes(pickle.dumps(answer))
-        # Opened for reading too, so that this does not wait for a worker that has died.
-        with open(self._scratch / worker.ANSWERED, "r+b", buffering=0) as answered:
-            answered.write(b".")
-
-    def end(self) -> int:
-        """The worker's status, once it and all that it started (ptxas) are gone."""
+    def close(self) -> None:
+        """End the worker, and all that it started (ptxas)."""
         with _uninterrupted():
-            if self._status is None:
+            self.is_idle = False
+            if self._process and self._status is None:
                 # The group may not exist yet. A process that has begun to exit keeps its status.
                 self._process.send_signal(signal.SIGKILL)
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(self._process.pid, signal.SIGKILL)
                 self._status = self._process.wait()
-                os.close(self._stderr)
-        return self._status
+            self.disown()
 
+    def disown(self) -> None:
+        for each in {self._orders, self._stderr} - {-1}:
+            os.close(each)
+        self._orders = self._stderr = -1
 
-@contextlib.contextmanager
-def worker_process(job: Job, fork: bool, preload: Preload | None) -> Iterator[WorkerProcess]:
-    try:
-        scratch = Path(tempfile.mkdtemp(prefix="hlo-opt-"))
-    except OSError as error:
-        raise MachineLimit(f"cannot make a temporary folder: {error}; set TMPDIR") from None
-    process = None
-    try:
-        process = WorkerProcess(*start(job, scratch, fork, preload), scratch)
-        yield process
-    finally:
-        with _uninterrupted():
-            if process:
-                process.end()
-            shutil.rmtree(scratch, ignore_errors=True)
+    def _assign(self, job: Job, scratch: Path) -> None:
+        order = Workplace(scratch, variables.folder(), variables.umask()), job
+        try:
+            for name in (worker.PROGRESS, worker.STDOUT):
+                os.close(os.open(scratch / name, os.O_WRONLY | os.O_CREAT, 0o600))
+            if not self._process:
+                self._start(order)
+        except OSError as error:
+            if error.errno in NO_ROOM:
+                raise endings.no_room(scratch) from None
+            raise SetupError(f"cannot start the compiler's process: {error}") from None
+        if not self._fork:
+            self._send(order)
+
+    def _start(self, order: tuple[Workplace, Job]) -> None:
+        with contextlib.ExitStack() as far_ends:
+            orders, self._orders = os.pipe()
+            far_ends.callback(os.close, orders)
+            self._stderr, stderr = os.pipe()
+            far_ends.callback(os.close, stderr)
+            if not self._fork:
+                from . import warm
+
+                self._process = warm.start(orders, stderr, variables.of_workers(), self._preload)
+                return
+            parent = os.getpid()
+            sys.stderr.flush()
+            if not (pid := os.fork()):
+                os.dup2(orders, 0)
+                os.dup2(stderr, 2)
+                worker.serve(parent, order)
+            self._process = _OwnFork(pid)
+
+    def _send(self, message: object) -> None:
+        data = pickle.dumps(message)
+        # If it has died, its status says so.
+        with contextlib.suppress(BrokenPipeError), open(self._orders, "wb", closefd=False) as pipe:
+            pipe.write(data)
+
+    def _ending(self, scratch: Path, listener: JobListener) -> Conversation[JobEnding]:
+        tail: collections.deque[str] = collections.deque(maxlen=500)
+        limit = None
+        try:
+            for line in _without_noise(_lines(self._stderr, listener.timeout), listener.harmless):
+                if line.endswith(worker.WAITS):
+                    ending = endings.outcome(scratch, 0, None, list(tail))
+                    # XLA gives some warnings only once in a process.
+                    self.is_idle = not (tail or isinstance(ending.error, MachineLimit))
+                    return ending
+                if not line.endswith(worker.ASKS):
+                    tail.append(line)
+                    listener.log(line)
+                    continue
+                question, warnings = pickle.loads((scratch / worker.QUESTION).read_bytes())
+                for warning in warnings:
+                    listener.warn(warning)
+                self._send((yield question))
+        except TimeoutError:
+            limit = listener.timeout
+        self.close()
+        if _interrupted.is_set():
+            raise KeyboardInterrupt
+        return endings.outcome(scratch, cast(int, self._status), limit, list(tail))
 
 
 @contextlib.contextmanager
@@ -210,6 +231,8 @@ def interruptible() -> Iterator[None]:
 
 def die_by(number: int) -> None:
     """End this process by a signal, with no core file. `not` does not take that for a refusal."""
+    if in_server.get() and number == signal.SIGABRT:
+        sys.exit(-number)  # The server reports that status, and keeps its workers.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)
@@ -223,40 +246,6 @@ class _OwnFork(NamedTuple):
 
     def wait(self) -> int:
         return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
-
-
-def start(
-    job: Job, scratch: Path, fork: bool, preload: Preload | None
-) -> "tuple[_OwnFork | Process, int]":
-    """The worker, and our end of its stderr."""
-    ours, theirs = os.pipe()
-    try:
-        for name in (worker.PROGRESS, worker.STDOUT):
-            (scratch / name).touch()
-        if fork and host.CAN_FORK:
-            parent = os.getpid()
-            sys.stderr.flush()
-            if not (pid := os.fork()):
-                os.dup2(theirs, 2)
-                worker.serve(job, scratch, {parent})
-            return _OwnFork(pid), ours
-        from . import warm
-
-        (scratch / worker.JOB).write_bytes(pickle.dumps(job))
-        environment = variables.for_worker(os.environ, str(scratch))
-        # The worker must find the same wheels as we do.
-        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
-        entry, arguments = Entry.of(worker.main), [str(scratch), str(os.getpid())]
-        with open(os.devnull, "r+b") as null:
-            streams = (null.fileno(), null.fileno(), theirs)
-            return warm.start(entry, arguments, streams, environment, preload=preload), ours
-    except OSError as error:
-        os.close(ours)
-        if error.errno in NO_ROOM:
-            raise endings.no_room(scratch) from None
-        raise SetupError(f"cannot start the compiler's process: {error}") from None
-    finally:
-        os.close(theirs)
 
 
 def _lines(stderr: int, timeout: float | None) -> Iterator[str]:
@@ -291,5 +280,5 @@ def _without_noise(lines: Iterator[str], harmless: str) -> Iterator[str]:
     hidden = False
     for line in lines:
         hidden = bool(re.search(harmless, line) or (hidden and _STATUS_TRACE.match(line)))
-        if not hidden or line.endswith(worker.ASKS):
+        if not hidden or line.endswith((worker.ASKS, worker.WAITS)):
             yield line

@@ -1,92 +1,68 @@
 """Workers that stay for many jobs, and so pay for XLA's first compile only once.
 
-A job may leave traces in its process. So this serves searches, whose findings a fresh worker
-then confirms.
+A worker stays only while its jobs leave no trace in it. docs/internals/speed.md lists the traces.
 """
 
 import contextlib
-import functools
+import contextvars
 import os
-from collections.abc import Iterator
-from typing import Any
+import threading
+from collections.abc import Hashable, Iterator
 
+from .._base import host
 from .._base.entry import Preload
-from .._base.errors import CompilerCrash, Error, MachineLimit
-from ..native import process
-from ..native.xla.loading import reset_flags
-from . import isolation
-from .isolation import Conversation, Job, JobListener, JobResult
-from .worker import PARTIAL, JobEnding, Worker
+from . import variables
+from .isolation import WorkerProcess, in_server
 
-# XLA's modules, executables and threads are never freed.
-_JOBS_PER_WORKER = 100
+_SPARE_WORKERS = 4  # Beside one for each core.
 
 
-class _ResidentWorker(contextlib.ExitStack):
-    def __init__(self, first_job: Job, preload: Preload | None) -> None:
-        super().__init__()
-        self.jobs = 0
-        serve = functools.partial(_serve, first_job)
-        self.process = self.enter_context(isolation.worker_process(serve, False, preload))
+wants_fresh = contextvars.ContextVar("wants_fresh", default=False)
 
-
-@contextlib.contextmanager
-def reusing() -> Iterator[None]:
-    """In this block jobs share workers, and so do those of threads that take on its context.
-    They must end before it does."""
-    idle: dict[Preload | None, list[_ResidentWorker]] = {}
-
-    def lend(
-        job: Job, listener: JobListener, preload: Preload | None
-    ) -> Conversation[JobResult[Any] | None]:
-        try:
-            resident = idle.setdefault(preload, []).pop()
-        except IndexError:
-            resident = _ResidentWorker(job, preload)
-        resident.jobs += 1
-        try:
-            if resident.jobs > 1:
-                resident.process.answer(job)
-            return (yield from resident.process.follow(listener))
-        except (CompilerCrash, MachineLimit):
-            if resident.jobs == 1:
-                raise
-            return None  # An earlier job may have done the damage.
-        finally:
-            if resident.process.is_idle and resident.jobs < _JOBS_PER_WORKER:
-                idle[preload].append(resident)
-            else:
-                resident.close()
-
-    token = isolation.lender.set(lend)
-    try:
-        yield
-    finally:
-        isolation.lender.reset(token)
-        for resident in (each for residents in idle.values() for each in residents):
-            resident.close()
+_idle: list[tuple[Hashable, WorkerProcess]] = []  # The last to have worked comes last.
+_lock = threading.Lock()
 
 
 @contextlib.contextmanager
 def fresh() -> Iterator[None]:
-    """In this block, each job gets a worker of its own, as a user's would."""
-    token = isolation.lender.set(None)
+    """In this block, and in threads that take on its context, each job is really done, by a worker
+    of its own."""
+    token = wants_fresh.set(True)
     try:
         yield
     finally:
-        isolation.lender.reset(token)
+        wants_fresh.reset(token)
 
 
-def _serve(job: Job, inside: Worker) -> None:
-    """The end of each job is a question, whose answer is the next job."""
-    while True:
-        try:
-            ending = JobEnding(job(inside), None, inside.untold())
-        except Error as error:
-            ending = JobEnding(None, error, inside.untold())
-        process.flush_c_streams()
-        reset_flags()
-        inside.forget()
-        job = inside.ask(ending)
-        os.ftruncate(1, os.lseek(1, 0, os.SEEK_SET))
-        (inside.scratch / PARTIAL).unlink(missing_ok=True)
+@contextlib.contextmanager
+def lent(preload: Preload, kind: Hashable | None, fork: bool) -> Iterator[WorkerProcess]:
+    """A worker that has done only jobs of this kind. With no kind, one that does no other job."""
+    fork = fork and not in_server.get()
+    if fork or kind is None or wants_fresh.get() or not variables.keep_warm(os.environ):
+        with contextlib.closing(WorkerProcess(preload, fork)) as process:
+            yield process
+        return
+    key = (kind, preload.identity(), *sorted(variables.of_workers().items()))
+    with _lock:
+        found = [at for at, (its, _) in enumerate(_idle) if its == key]
+        process = _idle.pop(found[-1])[1] if found else WorkerProcess(preload)
+    try:
+        yield process
+    finally:
+        with _lock:
+            if process.is_idle:
+                _idle.append((key, process))
+            surplus = _idle.pop(0)[1] if len(_idle) > host.cores() + _SPARE_WORKERS else None
+        if surplus:
+            surplus.close()
+
+
+def _disown() -> None:
+    """A fork of this process must not talk to its workers."""
+    global _lock
+    _lock = threading.Lock()
+    while _idle:
+        _idle.pop()[1].disown()
+
+
+os.register_at_fork(after_in_child=_disown)

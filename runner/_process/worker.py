@@ -1,6 +1,6 @@
 """The inside of the process that runs the compiler. See isolation.py for the outside.
 
-The two sides share a scratch folder, which outlives a crash.
+Each job has a scratch folder, which outlives a crash. Jobs and answers come on stdin.
 """
 
 import errno
@@ -9,27 +9,32 @@ import pickle
 import resource
 import signal
 import sys
+import tempfile
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, BinaryIO, NamedTuple, NoReturn
 
 from .._base.errors import Error
 from .._base.failure import Activity, Phase
 from .._base.files import NO_ROOM
 from ..native import process
+from ..native.xla import loading
 from . import variables
 
-JOB, OUTCOME, PARTIAL, PROGRESS, STDOUT = "job", "outcome", "partial", "progress", "stdout"
-# A worker's question and its answer pass through one file. Each side then tells the other: the
-# worker by this line on stderr, and its parent by a byte in a named pipe.
-MESSAGE, ANSWERED, ASKS = "message", "answered", "\0hlo-lit asks"
+OUTCOME, PARTIAL, PROGRESS, STDOUT = "outcome", "partial", "progress", "stdout"
+QUESTION = "question"
+# Lines on stderr, which so come after all that XLA has logged: QUESTION is written, or OUTCOME is
+# and the worker stays.
+ASKS, WAITS = "\0hlo-lit asks", "\0hlo-lit waits"
 
 # Statuses for what a worker may be unable to write down.
 DISK_FULL, OUT_OF_MEMORY, OUR_DEFECT, OUT_OF_FILES = 174, 175, 176, 177
 _DESCRIPTORS = 512  # Files that XLA names in its results get fixed numbers below this.
 
-_LOADED_BY = os.getpid()  # In a fork, this is the warm parent.
+# XLA's modules and executables are never freed, so a worker ends once it has grown by this much.
+_GROWTH = (256 << 20) // (1 if sys.platform == "darwin" else 1024)  # In ru_maxrss's unit.
 
 
 class Progress(NamedTuple):
@@ -53,21 +58,38 @@ class Logged(NamedTuple):
     text: str
 
 
+class Dismissed(Error):
+    """An answer, which `ask` raises: the caller wants no more of this job."""
+
+
 class JobEnding(NamedTuple):
     value: Any
     error: Error | None
     warnings: list[str]
 
 
+class Workplace(NamedTuple):
+    """What a job takes from its caller's process."""
+
+    scratch: Path
+    folder: str
+    umask: int
+
+
 class Worker:
     """What a job can use of its process."""
 
-    def __init__(self, scratch: Path) -> None:
-        self.scratch = scratch
+    def __init__(self, scratch: Path, answers: BinaryIO) -> None:
+        self.scratch, self._answers = scratch, answers
         self.warnings: list[str] = []
+        self.is_retiring = False
         self._told: set[str] = set()
         self._progress_file = os.open(scratch / PROGRESS, os.O_WRONLY)
         self._record(Progress())
+
+    def retire(self) -> None:
+        """Say that this job leaves something in the process that a later one might meet."""
+        self.is_retiring = True
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:
@@ -80,23 +102,19 @@ class Worker:
 
     def ask(self, question: object) -> Any:
         """Wait for the caller's answer. It hears first of the warnings so far."""
-        if not (self.scratch / ANSWERED).exists():
-            os.mkfifo(self.scratch / ANSWERED)
-        with open(self.scratch / ANSWERED, "r+b", buffering=0) as answered:
-            (self.scratch / MESSAGE).write_bytes(pickle.dumps((question, self.untold())))
-            os.write(2, f"{ASKS}\n".encode())
-            answered.read(1)
-        return pickle.loads((self.scratch / MESSAGE).read_bytes())
+        (self.scratch / QUESTION).write_bytes(pickle.dumps((question, self.untold())))
+        os.write(2, f"{ASKS}\n".encode())
+        if isinstance(answer := _next_in(self._answers), Dismissed):
+            raise answer
+        return answer
 
     def untold(self) -> list[str]:
         untold = [each for each in self.warnings if each not in self._told]
         self._told.update(untold)
         return untold
 
-    def forget(self) -> None:
-        """Be as new, for another job."""
-        self.warnings, self._told = [], set()
-        self._record(Progress())
+    def close(self) -> None:
+        os.close(self._progress_file)
 
     def announce(self, phase: Phase, step: str) -> None:
         self._record(Progress(phase, step))
@@ -113,50 +131,90 @@ class Worker:
         self._pass_offset = written - 2
 
 
+Job = Callable[[Worker], object]
+
+
 def main() -> NoReturn:
-    """The entry point of a worker that is a new Python process, or a warm parent's fork."""
-    scratch = Path(sys.argv[1])
-    parents = {int(sys.argv[2]), _LOADED_BY}
-    serve(lambda worker: pickle.loads((scratch / JOB).read_bytes())(worker), scratch, parents)
+    """The entry point of a worker that is a new Python process."""
+    serve(int(sys.argv[1]))
 
 
-def serve(job: Callable[[Worker], object], scratch: Path, parents: set[int]) -> NoReturn:
-    """Run the job and end the process. Its stderr must already lead to the parent."""
+def serve(parent: int, only: tuple[Workplace, Job] | None = None) -> NoReturn:
+    """Do jobs until the process must end. Its stdin and stderr must already lead to its owner."""
     try:
         os.setpgid(0, 0)
         process.die_with_parent()
-        if os.getppid() in parents:
-            _detach(scratch)
-            worker = Worker(scratch)
-            # Never released: of several threads that fail at once, the first ends the process.
-            finishing = threading.Lock()
-
-            def finish(value: object, error: Error | None) -> NoReturn:
-                finishing.acquire()
-                if not process.flush_c_streams():
-                    os._exit(DISK_FULL)
-                with (scratch / OUTCOME).open("wb") as file:
-                    pickle.dump(JobEnding(value, error, worker.untold()), file)
-                os._exit(0)
-
-            def give_up(error: BaseException) -> NoReturn:
-                try:
-                    if isinstance(error, Error):
-                        finish(None, error)
-                except BaseException as another:
-                    error = another
-                _die_of(error)
-
-            process.give_up = give_up
-            try:
-                finish(job(worker), None)
-            except Error as error:
-                give_up(error)
+        if os.getppid() == parent:
+            orders = _detach()
+            threads, most = threading.active_count(), _peak() + _GROWTH
+            while True:
+                place, job = only or _next_in(orders)
+                worker = _do(place, job, orders)
+                del job  # It holds the module.
+                if only or worker.is_retiring or _peak() > most or _has_more_threads(threads):
+                    os._exit(0)
+                os.write(2, f"{WAITS}\n".encode())
+                worker.close()
+                os.chdir("/")
+                loading.reset()
     except BaseException as error:
         _die_of(error)
     finally:
         # XLA's threads do not survive the exit handlers, and a fork must not run its parent's.
         os._exit(1)
+
+
+def _do(place: Workplace, job: Job, orders: BinaryIO) -> Worker:
+    """Returns once the job's outcome is written."""
+    os.chdir(place.folder)
+    os.umask(place.umask)
+    os.environ["TMPDIR"] = tempfile.tempdir = str(place.scratch)
+    os.dup2(stdout := os.open(place.scratch / STDOUT, os.O_WRONLY), 1)
+    os.close(stdout)
+    worker = Worker(place.scratch, orders)
+    # Never released: of several threads that fail at once, the first ends the job.
+    finishing = threading.Lock()
+
+    def finish(value: object, error: Error | None) -> None:
+        finishing.acquire()
+        if not process.flush_c_streams():
+            os._exit(DISK_FULL)
+        with (place.scratch / OUTCOME).open("wb") as file:
+            pickle.dump(JobEnding(value, error, worker.untold()), file)
+
+    def give_up(error: BaseException) -> NoReturn:
+        try:
+            if isinstance(error, Error):
+                finish(None, error)
+                os._exit(0)
+        except BaseException as another:
+            error = another
+        _die_of(error)
+
+    process.give_up = give_up
+    try:
+        finish(job(worker), None)
+    except Error as error:
+        finish(None, error)
+    return worker
+
+
+def _next_in(orders: BinaryIO) -> Any:
+    try:
+        return pickle.load(orders)
+    except EOFError:
+        os._exit(1)  # The owner has gone.
+
+
+def _peak() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def _has_more_threads(count: int) -> bool:
+    """As when generated code has outrun its time. One that has done its work needs a moment."""
+    if threading.active_count() > count:
+        time.sleep(0.02)
+    return threading.active_count() > count
 
 
 def _die_of(error: BaseException) -> NoReturn:
@@ -172,11 +230,13 @@ def _die_of(error: BaseException) -> NoReturn:
     os._exit(OUR_DEFECT)
 
 
-def _detach(scratch: Path) -> None:
+def _detach() -> BinaryIO:
+    """What was stdin, which the programs that XLA starts must not get."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    variables.adopt(variables.for_worker(os.environ))
+    orders = os.fdopen(os.dup(0), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(os.open(scratch / STDOUT, os.O_WRONLY), 1)
-    variables.adopt(variables.for_worker(os.environ, str(scratch)))
+    return orders

@@ -11,7 +11,6 @@ from .._api import Compiler, Source
 from .._base.errors import BudgetExceeded, UsageError, did_you_mean
 from .._base.ranges import ExactFigures, Figure, Figures
 from .._platforms.gpu import glance, memory_in
-from .._process import warm
 from .._request import budget
 
 _DEFAULT_FRACTION = 0.75  # GpuAllocatorConfig::memory_fraction.
@@ -76,7 +75,6 @@ class FitCheck:
             self.limits.append(f"spare_bytes>={self.total_bytes - self.usable_bytes}")
 
     def run(self, bounds: Mapping[str, Any]) -> FitOutcome:
-        warm.want()
         try:
             figures = self._compiler.stats(self._module, *self.limits, **bounds)
         except BudgetExceeded as error:

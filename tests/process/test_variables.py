@@ -19,18 +19,17 @@ ENTRY main {
 def test_worker_sees_only_harmless_variables(run, tmp_path, way):
     (tmp_path / "look.py").write_text(
         "import subprocess\n"
-        "def variables(_worker):\n"
+        "def variables(_session):\n"
         "    return subprocess.check_output('/usr/bin/env', text=True).splitlines()\n"
     )
     program = f"""if True:
         import json, look
-        from hlo_lit._process import isolation, warm
-        if {way == "warm parent"}:
-            warm.want()
-        print(json.dumps(isolation.run(look.variables, timeout=None, fork={way == "fork"}).value))
+        from hlo_lit._client import Client, Compile
+        print(json.dumps(Client(Compile("cpu"), fork={way == "fork"}).run(look.variables)))
     """
     hidden = ("TF_USE_ROCM_NHWC", "NCCL_NTHREADS", "CUDA_HOME", "NPROC", "XLA_FLAGS", "NEW_ONE")
     env = {**dict.fromkeys((*hidden, "OPENBLAS_NUM_THREADS"), "1"), "PYTHONPATH": tmp_path}
+    env["HLO_LIT_WARM"] = int(way != "new Python")
     seen = json.loads(output_of(run(sys.executable, "-c", program, env=env)))
     assert {each.partition("=")[0] for each in seen}.isdisjoint(hidden)
     assert {"OPENBLAS_NUM_THREADS=1", "PATH="} <= set(seen)

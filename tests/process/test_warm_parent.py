@@ -1,4 +1,4 @@
-"""Runs that fork their compiles from a warm parent: the same bytes, and an orderly end."""
+"""Runs whose commands and workers stay: the same bytes, and an orderly end."""
 
 import json
 import os
@@ -78,7 +78,7 @@ def test_warm_runs_in_shuffled_order_give_the_bytes_of_cold_runs(run, platform, 
     assert sorted(results()) == sorted([*cold.items()] * 2)
 
 
-def test_parent_keeps_nothing_of_its_first_command(run, tmp_path):
+def test_server_keeps_nothing_of_its_first_command(run, tmp_path):
     (tmp_path / "lib").mkdir()
     (tmp_path / "lib/sitecustomize.py").write_text(
         "import os, hlo_lit\n"
@@ -93,14 +93,13 @@ def test_parent_keeps_nothing_of_its_first_command(run, tmp_path):
     (tmp_path / "empty").mkdir()
     program = """if True:
         import os
-        from hlo_lit._process import warm
-        warm.want()
-        entry, plain = warm.Entry("hlo_lit.probe", "main"), {"PYTHONPATH": "lib"}
+        from hlo_lit._process import commands
+        entry, plain = commands.Entry("hlo_lit.probe", "main"), {"PYTHONPATH": "lib"}
         os.umask(7)
-        warm.start(entry, [], (0, 1, 2), {**plain, "MARK": "first"}).wait()
+        commands.start(entry, [], (0, 1, 2), {**plain, "MARK": "first"}).wait()
         os.umask(2)
         os.rmdir("empty")
-        warm.start(entry, [], (0, 1, 2), plain).wait()
+        commands.start(entry, [], (0, 1, 2), plain).wait()
     """
     first, second = output_of(run(sys.executable, "-c", program, cwd=tmp_path)).splitlines()
     assert first.startswith("None first 7 ")
@@ -125,9 +124,10 @@ def start_run(start, trap, scratch, tmp_path):
     return start_run
 
 
-def forks_of_warm_parent(process):
-    """The warm parent, hlo-opt and its worker, which share a command line."""
-    found = [each for each in in_session(process) if ".warm_parent" in " ".join(each.cmdline())]
+def servants_of(process):
+    """The server of hlo-opt, the warm parent and the worker."""
+    ours = re.compile(r"\.(command_server|warm_parent) ")
+    found = [each for each in in_session(process) if ours.search(" ".join(each.cmdline()))]
     return sorted(found, key=lambda each: len(each.parents()))
 
 
@@ -145,7 +145,7 @@ def console_of(process):
 )
 def test_ctrl_c_ends_the_run_and_all_that_it_started(start_run, tmp_path, command, warm):
     process = start_run(*command.split(), env={"HLO_LIT_WARM": warm})
-    forks = forks_of_warm_parent(process)
+    forks = servants_of(process)
     assert len(forks) == (3 if warm == "1" else 0)
     # No other user can reach a socket that has no address.
     assert {found.laddr for each in forks for found in each.net_connections("all")} <= {""}
@@ -171,16 +171,16 @@ def test_ctrl_c_ends_a_tool_that_runs_tests(start, trap, scratch, tmp_path):
 
 def test_killed_parent_is_replaced_and_no_result_is_lost(start_run, trap, tmp_path):
     process = start_run("lit")
-    parent, _, _ = forks_of_warm_parent(process)
+    _, parent, _ = servants_of(process)
     parent.kill()
     trap.release(process)
     assert "Passed: 2" in console_of(process)
     assert "HloModule m" in (tmp_path / "later").read_text()
 
 
-def test_killed_fork_fails_its_own_test_alone_even_under_not(start_run):
+def test_killed_command_fails_its_own_test_alone_even_under_not(start_run):
     process = start_run("lit", prefix="not")
-    _, command, _ = forks_of_warm_parent(process)
+    command, _, _ = servants_of(process)
     command.kill()
     console = console_of(process)
     assert "FAIL: suite :: a_stuck.hlo" in console

@@ -54,7 +54,7 @@ def package(tmp_path):
         ("_process/warm.py", "from .._compile import jobs", ["Imports run down", "No cycle"]),
         ("_compile/trace.py", "from . import stages", ["No cycle"]),
         ("tools/commands/init.py", "from . import audit", ["No command imports"]),
-        ("hlo_opt.py", "from hlo_lit.tools import main", ["Imports run down", "No cycle"]),
+        ("hlo_opt.py", "from hlo_lit.tools import main", ["Imports run down"]),
         ("_compile/jobs.py", "import ctypes", ["No pointer leaves"]),
         ("_compile/jobs.py", "from ..native.abi.library import word", ["No pointer leaves"]),
     ],

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 
 import hlo_lit
 from hlo_lit._client import attempt
-from hlo_lit._process import warm
 from hlo_lit._request.options import name_of
 from hlo_lit._request.settings import Settings
 from hlo_lit._resolve import resolve
@@ -76,7 +75,6 @@ def again(command):
 )
 @given(st.data())
 def test_every_route_gives_the_same_compile(tmp_path_factory, targets, data):
-    warm.want()
     folder, on_cpu = tmp_path_factory.mktemp("routes"), "avx2" in targets
     if on_cpu and "avx2" not in hlo_lit.Compiler("cpu").targets():
         targets = ["neon"]

@@ -226,10 +226,12 @@ def test_a_mosaic_kernel_gives_its_ptx_and_resources(hlo, target, chip):
 
 @pytest.fixture
 def workers(hlo, monkeypatch):
-    """Those that are started from now on."""
+    """The jobs that workers are given from now on."""
     hlo.compile(jnp.cos, X, platform="cpu")
-    started, start = [], isolation.start
-    monkeypatch.setattr(isolation, "start", lambda *a: started.append(a) or start(*a))
+    started, follow = [], isolation.WorkerProcess.follow
+    monkeypatch.setattr(
+        isolation.WorkerProcess, "follow", lambda *a: started.append(a) or follow(*a)
+    )
     return started
 
 

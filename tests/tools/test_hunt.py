@@ -12,7 +12,6 @@ from packaging.version import Version
 from hlo_lit._base.failure import Failure
 from hlo_lit._client import Outcome
 from hlo_lit._hlo import hlo_text
-from hlo_lit._process import resident, warm
 from hlo_lit.tools._environments import release_cache
 from hlo_lit.tools._invoke import opt
 from hlo_lit.tools.commands.hunt import campaign, faults, finds, seeds, trials
@@ -45,13 +44,6 @@ ENTRY e {
 
 
 @pytest.fixture
-def shared_workers():
-    warm.want()
-    with resident.reusing():
-        yield
-
-
-@pytest.fixture
 def hunt(hlo_lit):
     def hunt(*arguments, folder="finds"):
         done = hlo_lit("hunt", "-o", folder, CPU, "--json", *arguments)
@@ -72,7 +64,6 @@ def planting(monkeypatch):
     return planting
 
 
-@pytest.mark.usefixtures("shared_workers")
 def test_every_operation_gives_valid_modules_with_any_sharding_and_layout():
     opcodes = set()
     for number, kind in enumerate(KINDS * 5):
@@ -89,7 +80,6 @@ def test_every_operation_gives_valid_modules_with_any_sharding_and_layout():
     assert opcodes >= {"convolution", "dot", "scatter", "gather", "while", "all-to-all", "topk"}
 
 
-@pytest.mark.usefixtures("shared_workers")
 @pytest.mark.parametrize("name", [*mutations.OF_BODIES, *mutations.OF_SIGNATURES])
 def test_each_mutation_changes_a_users_module_and_leaves_it_valid(tmp_path, name):
     (tmp_path / "m.hlo").write_text(ADD.replace("[4]", "[4,6]"))
@@ -99,7 +89,6 @@ def test_each_mutation_changes_a_users_module_and_leaves_it_valid(tmp_path, name
     assert [opt.verifier_error(each) for each in mutants] == [None] * len(mutants)
 
 
-@pytest.mark.usefixtures("shared_workers")
 @pytest.mark.parametrize(
     ("root", "is_taken"),
     [

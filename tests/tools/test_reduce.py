@@ -15,7 +15,6 @@ from hypothesis import strategies as st
 from processes import heed_signals
 
 from hlo_lit._hlo import hlo_text
-from hlo_lit._process import warm
 from hlo_lit.tools._invoke import opt
 from hlo_lit.tools._reducer import names, steps
 from hlo_lit.tools._reducer.draft import Draft
@@ -94,7 +93,6 @@ STEPS = steps.all_steps(complaint, executes=False)
 
 @pytest.fixture(autouse=True)
 def _setting(tmp_path, monkeypatch):
-    monkeypatch.setattr(warm, "_wanted", True)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "my modèl.hlo").write_text(SMALL)
 

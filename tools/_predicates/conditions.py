@@ -5,7 +5,6 @@ import math
 from collections.abc import Sequence
 
 from hlo_lit._base.errors import UsageError
-from hlo_lit._process import warm
 from hlo_lit._request import budget, debug_flags
 from hlo_lit._request.compile import Compile
 from hlo_lit._request.options import Role
@@ -50,7 +49,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def predicates(options: argparse.Namespace) -> list[Predicate]:
     """What the options describe. There are several only for a test with MATRIX rows."""
-    warm.want()
     if options.check_prefixes and options.mismatches is None and options.matches is None:
         raise UsageError(
             "--check-prefixes goes with --mismatches or --matches; add one, or drop it"

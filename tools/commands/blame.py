@@ -12,7 +12,6 @@ from typing import Any
 from hlo_lit._base import installation, ranges
 from hlo_lit._base.errors import UsageError
 from hlo_lit._hlo import old_syntax
-from hlo_lit._process import warm
 from hlo_lit._request import debug_flags
 from hlo_lit._request.options import name_of
 
@@ -66,7 +65,6 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _report(candidates: list[Predicate], jobs: int, all_flags: bool) -> dict[str, Any]:
-    warm.want()
     with parallel.narrating(), tempfile.TemporaryDirectory(prefix="hlo-lit-") as folder:
         predicate, start = conditions.confirm(candidates, jobs)
         inquiry = Inquiry(predicate, start, jobs, Path(folder))

@@ -45,11 +45,12 @@ class _Hook:
 
     def __init__(self, original: Callable[..., int]) -> None:
         self.handlers: list[Handler] = []
-        self._original = original
+        self.kept: Handler | None = None  # It comes after them, until the job ends.
+        self.original = original
 
     def enter(self, *arguments: int) -> int:
         try:
-            chain = self._original
+            chain = functools.partial(self.kept, self.original) if self.kept else self.original
             for handler in tuple(self.handlers):
                 chain = functools.partial(handler, chain)
             return chain(*arguments)
@@ -90,11 +91,12 @@ _hooks: dict[int | Callable[..., int], _Hook] = {}
 @contextlib.contextmanager
 def intercept(library: Library, name: str, handler: Handler) -> Iterator[None]:
     """While in the block, calls of `name`, from any thread, go to `handler`."""
-    keep(library, name, handler)
+    handlers = _hook(library, name).handlers
+    handlers.append(handler)
     try:
         yield
     finally:
-        _hook(library, name).handlers.remove(handler)
+        handlers.remove(handler)
 
 
 @contextlib.contextmanager
@@ -106,13 +108,24 @@ def intercept_all(library: Library, handlers: Mapping[str, Handler]) -> Iterator
 
 
 def keep(library: Library, name: str, handler: Handler) -> None:
-    """From now on, calls of `name` go to `handler`."""
-    _hook(library, name).handlers.append(handler)
+    """Until the job ends, calls of `name` go to `handler`, and no more to one kept before."""
+    _hook(library, name).kept = handler
+
+
+def end_job() -> None:
+    for hook in _hooks.values():
+        hook.kept = None
+
+
+def wrap(library: Library, name: str, handler: Handler) -> None:
+    """For the life of the process, calls of `name` go to `handler`."""
+    hook = _hook(library, name)
+    hook.original = functools.partial(handler, hook.original)
 
 
 def replace(library: Library, name: str, function: Callable[..., int]) -> None:
     """From now on, `function` is called with the argument words instead of `name`."""
-    _hook(library, name).handlers[:] = [lambda _original, *arguments: function(*arguments)]
+    _hook(library, name).original = function
 
 
 def polyfill(library: Library, name: str, function: Callable[..., int]) -> Callable[..., int]:

@@ -1,7 +1,6 @@
 """Lets XLA sort with CUB on GPUs for which it has not recorded CUB's scratch sizes."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Mapping
 
 from ..._base.errors import Unavailable
@@ -12,7 +11,6 @@ from ..xla import messages
 _CREATE = "CubScratchSizes::CreateFromProto"
 
 
-@functools.cache
 def lend_scratch_sizes(library: Library, lenders: Callable[[], Mapping[str, str]]) -> None:
     """`lenders` names, for each such GPU, one whose sizes it takes. XLA reads its table at the
     first long sort. Where we cannot add to that, XLA warns that it sorts another way."""

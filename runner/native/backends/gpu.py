@@ -1,6 +1,5 @@
 """What XLA's GPU compilers have in common."""
 
-import functools
 import re
 from collections.abc import Callable
 from typing import NamedTuple
@@ -163,7 +162,6 @@ class GpuCompiler(XlaCompiler):
         return self.library.call_string(name, assignment, alias_info, most)
 
 
-@functools.cache
 def order_collectives_as_on_a_device(library: Library) -> None:
     """Each GPU may tune a convolution in its own way, so XLA then fixes the order of collectives.
     It does so only if it has a device, of which it asks nothing but that it be there."""

@@ -13,7 +13,7 @@ from . import messages
 NO_DUMPS = "--xla_dump_hlo_module_re=a^"  # No name matches.
 
 # These only say how a module is printed.
-_PRINTING = ("xla_dump_compact_gte", "xla_dump_disable_metadata", "xla_dump_large_constants")
+PRINTING = ("xla_dump_compact_gte", "xla_dump_disable_metadata", "xla_dump_large_constants")
 
 
 def set_logging(
@@ -111,7 +111,7 @@ class DebugOptions:
         changed = {
             name for name, value in self.values().items() if value != self.defaults.get(name)
         }
-        if not any(name.startswith("xla_dump_") for name in changed.difference(_PRINTING)):
+        if not any(name.startswith("xla_dump_") for name in changed.difference(PRINTING)):
             return False
         self._library.require("dumps")
         return True

@@ -4,11 +4,12 @@ import functools
 
 from ..._base.installation import Build
 from .. import features
+from ..abi import detour
 from ..abi.library import Library, open_library
 from . import older
 from .flags import DebugOptions
 
-__all__ = ["Library", "load_library", "reset_flags"]
+__all__ = ["Library", "load_library", "reset"]
 
 _defaults: dict[DebugOptions, bytes] = {}
 
@@ -28,8 +29,9 @@ def _load(build: Build) -> tuple[Library, DebugOptions]:
     return library, options
 
 
-def reset_flags() -> None:
-    """Put every flag of every loaded library back to its default."""
+def reset() -> None:
+    """After a job: put every flag back to its default, and drop the handlers that were kept."""
+    detour.end_job()
     for options, serialized in _defaults.items():
         options.restore(serialized)
 

@@ -83,7 +83,7 @@ class _VirtualRun:
         self._running: set[tuple[int, int]] = set()
         self._enter = detour.polyfill(library, RUN, self._run)
         self._callback = architecture.callback(self._enter, returns_object=True)
-        detour.keep(library, "HloPassPipeline::Run", self._run_pipeline)
+        detour.wrap(library, "HloPassPipeline::Run", self._run_pipeline)
 
     def _run(self, *arguments: int) -> int:
         hlo_pass = arguments[1]

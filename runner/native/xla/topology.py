@@ -8,13 +8,12 @@ from ..abi.library import WORD, Library, read, write
 from . import messages
 
 _SIZES = struct.Struct("3i")
-_answers: dict[Library, Callable[[bytes], Sequence[int]]] = {}
 
 
 def answer(
     library: Library, assumed_gpus: int, sizes_for: Callable[[bytes], Sequence[int]]
 ) -> None:
-    """From now on, `sizes_for` gives the topology for a serialized HloModuleConfigProto."""
+    """Until the job ends, `sizes_for` gives the topology for a serialized HloModuleConfigProto."""
 
     def inferred(result: int, config: int, *_: int) -> None:
         # gpu_topology.h: a string, then the slices, hosts in a slice and GPUs in a host.
@@ -25,8 +24,6 @@ def answer(
         if sizes[2] != assumed_gpus:
             raise library.unknown("the layout of GpuTopology")
         proto = library.construct("HloModuleConfig::ToProto", config)
-        write(at, _SIZES.pack(*_answers[library](messages.serialize(library, proto))))
+        write(at, _SIZES.pack(*sizes_for(messages.serialize(library, proto))))
 
-    if library not in _answers:
-        keep(library, "InferGpuTopology", on_success(inferred))
-    _answers[library] = sizes_for
+    keep(library, "InferGpuTopology", on_success(inferred))

@@ -27,6 +27,12 @@ class _RunLineProcesses(lit.TestRunner.TimeoutHelper):  # type: ignore[misc]
         self.processes.append(process)
         super().addProcess(process)
 
+    def _kill(self) -> None:
+        with self._lock:
+            # The server of a command that has ended may be running another test's by now.
+            self._procs[:] = [each.pid for each in self.processes if each.returncode is None]
+        super()._kill()
+
     def abandon(self) -> None:
         # Python would wait for the timer before it exits.
         if self._timer:

@@ -1,4 +1,4 @@
-"""Makes lit's shell start our commands from a warm parent.
+"""Makes lit's shell start our commands in servers that stay.
 
 lit has no hook for this, so its TestRunner module gets a `subprocess` of ours. The launchers on
 PATH do the same more slowly, and are what any other program, such as `not --crash`, still finds.
@@ -14,13 +14,9 @@ from typing import IO, Any
 
 import lit.TestRunner
 
-from ..._base.entry import Entry, Preload
-from ..._execute import run_job
-from ..._process import warm
-from ...hlo_opt import preload_for
+from ..._base.entry import Entry
+from ..._process import commands
 from . import interrupts, launchers
-
-_CPU = ["--platform=cpu"]
 
 
 class _SubprocessModule:
@@ -41,8 +37,8 @@ class _OwnCommand:
     """The part of Popen that lit's shell uses. It closes a piped stdin without writing to it."""
 
     def __init__(self, entry: Entry, arguments: list[str], options: dict[str, Any]) -> None:
-        environment = options["env"]
-        preload = _preload_of(arguments, environment)
+        # The other tools are long, and clean up only as their process ends.
+        alone = Path(arguments[0]).name == "hlo-lit" and arguments[1:2] != ["run"]
         with contextlib.ExitStack() as far_ends:
             stdin, self.stdin = far_ends.enter_context(_stream(options["stdin"], "wb"))
             stdout, self.stdout = far_ends.enter_context(_stream(options["stdout"], "rb"))
@@ -52,8 +48,8 @@ class _OwnCommand:
                 else far_ends.enter_context(_stream(options["stderr"], "rb"))
             )
             streams = (stdin, stdout, stderr)
-            self._process = warm.start(
-                entry, arguments[1:], streams, environment, options["cwd"], preload
+            self._process = commands.start(
+                entry, arguments[1:], streams, options["env"], options["cwd"], alone
             )
         self.pid, self.wait = self._process.pid, self._process.wait
 
@@ -77,16 +73,6 @@ class _OwnCommand:
         return bytes(read[self.stdout]), bytes(read[self.stderr])
 
 
-def _preload_of(arguments: list[str], environment: dict[str, str]) -> Preload | None:
-    command = Path(arguments[0]).name
-    if command == "hlo-opt":
-        return preload_for(arguments[1:], environment)
-    # A run may need two libraries, so it gets only its Python ahead.
-    if [command, *arguments[1:2]] == ["hlo-lit", "run"] and (cpu := preload_for(_CPU, {})):
-        return cpu._replace(function=Entry.of(run_job.preload))
-    return None
-
-
 @contextlib.contextmanager
 def _stream(given: Any, mode: str) -> Iterator[tuple[int, IO[bytes] | None]]:
     """The child's descriptor and, for a pipe, our end of it."""
@@ -101,6 +87,5 @@ def _stream(given: Any, mode: str) -> Iterator[tuple[int, IO[bytes] | None]]:
 
 
 def install() -> None:
-    warm.want()
     interrupts.install()
     lit.TestRunner.subprocess = _SubprocessModule()

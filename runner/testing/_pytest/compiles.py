@@ -8,7 +8,6 @@ from ..._api import SINKS
 from ..._client import Client
 from ..._compile import jobs, resumable
 from ..._compile.resumable import Reply, StageQuery
-from ..._process import warm
 from ..._request.settings import Settings
 from .._jax import lowering, partitioning
 from .._jax.lowering import Lowered
@@ -33,7 +32,6 @@ class SharedCompile:
 
     def _get(self, want: StageQuery, lowered: Lowered) -> Reply:
         Client(self.compile).check(want.request)
-        warm.want()
         try:
             reply = partitioning.answered(self._conversation, want) if self._conversation else None
             if reply is None:

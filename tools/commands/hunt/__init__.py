@@ -13,7 +13,6 @@ from hlo_lit import _platforms as platforms
 from hlo_lit._base.errors import SetupError, UsageError
 from hlo_lit._base.files import write_whole
 from hlo_lit._base.version import VERSION
-from hlo_lit._process import resident
 
 from ..._cli.messages import trying_to, warn
 from ..._cli.options import add_jobs, add_json, add_output, argument_type, positive
@@ -57,7 +56,7 @@ def run(options: argparse.Namespace) -> int:
     machines = _machines(options.platform)
     other = _release(options, machines) if options.against else None
     folder = Path(options.output)
-    with trying_to(f"write to {folder}", "choose another -o"), resident.reusing():
+    with trying_to(f"write to {folder}", "choose another -o"):
         _make_suite(folder)
         modules = seeds.modules(options.seeds, options.jobs)
         known = seeds.known_faults([*options.seeds, folder], options.jobs)

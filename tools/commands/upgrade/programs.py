@@ -11,7 +11,6 @@ from hlo_lit._base.errors import Error, failure_of
 from hlo_lit._base.ranges import Figures
 from hlo_lit._client import attempt
 from hlo_lit._execute.run_request import RunRequest
-from hlo_lit._process import warm
 from hlo_lit._request.compile import Compile
 
 from ..._cli import parallel
@@ -69,14 +68,12 @@ def of_calls(compiles: Iterable[Compile], noun: str) -> Programs:
 
 def figures_of(compiles: Sequence[Compile]) -> list[Figures | str]:
     """For each, every figure or why there are none."""
-    warm.want()
     outcomes = map(attempt, compiles)
     return [e.failure.headline if e.failure else e.outputs[0].figures for e in outcomes]
 
 
 def seconds_of(compiles: Sequence[Compile]) -> list[float | str]:
     """For each, the best of a few runs in a new process, or why there is none."""
-    warm.want()
     return [_seconds(each.replace(stage="executable")) for each in compiles]
 
 

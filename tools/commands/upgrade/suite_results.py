@@ -10,7 +10,6 @@ from hlo_lit import _platforms as platforms
 from hlo_lit._api import Compiler
 from hlo_lit._base import installation
 from hlo_lit._base.errors import SetupError
-from hlo_lit._process import warm
 from hlo_lit.testing import _saved_calls as saved_calls
 
 from ..._harness.suites import Suite, name_of
@@ -26,7 +25,6 @@ class SuiteResult(NamedTuple):
 
 
 def lit_tests(files: Sequence[str]) -> dict[str, SuiteResult]:
-    warm.want()
     suite = Suite(files)
     results = {}
     for test in suite.tests:

@@ -1,0 +1,1 @@
+"""When a compile may share a worker, or be answered by an earlier one."""
