@@ -39,7 +39,7 @@ class Barriers:
             self._slots.setdefault(each, _FIRST_MBARRIER + len(self._slots))
         if len(self._slots) > MAX_MBARRIERS:
             raise UnsupportedPtx(f"more than {MAX_MBARRIERS} mbarriers are not implemented")
-        return numpy.array([self._slots[each] for each in distinct.tolist()]).take(inverse)
+        return numpy.asarray(numpy.take([self._slots[each] for each in distinct.tolist()], inverse))
 
     def actors(self, slots: Array) -> Array:
         return slots - _FIRST_MBARRIER + self._threads.warps_in_block

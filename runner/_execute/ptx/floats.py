@@ -66,7 +66,8 @@ def rounded(values: Array, kind: PtxType, mode: str, saturates: bool = False) ->
     largest = float(format_.max) // top * top
     stays: Any = {"rz": True, "rm": values > 0, "rp": values < 0}.get(mode, False)
     bound = numpy.where(saturates | (stays & numpy.isfinite(values)), largest, numpy.inf)
-    return numpy.where(abs(result) > largest, numpy.copysign(bound, values), result).astype(dtype)
+    result = numpy.where(abs(result) > largest, numpy.copysign(bound, values), result)
+    return numpy.asarray(result, dtype)
 
 
 def add(a: Array, b: Array, kind: PtxType, mode: str) -> Array:

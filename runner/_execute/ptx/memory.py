@@ -7,7 +7,7 @@ import numpy
 
 from .arguments import POISON, DeviceBuffer
 from .data_types import Array
-from .errors import ThreadFault, UnsupportedPtx
+from .errors import KernelFault, ThreadFault, UnsupportedPtx
 from .linking import PlacedVariable
 from .races import Clocks, Shadow
 from .threads import Threads
@@ -87,6 +87,10 @@ class GlobalMemory:
 
     def keep(self) -> None:
         """Write the copies back."""
+        for buffer, region in self.copies:
+            if (region.data[buffer.offset % _WIDEST + buffer.size :] != POISON).any():
+                cause = f"the kernel changes bytes after the end of {buffer.name}, in its last word"
+                raise KernelFault("out-of-bounds", cause)
         for buffer, region in self.copies:
             start, place = (
                 buffer.offset % _WIDEST,

@@ -59,12 +59,19 @@ class PtxModule:
         self, name: str, dimensions: LaunchDimensions, arguments: Sequence[KernelArgument]
     ) -> int:
         """The number of instructions that the threads executed. A fault changes no buffer."""
+        with numpy.errstate(all="ignore"):
+            return _KernelLaunch(self._kernel(name), dimensions, arguments).run()
+
+    def instructions(self, name: str) -> set[str]:
+        """The kernel's opcodes, each with its modifiers."""
+        return {each.mnemonic for each in self._kernel(name).linked.statements}
+
+    def _kernel(self, name: str) -> "_LoadedKernel":
         if name not in self._entries:
             raise UnsupportedPtx(f"the PTX has no kernel {name}")
-        with numpy.errstate(all="ignore"):
-            if name not in self._loaded:
-                self._loaded[name] = self._load(*self._entries[name])
-            return _KernelLaunch(self._loaded[name], dimensions, arguments).run()
+        if name not in self._loaded:
+            self._loaded[name] = self._load(*self._entries[name])
+        return self._loaded[name]
 
     def _load(self, unit: TranslationUnit, entry: Function) -> "_LoadedKernel":
         linked, variables = LinkedKernel(unit, entry), []

@@ -117,8 +117,7 @@ class GpuState:
         # A narrow element is stored by reading and swapping the word that holds it.
         if access.space == "global" and not self.clocks.excuses_loads:
             raise ThreadFault("unwritten", thread, cause)
-        if access.space != "global":
-            rows[~written] = self.undefined(thread, cause)
+        rows[~written] = self.undefined(thread, cause)
 
     def _stamps(self, access: Access, strong: bool, group: str | None) -> Array:
         if group is None:
