@@ -42,7 +42,7 @@ class Barriers:
         return numpy.asarray(numpy.take([self._slots[each] for each in distinct.tolist()], inverse))
 
     def actors(self, slots: Array) -> Array:
-        return slots - _FIRST_MBARRIER + self._threads.warps_in_block
+        return numpy.asarray(slots - _FIRST_MBARRIER + self._threads.warps_in_block)
 
     def arrive(self, warps: Array, slots: Array, counts: Array | int) -> None:
         blocks, actors = numpy.divmod(warps, self._threads.warps_in_block)
