@@ -1,38 +1,21 @@
 """Measures hlo-lit's overhead, each figure beside its baseline. See docs/internals/speed.md."""
 
 import argparse
-import contextlib
-import functools
 import json
 import os
-import re
-import resource
-import shlex
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
-from unittest import mock
 
-from hlo_lit import Error
-from hlo_lit._compile.session import Session
-from hlo_lit._compile.stages import register_custom_calls
-from hlo_lit._process import isolation
-from hlo_lit._process.worker import Worker
-from hlo_lit._request import settings
-from hlo_lit._request.compile import Compile
-from hlo_lit._resolve import resolve
-from hlo_lit.native.xla import activity
-from hlo_lit.native.xla.module import HloModule
+import measure_suite
+from costs import BIN, CPU_JAX, Row, cost
+from xlas_time import floor
 
-BIN = Path(sys.executable).parent
 SCRIPTS = Path(__file__).absolute().parent
 SUITE = SCRIPTS.parent / "testsuite"
-CPU_JAX = {"JAX_PLATFORMS": "cpu"}
 
 JAX_SCRIPT = """
 import sys
@@ -45,39 +28,14 @@ print(lowered.as_text("hlo") if {lower_only} else lowered.compile().as_text())
 LIT_CONFIG = "from hlo_lit.testing import configure\nconfigure(config, lit_config, __file__)\n"
 
 
-class Cost(NamedTuple):
-    wall: float
-    cpu: float  # Of the whole tree of processes.
-    peak: float  # Of its largest process, in MiB.
-
-
-class Floor(NamedTuple):
-    first: float  # The CPU time of a process's first compile.
-    warm: float  # That of the same compile again.
-    peak: float
-
-
-class Row(NamedTuple):
-    work: str
-    ours: float
-    baseline: float
-    unit: str
-    target: float
-
-    def __str__(self) -> str:
-        ratio = self.ours / self.baseline
-        figures = f"{self.ours:.3g} {self.unit} | {self.baseline:.3g} {self.unit} | {ratio:.2f}"
-        verdict = "met" if ratio <= self.target else "missed"
-        return f"| {self.work} | {figures} | {self.target:g} | {verdict} |"
-
-
 def main() -> None:
-    groups = {each.__name__: each for each in (start, suite, large, fixture, growth)}
+    groups = {each.__name__: each for each in (start, suite, runners, large, fixture, growth)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=groups, action="append")
     parser.add_argument("--soak", type=int, metavar="N", help="instead, look for flaky verdicts")
     options = parser.parse_args()
     os.environ.pop("XLA_FLAGS", None)
+    os.environ["HLO_LIT_RESULT_CACHE"] = "0"
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         if options.soak:
@@ -102,22 +60,20 @@ def start() -> Iterator[Row]:
         for turn in range(9)
     ]
     baseline, usual, first = map(statistics.median, zip(*turns, strict=True))
-    yield Row("One cold `hlo-opt`, against a JAX script", usual, baseline, "s", 0.15)
+    yield Row("One cold `hlo-opt`, against a JAX script", usual, baseline, "s", 0.1)
     yield Row("The same with no cache", first, baseline, "s", 1)
 
 
 def suite() -> Iterator[Row | str]:
-    lit = cost([BIN / "lit", "-j2", "--order=lexical", "-o", "results.json", SUITE])
+    return measure_suite.rows()
+
+
+def runners() -> Iterator[Row]:
+    lit = cost([BIN / "lit", "-j2", "--order=lexical", SUITE])
     pytest = cost([BIN / "pytest", "-n2", "-p", "no:cacheprovider", SUITE])
     alone = cost([BIN / "lit", "-j1", "--order=lexical", SUITE])
-    outputs = (each["output"] for each in json.loads(Path("results.json").read_text())["tests"])
-    calls = re.findall(r"(?m)^# executed command: hlo-opt (.*)", "\n".join(outputs))
-    floors = [floor(shlex.split(each)) for each in calls]
-    first, warm = sum(each.first for each in floors), sum(each.warm for each in floors)
-    yield Row("The suite under lit in CPU time, against XLA", lit.cpu, warm, "s", 1.5)
     yield Row("`pytest -n 2`, against lit with 2 workers", pytest.wall, lit.wall, "s", 1.15)
     yield Row("Two workers, against one", lit.wall, alone.wall, "s", 1 / 1.6)
-    yield f"{len(calls)} calls of hlo-opt; XLA needs {first:.3g} s for them in new processes."
 
 
 def large() -> Iterator[Row]:
@@ -188,60 +144,6 @@ def soak(runs: int) -> str | None:
         flaky = [name for name, codes in verdicts.items() if len(codes) > 1]
         print(f"After {run + 1} runs of {len(verdicts)} tests, {len(flaky)} are flaky", flush=True)
     return "\n".join(flaky) or None
-
-
-def cost(
-    command: list[str | Path], variables: dict[str, str] | None = None, output: str = os.devnull
-) -> Cost:
-    with open(output, "wb") as stdout, tempfile.TemporaryFile() as stderr:
-        began = time.perf_counter()
-        environment = {**os.environ, **(variables or {})}
-        process = subprocess.Popen(command, stdout=stdout, stderr=stderr, env=environment)
-        _, process.returncode, usage = os.wait4(process.pid, 0)
-        wall = time.perf_counter() - began
-        if process.returncode:
-            stderr.seek(0)
-            sys.exit(f"{shlex.join(map(str, command))} failed:\n{stderr.read().decode()}")
-    return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
-
-
-def floor(arguments: list[str]) -> Floor:
-    """What XLA needs for an hlo-opt command. Nothing, for one that compiles no file."""
-    try:
-        given = settings.parse(arguments)
-        compile_ = resolve(given.inputs[0] if given.inputs else b"", given, environment={})
-        job = functools.partial(_compile_twice, compile_)
-        return isolation.run(job, timeout=None, fork=True).value
-    except Error:
-        return Floor(0, 0, 0)
-
-
-@mock.patch.object(activity, "followed", lambda *_: contextlib.nullcontext())
-def _compile_twice(compile_: Compile, worker: Worker) -> Floor:
-    """XLA's parser, its passes and, if the stage needs it, its backend, with none of our hooks."""
-
-    def clock() -> float:
-        return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-    request, session = compile_.request, Session(compile_, worker)
-    if request.passes is not None or not session.platform.compiler:
-        return Floor(0, 0, 0)
-    compiler = session.compiler_of(session.platform)
-    times, peak = [0.0, 0.0], 0.0
-    for turn in range(2):
-        for section in compile_.sections:
-            module = session.load(section)
-            register_custom_calls(session, module)
-            began = clock()
-            with session.working_on(section, "compiling"):
-                HloModule.parse(session.library, session.options, module.as_read)
-                if not module.came_scheduled():
-                    module = compiler.run_hlo_passes(module)
-                if request.expect or request.stage not in ("hlo", "html"):
-                    compiler.run_until_stopped("RunBackend", module)
-            times[turn] += clock() - began
-        peak = peak or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return Floor(times[0], times[1], peak)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmark import BIN, CPU_JAX, Row, cost
+from costs import BIN, CPU_JAX, Row, cost
 
 # Four layers, each of which reads its old keys after it has updated them.
 DECODE_STEP = """
