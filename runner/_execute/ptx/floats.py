@@ -41,6 +41,11 @@ def flushed(values: Array) -> Array:
     return numpy.where(is_tiny, bits & sign, bits).view(values.dtype)
 
 
+def cut_to_tf32(values: Array) -> Array:
+    dropped = limits(values.dtype).nmant - _TF32_FRACTION
+    return numpy.asarray(bits_of(values) >> dropped << dropped).view("f4")
+
+
 def canonical(values: Array) -> Array:
     """Below f64, a GPU's arithmetic has one NaN, with every bit set but the sign."""
     if values.itemsize == 8 or not (is_nan := numpy.isnan(values)).any():

@@ -90,8 +90,10 @@ def _to_float(decoder: Decoder, result: PtxType, source: PtxType) -> Conversion:
         steps.append(floats.flushed)
     if clamp := decoder.take("sat", "relu"):
         steps.append(saturated if clamp == "sat" else rectified)
-    # From bf16 to f32 is a shift, which keeps a NaN's bits.
-    if (source.name, result.name) != ("bf16", "f32"):
+    # These two are shifts and masks, which keep a NaN's bits.
+    if result.name == "tf32":
+        steps.append(floats.cut_to_tf32)
+    elif (source.name, result.name) != ("bf16", "f32"):
         steps.append(floats.canonical)
 
     def convert(values: Array) -> Array:

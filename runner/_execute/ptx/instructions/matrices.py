@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy
 
 from .. import floats
-from ..data_types import TYPES, Array, PtxType, bits_of
+from ..data_types import TYPES, Array, PtxType
 from ..decoding import Decoder, Effect, Handler, Operation, address, constant, parts, reader, writer
 from ..errors import UnsupportedPtx
 from ..linking import Vector
@@ -22,7 +22,6 @@ from .warps import with_whole_warps
 _FACTORS = ("f16", "bf16", "tf32", "e4m3", "e5m2", "s8", "u8", "f64")
 _SUMS = ("f32", "f16", "s32", "f64")
 _WARP_GROUP = 4
-_IGNORED_OF_TF32 = 13
 
 
 class _Fragment:
@@ -73,9 +72,7 @@ def _shape(decoder: Decoder) -> tuple[int, int, int]:
 
 
 def _exact(values: Array, kind: PtxType) -> Array:
-    if kind.name == "tf32":
-        values = (bits_of(values) >> _IGNORED_OF_TF32 << _IGNORED_OF_TF32).view("f4")
-    return floats.wide(values)
+    return floats.wide(floats.cut_to_tf32(values) if kind.name == "tf32" else values)
 
 
 def _summed(total: Array, kind: PtxType, saturates: bool) -> Array:
