@@ -9,7 +9,7 @@ from .arguments import POISON, DeviceBuffer
 from .data_types import Array
 from .errors import KernelFault, ThreadFault, UnsupportedPtx
 from .linking import PlacedVariable
-from .races import Clocks, Shadow
+from .races import WIDEST, Clocks, Shadow
 from .threads import Threads
 
 # Each buffer has a window of its own in the address space, and stands in the middle of it. So a
@@ -17,7 +17,6 @@ from .threads import Threads
 _WINDOW = 40
 GENERIC = {"shared": 1 << _WINDOW, "local": 2 << _WINDOW, "global": 0}
 _FIRST_WINDOW = 3
-_WIDEST = 16  # The bytes of the widest access.
 _ALLOCATION_ALIGNMENT = 256
 
 
@@ -59,7 +58,7 @@ class Access(NamedTuple):
 
     def _cells(self, memory: Array) -> Array:
         whole = memory[: len(memory) - len(memory) % self.size]
-        return whole.view(f"u{self.size}" if self.size <= 8 else "c16")
+        return whole.view(f"u{self.size}" if self.size <= 8 else f"V{self.size}")
 
 
 class GlobalMemory:
@@ -73,7 +72,7 @@ class GlobalMemory:
         self.copies: list[tuple[DeviceBuffer, Region]] = []
         for group in _overlapping(buffers):
             first = buffers[group[0]]
-            start = first.offset - first.offset % _WIDEST
+            start = first.offset - first.offset % WIDEST
             end = max(buffers[each].offset + buffers[each].size for each in group)
             data, written = first.allocation.data[start:end], first.allocation.written[start:end]
             if any(buffers[each].writable for each in group):
@@ -88,12 +87,12 @@ class GlobalMemory:
     def keep(self) -> None:
         """Write the copies back."""
         for buffer, region in self.copies:
-            if (region.data[buffer.offset % _WIDEST + buffer.size :] != POISON).any():
+            if (region.data[buffer.offset % WIDEST + buffer.size :] != POISON).any():
                 cause = f"the kernel changes bytes after the end of {buffer.name}, in its last word"
                 raise KernelFault("out-of-bounds", cause)
         for buffer, region in self.copies:
             start, place = (
-                buffer.offset % _WIDEST,
+                buffer.offset % WIDEST,
                 slice(buffer.offset, buffer.offset + buffer.size),
             )
             buffer.allocation.data[place] = region.data[start : start + buffer.size]
@@ -185,7 +184,7 @@ class AddressSpaces:
         self, space: str | None, addresses: Array, size: int, threads: Array, writes: bool
     ) -> Iterator[Access]:
         """A space of None is for generic addresses."""
-        if size > _WIDEST:
+        if size > WIDEST:
             raise UnsupportedPtx(f"an access of {size} bytes is not implemented")
         if not len(addresses):
             return
@@ -209,7 +208,7 @@ class AddressSpaces:
 
 def private_bytes(variables: list[PlacedVariable], dynamic: int) -> int:
     end = max((each.place + (each.variable.size or dynamic) for each in variables), default=0)
-    return end + -end % _WIDEST
+    return end + -end % WIDEST
 
 
 def _verb(writes: bool) -> str:

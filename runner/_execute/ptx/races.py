@@ -19,6 +19,7 @@ _TIME = 33
 _IN_FLIGHT = 1 << 62  # An asynchronous access that nobody has waited for.
 
 MAX_STAMPED_THREADS = _THREAD
+WIDEST = 32  # The bytes of the widest access.
 
 
 class Clocks:
@@ -142,7 +143,7 @@ class Shadow:
     def _rows(self, offsets: Array, size: int) -> list[Array]:
         """The row of each access, and the three arrays of stamps with a row for each."""
         if not self._granule:
-            count = -(-self._size // 16) * 16 // size
+            count = -(-self._size // WIDEST) * WIDEST // size
             self._stamps = {each: numpy.zeros(count, "i8") for each in ("writer", "last", "other")}
             self._granule = size
         elif size < self._granule:

@@ -60,7 +60,7 @@ SLIPS = {
     "misaligned": (MIRROR, "[%my_in]", "[%my_in+2]", "misaligned", 0, "2 past a multiple of 4"),
     "the output is read": (MIRROR, "[%my_in]", "[%my_out]",
         "unwritten", 0, "bytes of output that nobody wrote"),
-    "one thread does not store": (MIRROR, "st.shared.u32 [%r4], %r7", "@%p2 st.shared.u32 [%r4], %r7",
+    "one does not store": (MIRROR, "st.shared.u32 [%r4], %r7", "@%p2 st.shared.u32 [%r4], %r7",
         "unwritten", 3, "thread (54, 0, 0)"),
     "read after write": (MIRROR, "bar.sync 0;", "",
         "race", 3, f"thread (63, 0, 0) of block (0, 0, 0) wrote at line {FIRST_LINE + 1}"),
