@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, overload
 
-from . import _platforms, _selftest
+from . import _builds, _platforms, _selftest
 from ._base import ranges
 from ._base.errors import UsageError, did_you_mean
 from ._client import Client, Sinks
@@ -54,7 +54,7 @@ class Compiler:
     from any thread, and a crash is an exception. A module is HLO text, the bytes of a file, a
     path object or what `lower` gives. XLA_FLAGS applies, below `flags`. The platform is by default
     that of the target, and with no target "gpu". A dump, a captured module or a lowered function
-    brings whatever is not given here.
+    brings whatever is not given here. `release` is as hlo-opt's --release.
     """
 
     def __init__(
@@ -70,6 +70,7 @@ class Compiler:
         topology: str | None = None,
         is_spmd_partitioned_module: bool = False,
         compiler_options: Mapping[str, FlagValue] | None = None,
+        release: str | os.PathLike[str] | None = None,
         timeout: float | None = None,
     ) -> None:
         if timeout is not None and not timeout > 0:
@@ -85,6 +86,7 @@ class Compiler:
             "topology": None if topology is None else device_options.parse_topology(topology),
             "is_spmd_partitioned_module": is_spmd_partitioned_module or None,
             "compiler_options": None if compiler_options is None else checked(compiler_options),
+            "release": _builds.chosen(release, "release"),
             "timeout": timeout,
         }
         given = {name: value for name, value in options.items() if value is not None}

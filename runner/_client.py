@@ -2,13 +2,13 @@
 
 import contextlib
 import functools
+import hashlib
 from collections.abc import Callable, Generator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
-from . import _platforms, _selftest
+from . import _builds, _platforms, _selftest
 from ._base import cache, installation
-from ._base.entry import Entry, Preload
+from ._base.entry import Preload
 from ._base.errors import Error, SetupError, UnknownPass, UsageError, failure_of
 from ._base.failure import Failure
 from ._base.installation import Build
@@ -90,20 +90,22 @@ class Client:
 
     def converse(self, job: Callable[..., T], *arguments: object) -> Generator[Any, Any, T]:
         """The same for a job that asks questions, which this yields, to be sent their answers."""
-        # The compile may have been sent to the environment of another release.
-        build = _selftest.require_sound(self.platform)
+        build = _selftest.require_sound(self.platform, self.compile.release)
         compile_ = self.compile._replace(build=build)
         if compile_.jaxlib_defaults:
             compile_ = compile_._replace(
                 defaults=tuple(_jaxlibs_defaults(self.platform, build).items())
             )
         kind = kinds.of(compile_, job, _selftest.is_known(build))
-        worker = Preload(Entry.of(preload), build.library), kind, self._fork
+        worker = Preload.of(preload, build), kind, self._fork
         whole = functools.partial(_borrowing, job, compile_, arguments)
         answers: list[object] = []
         with contextlib.closing(Exchange(whole, compile_, self._sinks, worker)) as exchange:
             while not (step := exchange.step_after(answers)).is_last:
-                answers.append((yield step.said))
+                if isinstance(step.said, _PluginWanted):
+                    answers.append(_lender(compile_.release))
+                else:
+                    answers.append((yield step.said))
         return cast(T, step.said)
 
 
@@ -134,12 +136,15 @@ def _jaxlibs_defaults(platform: _platforms.Platform, build: Build) -> dict[str, 
     from ._compile import option_flags
 
     def compare() -> dict[str, OptionValue]:
-        theirs = Client(Compile("cpu")).run(option_flags.defaults)
-        return Client(Compile(platform.name)).run(option_flags.for_defaults_of, theirs)
+        theirs = Client(Compile("cpu", release=release)).run(option_flags.defaults)
+        ours = Client(Compile(platform.name, release=release))
+        return ours.run(option_flags.for_defaults_of, theirs)
 
     if not installation.mismatch(build):
         return {}
-    return cache.remember(build.library, f"defaults of {installation.jaxlib()}", compare)
+    release = build.release or _builds.INSTALLED
+    question = f"defaults of {_platforms.CPU.build(release).digest}"
+    return cache.remember(build.library, question, compare)
 
 
 def _borrowing(
@@ -152,11 +157,11 @@ def _borrowing(
         if _platforms.of(compile_).maker:
             raise
         first = unknown
+    worker.warnings.clear()
     try:
-        compile_ = _with_plugin(compile_)
+        compile_ = _with_plugin(compile_, worker)
     except SetupError as error:
         raise UsageError(f"{first}\n  The CUDA compiler has more passes, but {error}") from None
-    worker.warnings.clear()
     try:
         return job(Session(compile_, worker), *arguments)
     except UnknownPass as second:
@@ -174,20 +179,54 @@ def _every_pass(session: Session) -> list[str]:
     names = pass_jobs.list_passes(session)
     if not session.platform.maker:
         try:
-            compile_ = _with_plugin(session.compile)
+            compile_ = _with_plugin(session.compile, session.worker)
         except SetupError:
             return sorted(names)
         names |= pass_jobs.list_passes(Session(compile_, session.worker))
     return sorted(names)
 
 
-def _with_plugin(compile_: Compile) -> Compile:
-    plugin = _selftest.require_sound(_platforms.CUDA)
-    _platforms.CUDA.require_tools(plugin)
+class _PluginWanted:
+    """A worker's question. The plugin may have to be fetched, which only its caller can do."""
+
+
+def _with_plugin(compile_: Compile, worker: Worker) -> Compile:
+    plugin = worker.ask(_PluginWanted())
+    if isinstance(plugin, SetupError):
+        raise plugin
     return compile_._replace(build=plugin)
 
 
-def preload(path: Path) -> None:
+def _lender(release: str | None) -> Build | SetupError:
+    try:
+        plugin = _selftest.require_sound(_platforms.CUDA, release)
+        _platforms.CUDA.require_tools(plugin)
+    except SetupError as error:
+        return error
+    return plugin
+
+
+def build_digest(compile_: Compile) -> str:
+    """Of the contents of each library and tool that the compile may load. Raises SetupError."""
+    platform, release = _platforms.of(compile_), compile_.release
+    used = {platform: platform.build(release)}
+    if platform.maker and compile_.jaxlib_defaults:
+        used[_platforms.CPU] = _platforms.CPU.build(release)
+    facts: list[object] = []
+    if not platform.maker and compile_.request.passes is not None:
+        # A published plugin is fetched only if a pass is missing, and is known by its release.
+        if _builds.is_version(used[platform].release) and "+" not in used[platform].release:
+            facts.append(used[platform].release)
+        else:
+            with contextlib.suppress(SetupError):
+                used[_platforms.CUDA] = _platforms.CUDA.build(release)
+    for each, build in used.items():
+        files = (build.library, *each.files_used(build))
+        facts += build.version, build.jaxlib, [*map(cache.digest_of, files)]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def preload(build: Build) -> None:
     """What a warm parent does ahead of its compiles. It may start no thread and set no flag."""
     # A compile imports these only when it comes to need them.
     import difflib  # noqa: F401
@@ -197,8 +236,7 @@ def preload(path: Path) -> None:
     from ._compile import catalog, measurement, pass_jobs  # noqa: F401
     from .native.xla.schemas import schemas_of
 
-    platform = _platforms.with_library(path)
-    library, _ = load_library(platform.build())
+    library, _ = load_library(build)
     for name in ("xla.HloModuleProto", "xla.HloModuleConfigProto"):
         schemas_of(library).new(name)
     gpu_figures()
@@ -207,4 +245,4 @@ def preload(path: Path) -> None:
     # Entering the block patches the library, and the patch stays.
     with activity.followed(library, lambda *_: None):
         pass
-    platform.warm_up(library)
+    _platforms.named(build.compiler).warm_up(library)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from . import _platforms
+from . import _builds, _platforms
 from ._base import machine_limits
 from ._base.errors import CompilerCrash, CompilerTimeout, Error, SetupError, UsageError, failure_of
 from ._base.failure import Failure
@@ -21,6 +21,7 @@ from ._request import settings
 from ._request.compile import Compile
 from ._request.settings import Settings
 from ._resolve import Input, resolve
+from ._resolve.layers import release_for
 
 
 class _Terminated(BaseException):
@@ -98,12 +99,15 @@ def _information(given: Settings) -> str | None:
     if "help" in asked:
         return settings.usage()
     if "version" in asked:
-        return _versions()
+        return _versions(release_for([given], os.environ))
     if not any(name.startswith("list-") for name in asked):
         return None
     compile_ = resolve(Input(), given)
-    if "list-flags" in asked and not (compile_.build or given.names() & {"platform", "target"}):
-        compile_ = Compile("cpu")  # It is the only compiler.
+    if "list-flags" in asked and not given.names() & {"platform", "target"}:
+        try:
+            _platforms.of(compile_).build(compile_.release)
+        except SetupError:
+            compile_ = Compile("cpu", release=compile_.release)  # It is the only compiler.
     client = Client(compile_, _sinks(), fork=True)
     if "list-stages" in asked:
         return "\n".join(client.platform.stages)
@@ -141,13 +145,19 @@ def _write(output: bytes, path: str | None) -> None:
         ) from None
 
 
-def _versions() -> str:
-    lines = [f"hlo-opt (hlo-lit) {VERSION}"]
+def _versions(release: str | None) -> str:
+    lines, wheels = [f"hlo-opt (hlo-lit) {VERSION}"], _builds.named(release)
     for name, platform in {"cpu": _platforms.CPU, **_platforms.EXTRAS}.items():
+        if platform.maker and wheels.is_fetched:
+            lines.append(f"{name}: fetched when a compile needs it")
+            continue
         try:
-            lines.append(f"{name}: {platform.build()}")
+            lines.append(f"{name}: {platform.build(release)}")
         except SetupError:
-            lines.append(f"{name}: not installed; see hlo-lit doctor")
+            if wheels.name and not platform.maker:
+                raise
+            absent = "not installed; see hlo-lit doctor"
+            lines.append(f"{name}: {f'not in {wheels.name}' if wheels.name else absent}")
     return "\n".join(lines)
 
 

@@ -18,8 +18,8 @@ from typing import Any
 from hlo_lit import Error, _platforms, _selftest
 from hlo_lit._base import known_releases
 from hlo_lit._base.files import write_whole
+from hlo_lit._builds import package_index
 from hlo_lit.native import features
-from hlo_lit.tools._environments import package_index
 
 ROOT = Path(__file__).parents[1]
 PROJECT = ROOT / "pyproject.toml"

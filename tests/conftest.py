@@ -3,6 +3,7 @@
 import contextlib
 import fnmatch
 import functools
+import itertools
 import os
 import subprocess
 import sys
@@ -14,7 +15,7 @@ import pytest
 pytest.register_assert_rewrite("helpers", "jax_oracle", "processes")
 
 from forks import TEXT, fork_hlo_opt  # noqa: E402
-from helpers import ADD, BIN, TIME_LIMIT, Installation  # noqa: E402
+from helpers import ADD, BIN, TIME_LIMIT, Installation, write_wheel  # noqa: E402
 from processes import Trap, assert_nothing_left_of, heed_signals  # noqa: E402
 
 # For the tests that use JAX in this process, which reads these as it is imported.
@@ -124,18 +125,28 @@ def hlo_lit(tmp_path, monkeypatch, capfd):
 
 
 @pytest.fixture
-def installed_as_any_release(monkeypatch):
-    """The index lists release 1 alone, nothing is downloaded, and no attempt is repeated."""
-    from hlo_lit.tools._environments import package_index, release_cache
-    from hlo_lit.tools._environments.environment import Environment
+def installed_as_any_release(monkeypatch, tmp_path_factory):
+    """Releases 1 and 2 are the installed wheels, the index lists 1, and no attempt is repeated."""
+    from hlo_lit._base import cache, installation
+    from hlo_lit._builds import package_index, store
     from hlo_lit.tools._predicates import conditions
 
-    here = Environment(sys.executable, {})
+    links = tmp_path_factory.getbasetemp() / "any-release"
+    if not links.exists():
+        links.mkdir()
+        store.folder().mkdir(parents=True, exist_ok=True)
+        site = installation.jaxlib().library.parents[1]
+        names = ("jaxlib", "jax-cuda12-pjrt", "jax-cuda13-pjrt", "jax-rocm7-pjrt")
+        for name, version in itertools.product(filter(installation.version_of, names), "12"):
+            digest = cache.digest_of(write_wheel(links, name, version, {"site": str(site)}))
+            with contextlib.suppress(FileExistsError):
+                (store.folder() / f"{name}-{version}-{digest[:16]}").symlink_to(site)
+    for name in [name for name in os.environ if name.startswith(("UV_", "PIP_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(links))
     monkeypatch.setattr(conditions, "REPEATS", 1)
     monkeypatch.setattr(package_index, "releases", lambda *_: ["1"])
-    monkeypatch.setattr(
-        release_cache, "prepare", lambda needs, *_, **__: dict.fromkeys(needs, here)
-    )
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Small modules, and the checks that every run of hlo-opt should meet."""
 
 import sys
+import zipfile
 from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
@@ -108,6 +109,21 @@ def write_suite(folder, files):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
     return folder
+
+
+def write_wheel(folder, name, version, files=None, tag="py3-none-any"):
+    """`files` are text or bytes, by their paths in it. The same arguments give the same bytes."""
+    stem = f"{name.replace('-', '_')}-{version}"
+    metadata = {
+        f"{stem}.dist-info/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{stem}.dist-info/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
+        f"{stem}.dist-info/RECORD": "",
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(path := folder / f"{stem}-{tag}.whl", "w") as wheel:
+        for member, contents in {**metadata, **(files or {})}.items():
+            wheel.writestr(zipfile.ZipInfo(member), contents)
+    return path
 
 
 def output_of(result):

@@ -1,18 +1,21 @@
 """The hlo-lit command. Its subcommands are in commands/."""
 
 import argparse
+import contextlib
 import importlib
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NoReturn
 
+from hlo_lit import _builds
 from hlo_lit._base import files, host, machine_limits
 from hlo_lit._base.errors import Error
 from hlo_lit._base.version import VERSION
 
 from ._cli.messages import complain, inform
+from ._cli.options import release
 
 if TYPE_CHECKING:
     from hlo_lit._client import Interceptor
@@ -36,6 +39,8 @@ _COMMANDS = {
     "update": "rerun tests, and rewrite their generated checks and snapshots",
     "upgrade": "show what another release of jaxlib would do to a suite",
 }
+# These give --release a meaning of their own.
+_ON_SEVERAL_RELEASES = ("diff", "releases")
 
 
 def run(interceptor: "Interceptor | None" = None) -> NoReturn:
@@ -56,7 +61,7 @@ def _main(
         try:
             options = _parse(list(arguments))
             options.owns_process, options.interceptor = owns_process, interceptor
-            with isolation.interruptible():
+            with isolation.interruptible(), _releasing(getattr(options, "everywhere", None)):
                 status: int = options.command(options)
         except Exception as error:
             machine_limits.void_test_for(error)
@@ -81,6 +86,20 @@ def _main(
     return status
 
 
+@contextlib.contextmanager
+def _releasing(name: str | None) -> Iterator[None]:
+    """By way of the variable, --release reaches every compile, test and script of a command."""
+    before = os.environ.get(_builds.VARIABLE)
+    try:
+        if name:
+            os.environ[_builds.VARIABLE] = name
+        yield
+    finally:
+        os.environ.pop(_builds.VARIABLE, None)
+        if before is not None:
+            os.environ[_builds.VARIABLE] = before
+
+
 def _flush() -> None:
     try:
         print(end="", flush=True)
@@ -101,6 +120,11 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         command = commands.add_parser(name, help=_COMMANDS[name], description=_COMMANDS[name])
         command.set_defaults(command=module.run)
         module.add_arguments(command)
+        if name not in _ON_SEVERAL_RELEASES:
+            help_ = f"compile with {_builds.FORMS}"
+            command.add_argument(
+                "--release", dest="everywhere", type=release, metavar="BUILD", help=help_
+            )
     if named and "--" in arguments and command.get_default("rest") is not None:
         cut = arguments.index("--")
         options = parser.parse_args(arguments[:cut])

@@ -1,9 +1,10 @@
-"""Facts about an installed library that are slow to find out, kept between runs."""
+"""Facts about a library that are slow to find out, kept between runs."""
 
 import contextlib
 import hashlib
 import json
 import os
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar, cast
@@ -12,6 +13,9 @@ from .files import write_whole
 from .version import VERSION
 
 T = TypeVar("T")
+
+# A file that is written twice within a tick of the kernel's clock keeps its times.
+_TICK_NS = 20_000_000
 
 _answers: dict[str, object] = {}
 
@@ -28,13 +32,30 @@ def directory() -> Path:
     return Path(os.devnull, "hlo-lit")
 
 
+def digest_of(file: Path) -> str:
+    """The SHA-256 of its contents. The file is read again only once it has been touched."""
+
+    def compute() -> str:
+        with file.open("rb") as opened:
+            return hashlib.file_digest(opened, "sha256").hexdigest()
+
+    # A build tool may set mtime to anything, but nothing can set ctime.
+    stat = file.stat()
+    if 0 <= time.time_ns() - stat.st_ctime_ns < _TICK_NS:
+        return compute()
+    marks = stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+    return _remember(repr((str(file), marks)), compute)
+
+
 def remember(library: Path, question: str, compute: Callable[[], T], afresh: bool = False) -> T:
-    """`compute()`, run once for this library file and question. The answer must be JSON.
+    """`compute()`, run once for this library's contents and question. The answer must be JSON.
 
     The cache is only a shortcut: an entry that is damaged or cannot be stored costs time.
     """
-    stat = library.stat()
-    key = repr((VERSION, str(library), stat.st_ino, stat.st_size, stat.st_mtime_ns, question))
+    return _remember(repr((VERSION, digest_of(library), question)), compute, afresh)
+
+
+def _remember(key: str, compute: Callable[[], T], afresh: bool = False) -> T:
     if afresh or key not in _answers:
         entry = directory() / _digest(key.encode()).decode()
         _answers[key] = _store(entry, compute()) if afresh else _stored(entry, compute)

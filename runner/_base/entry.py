@@ -3,8 +3,10 @@
 import importlib
 import sys
 from collections.abc import Callable
-from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from .installation import Build
 
 
 class Entry(NamedTuple):
@@ -30,12 +32,12 @@ class Preload(NamedTuple):
     """A library that a job will load, and the function that does so ahead of it in a parent."""
 
     function: Entry
-    library: Path
+    build: "Build"
+    digest: str  # So a library that is rebuilt during a run gets new parents and workers.
 
-    def identity(self) -> tuple[object, ...]:
-        """It changes if the library is replaced during the run."""
-        stat = self.library.stat()
-        return *self, stat.st_ino, stat.st_size, stat.st_mtime_ns
+    @classmethod
+    def of(cls, function: Callable[["Build"], object], build: "Build") -> "Preload":
+        return cls(Entry.of(function), build._replace(faults=()), build.digest)
 
 
 # Lower layers start these as processes, and must not import them.

@@ -4,12 +4,12 @@ import contextlib
 import re
 from collections.abc import Iterator
 
-from .. import _platforms
-from .._base import installation
+from .. import _builds, _platforms
+from .._base import installation, known_releases
 from .._base.errors import CompileError, UsageError, failure_of
 from .._base.failure import Failure, Kind, Phase
 from .._base.section import Section
-from .._hlo import syntax
+from .._hlo import old_syntax, syntax
 from .._input import device_config
 from .._platforms import Platform
 from .._platforms.context import Context
@@ -40,9 +40,10 @@ class Session(Context):
         # With no GPU platform, a plugin is loaded only to lend the CUDA compiler's passes.
         self.gpu = self.platform if self.platform.maker else _platforms.CUDA
         self._compilers: dict[str, XlaCompiler] = {}
-        build = compile_.build or self.platform.build()
-        # A plugin that trails jaxlib is the usual state, which doctor and a run's header tell of.
-        if installation.is_ahead(build):
+        build = compile_.build or self.platform.build(compile_.release)
+        # An installed plugin that trails jaxlib is usual, and doctor and a run's header tell of it.
+        is_stand_in = _builds.is_version(build.release) and installation.mismatch(build)
+        if is_stand_in or (not build.release and installation.is_ahead(build)):
             worker.warn(str(installation.mismatch(build)))
         worker.announce("starting", f"loading {build}")
         super().__init__(compile_, build)
@@ -154,6 +155,8 @@ class Session(Context):
 
             serialized = module_proto(self.schemas, section)
             return HloModule.from_proto(self.library, self.options, serialized)
+        if not known_releases.is_within(self.build.version, old_syntax.LOCATIONS_FROM, ""):
+            section = old_syntax.readable(section, self.worker.warn)
         text = syntax.review(section, self.worker.warn)
         try:
             return HloModule.parse(self.library, self.options, text, self.was_set(AUTO_LAYOUT_FLAG))

@@ -1,9 +1,6 @@
 """The platforms, and which of them a request means."""
 
-import contextlib
-from pathlib import Path
-
-from .._base.errors import SetupError, UsageError
+from .._base.errors import UsageError
 from .._request.compile import Compile
 from . import cpu, cuda, rocm, transforms  # noqa: F401 (each registers itself)
 from .gpu import Gpu, glance
@@ -42,11 +39,3 @@ def of(compile_: Compile) -> Platform:
         fitting = (each for each in GPUS if each is found or each.capability_field in described)
         platform = next(fitting, platform)
     return platform.refine(compile_)
-
-
-def with_library(library: Path) -> Platform:
-    for platform in registered:
-        with contextlib.suppress(SetupError):
-            if platform.build().library == library:
-                return platform
-    raise SetupError(f"{library} is no longer installed; run the command again")

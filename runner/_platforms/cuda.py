@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from .variants import BOTH, Variant
 # CUDA 13 has dropped the GPUs before this compute capability.
 _OLDEST_FOR_CUDA_13 = (7, 5)
 _CUDA_13, _CUDA_12 = "jax-cuda13-pjrt", "jax-cuda12-pjrt"
+_TOOLKIT = ("bin/ptxas", "nvvm/libdevice/libdevice.10.bc")
 _LAST_FOR_OLD_GPUS = Software((12, 9, 0), (9, 10, 2))
 # With an older one, JAX refuses attention with a score_mod, and XLA keeps a matmul with a global
 # scale from cuDNN.
@@ -35,7 +37,8 @@ def cuda_toolkit(plugin: Build) -> Path:
         _CUDA_13: ("nvidia/cu13", "nvidia-cuda-nvcc nvidia-nvvm"),
         _CUDA_12: ("nvidia/cuda_nvcc", "nvidia-cuda-nvcc-cu12"),
     }[plugin.distribution]
-    for _, ptxas in installation.wheel_file(wheels.split()[0], f"{folder}/bin/ptxas"):
+    sites = [*plugin.sites, *sys.path]
+    for _, ptxas in installation.wheel_file(wheels.split()[0], f"{folder}/bin/ptxas", sites):
         if is_cuda_toolkit(ptxas.parents[1]):
             return ptxas.parents[1]
     raise SetupError(
@@ -45,7 +48,8 @@ def cuda_toolkit(plugin: Build) -> Path:
 
 
 def nvdisasm() -> Path:
-    for _, path in installation.wheel_file("nvidia-cuda-nvdisasm", "nvidia/cu13/bin/nvdisasm"):
+    usual = "nvidia/cu13/bin/nvdisasm"
+    for _, path in installation.wheel_file("nvidia-cuda-nvdisasm", usual, sys.path):
         return path
     raise SetupError(
         "--stage=sass needs nvdisasm, which is not installed; run: pip install nvidia-cuda-nvdisasm"
@@ -53,7 +57,7 @@ def nvdisasm() -> Path:
 
 
 def is_cuda_toolkit(root: Path) -> bool:
-    return (root / "bin/ptxas").is_file() and (root / "nvvm/libdevice/libdevice.10.bc").is_file()
+    return all((root / each).is_file() for each in _TOOLKIT)
 
 
 class Cuda(Gpu):
@@ -92,6 +96,13 @@ class Cuda(Gpu):
     def require_tools(self, build: Build) -> None:
         cuda_toolkit(build)
 
+    def files_used(self, build: Build) -> list[Path]:
+        found = []
+        with contextlib.suppress(SetupError):
+            found += [cuda_toolkit(build) / each for each in _TOOLKIT]
+            found.append(nvdisasm())
+        return found
+
     def chip_name(self, capability: Mapping[str, Any]) -> str:
         return f"sm_{capability['major']}{capability.get('minor', 0)}"
 
@@ -104,9 +115,11 @@ class Cuda(Gpu):
 
     def refine(self, compile_: Compile) -> Platform:
         if (0, 0) < _capability_in(glance(compile_)) < _OLDEST_FOR_CUDA_13:
+            if compile_.build and compile_.build.distribution == _CUDA_12:
+                return CUDA_12
             # Without it, CUDA 13 serves the stages that need no ptxas.
             with contextlib.suppress(SetupError):
-                CUDA_12.require_tools(CUDA_12.build())
+                CUDA_12.require_tools(CUDA_12.build(compile_.release))
                 return CUDA_12
         return self
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
+from .. import _builds
 from .._base import cache, host, installation
 from .._base.errors import SetupError, Unavailable, UsageError
 from .._base.files import DATA_FOLDER, read_text
@@ -51,15 +52,12 @@ class Gpu(Platform):
     # Before 0.10.2, every compile says this, with or without a sort.
     harmless_logs: tuple[str, ...] = (r"gpu_compiler\.cc\S* Using fallback sort",)
 
-    def build(self) -> Build:
-        """Of several plugins, jaxlib's own release wins, and then the first wheel."""
-        release = installation.jaxlib().version
-        builds = [
-            each for name in self.wheels for each in installation.plugin(name, str(self.compiler))
-        ]
-        if not builds:
-            raise SetupError(f"the {self.title} compiler is not installed; {self.advice()}")
-        return min(builds, key=lambda build: build.version != release)
+    def build(self, release: str | None = None) -> Build:
+        wheels = _builds.named(release)
+        if build := wheels.plugin(self.wheels, str(self.compiler)):
+            return build
+        absent = f"the {self.title} compiler is not installed"
+        raise SetupError(wheels.lack_of(self.title) or f"{absent}; {self.advice()}")
 
     def advice(self) -> str:
         if sys.platform != "linux" or (self.x86_only and host.MACHINE != "x86_64"):
@@ -226,7 +224,7 @@ def specification_file(context: Context, target: str) -> Path:
 
         return text_format.MessageToString(specification_of(context, target))
 
-    question = f"target {gpu_figures()[target]}"
+    question = f"target {gpu_figures()[target]} on {context.build.version}"
     return file_with(cache.remember(context.build.library, question, render).encode())
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from .._base import installation
+from .. import _builds
 from .._base.errors import UsageError, did_you_mean
 from .._base.installation import Build
 from .._request.compile import Compile
@@ -61,12 +61,16 @@ class Platform:
     variants: Sequence[Variant] = ()
     harmless_logs: tuple[str, ...] = ()  # Patterns of what it logs for want of a device.
 
-    def build(self) -> Build:
-        """Raises SetupError, with the command that installs it."""
-        return installation.jaxlib()
+    def build(self, release: str | None = None) -> Build:
+        """That of a Compile's release. Raises SetupError, with the command that installs it."""
+        return _builds.named(release).jaxlib()
 
     def require_tools(self, build: Build) -> None:
         """Raises SetupError if the build lacks what every compile needs from other wheels."""
+
+    def files_used(self, build: Build) -> list[Path]:
+        """Those beside the library whose contents decide what it gives."""
+        return []
 
     def targets(self) -> dict[str, str]:
         """Names and descriptions."""

@@ -37,12 +37,12 @@ def fresh() -> Iterator[None]:
 @contextlib.contextmanager
 def lent(preload: Preload, kind: Hashable | None, fork: bool) -> Iterator[WorkerProcess]:
     """A worker that has done only jobs of this kind. With no kind, one that does no other job."""
-    fork = fork and not in_server.get()
+    fork = fork and not (in_server.get() or preload.build.python)
     if fork or kind is None or wants_fresh.get() or not variables.keep_warm(os.environ):
         with contextlib.closing(WorkerProcess(preload, fork)) as process:
             yield process
         return
-    key = (kind, preload.identity(), *sorted(variables.of_workers().items()))
+    key = (kind, preload, *sorted(variables.of_workers().items()))
     with _lock:
         found = [at for at, (its, _) in enumerate(_idle) if its == key]
         process = _idle.pop(found[-1])[1] if found else WorkerProcess(preload)

@@ -5,11 +5,13 @@ address, and end with it. See warm_parent.py for the other end.
 """
 
 import contextlib
+import json
 import os
 import select
 import signal
 import socket
 import subprocess
+import sys
 import threading
 from collections.abc import Mapping, Sequence
 
@@ -50,14 +52,18 @@ class Servant:
     """A Python process of ours that has a socket for stdin, and ends when that is closed."""
 
     def __init__(
-        self, entry: Entry, arguments: Sequence[str], environment: Mapping[str, str]
+        self,
+        entry: Entry,
+        arguments: Sequence[str],
+        environment: Mapping[str, str],
+        python: str = sys.executable,
     ) -> None:
         import multiprocessing.util
 
         self.socket, far_end = socket.socketpair()
         with far_end:
             self.process = subprocess.Popen(
-                [*entry.command(), *arguments],
+                [*entry.command(python), *arguments],
                 stdin=far_end.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -83,24 +89,31 @@ _lock = threading.Lock()
 def start(
     orders: int, stderr: int, environment: Mapping[str, str], preload: Preload | None
 ) -> Process:
+    python = sys.executable
+    if preload and preload.build.python:
+        # It has packages of its own.
+        python = preload.build.python
+        environment = {k: v for k, v in environment.items() if not k.startswith("PYTHON")}
     if preload and host.CAN_FORK and variables.keep_warm(os.environ):
         # A parent that has been killed is replaced. One that cannot start is done without.
         for _ in range(2):
             with contextlib.suppress(OSError):
-                return _fork(orders, stderr, environment, preload)
-    command = [*Entry.of(worker.main).command(), str(os.getpid())]
+                return _fork(orders, stderr, environment, preload, python)
+    command = [*Entry.of(worker.main).command(python), str(os.getpid())]
     return subprocess.Popen(
         command, stdin=orders, stdout=subprocess.DEVNULL, stderr=stderr, env=environment
     )
 
 
-def _fork(orders: int, stderr: int, environment: Mapping[str, str], preload: Preload) -> WarmFork:
-    key = (preload.identity(), *sorted(environment.items()))
+def _fork(
+    orders: int, stderr: int, environment: Mapping[str, str], preload: Preload, python: str
+) -> WarmFork:
+    key = (preload, *sorted(environment.items()))
     channel, far_end = socket.socketpair()
     with _lock, far_end:
         if key not in _parents:
-            arguments = [*preload.function, str(preload.library)]
-            _parents[key] = Servant(Entry.of(warm_parent.main), arguments, environment)
+            arguments = [*preload.function, json.dumps(preload.build, default=str)]
+            _parents[key] = Servant(Entry.of(warm_parent.main), arguments, environment, python)
         parent = _parents[key]
         with contextlib.suppress(OSError):
             socket.send_fds(parent.socket, [b"."], [orders, stderr, far_end.fileno()])

@@ -6,17 +6,18 @@ until its owner, at the other end of a socket pair, goes away. See warm.py for t
 
 import contextlib
 import gc
+import json
 import os
 import select
 import signal
 import socket
 import struct
 import sys
-from pathlib import Path
 from typing import NoReturn
 
 from .._base.entry import Entry
 from .._base.errors import Error
+from .._base.installation import Build
 from . import worker
 
 # A child's channel carries its pid, and later its status, to the owner.
@@ -30,7 +31,7 @@ def main() -> NoReturn:
     gc.disable()
     # A child will meet the same fault, and has someone to tell.
     with contextlib.suppress(Error):
-        Entry(*sys.argv[1:3]).load()(Path(sys.argv[3]))
+        Entry(*sys.argv[1:3]).load()(Build.from_json(json.loads(sys.argv[3])))
     # A collection in a child would touch, and so copy, every page of objects.
     gc.freeze()
     gc.enable()

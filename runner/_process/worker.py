@@ -3,6 +3,7 @@
 Each job has a scratch folder, which outlives a crash. Jobs and answers come on stdin.
 """
 
+import copyreg
 import errno
 import os
 import pickle
@@ -35,6 +36,13 @@ _DESCRIPTORS = 512  # Files that XLA names in its results get fixed numbers belo
 
 # XLA's modules and executables are never freed, so a worker ends once it has grown by this much.
 _GROWTH = (256 << 20) // (1 if sys.platform == "darwin" else 1024)  # In ru_maxrss's unit.
+
+# A worker may be another version of Python, and Path's own module differs between them.
+copyreg.pickle(type(Path()), lambda path: (_path, (str(path),)))
+
+
+def _path(text: str) -> Path:
+    return Path(text)
 
 
 class Progress(NamedTuple):

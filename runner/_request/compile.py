@@ -55,6 +55,7 @@ class Compile(NamedTuple):
     stable_syntax: bool = False
     host_cores: int = 0  # For --target=host.
     partitions_custom_calls: bool = False  # The caller answers for custom_partitioning.
+    release: str | None = None  # With none, HLO_LIT_RELEASE or else the installed wheels.
     build: Build | None = None  # None where the platform is not installed.
     # The rest change no output.
     timeout: float | None = None
@@ -123,14 +124,16 @@ class Compile(NamedTuple):
             (each.format, _hash(_LEADING_COMMENTS.sub(b"", each.data).rstrip()))
             for each in self.sections
         ]
-        build = self.build and (self.build.distribution, self.build.version)
+        build = self.build and (*self.build[:2], self.build.digest)
         words = self.replace(timeout=None, format=None, origins={}).standalone(contents).words()
         rest = self.host_cores, self.partitions_custom_calls, self.debug_options_text()
         return _hash(repr((modules, build, words, rest)).encode(errors="backslashreplace"))
 
     def standalone(self, locate: Callable[[str], str]) -> "Compile":
-        """For words that need no XLA_FLAGS, and in which `locate` writes each file's path."""
+        """For words that need no XLA_FLAGS, and in which `locate` writes each file's path.
+        They are a test's, and whoever runs a test chooses the release."""
         return self._replace(
+            release=None,
             debug_options_file=self.debug_options_file and locate(self.debug_options_file),
             compiler_options=tuple((k, relocated(k, v, locate)) for k, v in self.compiler_options),
             flags=tuple(relocated_flag(each, locate) for each in self.flags),

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from .. import _builds
 from . import budget, compiler_options, device_options, scopes
 from .pipeline import Pipeline
 
@@ -26,6 +27,7 @@ class Role(enum.Flag):
 
     READING = enum.auto()
     SETTING = enum.auto()
+    BUILD = enum.auto()  # It chooses code to load, so no input may.
     STAGE = enum.auto()
     REPORT = enum.auto()  # It shapes what is printed or checked, and not the compile.
     TIMES = enum.auto()
@@ -84,6 +86,7 @@ OPTIONS = {
     "platform": Option(Role.SETTING, "NAME",
         "cpu, gpu (the default), cuda, rocm or transforms", str.lower),
     "target": Option(Role.SETTING, "NAME", "the CPU or GPU to compile for", str.lower),
+    "release": Option(Role.BUILD, "BUILD", f"compile with {_builds.FORMS}", _builds.name_of),
     "stage": Option(Role.STAGE, "NAME",
         "what to print; hlo by default", lambda text: text or "hlo"),
     "stable-syntax": Option(Role.SETTING, None,

@@ -37,7 +37,12 @@ _LISTED = 20
 
 
 def read(
-    path: str, format_: str | None, split: bool, sinks: Sinks | None, fork: bool
+    path: str,
+    format_: str | None,
+    split: bool,
+    release: str | None,
+    sinks: Sinks | None,
+    fork: bool,
 ) -> Input | None:
     """None if the path is neither a dump nor one of a dump's modules."""
     is_whole = folders.is_folder(path)
@@ -70,7 +75,7 @@ def read(
     )
     if not (is_whole or texts):
         return found._replace(gaps=[unknown_gpu])  # All that the user has is this one file.
-    found = _with_settings(found, beside, texts, sinks, fork)
+    found = _with_settings(found, beside, texts, release, sinks, fork)
     return found._replace(gaps=[unknown_gpu, *found.gaps])
 
 
@@ -147,6 +152,7 @@ def _with_settings(
     found: Input,
     beside: Mapping[str, str],
     texts: Mapping[str, bytes],
+    release: str | None,
     sinks: Sinks | None,
     fork: bool,
 ) -> Input:
@@ -175,13 +181,13 @@ def _with_settings(
     # A plugin may be of another release than jaxlib, with other flags and defaults.
     reader: _platforms.Platform = _platforms.TRANSFORMS
     with contextlib.suppress(SetupError):
-        reader = platform if platform and platform.build() else reader
+        reader = platform if platform and platform.build(release) else reader
     # With no device, or in a newer format, XLA writes this file with nothing in it.
     is_tuned = bool(re.search(rb"(?m)^results\b", texts.get(_TUNING, b"")))
     paths = beside.get(_OPTIONS), beside.get(_CONFIG), beside.get(_GPU)
     dumped = dump_flags.DumpedFiles(path, files, *paths, is_tuned)
     # The target tells the two CUDA plugins apart.
-    client = Client(Compile(reader.name, reader.self_test_target), sinks, fork)
+    client = Client(Compile(reader.name, reader.self_test_target, release=release), sinks, fork)
     options, flags, _, _ = client.run(dump_flags.settings_of, dumped, not on_cpu)
     if platform:
         options = {"platform": platform.name if _GPU in texts or on_cpu else "gpu", **options}

@@ -36,7 +36,7 @@ def read(held: Source, given: Sequence[Settings], sinks: Sinks | None, fork: boo
     for path in filter(_may_be_dumped, paths):
         from . import dumps
 
-        if dumped := dumps.read(path, format_, split, sinks, fork):
+        if dumped := dumps.read(path, format_, split, reading.get("release"), sinks, fork):
             said = dumped.said
             if said.options.get("platform") == "gpu" and reading.keys() & {"passes", "passes-file"}:
                 # It has no GPU to give, and single passes need none.

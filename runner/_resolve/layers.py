@@ -7,10 +7,11 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .. import _platforms
+from .. import _builds, _platforms
 from .._base import host
 from .._base.errors import SetupError, UsageError
 from .._base.files import read_text
+from .._base.installation import Build
 from .._base.section import Section
 from .._platforms.cpu import HOST
 from .._request import debug_flags, device_options
@@ -46,7 +47,8 @@ def of_input(input_: Input, environment: Mapping[str, str]) -> Compile:
     """What the input says, and XLA_FLAGS over that."""
     said = _under(Compile(sections=input_.sections, files=input_.files), input_.said)
     inherited = Settings(flags=debug_flags.inherited(environment), origin=XLA_FLAGS)
-    return _under(said._replace(lowered_for=input_.lowered_for), inherited)
+    release = release_for((), environment)
+    return _under(said._replace(lowered_for=input_.lowered_for, release=release), inherited)
 
 
 def settled(
@@ -57,7 +59,7 @@ def settled(
 ) -> Compile:
     for each in given:
         compile_ = _under(compile_, each)
-    compile_ = _with_files(compile_)
+    compile_ = _with_files(compile_)._replace(build=None)
     platform = _platforms.of(compile_._replace(platform=_platform(compile_, given, environment)))
     platform.check_target(compile_.target)
     platform.check_topology(compile_.devices.topology)
@@ -74,20 +76,38 @@ def settled(
     if platform.maker:
         # Only a GPU's compiler reads files, and it may pass over a missing one without a word.
         compile_ = _with_files(compile_, required=bool(compile_.sections) or not compile_.target)
-    build = None
-    with contextlib.suppress(SetupError):  # Another release may be the one to compile it.
-        build = platform.build()
+    build = _build(compile_, platform)
     cores = (compile_.host_cores or _cores(environment)) if compile_.target == HOST else 0
     return compile_._replace(platform=platform.name, build=build, host_cores=cores)
 
 
+def _build(compile_: Compile, platform: _platforms.Platform) -> Build | None:
+    if not compile_.release:
+        with contextlib.suppress(SetupError):  # Another release may be the one to compile it.
+            return platform.build()
+        return None
+    if compile_.sections and not platform.maker and not _builds.named(compile_.release).has_jaxlib:
+        raise SetupError(
+            f"{compile_.release} has no jaxlib, so it compiles only for a GPU; name one with "
+            "--target, or give --release a folder that holds jaxlib's wheel too"
+        )
+    # What only asks about a platform need not fetch it.
+    return platform.build(compile_.release) if compile_.sections else None
+
+
 def platform_for(given: Settings, environment: Mapping[str, str]) -> _platforms.Platform:
     """That of a plain module under these settings. Of their files, this reads only the GPU's."""
-    options = {name: given.options[name] for name in given.options.keys() & {"platform", "target"}}
+    options = {k: v for k, v in given.options.items() if k in ("platform", "target")}
     flags = (*debug_flags.inherited(environment), *given.flags)
     gpu = tuple(each for each in flags if name_of(each) == SPECIFICATION_FLAG)
-    compile_ = _with_files(Compile(flags=gpu[-1:]).replace(**options))
+    release = release_for([given], environment)
+    compile_ = _with_files(Compile(flags=gpu[-1:], release=release).replace(**options))
     return _platforms.of(compile_._replace(platform=_platform(compile_, [given], environment)))
+
+
+def release_for(given: Sequence[Settings], environment: Mapping[str, str]) -> str | None:
+    named = (each.options["release"] for each in reversed(given) if "release" in each.options)
+    return next(named, None) or _builds.in_environment(environment)
 
 
 def _platform(compile_: Compile, given: Sequence[Settings], environment: Mapping[str, str]) -> str:

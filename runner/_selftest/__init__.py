@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from .. import _platforms
 from .._base import cache, installation, known_releases
+from .._base.entry import Preload
 from .._base.errors import (
     CompileError,
     CompilerCrash,
@@ -19,13 +20,11 @@ from .._base.errors import (
     UsageError,
 )
 from .._base.installation import Build
-from .._process import isolation
+from .._process import isolation, resident
 from .._process.worker import Worker
 from .._request.compile import Compile
 from ..native import features, symbol_table
 from ..native.xla.loading import load_library
-
-_QUESTION = f"faults of {list(features.FEATURES)} with {symbol_table.QUESTION}"
 
 # A few seconds will do, but not on a busy or emulated machine.
 _TIMEOUT = 900
@@ -39,30 +38,35 @@ class ProbeVerdict(NamedTuple):
 
 
 def is_known(build: Build) -> bool:
-    return known_releases.is_verified(*build[:2], build.library.stat().st_size)
+    is_listed = known_releases.is_verified(*build[:2], build.library.stat().st_size)
+    return is_listed and installation.is_as_published(build)
 
 
-def require_sound(platform: _platforms.Platform) -> Build:
+def require_sound(platform: _platforms.Platform, release: str | None = None) -> Build:
     """The platform's build, with its faults. One that we do not know is self-tested at first."""
-    build = platform.build()
+    build = platform.build(release)
     if is_known(build):
         return build
     with _testing:
-        faults = cache.remember(build.library, _QUESTION, lambda: examine(platform)[0].faults)
+        faults = cache.remember(
+            build.library, _question(build), lambda: examine(platform, release)[0].faults
+        )
     return build._replace(faults=tuple((name, how) for name, how in faults))
 
 
 def retest(platform: _platforms.Platform) -> tuple[Build, dict[str, ProbeVerdict]]:
     """Test a build whether or not we know it, and replace what was remembered of it."""
     build, verdicts = examine(platform)
-    cache.remember(build.library, _QUESTION, lambda: build.faults, afresh=True)
+    cache.remember(build.library, _question(build), lambda: build.faults, afresh=True)
     return build, verdicts
 
 
-def examine(platform: _platforms.Platform) -> tuple[Build, dict[str, ProbeVerdict]]:
+def examine(
+    platform: _platforms.Platform, release: str | None = None
+) -> tuple[Build, dict[str, ProbeVerdict]]:
     """Try each feature. Raises SetupError if not even a plain compile works."""
     platform = platform if platform.compiler else _platforms.CPU
-    build = platform.build()
+    build = platform.build(release)
     # A missing ptxas is not the build's fault, and has a message of its own.
     platform.require_tools(build)
     compile_ = Compile(platform.name, platform.self_test_target)
@@ -91,6 +95,10 @@ def examine(platform: _platforms.Platform) -> tuple[Build, dict[str, ProbeVerdic
     return _with_faults(build, verdicts), verdicts
 
 
+def _question(build: Build) -> str:
+    return f"faults of {list(features.FEATURES)} in {build.version} with {symbol_table.QUESTION}"
+
+
 def _with_faults(build: Build, verdicts: dict[str, ProbeVerdict]) -> Build:
     """They are the failures that no missing symbol accounts for."""
     lost = {name for each in features.inventory(build).missing.values() for name in each}
@@ -104,8 +112,11 @@ def _with_faults(build: Build, verdicts: dict[str, ProbeVerdict]) -> Build:
 
 def _try(compile_: Compile, build: Build, names: Sequence[str]) -> dict[str, ProbeVerdict]:
     job = functools.partial(_probe, compile_._replace(build=build), build, names)
+    preload = Preload.of(features.inventory, build) if build.python else None
     try:
-        return isolation.run(job, timeout=_TIMEOUT).value
+        # A worker that has been kept may have loaded another build.
+        with resident.fresh():
+            return isolation.run(job, timeout=_TIMEOUT, preload=preload).value
     except (CompileError, CompilerCrash, Unavailable, UsageError) as error:
         return dict.fromkeys(names, ProbeVerdict(_gist(error)))
 

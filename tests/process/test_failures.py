@@ -1,26 +1,24 @@
 """A failed compile is described by data, whatever its input is called and wherever it ran."""
 
-import functools
 import json
 import os
+import pickle
 import re
-import sys
 
 import pytest
-from compiles import compile_of, outcome_of
+from compiles import outcome_of
 from helpers import ADD, CRASH_FLAGS, DOUBLE_NEGATION, REPORTS, cuda_release, output_of
 from packaging.version import Version
 
 from hlo_lit import Compiler, Error
 from hlo_lit._base.errors import failure_of
 from hlo_lit._base.failure import Failure
-from hlo_lit._client import Client, attempt
+from hlo_lit._client import Client
 from hlo_lit._compile.trace import Trace
 from hlo_lit._input import source
 from hlo_lit._request.compile import Compile
 from hlo_lit._request.request import Request
 from hlo_lit.native.xla import passes, watching
-from hlo_lit.tools._environments.environment import Environment
 
 CPU = "--platform=cpu"
 NO_KERNEL = 'ENTRY e { ROOT c = f32[] custom-call(), custom_call_target="__unknown" }'
@@ -59,10 +57,7 @@ def test_crash_has_the_check_that_failed_in_any_process(add_file, hlo_opt_says):
     failure = outcome_of(*arguments).failure
     assert failure.location.startswith("hlo_pass_pipeline.cc:")
     assert "Check failed" in failure.check
-    elsewhere = Environment(sys.executable, {}).call(
-        functools.partial(attempt, compile_of(*arguments))
-    )
-    assert elsewhere.failure == failure
+    assert pickle.loads(pickle.dumps(failure)) == failure
     assert str(Failure(*json.loads(json.dumps(failure)))) == str(failure)
     assert hlo_opt_says(*arguments) == f"hlo-opt: error: {failure}\n"
 

@@ -142,7 +142,7 @@ def test_another_release_does_the_whole_search(hlo_lit, tmp_path):
     (tmp_path / "m.hlo").write_text(DOUBLE_NEGATION)
     condition = ("--expect=instructions>2", "--", "--passes=algsimp")
     done = hlo_lit("blame", "m.hlo", "--release=1", *condition)
-    assert re.match(r"m.hlo is bad on jaxlib \S+: .*\n\nPass: algsimp ", done.stdout)
+    assert re.match(r"m.hlo is bad on jaxlib 1: .*\n\nPass: algsimp ", done.stdout)
     assert "Confirming: 0 of 1" in done.stderr
 
 

@@ -15,7 +15,6 @@ from hypothesis import strategies as st
 from hlo_lit import UsageError
 from hlo_lit._base.failure import gist
 from hlo_lit._request import debug_flags
-from hlo_lit.tools._environments.environment import Environment
 from hlo_lit.tools._harness.placing import Surroundings
 from hlo_lit.tools._predicates import conditions
 
@@ -253,8 +252,8 @@ def test_xfail_does_not_hide_a_failure(tmp_path):
     assert predicate.attempt(flags=NO_ALGSIMP).verdict == "good"
     assert predicate.attempt(ADD.replace("add(a, b)", "negate(a)")).verdict == "good"
     assert predicate.attempt(flags=["--xla_nonsense"]).verdict == "untested"
-    assert predicate.attempt(environment=Environment(sys.executable, {})).is_like(start)
-    assert predicate.attempt(environment=Environment("/bin/false", {})).verdict == "untested"
+    assert predicate.attempt(options={"release": sys.prefix}).is_like(start)
+    assert predicate.attempt(options={"release": str(tmp_path)}).verdict == "untested"
 
 
 def test_confirm_picks_the_row_that_fails(tmp_path):

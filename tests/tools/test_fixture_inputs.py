@@ -1,13 +1,12 @@
 """A test that uses the fixture, as the input of a tool."""
 
-import functools
 import json
 import re
 import sys
 
 import pytest
 
-from hlo_lit.tools._environments.environment import Environment
+from hlo_lit.tools.commands.upgrade import programs, pytest_process
 from hlo_lit.tools.commands.upgrade.programs import figures_of
 
 TESTS = """
@@ -84,22 +83,20 @@ def test_a_test_with_nothing_to_follow_is_refused(hlo_lit, name, message):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("installed_as_any_release")
 def test_upgrade_tells_jaxs_lowering_from_xla(hlo_lit, monkeypatch, tmp_path):
     """The other release is this one, with a variable that the test reads and one that XLA does."""
-    from hlo_lit.tools._environments import release_cache
-
     flag = "--xla_disable_hlo_passes=algsimp"
 
-    class WithoutAlgsimp(Environment):
-        def call(self, job):
-            # A saved compile is complete, so no variable reaches it.
-            if getattr(job, "func", None) is figures_of:
-                job = functools.partial(figures_of, [e.with_flags(flag) for e in job.args[0]])
-            return super().call(job)
+    def without_algsimp(compile_):
+        # A saved compile is complete, so no variable reaches it.
+        return figures_of(compile_.with_flags(flag) if compile_.release == "1" else compile_)
 
-    other = WithoutAlgsimp(sys.executable, {"ROWS": "16", "XLA_FLAGS": flag})
-    monkeypatch.setattr(release_cache, "require", lambda needs, *_: dict.fromkeys(needs, other))
-    monkeypatch.setattr(release_cache, "with_users_packages", lambda side: side)
+    def python_for(release, _):
+        return sys.executable, {"ROWS": "16", "XLA_FLAGS": flag} if release == "1" else {}
+
+    monkeypatch.setattr(programs, "figures_of", without_algsimp)
+    monkeypatch.setattr(pytest_process, "_python_for", python_for)
     text = (tmp_path / "test_user.py").read_text()
     (tmp_path / "test_user.py").write_text(
         text.replace("def test_c", "def c").replace("def test_r", "def r")

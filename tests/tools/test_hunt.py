@@ -10,9 +10,8 @@ from helpers import ADD, DOUBLE_NEGATION, REPORTS, TIME_LIMIT, cuda_release, wri
 from packaging.version import Version
 
 from hlo_lit._base.failure import Failure
-from hlo_lit._client import Outcome
+from hlo_lit._client import Outcome, attempt
 from hlo_lit._hlo import hlo_text
-from hlo_lit.tools._environments import release_cache
 from hlo_lit.tools._invoke import opt
 from hlo_lit.tools.commands.hunt import campaign, faults, finds, seeds, trials
 from hlo_lit.tools.commands.hunt.generator import modules, mutations
@@ -228,20 +227,20 @@ def test_what_a_fresh_worker_does_not_show_is_not_written(hunt, monkeypatch, tmp
 def test_a_figure_that_another_release_keeps_lower_becomes_a_limit(
     hunt, planting, monkeypatch, run, tmp_path
 ):
-    class WithNoCopies:
-        def call(self, job):
-            done = job()
-            [output] = done.outputs
-            figures = {**output.figures, "copies": 0}
-            return done._replace(outputs=[output._replace(figures=figures)])
+    def with_no_copies_there(compile_):
+        done = attempt(compile_)
+        if not compile_.release:
+            return done
+        [output] = done.outputs
+        return done._replace(outputs=[output._replace(figures={**output.figures, "copies": 0})])
 
-    monkeypatch.setattr(release_cache, "require", lambda needs, _: {needs[0]: WithNoCopies()})
+    monkeypatch.setattr("hlo_lit.tools.commands.hunt.conditions.attempt", with_no_copies_there)
     planting(
         DOUBLE_NEGATION.replace(
             "f32[4] sine(twice)", f"({'f32[4], ' * 3}f32[4]) tuple(x, x, x, twice)"
         )
     )
-    [find] = hunt("--modules=1", "--against=1")["found"]
+    [find] = hunt("--modules=1", "--against=installed")["found"]
     assert find["fault"].startswith("copies grew")
     assert "but copies is" in run("lit", "-v", find["test"], cwd=tmp_path).stdout
 

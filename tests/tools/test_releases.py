@@ -10,15 +10,12 @@ import shutil
 import socket
 import ssl
 import subprocess
-import sys
 import threading
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from compiles import compile_of
-from helpers import ADD, write_suite
+from helpers import ADD, write_suite, write_wheel
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from packaging.version import Version
@@ -26,14 +23,12 @@ from packaging.version import Version
 from hlo_lit import _platforms
 from hlo_lit._base import installation
 from hlo_lit._base.errors import SetupError
+from hlo_lit._base.section import Section
+from hlo_lit._builds import package_index, store
 from hlo_lit._hlo import old_syntax
 from hlo_lit.tools import main
-from hlo_lit.tools._environments import package_index, release_cache
-from hlo_lit.tools._environments.environment import Environment
-from hlo_lit.tools._environments.release_cache import Need
+from hlo_lit.tools._invoke import builds
 from hlo_lit.tools._predicates import conditions
-from hlo_lit.tools._predicates.on_modules import Script
-from hlo_lit.tools.commands import releases as _releases
 from hlo_lit.tools.commands import upgrade as _upgrade
 from hlo_lit.tools.commands.upgrade import upgrade_report
 
@@ -90,17 +85,8 @@ def index(tmp_path, monkeypatch):
     root = tmp_path / "simple"
     for project, versions in PUBLISHED.items():
         folder = root / project
-        folder.mkdir(parents=True)
         for version in versions:
-            stem = f"{project.replace('-', '_')}-{version}"
-            files = {
-                "METADATA": f"Metadata-Version: 2.1\nName: {project}\nVersion: {version}\n",
-                "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-                "RECORD": "",
-            }
-            with zipfile.ZipFile(folder / f"{stem}-py3-none-any.whl", "w") as wheel:
-                for name, text in files.items():
-                    wheel.writestr(f"{stem}.dist-info/{name}", text)
+            write_wheel(folder, project, version)
         links = [f'<a href="{each.name}">{each.name}</a>' for each in folder.iterdir()]
         (folder / "index.html").write_text("\n".join(links))
     (tmp_path / "pip.conf").write_text(
@@ -113,13 +99,9 @@ def index(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def installed(index, monkeypatch):
-    """Lets that index's wheels be installed. It gives those of JAX in each cached environment."""
-    monkeypatch.setattr(release_cache, "_own_requirements", list)
-    return lambda: sorted(
-        " ".join(sorted(each.stem for each in site.glob("jax*.dist-info")))
-        for site in package_index.folder().glob("0.*/lib/*/site-packages")
-    )
+def installed(index):
+    """Gives the wheels of JAX that have been unpacked."""
+    return lambda: sorted(each.stem for each in store.folder().glob("*/jax*.dist-info"))
 
 
 def test_releases_are_listed_from_the_users_index(index):
@@ -164,8 +146,7 @@ def test_an_index_that_refuses_is_not_said_to_lack_a_release(served, monkeypatch
     monkeypatch.setenv(f"PIP_{setting}", f"{served()}/{status}")
     with pytest.raises(SetupError, match=f"^the package index refuses access; .* \\(?{status} "):
         package_index.newest("jaxlib", ">=1")
-    ready = release_cache.prepare([Need("0.10.1", frozenset({"cuda"}))], 1, dry_run=True)
-    assert "refuses access" in str(*ready.values())
+    assert "refuses access" in builds.problem_with("0.10.1", ["cuda"])
 
 
 def test_an_index_that_does_not_answer_is_reported(served, monkeypatch):
@@ -205,24 +186,24 @@ def test_pips_trust_in_an_index_is_shared(served, monkeypatch, tmp_path, setting
     assert package_index.newest("jaxlib", "") == "0.10.0"
 
 
-def test_what_cannot_be_installed_is_untested(index, add_file, capsys):
+def test_what_cannot_be_driven_is_untested(index, add_file, capsys):
     assert main(["releases", str(add_file), "--crash", "--from=0.10", "--", "--platform=cpu"]) == 1
     output, errors = capsys.readouterr()
-    assert output.split("\n")[1].split()[:5] == ["0.10.0", "untested", "cannot", "be", "installed:"]
+    assert output.split("\n")[1].split()[:5] == ["0.10.0", "untested", "cannot", "be", "driven:"]
     assert "no release could be tested" in errors
 
 
-def test_installs_side_by_side_leave_one_whole_environment(installed, capsys):
-    need = Need("0.8.0")
+def test_installs_side_by_side_leave_one_whole_wheel(served, installed, monkeypatch, capfd):
+    monkeypatch.setenv("PIP_INDEX_URL", f"{served()}/simple")
     with ThreadPoolExecutor(2) as pool:
-        results = list(pool.map(lambda _: release_cache.prepare([need], 1), range(2)))
-    assert all(each[need].startswith("cannot be driven") for each in results)
-    assert "1 release to install" in capsys.readouterr().err
+        results = list(pool.map(lambda _: builds.problem_with("0.8.0", ()), range(2)))
+    assert all(each.startswith("cannot be driven") for each in results)
+    assert capfd.readouterr().err.count("installing jaxlib 0.8.0") == 1
     assert installed() == ["jaxlib-0.8.0"]
-    assert not list(package_index.folder().glob("draft-*"))
+    assert not list(store.folder().glob("draft-*"))
     with pytest.raises(SystemExit):
         main(["releases", "--clear-cache"])
-    assert list(package_index.folder().iterdir()) == []
+    assert list(store.folder().iterdir()) == []
 
 
 def test_a_row_gets_the_releases_own_plugin_or_is_untested(installed, hlo_lit, tmp_path):
@@ -237,31 +218,20 @@ def test_a_row_gets_the_releases_own_plugin_or_is_untested(installed, hlo_lit, t
         "t.hlo@NVIDIA": ["has no CUDA plugin of its own"] * 2,
         "t.hlo@AMD": ["cannot be driven", "has no ROCm plugin of its own"],
     }
-    assert "2 releases to install" in done.stderr
-    assert installed() == [
-        "jax_rocm7_pjrt-0.9.0.post1 jaxlib-0.9.0",
-        "jaxlib-0.9.0",
-        "jaxlib-0.9.0.1",
-    ]
+    assert installed() == ["jaxlib-0.9.0", "jaxlib-0.9.0.1"]
 
 
 @pytest.mark.parametrize(
-    ("option", "wheels"),
-    [
-        ("--cuda", ["jax_cuda12_pjrt-0.8.0 jaxlib-0.8.0", "jax_cuda13_pjrt-0.10.0 jaxlib-0.10.0"]),
-        (
-            "--rocm",
-            ["jax_rocm7_pjrt-0.8.0 jaxlib-0.8.0", "jax_rocm7_pjrt-0.9.0.post1 jaxlib-0.9.0"],
-        ),
-    ],
+    ("option", "releases"), [("--cuda", ["0.8.0", "0.10.0"]), ("--rocm", ["0.8.0", "0.9.0"])]
 )
-def test_a_script_gets_the_plugins_that_are_asked_for(installed, hlo_lit, add_file, option, wheels):
+def test_a_script_is_tried_where_the_plugin_is(installed, hlo_lit, add_file, option, releases):
     done = hlo_lit("releases", add_file, "--script=true", "--from=0.7", option)
-    assert installed() == wheels
+    assert re.findall(r"(\S+) +untested +cannot be driven", done.stdout) == releases
     assert f"--to 0.10.0 {option} " in done.stdout
 
 
-def test_a_dry_run_installs_nothing(installed, hlo_lit, add_file):
+def test_a_dry_run_installs_nothing(served, installed, hlo_lit, add_file, monkeypatch):
+    monkeypatch.setenv("PIP_INDEX_URL", f"{served()}/simple")
     done = hlo_lit("releases", add_file, "--crash", "--dry-run", "--", "--target=mi300")
     assert (done.returncode, done.stdout) == (0, "0.8.0 0.9.0 0.9.0.1 0.10.0\n")
     assert "2 releases to install" in done.stderr
@@ -269,24 +239,10 @@ def test_a_dry_run_installs_nothing(installed, hlo_lit, add_file):
     assert installed() == []
 
 
-@pytest.mark.parametrize(
-    "command",
-    [
-        "diff t.hlo@AMD --release=0.10.0",
-        "reduce t.hlo --script=false --against=0.10.0 -o out.hlo -- --target=mi300",
-        "upgrade t.hlo --to=0.10.0",
-    ],
-    ids=lambda command: command.split()[0],
-)
-def test_a_release_with_no_plugin_gets_the_newest_before_it(
-    installed, hlo_lit, tmp_path, monkeypatch, command
-):
-    write_suite(tmp_path, {"t.hlo": THREE_PLATFORMS})
-    monkeypatch.setattr(_upgrade, "_works_here", lambda gpu: gpu == "rocm")
-    errors = hlo_lit(*command.split()).stderr
-    assert "jaxlib 0.10.0 has no ROCm plugin of its own, and gets 0.9.0's" in errors
-    assert "error: jaxlib 0.10.0 cannot be driven" in errors
-    assert installed() == ["jax_rocm7_pjrt-0.9.0.post1 jaxlib-0.10.0"]
+def test_a_release_with_no_plugin_gets_the_newest_before_it(installed, hlo_lit, add_file):
+    errors = hlo_lit("diff", add_file, "--release=0.10.0", "--", "--target=mi300").stderr
+    assert "jax-rocm7-pjrt 0.9.0.post1 has no compiler" in errors
+    assert installed() == ["jax_rocm7_pjrt-0.9.0.post1"]
 
 
 def test_a_release_before_the_first_plugin_is_refused(installed, hlo_lit, add_file):
@@ -296,27 +252,28 @@ def test_a_release_before_the_first_plugin_is_refused(installed, hlo_lit, add_fi
     assert installed() == []
 
 
-def test_an_installation_with_an_older_plugin_is_not_taken_for_the_release(installed, monkeypatch):
-    here = {"jaxlib": "0.10.0", "jax-rocm7-pjrt": "0.9.0"}
-    monkeypatch.setattr(release_cache, "_installed", here.get)
-    release_cache.prepare([Need("0.10.0"), Need("0.10.0", frozenset(["rocm"]))], 1)
-    assert installed() == []
-    release_cache.prepare([Need("0.10.0")], 1, exact=True)
-    assert installed() == ["jaxlib-0.10.0"]
+@pytest.fixture
+def history(index, add_file, monkeypatch, hlo_lit):
+    """Runs `releases` on 0.0, 0.1 and so on, with a script that exits with these statuses."""
 
+    def history(answers, *options):
+        for number, answer in enumerate(answers):
+            Path(f"0.{number}.sh").write_text(f"exit {answer}")
+        versions = [f"0.{number}" for number in range(len(answers))]
+        monkeypatch.setattr(package_index, "releases", lambda *_: versions)
+        script = "--script=sh $HLO_LIT_RELEASE.sh #"
+        return hlo_lit("releases", "add.hlo", "--from=0", script, *options)
 
-def test_every_change_is_reported_and_a_flaky_release_is_none(add_file, monkeypatch, capsys):
-    answers = ["0", "1", "125", "0", "$(mkdir seen && echo 1 || echo 0)", "0"]
-    found = {
-        Need(f"0.{number}"): Environment(sys.executable, {"ANSWER": answer})
-        for number, answer in enumerate(answers)
-    }
-    monkeypatch.chdir(add_file.parent)
-    monkeypatch.setattr(package_index, "releases", lambda *_: [each.version for each in found])
-    monkeypatch.setattr(release_cache, "prepare", lambda *_, **__: found)
+    monkeypatch.setattr(builds, "problem_with", lambda *_: None)
+    monkeypatch.setattr(builds, "downloads", lambda *_: [])
     monkeypatch.setattr(conditions, "REPEATS", 2)
-    assert main(["releases", "add.hlo", "--from=0", "--script=eval exit $ANSWER #"]) == 0
-    lines = capsys.readouterr().out.splitlines()
+    return history
+
+
+def test_every_change_is_reported_and_a_flaky_release_is_none(history):
+    done = history([0, 1, 125, 0, "$(mkdir seen && echo 1 || echo 0)", 0])
+    assert done.returncode == 0
+    lines = done.stdout.splitlines()
     verdicts = [line.split()[1] for line in lines[1:7]]
     assert verdicts == ["good", "bad", "untested", "good", "untested", "good"]
     assert "flaky" in lines[5]
@@ -324,24 +281,44 @@ def test_every_change_is_reported_and_a_flaky_release_is_none(add_file, monkeypa
         "Breaks in 0.1, after 0.0.",
         "Mended in 0.3 or 0.2 (untested), after 0.1.",
         "Bad on 0.1.",
-        "To reproduce: hlo-lit releases add.hlo --from 0.0 --to 0.3 '--script=eval exit $ANSWER #'",
+        "To reproduce: hlo-lit releases add.hlo --from 0.0 --to 0.3 "
+        "'--script=sh $HLO_LIT_RELEASE.sh #'",
     ]
+
+
+@pytest.mark.parametrize(
+    ("answers", "finding", "tried"),
+    [
+        ([0] * 11 + [1] * 21, "Breaks in 0.11, after 0.10.", 7),
+        ([1] * 31 + [0], "Mended in 0.31, after 0.30.", 6),
+        ([125, 0, 0, 125, 1, 1, 125], "Breaks in 0.4 or 0.3 (untested), after 0.2.", 7),
+        ([0, "$(mkdir seen && echo 1 || echo 0)", 1], "Breaks in 0.2 or 0.1 (untested), a", 3),
+    ],
+)
+def test_a_bisection_finds_a_change_in_few_steps(history, answers, finding, tried):
+    done = history(answers, "--bisect")
+    assert done.returncode == 0 and finding in done.stdout
+    assert len(re.findall(r"(?m)^  0\.", done.stdout)) == tried
+
+
+def test_a_bisection_between_like_ends_claims_nothing(history):
+    done = history([0, 1, 0], "--bisect")
+    assert done.returncode == 1 and "the two ends do not differ" in done.stderr
+    assert "Good on every" not in done.stdout and "1 more were not tried" in done.stdout
 
 
 def test_a_mistyped_flag_is_found_before_any_download(index, add_file, capsys):
     assert main(["releases", str(add_file), "--crash", "--", "--platform=cpu", "--xla_oops"]) == 1
     assert "--xla_oops is not a flag" in capsys.readouterr().err
-    assert not package_index.folder().exists()
+    assert not store.folder().exists()
 
 
-def test_locations_are_removed_for_a_release_that_refuses_them(tmp_path):
-    (tmp_path / "m.hlo").write_text(LOCATED)
-    script = 'grep -q StackFrames "$1" && exit 125; hlo-opt "$1" --platform=transforms'
-    predicate = Script(compile_of(tmp_path / "m.hlo", "--platform=cpu"), script)
-    [row] = _releases.survey(predicate, {"0.1": Environment(sys.executable, {})}, 1)
-    assert row.outcome.verdict == "good"
-    assert row.module.count("\n") == LOCATED.count("\n")
-    assert 'metadata={op_name="stack_frame_id=1"}' in row.module
+def test_locations_are_removed_for_a_release_that_refuses_them():
+    said = []
+    text = old_syntax.readable(Section("m", "hlo", LOCATED.encode()), said.append).data.decode()
+    assert "StackFrames" not in text and "source locations are removed" in said[0]
+    assert text.count("\n") == LOCATED.count("\n")
+    assert 'metadata={op_name="stack_frame_id=1"}' in text
     checked = f"// CHECK: stack_frame_id\n{LOCATED}"
     assert old_syntax.without_locations(checked) == checked
 

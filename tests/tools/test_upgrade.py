@@ -1,15 +1,11 @@
 """What `upgrade` says of figures and times. The other release is this one, with a flag."""
 
-import functools
 import json
 import re
-import sys
 
 import pytest
 from helpers import write_suite
 
-from hlo_lit.tools._environments import release_cache
-from hlo_lit.tools._environments.environment import Environment
 from hlo_lit.tools.commands import upgrade
 from hlo_lit.tools.commands.upgrade import programs, upgrade_report
 
@@ -39,20 +35,17 @@ def timed(monkeypatch, installed_as_any_release):
     """Release 2 has no algsimp. This gives the releases in the order that they were timed."""
     order = []
 
-    class Release(Environment):
-        def call(self, job):
-            function, version = getattr(job, "func", None), self.variables["VERSION"]
-            if function is programs.seconds_of:
-                order.append(version)
-            if function in (programs.figures_of, programs.seconds_of) and version == "2":
-                flag = "--xla_disable_hlo_passes=algsimp"
-                job = functools.partial(function, [each.with_flags(flag) for each in job.args[0]])
-            return super().call(job)
+    def on_either(function):
+        def measure(compile_):
+            if function.__name__ == "seconds_of":
+                order.append(compile_.release)
+            flags = ["--xla_disable_hlo_passes=algsimp"] if compile_.release == "2" else []
+            return function(compile_.with_flags(*flags))
 
-    def require(needs, *_):
-        return {each: Release(sys.executable, {"VERSION": each.version}) for each in needs}
+        monkeypatch.setattr(programs, function.__name__, measure)
 
-    monkeypatch.setattr(release_cache, "require", require)
+    on_either(programs.figures_of)
+    on_either(programs.seconds_of)
     monkeypatch.setattr(programs, "ROUNDS", 2)
     nothing = {"flags": {"defaults": []}, "passes": {}}
     monkeypatch.setattr(upgrade, "_compilers", lambda *_: nothing)

@@ -6,6 +6,7 @@ import shlex
 import sys
 from collections.abc import Iterator, Sequence
 
+from hlo_lit import _builds
 from hlo_lit._base.errors import Error, UsageError
 
 FINDING = 3
@@ -42,7 +43,12 @@ def trying_to(action: str, advice: str, kind: type[Error] = UsageError) -> Itera
 
 
 def repeating(words: Sequence[str]) -> str:
-    """A shell command that runs these words under the present XLA_FLAGS."""
+    """A shell command that runs these words under the present XLA_FLAGS and release."""
     from hlo_lit._request import debug_flags  # This module loads on any host.
 
-    return debug_flags.under(debug_flags.inherited(), shlex.join(words))
+    return with_release(debug_flags.under(debug_flags.inherited(), shlex.join(words)))
+
+
+def with_release(command: str) -> str:
+    release = _builds.in_environment()
+    return f"{_builds.VARIABLE}={shlex.quote(release)} {command}" if release else command

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from hlo_lit import _builds
 from hlo_lit._base import host
 from hlo_lit._base.errors import UsageError
 
@@ -31,6 +32,18 @@ positive = argument_type(int, "a count from 1", lambda text: text.isdecimal() an
 
 def add_json(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def release(text: str) -> str:
+    try:
+        return _builds.name_of(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"'{text}': {error}") from None
+
+
+def add_release(parser: argparse.ArgumentParser, name: str, help_: str) -> None:
+    """--release is the one to compile with, and --against one to compare with."""
+    parser.add_argument(f"--{name}", type=release, metavar="BUILD", help=help_)
 
 
 def add_output(parser: argparse.ArgumentParser, metavar: str, help_: str) -> None:

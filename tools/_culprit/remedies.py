@@ -166,7 +166,7 @@ def minimize(items: list[str], suffices: Callable[[list[str]], bool]) -> list[st
 def flag_changes(call: Call) -> tuple[list[str], list[str]]:
     """Flags that undo one which the call sets, and flags that leave a default."""
     compile_ = call.compile or Compile("cpu", flags=tuple(debug_flags.inherited()))
-    known = Client(Compile(compile_.platform, compile_.target)).settings.flags
+    known = Client(Compile(*compile_[:2], release=compile_.release)).settings.flags
     own = dict(compile_.debug_options())
     foreign = "xla_cpu_" if platforms.of(compile_).maker else "xla_gpu_"
     undoing, others = [], []

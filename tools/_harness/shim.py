@@ -102,7 +102,9 @@ class _AlteredCompile(_LoggedCommand):
         compile_ = compile_.without_flags(plan.drop_flag.__eq__)
         if plan.unoptimized:
             sections, stable = compile_.sections, compile_.stable_syntax
-            compile_ = Compile("transforms", sections=sections, stable_syntax=stable)
+            compile_ = Compile(
+                "transforms", sections=sections, stable_syntax=stable, release=compile_.release
+            )
         if platforms.of(compile_).compiler and _is_whole(compile_.request):
             if compile_.platform in plan.disable[:1]:
                 # XLA adds this to the passes that the test itself disables.

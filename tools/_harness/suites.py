@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hlo_lit import _builds
 from hlo_lit._base.errors import UsageError
 from hlo_lit._base.failure import Failure
 from hlo_lit._request import debug_flags
@@ -32,7 +33,7 @@ configure(config, lit_config, __file__)  # noqa: F821
 DRAFT = ".draft"
 _CONFIG_NAMES = ("lit.cfg.py", "lit.cfg", "lit.site.cfg.py", "lit.site.cfg")
 
-_found: dict[str, "Suite"] = {}
+_found: dict[tuple[str, str | None], "Suite"] = {}
 _finding = threading.Lock()
 
 
@@ -70,13 +71,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 class Suite:
-    def __init__(self, paths: Sequence[str]) -> None:
+    def __init__(self, paths: Sequence[str], release: str | None = None) -> None:
         import lit.discovery
 
         from hlo_lit.testing._lit import embedding
         from hlo_lit.testing._lit.format import HloTest
 
-        self._settings = embedding.settings()
+        self._settings = embedding.settings(release=release)
         self._plain: Any = None
         suites: dict[Any, Any] = {}
         local: dict[Any, Any] = {}
@@ -200,9 +201,9 @@ def rows_of(path: str, row: str | None) -> list[str | None]:
     return [row] if row or not names else [*names]
 
 
-def find(path: str, row: str | None) -> tuple[Suite, Any]:
+def find(path: str, row: str | None, release: str | None = None) -> tuple[Suite, Any]:
     """lit's test for a file or its row. It is sought once in each process."""
-    key = os.path.abspath(path)
+    key = os.path.abspath(path), release or _builds.in_environment()
     with _finding:
-        suite = _found[key] = _found.get(key) or Suite([path])
+        suite = _found[key] = _found.get(key) or Suite([path], release)
     return suite, next(each for each in suite.tests if not row or each.row.name == row)

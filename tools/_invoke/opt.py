@@ -54,11 +54,12 @@ def verifier_error(text: str) -> str | None:
 
 
 @functools.cache
-def jaxlibs_passes() -> set[str]:
+def jaxlibs_passes(release: str | None) -> set[str]:
     """Those that can be run with no GPU plugin."""
-    return Client(Compile("transforms")).run(pass_jobs.list_passes)
+    return Client(Compile("transforms", release=release)).run(pass_jobs.list_passes)
 
 
-def own_passes(platform: str) -> list[str]:
+def own_passes(platform: str, release: str | None = None) -> list[str]:
     """The passes of a platform's pipeline, under XLA_FLAGS."""
-    return Client(resolve(Input(), Settings({"platform": platform}))).run(pass_jobs.own_passes)
+    given = Settings({"platform": platform, **({"release": release} if release else {})})
+    return Client(resolve(Input(), given)).run(pass_jobs.own_passes)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from hlo_lit import _builds
 from hlo_lit import _platforms as platforms
 from hlo_lit._base.errors import Error
 from hlo_lit._base.files import read_text
@@ -50,6 +51,6 @@ def of_script(script: str) -> frozenset[str]:
 def _of(platform: platforms.Platform, passes: Pipeline | None) -> frozenset[str]:
     """A pass that jaxlib lacks is sought in the CUDA plugin."""
     names = {each.partition("@")[0] for each in passes._references()} if passes else set()
-    if not platform.maker and names and names - opt.jaxlibs_passes():
+    if not platform.maker and names and names - opt.jaxlibs_passes(_builds.in_environment()):
         platform = platforms.CUDA
     return frozenset(name for name, each in platforms.EXTRAS.items() if each is platform)

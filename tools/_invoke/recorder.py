@@ -1,7 +1,6 @@
 """Records a compile for diff and explore, on any release."""
 
 import functools
-import os
 import tempfile
 from pathlib import Path
 
@@ -10,17 +9,15 @@ from hlo_lit._client import Client, Sinks
 from hlo_lit._compile.journal import JournalWriter, Recording
 from hlo_lit._compile.journal import read as read_journal
 from hlo_lit._compile.recording import record as record_job
-from hlo_lit._hlo import old_syntax
 from hlo_lit._request.compile import Compile
 
 from .._cli.messages import say
-from .._environments.environment import Environment
 
 # The stages that a recording holds without a second compile.
 RECORDED = ("hlo", "hlo-backend", "stats")
 
 
-def record(compile_: Compile, detailed: bool, environment: Environment | None = None) -> Recording:
+def record(compile_: Compile, detailed: bool) -> Recording:
     """A compile that fails once it has begun gives a recording with an error.
 
     `detailed` gathers what a page shows. Otherwise the recording has the stage that the flags name.
@@ -28,18 +25,17 @@ def record(compile_: Compile, detailed: bool, environment: Environment | None = 
     with tempfile.TemporaryDirectory(prefix="hlo-lit-") as folder:
         journal = Path(folder, "journal")
         journal.touch()
-        job = functools.partial(_write, compile_, detailed, bool(environment), os.fspath(journal))
-        environment.call(job) if environment else job()
+        _write(compile_, detailed, journal)
         recording = read_journal(journal)
     if recording.refusal or not recording.states:
         raise UsageError(recording.refusal or recording.error)
     return recording
 
 
-def _write(compile_: Compile, detailed: bool, other_release: bool, path: str) -> None:
-    journal = JournalWriter(Path(path))
+def _write(compile_: Compile, detailed: bool, path: Path) -> None:
+    journal = JournalWriter(path)
     try:
-        _record(compile_, detailed, other_release, journal)
+        _record(compile_, detailed, journal)
     except Error as error:
         _add_error(journal, error)
 
@@ -52,14 +48,11 @@ def _add_error(journal: JournalWriter, error: Error) -> None:
         journal.add("running", "")
 
 
-def _record(compile_: Compile, detailed: bool, other_release: bool, journal: JournalWriter) -> None:
+def _record(compile_: Compile, detailed: bool, journal: JournalWriter) -> None:
     if not detailed:
         # What a comparison cannot see, it would pass for the same.
         compile_ = compile_.with_flags("--xla_dump_large_constants")
-    [section], request = compile_.sections, compile_.request
-    if other_release and section.format == "hlo":
-        text = old_syntax.without_locations(section.data.decode())
-        compile_ = compile_.replace(sections=(section._replace(data=text.encode()),))
+    request = compile_.request
     sinks = Sinks(functools.partial(journal.add, "warning"), say)
     client = Client(compile_, sinks)
     client.check(request)

@@ -80,7 +80,9 @@ class ModuleRun:
             client.check(passes)
             request = request._replace(transformed=client.run(run_job.transform))
         evaluating = Compile("cpu", None, compile_.sections, timeout=compile_.timeout)
-        evaluating = evaluating.replace(devices=compile_.devices, topology=None)
+        evaluating = evaluating.replace(
+            devices=compile_.devices, topology=None, release=compile_.release
+        )
         for name in _OF_ARITHMETIC:
             if (value := compile_.value_of(name)) is not None:
                 evaluating = evaluating.with_flags(f"--{name}={value.lower() or 'true'}")

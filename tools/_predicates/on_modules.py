@@ -10,6 +10,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from hlo_lit import _builds
 from hlo_lit import _platforms as platforms
 from hlo_lit._base import files, ranges
 from hlo_lit._base.errors import BudgetExceeded, CheckFailed, Error, failure_of
@@ -26,6 +27,7 @@ from hlo_lit.testing._filecheck import check, finder
 from hlo_lit.testing._lit import launchers
 from hlo_lit.testing._model import LitFile
 
+from .._cli.messages import with_release
 from .._harness.placing import Surroundings, for_lit
 from .._harness.shim import Alteration, Call, Shim
 from .._invoke import opt, plugins, run_options, running
@@ -109,8 +111,6 @@ class Expect(_OneCompile):
 
     def is_plainly_bad(self, flags: Sequence[str]) -> bool:
         """At the first stage, most limits are found to be missed before any code is made."""
-        if self.stand_in:
-            return False
         failure = attempt(super()._as_run(self.compile, Settings({"stage": "hlo"}, flags))).failure
         return failure is not None and bool(failure.figures)
 
@@ -257,6 +257,8 @@ class Script(ModulePredicate):
             "PATH": os.pathsep.join([shim.folder, str(others), *os.get_exec_path()]),
             "XLA_FLAGS": debug_flags.join_environment([*own.flags, *given.flags]),
         }
+        if release := given.options.get("release", own.release):
+            variables[_builds.VARIABLE] = release
         status = self._run(own.file, variables, scratch / "output")
         calls = shim.calls()
         said = os.fsdecode((scratch / "output").read_bytes()[-2000:]).strip()
@@ -301,7 +303,7 @@ class Script(ModulePredicate):
 
     def _command(self, compile_: Compile) -> str:
         command = shlex.join(["sh", "-c", self._script, "sh", compile_.file])
-        return debug_flags.under(compile_.flags, command)
+        return with_release(debug_flags.under(compile_.flags, command))
 
     def _run_line(self, compile_: Compile, place: Surroundings) -> str:
         script, here = f'cd "$0" || exit; {self._script}', place.locate(".")

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from hlo_lit import _builds
 from hlo_lit._base.errors import Error
 from hlo_lit._request import debug_flags
 from hlo_lit._request.settings import Settings
@@ -29,7 +30,7 @@ class LitTest(Predicate):
 
     def _attempt(self, module: str | None, given: Settings, scratch: Path) -> Judgement:
         try:
-            suite, test = suites.find(self.path, self.row)
+            suite, test = suites.find(self.path, self.row, given.options.get("release"))
         except Error as error:
             return untested(str(error))
         source = Path(self.path).absolute()
@@ -48,6 +49,8 @@ class LitTest(Predicate):
 
     def command(self, path: str | None = None, flags: Sequence[str] = ()) -> str:
         only = f" --filter='@{self.row}$'" if self.row else ""
+        if release := _builds.in_environment():
+            only += f" {shlex.quote(f'-Drelease={release}')}"
         test = path or self.path
         command = debug_flags.under(
             [*debug_flags.inherited(), *flags], f"lit -v {shlex.quote(test)}{only}"

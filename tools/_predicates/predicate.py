@@ -1,7 +1,6 @@
 """What a search tests, and the outcome of one attempt. conditions.py chooses the predicate."""
 
 import abc
-import functools
 import re
 import tempfile
 import time
@@ -10,13 +9,11 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from hlo_lit._base import ranges
-from hlo_lit._base.errors import Error
 from hlo_lit._base.failure import Failure, Kind
 from hlo_lit._base.ranges import Figure
 from hlo_lit._request.compile import Compile
 from hlo_lit._request.settings import Settings
 
-from .._environments.environment import Environment
 from .._harness.placing import Surroundings
 from .._harness.shim import Call
 
@@ -81,26 +78,17 @@ class Predicate(abc.ABC):
         self.path = self.name = path
         self.time_limit = 600.0  # Seconds after which a compile that hangs is given up as untested.
         self.measuring = False  # Whether figures are worth a compile of their own.
-        self.stand_in: str | None = None  # The file's text, as an old release can read it.
 
     def attempt(
         self,
         module: str | None = None,
         flags: Sequence[str] = (),
-        environment: Environment | None = None,
         options: Mapping[str, Any] = {},
     ) -> Judgement:
-        """Judge the file as it is, or with other HLO text, more settings or another release."""
-        if environment:
-            try:
-                return environment.call(
-                    functools.partial(self.attempt, module, flags, None, options)
-                )
-            except Error as error:
-                return untested(str(error))
+        """Judge the file as it is, or with other HLO text or more settings, such as a release."""
         start = time.monotonic()
         with tempfile.TemporaryDirectory(prefix="hlo-lit-", ignore_cleanup_errors=True) as folder:
-            outcome = self._attempt(module or self.stand_in, Settings(options, flags), Path(folder))
+            outcome = self._attempt(module, Settings(options, flags), Path(folder))
         return outcome._replace(seconds=time.monotonic() - start)
 
     def attempt_midway(self, module: str, compile_: Compile) -> Judgement:

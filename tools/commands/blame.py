@@ -1,7 +1,6 @@
 """hlo-lit blame: finds the pass that brings a fault in, and the fewest flags that avoid it."""
 
 import argparse
-import functools
 import json
 import re
 import shlex
@@ -9,9 +8,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from hlo_lit._base import installation, ranges
-from hlo_lit._base.errors import UsageError
-from hlo_lit._hlo import old_syntax
+from hlo_lit import _builds
+from hlo_lit._base import ranges
+from hlo_lit._base.errors import SetupError, UsageError
 from hlo_lit._request import debug_flags
 from hlo_lit._request.options import name_of
 
@@ -19,7 +18,7 @@ from .._cli import parallel
 from .._cli.options import add_jobs, add_json
 from .._culprit import remedies
 from .._culprit.evidence import Culprit, Inquiry
-from .._environments import release_cache
+from .._invoke import builds
 from .._predicates import conditions
 from .._predicates.predicate import Judgement, Predicate
 
@@ -31,7 +30,6 @@ _BLOCKING = ("crash", "error", "timeout", "wrong result")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     help_ = "try every pass and flag as a workaround"
     parser.add_argument("--all-flags", action="store_true", help=help_)
-    release_cache.add_option(parser, "release", "compile with this release of jaxlib")
     add_json(parser)
     add_jobs(parser)
     conditions.add_arguments(parser)
@@ -39,23 +37,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     predicates = conditions.predicates(options)
-    job = functools.partial(_report, predicates, options.jobs, options.all_flags)
-    if options.release:
-        gpus = frozenset().union(*(each.gpus() for each in predicates))
-        need = release_cache.Need(str(options.release), gpus)
-        # An earlier release's plugin would put another compiler's pass in the report.
-        environment = release_cache.require([need], options.jobs, exact=True)[need]
-        for each in predicates:
-            if (plain := old_syntax.without_locations(text := each.text())) != text:
-                each.stand_in = plain
-        report = environment.call(job, show_stderr=True)
-    else:
-        report = job()
-    print(
-        json.dumps(report, indent=2, default=ranges.published)
-        if options.json
-        else _text(report, bool(options.release))
-    )
+    release = _builds.in_environment()
+    # An earlier release's plugin would put another compiler's pass in the report.
+    gpus = frozenset().union(*(each.gpus() for each in predicates)) if release else frozenset()
+    if release and (problem := builds.problem_with(release, gpus)):
+        raise SetupError(f"{builds.title(release)} {problem}\n  Choose another release.")
+    report = _report(predicates, options.jobs, options.all_flags)
+    print(json.dumps(report, indent=2, default=ranges.published) if options.json else _text(report))
     if not any(report[each] for each in ("pass", "direct", "candidates", "fails_in", "remedies")):
         raise UsageError(
             f"{report['name']}: no pass or flag is to blame; "
@@ -79,7 +67,7 @@ def _report(candidates: list[Predicate], jobs: int, all_flags: bool) -> dict[str
             conditions.require_repeatable(predicate, Judgement("good"), jobs, flags=found[0])
         return {
             "name": predicate.name,
-            "release": installation.jaxlib().version,
+            "release": _builds.named(None).jaxlib().version,
             "start": start.to_json(),
             "pass": culprit.name,
             "evidence": culprit.evidence,
@@ -136,9 +124,9 @@ def _describe(trials: remedies.Trials, flags: list[str]) -> dict[str, Any]:
     }
 
 
-def _text(report: dict[str, Any], other_release: bool) -> str:
+def _text(report: dict[str, Any]) -> str:
     headline = report["start"]["headline"]
-    release = f" on jaxlib {report['release']}" if other_release else ""
+    release = f" on {builds.title(name)}" if (name := _builds.in_environment()) else ""
     lines = [f"{report['name']} is bad{release}: {headline}", ""]
     named = report["pass"] or " or ".join(report["candidates"]) or "none"
     lines.append(f"Pass: {named} ({report['evidence']})")
@@ -165,7 +153,7 @@ def _text(report: dict[str, Any], other_release: bool) -> str:
         notes += (f"and drop {each}" for each in remedy["overridden_by"])
         comment = f"  # {', '.join(notes)}" if notes else ""
         lines.append(f"  XLA_FLAGS={shlex.quote(remedy['xla_flags'])}{comment}")
-    lines += ["", f"To reproduce{release}: {report['reproduce']}"]
+    lines += ["", f"To reproduce: {report['reproduce']}"]
     if report["avoid"]:
         lines.append(f"To avoid it:  {report['avoid']}")
     return "\n".join(lines)

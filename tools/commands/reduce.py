@@ -9,15 +9,13 @@ import shlex
 import time
 from pathlib import Path
 
-from hlo_lit._base import installation
+from hlo_lit import _builds
 from hlo_lit._base.errors import UsageError
 from hlo_lit._base.files import write_whole
-from hlo_lit._hlo import old_syntax
 from hlo_lit._hlo.model import Module
 
 from .._cli.messages import say, trying_to, warn
-from .._cli.options import add_jobs, add_json, add_output, check_output, positive
-from .._environments import release_cache
+from .._cli.options import add_jobs, add_json, add_output, add_release, check_output, positive
 from .._harness import inputs, placing
 from .._harness.placing import Surroundings
 from .._invoke import opt
@@ -46,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FLAGS",
         help="keep only modules that are good with these flags; write --good-with=--xla_...",
     )
-    release_cache.add_option(parser, "against", "keep only modules that are good on this release")
+    add_release(parser, "against", "keep only modules that are good on this release")
     add("--stop-after-seconds", type=positive, metavar="N", help="settle for the best by then")
     conditions.add_arguments(parser)
     add_json(parser)
@@ -67,10 +65,6 @@ class _Reduction:
         self._place = place
         self._began = self._shown_at = time.monotonic()
         self.attempts = 0
-        self._good_release = None
-        if options.against:
-            need = release_cache.Need(str(options.against), predicate.gpus())
-            self._good_release = release_cache.require([need], options.jobs)[need]
         self._start, self._shortcut, self.seen = self._reproduce()
         self.best = self._start.module
         self.first_count = self._shown_count = _count(self.best)
@@ -106,12 +100,11 @@ class _Reduction:
 
     def _failed_control(self, text: str) -> Judgement | None:
         """The outcome under --good-with or --against, unless it is good."""
-        flags, release = self._options.good_with, self._good_release
+        flags, release = self._options.good_with, self._options.against
         if not flags and not release:
             return None
-        plain = old_syntax.without_locations(text) if release else text
-        given = inputs.settings_of(flags)
-        outcome = self._predicate.attempt(plain, given.flags, release, given.options)
+        given, chosen = inputs.settings_of(flags), {"release": release} if release else {}
+        outcome = self._predicate.attempt(text, given.flags, {**given.options, **chosen})
         return None if outcome.verdict == "good" else outcome
 
     def _is_interesting(self, module: str) -> bool:
@@ -158,13 +151,17 @@ class _Reduction:
         module = str(self.best)
         test = self._predicate.as_test(self._start.comments + module, self._place)
         counts = f"from {self.first_count} to {_count(self.best)} instructions"
-        notes = [f"{counts}, with {installation.jaxlib()}."]
+        notes = [f"{counts}, with {self._compiler()}."]
         if self._options.matches:
             notes.append("This test passes for as long as the output has what the checks describe.")
         else:
             notes += _fault_notes(self.seen)
         head = test.removesuffix(module).rstrip("\n")
         return "\n".join([head, *(start.NOTE + each for each in notes), "", module])
+
+    def _compiler(self) -> str:
+        builds = (each.compile.build for each in reversed(self.seen.calls) if each.compile)
+        return str(next(filter(None, builds), None) or _builds.named(None).jaxlib())
 
     def _save(self) -> None:
         _write(self._options.output, self.test())

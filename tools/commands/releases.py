@@ -1,22 +1,23 @@
-"""hlo-lit releases: judges a test on each published release, and names every change of verdict."""
+"""hlo-lit releases: judges a test on each release or build, and names every change of verdict."""
 
 import argparse
 import itertools
 import json
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
 from hlo_lit import _platforms as platforms
 from hlo_lit._base.errors import UsageError
-from hlo_lit._hlo import old_syntax
+from hlo_lit._builds import package_index, series, store
 
 from .._cli import parallel
 from .._cli.messages import inform
-from .._cli.options import add_jobs, add_json
-from .._environments import package_index, release_cache
-from .._environments.environment import Environment
+from .._cli.options import add_jobs, add_json, spelled
+from .._invoke import builds
 from .._predicates import conditions
 from .._predicates.predicate import Judgement, Predicate, untested
 
@@ -26,21 +27,24 @@ OLDEST = Version("0.7.1")
 class ReleaseRow(NamedTuple):
     release: str
     outcome: Judgement
-    module: str | None = None  # What the release was given, if it could not parse the original.
 
 
 class _ClearCache(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
-        print(f"Removed {release_cache.clear() / 1e6:,.0f} MB from {package_index.folder()}")
+        size = store.remove(*store.folder().iterdir()) if store.folder().exists() else 0
+        print(f"Removed {size / 1e6:,.0f} MB from {store.folder()}")
         parser.exit()
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add, version = parser.add_argument, release_cache.version
-    add("--from", dest="first", type=version, metavar="V", help=f"{OLDEST} by default")
-    add("--to", dest="last", type=version, metavar="V", help="the newest by default")
+    add = parser.add_argument
+    help_ = "try the builds in this folder, in place of the published releases"
+    add("--wheels", "--release", metavar="FOLDER", help=help_)
+    add("--from", dest="first", metavar="V", help=f"{OLDEST}, or a folder's first, by default")
+    add("--to", dest="last", metavar="V", help="the newest by default")
+    add("--bisect", action="store_true", help="find one change between the two ends, by halving")
     for each in platforms.GPUS:
-        help_ = f"install the {each.title} plugins, as a script may need"
+        help_ = f"try only releases with a {each.title} plugin, as a script may need"
         add(f"--{each.feature}", action="store_true", help=help_)
     add("--dry-run", action="store_true", help="only say how much would be downloaded")
     add("--clear-cache", action=_ClearCache, nargs=0, help="remove the installed releases")
@@ -51,32 +55,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     predicates = conditions.predicates(options)
-    if not (options.first or options.last or options.dry_run):
+    if not (options.first or options.last or options.dry_run or options.wheels):
         _require_testable(predicates, options.jobs)
-    versions = _versions(options.first or min(OLDEST, options.last or OLDEST), options.last)
-    needs = {}
-    for predicate in predicates:
-        gpus = predicate.gpus().union(_asked_for(options))
-        needs[predicate] = [release_cache.Need(version, gpus) for version in versions]
-    ready = release_cache.prepare(
-        itertools.chain(*needs.values()), options.jobs, exact=True, dry_run=options.dry_run
-    )
+    releases = _in_folder(options) if options.wheels else _published(options)
+    gpus = {each: each.gpus().union(_asked_for(options)) for each in predicates}
+    if options.dry_run or not options.bisect:
+        for line in builds.downloads(itertools.product(releases.values(), {*gpus.values()})):
+            inform(line)
     if options.dry_run:
-        for line in dict.fromkeys(f"{need.version} {why}" for need, why in ready.items()):
-            inform(f"jaxlib {line}")
-        print(json.dumps({"releases": versions}) if options.json else " ".join(versions))
+        print(json.dumps({"releases": [*releases]}) if options.json else " ".join(releases))
         return 0
-    tables = {
-        predicate.name: survey(predicate, {each.version: ready[each] for each in own}, options.jobs)
-        for predicate, own in needs.items()
-    }
-    reports = [_report(name, rows, options) for name, rows in tables.items()]
+    tables = {}
+    for predicate in predicates:
+        history = _History(predicate, releases, gpus[predicate], options.jobs)
+        tables[predicate.name] = history.bisected() if options.bisect else history.surveyed()
+    reports = [_report(name, rows, [*releases], options) for name, rows in tables.items()]
     if options.json:
         print(json.dumps({"subjects": reports}, indent=2))
     else:
         print("\n\n".join(map(_text, reports, tables.values())))
     if all(row.outcome.verdict == "untested" for rows in tables.values() for row in rows):
         raise UsageError(f"{options.input}: no release could be tested; see the reasons above")
+    if options.bisect and not any(each["changes"] for each in reports):
+        raise UsageError(
+            f"{options.input}: the two ends do not differ, so there is nothing to bisect; choose "
+            "others with --from and --to, or drop --bisect to try every one"
+        )
     return 0
 
 
@@ -95,51 +99,98 @@ def _require_testable(predicates: Sequence[Predicate], jobs: int) -> None:
         )
 
 
-def _versions(first: Version, last: Version | None) -> list[str]:
+def _published(options: argparse.Namespace) -> dict[str, str]:
+    """For each a label, and its name for --release."""
+    try:
+        first, last = (each and Version(each) for each in (options.first, options.last))
+    except InvalidVersion as error:
+        raise UsageError(f"{error}; give --from and --to a version such as 0.11.1") from None
+    first = first or min(OLDEST, last or OLDEST)
     if last and last < first:
         raise UsageError(f"--from {first} is later than --to {last}; swap them")
     if versions := package_index.releases(first, last):
-        return versions
+        return {each: each for each in versions}
     raise UsageError(
         f"the package index has no jaxlib from {first}{f' to {last}' if last else ''}; "
         "check the range, and the index settings of pip and uv"
     )
 
 
-def survey(
-    predicate: Predicate, environments: dict[str, Environment | str], jobs: int
-) -> list[ReleaseRow]:
-    predicate.measuring = True
-    text = predicate.text()
-    without_locations = old_syntax.without_locations(text)
+def _in_folder(options: argparse.Namespace) -> dict[str, str]:
+    found = series.builds_in(Path(os.path.abspath(options.wheels)))
+    labels = [*found]
+    ends = options.first or labels[0], options.last or labels[-1]
+    for each in (each for each in ends if each not in found):
+        raise UsageError(f"{options.wheels} has no build {each}; it has {', '.join(labels)}")
+    first, last = map(labels.index, ends)
+    if last < first:
+        raise UsageError(f"--from {ends[0]} is later than --to {ends[1]}; swap them")
+    return {each: found[each] for each in labels[first : last + 1]}
 
-    def attempt(release: str, module: str | None = None) -> ReleaseRow:
-        environment = environments[release]
-        if isinstance(environment, str):
-            return ReleaseRow(release, untested(environment))
-        return ReleaseRow(release, predicate.attempt(module, environment=environment), module)
 
-    def judge(release: str) -> ReleaseRow:
-        row = attempt(release)
-        if row.outcome.verdict == "untested" and without_locations != text:
-            return attempt(release, without_locations)
-        return row
+class _History:
+    """One predicate's verdicts on some releases, each of which is fetched when its turn comes."""
 
-    def repeat(row: ReleaseRow) -> ReleaseRow:
+    def __init__(
+        self, predicate: Predicate, releases: Mapping[str, str], gpus: frozenset[str], jobs: int
+    ) -> None:
+        predicate.measuring = True
+        self._predicate, self._releases, self._gpus, self._jobs = predicate, releases, gpus, jobs
+        self._rows: dict[str, ReleaseRow] = {}
+        self._repeated: set[str] = set()
+
+    def surveyed(self) -> list[ReleaseRow]:
+        self._each("Testing", [*self._releases], self._judge)
+        while self._repeat_at_changes():
+            pass
+        return self._in_order()
+
+    def bisected(self) -> list[ReleaseRow]:
+        while (label := self._next_to_try()) or self._repeat_at_changes():
+            if label:
+                self._rows[label] = self._judge(label)
+                inform(f"{label} is {self._rows[label].outcome.verdict}")
+        return self._in_order()
+
+    def _next_to_try(self) -> str | None:
+        """An end, or else the middle of a change. As in git's, one that is untested is skipped."""
+        labels = [e for e in self._releases if e not in self._rows or self._is_tested(e)]
+        for end in (each for each in labels[:1] + labels[-1:] if each not in self._rows):
+            return end
+        for before, after in changes(self._in_order())[:1]:
+            if between := labels[labels.index(before.release) + 1 : labels.index(after.release)]:
+                return between[len(between) // 2]
+        return None
+
+    def _is_tested(self, label: str) -> bool:
+        return self._rows[label].outcome.verdict != "untested"
+
+    def _in_order(self) -> list[ReleaseRow]:
+        return [self._rows[each] for each in self._releases if each in self._rows]
+
+    def _each(self, title: str, labels: list[str], work: Callable[[str], ReleaseRow]) -> None:
+        self._rows |= {row.release: row for row in parallel.each(title, labels, work, self._jobs)}
+
+    def _attempt(self, label: str) -> Judgement:
+        return self._predicate.attempt(options={"release": self._releases[label]})
+
+    def _judge(self, label: str) -> ReleaseRow:
+        problem = builds.problem_with(self._releases[label], self._gpus)
+        return ReleaseRow(label, untested(problem) if problem else self._attempt(label))
+
+    def _repeat_at_changes(self) -> bool:
+        """The findings are the changes, so the releases beside them must be steady."""
+        beside = {row.release for pair in changes(self._in_order()) for row in pair}
+        doubtful, self._repeated = sorted(beside - self._repeated), self._repeated | beside
+        self._each("Repeating", doubtful, self._repeat)
+        return bool(doubtful)
+
+    def _repeat(self, label: str) -> ReleaseRow:
+        row = self._rows[label]
         for _ in range(conditions.REPEATS - 1):
-            again = attempt(row.release, row.module).outcome
-            if not again.is_like(row.outcome):
+            if not (again := self._attempt(label)).is_like(row.outcome):
                 return row._replace(outcome=untested(f"flaky: {row.outcome}, then {again}"))
         return row
-
-    rows = {row.release: row for row in parallel.each("Testing", [*environments], judge, jobs)}
-    # The findings are the changes, so the releases beside them must be steady.
-    repeated: set[str] = set()
-    while doubtful := {row.release for pair in changes(rows.values()) for row in pair} - repeated:
-        repeated |= doubtful
-        again = parallel.each("Repeating", [rows[each] for each in doubtful], repeat, jobs)
-        rows.update({row.release: row for row in again})
-    return list(rows.values())
 
 
 def changes(rows: Iterable[ReleaseRow]) -> list[tuple[ReleaseRow, ReleaseRow]]:
@@ -147,8 +198,9 @@ def changes(rows: Iterable[ReleaseRow]) -> list[tuple[ReleaseRow, ReleaseRow]]:
     return [(a, b) for a, b in itertools.pairwise(tested) if a.outcome.verdict != b.outcome.verdict]
 
 
-def _report(name: str, rows: list[ReleaseRow], options: argparse.Namespace) -> dict[str, Any]:
-    order = [row.release for row in rows]
+def _report(
+    name: str, rows: list[ReleaseRow], order: list[str], options: argparse.Namespace
+) -> dict[str, Any]:
     found = [
         {
             "after": before.release,
@@ -163,12 +215,11 @@ def _report(name: str, rows: list[ReleaseRow], options: argparse.Namespace) -> d
     bad_runs = [[*run] for verdict, run in runs if verdict == "bad"]
     first, last = (found[0]["after"], found[-1]["release"]) if found else (order[0], order[-1])
     own = ["--from", str(first), "--to", str(last), *(f"--{gpu}" for gpu in _asked_for(options))]
+    own += spelled(options, "wheels")
     return {
         "name": name,
-        "releases": [
-            {"release": release, **outcome.to_json(), "locations_removed": module is not None}
-            for release, outcome, module in rows
-        ],
+        "releases": [{"release": release, **outcome.to_json()} for release, outcome in rows],
+        "not_tried": [each for each in order if each not in dict(rows)],
         "changes": found,
         "bad": [[run[0].release, run[-1].release] for run in bad_runs],
         "reproduce": conditions.command_line(
@@ -179,20 +230,23 @@ def _report(name: str, rows: list[ReleaseRow], options: argparse.Namespace) -> d
 
 def _text(report: dict[str, Any], rows: list[ReleaseRow]) -> str:
     lines = [report["name"]]
-    for release, outcome, module in rows:
+    width = max(8, *(len(row.release) for row in rows)) + 2
+    for release, outcome in rows:
         figures = ", ".join(f"{key} {value:,}" for key, value in outcome.figures.items())
         notes = [figures] if figures else []
         if outcome.detail and not (figures and outcome.kind == "budget"):
             notes.append(outcome.headline[:500])
-        if module is not None:
-            notes.append("source locations removed")
         time = f"{outcome.seconds:.1f} s" if outcome.seconds else ""
-        lines.append(f"  {release:<10}{outcome.verdict:<9}{time:>8}  {'; '.join(notes)}".rstrip())
+        lines.append(
+            f"  {release:<{width}}{outcome.verdict:<9}{time:>8}  {'; '.join(notes)}".rstrip()
+        )
     for change in report["changes"]:
         word = "Breaks" if change["verdict"] == "bad" else "Mended"
         doubt = "".join(f" or {each} (untested)" for each in change["untested_between"])
         lines.append(f"{word} in {change['release']}{doubt}, after {change['after']}.")
-    if report["bad"]:
+    if count := len(report["not_tried"]):
+        lines.append(f"{count} more were not tried, and may hold other changes.")
+    elif report["bad"]:
         spans = (first if first == last else f"{first} to {last}" for first, last in report["bad"])
         lines.append(f"Bad on {', '.join(spans)}.")
     elif any(row["verdict"] == "good" for row in report["releases"]):

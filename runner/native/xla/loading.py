@@ -1,7 +1,12 @@
 """Loads a compiler's library, once in a process."""
 
 import functools
+import importlib.machinery
+import sys
+from pathlib import Path
+from typing import NamedTuple
 
+from ..._base.errors import MachineLimit
 from ..._base.installation import Build
 from .. import features
 from ..abi import detour
@@ -11,11 +16,26 @@ from .flags import DebugOptions
 
 __all__ = ["Library", "load_library", "reset"]
 
+_digests: dict[Path, str] = {}
 _defaults: dict[DebugOptions, bytes] = {}
+
+
+class _JaxlibFinder(NamedTuple):
+    """A run imports jaxlib, which must be the one whose library is loaded."""
+
+    site: str
+
+    def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
+        if name != "jaxlib":
+            return None
+        return importlib.machinery.PathFinder.find_spec(name, [self.site])
 
 
 def load_library(build: Build) -> tuple[Library, DebugOptions]:
     """The library, with every flag at its default. A warm parent does this for its children."""
+    if _digests.setdefault(build.library, digest := build.digest) != digest:
+        # The job then goes to another worker, as it does when this one has run out of memory.
+        raise MachineLimit(f"{build.library} was replaced while in use; run the command again")
     library, options = _load(build._replace(faults=()))
     library.inventory = features.inventory(build)
     return library, options
@@ -23,6 +43,8 @@ def load_library(build: Build) -> tuple[Library, DebugOptions]:
 
 @functools.cache
 def _load(build: Build) -> tuple[Library, DebugOptions]:
+    if build.release and build.compiler == "cpu":
+        sys.meta_path.insert(0, _JaxlibFinder(str(build.library.parents[1])))
     older.adapt(library := Library(build))
     options = DebugOptions(library)
     _defaults[options] = options.serialize()

@@ -10,8 +10,9 @@ from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 from unittest import mock
 
-from ... import _platforms
+from ... import _builds, _platforms
 from ..._base.errors import SetupError, UsageError
+from ..._base.installation import Build
 from ..._client import Client
 from ..._compile import jobs
 from ..._platforms.gpu import gpu_named, usual_topology
@@ -252,7 +253,7 @@ def gpus_of(machine: GpuMachine) -> Sequence[Any]:
     assert platform
     plugin, specification = _plugin(platform), _specification(machine.target)
     sizes = str(machine.topology or usual_topology(Compile("gpu", machine.target), 1))
-    with memory_kinds.described(platform.build()):
+    with memory_kinds.described(_for_jax(platform)):
         topology = _xla_client().make_c_api_device_topology(
             plugin, "", target_config=specification, topology=sizes
         )
@@ -267,10 +268,18 @@ def _specification(target: str) -> str:
 @functools.cache
 def _plugin(platform: _platforms.Platform) -> Any:
     """Under a name of our own: with no driver, JAX may have declined to register it."""
-    build = platform.build()
+    build = _for_jax(platform)
     prepare_for_jax(build)
     name = f"hlo_lit_{platform.name}"
     return _xla_client().load_pjrt_plugin_dynamically(name, str(build.library))
+
+
+def _for_jax(platform: _platforms.Platform) -> Build:
+    """JAX needs a plugin only to describe devices, and the installed one is sure to suit it."""
+    try:
+        return platform.build(_builds.INSTALLED)
+    except SetupError:
+        return platform.build()
 
 
 def _xla_client() -> Any:

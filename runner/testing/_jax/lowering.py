@@ -146,12 +146,20 @@ def _options(of_jit: dict[str, Any]) -> dict[str, OptionValue]:
     return dict(compiler_options.checked({k: v for k, v in options.items() if idle.get(k) != v}))
 
 
+def is_jaxs_own(build: installation.Build) -> bool:
+    """Whether it was built with the jaxlib that lowers in this process."""
+    if not build.release:
+        return not installation.mismatch(build)
+    here = installation.jaxlib()
+    return build.version == here.version and all(map(installation.is_as_published, (build, here)))
+
+
 def bytecode(module: Any, reader: installation.Build | None) -> bytes:
     """MLIR's own bytecode holds only within a build, so others get StableHLO's. With no reader,
     it is for as many releases as can be."""
     raw = io.BytesIO()
     module.operation.write_bytecode(raw)
-    if reader and reader.compiler != "rocm" and not installation.mismatch(reader):
+    if reader and reader.compiler != "rocm" and is_jaxs_own(reader):
         return raw.getvalue()
     stablehlo = importlib.import_module("jaxlib.mlir.dialects.stablehlo")
     serialize = importlib.import_module("jaxlib._jax").mlir.serialize_portable_artifact

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 from ... import _platforms
 from ..._api import IN_JAX, SINKS, Compiler, LoweredProgram
-from ..._base import installation
 from ..._base.errors import CompileError, UsageError, failure_of
 from ..._base.section import Section
 from ..._client import Client
@@ -69,8 +68,8 @@ class JaxModule(LoweredProgram):
         try:
             return attempt(self.lowered)
         except CompileError as error:
-            build = _platforms.of(compile_).build()
-            if failure_of(error).phase != "reading" or not installation.mismatch(build):
+            build = _platforms.of(compile_).build(compile_.release)
+            if failure_of(error).phase != "reading" or lowering.is_jaxs_own(build):
                 raise
         with IN_JAX:
             lowered = self.lowered.compatibly()
@@ -119,7 +118,7 @@ class _AnsweringClient(Client):
 
 def written(compile_: Compile, lowered: Lowered) -> Compile:
     """With the module's bytes."""
-    bytecode = lowering.bytecode(lowered.module, _platforms.of(compile_).build())
+    bytecode = lowering.bytecode(lowered.module, _platforms.of(compile_).build(compile_.release))
     return compile_.replace(sections=(Section("<module>", "stablehlo", bytecode),))
 
 

@@ -1,9 +1,11 @@
 """Fills in a lit configuration: test format, features, environment and tools."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
+from ... import _builds
 from ..._base import cache
 from ..._base.entry import Entry
 from ..._base.errors import Error, UsageError
@@ -17,7 +19,11 @@ from .format import HloTest
 DEFAULT_TIMEOUT = 120
 
 # lit empties the environment; these must reach hlo-opt.
-_PASSED_ON = ("XLA_FLAGS", "PYTHONUSERBASE", "LANG", "LC_ALL", "HLO_LIT_WARM")
+_PASSED_ON = re.compile(
+    "XLA_FLAGS|PYTHONUSERBASE|LANG|LC_ALL|HLO_LIT_WARM"
+    # For fetching a release.
+    "|(PIP|UV|XDG|SSL)_.*|HOME|NETRC|PYENV_ROOT|(?i:(https?|all|no)_proxy)"
+)
 
 
 def fill_in(config: Any, lit_config: Any, cfg_file: str) -> None:
@@ -30,7 +36,7 @@ def fill_in(config: Any, lit_config: Any, cfg_file: str) -> None:
     config.test_exec_root = str(root / "Output")
     if config.maxIndividualTestTime is None:
         config.maxIndividualTestTime = DEFAULT_TIMEOUT
-    config.environment.update({name: os.environ[name] for name in _PASSED_ON if name in os.environ})
+    config.environment.update({k: v for k, v in os.environ.items() if _PASSED_ON.fullmatch(k)})
     config.environment["HLO_LIT_CACHE_DIR"] = str(cache.directory().absolute())
     if path := os.environ.get("PYTHONPATH"):
         # Tests run in another folder, and must find the wheels that the header names.
@@ -43,7 +49,8 @@ def fill_in(config: Any, lit_config: Any, cfg_file: str) -> None:
             raise UsageError(
                 "XLA_FLAGS sends dumps to stdout, where checks match them; name a folder"
             )
-        versions, present, missing, notes = features.survey()
+        release = _builds.chosen(lit_config.params.get("release"), "--param release")
+        survey = features.survey(release or _builds.in_environment())
         filecheck = finder.find_filecheck()
         tools = launchers.install(root / "Output", launchers.commands(filecheck))
         by_section = {"FileCheck": Entry.of(split_files.main).command()}
@@ -51,14 +58,19 @@ def fill_in(config: Any, lit_config: Any, cfg_file: str) -> None:
     except Error as error:
         lit_config.fatal(str(error))
     config.environment["PATH"] = os.pathsep.join([str(tools), config.environment["PATH"]])
-    config.available_features |= present | ({"llvm-filecheck"} if filecheck.is_llvm else set())
-    config.test_format = HloTest(versions, missing, filecheck.command, section_tools)
+    if survey.release:
+        config.environment[_builds.VARIABLE] = survey.release
+    config.available_features |= survey.present | (
+        {"llvm-filecheck"} if filecheck.is_llvm else set()
+    )
+    config.test_format = HloTest(survey, filecheck.command, section_tools)
 
-    installed = ", ".join(f"{name} {version}" for name, version in versions.items())
+    installed = ", ".join(f"{name} {version}" for name, version in survey.versions.items())
     config.hlo_lit_header = [
         f"hlo-lit {VERSION}: {installed}, {filecheck.description}",
         f"XLA_FLAGS: {os.environ.get('XLA_FLAGS') or '(not set)'}",
-        *notes,
+        *([f"Release: {survey.release}"] if survey.release else []),
+        *survey.notes,
         *([] if filecheck.is_llvm else [finder.WEAKER_VERDICTS]),
     ]
     for line in config.hlo_lit_header:

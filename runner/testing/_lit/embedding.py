@@ -17,7 +17,7 @@ class _QuietLitConfig(lit.LitConfig.LitConfig):  # type: ignore[misc]
         raise SystemExit(message)
 
 
-def settings(timeout: int | None = None, update: bool = False) -> Any:
+def settings(timeout: int | None = None, update: bool = False, **params: str | None) -> Any:
     """A LitConfig whose fatal errors are a SystemExit that holds the message."""
     return _QuietLitConfig(
         progname="lit",
@@ -30,7 +30,7 @@ def settings(timeout: int | None = None, update: bool = False) -> Any:
         debug=False,
         isWindows=False,
         order="lexical",
-        params={},
+        params=params,
         maxIndividualTestTime=timeout,
         update_tests=update,
     )

@@ -4,11 +4,11 @@ import difflib
 import operator
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ... import _platforms, _selftest
+from ... import _builds, _platforms, _selftest
 from ..._base import host, installation, known_releases
 from ..._base.errors import SetupError
 from ...native.features import inventory
@@ -35,29 +35,48 @@ ADVICE = (
 
 
 class Survey(NamedTuple):
+    release: str | None
     versions: dict[str, str]  # Of jaxlib and of each plugin.
     present: set[str]
     missing: dict[str, str]  # Why each absent feature is absent.
     notes: list[str]  # For the header.
+    # Taken for present until a test names them, as finding out may download a wheel.
+    unexamined: set[str]
+
+    def completed(self, features: Iterable[str]) -> "Survey":
+        """One that is sure of these features. Raises SetupError as `survey` does."""
+        named = {re.sub(r"^gpu$", "cuda", each).partition("-plugin-")[0] for each in features}
+        if not (named := named & self.unexamined):
+            return self
+        return survey(self.release, named | (set(_PLAIN[2:]) - self.unexamined))
 
 
-def survey() -> Survey:
-    """What is installed. Raises SetupError if HLO_LIT_REQUIRE names something that is not."""
+def survey(release: str | None = None, needed: Collection[str] = ()) -> Survey:
+    """What the release has. Raises SetupError if HLO_LIT_REQUIRE names something that it lacks."""
     names = os.environ.get("HLO_LIT_REQUIRE", "").lower().replace(",", " ").split()
     required = {each if each in _PLAIN[2:] else _platforms.named(each).name for each in names}
+    wheels = _builds.named(release)
     # Doing this now also fills the cache once, before the workers would race to.
-    jaxlib = _selftest.require_sound(_platforms.CPU)
-    found = Survey({"jaxlib": jaxlib.version}, {"cpu", host.MACHINE}, {}, _losses(jaxlib))
+    jaxlib = _selftest.require_sound(_platforms.CPU, release)
+    found = Survey(release, {"jaxlib": jaxlib.version}, {host.MACHINE}, {}, _losses(jaxlib), set())
+    if wheels.has_jaxlib:
+        found.present.add("cpu")
+    else:
+        found.missing["cpu"] = f"{wheels.name} has no jaxlib"
+        found.notes.append(f"{wheels.name} has no jaxlib, so only tests for a GPU can pass")
     for feature in _PLAIN[2:]:
+        platform = _platforms.EXTRAS.get(feature)
         try:
-            if platform := _platforms.EXTRAS.get(feature):
-                plugin = _selftest.require_sound(platform)
+            if not platform:
+                _TOOLS[feature].find()
+            elif wheels.is_fetched and feature not in needed:
+                found.unexamined.add(feature)
+            else:
+                plugin = _selftest.require_sound(platform, release)
                 platform.require_tools(plugin)
                 found.versions[f"{feature}-plugin"] = plugin.version
                 notes = [installation.mismatch(plugin), *_losses(plugin)]
                 found.notes.extend(each for each in notes if each and each not in found.notes)
-            else:
-                _TOOLS[feature].find()
             found.present.update(["cuda", "gpu"] if feature == "cuda" else [feature])
         except SetupError as error:
             if feature in required:

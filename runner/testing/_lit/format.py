@@ -17,8 +17,9 @@ import lit.formats
 import lit.Test
 import lit.TestRunner
 
+from ... import _builds
 from ..._base.entry import HLO_LIT
-from ..._base.errors import SetupError
+from ..._base.errors import Error, SetupError
 from ..._base.files import explain
 from ..._base.machine_limits import SOUND_RUN
 from .._model import LitFile, MatrixRow
@@ -44,14 +45,12 @@ class RowTest(lit.Test.Test):  # type: ignore[misc]
 class HloTest(lit.formats.ShTest):  # type: ignore[misc]
     def __init__(
         self,
-        versions: dict[str, str],
-        missing: dict[str, str],
+        survey: features.Survey,
         filecheck: list[str],
         section_tools: Path,
     ) -> None:
         super().__init__()
-        self._versions = versions
-        self._missing = missing  # Why each absent platform is absent.
+        self._survey = survey
         self._filecheck = filecheck
         self._section_tools = section_tools
 
@@ -81,7 +80,7 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
     def _execute(self, test: Any, lit_config: Any) -> Any:
         try:
             file = self.prepare(test)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, Error) as error:
             return lit.Test.Result(lit.Test.UNRESOLVED, f"{test.getSourcePath()}: {error}")
 
         processes.install()
@@ -102,7 +101,8 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
             return lit.Test.Result(lit.Test.UNRESOLVED, f"{test.getSourcePath()}: {reason}")
 
         if result.code is lit.Test.UNSUPPORTED:
-            reasons = features.reasons_to_skip(test.getMissingRequiredFeatures(), self._missing)
+            unmet = test.getMissingRequiredFeatures()
+            reasons = features.reasons_to_skip(unmet, test.config.hlo_lit_missing)
             result.output = "\n".join([result.output, *reasons])
         else:
             note = _hold_to_its_reason(test, file, result)
@@ -125,9 +125,11 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
         # lit applies XFAIL after we return, from the features of test.config.
         test.config = config = copy.copy(test.config)
         config.environment = dict(config.environment)
-        config.available_features = config.available_features | features.version_ranges(
-            file.text, self._versions
-        )
+        survey = self._survey.completed(used)
+        config.hlo_lit_missing = survey.missing
+        config.available_features = config.available_features - (
+            self._survey.present - survey.present
+        ) | features.version_ranges(file.text, survey.versions)
         if isinstance(test, RowTest):
             config.available_features.add(f"row-{test.row.name}")
             config.substitutions = [*_substitutions(test.row, file), *config.substitutions]
@@ -172,6 +174,7 @@ def _update(test: Any) -> str:
         stderr=subprocess.STDOUT,
         text=True,
         errors="replace",
+        env={**os.environ, _builds.VARIABLE: test.config.environment.get(_builds.VARIABLE, "")},
     )
     return "" if "1 written by hand" in done.stdout.splitlines() else done.stdout
 
@@ -216,4 +219,6 @@ def _reproduction(test: Any) -> str:
     flags = test.config.environment.get("XLA_FLAGS")
     prefix = f"XLA_FLAGS={shlex.quote(flags)} " if flags else ""
     only = f" --filter='@{test.row.name}$'" if isinstance(test, RowTest) else ""
+    if release := test.config.environment.get(_builds.VARIABLE):
+        only += f" {shlex.quote(f'-Drelease={release}')}"
     return f"To reproduce: {prefix}lit -v {shlex.quote(test.getSourcePath())}{only}"

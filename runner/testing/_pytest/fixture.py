@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import pytest
 
-from ... import _platforms
+from ... import _builds, _platforms
 from ..._api import FlagValue, as_argument
 from ..._base import ranges
 from ..._base.errors import CheckFailed, Error, UsageError
@@ -206,14 +206,15 @@ class HloFixture:
         return SharedCompile(module, Settings(flags=words))
 
     def _require(self, platform: _platforms.Platform) -> None:
-        if why := _survey(os.environ.get("HLO_LIT_REQUIRE")).missing.get(platform.feature):
+        survey = _survey(_builds.in_environment(), os.environ.get("HLO_LIT_REQUIRE"))
+        if why := survey.completed([platform.feature]).missing.get(platform.feature):
             pytest.skip(f"{self._skipped}{platform.name}: {' '.join(why.split())}")
 
 
 @functools.cache
-def _survey(_required: str | None) -> features.Survey:
+def _survey(release: str | None, _required: str | None) -> features.Survey:
     """The survey reads HLO_LIT_REQUIRE itself, and raises if that names what is missing."""
-    return features.survey()
+    return features.survey(release)
 
 
 def _refuse_idle_lines(checks: str, cite: Callable[[int], str]) -> None:

@@ -36,6 +36,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help=argparse.SUPPRESS,
     )
     group.addoption(
+        "--hlo-release",
+        metavar="BUILD",
+        help="compile with this version of jaxlib, wheel, folder of wheels or Python environment",
+    )
+    group.addoption(
         "--hlo-timeout",
         type=int,
         metavar="SECONDS",
@@ -45,7 +50,23 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", f"{_MARKER}: an .hlo test, run by lit")
+    if text := config.getoption("hlo_release"):
+        _choose_release(config, text)
     config.stash[_SUITES] = _Suites(config.getoption("hlo_timeout"), config.getoption("hlo_update"))
+
+
+def _choose_release(config: pytest.Config, text: str) -> None:
+    """The variable reaches suites, the fixture, Compiler and the programs that tests start."""
+    from ... import _builds
+    from ..._base.errors import Error
+
+    try:
+        release = str(_builds.chosen(text, "--hlo-release"))
+    except Error as error:
+        raise pytest.UsageError(str(error)) from None
+    patch = pytest.MonkeyPatch()
+    patch.setenv(_builds.VARIABLE, release)
+    config.add_cleanup(patch.undo)
 
 
 def pytest_report_header(config: pytest.Config) -> list[str]:

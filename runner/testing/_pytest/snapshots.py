@@ -38,7 +38,9 @@ def take(
     outline: dict[str, dict[str, collections.Counter[str]]] = {e: {} for e in stored.SECTIONS}
     for part in reply.parts:
         outline[part.section].setdefault(part.kind, collections.Counter())[part.size] += 1
-    new = ProgramSnapshot(target, str(shared.platform.build()), reply.figures, outline)
+    new = ProgramSnapshot(
+        target, str(shared.platform.build(shared.compile.release)), reply.figures, outline
+    )
 
     def explain(keys: tuple[str, ...]) -> Any:
         return shared.get(StageQuery(request, keys, explained=True)).causes

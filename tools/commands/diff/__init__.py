@@ -6,21 +6,19 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from packaging.version import Version
-
 from hlo_lit._base import ranges
 from hlo_lit._base.errors import Error, UsageError
 from hlo_lit._compile.journal import Recording
 from hlo_lit._hlo import syntax
 from hlo_lit._request import budget
 from hlo_lit._request.compile import Compile
+from hlo_lit._request.settings import Settings
 
 from ..._cli import parallel
 from ..._cli.messages import complain, repeating, warn
-from ..._cli.options import spelled
-from ..._environments import release_cache
+from ..._cli.options import add_release, spelled
 from ..._harness import inputs
-from ..._invoke import plugins, recorder
+from ..._invoke import recorder
 from ..._text import code_blocks, compare, listings
 from . import contributors, diff_text, divergences
 
@@ -30,7 +28,6 @@ _SIDES = ("old", "new")
 class _Side(NamedTuple):
     name: str
     compile: Compile
-    release: Version | None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,8 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.allow_abbrev = False
     parser.add_argument("input", metavar="INPUT", help=inputs.HELP)
     parser.add_argument("other", nargs="?", metavar="NEW_INPUT", help="another for the new side")
-    release_cache.add_option(parser, "release", "compile the new side with this release of jaxlib")
-    release_cache.add_option(parser, "against", "compile the old side with this one")
+    add_release(parser, "release", "compile the new side with this release or build")
+    add_release(parser, "against", "compile the old side with this one")
     for side in _SIDES:
         # With no flags for both sides, the "--" may be left out.
         parser.add_argument(f"--{side}", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
@@ -106,8 +103,9 @@ def _sides(options: argparse.Namespace) -> tuple[list[_Side], str]:
         )
     sides = []
     for name, resolver, given, release in zip(_SIDES, pair, own, releases, strict=True):
+        chosen = Settings({"release": release} if release else {})
         with _on_side(name):
-            sides.append(_Side(name, resolver(both, given), release))
+            sides.append(_Side(name, resolver(both, chosen, given)))
     old, new = (each.compile.request.stage for each in sides)
     if old != new:
         raise UsageError(
@@ -127,18 +125,9 @@ def _on_side(name: str) -> Iterator[None]:
 
 
 def _recordings(sides: list[_Side]) -> list[Recording]:
-    needs = {
-        side.name: release_cache.Need(str(side.release), plugins.of_compile(side.compile))
-        for side in sides
-        if side.release
-    }
-    ready = release_cache.require(needs.values(), jobs=2)
-
     def record(side: _Side) -> Recording:
         with _on_side(side.name):
-            return recorder.record(
-                side.compile, False, ready[needs[side.name]] if side.release else None
-            )
+            return recorder.record(side.compile, False)
 
     return parallel.each("Compiling", sides, record, jobs=2)
 
@@ -201,7 +190,7 @@ def _leaves_out_constants(compile_: Compile) -> bool:
 def _describe(divergence: divergences.Divergence, sides: list[_Side]) -> dict[str, Any]:
     step, side = divergence.step, sides[divergence.side != "old"]
     command = None
-    if step and step.name and not side.release:
+    if step and step.name:
         stage = "hlo-backend" if step.backend else "hlo"
         command = side.compile.replace(stage=stage, print_after=f"^{step.name}$").command()
     return {

@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from hlo_lit import _platforms as platforms
+from hlo_lit import _selftest as selftest
 from hlo_lit._base.errors import SetupError, UsageError
 from hlo_lit._base.files import write_whole
 from hlo_lit._base.version import VERSION
 
 from ..._cli.messages import trying_to, warn
-from ..._cli.options import add_jobs, add_json, add_output, argument_type, positive
-from ..._environments import release_cache
-from ..._environments.environment import Environment
+from ..._cli.options import add_jobs, add_json, add_output, add_release, argument_type, positive
 from ..._harness import suites
 from ..._invoke import opt
 from . import plans, seeds
@@ -44,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=_seed, default=0, metavar="S", help="of the random choices; 0 by default")
     add("--platform", choices=("cpu", "cuda"), help="only this one; by default both")
     help_ = "also find figures that are much worse than on this release of jaxlib"
-    release_cache.add_option(parser, "against", help_)
+    add_release(parser, "against", help_)
     add_json(parser)
     add_jobs(parser)
 
@@ -54,7 +53,9 @@ def run(options: argparse.Namespace) -> int:
         raise UsageError("XLA_FLAGS is set, and a hunt chooses its own flags; unset it")
     seeds.files_in(options.seeds)
     machines = _machines(options.platform)
-    other = _release(options, machines) if options.against else None
+    other = options.against
+    for each in machines if other else ():
+        selftest.require_sound(platforms.named(each.platform), other)
     folder = Path(options.output)
     with trying_to(f"write to {folder}", "choose another -o"):
         _make_suite(folder)
@@ -91,12 +92,6 @@ def _machines(wanted: str | None) -> list[HuntedPlatform]:
     return found
 
 
-def _release(options: argparse.Namespace, machines: list[HuntedPlatform]) -> Environment:
-    gpus = frozenset(each.platform for each in machines) - {"cpu"}
-    need = release_cache.Need(str(options.against), gpus)
-    return release_cache.require([need], options.jobs)[need]
-
-
 def _make_suite(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     if not suites.is_in_a_suite(folder / "find.hlo"):
@@ -105,8 +100,9 @@ def _make_suite(folder: Path) -> None:
 
 def _digest(options: argparse.Namespace, machines: list[HuntedPlatform], modules: list[str]) -> str:
     """Of all but the seed that decides what a hunt tries. Only the same hunt is resumed."""
-    builds = [str(platforms.named(each.platform).build()) for each in machines]
-    facts = VERSION, builds, machines, modules, str(options.against)
+    used, releases = [platforms.named(each.platform) for each in machines], (None, options.against)
+    builds = [each.build(release).digest for each in used for release in releases]
+    facts = VERSION, builds, machines, modules
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:8]
 
 

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from ..._cli import parallel
 from ..._cli.messages import say
-from ..._environments.environment import Environment
 from . import faults, finds, trials, writing
 from .faults import Fault
 from .finds import Find
@@ -29,7 +28,7 @@ class HuntSettings(NamedTuple):
     jobs: int
     seconds: float
     modules: float
-    other: Environment | None
+    other: str | None
 
 
 class Campaign:

@@ -1,6 +1,5 @@
 """The predicates that only a hunt needs."""
 
-import functools
 from pathlib import Path
 
 from hlo_lit._base import ranges
@@ -9,7 +8,6 @@ from hlo_lit._request import budget
 from hlo_lit._request.compile import Compile
 from hlo_lit._request.settings import Settings
 
-from ..._environments.environment import Environment
 from ..._predicates.on_modules import Expect, WrongResult
 from ..._predicates.predicate import Judgement, bad, untested
 
@@ -29,11 +27,11 @@ class FailsToRun(WrongResult):
         return untested(outcome.detail) if failure else outcome
 
 
-def limits_broken(compile_: Compile, other: Environment) -> dict[str, str]:
+def limits_broken(compile_: Compile, other: str) -> dict[str, str]:
     """For each figure that is much worse than on the other release, a limit between the two."""
-    measure = functools.partial(attempt, compile_.replace(stage="stats", expect=()))
-    ours = measure()
-    if ours.failure or (theirs := other.call(measure)).failure:
+    measured = compile_.replace(stage="stats", expect=())
+    ours = attempt(measured)
+    if ours.failure or (theirs := attempt(measured.replace(release=other))).failure:
         return {}
     limits = {}
     for key, margin in _MARGINS.items():
@@ -48,7 +46,7 @@ def limits_broken(compile_: Compile, other: Environment) -> dict[str, str]:
 class MuchWorse(Expect):
     """Bad when a figure is. Its test has the limit from the last bad attempt."""
 
-    def __init__(self, compile_: Compile, key: str, other: Environment) -> None:
+    def __init__(self, compile_: Compile, key: str, other: str) -> None:
         super().__init__(compile_, [])
         self._key, self._other = key, other
 

@@ -16,7 +16,6 @@ from hlo_lit._request.settings import Settings
 from hlo_lit._resolve import resolve
 
 from ..._culprit.evidence import Culprit, Inquiry
-from ..._environments.environment import Environment
 from ..._invoke import opt
 from ..._predicates.on_modules import Fails, ModulePredicate, WrongResult
 from ..._predicates.predicate import Judgement
@@ -41,14 +40,14 @@ class Find(NamedTuple):
     culprit: Culprit | None
 
 
-def investigate(suspect: Suspect, other: Environment | None) -> Find | None:
+def investigate(suspect: Suspect, other: str | None) -> Find | None:
     """None if a fresh worker does not show the fault, every time."""
     with tempfile.TemporaryDirectory(prefix="hlo-lit-") as folder:
         return _Investigation(suspect, other, Path(folder)).find()
 
 
 class _Investigation:
-    def __init__(self, suspect: Suspect, other: Environment | None, scratch: Path) -> None:
+    def __init__(self, suspect: Suspect, other: str | None, scratch: Path) -> None:
         self._suspect, self._other, self._scratch = suspect, other, scratch
         self._compile = compile_of(suspect.module, suspect.flags)
         self._hangs = suspect.symptom.startswith("hang")

@@ -25,7 +25,6 @@ from hlo_lit._request.compile import Compile
 from hlo_lit._resolve import Input, resolve
 
 from ..._culprit.evidence import Inquiry
-from ..._environments.environment import Environment
 from ..._invoke import opt
 from ..._invoke.running import ModuleRun
 from ..._predicates.on_modules import WrongResult
@@ -69,7 +68,7 @@ class Trial(NamedTuple):
     reason: str = ""  # For the first three verdicts.
 
 
-def carry_out(plan: TrialPlan, other: Environment | None) -> Trial:
+def carry_out(plan: TrialPlan, other: str | None) -> Trial:
     """`other` is a release to compare figures with."""
     return _Examination(plan, plan.module(), other).trial()
 
@@ -80,7 +79,7 @@ def compile_of(module: str, options: Sequence[str]) -> Compile:
 
 
 class _Examination:
-    def __init__(self, plan: TrialPlan, module: str, other: Environment | None) -> None:
+    def __init__(self, plan: TrialPlan, module: str, other: str | None) -> None:
         self._plan, self._module, self._other = plan, module, other
         self._compile = compile_of(module, plan.flags).replace(timeout=TIME_LIMIT)
         self._parsed, self._passes = hlo_text.parse(module), frozenset[str]()

@@ -8,32 +8,29 @@ import json
 import os
 import re
 import shlex
-import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from packaging.version import Version
 
+from hlo_lit import _builds
 from hlo_lit import _platforms as platforms
 from hlo_lit import _selftest as selftest
-from hlo_lit._base import installation, ranges
+from hlo_lit._base import ranges
 from hlo_lit._base.errors import Error, SetupError, UsageError
 from hlo_lit._base.files import is_environment
 
 from ..._cli import parallel
 from ..._cli.messages import FINDING, complain, repeating
-from ..._cli.options import add_jobs, add_json, spelled
-from ..._environments import release_cache
-from ..._environments.environment import Environment
+from ..._cli.options import add_jobs, add_json, release, spelled
 from ..._harness import run_lines
 from ..._harness.suites import NoTests, Suite, name_of
-from ..._invoke import opt
+from ..._invoke import builds, opt
 from ..._predicates import conditions
-from . import programs, suite_results, upgrade_report
+from . import programs, pytest_process, suite_results, upgrade_report
 
 _FAILING = {"FAIL", "XPASS", "TIMEOUT", "UNRESOLVED"}
-_BATCH = 12  # Test files for each process: enough to repay its start.
 _ABSENT = suite_results.SuiteResult("UNSUPPORTED", "it did not run", {})
 
 Results = dict[str, suite_results.SuiteResult]
@@ -41,10 +38,10 @@ Results = dict[str, suite_results.SuiteResult]
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = f"Exits with {FINDING} if a test would start to fail."
-    add, version = parser.add_argument, release_cache.version
+    add = parser.add_argument
     add("paths", nargs="*", default=["."], metavar="SUITE", help="lit tests, Python tests, folders")
-    add("--to", dest="new", type=version, required=True, metavar="V", help="the release to try")
-    add("--from", dest="old", type=version, metavar="V", help="the installed one by default")
+    add("--to", dest="new", type=release, required=True, metavar="BUILD", help=_builds.FORMS)
+    add("--from", dest="old", type=release, metavar="BUILD", help="the installed one by default")
     add("--time", action="store_true", help="also time each CPU program on both releases")
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--markdown", action="store_true", help="print the result for a pull request")
@@ -58,15 +55,13 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _run(options: argparse.Namespace, scratch: str) -> int:
-    versions = [str(options.old or installation.jaxlib().version), str(options.new)]
-    if versions[0] == versions[1]:
-        raise UsageError(f"both sides are jaxlib {options.new}; give another --to, or --from")
-    plan = _TestSet(options.paths, options.jobs, scratch)
     # Without --from, the old side is what is installed, whichever plugins that has.
-    installed = [] if options.old else [Environment(sys.executable, {})]
-    needs = [release_cache.Need(each, frozenset(plan.gpus)) for each in versions[len(installed) :]]
-    sides = [*installed, *release_cache.require(needs, options.jobs, bool(plan.fixtures)).values()]
-    old, new = (side.call(functools.partial(suite_results.plugins, plan.gpus)) for side in sides)
+    sides = [options.old or _builds.in_environment() or _builds.INSTALLED, options.new]
+    versions = [_builds.named(e).jaxlib().version if e == _builds.INSTALLED else e for e in sides]
+    if versions[0] == versions[1]:
+        raise UsageError(f"both sides are {builds.title(sides[1])}; give another --to, or --from")
+    plan = _TestSet(options.paths, options.jobs, scratch)
+    old, new = (suite_results.plugins(side, plan.gpus) for side in sides)
 
     before, after = (
         plan.results(side, f"On {version}") for side, version in zip(sides, versions, strict=True)
@@ -75,10 +70,15 @@ def _run(options: argparse.Namespace, scratch: str) -> int:
     flaky = plan.flaky([each["name"] for each in flips], sides, [before, after])
     for flip in flips:
         flip["kind"] = "flaky" if flip["name"] in flaky else flip["kind"]
-        used = [each[gpu].version for each in (old, new) for gpu in plan.gpus_of(flip["name"])]
-        flip["reproduce"] = _flip_command(flip["name"], plan, versions, used)
+        used = [
+            each[gpu].version
+            for each in (old, new)
+            for gpu in plan.gpus_of(flip["name"])
+            if gpu in each
+        ]
+        flip["reproduce"] = _flip_command(flip["name"], plan, sides, versions, used)
     verdicts = {name: {before[name].verdict, after.get(name, _ABSENT).verdict} for name in before}
-    words = ["hlo-lit", "upgrade", *options.paths, "--from", versions[0], "--to", versions[1]]
+    words = ["hlo-lit", "upgrade", *options.paths, "--from", sides[0], "--to", sides[1]]
     comparison = programs.ReleaseComparison(sides, versions, options.jobs)
     for name, result in before.items():
         now = after.get(name, _ABSENT)
@@ -88,7 +88,10 @@ def _run(options: argparse.Namespace, scratch: str) -> int:
     report = {
         "from": versions[0],
         "to": versions[1],
-        "plugins": {gpu: {"from": str(old[gpu]), "to": str(new[gpu])} for gpu in plan.gpus},
+        "plugins": {
+            gpu: {"from": str(old.get(gpu, "none")), "to": str(new.get(gpu, "none"))}
+            for gpu in plan.gpus
+        },
         "tests": len(before.keys() | after.keys()),
         "fixture_tests": len(plan.fixtures),
         "skipped": sum(both == {"UNSUPPORTED"} for both in verdicts.values()),
@@ -105,7 +108,7 @@ def _run(options: argparse.Namespace, scratch: str) -> int:
         json.dumps(report, indent=2, default=ranges.published) if options.json else render(report)
     )
     if broken := sum(each["kind"] == "breaks" for each in flips):
-        complain(f"on jaxlib {versions[1]}, {broken} more would fail")
+        complain(f"on {builds.title(versions[1])}, {broken} more would fail")
         return FINDING
     return 0
 
@@ -124,7 +127,7 @@ class _TestSet:
         self.fixtures: Results = {}
         if importlib.util.find_spec("pytest") and any(map(_has_python_tests, paths)):
             collect = functools.partial(suite_results.fixture_tests, self._paths, None)
-            self.fixtures = Environment(sys.executable, {}).call(collect)
+            self.fixtures = pytest_process.call(collect, _builds.INSTALLED)
         if not (self.files or self.fixtures):
             raise UsageError(
                 f"{', '.join(paths)}: no tests; give a suite with a lit.cfg.py, "
@@ -139,10 +142,10 @@ class _TestSet:
     def gpus_of(self, name: str) -> list[str]:
         return [each for each in self.gpus if each in self._needs.get(name, ())]
 
-    def results(self, side: Environment, title: str) -> Results:
+    def results(self, side: str, title: str) -> Results:
         return self._run(side, title, self.files, self._paths if self.fixtures else [])
 
-    def flaky(self, names: list[str], sides: list[Environment], seen: list[Results]) -> set[str]:
+    def flaky(self, names: list[str], sides: list[str], seen: list[Results]) -> set[str]:
         """Those tests whose verdict on either side changes when they run again."""
         files = sorted({file for name in names if (file := self.file_of(name))})
         python = sorted({name.partition("::")[0] for name in names if not self.file_of(name)})
@@ -156,17 +159,17 @@ class _TestSet:
         """The file of a lit test or of its row."""
         return next((each for each in (name, name.rpartition("@")[0]) if each in self.files), None)
 
-    def _run(self, side: Environment, title: str, files: list[str], python: list[str]) -> Results:
-        count = min(len(files), max(self._jobs, len(files) // _BATCH))
-        work: list[tuple[Environment, Callable[[], Results]]] = [
-            (side, functools.partial(suite_results.lit_tests, files[start::count]))
-            for start in range(count)
+    def _run(self, side: str, title: str, files: list[str], python: list[str]) -> Results:
+        suite = Suite(files, side)
+        work: list[Callable[[], Results]] = [
+            functools.partial(suite_results.lit_test, suite, each) for each in suite.tests
         ]
         if python:
             folder = tempfile.mkdtemp(dir=self._scratch)
             job = functools.partial(suite_results.fixture_tests, python, folder)
-            work.insert(0, (release_cache.with_users_packages(side), job))
-        parts = parallel.each(title, work, lambda each: each[0].call(each[1]), self._jobs)
+            gpus = [*suite_results.plugins(side, self.gpus)]
+            work.insert(0, functools.partial(pytest_process.call, job, side, gpus))
+        parts = parallel.each(title, work, lambda each: each(), self._jobs)
         return dict(sorted(item for part in parts for item in part.items()))
 
 
@@ -225,24 +228,25 @@ def _flips(before: Results, after: Results) -> list[dict[str, Any]]:
     return flips
 
 
-def _flip_command(name: str, plan: _TestSet, versions: list[str], plugins: list[str]) -> str:
-    if plan.file_of(name):
+def _flip_command(
+    name: str, plan: _TestSet, sides: list[str], versions: list[str], plugins: list[str]
+) -> str:
+    if plan.file_of(name) and all(map(_builds.is_version, versions)):
         # `releases` tries a plugin at its own release, which may come before either side's.
         own = re.findall(r"(?m)^\d+(?:\.\d+)+", "\n".join(plugins))
         first, *_, last = sorted([*versions, *own], key=Version)
         return shlex.join(["hlo-lit", "releases", name, "--from", first, "--to", last])
-    file = name.partition("::")[0]
-    return shlex.join(["hlo-lit", "upgrade", file, "--from", versions[0], "--to", versions[1]])
+    file = plan.file_of(name) or name.partition("::")[0]
+    return shlex.join(["hlo-lit", "upgrade", file, "--from", sides[0], "--to", sides[1]])
 
 
-def _compilers(sides: list[Environment], gpus: list[str]) -> dict[str, Any]:
-    old, new = (side.call(suite_results.flags) for side in sides)
+def _compilers(sides: list[str], gpus: list[str]) -> dict[str, Any]:
+    old, new = map(suite_results.flags, sides)
     changed = sorted(name for name in old.keys() & new.keys() if old[name] != new[name])
     passes: dict[str, Any] = {}
     for platform in ["cpu", *(each.name for each in platforms.GPUS if each.name in gpus)]:
         try:
-            job = functools.partial(opt.own_passes, platform)
-            passes[platform] = _difference(*(set(side.call(job)) for side in sides))
+            passes[platform] = _difference(*(set(opt.own_passes(platform, side)) for side in sides))
         except Error as error:
             passes[platform] = {"unknown": str(error).partition("\n")[0]}
     defaults = [{"name": name, "from": old[name], "to": new[name]} for name in changed]

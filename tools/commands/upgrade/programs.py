@@ -1,7 +1,6 @@
 """The programs that tests compile, and how their figures and times differ between two releases."""
 
 import collections
-import functools
 import os
 import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,13 +13,11 @@ from hlo_lit._execute.run_request import RunRequest
 from hlo_lit._request.compile import Compile
 
 from ..._cli import parallel
-from ..._environments.environment import Environment
 from ..._invoke import running
 
 # Of two equally fast programs, one wins every pairing of seven rounds once in 1,716 times.
 ROUNDS = 7
 _TIMING = RunRequest(compare=False, repeat=5, limit=10, timed=True)
-_BATCH = 24  # Programs for each process: enough to repay its start.
 
 
 class SuiteProgram(NamedTuple):
@@ -66,20 +63,16 @@ def of_calls(compiles: Iterable[Compile], noun: str) -> Programs:
     return dict(found.values())
 
 
-def figures_of(compiles: Sequence[Compile]) -> list[Figures | str]:
-    """For each, every figure or why there are none."""
-    outcomes = map(attempt, compiles)
-    return [e.failure.headline if e.failure else e.outputs[0].figures for e in outcomes]
+def figures_of(compile_: Compile) -> Figures | str:
+    """Every figure, or why there are none."""
+    outcome = attempt(compile_)
+    return outcome.failure.headline if outcome.failure else outcome.outputs[0].figures
 
 
-def seconds_of(compiles: Sequence[Compile]) -> list[float | str]:
-    """For each, the best of a few runs in a new process, or why there is none."""
-    return [_seconds(each.replace(stage="executable")) for each in compiles]
-
-
-def _seconds(compile_: Compile) -> float | str:
+def seconds_of(compile_: Compile) -> float | str:
+    """The best of a few runs in a new process, or why there is none."""
     try:
-        report = running.ModuleRun(compile_, _TIMING).report
+        report = running.ModuleRun(compile_.replace(stage="executable"), _TIMING).report
     except Error as error:
         return failure_of(error).headline
     if report["stopped_after"]:
@@ -90,7 +83,7 @@ def _seconds(compile_: Compile) -> float | str:
 class ReleaseComparison:
     """`left_out` gathers the programs that could not be compared, each with the reason."""
 
-    def __init__(self, sides: Sequence[Environment], versions: Sequence[str], jobs: int) -> None:
+    def __init__(self, sides: Sequence[str], versions: Sequence[str], jobs: int) -> None:
         self._sides, self._versions, self._jobs = sides, versions, jobs
         self._pairs: list[ProgramPair] = []
         self.left_out: list[dict[str, str]] = []
@@ -143,8 +136,8 @@ class ReleaseComparison:
             for pair in pairs:
                 samples: tuple[list[Any], list[Any]] = [], []
                 for side in _turns():
-                    job = functools.partial(seconds_of, [(pair.old.compile, pair.new)[side]])
-                    samples[side].extend(self._sides[side].call(job))
+                    compile_ = (pair.old.compile, pair.new)[side]
+                    samples[side].append(seconds_of(compile_.replace(release=self._sides[side])))
                     if self._leaves_out(pair, "time", *samples):
                         break
                 else:
@@ -153,20 +146,10 @@ class ReleaseComparison:
         return times
 
     def _measured(self, side: int, compiles: Sequence[Compile]) -> list[Any]:
-        distinct = list({each.digest(): each for each in compiles}.values())
-        count = min(len(distinct), max(self._jobs, len(distinct) // _BATCH))
-        batches = [distinct[start::count] for start in range(count)]
-        parts = parallel.each(
-            f"Measuring on {self._versions[side]}",
-            batches,
-            lambda each: self._sides[side].call(functools.partial(figures_of, each)),
-            self._jobs,
-        )
-        known = {
-            compile_.digest(): figures
-            for batch, part in zip(batches, parts, strict=True)
-            for compile_, figures in zip(batch, part, strict=True)
-        }
+        distinct = {each.digest(): each.replace(release=self._sides[side]) for each in compiles}
+        title = f"Measuring on {self._versions[side]}"
+        figures = parallel.each(title, [*distinct.values()], figures_of, self._jobs)
+        known = dict(zip(distinct, figures, strict=True))
         return [known[each.digest()] for each in compiles]
 
     def _leaves_out(self, pair: ProgramPair, of: str, *results: Sequence[object]) -> bool:

@@ -6,12 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hlo_lit import _builds
 from hlo_lit import _platforms as platforms
+from hlo_lit import _selftest as selftest
 from hlo_lit._api import Compiler
 from hlo_lit._base import installation
 from hlo_lit._base.errors import SetupError
 from hlo_lit.testing import _saved_calls as saved_calls
 
+from ..._cli.messages import warn
 from ..._harness.suites import Suite, name_of
 from ..._predicates import on_tests
 from . import programs
@@ -24,15 +27,11 @@ class SuiteResult(NamedTuple):
     programs: Programs
 
 
-def lit_tests(files: Sequence[str]) -> dict[str, SuiteResult]:
-    suite = Suite(files)
-    results = {}
-    for test in suite.tests:
-        verdict, outcome = on_tests.run_plainly(suite, test)
-        ended = (each for each, failure in outcome.calls if not failure or failure.kind == "budget")
-        compiled = programs.of_calls(filter(None, ended), "compile")
-        results[name_of(test)] = SuiteResult(verdict, outcome.headline, compiled)
-    return results
+def lit_test(suite: Suite, test: Any) -> dict[str, SuiteResult]:
+    verdict, outcome = on_tests.run_plainly(suite, test)
+    ended = (each for each, failure in outcome.calls if not failure or failure.kind == "budget")
+    compiled = programs.of_calls(filter(None, ended), "compile")
+    return {name_of(test): SuiteResult(verdict, outcome.headline, compiled)}
 
 
 def fixture_tests(targets: Sequence[str], folder: str | None) -> dict[str, SuiteResult]:
@@ -99,9 +98,21 @@ class _Reports:
         self.results[self.name_of(node)] = SuiteResult(verdict, headline, {})
 
 
-def flags() -> dict[str, str]:
-    return {each.name: each.default for each in Compiler("cpu").flags()}
+def flags(release: str) -> dict[str, str]:
+    return {each.name: each.default for each in Compiler("cpu", release=release).flags()}
 
 
-def plugins(gpus: Sequence[str]) -> dict[str, installation.Build]:
-    return {gpu: platforms.EXTRAS[gpu].build() for gpu in gpus}
+def plugins(release: str, gpus: Sequence[str]) -> dict[str, installation.Build]:
+    """Those that it has. A build of one's own may lack some, whose tests are then untested."""
+    selftest.require_sound(platforms.CPU, release)
+    found = {}
+    for gpu in gpus:
+        try:
+            platforms.EXTRAS[gpu].build(release)
+        except SetupError as error:
+            if _builds.is_version(release):
+                raise
+            warn(error)
+            continue
+        found[gpu] = selftest.require_sound(platforms.EXTRAS[gpu], release)
+    return found

@@ -1,9 +1,8 @@
-"""Asks the user's package index, through uv, which releases there are and what they weigh."""
+"""Asks the user's package index, through uv, which releases there are, and for their wheels."""
 
 import configparser
 import contextlib
 import functools
-import importlib.metadata
 import json
 import os
 import re
@@ -19,8 +18,8 @@ from typing import NamedTuple
 import platformdirs
 from packaging.version import Version
 
-from hlo_lit._base import cache
-from hlo_lit._base.errors import SetupError
+from .._base.errors import SetupError
+from . import store
 
 _OLDEST_PYTHON = (3, 11)
 _NO_SOLUTION = "No solution found"
@@ -33,14 +32,13 @@ _PIP_SETTINGS = {
 }
 
 
-class Resolution(NamedTuple):
-    python: str  # A path, or a version for uv to download.
-    pins: str  # As in a requirements file.
-    sizes: dict[str, int | None]  # Bytes of each wheel, where the index tells.
-
-
-def folder() -> Path:
-    return cache.directory().absolute() / "releases"
+class IndexedWheel(NamedTuple):
+    name: str
+    version: str
+    url: str
+    size: int | None  # In bytes, where the index tells.
+    sha256: str  # Or nothing.
+    python: str  # A version that it suits, such as "3.13".
 
 
 def uv(*arguments: str, stdin: str = "") -> str:
@@ -66,7 +64,7 @@ def _run_uv(
         encoding="utf-8",
         errors="replace",
         # With uv's downloads in our folder, clearing that gives the disk back.
-        env={"UV_CACHE_DIR": str(folder() / "uv"), **os.environ, **variables},
+        env={"UV_CACHE_DIR": str(store.folder() / "uv"), **os.environ, **variables},
     )
 
 
@@ -133,36 +131,67 @@ def _compile(version: tuple[int, ...]) -> list[str]:
     return ["pip", "compile", "-", "--only-binary=:all:", "--no-header", "--no-annotate", *python]
 
 
-def resolve(requirements: Sequence[str]) -> Resolution:
-    """With this Python if the wheels suit it, else with one on this machine, else with uv's."""
+def find(name: str, specifier: str) -> IndexedWheel | None:
+    """The newest wheel that meets a specifier, for this Python or else for another."""
     try:
-        return _resolve(requirements, sys.executable, sys.version_info[:2])
+        return _find(name, specifier, sys.version_info[:2])
     except SetupError as error:
+        if _NO_SOLUTION not in str(error):
+            raise
         if re.search(r"Python (version|ABI|implementation)|requires? Python", str(error)):
-            for version, python in other_pythons().items():
+            for version in other_pythons():
                 with contextlib.suppress(SetupError):
-                    return _resolve(requirements, python, version)
-        raise
+                    return _find(name, specifier, version)
+    return None
 
 
-def _resolve(requirements: Sequence[str], python: str, version: tuple[int, ...]) -> Resolution:
-    command = _compile(version)
+def _find(name: str, specifier: str, version: tuple[int, ...]) -> IndexedWheel:
+    options = ("--no-deps", "--format=pylock.toml", f"--refresh-package={name}")
+    [package] = tomllib.loads(uv(*_compile(version), *options, stdin=name + specifier))["packages"]
+    wheel = package["wheels"][0]
+    url = wheel.get("url") or Path(wheel["path"]).absolute().as_uri()
+    sha256, python = wheel.get("hashes", {}).get("sha256", ""), "{}.{}".format(*version)
+    return IndexedWheel(name, package["version"], url, wheel.get("size"), sha256, python)
+
+
+def install(wheel: IndexedWheel, folder: Path) -> None:
+    # The index may by now have other contents under that version, and uv's cache the old ones.
+    check = f" --hash=sha256:{wheel.sha256}" if wheel.sha256 else ""
+    options = (f"--python-version={wheel.python}", f"--refresh-package={wheel.name}")
+    install_all([f"{wheel.name}=={wheel.version}{check}"], folder, *options)
+
+
+def install_all(requirements: Sequence[str], folder: Path, *options: str) -> None:
+    place = ("--python", sys.executable, "--target", str(folder))
+    command = ("pip", "install", "--no-deps", "--only-binary=:all:", *place, *options, "-r", "-")
+    uv(*command, stdin="\n".join(requirements))
+
+
+def pins(requirements: Sequence[str], version: tuple[int, ...]) -> str:
+    """All that they need on that Python, at the installed versions where those will do."""
+    import importlib.metadata
+
+    found = (f"{each.name}=={each.version}" for each in importlib.metadata.distributions())
+    installed = {e.partition("==")[0]: e for e in found if re.fullmatch(r"[\w.-]+==[\d.]+", e)}
     with tempfile.TemporaryDirectory(prefix="hlo-lit-") as scratch:
         # uv keeps the versions that its output file already has, as an upgrade would.
         output = Path(scratch, "requirements.txt")
-        output.write_text(_installed())
-        pins = uv(*command, f"--output-file={output}", stdin="\n".join(requirements))
-    lock = tomllib.loads(uv(*command, "--no-deps", "--format=pylock.toml", stdin=pins))
-    wheels = [package["wheels"][0] for package in lock["packages"]]
-    remote = [each for each in wheels if each.get("url", "").startswith("http")]
-    return Resolution(python, pins, {each["url"]: each.get("size") for each in remote})
+        output.write_text("\n".join(installed.values()))
+        return uv(*_compile(version), f"--output-file={output}", stdin="\n".join(requirements))
 
 
-@functools.cache
-def _installed() -> str:
-    found = {each.name: each.version for each in importlib.metadata.distributions()}
-    plain = re.compile(r"[\w.-]+==[\d.]+")
-    return "\n".join(filter(plain.fullmatch, map("{0[0]}=={0[1]}".format, found.items())))
+def settings() -> object:
+    """All that we can see of what decides the index's answers."""
+    named = {k: v for k, v in os.environ.items() if re.match("UV_.*(INDEX|LINKS|CONFIG)", k)}
+    variables, flags = _pip_settings()
+    return sorted((named | variables).items()), flags, linked_wheels()
+
+
+def linked_wheels() -> list[str]:
+    """JAX's wheels in the folders that find-links names."""
+    links = (_pip_settings()[0].get("UV_FIND_LINKS") or os.getenv("UV_FIND_LINKS", "")).split(",")
+    folders = (Path(each.removeprefix("file://")).absolute() for each in links if each)
+    return sorted(str(each) for folder in folders for each in folder.glob("jax*.whl"))
 
 
 @functools.cache

@@ -1,1 +1,0 @@
-"""Other releases, and the package index."""
