@@ -174,7 +174,7 @@ def test_self_test_is_repeated_until_it_passes_and_then_remembered(monkeypatch, 
 
     outcomes = [True, False]
 
-    def self_test(_platform):
+    def self_test(_platform, _release):
         if not outcomes.pop():
             raise SetupError("failed")
         return _platform.build(), {}

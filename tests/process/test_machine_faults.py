@@ -1,6 +1,5 @@
 """Full disks, closed pipes, little memory, and caches and libraries in a bad state."""
 
-import importlib.metadata
 import os
 import pwd
 import resource
@@ -123,7 +122,7 @@ def test_full_cache_only_costs_time(hlo_opt, expected, tmp_path):
     assert output_of(hlo_opt(READ, stdin=ADD, **full)) == expected
     # The small entries fit, and of the table of symbols not even a part is left.
     entries = [each.read_text() for each in tmp_path.iterdir()]
-    assert any(importlib.metadata.version("jaxlib") in each for each in entries)
+    assert any(jaxlib().digest in each for each in entries)
     assert not any("anchor" in each for each in entries)
 
 

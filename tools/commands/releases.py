@@ -67,8 +67,8 @@ def run(options: argparse.Namespace) -> int:
         return 0
     tables = {}
     for predicate in predicates:
-        history = _History(predicate, releases, gpus[predicate], options.jobs)
-        tables[predicate.name] = history.bisected() if options.bisect else history.surveyed()
+        search = _ReleaseSearch(predicate, releases, gpus[predicate], options.jobs)
+        tables[predicate.name] = search.bisected() if options.bisect else search.surveyed()
     reports = [_report(name, rows, [*releases], options) for name, rows in tables.items()]
     if options.json:
         print(json.dumps({"subjects": reports}, indent=2))
@@ -128,7 +128,7 @@ def _in_folder(options: argparse.Namespace) -> dict[str, str]:
     return {each: found[each] for each in labels[first : last + 1]}
 
 
-class _History:
+class _ReleaseSearch:
     """One predicate's verdicts on some releases, each of which is fetched when its turn comes."""
 
     def __init__(
