@@ -6,9 +6,9 @@ GPU, and its answer to `run` in a session of the CPU.
 
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from .._base.installation import Build
 from .._base.section import Section
 from .._compile import stages
 from .._compile.session import Session
@@ -21,7 +21,7 @@ from .run_request import RunRequest, Snapshot
 _THREADS = "OPENBLAS_NUM_THREADS"
 
 
-def preload(_build: Build | None = None) -> None:
+def preload(_library: Path | None = None) -> None:
     """Import what a run needs. A warm parent may start no thread, and NumPy's idle ones would spin
     for longer than a small run takes. SciPy's, for LAPACK, are left alone."""
     is_ours = _THREADS not in os.environ

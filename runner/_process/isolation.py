@@ -59,9 +59,14 @@ class JobListener(NamedTuple):
 Conversation = Generator[Any, Any, T]  # It yields a worker's questions, and is sent the answers.
 
 
-def run(job: Callable[[Worker], T], timeout: float | None, fork: bool = False) -> JobResult[T]:
+def run(
+    job: Callable[[Worker], T],
+    timeout: float | None,
+    fork: bool = False,
+    preload: Preload | None = None,
+) -> JobResult[T]:
     """Run a job that asks nothing, in a worker of its own. See WorkerProcess for `fork`."""
-    with contextlib.closing(WorkerProcess(None, fork)) as process:
+    with contextlib.closing(WorkerProcess(preload, fork)) as process:
         return to_the_end(process.follow(job, JobListener(timeout)))
 
 

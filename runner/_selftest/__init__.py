@@ -20,7 +20,7 @@ from .._base.errors import (
     UsageError,
 )
 from .._base.installation import Build
-from .._process import isolation, resident
+from .._process import isolation
 from .._process.worker import Worker
 from .._request.compile import Compile
 from ..native import features, symbol_table
@@ -112,11 +112,10 @@ def _with_faults(build: Build, verdicts: dict[str, ProbeVerdict]) -> Build:
 
 def _try(compile_: Compile, build: Build, names: Sequence[str]) -> dict[str, ProbeVerdict]:
     job = functools.partial(_probe, compile_._replace(build=build), build, names)
+    # It says which Python the worker needs.
     preload = Preload.of(features.inventory, build) if build.python else None
     try:
-        # A worker that has been kept may have loaded another build.
-        with resident.fresh():
-            return isolation.run(job, timeout=_TIMEOUT, preload=preload).value
+        return isolation.run(job, timeout=_TIMEOUT, preload=preload).value
     except (CompileError, CompilerCrash, Unavailable, UsageError) as error:
         return dict.fromkeys(names, ProbeVerdict(_gist(error)))
 
