@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import hashlib
+import os
+import sys
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -203,7 +205,8 @@ def _lender(release: str | None) -> Build | SetupError:
         _platforms.CUDA.require_tools(plugin)
     except SetupError as error:
         return error
-    return plugin
+    # The worker may be another Python, in which ptxas is not installed.
+    return plugin._replace(sites=(*plugin.sites, *map(os.path.abspath, sys.path)))
 
 
 def build_digest(compile_: Compile) -> str:

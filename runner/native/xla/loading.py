@@ -1,6 +1,5 @@
 """Loads a compiler's library, once in a process."""
 
-import functools
 import importlib.machinery
 import sys
 from pathlib import Path
@@ -16,8 +15,15 @@ from .flags import DebugOptions
 
 __all__ = ["Library", "load_library", "reset"]
 
-_digests: dict[Path, str] = {}
-_defaults: dict[DebugOptions, bytes] = {}
+
+class _LoadedLibrary(NamedTuple):
+    library: Library
+    options: DebugOptions
+    defaults: bytes
+    digest: str
+
+
+_loaded: dict[Path, _LoadedLibrary] = {}
 
 
 class _JaxlibFinder(NamedTuple):
@@ -33,29 +39,30 @@ class _JaxlibFinder(NamedTuple):
 
 def load_library(build: Build) -> tuple[Library, DebugOptions]:
     """The library, with every flag at its default. A warm parent does this for its children."""
-    if _digests.setdefault(build.library, digest := build.digest) != digest:
+    if build.library not in _loaded:
+        _loaded[build.library] = _load(build)
+    loaded = _loaded[build.library]
+    if loaded.digest != build.digest:
         # The job then goes to another worker, as it does when this one has run out of memory.
         raise MachineLimit(f"{build.library} was replaced while in use; run the command again")
-    library, options = _load(build._replace(faults=()))
-    library.inventory = features.inventory(build)
-    return library, options
+    loaded.library.build, loaded.library.inventory = build, features.inventory(build)
+    return loaded.library, loaded.options
 
 
-@functools.cache
-def _load(build: Build) -> tuple[Library, DebugOptions]:
+def _load(build: Build) -> _LoadedLibrary:
     if build.release and build.compiler == "cpu":
         sys.meta_path.insert(0, _JaxlibFinder(str(build.library.parents[1])))
-    older.adapt(library := Library(build))
+    digest = build.digest
+    older.adapt(library := Library(build._replace(faults=())))
     options = DebugOptions(library)
-    _defaults[options] = options.serialize()
-    return library, options
+    return _LoadedLibrary(library, options, options.serialize(), digest)
 
 
 def reset() -> None:
     """After a job: put every flag back to its default, and drop the handlers that were kept."""
     detour.end_job()
-    for options, serialized in _defaults.items():
-        options.restore(serialized)
+    for each in _loaded.values():
+        each.options.restore(each.defaults)
 
 
 def prepare_for_jax(build: Build) -> None:
