@@ -23,11 +23,13 @@ from hlo_lit.tools._cli.options import add_jobs
 from hlo_lit.tools._harness import inputs
 from hlo_lit.tools._invoke.running import ModuleRun
 
+# A name, a module's text, and flags of its own.
+Case = tuple[str, str, list[str]]
 
-def modules_in(folders: Sequence[Path]) -> list[tuple[str, str]]:
-    """The name and the text of each."""
+
+def modules_in(folders: Sequence[Path]) -> list[Case]:
     return [
-        (f"{path}:{number}", part)
+        (f"{path}:{number}", part, [])
         for folder in folders
         for path in sorted(folder.rglob("*.hlo"))
         for number, part in enumerate(source.SECTION_END.split(path.read_text()), start=1)
@@ -35,19 +37,20 @@ def modules_in(folders: Sequence[Path]) -> list[tuple[str, str]]:
     ]
 
 
-def count_answers(modules: Sequence[tuple[str, str]], flags: Sequence[str], jobs: int) -> None:
+def count_answers(modules: Sequence[Case], flags: Sequence[str], jobs: int) -> None:
     """Prints a tally, and on stderr each module that does not agree."""
     answers = parallel.each("Running", modules, lambda each: _answer(*each, flags), jobs)
     for answer, count in collections.Counter(answers).most_common():
         print(f"{count:5} {answer}")
 
 
-def _answer(name: str, text: str, flags: Sequence[str]) -> str:
+def _answer(name: str, text: str, own: Sequence[str], flags: Sequence[str]) -> str:
+    given = settings.parse([*own, *flags])
     with tempfile.NamedTemporaryFile("w", suffix=".hlo") as file:
         file.write(text)
         file.flush()
         try:
-            run = ModuleRun(inputs.reader(file.name, settings.parse(flags), "cpu")(), RunRequest())
+            run = ModuleRun(inputs.reader(file.name, given, "cpu")(), RunRequest())
             if not (failure := run.failure()):
                 return "agrees"
             answer, said = "DIFFERS", f"--values={run.report['values']}: {failure.message}"

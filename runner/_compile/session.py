@@ -125,6 +125,8 @@ class Session(Context):
         self.compiler_of(self._library_platform())  # Starting it completes the flags.
         with self.working_on(section, "reading", "parsing"):
             module = self._parse(section)
+            if self.compile.as_fusion:
+                module = self._as_fusion(module)
             self._apply_jax_defaults(module)
             device_config.configure(self, self.platform, module, section, infer_devices)
         return module
@@ -136,6 +138,15 @@ class Session(Context):
         ):
             self.worker.announce(phase, f"{section.locate()}: verifying")
             module.verify()
+
+    def _as_fusion(self, module: HloModule) -> HloModule:
+        from .._hlo.fusion_wrapping import wrap_entry
+
+        if not wrap_entry(model := self.schemas.model(module.serialize())):
+            return module
+        wrapped = HloModule.from_proto(self.library, self.options, model.proto.SerializeToString())
+        wrapped.copy_config(module)
+        return wrapped
 
     def _apply_jax_defaults(self, module: HloModule) -> None:
         """JAX names its modules after jit or pmap, and compiles them with a default of its own."""

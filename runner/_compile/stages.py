@@ -151,7 +151,7 @@ def of_hlo_alone(
 def optimized(session: Session, module: HloModule) -> HloModule:
     register_custom_calls(session, module)
     module.dump(session.options, "before_optimizations")
-    if module.came_scheduled():
+    if module.came_scheduled() or session.compile.as_fusion:
         return module
     if not module.calls(partitioner.TARGET):
         return session.compiler.run_hlo_passes(module)

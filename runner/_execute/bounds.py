@@ -17,7 +17,8 @@ from . import dataflow, numpy_arrays, rounding
 from .devices import ModuleOnDevices
 from .interpreter import collectives, cublas
 from .interpreter.errors import Lacking
-from .interpreter.machine import CONTROL_FLOW, Interpreter, Walk
+from .interpreter.machine import CONTROL_FLOW, Interpreter
+from .interpreter.meetings import Walk
 from .interpreter.segments import ANNOTATIONS
 from .interpreter.stand_ins import ROUTINE
 from .numpy_arrays import Array, Arrays, Operands, Value, holds_floats, widened
@@ -137,7 +138,8 @@ class BoundingInterpreter(Interpreter):
         """Empty if there is no rule. Every device takes a collective equally often."""
         module, opcode = self.module, step.opcode.removesuffix("-start")
         is_shared, is_exact = collectives.is_collective(step), not any(a.any() for a in bounds)
-        computes, step_size = rounding.computes(module, step), rounding.coarsest(module, [step])
+        computes = rounding.computes(module, step)
+        step_size = self._arithmetic.coarsest(module, [step])
         if is_exact and not (is_shared or computes):
             return [numpy.zeros(())] * len(results)
         indices = range(_FIRST_INDEX.get(opcode, len(values)), len(values))
@@ -232,7 +234,7 @@ class BoundingInterpreter(Interpreter):
         for number, (at, own) in enumerate(results.items()):
             kind, true = step.shape.at(at).element_type, exact[number]
             size, most, count = (abs(each[number]) for each in (sizes, widest, counts))
-            coarsest = max(rounding.coarsest(self.module, [step]), rounding.step(kind))
+            coarsest = max(arithmetic.coarsest(self.module, [step]), rounding.step(kind))
             carried, steps = rounding.distance(most, size), count * rounding.step(kind)
             partial = most if kind[0] == "c" else (most + abs(true) + carried) / 2
             if not combiner and kind != "f16":  # Only the partitions' sums are added so coarsely.

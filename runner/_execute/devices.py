@@ -2,12 +2,16 @@
 
 from typing import NamedTuple
 
+import numpy
+
 from .._base.section import Section
 from .._compile.session import Session
 from .._hlo.meshes import Tiling
-from .._hlo.model import Module
+from .._hlo.model import Instruction, Module
 from . import numpy_arrays
-from .numpy_arrays import Array
+from .numpy_arrays import Array, Value
+
+IDS = ("replica-id", "partition-id")
 
 
 class DeviceGrid(NamedTuple):
@@ -19,6 +23,10 @@ class DeviceGrid(NamedTuple):
     @property
     def size(self) -> int:
         return self.replicas * self.partitions
+
+    def id_of(self, device: int, asking: Instruction) -> Value:
+        id_ = divmod(device, self.partitions)[IDS.index(asking.opcode)]
+        return numpy_arrays.filled(asking.shape, numpy.array(id_))
 
 
 class ModuleOnDevices(NamedTuple):

@@ -46,8 +46,11 @@ class Findings:
         # An overflow may be the very point of arguments that the user chose.
         limit = rounding.HUGE if draw.values == "extremes" else 1
         is_chosen = request.given and draw.values in RANGES
-        arithmetic = Arithmetic(
-            request.excess_precision, request.flushes, None if is_chosen else limit
+        self._arithmetic = arithmetic = Arithmetic(
+            request.excess_precision,
+            request.flushes,
+            None if is_chosen else limit,
+            request.dot_type,
         )
         bounded = functools.cache(lambda: self._reference.bounded(draw.arguments, arithmetic))
         for index, shape in self._reference.module.entry.root.shape.arrays().items():
@@ -77,7 +80,7 @@ class Findings:
         # No small error gets past a predicate or an index.
         step = rounding.step(shape.element_type)
         floats = dataflow.behind(module, index, rounding.gives_floats)
-        step = step and max(step, rounding.coarsest(module, floats))
+        step = step and max(step, self._arithmetic.coarsest(module, floats))
         # The median, so that a mask of -1e30 does not set the scale for every other element.
         scale = numpy.maximum(size, numpy.median(size[size > 0]) if size.any() else 0)
         tight, visible = step**0.5 * scale, max(2 * step, min(1e-4, step * 1e4)) * scale

@@ -20,9 +20,9 @@ from ..native.xla.module import HloModule
 from . import dataflow, executables, numpy_arrays
 from .devices import DeviceGrid
 from .numpy_arrays import Array, Arrays
+from .ptx.arguments import POISON
+from .thunks import places
 
-# As a float of any width this byte makes a huge value, so what was never written stands out.
-_UNWRITTEN = 0x7B
 _RUNTIME_STACK = 64 << 20
 # Their result is their first operand's buffer, unless buffer assignment says otherwise.
 _FORWARDING = {"add-dependency", "bitcast", "domain", "opt-barrier", "while"}
@@ -44,7 +44,7 @@ class LoadedProgram:
         compiler = session.compiler
         _register_libraries(session, module)
         module.dump(session.options, "before_optimizations")
-        if not module.is_scheduled():
+        if not (module.is_scheduled() or session.compile.as_fusion):
             module = compiler.run_hlo_passes(module)
         program = CpuProgram(
             compiler, module, lambda at: sum(a.is_constant for a in allocations(at))
@@ -73,18 +73,10 @@ class LoadedProgram:
 
     def results(self) -> list[Arrays]:
         """Of the last run, by device."""
-        places = {
-            assigned.logical_buffer_id: (allocation.index, assigned.offset)
-            for allocation in self._buffers.buffer_allocations
-            for assigned in allocation.assigned
-        }
-        defined = {
-            (each.defined_at.instruction_id, tuple(each.defined_at.shape_index)): places[each.id]
-            for each in self._buffers.logical_buffers
-        }
+        defined = places(self._buffers)
         results: list[Arrays] = [{} for _ in self._devices]
         for index, shape in self.module.entry.root.shape.arrays().items():
-            allocation, offset = defined[_definition(self.module, index, defined)]
+            allocation, offset, _ = defined[_definition(self.module, index, defined)]
             for own, device in zip(results, self._devices, strict=True):
                 own[index] = numpy_arrays.from_memory(device.memory[allocation][offset:], shape)
         return results
@@ -98,7 +90,7 @@ class LoadedProgram:
         """Every run starts afresh, since a program overwrites the arguments that are donated."""
         shapes = dataflow.arguments(self.module).arrays()
         for number, memory in device.memory.items():
-            memory.fill(_UNWRITTEN)
+            memory.fill(POISON)
             allocation = self._buffers.buffer_allocations[number]
             index = (allocation.parameter_number, *allocation.parameter_shape_index)
             if allocation.is_entry_computation_parameter and index in shapes:

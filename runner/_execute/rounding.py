@@ -52,7 +52,10 @@ APPROXIMATION = 32
 # Arithmetic on extremes may overflow in another order long before it does in ours.
 HUGE = 1 / 8
 # A dot's algorithm may round its operands to the type that it names first.
-_ALGORITHMS = {"ANY": "f8e5m2", "BF16": "bf16", "F16": "f16", "TF32": "f16"}
+_ALGORITHMS = {"ANY": "f8e5m2", "BF16": "bf16", "F16": "f16", "TF32": "tf32"}
+# Tensor cores cut both factors off at ten bits, and do not round them.
+_TF32_STEP = 2 * 2.0**-10
+_HIGHEST = 2  # PrecisionConfig::HIGHEST.
 
 
 class Arithmetic(NamedTuple):
@@ -61,6 +64,20 @@ class Arithmetic(NamedTuple):
     excess_precision: bool
     flushes: bool  # Denormal numbers may become zero.
     limit: float | None  # From this share of a type's greatest value, another order may overflow.
+    dot_type: str = "f32"  # To which a dot of default precision may round its f32 operands.
+
+    def coarsest(self, module: Module, instructions: Iterable[Instruction]) -> float:
+        """The largest step among the types that these round to. Widening a value is exact."""
+        types = set[str]()
+        for each in filter(rounds, instructions):
+            # A product may be taken in its operands' type, whatever that of its sum.
+            operands = module.operands(each) if each.opcode in (*PRODUCTS, "custom-call") else []
+            types.update(*map(types_of, (each, *operands)))
+            if (stated := each.proto.precision_config).algorithm:
+                types.add(_ALGORITHMS.get(enum_name(stated, "algorithm").split("_")[2], "f64"))
+            elif each.opcode in PRODUCTS and _HIGHEST not in stated.operand_precision:
+                types.update(self.dot_type for a in operands if a.shape.element_type == "f32")
+        return max((_TF32_STEP if each == "tf32" else step(each) for each in types), default=0.0)
 
     def floor(self, hlo_type: str) -> float:
         """The error of a result that underflows."""
@@ -116,19 +133,6 @@ def computes(module: Module, instruction: Instruction) -> bool:
     """Whether it rounds, or calls something that does."""
     called = (dataflow.sources(module, each.root) for each in module.callees(instruction))
     return rounds(instruction) or any(rounds(each) for sources in called for each in sources)
-
-
-def coarsest(module: Module, instructions: Iterable[Instruction]) -> float:
-    """The largest step among the types that these round to. Widening a value is exact."""
-    types = set[str]()
-    for each in filter(rounds, instructions):
-        # A product may be taken in its operands' type, whatever that of its sum.
-        operands = module.operands(each) if each.opcode in (*PRODUCTS, "custom-call") else []
-        types.update(*map(types_of, (each, *operands)))
-        if each.proto.precision_config.algorithm:
-            first = enum_name(each.proto.precision_config, "algorithm").split("_")[2]
-            types.add(_ALGORITHMS.get(first, "f64"))
-    return max(map(step, types), default=0.0)
 
 
 def is_whole(array: Array) -> Array:

@@ -1,7 +1,7 @@
 """The ways into a run. Importing this does not import NumPy.
 
-One worker may take either job many times. For a GPU's passes, give `transform` a session of that
-GPU, and its answer to `run` in a session of the CPU.
+One worker may take any job many times. For a GPU, give `compile_for_gpu` or `transform` a
+session of that GPU, and its answer to `run` in a session of the CPU.
 """
 
 import os
@@ -17,6 +17,7 @@ from .._request.request import Request
 from ..native.xla import passes
 from ..native.xla.module import HloModule
 from .run_request import RunRequest, Snapshot
+from .thunks import GpuProgram
 
 _THREADS = "OPENBLAS_NUM_THREADS"
 
@@ -37,6 +38,12 @@ def run(session: Session, request: RunRequest) -> dict[str, Any]:
     from . import run_module
 
     return run_module.run(session, session.compile.sections[0], request)
+
+
+def compile_for_gpu(session: Session) -> tuple[tuple[Snapshot, Snapshot], GpuProgram]:
+    from .gpu import compiling
+
+    return compiling.compile_program(session)
 
 
 def transform(session: Session) -> tuple[Snapshot, Snapshot]:

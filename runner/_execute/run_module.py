@@ -15,6 +15,7 @@ from .._hlo.model import Module
 from . import dataflow, findings
 from .devices import DeviceGrid, ModuleOnDevices
 from .findings import Draw, Findings
+from .gpu.subject import GpuSubject, fault_report
 from .interpreter.errors import Undefined
 from .numpy_arrays import Arrays, widened
 from .placement import Placement
@@ -22,6 +23,7 @@ from .random_arguments import ArgumentSource
 from .reference import Reference
 from .run_request import EDGES, RANGES, RunRequest, Snapshot
 from .subjects import CompiledSubject, EvaluatedSubject
+from .thunks import ProgramFault
 
 MAX_DEVICES = 64
 
@@ -44,11 +46,18 @@ def run(session: Session, section: Section, request: RunRequest) -> Report:
             "give it a smaller mesh"
         )
     report: Report = {"results": [], "seconds": None, "stopped_after": None}
-    report |= {"devices": devices.size, "edges": [], "arguments": {}}
+    report |= {"devices": devices.size, "edges": [], "arguments": {}, "fault": None, "ran": None}
+    if changed and (program := request.program):
+        request = request._replace(dot_type=program.dot_type)
+        if program.overlap:
+            fault = ProgramFault("overlap", *program.overlap)
+            found = fault_report(_read(session, changed[1].module), fault)
+            return report | {"values": None, "fault": found}
     task = ModuleOnDevices(session, section, _read(session, original.module), devices)
     with numpy.errstate(all="ignore"):
         judge = _Judge(task, request)
-        return report | (judge.compare() if request.compare else judge.only_run())
+        report |= judge.compare() if request.compare else judge.only_run()
+    return report | judge.what_ran()
 
 
 def _read(session: Session, serialized: bytes) -> Module:
@@ -63,7 +72,12 @@ class _Judge:
         if request.midway:
             after = _read(session, session.load_unverified(request.midway, False).serialize())
         # The compiler goes first, so that its failures show whatever the evaluator can do.
-        self._subject = EvaluatedSubject(task, after) if after else CompiledSubject(task)
+        self._subject: CompiledSubject | EvaluatedSubject | GpuSubject
+        self._gpu: GpuSubject | None = None
+        if after and request.program:
+            self._subject = self._gpu = GpuSubject(task, after, request.program, request)
+        else:
+            self._subject = EvaluatedSubject(task, after) if after else CompiledSubject(task)
         self._source = ArgumentSource(module, request)
         signature = partitioning.split_signature(last or self._subject.module)
         try:
@@ -76,7 +90,15 @@ class _Judge:
         values = self._request.values or "signed"
         edge = values if values in EDGES else None
         arguments = self._source.draw(self._owners, "signed" if edge else values, edge)
+        try:
+            if self._gpu:
+                self._gpu.results(self._placement.split(arguments), values)
+        except ProgramFault as fault:
+            return {"values": values, "fault": fault_report(self._subject.module, fault)}
         return {"values": values, **self._time(arguments)}
+
+    def what_ran(self) -> Report:
+        return {"ran": self._gpu.ran()} if self._gpu else {}
 
     def compare(self) -> Report:
         reference, wanted = Reference(self._task), self._request.values
@@ -92,11 +114,16 @@ class _Judge:
         if wanted not in EDGES:
             seen.add(_fingerprint(usual.arguments))
             report |= self._judged(found, usual)
+            if self._gpu and not _differs(report) and self._is_too_coarse(self._gpu, found):
+                self._gpu.checks_kernels = True
+                exact = self._request._replace(dot_type="f32")
+                found = Findings(reference, exact, self._placement)
+                report |= again if _differs(again := self._judged(found, usual)) else {}
         edges = [each for each in EDGES if each == wanted or (not wanted and self._can_trust(each))]
         draws = itertools.chain(rest, *(self._at_edge(reference, usual, a, seen) for a in edges))
         # The other ranges are only for settling doubts.
         while not _differs(report) and (
-            draw := next(draws, None) or (next(ranges, None) if found.in_doubt() else None)
+            draw := next(draws, None) or (next(ranges, None) if self._in_doubt(found) else None)
         ):
             try:
                 judged = self._judged(found, draw)
@@ -109,16 +136,29 @@ class _Judge:
                 report |= judged
             elif draw.values in EDGES and draw.values not in report.setdefault("edges", []):
                 report["edges"].append(draw.values)
-        if not _differs(report) and (found.in_doubt() or "results" not in report):
+        if not _differs(report) and (self._in_doubt(found) or "results" not in report):
             cause = "hang on rounding"
             advice = "choose other arguments, or a tolerance with --rtol and --atol"
-            if found.reason or not found.in_doubt():
+            if found.reason or not self._in_doubt(found):
                 cause = f"are left open ({found.reason or 'the reference has none'})"
                 advice = "choose other arguments"
             raise CompileError(
                 f"{self._where}: the results {cause}, so there is no answer; {advice}"
             )
         return report
+
+    def _is_too_coarse(self, gpu: GpuSubject, found: Findings) -> bool:
+        """Bounds grow from kernel to kernel, and one tf32 dot would excuse all that follow it. So
+        then each kernel is held to its own HLO, and the HLO of them all to the reference."""
+        request = self._request
+        is_own = request.rtol is not None or request.atol is not None
+        return (
+            not is_own and gpu.ran()["ptx"] > 1 and (found.in_doubt() or request.dot_type != "f32")
+        )
+
+    def _in_doubt(self, found: Findings) -> bool:
+        gpu = self._gpu
+        return found.in_doubt() or bool(gpu and gpu.checks_kernels and gpu.runtime.in_doubt())
 
     def _ranges(self, reference: Reference) -> Iterator[Draw]:
         """Each range of values on which the module has a result."""
@@ -154,27 +194,32 @@ class _Judge:
         return edge != "extremes" or options.get("xla_cpu_enable_fast_math") != "true"
 
     def _judged(self, found: Findings, trial: Draw) -> Report:
+        results, fault, arguments = [], None, self._placement.split(trial.arguments)
         try:
-            got = self._subject.results(self._placement.split(trial.arguments))
-            results = found.of(trial, got)
+            results = found.of(trial, self._subject.results(arguments, trial.values))
         except Undefined as reason:
             raise self._undefined(reason) from None
-        wrong = [each["device"] for each in results if each["wrong"]]
+        except ProgramFault as error:
+            fault = error
+        wrong = [0] if fault else [each["device"] for each in results if each["wrong"]]
+        if wrong and self._gpu:
+            fault = self._gpu.first_wrong_kernel(arguments, trial.values) or fault
         shown = findings.small_arguments(trial.arguments[wrong[0]]) if wrong else {}
-        return {"values": trial.values, "results": results, "arguments": shown}
+        report: Report = {"values": trial.values, "results": results, "arguments": shown}
+        return report | {"fault": fault and fault_report(self._subject.module, fault)}
 
     def _undefined(self, reason: Undefined | None) -> CompileError:
         advice = "choose arguments with --argument"
         return CompileError(f"{self._where}: the result is undefined: {reason}; {advice}")
 
     def _time(self, arguments: list[Arrays]) -> Report:
-        if isinstance(self._subject, EvaluatedSubject):
+        if not isinstance(self._subject, CompiledSubject):
             return {}
         return self._subject.time(self._placement.split(arguments), self._request)
 
 
 def _differs(report: Report) -> bool:
-    return any(each["wrong"] for each in report.get("results", ()))
+    return bool(report.get("fault")) or any(each["wrong"] for each in report.get("results", ()))
 
 
 def _not_finite(draw: Draw) -> int:

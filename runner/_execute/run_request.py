@@ -6,6 +6,7 @@ from typing import NamedTuple
 from .._base.section import Section
 from .._compile.session import Session
 from ..native.xla.module import HloModule
+from .thunks import GpuProgram
 
 # The bounds of the floats in arguments, in the order that they are tried.
 RANGES = {"signed": (-1.0, 1.0), "positive": (0.1, 1.0), "small": (0.001, 0.02)}
@@ -31,6 +32,11 @@ class Snapshot(NamedTuple):
         return cls(module.serialize(), *devices, options.xla_allow_excess_precision, flushes)
 
 
+class PtxFile(NamedTuple):
+    name: str
+    text: str
+
+
 class RunRequest(NamedTuple):
     seed: int = 0
     values: str | None = None  # One of RANGES or EDGES, or None for a range and then the edges.
@@ -41,9 +47,14 @@ class RunRequest(NamedTuple):
     repeat: int = 1
     limit: float | None = None  # In seconds.
     timed: bool = False
-    excess_precision: bool = True  # The run sets this and the next, from the module's flags.
+    passes_only: bool = False  # Evaluate the module after the HLO passes, and generate no code.
+    ptx: PtxFile | None = None  # Kernels to run in place of XLA's.
+    excess_precision: bool = True  # The run sets this and the next two, from the compile.
     flushes: bool = True
+    dot_type: str = "f32"
     # From run_job.transform. Evaluate both of these, in place of compiling and running.
     transformed: tuple[Snapshot, Snapshot] | None = None
+    # From run_job.compile_for_gpu, as those then are. Run this in place of evaluating the second.
+    program: GpuProgram | None = None
     # Evaluate this in place of the second of those, or of compiling and running.
     midway: Section | None = None

@@ -46,7 +46,7 @@ class CompiledSubject:
         require_memory(section, self._program.size())
         self.module = self._program.module
 
-    def results(self, arguments: Sequence[Arrays]) -> list[Arrays]:
+    def results(self, arguments: Sequence[Arrays], _values: str) -> list[Arrays]:
         with self._working("running"):
             self._program.run(arguments, None)
             return self._program.results()
@@ -78,7 +78,7 @@ class EvaluatedSubject:
         # It waits, so that what the input itself lacks is not laid to the passes.
         self._reference = functools.cache(lambda: Reference(after))
 
-    def results(self, arguments: Sequence[Arrays]) -> list[Arrays]:
+    def results(self, arguments: Sequence[Arrays], _values: str) -> list[Arrays]:
         return self._reference().evaluate(arguments)
 
 

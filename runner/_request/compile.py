@@ -53,6 +53,7 @@ class Compile(NamedTuple):
     files: Mapping[str, bytes] = {}  # Those that the options name, by path.
     jaxlib_defaults: bool = False
     stable_syntax: bool = False
+    as_fusion: bool = False
     host_cores: int = 0  # For --target=host.
     partitions_custom_calls: bool = False  # The caller answers for custom_partitioning.
     release: str | None = None  # With none, HLO_LIT_RELEASE or else the installed wheels.

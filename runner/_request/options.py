@@ -91,6 +91,8 @@ OPTIONS = {
         "what to print; hlo by default", lambda text: text or "hlo"),
     "stable-syntax": Option(Role.SETTING, None,
         "print HLO in the form that every release reads and writes"),
+    "as-fusion": Option(Role.SETTING, None,
+        "run no HLO pass, and make the entry a fusion unless it has one"),
     "expect": Option(Role.REPORT, "'KEY<=N'",
         "fail unless a figure of --stage=stats is so; may be repeated", budget.parse),
     "explain": Option(Role.REPORT, "KEY", "print what makes up this figure, largest first", str),

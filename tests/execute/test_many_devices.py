@@ -18,9 +18,10 @@ def test_the_runtime_agrees_with_the_reference(name):
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("name", ["collectives.hlo", "shardings.hlo"])
-def test_a_gpus_passes_are_checked_on_every_device(name):
+def test_a_gpus_thunks_run_on_every_device(name):
     run = judged(MODULES / name, "--platform=cuda", "--target=a100_pcie_80")
-    assert (run.verdict, run.executed, run.report["devices"]) == ("agrees", False, 4)
+    assert (run.verdict, run.executed, run.report["devices"]) == ("agrees", True, 4)
+    assert run.report["ran"]["collective"] >= 3
 
 
 def across(axis, body, spec):

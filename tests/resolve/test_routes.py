@@ -157,6 +157,7 @@ def test_each_checkout_imports_its_own_code(tmp_path, monkeypatch):
         "--entry_computation_layout=(f32[4]{0}, f32[4]{0})->f32[4]{0}",
         '--compiler_options={"optimization_level": "O1"}',
         "--stable-syntax",
+        "--as-fusion",
         "--vmodule=a=1,b=2",
         "--minloglevel=0",
         "--max_trip_count=0",

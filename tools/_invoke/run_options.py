@@ -4,10 +4,14 @@ import argparse
 import math
 from collections.abc import Iterator
 
+from hlo_lit._base.errors import UsageError
 from hlo_lit._execute import run_request
 from hlo_lit._execute.run_request import RunRequest
+from hlo_lit._request.settings import Settings
 
 from .._cli.options import argument_type
+
+PASSES_ONLY = "--stage=hlo"  # It stands among the flags for hlo-opt.
 
 _tolerance = argument_type(float, "a number from 0", lambda text: 0 <= float(text) < math.inf)
 _seed = argument_type(int, "a whole number below 2^32", lambda t: t.isdecimal() and int(t) < 2**32)
@@ -38,12 +42,23 @@ def request_of(options: argparse.Namespace) -> RunRequest:
     return RunRequest(options.seed, options.values, given, rtol=options.rtol, atol=options.atol)
 
 
+def staged(request: RunRequest, given: Settings) -> RunRequest:
+    """With what the flags for hlo-opt ask of it."""
+    if (stage := given.options.get("stage")) not in (None, "hlo"):
+        raise UsageError(f"a run has no --stage={stage}; drop it, or pass {PASSES_ONLY}")
+    return request._replace(passes_only=bool(stage))
+
+
 def words(request: RunRequest) -> Iterator[str]:
     """The options that make this request, less those at their defaults."""
     chosen: dict[str, object] = {"seed": request.seed or None, "values": request.values}
     chosen |= {"rtol": request.rtol, "atol": request.atol}
     yield from (f"--{name}={value}" for name, value in chosen.items() if value is not None)
     yield from (f"--argument={number}={value}" for number, value in request.given.items())
+    if request.ptx:
+        yield f"--ptx={request.ptx.name}"
+    if request.passes_only:
+        yield PASSES_ONLY
 
 
 def _parameter_value(text: str) -> tuple[int, str]:

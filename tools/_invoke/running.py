@@ -1,7 +1,7 @@
-"""Executes a module on the CPU, and judges its results and time."""
+"""Executes a module, and judges its results and time."""
 
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from hlo_lit._base.errors import (
@@ -13,21 +13,25 @@ from hlo_lit._base.errors import (
 )
 from hlo_lit._base.failure import Failure
 from hlo_lit._client import Client, Sinks
-from hlo_lit._execute import run_job
+from hlo_lit._execute import run_job, wording
 from hlo_lit._execute.run_request import RunRequest
 from hlo_lit._hlo import scan
 from hlo_lit._request import debug_flags
 from hlo_lit._request.compile import Compile
 from hlo_lit._request.options import Role
 
+from .run_options import PASSES_ONLY
+
 _OF_ARITHMETIC = ("xla_allow_excess_precision", "xla_cpu_ftz")
 
-NOT_FOR_RUNS = (Role.OUTPUT_ONLY | Role.STAGE | Role.INFO) & ~Role.DUMP_FOLDER
+NOT_FOR_RUNS = (Role.OUTPUT_ONLY | Role.INFO) & ~Role.DUMP_FOLDER
 
 
 def command(compile_: Compile, options: Iterable[str]) -> str:
     """What repeats a run in a shell."""
-    own = compile_.words()
+    own, options = compile_.words(), list(options)
+    if PASSES_ONLY in options:
+        own.append(options.pop(options.index(PASSES_ONLY)))
     path = "-" if compile_.file == "<stdin>" else compile_.file
     words = ["hlo-lit", "run", path, *options, "--", *own]
     return debug_flags.under(compile_.inherited_flags(), shlex.join(words))
@@ -54,9 +58,13 @@ class ModuleRun:
         self.verdict = self._judge()
 
     def failure(self) -> Failure | None:
+        if fault := self.report["fault"]:
+            summary, *rest = wording.describe_fault(fault)
+            check = rest[0].strip() if fault["kind"] == "kernel" else ""
+            return Failure("wrong result", summary, "running", self.name, check=check)
         if self.verdict == "differs":
             first = next(each for each in self.report["results"] if each["wrong"])
-            summary, example, *_ = (*describe_result(first), "")
+            summary, example, *_ = (*wording.describe_result(first), "")
             return Failure("wrong result", summary, "running", self.name, check=example.strip())
         if self.verdict == "too slow":
             message = describe_time(self.report, self.request)
@@ -67,16 +75,31 @@ class ModuleRun:
         compile_, request, passes = self.compile, self.request, self.compile.request
         client = Client(compile_, self._sinks, self._fork)
         named = passes.passes is not None or passes.stop_after or passes.start_from
-        self.executed = not (named or request.midway) and client.platform.compiler == "cpu"
-        if self.executed:
-            return client.run(run_job.run, request)
-        if request.timed or not request.compare:
+        self.executed = bool(client.platform.compiler) and not (
+            named or request.midway or request.passes_only
+        )
+        if request.ptx and not (self.executed and "ptx" in client.platform.stages):
             raise UsageError(
-                "single passes, and those of a GPU, leave nothing to execute, only to compare; "
+                "--ptx needs a whole compile for an NVIDIA GPU; pass its flags, as in "
+                "-- --target=a100_pcie_80, and none that stops it early"
+            )
+        if self.executed and not client.platform.maker:
+            return client.run(run_job.run, request)
+        if not self.executed and (request.timed or not request.compare):
+            raise UsageError(
+                "single passes and --stage=hlo leave nothing to execute, only to compare; "
                 "drop --no-compare and the timing options"
             )
+        if request.timed:
+            raise UsageError(
+                "a GPU's code is interpreted, so it has no time; drop the timing options"
+            )
+        if self.executed:
+            client.check(passes)
+            transformed, program = client.run(run_job.compile_for_gpu)
+            request = request._replace(transformed=transformed, program=program)
         # The text of a partitioned module does not say how it was split, but its compile does.
-        if not request.midway or scan.has_a_partitioned_entry(request.midway.data):
+        elif not request.midway or scan.has_a_partitioned_entry(request.midway.data):
             client.check(passes)
             request = request._replace(transformed=client.run(run_job.transform))
         evaluating = Compile("cpu", None, compile_.sections, timeout=compile_.timeout)
@@ -91,7 +114,7 @@ class ModuleRun:
     def _judge(self) -> str:
         """Raises where the results agree but that proves nothing."""
         report, results, limit = self.report, self.report["results"], self.request.limit
-        if any(each["wrong"] for each in results):
+        if report["fault"] or any(each["wrong"] for each in results):
             return "differs"
         if limit and (report["stopped_after"] or report["seconds"]) > limit:
             return "too slow"
@@ -100,7 +123,11 @@ class ModuleRun:
         # An infinity may be the very point of arguments that the user chose.
         told = [e["finite"] + (e["infinite"] if self.request.given else 0) for e in results]
         for each, telling in zip(results, told, strict=True):
-            size, where, warn = each["elements"], f"{self.name}: {_label(each)}", self._sinks.warn
+            size, where, warn = (
+                each["elements"],
+                f"{self.name}: {wording.label(each)}",
+                self._sinks.warn,
+            )
             if 2 * telling < size:
                 count = f"{size - telling} of {size} elements"
                 warn(f"{where}: {count} are NaN or infinite, and agreeing on that proves little")
@@ -112,23 +139,8 @@ class ModuleRun:
         return "agrees"
 
 
-def describe_result(result: dict[str, Any]) -> Iterator[str]:
-    count = f"{result['wrong']} of {result['elements']} elements differ"
-    if result["device"]:
-        count += f" on device {result['device']}"
-    verdict = count if result["wrong"] else "agrees"
-    yield f"{_label(result)}: {verdict}; largest error {result['largest_error']}"
-    for example in result["examples"]:
-        yield "  at {at}: {got}, but the reference has {expected}".format_map(example)
-
-
 def describe_time(report: dict[str, Any], request: RunRequest) -> str:
     limit = f"; the limit is {request.limit:g} s" if request.limit else ""
     if report["stopped_after"]:
         return f"time: still running after {report['stopped_after']:g} s{limit}"
     return f"time: {report['seconds']:.3g} s, best of {request.repeat}{limit}"
-
-
-def _label(result: dict[str, Any]) -> str:
-    index = f" {{{','.join(map(str, result['index']))}}}" if result["index"] else ""
-    return f"result{index} {result['shape']}"

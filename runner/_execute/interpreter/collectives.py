@@ -20,6 +20,8 @@ _OPCODES = {
     *("all-gather", "all-reduce", "all-to-all", "collective-broadcast", "collective-permute"),
     *("ragged-all-to-all", "reduce-scatter"),
 }
+# Their result is their operands, then what they make.
+KEEP_OPERANDS = ("all-gather-start", "collective-permute-start")
 # The ends of a region in which the program is written for one partition, as with JAX's shard_map.
 ENTERS_MANUAL = ("SPMDFullToShardShape", "xla.sdy.GlobalToLocalShape")
 LEAVES_MANUAL = ("SPMDShardToFullShape", "xla.sdy.LocalToGlobalShape")
@@ -47,7 +49,7 @@ def groups(collective: Instruction, devices: DeviceGrid) -> list[list[int]]:
 
 def perform(module: Module, collective: Instruction, members: Members) -> list[Value]:
     results, shape = _results(module, collective, members), collective.shape
-    if collective.opcode in ("all-gather-start", "collective-permute-start"):
+    if collective.opcode in KEEP_OPERANDS:
         results = [[*operands, *own] for operands, own in zip(members, results, strict=True)]
     return [numpy_arrays.filled(shape, *own) for own in results]
 

@@ -1,30 +1,19 @@
 """Walks a module's computations on each device, and lets the devices meet in collectives."""
 
 import itertools
-from collections.abc import Generator, Iterator, Sequence
-from typing import NamedTuple
-
-import numpy
+from collections.abc import Iterator, Sequence
 
 from ..._hlo import hlo_proto
 from ..._hlo.model import Computation, Instruction
 from .. import dataflow, numpy_arrays
-from ..devices import ModuleOnDevices
+from ..devices import IDS, ModuleOnDevices
 from ..numpy_arrays import Array, Arrays, Value
 from . import collectives, dynamic_shapes, stand_ins
 from .errors import Lacking
+from .meetings import Wait, Walk, in_step
 from .segments import Segment
 
 CONTROL_FLOW = {"call", "fusion", "while", "conditional"}
-_IDS = ("replica-id", "partition-id")
-
-
-class _Wait(NamedTuple):
-    collective: Instruction
-    operands: list[Value]
-
-
-Walk = Generator[_Wait, Value, Value]
 
 
 class Interpreter:
@@ -36,7 +25,7 @@ class Interpreter:
         for each in live:
             stand_ins.require_reference(self.module, each)
         self._is_dynamic = any(map(dynamic_shapes.is_dynamic, live))
-        self._is_alike = not any(a.opcode in _IDS or collectives.is_collective(a) for a in live)
+        self._is_alike = not any(a.opcode in IDS or collectives.is_collective(a) for a in live)
         self._stand_ins = stand_ins.StandIns(task)
         self._plans: dict[str, list[Instruction | Segment]] = {}
         self._singles: dict[object, Segment] = {}
@@ -55,10 +44,12 @@ class Interpreter:
             firsts.setdefault(tuple(map(id, own.values())) if self._is_alike else device, device)
             for device, own in enumerate(arguments)
         ]
-        entry, shape = self.module.entry, dataflow.arguments(self.module)
-        values = {at: numpy_arrays.nested(shape, arguments[at]) for at in firsts.values()}
-        results = self._in_step({at: self._call(entry, own, at) for at, own in values.items()})
+        results = in_step(self._task, {at: self.walk(arguments[at], at) for at in firsts.values()})
         return [results[each] for each in twins]
+
+    def walk(self, arguments: Arrays, device: int) -> Walk:
+        values = numpy_arrays.nested(dataflow.arguments(self.module), arguments)
+        return self._call(self.module.entry, values, device)
 
     def apply(self, instruction: Instruction, operands: Sequence[Value]) -> Value:
         """One instruction's result, on operands that may be smaller than it declares."""
@@ -78,31 +69,6 @@ class Interpreter:
             self._singles[key] = Segment(self._task, [single], inputs, [single.name])
         return self._singles[key].evaluate(operands, self._max_trips)[0]
 
-    def _in_step(self, walks: dict[int, Walk]) -> dict[int, Arrays]:
-        results, waiting = {}, dict[int, _Wait]()
-        answers: dict[int, Value] = dict.fromkeys(walks)
-        while answers:
-            for device, answer in answers.items():
-                try:
-                    waiting[device] = walks[device].send(answer)
-                except StopIteration as end:
-                    results[device] = numpy_arrays.flat(end.value)
-            answers = self._meet(waiting)
-        for device, (collective, _) in waiting.items():
-            raise Lacking(f"device {device} waits for ever in {collective.name}")
-        return results
-
-    def _meet(self, waiting: dict[int, _Wait]) -> dict[int, Value]:
-        """Takes out each group whose devices have all come to the same collective."""
-        answers: dict[int, Value] = {}
-        for collective in {each.name: each for each, _ in waiting.values()}.values():
-            for group in collectives.groups(collective, self._task.devices):
-                if all(at in waiting and waiting[at].collective is collective for at in group):
-                    operands = [waiting.pop(at).operands for at in group]
-                    values = collectives.perform(self.module, collective, operands)
-                    answers.update(zip(group, values, strict=True))
-        return answers
-
     def _call(self, computation: Computation, arguments: Sequence[Value], device: int) -> Walk:
         values: dict[str, Value] = {}
         if computation.name not in self._plans:
@@ -121,15 +87,14 @@ class Interpreter:
     def _step(self, step: Instruction, operands: list[Value], device: int) -> Walk:
         callees = self.module.callees(step)
         if collectives.is_collective(step):
-            return (yield _Wait(step, operands))
+            return (yield Wait(step, operands))
         match step.opcode:
             case "get-tuple-element":
                 return operands[0][step.tuple_index]
             case "tuple":
                 return tuple(operands)
             case "replica-id" | "partition-id":
-                id_ = divmod(device, self._task.devices.partitions)[_IDS.index(step.opcode)]
-                return numpy_arrays.filled(step.shape, numpy.array(id_))
+                return self._task.devices.id_of(device, step)
             case "call" | "fusion":
                 return (yield from self._call(callees[0], operands, device))
             case "async-start":
@@ -164,7 +129,7 @@ class Interpreter:
             return self._is_dynamic or not self._walked.isdisjoint(instruction.callees())
         return (
             self._is_dynamic
-            or instruction.opcode in (*_IDS, "async-start")
+            or instruction.opcode in (*IDS, "async-start")
             or collectives.is_collective(instruction)
             or stand_ins.covers(self.module, instruction)
         )
