@@ -49,13 +49,13 @@ def _step(weights: dict[str, Any], tokens: Any) -> Any:
 
 def lowered() -> str:
     def floats(*sizes: int) -> Any:
-        return jax.ShapeDtypeStruct(sizes, "float32")
+        return jnp.zeros(sizes)
 
     layer = {"qkv": floats(WIDTH, 3 * WIDTH), "out": floats(WIDTH, WIDTH)}
     layer |= {"up": floats(WIDTH, 4 * WIDTH), "down": floats(4 * WIDTH, WIDTH)}
     layer |= {"first_gain": floats(WIDTH), "second_gain": floats(WIDTH)}
     weights = {"embedding": floats(VOCABULARY, WIDTH), "head": floats(WIDTH, VOCABULARY)}
-    tokens = jax.ShapeDtypeStruct((BATCH, LENGTH + 1), "int32")
+    tokens = jnp.zeros((BATCH, LENGTH + 1), "int32")
     traced = jax.jit(_step, donate_argnums=0).trace({**weights, "layers": [layer] * LAYERS}, tokens)
     return str(traced.lower(lowering_platforms=("cuda",)).as_text(debug_info=True))
 

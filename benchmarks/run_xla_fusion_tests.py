@@ -25,7 +25,7 @@ _MACHINES = {
 
 def _case(path: Path, known: set[str]) -> Case | None:
     text = path.read_text()
-    lines = LitFile(text).commands().splitlines()
+    lines = LitFile(text).commands.splitlines()
     for tool, machine in _MACHINES.items():
         for line in reversed([each for each in lines if re.search(rf"\b{tool}\b", each)]):
             for old, new in re.findall(r"sed 's/(\w+)/(\w+)/'", line):

@@ -98,7 +98,12 @@ class _Judge:
         return {"values": values, **self._time(arguments)}
 
     def what_ran(self) -> Report:
-        return {"ran": self._gpu.ran()} if self._gpu else {}
+        if not self._gpu:
+            return {}
+        return {
+            "ran": self._gpu.ran(),
+            "ptx_instructions": self._gpu.runtime.launcher.instructions(),
+        }
 
     def compare(self) -> Report:
         reference, wanted = Reference(self._task), self._request.values

@@ -82,7 +82,7 @@ class WhileThunk(NamedTuple):
 
 
 class ConditionalThunk(NamedTuple):
-    index: BufferSlice
+    choice: BufferSlice
     branches: Sequence[Sequence["Thunk"]]
 
 

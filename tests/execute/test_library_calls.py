@@ -36,7 +36,9 @@ def test_the_whole_gpu_pipeline_keeps_values(name, made, hlo_opt):
         flags = (*GPU, "--xla_gpu_experimental_enable_conv_fusion=false")
     compiled = hlo_opt(path, *flags).stdout
     assert [each for each in made if each not in compiled] == []
-    assert judged(path, *flags).verdict == "agrees"
+    # Before 0.12.1, the code for a sort by CUB takes a real GPU.
+    is_old = name == "sorts" and metadata.version("jaxlib").startswith(("0.10.", "0.11."))
+    assert judged(path, *flags, passes_only=is_old).verdict == "agrees"
 
 
 @pytest.mark.cuda

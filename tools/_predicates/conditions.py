@@ -162,8 +162,8 @@ def _on_module(options: argparse.Namespace, compile_: Compile, given: Settings) 
         file = options.matches if inverted else options.mismatches
         return on_modules.FailsChecks(compile_, file, prefixes, inverted)
     if options.wrong_result:
-        request = run_options.staged(run_options.request_of(options), given)
-        return on_modules.WrongResult(compile_, request)
+        asked = run_options.staged(run_options.request_of(options), given)
+        return on_modules.WrongResult(compile_, asked)
     if options.script is not None:
         if not options.script.strip():
             raise UsageError("--script is empty; give a command")

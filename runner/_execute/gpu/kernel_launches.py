@@ -19,11 +19,17 @@ class KernelLauncher:
         self._module, own = module, PtxModule(ptx)
         self._sources = dict.fromkeys(own.kernels, (own, "--stage=ptx"))
         self.variables, self.edited = dict(own.variables), set[str]()
+        self._launched: set[str] = set()
         if edited:
             theirs = _read(edited, set(own.kernels))
             self._sources |= dict.fromkeys(theirs.kernels, (theirs, edited.name))
             self.variables |= theirs.variables
             self.edited.update(theirs.kernels)
+
+    def instructions(self) -> list[str]:
+        """The mnemonics, with their modifiers, of the kernels that have been launched."""
+        found = (self._sources[name][0].instructions(name) for name in self._launched)
+        return sorted(set[str]().union(*found))
 
     def has_code_for(self, sequence: KernelSequence) -> bool:
         """AMD's kernels have no PTX, nor have those that XLA holds ready-made, as for top-k."""
@@ -73,6 +79,7 @@ class KernelLauncher:
         code, source = self._sources[kernel.name]
         try:
             code.launch(kernel.name, LaunchDimensions(*kernel.dimensions), arguments)
+            self._launched.add(kernel.name)
         except KernelFault as fault:
             raise ProgramFault(fault.kind, f"in {source}, {fault}") from None
         except UnsupportedPtx as error:

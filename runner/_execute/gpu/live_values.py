@@ -121,7 +121,8 @@ class LiveValues:
     def _branches(self, step: Instruction, operands: list[_Parts]) -> _Parts:
         """A value is lost if any branch overwrites it."""
         self._read(_tuple(operands).values(), step)
-        held, earlier, lost, results = self._held, self._overwriters, {}, []
+        held, earlier, results = self._held, self._overwriters, []
+        lost: dict[int, _Definition] = {}
         for branch, operand in zip(self._module.callees(step), operands[1:], strict=True):
             self._held = collections.defaultdict(dict, {at: dict(e) for at, e in held.items()})
             self._overwriters = dict(earlier)

@@ -117,10 +117,10 @@ class GpuRuntime:
             case thunks.WhileThunk():
                 yield from self._loop(work, frame)
             case thunks.ConditionalThunk():
-                is_bool = work.index.size == 1
+                is_bool = work.choice.size == 1
                 index = int(
                     memory.read(
-                        PlacedArray("its index", Shape("u8" if is_bool else "s32"), work.index)
+                        PlacedArray("its index", Shape("u8" if is_bool else "s32"), work.choice)
                     )
                 )
                 index = int(not index) if is_bool else index
