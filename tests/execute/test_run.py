@@ -186,7 +186,7 @@ def test_a_crash_ends_in_a_signal(hlo_run):
     ("arguments", "message"),
     [
         (["--", "--num_replicas=65"], "at most 64 can run"),
-        (["--", "--stage=llvm"], "cannot be among the flags"),
+        (["--", "--stage=llvm"], "a run has no --stage=llvm"),
         (["--time", "--", "--passes=dce"], "nothing to execute"),
         (["--argument=2=1"], "has 2 parameters"),
         (["--argument=0=absent.npy"], "No such file"),
