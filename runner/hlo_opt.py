@@ -15,6 +15,7 @@ from ._base.failure import Failure
 from ._base.files import NO_ROOM, write_whole
 from ._base.version import VERSION
 from ._client import Client, Interceptor, Outcome, Sinks, joined
+from ._compile import viewer
 from ._platforms.platform import Platform
 from ._process.isolation import die_by
 from ._request import settings
@@ -68,6 +69,8 @@ def _main(arguments: Sequence[str], interceptor: Interceptor) -> int:
             outputs = Client(compile_, _sinks(), fork=True).outputs()
             printed = joined(compile_.request, outputs, bool(os.environ.get("HLO_OPT_SEPARATORS")))
         _write(printed, given.options.get("o"))
+        if given.options.get("stage") == "html" and viewer.is_program(printed):
+            _say(f"hlo-opt: note: {viewer.how_to_open(given.options.get('o'))}")
     except (Error, MemoryError, OSError) as caught:
         if not (error := caught if isinstance(caught, Error) else machine_limits.behind(caught)):
             raise

@@ -22,11 +22,7 @@ class FlagSettings(NamedTuple):
 
 def compile_sections(session: Session) -> list[StageOutput]:
     named = debug_flags.named_passes(session.options.values())
-    if (
-        not named
-        or session.compile.request.stop_after
-        or session.library.inventory.refusal("trace")
-    ):
+    if not named or session.compile.request.stop or session.library.inventory.refusal("trace"):
         return _compile_sections(session)
     with watching.pass_names(session.library) as met:
         outputs = _compile_sections(session)

@@ -6,6 +6,7 @@ module, so each distinct line is stored once, and a state of the module is runs 
 
 import dataclasses
 import json
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,7 +30,7 @@ class PassRun(NamedTuple):
 
     @property
     def reference(self) -> str:
-        """As --stop-after takes it."""
+        """As --stop-before and --stop-after take it."""
         return f"{self.name}:{self.round}" if self.round > 1 else self.name
 
 
@@ -79,6 +80,7 @@ class Recording:
     origins: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     places: dict[int, str] = dataclasses.field(default_factory=dict)  # FILE:LINE, by line number.
     running: str = ""  # The pass that started and did not end.
+    unfinished: float = 0  # Seconds that a failed compile spent on that, or since the last pass.
     error: str = ""
     failed_in: str = ""  # What XLA was doing then, in words.
     refusal: str = ""  # Of an option, which may turn out wrong only after the passes.
@@ -93,7 +95,7 @@ class Recording:
 
 
 def read(path: Path) -> Recording:
-    recording, first_fresh = Recording(), 0
+    recording, first_fresh, since = Recording(), 0, math.inf
     with path.open(encoding="ascii") as file:
         for line in file:
             try:
@@ -109,7 +111,11 @@ def read(path: Path) -> Recording:
                     recording.places |= {first_fresh + at: e for at, e in enumerate(places) if e}
                 case ["step", name, seconds, *rest]:
                     recording.steps.append(PassRun(name, seconds, len(recording.states) - 1, *rest))
-                    recording.running = ""
+                    recording.running, since = "", since + seconds
+                case ["running", name, clock]:
+                    recording.running, since = name, clock
+                case ["ended", clock]:
+                    recording.unfinished = max(0, clock - since)
                 case ["reached", stage]:
                     recording.reached[stage] = len(recording.states) - 1
                 case ["output", stage, text]:

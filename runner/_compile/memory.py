@@ -1,6 +1,7 @@
 """The figures of a buffer assignment, and the buffers that make them up."""
 
 import collections
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from .._hlo.shapes import HOST_SPACE
@@ -36,10 +37,29 @@ class BufferAssignment:
         return sum(e.size for e in allocations if e.color != HOST_SPACE and not e.is_thread_local)
 
     def peak(self) -> int:
-        return self._replay(None)[0]
+        """The most that is alive at once, counted as XLA counts it for peak_memory_in_bytes."""
+        return max(level for _, level, _ in self._replay())
+
+    def in_use(self, lives: Mapping[int, tuple[int, int]], steps: int) -> list[int]:
+        """The same for each step, given the first and the last step of each buffer."""
+        most, now, before = [0] * steps, 0, 0
+        for event, level, _ in self._replay():
+            life = lives.get(event.buffer_id) if event else None
+            step = min(life[event.kind == _FREE], steps - 1) if life else now
+            for at in range(now, step + 1):
+                most[at] = max(most[at], before)
+            most[step], now, before = max(most[step], level), step, level
+        lasting = self.lasting()
+        return [max(each, lasting) for each in most]
+
+    def lasting(self) -> int:
+        """What is held for the whole call."""
+        return next(self._replay())[1]
 
     def at_peak(self) -> list[Buffer]:
-        _, alive = self._replay(self.peak())
+        peak = self.peak()
+        references = next(counts for _, level, counts in self._replay() if level == peak)
+        alive = [each for each, count in references.items() if count > 0]
         allocations = self._assignment.buffer_allocations
         homes = {each.logical_buffer_id: home for home in allocations for each in home.assigned}
         return [self._buffer(each, homes[each]) for each in alive]
@@ -59,9 +79,8 @@ class BufferAssignment:
         sizes = {each: self._logical[each].size for each in known if each in self._logical}
         return int(max(sizes, key=sizes.__getitem__, default=-1))
 
-    def _replay(self, stop_at: int | None) -> tuple[int, list[int]]:
-        """The most that is alive at once, counted as XLA counts it for peak_memory_in_bytes, and
-        what is alive on first reaching `stop_at`."""
+    def _replay(self) -> Iterator[tuple[Any, int, Mapping[int, int]]]:
+        """The start and each event of the heap, with the bytes alive and each buffer's users."""
         sizes = {id_: each.size for id_, each in self._logical.items()}
         lasting = (
             self._largest(each)
@@ -69,12 +88,11 @@ class BufferAssignment:
             if kind_of(each) != "temporary" and not each.is_thread_local
         )
         references = collections.Counter(each for each in lasting if sizes.get(each))
-        alive = peak = sum(sizes[each] for each in references)
+        alive = sum(sizes[each] for each in references)
+        yield None, alive, references
         shared: dict[int, int] = {}
         traces = self._assignment.heap_simulator_traces
         for event in (each for trace in traces for each in trace.events):
-            if alive == stop_at:
-                break
             kind, buffer = event.kind, event.buffer_id
             root = event.share_with_canonical_id if kind == _SHARE_WITH else buffer
             while kind != _ALLOC and root in shared:
@@ -88,8 +106,7 @@ class BufferAssignment:
                     shared[buffer] = root
                 references[root] += 1
                 alive += sizes[root] if references[root] == 1 else 0
-            peak = max(peak, alive)
-        return peak, [each for each, count in references.items() if count > 0]
+            yield event, alive, references
 
 
 def kind_of(allocation: Any) -> str:

@@ -42,17 +42,29 @@ def of_frame(program: Module, frame_id: int) -> str:
     return min(places, key=lambda each: bool(_LIBRARY.search(each)), default="")
 
 
+def stated(program: Module, instruction: Instruction) -> Origin:
+    """What its own metadata says."""
+    metadata = instruction.metadata
+    place = of_frame(program, metadata.stack_frame_id)
+    if metadata.source_file and not place:
+        place = _place(metadata.source_file, metadata.source_line)
+    return Origin(metadata.op_name, place)
+
+
+def speakers(program: Module, instruction: Instruction) -> Iterator[Instruction]:
+    """It, and then those whose line a fusion has if it has none: the last first.
+
+    XLA merges equal constants, so the line of one may be that of any other.
+    """
+    yield instruction
+    if instruction.opcode == "fusion":
+        inner = reversed(program.callees(instruction)[0].instructions)
+        yield from (each for each in inner if each.opcode != "constant")
+
+
 def own(program: Module, instruction: Instruction) -> Origin:
-    """A fusion with no line of its own has that of its last instruction that has one."""
-    inner = program.callees(instruction)[0].instructions if instruction.opcode == "fusion" else []
-    for each in (instruction, *reversed(inner)):
-        metadata = each.metadata
-        place = of_frame(program, metadata.stack_frame_id)
-        if place or metadata.source_file:
-            return Origin(
-                metadata.op_name, place or _place(metadata.source_file, metadata.source_line)
-            )
-    return Origin(instruction.metadata.op_name)
+    found = (stated(program, each) for each in speakers(program, instruction))
+    return next((each for each in found if each.place), Origin(instruction.metadata.op_name))
 
 
 def nearest(program: Module, instruction: Instruction) -> Origin:
@@ -60,11 +72,19 @@ def nearest(program: Module, instruction: Instruction) -> Origin:
     found = own(program, instruction)
     if found.place or (instruction.opcode == "parameter" and found.op_name):
         return found
+    if any(map(_is_scan, speakers(program, instruction))):
+        return found  # It is work of the user's own, whose line XLA dropped as it split it.
     outer = program.fusion_around(instruction) or instruction
     # A pass that reshapes a matmul leaves the matmul's origin on the bitcast of the new one.
     views = (e for e in program.users(outer) if e.opcode == "bitcast")
     others = (outer, *views, *readers(program, outer), *program.operands(outer))
     return next((e for other in others if (e := own(program, other)).place), found)
+
+
+def _is_scan(instruction: Instruction) -> bool:
+    """The windows that XLA makes of a long reduction do not overlap."""
+    is_window = instruction.opcode == "reduce-window"
+    return is_window and any(e.size > e.stride for e in instruction.proto.window.dimensions)
 
 
 def readers(program: Module, value: Instruction) -> Iterator[Instruction]:

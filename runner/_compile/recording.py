@@ -1,7 +1,6 @@
 """The job that writes a journal: every state of a module in one compile, and what it becomes."""
 
 import contextlib
-import functools
 import re
 import time
 from collections.abc import Callable
@@ -11,16 +10,16 @@ from typing import Any
 from .._base import ranges
 from .._base.errors import CompileError
 from .._hlo import scan
-from .._hlo.model import Module
 from .._request import budget
 from .._request.request import Request
 from ..native.xla import passes, watching
 from ..native.xla.compiler import XlaCompiler
 from ..native.xla.flags import NO_DUMPS
 from ..native.xla.module import HloModule
-from . import explanations, kernels, origins, pass_jobs, renames, stages
+from . import explanations, kernels, origins, pass_jobs, stages
 from .backend import BackendRun, feature_of
 from .journal import JournalWriter
+from .lineage import Lineage
 from .measurement import Measurement
 from .memory import BufferAssignment, kind_of
 from .session import Session
@@ -54,10 +53,10 @@ class _Recorder(Trace):
         session.library.require("stats")
         self.journal, self.detailed, self.session = journal, detailed, session
         self.module, self.request = module, request
-        self.in_backend = self._in_pass = False
+        self.in_backend = self._in_pass = self._may_have_changed = False
         self._text = self._serialized = b""
         self._has_long_lines = False
-        self._program: Module | None = None
+        self._lineage = Lineage()
         module.set_flags(session.options, *_PRINTING)
         journal.add("compiler", _describe(session))
         self._look()
@@ -66,7 +65,7 @@ class _Recorder(Trace):
         label = f"{name}@{number}" if number else name
 
         def recorded() -> bool:
-            self.journal.add("running", label)
+            self.journal.add("running", label, time.monotonic())
             self._in_pass, start = True, time.perf_counter()
             changed = run()
             self._in_pass, seconds = False, time.perf_counter() - start
@@ -76,6 +75,8 @@ class _Recorder(Trace):
 
         # XLA compiles some computations apart, as modules of their own.
         ours = module.is_same(self.module)
+        if ours and self._may_have_changed:
+            self._look_between_passes()
         try:
             return super().observe(name, number, module, recorded if ours else run)
         except passes.Stop:
@@ -83,13 +84,17 @@ class _Recorder(Trace):
             self.reach("hlo")
             raise
 
-    def between_passes(self, module: HloModule) -> None:
-        """Scheduling, for one, is no pass."""
-        if module.is_same(self.module) and not self._in_pass and self._look():
+    def pipeline_starts(self, module: HloModule) -> None:
+        """Scheduling, for one, is no pass. What it did is seen as the next pass is given it."""
+        self._may_have_changed |= module.is_same(self.module)
+
+    def _look_between_passes(self) -> None:
+        self._may_have_changed = False
+        if not self._in_pass and self._look():
             self.journal.add("step", "", 0, self.in_backend)
 
     def reach(self, stage: str, **figures: int) -> None:
-        self.between_passes(self.module)
+        self._look_between_passes()
         self.journal.add("reached", stage)
         self.journal.add(
             "stats",
@@ -113,24 +118,11 @@ class _Recorder(Trace):
         if not self.detailed:
             self.journal.add_state(self._text, {}, {})
             return
-        before, self._program = self._program, self.session.schemas.model(self.module.serialize())
-        renamed = renames.between(before, self._program) if before else {}
-        counts = ranges.ExactFigures(module_figures(self._program))
-        fresh = self.journal.add_state(self._text, dict(counts), renamed)
-        self.journal.add("places", _places(self._program, fresh))
-
-
-def _places(program: Module, lines: list[str]) -> list[str]:
-    """The user's FILE:LINE for each line, where it is an instruction that has one."""
-    of_frame = functools.cache(functools.partial(origins.of_frame, program))
-
-    def place(line: str) -> str:
-        for name in dict(scan.definitions(line)).keys() & program.named.keys():
-            each = program.named[name]
-            return of_frame(each.metadata.stack_frame_id) or origins.own(program, each).place
-        return ""
-
-    return list(map(place, lines))
+        program = self.session.schemas.model(self.module.serialize())
+        counts = ranges.ExactFigures(module_figures(program))
+        fresh = self.journal.add_state(self._text, dict(counts), self._lineage.follow(program))
+        declared = (dict(scan.definitions(line)).keys() & program.named.keys() for line in fresh)
+        self.journal.add("places", self._lineage.places([min(e, default="") for e in declared]))
 
 
 def record(session: Session, detailed: bool, path: Path) -> None:
@@ -162,7 +154,7 @@ def _compile(recorder: _Recorder, compiler: XlaCompiler) -> None:
     session, journal = recorder.session, recorder.journal
     with (
         passes.observed(session.library, recorder),
-        watching.pipeline_starts(session.library, recorder.between_passes),
+        watching.pipeline_starts(session.library, recorder.pipeline_starts),
     ):
         recorder.module = module = stages.optimized(session, recorder.module)
         recorder.reach("hlo")
@@ -222,17 +214,20 @@ def _buffers(session: Session, module: HloModule, assignment: Any, lives: bytes)
     spans = re.findall(r"(?m)^    (\S+\}):(\d+)-(\d+)$", rest)
     live = {value: (int(first), int(last)) for value, first, last in spans}
     names = {e.proto.id: e.name for e in session.schemas.model(module.serialize()).instructions()}
-    places = {each.id: each.defined_at for each in assignment.logical_buffers}
+    schedule = re.findall(r"(?m)^    \d+:(.*)", sequence)
+    places = {
+        id_: (names[at.instruction_id], "{" + ",".join(map(str, at.shape_index)) + "}")
+        for id_, at in ((each.id, each.defined_at) for each in assignment.logical_buffers)
+    }
+    spans_of = {id_: live[value] for id_, e in places.items() if (value := "".join(e)) in live}
 
     allocations = []
     for allocation in assignment.buffer_allocations:
-        values = []
-        for each in allocation.assigned:
-            place = places[each.logical_buffer_id]
-            name = names[place.instruction_id]
-            index = "{" + ",".join(map(str, place.shape_index)) + "}"
-            if name + index in live:
-                values.append([name, index, each.offset, each.size, *live[name + index]])
+        values = [
+            [*places[id_], each.offset, each.size, *spans_of[id_]]
+            for each in allocation.assigned
+            if (id_ := each.logical_buffer_id) in spans_of
+        ]
         if values and not allocation.is_thread_local:
             facts = {
                 "index": allocation.index,
@@ -240,4 +235,6 @@ def _buffers(session: Session, module: HloModule, assignment: Any, lives: bytes)
                 "kind": kind_of(allocation),
             }
             allocations.append({**facts, "values": values})
-    return {"schedule": re.findall(r"(?m)^    \d+:(.*)", sequence), "allocations": allocations}
+    memory = BufferAssignment(assignment)
+    used = {"in_use": memory.in_use(spans_of, len(schedule)), "lasting": memory.lasting()}
+    return {"schedule": schedule, "allocations": allocations, **used}

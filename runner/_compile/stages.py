@@ -51,7 +51,7 @@ def compile_module(
             stack.enter_context(trace.following(where))
             stack.enter_context(passes.observed(session.library, trace))
         # The pass to stop at may be the backend's; if it is not, the backend never starts.
-        stage = "hlo-backend" if request.stop_after else request.stage
+        stage = "hlo-backend" if request.stop else request.stage
         compiled = _compile(session, module, request._replace(stage=stage), keys, trace)
     output = trace.output() if request.shows_passes else compiled.output
     if not compiled.measurement:

@@ -49,6 +49,7 @@ def module_figures(
     program: Module, part_of: Callable[[Instruction], Figure] = lambda _: 1
 ) -> dict[str, Figure]:
     """`part_of` says how far an instruction counts."""
+    program = program.live()
     unfused = list(program.unfused())
     stats: dict[str, Figure] = dict.fromkeys(budget.MODULE_KEYS, 0)
     stats["instructions"] = len(unfused)

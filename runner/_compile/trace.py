@@ -1,4 +1,4 @@
-"""Watches passes run, for --stop-after, --start-from, --print-after and --print-changed."""
+"""Watches passes run, for the options that start, stop or print at a pass."""
 
 import collections
 import contextlib
@@ -67,6 +67,7 @@ class Trace:
         self.skipping = False
         self.rounds.update({*references})
         references += [f"{each}:{self.rounds[each]}" for each in references]
+        self._stop_if(request.stop_before in references, module)
 
         before = module.to_text() if self._with_diffs else b""
         start = time.perf_counter()
@@ -83,10 +84,13 @@ class Trace:
             heading = f"// After {label} ({'changed' if changed else 'unchanged'})\n"
             self._snapshots.append(heading.encode() + module.to_text())
             self._keep(self._snapshots[-1])
-        if request.stop_after in references:
+        self._stop_if(request.stop_after in references, module)
+        return changed
+
+    def _stop_if(self, is_time: bool, module: HloModule) -> None:
+        if is_time:
             self.stopped_at = module.to_text()
             raise Stop
-        return changed
 
     @contextlib.contextmanager
     def following(self, where: str) -> Iterator[None]:
@@ -104,12 +108,13 @@ class Trace:
         request = self._request
         for option, wanted, missed in (
             ("--start-from", request.start_from, self.skipping),
+            ("--stop-before", request.stop_before, self.stopped_at is None),
             ("--stop-after", request.stop_after, self.stopped_at is None),
             ("--print-after", request.print_after, not self._snapshots),
         ):
             if wanted and missed:
                 hint = did_you_mean(wanted, self._seen - {wanted})
-                backend = option != "--stop-after" and request.stage == "hlo" and not request.passes
+                backend = wanted != request.stop and request.stage == "hlo" and not request.passes
                 remedy = "see --print-pipeline"
                 if backend:
                     remedy += ", and pass --stage=hlo-backend for the backend's passes"

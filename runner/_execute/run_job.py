@@ -54,7 +54,7 @@ def transform(session: Session) -> tuple[Snapshot, Snapshot]:
     module = session.load(section)
     before, trace = Snapshot.of(session, module), _Stopping(session, request)
     with session.working_on(section, "compiling", "stage hlo"):
-        if request.stop_after:
+        if request.stop:
             stages.compile_module(session, module, request, section, trace)
             assert trace.last
             return before, trace.last

@@ -201,6 +201,16 @@ class Module:
         own = (each for each in self.computations if each.name not in self._fusions)
         return (each for computation in own for each in computation.instructions)
 
+    def live(self) -> "Module":
+        """Less the computations that the entry does not reach, which a pass may leave behind."""
+        reached = {self.entry.name}
+        for computation in (each for each in reversed(self.computations) if each.name in reached):
+            reached.update(name for each in computation.instructions for name in each.callees())
+        if len(reached) == len(self.computations):
+            return self
+        kept = [each for each in self.computations if each.name in reached]
+        return dataclasses.replace(self, computations=kept)
+
     @functools.cached_property
     def named(self) -> dict[str, Instruction]:
         return {each.name: each for each in self.instructions()}

@@ -92,7 +92,7 @@ class Compile(NamedTuple):
 
     def quiet(self) -> "Compile":
         """The same compile, which prints its stage, checks no limit and writes no dump."""
-        kept = ("stage", "passes", "start_from", "stop_after", *MEASURING)
+        kept = ("stage", "passes", "start_from", "stop_before", "stop_after", *MEASURING)
         request = Request(**{name: getattr(self.request, name) for name in kept})
         return self.without_flags(lambda name: name == "xla_dump_to")._replace(request=request)
 
@@ -151,8 +151,11 @@ class Compile(NamedTuple):
         return [*self._options(), *(each for each in self.flags if each not in inherited)]
 
     def command(self) -> str:
-        """What repeats it in a shell. On a split file that compiles every section."""
+        """What repeats it in a shell."""
         words = ["hlo-opt", "-" if self.file == "<stdin>" else self.file, *self.words()]
+        first, *others = self.sections
+        if first.number and not others:
+            words.append(f"--section={first.number}")
         return debug_flags.under(self.inherited_flags(), shlex.join(words))
 
     def _options(self) -> Iterator[str]:

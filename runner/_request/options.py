@@ -55,6 +55,10 @@ def _devices(text: str) -> int:
     return _count(text, "a count from 1")
 
 
+def _from_one(text: str) -> int:
+    return _count(text.lstrip("0"), "a number from 1")
+
+
 def _seconds(text: str) -> float:
     if not re.fullmatch(r"(?i)\+?(\d*\.?\d+|\d+\.)(e[-+]?\d+)?|inf", text) or not float(text):
         raise ValueError("give a number of seconds above 0")
@@ -83,6 +87,8 @@ OPTIONS = {
         "hlo, stablehlo, mhlo, pb or pbtxt; by default the file decides"),
     "split-input-file": Option(Role.READING, None,
         "compile each part between '// -----' lines on its own"),
+    "section": Option(Role.READING, "N",
+        "compile only the Nth of those parts", _from_one),
     "platform": Option(Role.SETTING, "NAME",
         "cpu, gpu (the default), cuda, rocm or transforms", str.lower),
     "target": Option(Role.SETTING, "NAME", "the CPU or GPU to compile for", str.lower),
@@ -111,6 +117,7 @@ OPTIONS = {
     "print-pipeline": Option(Role.REPORT, None,
         "print the platform's own passes in the text that --passes takes"),
     "start-from": Option(Role.SETTING, "PASS", "skip the passes before this one", str),
+    "stop-before": Option(Role.SETTING, "PASS", "print the module as this pass is given it", str),
     "stop-after": Option(Role.SETTING, "PASS", "print the module as this pass leaves it", str),
     "print-after": Option(Role.REPORT, "REGEX",
         "print the module after each pass whose name matches", str),

@@ -68,6 +68,7 @@ class Request(NamedTuple):
     scope: str | None = None
     start_from: str | None = None
     # Each of these replaces the stage's output.
+    stop_before: str | None = None
     stop_after: str | None = None
     print_after: str | None = None
     print_changed: bool = False
@@ -76,8 +77,13 @@ class Request(NamedTuple):
     print_pipeline: bool = False
 
     @property
+    def stop(self) -> str | None:
+        """The pass at which the compile ends early."""
+        return self.stop_before or self.stop_after
+
+    @property
     def shows_passes(self) -> bool:
-        return bool(self.stop_after or self.print_after or self.print_changed)
+        return bool(self.stop or self.print_after or self.print_changed)
 
     @property
     def keys(self) -> list[str]:
@@ -94,7 +100,7 @@ class Request(NamedTuple):
 
     def check(self, figures: Collection[str]) -> None:
         """Refuse what contradicts itself, on a platform that has these figures."""
-        for name in ("start_from", "stop_after", "print_after"):
+        for name in ("start_from", "stop_before", "stop_after", "print_after"):
             if getattr(self, name) == "":
                 raise UsageError(f"--{name.replace('_', '-')} is empty; name a pass")
         if self.emit_proto and self.print_pipeline:
@@ -104,8 +110,11 @@ class Request(NamedTuple):
             if len(given) > 1:
                 other, *_, instead = (each.replace("_", "-") for each in given)
                 raise UsageError(f"--{instead} runs no pass; drop it or --{other}")
-        # --stop-after may also name a round, as in algsimp@1:2.
-        stop = self.stop_after and re.sub(r":[1-9][0-9]*$", "", self.stop_after)
+        if self.stop_before and self.stop_after:
+            raise UsageError("--stop-before and --stop-after each end the compile; keep one")
+        stopping = "--stop-before" if self.stop_before else "--stop-after"
+        # Either may also name a round, as in algsimp@1:2.
+        stop = self.stop and re.sub(r":[1-9][0-9]*$", "", self.stop)
         for reference in (self.start_from, stop):
             if reference is not None:
                 split_reference(reference)
@@ -121,7 +130,7 @@ class Request(NamedTuple):
             )
         if self.shows_passes and self.stage not in ("hlo", "hlo-backend"):
             raise UsageError(
-                "--stop-after, --print-after and --print-changed show HLO passes; "
+                f"{stopping}, --print-after and --print-changed show HLO passes; "
                 f"use --stage=hlo or hlo-backend, not {self.stage}"
             )
         bounds = [(name, bound) for name in BOUNDS if (bound := getattr(self, name)) is not None]
@@ -138,9 +147,9 @@ class Request(NamedTuple):
             raise UsageError("--scope needs --platform=cpu or gpu, without --passes")
         if self.json and self.stage != "stats":
             raise UsageError("--json is a form of --stage=stats; add that, or drop --json")
-        if self.expect and self.stop_after:
+        if self.expect and self.stop:
             raise UsageError(
-                "--expect measures a whole compile or --passes; drop it or --stop-after"
+                f"--expect measures a whole compile or --passes; drop it or {stopping}"
             )
         if self.explain is not None:
             check_key(self.explain, f"--explain={self.explain}")

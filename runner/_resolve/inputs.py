@@ -29,7 +29,7 @@ _RUN_LINE = re.compile(rb"(?m)^\s*///?\s*RUN:")
 
 def read(held: Source, given: Sequence[Settings], sinks: Sinks | None, fork: bool) -> Input:
     reading = {name: value for each in given for name, value in each.options.items()}
-    format_, split = reading.get("format"), reading.get("split-input-file", False)
+    format_, split = reading.get("format"), reading.get("split-input-file", "section" in reading)
     if isinstance(held, bytes):
         return _of_file(source.sections(held, "<module>", format_, split))
     paths = (held, os.path.realpath(held)) if os.path.islink(held) else (held,)

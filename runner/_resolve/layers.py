@@ -145,12 +145,26 @@ def _under(compile_: Compile, given: Settings) -> Compile:
     if (fields := options.get("compiler_options")) is not None:
         compile_ = compile_.without_flags(dict(fields).__contains__)
         options["compiler_options"] = (*compile_.compiler_options, *fields)
+    if number := options.pop("section", None):
+        compile_ = only_section(compile_, number)
     changes: dict[str, Any] = {field_of(name): value for name, value in options.items()}
     if "target" in changes:
         changes["target"] = changes["target"] or None
     compile_ = compile_.replace(**changes).with_flags(*given.flags)
     origins = {**compile_.origins, **dict.fromkeys((*options, *given.flags), given.origin)}
     return compile_._replace(origins={key: origin for key, origin in origins.items() if origin})
+
+
+def only_section(compile_: Compile, number: int | None) -> Compile:
+    """With no number, there must be only one."""
+    count = len(compile_.sections)
+    found = [each for each in compile_.sections if number in (None, each.number or 1)]
+    if len(found) != 1 and count:
+        raise UsageError(
+            f"{compile_.file} holds {count} module{'s' if count > 1 else ''}; "
+            f"pick one with --section, from 1 to {count}"
+        )
+    return compile_._replace(sections=tuple(found))
 
 
 def _on_machine(compile_: Compile, given: Settings, described: str | None) -> Compile:

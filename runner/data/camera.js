@@ -1,7 +1,8 @@
 // Pans and zooms a drawing: by dragging, by the wheel and by buttons.
 
-const READABLE_ZOOM = 0.8;
+const [LEAST_ZOOM, READABLE_ZOOM] = [0.001, 0.8];
 const MARGIN = 20;
+const SLIP = 4; // How far the pointer may move in a click.
 
 // `layer` is the group in `svg` that moves. `moved` hears of each move.
 function cameraOn(svg, layer, moved = () => {}) {
@@ -14,11 +15,11 @@ function cameraOn(svg, layer, moved = () => {}) {
     moved();
   }
 
-  // Show it all, or else as much around the point `focus` as can still be read.
+  // Shows it all. Given a point, it shows only as much around that as can still be read.
   function fit(focus) {
     const [box, { width, height }] = [layer.getBBox(), room()];
     const whole = Math.min((width - 2 * MARGIN) / box.width, (height - 2 * MARGIN) / box.height);
-    const zoom = clamp(whole, READABLE_ZOOM, 1.15);
+    const zoom = clamp(whole, focus ? READABLE_ZOOM : LEAST_ZOOM, 1.15);
     const place = (size, start, extent, point = start + extent / 2) =>
       extent * zoom + 2 * MARGIN <= size + 1
         ? (size - extent * zoom) / 2 - start * zoom
@@ -32,7 +33,7 @@ function cameraOn(svg, layer, moved = () => {}) {
     look(clamp(at.x, half - x, width - half - x), clamp(at.y, 15 - y, height - y - node.height * zoom - 15), zoom);
   }
 
-  const limited = (zoom) => clamp(zoom, 0.05, 3);
+  const limited = (zoom) => clamp(zoom, LEAST_ZOOM, 3);
   function zoomBy(factor, x = room().width / 2, y = room().height / 2) {
     const zoom = limited(at.zoom * factor);
     look(x - ((x - at.x) * zoom) / at.zoom, y - ((y - at.y) * zoom) / at.zoom, zoom);
@@ -43,23 +44,28 @@ function cameraOn(svg, layer, moved = () => {}) {
   const aimAt = (x, y, zoom) =>
     look(room().width / 2 - x * limited(zoom), room().height / 2 - y * limited(zoom), limited(zoom));
 
-  let pointer = null;
-  svg.addEventListener("pointerdown", (event) => (pointer = event));
+  let [pointer, isDragging] = [null, false];
+  svg.addEventListener("pointerdown", (event) => ([pointer, isDragging] = [event, false]));
   svg.addEventListener("pointermove", (event) => {
-    const before = pointer;
-    pointer = before && event.buttons === 1 ? event : null;
-    if (pointer) look(at.x + event.clientX - before.clientX, at.y + event.clientY - before.clientY, at.zoom);
+    if (!pointer || event.buttons !== 1) return (pointer = null);
+    const [right, down] = [event.clientX - pointer.clientX, event.clientY - pointer.clientY];
+    if (!(isDragging ||= Math.hypot(right, down) > SLIP)) return;
+    svg.setPointerCapture(event.pointerId);
+    pointer = event;
+    look(at.x + right, at.y + down, at.zoom);
   });
+  // The browser ends a drag with a click, as the node has moved with the pointer.
+  svg.addEventListener("click", (event) => isDragging && event.stopPropagation(), true);
   svg.addEventListener("wheel", (event) => {
     event.preventDefault();
     look(at.x - event.deltaX, at.y, at.zoom);
     zoomBy(0.998 ** event.deltaY, event.clientX - room().left, event.clientY - room().top);
   });
 
-  const buttons = (focusOf = () => null) => [
+  const buttons = () => [
     el("button", { "aria-label": "Zoom out", onclick: () => zoomBy(0.8) }, "−"),
     el("button", { "aria-label": "Zoom in", onclick: () => zoomBy(1.25) }, "+"),
-    el("button", { title: "As much as fits and can be read", onclick: () => fit(focusOf()) }, "Fit"),
+    el("button", { title: "The whole graph", onclick: () => fit() }, "Fit"),
   ];
   return { fit, keepInSight, zoomBy, aim, aimAt, buttons };
 }

@@ -121,7 +121,7 @@ window.svgPanZoom = (svg) => {
   const name = document.querySelector("#frames_list .selected")?.textContent;
   const box = [...svg.querySelectorAll("tspan")].find((each) => each.textContent === name)?.closest("g").getBBox();
   const focus = box && { x: box.x + box.width / 2, y: box.y + box.height / 2 };
-  svg.after(el("div", { style: { position: "absolute", top: "8px", right: "8px" } }, camera.buttons(() => focus)));
+  svg.after(el("div", { style: { position: "absolute", top: "8px", right: "8px" } }, camera.buttons()));
   camera.fit(focus);
   const nothing = () => {};
   return { fit: () => camera.fit(focus), center: nothing, resize: nothing, destroy: nothing };

@@ -85,7 +85,7 @@ def plan(input_: str, arguments: Sequence[str], level: str, folder: Path) -> Run
     resolver = inputs.first_compile(input_, shared)
     chips = [resolver(Settings(each)) for each in _machines(lists["platform"], lists["target"])]
     request = chips[0].request
-    is_partial = request.passes is not None or request.stop_after
+    is_partial = request.passes is not None or request.stop
     whole = level == "budget" or (level == "failing" and not is_partial)
     stages = lists["stage"] or ["stats" if whole else "hlo"]
     if level == "budget" and stages != ["stats"]:

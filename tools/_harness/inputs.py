@@ -15,6 +15,7 @@ from hlo_lit._request.options import OPTIONS, Role
 from hlo_lit._request.settings import Settings
 from hlo_lit._resolve import resolve
 from hlo_lit._resolve.inputs import read
+from hlo_lit._resolve.layers import only_section
 from hlo_lit.testing._model import LitFile
 
 from .._cli.messages import warn
@@ -150,11 +151,4 @@ def _picked(calls: Sequence[T], number: int | None, test: str, of: str) -> Seque
 
 
 def _one_section(resolver: Resolver, number: int | None, *given: Settings) -> Compile:
-    compile_ = resolver(*given)
-    count = len(compile_.sections)
-    if (count > 1 and not number) or (number or 1) > count:
-        raise UsageError(
-            f"{compile_.file} holds {count} module{'s' if count > 1 else ''}; "
-            f"pick one with --section, from 1 to {count}"
-        )
-    return compile_.replace(sections=(compile_.sections[(number or 1) - 1],))
+    return only_section(resolver(*given), number)

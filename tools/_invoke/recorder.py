@@ -2,6 +2,7 @@
 
 import functools
 import tempfile
+import time
 from pathlib import Path
 
 from hlo_lit._base.errors import Error, UsageError, failure_of
@@ -42,6 +43,7 @@ def _write(compile_: Compile, detailed: bool, path: Path) -> None:
 
 def _add_error(journal: JournalWriter, error: Error) -> None:
     journal.add("refusal" if isinstance(error, UsageError) else "error", str(error))
+    journal.add("ended", time.monotonic())
     failure = failure_of(error)
     journal.add("failed_in", failure.running)
     if not failure.failing_pass:

@@ -74,7 +74,7 @@ class ModuleRun:
     def _execute(self) -> dict[str, Any]:
         compile_, request, passes = self.compile, self.request, self.compile.request
         client = Client(compile_, self._sinks, self._fork)
-        named = passes.passes is not None or passes.stop_after or passes.start_from
+        named = passes.passes is not None or passes.stop or passes.start_from
         self.executed = bool(client.platform.compiler) and not (
             named or request.midway or request.passes_only
         )

@@ -3,14 +3,12 @@
 import argparse
 import itertools
 import json
-from pathlib import Path
 
 from hlo_lit._base import ranges
-from hlo_lit._base.files import write_whole
 from hlo_lit._compile.journal import PassRun, Recording
 
 from ..._cli import parallel
-from ..._cli.messages import complain, trying_to, warn
+from ..._cli.messages import complain, warn
 from ..._cli.options import add_output, check_output
 from ..._harness import inputs
 from ..._invoke import recorder
@@ -28,12 +26,10 @@ def run(options: argparse.Namespace) -> int:
     given = inputs.settings_of(options.rest)
     first, *others = inputs.resolvers(options.input, options)
     compile_ = first(given).replace(stage="hlo")
-    output = Path(options.output)
     check_output(options.output, compile_.file)
     [recording] = parallel.each("Compiling", [compile_], lambda c: recorder.record(c, True), 1)
     command = html_page.command(recording, compile_)
-    with trying_to(f"write {output}", "choose another place with -o"):
-        write_whole(output, html_page.html(recording, compile_))
+    html_page.write(options.output, recording, compile_)
 
     changes = _changes(recording)
     if options.json:
@@ -49,7 +45,7 @@ def run(options: argparse.Namespace) -> int:
         )
     else:
         runs = sum(bool(each.name) for each in recording.steps)
-        print(f"Wrote {output}: {len(changes)} of {runs} pass runs changed the module.")
+        print(f"Wrote {options.output}: {len(changes)} of {runs} pass runs changed the module.")
         if others:
             print(f"The test has {len(others) + 1} compiles; pick another with FILE@ROW or --run.")
         print(f"To reproduce the compile: {command}")

@@ -1,30 +1,25 @@
-"""Packs a recording into one HTML file. The files in page/ are its markup, style and scripts."""
+"""The data of explore's page. The files in page/ are its views."""
 
-import base64
-import hashlib
-import json
 import shlex
-import string
-import zlib
 from pathlib import Path
 from typing import Any
 
-from hlo_lit._base import ranges
 from hlo_lit._base.files import DATA_FOLDER
 from hlo_lit._base.ranges import Figures
-from hlo_lit._compile.journal import Recording
+from hlo_lit._compile.journal import PassRun, Recording
 from hlo_lit._hlo import hlo_text
 from hlo_lit._request import settings
 from hlo_lit._request.compile import Compile
 from hlo_lit._resolve import resolve
 
+from ... import _page
 from ..._text import code_blocks
 
-_FOLDER = Path(__file__).with_name("page")
-# They share one scope, and each may use at once what those before it define.
-_DRAWING = ("elements", "layout", "camera")  # Those that --stage=html has too.
-_PARTS = ("address", "widgets", "code", "module", "history")
-_VIEWS = ("passes", "stats", "graph", "buffers", "fusions", "main")
+_OWN = ("module", "history", "passes", "stats", "graph", "buffers", "fusions", "main")
+_SCRIPTS = (
+    *(DATA_FOLDER / f"{name}.js" for name in ("layout", "camera")),
+    *(Path(__file__).with_name("page") / f"{name}.js" for name in _OWN),
+)
 _STAGE_ORDER = ("mlir", "ttir", "ttgir", "llvm", "ptx", "asm")
 # A recording has no shorthand. With these flags, hlo-opt has none for these opcodes either.
 _IN_FULL = {
@@ -45,33 +40,20 @@ def command(recording: Recording, compile_: Compile) -> str:
     return compile_.replace(stage="stats" if in_backend else "hlo").command()
 
 
-def html(recording: Recording, compile_: Compile) -> bytes:
-    style = _read("page.css")
-    drawing = ((DATA_FOLDER / f"{name}.js").read_text(encoding="utf-8") for name in _DRAWING)
-    own = (_read(f"{name}.js") for name in (*_PARTS, *_VIEWS))
-    script = "\n".join(['"use strict";', *drawing, *own])
+def write(output: str, recording: Recording, compile_: Compile) -> None:
+    stages, code = _generated_code(recording)
     facts = _facts(recording) | _commands(recording, compile_) | _origins(recording)
-    listed = json.dumps(facts, separators=(",", ":"), default=ranges.to_json)
-    # The policy admits this script and this style, and so nothing that a module could bring.
-    page = string.Template(_read("page.html")).substitute(
-        style=style,
-        style_hash=_hash(style),
-        script=script,
-        script_hash=_hash(script),
-        compile=_packed("\n".join([listed, *recording.lines])),
-        code=_packed(_generated_code(recording)),
-    )
-    return page.encode()
+    _page.write(output, _SCRIPTS, facts | {"code": stages}, ["\n".join(recording.lines), *code])
 
 
 def _facts(recording: Recording) -> dict[str, Any]:
-    compiler, kernels = recording.compiler, recording.kernels
+    kernels = recording.kernels
     return {
         "title": hlo_text.name_of(recording.lines[0]),
-        "compiler": [compiler[key] for key in ("platform", "target", "release") if key in compiler],
+        "compiler": _page.compiler_in_words(recording.compiler),
         "error": recording.error,
         "failedIn": recording.failed_in,
-        "running": recording.running,
+        "unfinished": recording.unfinished,
         "warnings": recording.warnings,
         "states": [each._asdict() for each in recording.states],
         "reached": recording.reached,
@@ -84,17 +66,40 @@ def _facts(recording: Recording) -> dict[str, Any]:
 
 
 def _commands(recording: Recording, compile_: Compile) -> dict[str, Any]:
-    """`printing` and a step's `stop` make the command that prints the module after that step."""
-    opcodes = {hlo_text.outline(each)[1] for each in recording.lines}
-    flags = [flag for opcode, flag in _IN_FULL.items() if opcode in opcodes]
+    """`printing` and a step's `option` make the command that prints the module of that step.
+
+    The input is the first step, and a pass that did not finish is the last.
+    """
+    runs = [PassRun("", 0, 0, False), *recording.steps]
+    if name := recording.running:
+        rounds = 1 + sum(each.name == name for each in runs)
+        in_backend = "hlo" in recording.reached
+        runs.append(PassRun(name, recording.unfinished, runs[-1].state, in_backend, rounds))
     steps = [
         each._asdict()
-        | {"reference": each.reference}
-        | {"stop": shlex.quote(f"--stop-after={each.reference}")}
-        for each in recording.steps
+        | {"reference": each.reference, "isUnfinished": number > len(recording.steps)}
+        | {"option": shlex.quote(_option_that_prints(recording, runs, number))}
+        for number, each in enumerate(runs)
     ]
-    printing = resolve(compile_.replace(stop_after=None), settings.parse(flags)).command()
-    return {"command": command(recording, compile_), "printing": printing, "steps": steps}
+    opcodes = {hlo_text.outline(each)[1] for each in recording.lines}
+    flags = [flag for opcode, flag in _IN_FULL.items() if opcode in opcodes]
+    printing = resolve(compile_.replace(stop_before=None, stop_after=None), settings.parse(flags))
+    return {
+        "command": command(recording, compile_),
+        "printing": printing.command(),
+        "canMeasure": not (recording.error or compile_.request.stop),
+        "steps": steps,
+    }
+
+
+def _option_that_prints(recording: Recording, runs: list[PassRun], number: int) -> str:
+    run, following = runs[number], runs[number + 1 : number + 2]
+    if run.name:
+        return f"--stop-{'before' if number > len(recording.steps) else 'after'}={run.reference}"
+    if following and following[0].name:
+        return f"--stop-before={following[0].reference}"
+    stages = (stage for stage, state in recording.reached.items() if state == run.state)
+    return f"--stage={next(stages)}" if number else "--passes="
 
 
 def _origins(recording: Recording) -> dict[str, Any]:
@@ -106,7 +111,7 @@ def _origins(recording: Recording) -> dict[str, Any]:
     return {"places": list(numbers), "placeOfLine": of_lines, "neighbours": neighbours}
 
 
-def _generated_code(recording: Recording) -> str:
+def _generated_code(recording: Recording) -> tuple[list[Any], list[str]]:
     """For each stage the number of each kernel's text, and then each text once."""
     numbers: dict[str, int] = {}
     stages = []
@@ -116,17 +121,4 @@ def _generated_code(recording: Recording) -> str:
         wanted = functions if stage == "mlir" else (recording.kernels or {}).values()
         names = sorted(functions.keys() & wanted)
         stages.append((stage, [(e, numbers.setdefault(functions[e], len(numbers))) for e in names]))
-    return "\0".join([json.dumps(stages), *numbers])
-
-
-def _packed(text: str) -> str:
-    """Base 64 has no character that means anything to HTML."""
-    return base64.b64encode(zlib.compress(text.encode())).decode()
-
-
-def _hash(text: str) -> str:
-    return "sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
-
-
-def _read(name: str) -> str:
-    return (_FOLDER / name).read_text(encoding="utf-8")
+    return stages, list(numbers)

@@ -43,7 +43,7 @@ def of_calls(compiles: Iterable[Compile], noun: str) -> Programs:
     seen: collections.Counter[tuple[object, ...]] = collections.Counter()
     for number, call in enumerate(compiles, start=1):
         request = call.request
-        if request.stop_after or request.emit_proto or request.print_pipeline:
+        if request.stop or request.emit_proto or request.print_pipeline:
             continue
         whole = call.quiet().without_flags(lambda name: name.startswith("xla_dump_"))
         # A flag may name a file in a temporary folder.

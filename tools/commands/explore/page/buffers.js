@@ -1,50 +1,39 @@
 // Where each value lies in memory, and for how long. #buffers/T/VALUE shows step T of the schedule.
 
-// The bytes in use at each step. Values that share a place, as in an update in place, count once.
-function bytesInUse(values, length) {
-  const changes = new Array(length + 1).fill(0);
-  const covered = new Map();
-  for (const { address, size, first, last } of [...values].sort((a, b) => a.first - b.first)) {
-    const place = `${address} ${size}`;
-    const start = Math.max(first, covered.get(place) ?? 0);
-    if (start > last) continue;
-    changes[start] += size;
-    changes[last + 1] -= size;
-    covered.set(place, last + 1);
-  }
-  let total = 0;
-  return changes.slice(0, length).map((change) => (total += change));
-}
-
 function buffersView() {
-  const { buffers, reached } = page.data;
+  const { buffers, reached, stats } = page.data;
   const state = reached["hlo-backend"];
   if (state === undefined) return emptyView("No buffers were assigned: the compile did not get that far.");
   if (!buffers) return emptyView("The buffers were assigned, but their lifetimes could not be recorded.");
-  const { schedule } = buffers;
+  const { schedule, in_use: inUse, lasting } = buffers;
   const homes = homesIn(moduleAt(state));
   const temporary = buffers.allocations.filter((each) => each.kind === "temporary");
-  const all = isOn("all") || !temporary.length;
+  const all = !isOn("temporaries") || !temporary.length;
   const others = buffers.allocations.filter((each) => all && each.kind !== "temporary");
-  const values = [];
+  // An argument, an output or a constant has its memory for the whole call. Others may borrow it.
+  const [values, owners] = [[], new Map()];
   let space = 0;
   for (const allocation of [...temporary, ...others]) {
+    const [largestSize, own] = [largest(allocation.values.map((each) => each[3])), []];
     for (const [name, index, offset, size, first, last] of allocation.values) {
       const label = name + (index === "{}" ? "" : index);
       const end = Math.min(last, schedule.length - 1);
       const { row } = homes.get(name);
-      values.push({ row, label, index, allocation, offset, address: space + offset, size, first, last: end });
+      own.push({ row, label, index, allocation, offset, address: space + offset, size, first, last: end });
     }
+    const whole = own.filter(({ size }) => size === largestSize).sort((a, b) => a.first - b.first);
+    if (allocation.kind !== "temporary") owners.set(whole.at(allocation.kind === "output" ? -1 : 0), whole);
+    own.forEach((each) => values.push(each));
     space += allocation.size;
   }
-  values.sort((a, b) => b.size - a.size);
-  const inUse = bytesInUse(values, schedule.length);
+  values.sort((a, b) => b.size - a.size || owners.has(b) - owners.has(a));
   const peak = inUse.indexOf(largest(inUse));
   const isFound = ({ row, index }) =>
     page.query && (holds(`%${row.name}${index}`) || holds(row.text) || holds(originOf(state, row)));
   const range = { start: 0, length: schedule.length };
   let now = peak;
   let chosen = null;
+  let listed, listedAt;
 
   // There may be thousands, so they share their listeners, and one tooltip that follows the pointer.
   const [shapes, tip] = [new Map(), el("title")];
@@ -109,27 +98,42 @@ function buffersView() {
     extent.textContent = `steps ${count(Math.floor(range.start))} to ${count(Math.ceil(range.start + length) - 1)} →`;
   }
 
+  const isInLife = ({ first, last }) => first <= now && now <= last;
+  const isHeld = (value) => owners.has(value) && (value.allocation.kind === "output" || !owners.get(value).some(isInLife));
+  const isLive = (value) => isInLife(value) || isHeld(value);
+  function roleOf(value) {
+    const { kind } = value.allocation;
+    return kind !== "temporary" && el("span", owners.has(value) ? kind : `in an ${kind}`);
+  }
+
+  function buildList() {
+    [listed, listedAt] = [values.filter(page.query ? isFound : isLive), now];
+    const render = (value) => [
+      el(`span.grow.swatch.${family(value.row)}`, value.label),
+      el("span.dim.facts", roleOf(value), el("span", bytes(value.size))),
+    ];
+    const pick = (value) => stay(isLive(value) ? now : clamp(now, value.first, value.last), value.label);
+    view.list = picker("Values", listed, render, pick);
+    const amount = all ? plural(listed.length, "value") : plural(listed.length, "temporary", "temporaries");
+    const heading = `${amount} ${page.query ? "found" : `in memory at step ${count(now)}`}`;
+    side.replaceChildren(el("div.bar", el("span.dim", heading)), view.list);
+  }
+
   function show(time, wanted) {
     now = Math.min(numberIn(time) ?? peak, schedule.length - 1);
     frame(clamp(range.start, now + 1 - range.length, now), range.length);
     for (const each of plots) for (const end of ["x1", "x2"]) each.lastChild.setAttribute(end, now + 0.5);
     reading.textContent = `${bytes(inUse[now])} at step ${count(now)}, ${schedule[now]}`;
 
-    const isLive = (value) => value.first <= now && now <= value.last;
-    const listed = values.filter(page.query ? isFound : isLive);
+    // What a search finds is the same at every step.
+    if (!listed || (!page.query && listedAt !== now)) buildList();
     chosen = listed.find((value) => value.label === wanted) ?? listed.find(isLive) ?? listed[0];
-    const render = (value) => [
-      el(`span.grow.swatch.${family(value.row)}`, value.label),
-      el("span.dim.facts", bytes(value.size)),
-    ];
-    view.list = picker("Values", listed, render, (value) => stay(clamp(now, value.first, value.last), value.label));
-    const found = all ? "found" : "found among the temporaries";
-    const heading = `${plural(listed.length, "value")} ${page.query ? found : `live at step ${count(now)}`}`;
-    side.replaceChildren(el("div.bar", el("span.dim", heading)), view.list);
     view.list.mark(chosen);
     plots[1].querySelector(".chosen")?.classList.remove("chosen");
     chosen?.shape.classList.add("chosen");
     details.replaceChildren(chosen ? describe(chosen) : el("p.dim", "No value is chosen."));
+    details.querySelector(".found")?.scrollIntoView({ block: "nearest" });
+    showCommandWith("--stage=buffer-assignment");
     graphButton.disabled = !chosen;
     return chosen ? [now, chosen.label] : [now];
   }
@@ -137,40 +141,43 @@ function buffersView() {
   function describe({ row, allocation, offset, size, first, last }) {
     const place = `${bytes(size)} at offset ${count(offset)} of allocation ${allocation.index} (${allocation.kind})`;
     const life = `live from step ${count(first)} to step ${count(last)}, ${schedule[last]}`;
-    const code = el("div.code", codeRow(row.text, "hlo", { link: toGraph }));
+    const code = el("div.code", codeRow(row.text, "hlo", { linkTo }));
     return el("div", originLine(state, row), code, el("p.dim", `${place}; ${life}`));
   }
 
-  const toGraph = (name) => go("graph", [page.changes[state].number, name]);
+  const linkTo = (name) => ["graph", [page.changes[state].number, name]];
   const keys = {
     ArrowLeft: ["An earlier step", () => moveTo(now - 1)],
     ArrowRight: ["A later step", () => moveTo(now + 1)],
     p: ["The peak", () => moveTo(peak)],
     "+": ["Zoom in; also the wheel", () => zoomBy(0.5)],
     "-": ["Zoom out", () => zoomBy(2)],
-    u: ["Also arguments, outputs and constants", () => flip("all")],
-    g: ["The value in the graph", () => chosen && toGraph(chosen.row.name)],
+    u: ["Only the temporaries", () => flip("temporaries")],
+    g: ["The value in the graph", () => chosen && go(...linkTo(chosen.row.name))],
   };
   const graphButton = button("Graph", "g", keys.g[1]);
+  const most = stats.peak_bytes ?? inUse[peak];
+  const parts = `${bytes(lasting)} of arguments, outputs and constants, and ${bytes(inUse[peak] - lasting)} of temporaries.`;
   const bar = el(
     "div.bar",
-    el("h2", `${all ? "All buffers" : "Temporaries"}: ${bytes(space)}`),
-    el("span.dim.grow", `at most ${bytes(inUse[peak])} in use at once${all ? ", with unwritten outputs left out" : ""}`),
+    el("h2", { title: exactly(most) }, `Peak: ${shortly("peak_bytes", most)}`),
+    el("span.dim.grow", [parts, ...(most.reasons ?? [])].join(" ")),
     el(
       "span.buttons",
       el("button", { "aria-label": "Zoom out", onclick: keys["-"][1] }, "−"),
       el("button", { "aria-label": "Zoom in", onclick: keys["+"][1] }, "+"),
       button("Peak", "p", keys.p[1]),
-      temporary.length > 0 && toggle("Arguments and outputs", "u", "all"),
+      temporary.length > 0 && toggle("Only temporaries", "u", "temporaries"),
       graphButton,
     ),
   );
   const legend = [...new Set(values.map((value) => family(value.row)))].sort();
+  const span = `${all ? "the allocations" : "the temporaries"} take ${bytes(space)} with their gaps`;
   const body = el(
     "div.plots",
-    el("div.caption", el("b", "In use"), reading),
+    el("div.caption", el("b", "All in use"), reading),
     plots[0],
-    el("div.caption", el("b.grow", "Address ↑"), legend.map((each) => el(`span.dim.swatch.${each}`, FAMILIES[each]))),
+    el("div.caption", el("b", "Address ↑"), el("span.grow", span), legend.map((each) => el(`span.dim.swatch.${each}`, FAMILIES[each]))),
     el("div.stack", plots[1], labels),
     el("div.caption", el("span.grow"), extent),
   );

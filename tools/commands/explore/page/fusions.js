@@ -58,8 +58,8 @@ function fusionsView() {
   const render = (row) => [el("span.grow", row.name), el("span.dim.facts", shortShape(row, 18))];
   const list = picker("Fusions", listed, render, (row) => stay(row.name));
   const content = el("section");
-  const link = (name) => go("graph", [last.number, name]);
-  let shown;
+  const linkTo = (name) => ["graph", [last.number, name]];
+  let shown, stops;
 
   function about(row) {
     const [kernel, launcher] = [kernelOf(row), launchers.get(row)];
@@ -72,13 +72,15 @@ function fusionsView() {
 
   function column([stage, rows]) {
     const [title, syntax] = STAGES[stage];
-    const paint = ({ text, line }) => codeRow(text, syntax, stage === "hlo" ? { link, title: placeOf(line) || null } : {});
+    const paint = ({ text, line }, _, offset) =>
+      codeRow(text, syntax, { offset, ...(stage === "hlo" && { linkTo, title: placeOf(line) || null }) });
     const pane = lazyRows(stage === "hlo" || isOn("wrap") ? ".code" : ".code.unwrapped", stage, rows, paint, 18);
     return { node: el("section", el("h3", title), pane), pane, rows };
   }
 
   function show(name) {
     shown = listed.find((row) => row.name === name) ?? listed[0];
+    stops = null;
     if (!shown) {
       content.replaceChildren(note("No fusion has this text in its HLO or its code."));
       return [];
@@ -87,20 +89,22 @@ function fusionsView() {
     const stages = [["hlo", bodyOf(shown)], ...code.filter(([, rows]) => rows)];
     const columns = stages.filter(([stage]) => !isOn(`no-${stage}`)).map(column);
     const switches = stages.map(([stage]) => button(STAGES[stage][0], null, () => flip(`no-${stage}`), !isOn(`no-${stage}`)));
+    const matchesIn = ({ pane, rows }) => stopsIn(pane, rows, ({ text }) => text, ({ line }) => holds(placeOf(line)));
+    if (page.query) stops = stepper(columns.flatMap(matchesIn), MATCHES);
     content.replaceChildren(
       el("div.bar", el("h2", shown.name), el("span.dim.grow", about(shown)), originLine(last.state, shown)),
-      el("div.bar", switches, el("span.buttons", toggle("Wrap", "w", "wrap"), button("Graph", "g", keys.g[1]))),
+      el("div.bar", switches, el("span.buttons", stops, toggle("Wrap", "w", "wrap"), button("Graph", "g", keys.g[1]))),
       el("div.columns", { "data-count": columns.length }, columns.map((each) => each.node)),
     );
     list.mark(shown);
-    for (const { pane, rows } of page.query ? columns : []) {
-      if (rows.some(isMatch)) pane.reveal(rows.findIndex(isMatch), "center");
-    }
+    stops?.move(1);
+    showCommandWith(stages.length > 1 ? `--stage=${stages.at(-1)[0]}` : last.option);
     return [shown.name];
   }
 
   const keys = {
-    g: ["The fusion in the graph", () => shown && link(shown.name)],
+    ...stepKeys((by) => stops?.move(by)),
+    g: ["The fusion in the graph", () => shown && go(...linkTo(shown.name))],
     w: ["Wrap long lines of code", () => flip("wrap")],
   };
   const kernels = new Set(listed.flatMap((row) => kernelOf(row) ?? []));

@@ -2,6 +2,7 @@
 
 const MOST_NODES = 60;
 const MOST_NEIGHBOURS = 10;
+const MOST_UNFOLDED = 30;
 const NODE_HEIGHT = 38;
 
 // The instructions of a computation by name, each with its inputs and its users.
@@ -18,13 +19,15 @@ const connect = remembered(({ instructions }) => {
 function graphView() {
   const [side, bar, layer] = [el("aside"), el("div.bar"), el("g")];
   const details = scrolling("div.details", "details");
-  const svg = el("svg.graph", { role: "img", "aria-label": "The graph" }, layer);
+  const svg = el("svg.graph", { role: "img", "aria-label": "The graph", ondblclick: onDoubleClick }, layer);
   const camera = cameraOn(svg, layer, writeAddressSoon);
-  const zooming = el("span.buttons", camera.buttons(() => chosen));
+  const [heading, extent, unfolding] = [el("h2"), el("span.dim.grow"), button("Unfold", "e", () => unfold(chosen))];
+  bar.append(heading, extent, el("span.buttons", unfolding, camera.buttons()));
   const view = { nodes: [side, el("section", bar, svg, details)], show, hint: "Instruction or computation" };
-  let step, module, computation, graph, chosen, centre, drawn, edges;
+  let step, module, computation, graph, chosen, centres, drawn, edges;
 
-  const open = (name) => go("graph", [step.number, name]);
+  const linkTo = (name) => ["graph", [step.number, name]];
+  const open = (name) => go(...linkTo(name));
   const choose = (node) => node && stay(step.number, node.row.name);
 
   // A leading "@" marks a computation, since an instruction may have the same name.
@@ -39,20 +42,21 @@ function graphView() {
     const next = found || module.computations.get(computation?.name) || module.entry;
     if (next !== computation) [computation, graph, drawn] = [next, connect(next), null];
     chosen = graph.get(name) ?? [...graph.values()].find(({ row }) => /^ +ROOT /.test(row.text));
-    const nearAll = [chosen, ...chosen.inputs.slice(0, MOST_NEIGHBOURS), ...chosen.users.slice(0, MOST_NEIGHBOURS)];
-    const isStale = !nearAll.every((node) => drawn?.has(node));
-    if (isStale) draw(chosen);
+    const isStale = !drawn?.has(chosen);
+    if (isStale) draw([chosen]);
     describe(bare && !found && `The module has no %${bare} after ${step.label}.`);
     if (isStale) camera.fit(chosen);
     camera.keepInSight(chosen);
     view.list.mark(page.query && matches(chosen.row.line) ? chosen.row : computation);
+    showCommandWith(step.option);
     return [step.number, chosen.row.name];
   }
 
-  const position = () => [...camera.aim().map((each, at) => +each.toFixed(at < 2 ? 1 : 4)), centre.row.name];
-  keeping(svg, "graph", position, (x, y, zoom, name) => {
-    if (!graph.has(name) || !neighbourhood(graph.get(name)).has(chosen)) return;
-    draw(graph.get(name));
+  const position = () => [...camera.aim().map((each, at) => +each.toFixed(at < 2 ? 1 : 4)), ...centres.map(({ row }) => row.name)];
+  keeping(svg, "graph", position, (x, y, zoom, ...names) => {
+    const nodes = names.flatMap((name) => graph.get(name) ?? []);
+    if (!nodes.length || !neighbourhood(nodes).has(chosen)) return;
+    draw(nodes);
     describe();
     if ([+x, +y, +zoom].every(Number.isFinite)) camera.aimAt(+x, +y, +zoom);
   });
@@ -81,8 +85,10 @@ function graphView() {
     side.replaceChildren(el("div.bar", el("span.dim", "After"), select), view.list);
   }
 
-  // A large computation is drawn only around one instruction.
-  function neighbourhood(centre) {
+  const hiddenBeside = (node, near) => [...node.inputs, ...node.users].filter((each) => !near.has(each));
+
+  // A large computation is drawn only around one instruction, and beside those that were unfolded.
+  function neighbourhood([centre, ...unfolded]) {
     if (graph.size <= MOST_NODES) return new Set(graph.values());
     const near = new Set([centre]);
     for (const node of near) {
@@ -92,11 +98,28 @@ function graphView() {
         for (const each of others.slice(0, MOST_NEIGHBOURS)) if (near.size < MOST_NODES) near.add(each);
       }
     }
+    for (const node of unfolded) hiddenBeside(node, near).slice(0, MOST_UNFOLDED).forEach((each) => near.add(each));
     return near;
   }
 
+  // The node keeps its place on the screen.
+  function unfold(node) {
+    if (!hiddenBeside(node, drawn).length) return;
+    const [{ x, y }, [left, top, zoom]] = [node, camera.aim()];
+    draw([...centres, node]);
+    describe();
+    camera.aimAt(left + node.x - x, top + node.y - y, zoom);
+  }
+
+  // Its first click has chosen the node, and may have moved it from under the pointer.
+  let clicked = null;
+  svg.addEventListener("click", ({ detail }) => detail === 1 && (clicked = null), true);
+  function onDoubleClick() {
+    if (clicked) (hiddenBeside(clicked, drawn).length ? unfold : enter)(clicked);
+  }
+
   function draw(around) {
-    const near = neighbourhood((centre = around));
+    const near = neighbourhood((centres = around));
     const nodes = [...graph.values()].filter((node) => near.has(node));
     const added = step.changed ? changeTo(step.state).added : [];
     for (const node of nodes) {
@@ -118,7 +141,7 @@ function graphView() {
       };
       const shape = el(
         `g.node.${family(row)}${page.query && matches(row.line) ? ".match" : ""}`,
-        { transform: `translate(${node.x} ${node.y})`, onclick: () => choose(node), ondblclick: enter },
+        { transform: `translate(${node.x} ${node.y})`, onclick: ({ detail }) => detail < 2 && choose((clicked = node)) },
         el("rect", { x: -width / 2, width, height: NODE_HEIGHT, rx: 6 }),
         el("text", { y: 16 }, labels[0]),
         el("text.dim", { y: 30 }, labels[1]),
@@ -136,10 +159,12 @@ function graphView() {
     for (const [node, shape] of drawn) shape.classList.toggle("chosen", node === chosen);
     for (const edge of edges) edge.shape.classList.toggle("near", edge.from === chosen || edge.to === chosen);
     const { row } = chosen;
-    const toRow = ({ name }) => [name, () => open(name)];
+    const toRow = ({ name }) => [name, ...linkTo(name)];
     const toStep = ({ step, name, earlier }) => [
       step.label + (name === earlier ? "" : ` (was ${earlier})`),
-      () => go("passes", [step.number], `%${name} =`),
+      "passes",
+      [step.number],
+      `%${name} =`,
     ];
     const hasCode = step === page.changes.at(-1) && fusionsOf(module).has(row);
     details.replaceChildren(
@@ -147,24 +172,29 @@ function graphView() {
         "div",
         remark ? el("p.minus", remark) : null,
         originLine(step.state, row),
-        el("div.code", codeRow(row.text, "hlo", { link: open })),
+        el("div.code", codeRow(row.text, "hlo", { linkTo })),
         links("Made or changed by", historyOf(step.state, row.name).map(toStep)),
-        links("See", hasCode ? [["its generated code", () => go("fusions", [row.name])]] : []),
+        links("See", hasCode ? [["its generated code", "fusions", [row.name]]] : []),
         links("Used by", chosen.users.map((node) => toRow(node.row))),
         links("Called by", callersOf(module, computation).map(toRow)),
       ),
     );
-    const extent = (drawn.size < graph.size ? `${drawn.size} of ` : "") + plural(graph.size, "instruction");
-    bar.replaceChildren(el("h2", computation.name), el("span.dim.grow", extent), zooming);
+    details.querySelector(".found")?.scrollIntoView({ block: "nearest" });
+    heading.textContent = computation.name;
+    extent.textContent = (drawn.size < graph.size ? `${drawn.size} of ` : "") + plural(graph.size, "instruction");
+    unfolding.disabled = !hiddenBeside(chosen, drawn).length;
   }
 
-  function enter() {
-    const [callee] = calleesOf(module, chosen.row);
+  function enter({ row } = chosen) {
+    const [callee] = calleesOf(module, row);
     if (callee) open(`@${callee.name}`);
   }
 
   const closest = (nodes, distance) => [...nodes].sort((a, b) => distance(a) - distance(b))[0];
-  const along = (nodes) => choose(closest(nodes.filter((each) => drawn.has(each)), (each) => Math.abs(each.x - chosen.x)));
+  function along(nodes) {
+    if (!nodes.some((each) => drawn.has(each)) && nodes.length) unfold(chosen);
+    choose(closest(nodes.filter((each) => drawn.has(each)), (each) => Math.abs(each.x - chosen.x)));
+  }
   const beside = (sign) => {
     const others = [...drawn.keys()].filter((each) => each.y === chosen.y && sign * (each.x - chosen.x) > 0);
     choose(closest(others, (each) => sign * each.x));
@@ -175,22 +205,23 @@ function graphView() {
     ArrowLeft: ["To the left", () => beside(-1)],
     ArrowRight: ["To the right", () => beside(1)],
     Enter: ["Into the computation that it calls", enter],
+    e: ["Unfold the neighbours that are not drawn", () => unfold(chosen)],
     Backspace: ["Out to the caller", () => callersOf(module, computation).slice(0, 1).forEach((row) => open(row.name))],
     "[": ["Before this pass", () => turnTo(page.changes[step.state - 1])],
     "]": ["After the next pass", () => turnTo(page.changes[step.state + 1])],
     "+": ["Zoom in; also the wheel", () => camera.zoomBy(1.25)],
     "-": ["Zoom out", () => camera.zoomBy(0.8)],
-    f: ["As much as fits and can be read", () => camera.fit(chosen)],
+    f: ["The whole graph", () => camera.fit()],
   };
   return view;
 }
 
-// A line of links, each from its text and its action.
+// A line of links, each from the arguments of `link`.
 const links = (label, items) =>
   items.length > 0 &&
   el(
     "p",
     el("span.dim", `${label} `),
-    items.slice(0, 100).flatMap(([text, action]) => [el("a", { onclick: action }, text), " "]),
+    items.slice(0, 100).flatMap((each) => [link(...each), " "]),
     items.length > 100 && `and ${count(items.length - 100)} more`,
   );

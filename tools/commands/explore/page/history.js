@@ -5,30 +5,35 @@ function nameBefore(state, name) {
   return Object.hasOwn(renames, name) ? renames[name] : name;
 }
 
+// Whether a change gained or lost a line that declares this name.
+function isAmong(lines, name) {
+  const starts = [`  %${name} = `, `  ROOT %${name} = `];
+  return lines.some((line) => page.data.lines[line].startsWith(starts[0]) || page.data.lines[line].startsWith(starts[1]));
+}
+
 // What an instruction of one state is called in another, if it is there.
 function nameIn(wanted, state, name) {
   for (; state > wanted; state--) name = nameBefore(state, name);
   for (; state < wanted; state++) {
     const { renames } = page.data.states[state + 1];
-    name = Object.keys(renames).find((each) => renames[each] === name) ?? name;
+    const { added, removed } = changeTo(state + 1);
+    const heir = Object.keys(renames).find((each) => renames[each] === name);
+    // A pass may copy it into a fusion and keep it too.
+    if (heir && isAmong(removed, name) && !isAmong(added, name)) name = heir;
   }
   return name;
 }
 
 // The step that made an instruction and those that changed it, each with its name then and before.
 function historyOf(state, name) {
-  const declares = (name) => {
-    const starts = [`  %${name} = `, `  ROOT %${name} = `];
-    return (line) => page.data.lines[line].startsWith(starts[0]) || page.data.lines[line].startsWith(starts[1]);
-  };
   const history = [];
   for (; state > 0; state--) {
     const { added, removed } = changeTo(state);
-    if (!added.some(declares(name))) continue;
+    if (!isAmong(added, name)) continue;
     const earlier = nameBefore(state, name);
     history.unshift({ step: page.changes[state], name, earlier });
+    if (earlier === name && !isAmong(removed, name)) return history;
     name = earlier;
-    if (!removed.some(declares(name))) return history;
   }
   return [{ step: page.changes[0], name, earlier: name }, ...history];
 }

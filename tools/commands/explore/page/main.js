@@ -1,101 +1,7 @@
-// Unpacks the data, and builds the frame around the views: tabs, search, messages and keys.
-//
-// A view has `nodes` for the page, `keys`, a `hint` for the search box, perhaps a `list`, and
-// `show`, which takes the words of the address and returns those of what it really shows.
+// The views of one compile, and the data that they share.
 
-const VIEWS = new Map([
-  ["passes", passesView],
-  ["stats", statsView],
-  ["graph", graphView],
-  ["buffers", buffersView],
-  ["fusions", fusionsView],
-]);
-const page = {};
-const byId = (id) => document.getElementById(id);
-const emptyView = (text) => ({ nodes: [note(text)], show: () => [], keys: {}, hint: "" });
-const showCommand = (command = page.data.command) => (byId("command").textContent = command);
-let typing;
-
-// A line of JSON, and then the bulk of the data as plain text.
-async function unpack(id, separator) {
-  const text = atob(byId(id).textContent);
-  const packed = new Uint8Array(text.length);
-  for (let at = 0; at < text.length; at++) packed[at] = text.charCodeAt(at);
-  const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("deflate"));
-  const parts = (await new Response(stream).text()).split(separator);
-  return [JSON.parse(parts[0]), parts.slice(1)];
-}
-
-function showFrame() {
-  clearTimeout(typing);
-  const [box, text] = [byId("search"), page.options.get("q") ?? ""];
-  if (box.value !== text) box.value = text;
-  box.placeholder = page.view.hint && `/  ${page.view.hint}`;
-  for (const tab of byId("tabs").children) tab.ariaCurrent = tab.hash === `#${page.name}` ? "page" : null;
-  byId("metadata").ariaPressed = isOn("metadata");
-  showCommand();
-}
-
-function setTheme(theme) {
-  page.theme = ["light", "dark"].includes(theme) ? theme : "";
-  document.documentElement.style.colorScheme = page.theme;
-}
-
-function switchTheme() {
-  const isDark = page.theme ? page.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  setTheme(isDark ? "light" : "dark");
-  writeAddress();
-}
-
-function showKeys() {
-  const signs = { ArrowUp: "↑", ArrowDown: "↓", ArrowLeft: "←", ArrowRight: "→" };
-  const table = (keys) =>
-    el(
-      "table",
-      Object.entries(keys).map(([key, [what]]) => el("tr", el("td", el("kbd", signs[key] ?? key)), el("td", what))),
-    );
-  byId("keys").replaceChildren(el("h2", "Everywhere"), table(KEYS), el("h2", "In this view"), table(page.view.keys));
-  byId("keys").showModal();
-}
-
-const titleOf = (name) => name[0].toUpperCase() + name.slice(1);
-const KEYS = {
-  ...Object.fromEntries([...VIEWS.keys()].map((name, at) => [at + 1, [titleOf(name), () => go(name)]])),
-  j: ["Down the list", () => page.view.list?.move(1)],
-  k: ["Up the list", () => page.view.list?.move(-1)],
-  "/": ["Search", () => byId("search").select()],
-  Escape: ["End the search", () => byId("search").value && search("")],
-  a: ["Show metadata and backend_config", () => flip("metadata")],
-  t: ["Light or dark", switchTheme],
-  "?": ["These keys", showKeys],
-};
-
-function searchAsTyped() {
-  const { value } = byId("search");
-  if (value !== (page.options.get("q") ?? "")) search(value);
-}
-
-function onKey(event) {
-  const { key, target } = event;
-  if (event.ctrlKey || event.metaKey || event.altKey || byId("keys").open) return;
-  if (target === byId("search")) {
-    if (key === "Enter") searchAsTyped();
-    if (key === "Enter" || key === "Escape") target.blur();
-    if (key !== "Escape") return;
-  }
-  if (target.matches("select") || (key === "Enter" && target.matches("button, a"))) return;
-  // The arrows scroll a pane of code that has the focus, and otherwise move in the list.
-  const arrow = !target.matches(".code, .sheet") && { ArrowDown: "j", ArrowUp: "k" }[key];
-  const action = page.view.keys[key] ?? KEYS[arrow || key];
-  if (!action) return;
-  event.preventDefault();
-  action[1]();
-}
-
-async function load() {
-  const [[facts, lines], [stages, texts]] = await Promise.all([unpack("compile", "\n"), unpack("code", "\0")]);
-  const data = { ...facts, lines };
-  data.steps.unshift({ name: "", seconds: 0, state: 0 });
+function load(facts, [text, ...code]) {
+  const data = { ...facts, lines: text.split("\n") };
   data.steps.forEach((step, number) => {
     const changed = number > 0 && step.state !== data.steps[number - 1].state;
     const label = step.reference || (number ? "(between passes)" : "(the input)");
@@ -103,11 +9,11 @@ async function load() {
   });
   Object.assign(page, {
     data,
-    rows: new Array(lines.length),
+    rows: new Array(data.lines.length),
     changes: data.steps.filter((step) => step.changed || !step.number), // By the state that each made.
     kernels: new Map(data.kernels),
     neighbours: new Map(data.neighbours),
-    code: stages.map(([stage, kernels]) => [stage, new Map(kernels.map(([name, at]) => [name, texts[at]]))]),
+    code: data.code.map(([stage, kernels]) => [stage, new Map(kernels.map(([name, at]) => [name, code[at]]))]),
   });
   // Several views need these at their first click.
   for (const step of page.changes.slice(1)) changeTo(step.state);
@@ -115,42 +21,13 @@ async function load() {
   homesIn(last);
   fusionsOf(last);
   connect(last.entry);
-}
 
-function tab(name, at) {
-  const onclick = (event) => {
-    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
-    event.preventDefault();
-    go(name);
-  };
-  return el("a", { href: `#${name}`, title: `Key: ${at + 1}`, onclick }, titleOf(name));
-}
-
-async function start() {
-  await load();
-  const { title, compiler, error, failedIn, warnings } = page.data;
-  document.title = `${title} · hlo-lit`;
-  byId("title").textContent = byId("title").title = title;
-  byId("compiler").textContent = compiler.join(" · ");
-  byId("tabs").append(...[...VIEWS.keys()].map(tab));
+  const { error, failedIn, command } = data;
   // The message of a crash has this line already.
   const running = failedIn && !error.includes(`running: ${failedIn}`) ? `\n  running: ${failedIn}` : "";
-  if (error) byId("messages").append(el("pre.error", { role: "alert" }, error.replace(/$/m, () => running)));
-  byId("messages").append(...warnings.map((each) => el("pre.warning", each)));
-
-  byId("search").addEventListener("input", () => {
-    clearTimeout(typing);
-    typing = setTimeout(searchAsTyped, 120);
-  });
-  byId("metadata").addEventListener("click", KEYS.a[1]);
-  byId("theme").addEventListener("click", switchTheme);
-  byId("help").addEventListener("click", showKeys);
-  byId("keys").addEventListener("click", () => byId("keys").close());
-  byId("view").addEventListener("scroll", writeAddressSoon, true);
-  addEventListener("hashchange", followAddress);
-  addEventListener("keydown", onKey);
-  followAddress();
+  return error ? [`${error.replace(/$/m, () => running)}\nTo reproduce it: ${command}`] : [];
 }
 
-addEventListener("error", ({ message }) => byId("messages").append(el("pre.error", `This page has failed: ${message}`)));
-start().catch(reportError);
+const showCommandWith = (option) => showCommand(`${page.data.printing} ${option}`);
+
+start({ passes: passesView, stats: statsView, graph: graphView, buffers: buffersView, fusions: fusionsView }, load);

@@ -6,18 +6,6 @@ const DECLARATION = /^ +(?:ROOT )?%([\w.-]+) = /;
 const HEADING = /^(ENTRY )?%([\w.-]+) .*\{$/;
 const REFERENCE = new RegExp(`${STRING}|%([\\w.-]+)`, "g");
 
-// Keeps the results of a function of one argument, or the last `limit` of them.
-function remembered(compute, limit = Infinity) {
-  const known = new Map();
-  return (key) => {
-    if (!known.has(key)) {
-      if (known.size >= limit) known.delete(known.keys().next().value);
-      known.set(key, compute(key));
-    }
-    return known.get(key);
-  };
-}
-
 const linesOf = remembered((state) => {
   const { runs } = page.data.states[state];
   const numbers = [];
@@ -172,8 +160,6 @@ function diffTo(state, isWanted) {
 }
 
 // Whether a line holds the search text, or comes from a line of Python that does.
-const patternOf = remembered((query) => new RegExp(query.replace(/\W/g, "\\$&"), "i"), 1);
-const holds = (text = "") => patternOf(page.query).test(text);
 const matches = (line) => holds(page.data.lines[line]) || holds(placeOf(line));
 
 // A class that colours an instruction.

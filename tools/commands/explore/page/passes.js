@@ -3,17 +3,18 @@
 const GAP_PART = 200;
 
 function passesView() {
-  const { steps, error, running, failedIn } = page.data;
+  const { steps, error, failedIn } = page.data;
   const touches = (step) => {
     if (!step.number) return linesOf(0).some(matches);
     return step.changed && Object.values(changeTo(step.state)).some((lines) => lines.some(matches));
   };
+  const isListed = (step) => isOn("all") || step.changed || step.isUnfinished || !step.number;
   const isNamed = (step) => holds(step.label);
-  const listed = page.query ? steps.filter((step) => isNamed(step) || touches(step)) : isOn("all") ? steps : page.changes;
+  const listed = page.query ? steps.filter((step) => isNamed(step) || touches(step)) : steps.filter(isListed);
   const slowest = largest(steps.map((step) => step.seconds)) || 1;
   const list = picker("Passes", listed, describe, (step) => stay(step.number));
   const content = el("section");
-  let shown, rows, pane, stop, marked, opened;
+  let shown, stops, opened;
 
   function describe(step) {
     const { added = [], removed = [] } = step.changed ? changeTo(step.state) : {};
@@ -29,27 +30,29 @@ function passesView() {
     ];
   }
 
-  function render(row, at) {
+  function render(row, at, offset) {
     if (row.blank) return el("div.row");
     if (row.hidden) return gap(row.hidden, at);
     const { lines } = page.data;
     // The names in a removed line are those of the module before the pass.
-    const link = (name) => go("graph", [shown.number - (row.mark === "-"), name]);
+    const linkTo = (name) => ["graph", [shown.number - (row.mark === "-"), name]];
     const title = placeOf(row.line) || null;
-    return codeRow(lines[row.line], "hlo", { mark: row.mark, other: lines[row.other], link, title });
+    return codeRow(lines[row.line], "hlo", { mark: row.mark, other: lines[row.other], linkTo, offset, title });
   }
 
   // A long gap opens a part at a time.
   function gap(hidden, at) {
     const onclick = () => {
+      const before = node.childElementCount - 1;
       node.openPart();
+      focusOn(node.children[before]);
       writeAddress();
     };
-    const rest = () => hidden.length > 0 && el("div.row.gap", { onclick }, `⋯ ${plural(hidden.length, "line")}`);
+    const rest = () => hidden.length > 0 && action("div.row.gap", onclick, `⋯ ${plural(hidden.length, "line")}`);
     const node = el("div", rest());
     node.openPart = () => {
       if (!hidden.length) return;
-      const part = hidden.slice(0, GAP_PART).map(render);
+      const part = hidden.slice(0, GAP_PART).map((each) => render(each));
       hidden = hidden.slice(GAP_PART);
       node.lastChild.replaceWith(...part, rest() || "");
       opened.push(at);
@@ -67,19 +70,23 @@ function passesView() {
   function show(number) {
     shown = steps[numberIn(number)] ?? listed.find((step) => step.changed) ?? steps[0];
     if (!listed.length) {
-      [rows, opened] = [[], []];
+      stops = null;
       content.replaceChildren(note("No pass has this text in its name, or in a line that it added or removed."));
       return [shown.number];
     }
     if (page.query && !listed.includes(shown)) shown = listed[0];
-    [rows, opened, stop] = [rowsOf(shown), [], -1];
-    pane = lazyRows(".code", "text", rows, render, 18);
+    const rows = rowsOf(shown);
+    const pane = lazyRows(".code", "text", rows, render, 18);
+    const isSearching = page.query && !isNamed(shown);
+    const textOf = (row) => (isSearching ? page.data.lines[row.line] : "");
+    const isStop = (row, at) => (isSearching ? holds(placeOf(row.line)) : row.mark && !rows[at - 1]?.mark);
+    [stops, opened] = [stepper(stopsIn(pane, rows, textOf, isStop), isSearching ? MATCHES : CHANGES), []];
     if (!rows.length) pane.append(note("Only the order in which the module is printed has changed."));
     const reopen = (...gaps) => gaps.forEach((at) => pane.rowAt(+at)?.openPart?.());
     content.replaceChildren(keeping(heading(), "gaps", () => opened.length > 0 && opened, reopen), pane);
-    showCommand(shown.isPass ? `${page.data.printing} ${shown.stop}` : undefined);
+    showCommandWith(shown.option);
     list.mark(shown);
-    if (page.query && !isNamed(shown)) jump(1);
+    if (isSearching) stops.move(1);
     return [shown.number];
   }
 
@@ -88,7 +95,7 @@ function passesView() {
       shown.isPass && duration(shown.seconds),
       shown.round > 1 && `round ${shown.round}`,
       shown.backend && "in the backend",
-      shown.number && !shown.changed && "changed nothing",
+      shown.isUnfinished ? "did not finish, and was given this module" : shown.number && !shown.changed && "changed nothing",
       ...(shown.changed ? statChanges(shown.state) : []),
     ];
     return el(
@@ -97,41 +104,25 @@ function passesView() {
       el("span.dim.grow", facts.filter(Boolean).join(" · ")),
       el(
         "span.buttons",
-        el("button", { title: "Key: p", "aria-label": "Previous change or match", onclick: keys.p[1] }, "↑"),
-        el("button", { title: "Key: n", "aria-label": "Next change or match", onclick: keys.n[1] }, "↓"),
+        stops,
         shown.changed && toggle("Whole module", "m", "whole"),
         button("Graph", "g", keys.g[1]),
       ),
     );
   }
 
-  // To the next match if there is a search, or else to the next change.
-  function jump(by) {
-    const searching = page.query && !isNamed(shown);
-    const isStop = (row, at) =>
-      searching ? row.line !== undefined && matches(row.line) : row.mark && !rows[at - 1]?.mark;
-    const next =
-      by > 0
-        ? rows.findIndex((row, at) => at > stop && isStop(row, at))
-        : rows.findLastIndex((row, at) => at < stop && isStop(row, at));
-    if (next < 0) return;
-    marked?.classList.remove("current");
-    marked = pane.reveal((stop = next), "center");
-    marked.classList.add("current");
-  }
-
   const keys = {
-    n: ["Next change or match", () => jump(1)],
-    p: ["Previous change or match", () => jump(-1)],
+    ...stepKeys((by) => stops?.move(by)),
     m: ["The whole module, or the diff", () => flip("whole")],
     u: ["Also the passes that changed nothing", () => flip("all")],
     g: ["The graph after this pass", () => go("graph", [shown.number])],
   };
-  const passes = steps.filter((step) => step.isPass);
+  const passes = steps.filter((step) => step.isPass && !step.isUnfinished);
   const summary = page.query
     ? `${count(listed.length)} with a matching name or change`
     : `${count(passes.filter((step) => step.changed).length)} of ${count(passes.length)} runs changed it`;
-  const ending = running ? `${running} did not finish` : `The compile failed${failedIn && `; running: ${failedIn}`}`;
+  const last = steps.at(-1);
+  const ending = last.isUnfinished ? `${last.label} did not finish` : `The compile failed${failedIn && `; running: ${failedIn}`}`;
   const aside = el(
     "aside",
     el("div.bar", el("span.dim.grow", summary), toggle("All", "u", "all")),

@@ -7,19 +7,24 @@ const [SLOWEST, STRONGEST, LARGEST] = [15, 5, 8];
 const isRare = (key) => /^(total_)?(all|collective|ragged|reduce|send|recv)_|^host_|_matmul_|_remats$|_callbacks$/.test(key);
 const isTotal = (key) => /^total_|_matmul_|^estimated_/.test(key);
 const leading = (items, most) => (isOn("all") ? items : items.slice(0, most));
-const passLink = (step, text = step.label) => el("a", { onclick: () => go("passes", [step.number]) }, text);
+const passLink = (step, text = step.label) => link(text, "passes", [step.number]);
 const meter = (share) => el("td.meter", el("div", { style: { width: `${100 * share}%` } }));
 
-// A figure that is not exact has one or both of its ends.
-function ranged(value, show, unknown = "unknown") {
-  if (!value.reasons) return show(value);
-  const { at_least: least, at_most: most } = value;
-  if (most === undefined) return least ? `≥ ${show(least)}` : unknown;
-  return least ? `${show(least)} to ${show(most)}` : `≤ ${show(most)}`;
+// The outline of a step chart with one unit of width for each value, in a box 100 high.
+function steps(values) {
+  const top = largest(values) || 1;
+  const moves = values.map((value, at) => `V${(100 - (96 * value) / top).toFixed(2)}H${at + 1}`);
+  return el("path.curve", { d: `M-1000000 200H0${moves.join("")}V200Z` });
+}
+
+// Where an event is across an element, from 0 to 1.
+function across(event) {
+  const box = event.currentTarget.getBoundingClientRect();
+  return clamp((event.clientX - box.left) / box.width, 0, 0.99999);
 }
 
 function statsView() {
-  const { stats, explanations, error, isWhole } = page.data;
+  const { stats, explanations, error, isWhole, canMeasure } = page.data;
   const listed = Object.entries(stats).filter(([key, value]) => holds(key) && (value !== 0 || isOn("all") || !isRare(key)));
   const explained = listed.map(([key]) => key).filter((key) => explanations[key]?.[2].length);
   const tiles = new Map(listed.map(([key, value]) => [key, tile(key, value)]));
@@ -28,11 +33,11 @@ function statsView() {
   let current, chosen;
 
   function tile(key, value) {
-    const title = value.reasons ? value.reasons.join(" ") || null : count(value);
+    const title = [exactly(value), ...(value.reasons ?? [])].join("\n");
     const name = key.split(/(?<=_)/).flatMap((word) => [word, el("wbr")]);
-    const contents = [el("span.dim", name), el("b", ranged(value, (each) => figure(key, each)))];
-    if (!explained.includes(key)) return el("div.tile", { title }, contents);
-    return el("button.tile", { title, onclick: () => explain(key) }, contents);
+    const contents = [{ title }, el("span.dim", name), el("b", shortly(key, value))];
+    const kind = value.reasons ? ".tile.bound" : ".tile";
+    return explained.includes(key) ? el(`button${kind}`, { onclick: () => explain(key) }, contents) : el(`div${kind}`, contents);
   }
 
   function explain(key) {
@@ -51,6 +56,7 @@ function statsView() {
     for (const each of explained) tiles.get(each).ariaPressed = each === chosen;
     parts.replaceChildren(...(chosen ? contributors(chosen) : []));
     preview();
+    if (canMeasure) showCommandWith("--stage=stats");
     return [page.changes[current].number, ...(chosen ? [chosen] : [])];
   }
 
@@ -63,19 +69,19 @@ function statsView() {
     : isWhole
       ? ["The result", null]
       : ["Figures of the HLO", "These describe the module after the last pass that ran. No code was generated."];
-  const spent = duration(page.data.steps.reduce((sum, step) => sum + step.seconds, 0));
+  const spent = duration(timedSteps().reduce((sum, step) => sum + step.seconds, 0));
   const isEmpty = !tiles.size && !charts.length && !times.length;
   const sheet = scrolling(
     "div.scroll.sheet",
     "sheet",
-    { tabindex: 0 },
     el("div.corner", toggle("All rows", "u", "all")),
     group(heading, (key) => !isTotal(key), remark),
     group("Totals of one call", isTotal, "These count every round of a loop."),
+    boundsSection(listed),
     parts,
     charts.length > 0 && [
       el("h2", "Along the pipeline, at ", where),
-      el("p.dim", "A step for each change, and below it the passes with the largest effect. A dashed line starts the backend."),
+      el("p.dim", "A step for each change to the live code, and below it the passes with the largest effect. A dashed line starts the backend."),
       el("div.charts", charts.map((chart) => chart.node)),
     ],
     times.length > 0 && [el("h2", `The slowest passes, of ${spent} in all`), el("table.times", times)],
@@ -95,12 +101,11 @@ function contributors(key) {
   const state = page.data.reached["hlo-backend"];
   const row = ([amount, times, shape, name, opName, place, remark]) => {
     const home = homesIn(moduleAt(state)).get(name);
-    const onclick = () => go("graph", [page.changes[state].number, name]);
     return el(
       "tr",
-      el("td.number", ranged(amount, (each) => figure(unit, each))),
+      el("td.number", shortly(unit, amount)),
       el("td.number.dim", times === 1 ? "" : `× ${ranged(times, count, "?")}`),
-      el("td", home ? el("a", { onclick }, name) : name),
+      el("td", home ? link(name, "graph", [page.changes[state].number, name]) : name),
       el("td.dim", shape),
       el("td", home ? originOf(state, home.row) : place, " ", el("span.dim", opName), remark && el("div.dim", remark)),
     );
@@ -144,23 +149,32 @@ function chartOf(key, preview, choose) {
   return [{ node: el("div", caption, svg, el("table.effects", leading(listed, STRONGEST).map(row))), point }];
 }
 
+// The passes, and what XLA was doing if it failed outside them.
+function timedSteps() {
+  const { steps, error, failedIn, unfinished } = page.data;
+  const last = steps.at(-1);
+  const outside = { ...last, name: `(${failedIn || "no pass"})`, seconds: unfinished, changed: false, isUnfinished: true };
+  return [...steps.filter((each) => each.isPass), ...(error && !last.isUnfinished ? [outside] : [])];
+}
+
 function timeRows() {
   const totals = new Map();
-  for (const step of page.data.steps.filter((each) => each.isPass)) {
+  for (const step of timedSteps()) {
     const name = step.name.split("@")[0];
     const total = totals.get(name) ?? { name, seconds: 0, runs: 0, changes: 0, slowest: step };
     total.seconds += step.seconds;
     total.runs += 1;
     total.changes += step.changed;
+    total.isUnfinished = step.isUnfinished;
     if (step.seconds > total.slowest.seconds) total.slowest = step;
     totals.set(name, total);
   }
   const ranked = [...totals.values()].sort((a, b) => b.seconds - a.seconds);
-  const row = ({ name, seconds, runs, changes, slowest }) =>
+  const row = ({ name, seconds, runs, changes, slowest, isUnfinished }) =>
     el(
       "tr",
       el("td", passLink(slowest, name)),
-      el("td.dim.number", `${changes} of ${plural(runs, "run")} changed it`),
+      isUnfinished ? el("td.minus.number", "did not finish") : el("td.dim.number", `${changes} of ${plural(runs, "run")} changed it`),
       el("td.number", duration(seconds)),
       meter(seconds / ranked[0].seconds),
     );

@@ -11,7 +11,7 @@ import pytest
 from browsing import WIDE, Explored
 from helpers import output_of
 
-# A matmul, a sort with two results, and a loop that the CPU compiles as one kernel.
+# A matmul, a sort with two results, a scan, and a loop that the CPU compiles as one kernel.
 MODEL = """\
 import jax, jax.numpy as jnp
 
@@ -20,7 +20,8 @@ def step(x, w):
     wave = jnp.tanh(product) + 0.0
     keys, order = jax.lax.sort((wave, x), num_keys=1)
     small = jax.lax.fori_loop(0, 10, lambda _, v: v * v + v, keys[0, :4])
-    return jnp.exp(keys) * order, small, jnp.cos(jax.nn.softmax(order)).sum(0)
+    sums = jnp.cumsum(order, axis=1)
+    return jnp.exp(keys) * order, small, jnp.cos(jax.nn.softmax(sums)).sum(0)
 
 square = jax.ShapeDtypeStruct((4096, 4096), jnp.float32)
 print(jax.jit(step).lower(square, square).as_text("hlo", debug_info=True))
@@ -60,7 +61,7 @@ def tab_in():
             tab = (
                 firefox_tab(theme) if "firefox" in name else chromium().new_page(color_scheme=theme)
             )
-            tab.set_default_timeout(60_000)
+            tab.set_default_timeout(int(os.environ.get("TMO", 60_000)))
             return tab
 
         yield tab_in
@@ -110,6 +111,19 @@ def visit(tab_in, window):
     for event in ("pageerror", "console"):
         tab.remove_listener(event, complain)
     assert trouble == []
+
+
+@pytest.fixture
+def explore(hlo_lit, tmp_path):
+    """explore(text, *flags) gives the page of m.hlo, in the present folder."""
+
+    def explore(text, *flags, status=0):
+        (tmp_path / "m.hlo").write_text(text)
+        done = hlo_lit("explore", "m.hlo", "-o", "page.html", "--", *flags)
+        assert done.returncode == status, done.stderr
+        return tmp_path / "page.html"
+
+    return explore
 
 
 @pytest.fixture(scope="session")

@@ -6,33 +6,38 @@ const note = (text) => el("p.note", text);
 const button = (label, key, onclick, pressed) =>
   el("button", { "aria-pressed": pressed, title: key && `Key: ${key}`, onclick }, label);
 const toggle = (label, key, option) => button(label, key, () => flip(option), isOn(option));
+// Text that acts as a button, and wraps as text does.
+function action(description, onclick, ...contents) {
+  const onkeydown = (event) => ["Enter", " "].includes(event.key) && (event.preventDefault(), onclick());
+  return el(description, { role: "button", tabindex: 0, onclick, onkeydown }, ...contents);
+}
+// For what takes the place of the element that had the focus, so that Tab goes on from there.
+const focusOn = (node) => Object.assign(node, { tabIndex: -1 }).focus({ preventScroll: true });
 const count = (number) => number.toLocaleString("en-US");
-const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+const plural = (number, one, many = `${one}s`) => `${count(number)} ${number === 1 ? one : many}`;
 
-function bytes(size) {
-  if (size < 0) return `−${bytes(-size)}`;
-  const power = size < 1024 ? 0 : Math.min(4, Math.floor(Math.log2(size) / 10));
-  const value = size / 1024 ** power;
-  return `${+value.toFixed(value < 100 ? 1 : 0)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+// Keeps the results of a function of one argument, or the last `limit` of them.
+function remembered(compute, limit = Infinity) {
+  const known = new Map();
+  return (key) => {
+    if (!known.has(key)) {
+      if (known.size >= limit) known.delete(known.keys().next().value);
+      known.set(key, compute(key));
+    }
+    return known.get(key);
+  };
 }
 
-function duration(seconds) {
-  if (seconds >= 1) return `${seconds.toFixed(2)} s`;
-  if (seconds < 1e-4) return `${+(seconds * 1e6).toPrecision(2)} µs`;
-  return `${(seconds * 1000).toFixed(seconds < 0.1 ? 1 : 0)} ms`;
-}
-
-// A figure, short enough for a tile.
-function figure(key, value) {
-  if (key.includes("bytes")) return bytes(value);
-  if (/^(\w+_)?ns$/.test(key)) return duration(value / 1e9);
-  const power = Math.min(6, Math.floor(Math.log10(Math.abs(value)) / 3));
-  return Math.abs(value) < 1e9 ? count(value) : `${+(value / 1000 ** power).toPrecision(4)} ${"GTPE"[power - 3]}`;
-}
+// Whether a text holds the search text.
+const holds = (text = "") => patternOf(page.query).any.test(text);
+const patternOf = remembered((query) => {
+  const source = query.replace(/\W/g, "\\$&");
+  return { any: new RegExp(source, "i"), every: new RegExp(source, "gi") };
+}, 1);
 
 // A pane whose scroll position is part of the address.
 function scrolling(description, key, ...contents) {
-  const pane = el(description, ...contents);
+  const pane = el(description, { tabindex: 0 }, ...contents);
   const position = () => pane.scrollTop > 0 && [Math.round(pane.scrollTop)];
   return keeping(pane, key, position, (top) => (pane.scrollTop = +top));
 }
@@ -64,6 +69,12 @@ function lazyRows(description, key, items, render, rowHeight) {
     chunks.slice(Math.max(0, number - 1), number + 2).forEach(fill);
     return chunks[number]?.children[at % CHUNK];
   };
+  // `offset` is the place in the row's text to mark.
+  pane.redraw = (at, offset) => {
+    const row = render(items[at], at, offset);
+    pane.rowAt(at).replaceWith(row);
+    return row;
+  };
   let hasMoved = false;
   pane.reveal = (at, block) => {
     const row = pane.rowAt(at);
@@ -93,30 +104,20 @@ function lazyRows(description, key, items, render, rowHeight) {
 function picker(label, items, render, choose) {
   let current = -1;
   let marked = null;
-  const row = (item) => el("div.item", { role: "option", onclick: () => choose(item) }, render(item));
+  let clicked = null;
+  const row = (item) => el("div.item", { role: "option", onclick: () => choose((clicked = item)) }, render(item));
   const pane = lazyRows("", "list", items, row, 25);
-  pane.setAttribute("role", "listbox");
+  pane.setAttribute("role", items.length ? "listbox" : "group");
   pane.setAttribute("aria-label", label);
   if (!items.length) pane.append(note("Nothing matches."));
   pane.mark = (item) => {
     current = items.indexOf(item);
     marked?.removeAttribute("aria-selected");
-    marked = current < 0 ? null : pane.reveal(current, "nearest");
+    // A row must not move from under the pointer.
+    marked = current < 0 ? null : item === clicked ? pane.rowAt(current) : pane.reveal(current, "nearest");
+    clicked = null;
     marked?.setAttribute("aria-selected", true);
   };
   pane.move = (by) => items.length && choose(items[clamp(current + by, 0, items.length - 1)]);
   return pane;
-}
-
-// The outline of a step chart with one unit of width for each value, in a box 100 high.
-function steps(values) {
-  const top = largest(values) || 1;
-  const moves = values.map((value, at) => `V${(100 - (96 * value) / top).toFixed(2)}H${at + 1}`);
-  return el("path.curve", { d: `M-1000000 200H0${moves.join("")}V200Z` });
-}
-
-// Where an event is across an element, from 0 to 1.
-function across(event) {
-  const box = event.currentTarget.getBoundingClientRect();
-  return clamp((event.clientX - box.left) / box.width, 0, 0.99999);
 }

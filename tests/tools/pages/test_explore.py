@@ -141,8 +141,9 @@ def test_stats_buffers_and_code(explored, visit):
     assert page.locator(".chart").count() == 3
     press(page, "4")
     assert page.locator(".map rect").count() > 0
+    press(page, "u")
     kibibytes = report["stats"]["temp_bytes"] // 1024
-    assert f"Temporaries: {kibibytes} KiB" in texts(page, "section h2")
+    assert f"the temporaries take {kibibytes} KiB" in page.inner_text(".plots")
     press(page, "5")
     search(page, "fmul")
     [hlo, mlir, llvm, assembly] = texts(page, ".columns .code")

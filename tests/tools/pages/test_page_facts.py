@@ -4,10 +4,9 @@ import re
 import shlex
 
 import pytest
-from browsing import address, both_windows, click, press, search, texts
+from browsing import address, both_windows, click, press, search, shown_module, texts, tiles
 from helpers import DOUBLE_NEGATION, REPORTS, output_of
 
-SHOWN_MODULE = "linesOf(page.data.steps[page.words[0]].state).map((line) => page.data.lines[line])"
 # The call's operand has the name of the computation that it calls.
 NAMESAKES = """\
 HloModule m
@@ -38,6 +37,38 @@ ENTRY main {
   ROOT y = f32[<=4] custom-call(x), custom_call_target="f"
 }
 """
+SCATTERED = """\
+HloModule m, replica_count=2
+add {
+  a = f32[] parameter(0)
+  b = f32[] parameter(1)
+  ROOT c = f32[] add(a, b)
+}
+ENTRY main {
+  x = f32[1024] parameter(0)
+  ROOT scattered = f32[512] reduce-scatter(x), replica_groups={}, dimensions={0}, to_apply=add
+}
+"""
+SLOW_TO_FOLD = """\
+add {
+  a = f32[] parameter(0)
+  b = f32[] parameter(1)
+  ROOT c = f32[] atan2(a, b)
+}
+ENTRY main {
+  x = f32[4] constant({1, 2, 3, 4})
+  zero = f32[] constant(0)
+  wide = f32[20004] pad(x, zero), padding=0_20000
+  ROOT y = f32[10005] reduce-window(wide, zero), window={size=10000}, to_apply=add
+}
+"""
+LARGE_OUTPUT = """\
+ENTRY main {
+  x = f32[32,32] parameter(0)
+  square = f32[32,32] dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+  ROOT y = f32[1024,32,32] broadcast(square), dimensions={1,2}
+}
+"""
 UNBOUNDED = """\
 body {
   x = f32[] parameter(0)
@@ -53,21 +84,6 @@ ENTRY main {
   ROOT w = f32[] while(x), condition=more, body=body
 }
 """
-
-
-@pytest.fixture
-def explore(hlo_lit, tmp_path):
-    def explore(text, *flags, status=0):
-        (tmp_path / "m.hlo").write_text(text)
-        done = hlo_lit("explore", "m.hlo", "-o", "page.html", "--", *flags)
-        assert done.returncode == status, done.stderr
-        return tmp_path / "page.html"
-
-    return explore
-
-
-def tiles(page):
-    return dict(zip(texts(page, ".tile span"), texts(page, ".tile b"), strict=True))
 
 
 @both_windows
@@ -98,7 +114,10 @@ def test_a_compile_that_was_stopped_shows_no_result(explore, visit):
 
 def test_a_total_that_is_not_known_says_so(explore, visit):
     page = visit(explore(UNBOUNDED, "--platform=cpu"), "#stats")
-    assert tiles(page)["total_flops"] == "≥ 1"
+    assert tiles(page)["total_flops"] == "at least 1"
+    assert "total_flops" in texts(page, ".bound span")
+    [reason] = texts(page, ".bounds li:has-text('total_flops')")
+    assert "XLA does not know a loop's trip count; give a bound" in reason
     click(page, ".tile", "total_flops")
     assert "× ?" in texts(page, ".parts td")  # noqa: RUF001
 
@@ -172,7 +191,7 @@ def test_the_command_of_each_round_prints_the_module_of_that_round(explore, visi
         search(page, "algsimp@1")
         click(page, "aside", label)
         printed.append(output_of(run(*shlex.split(page.inner_text("footer")))).strip())
-        assert printed[-1].split("\n") == page.evaluate(SHOWN_MODULE)
+        assert printed[-1] == shown_module(page)
     assert printed[0] != printed[1]
 
 
@@ -188,7 +207,7 @@ def test_a_search_that_finds_nothing_says_only_that(model, visit):
 
 @both_windows
 def test_a_search_finds_an_element_of_a_tuple(model, visit):
-    page = visit(model().page, "#buffers?all")
+    page = visit(model().page, "#buffers")
     search(page, "sort(")
     [label] = [each for each in texts(page, ".item .grow") if each.endswith("{1}")]
     search(page, label)
@@ -215,10 +234,64 @@ def test_instructions_and_buffers_have_their_line_of_python(model, visit):
         page.locator(".item").first.click()
         assert texts(page, ".origin") == [f"Python model.py:{line}"]
     click(page, "#tabs", "Buffers")
-    click(page, "section", "Arguments and outputs")
     search(page, "model.py:6")
     page.locator(".item", has_text="{1}").first.click()
     assert texts(page, ".origin") == ["Python model.py:6"]
+
+
+def test_a_scan_has_its_line_though_xla_drops_its_metadata(model, visit, hlo_opt):
+    module, file, _ = model()
+    page = visit(file, "#fusions")
+    search(page, "size=1x1x16")
+    assert texts(page, ".origin") == ["Python model.py:8"]
+    # With no record of the passes, hlo-opt must not give it the line of a neighbour.
+    told = output_of(hlo_opt(module, "--platform=cpu", "--explain=fusions", cwd=module.parent))
+    [row] = [each for each in told.split("\n") if f"%{texts(page, 'section h2')[0]} " in f"{each} "]
+    assert "model.py" not in row
+
+
+@pytest.mark.cuda
+def test_a_history_leads_through_an_async_wrapper_to_the_input(explore, visit):
+    page = visit(explore(SCATTERED, "--target=h100_sxm"), "#graph")
+    labels = texts(page, "option")
+    start = next(n for n, each in enumerate(labels) if each.startswith("async-collective-creator"))
+    for label in (labels[start], labels[-1]):
+        page.get_by_label("After which pass").select_option(label=label)
+        search(page, " reduce-scatter(")
+        page.locator(".item").first.click()
+        history = texts(page, ".details p:has-text('Made or changed by') a")
+        assert history[0] == "(the input)"
+        assert any(each.startswith(f"{labels[start]} (was scattered") for each in history)
+
+
+def test_a_history_leads_through_a_fusion_to_the_input(explore, visit):
+    page = visit(explore(DOUBLE_NEGATION, "--platform=cpu"), "#graph?q=sine(")
+    page.locator(".item").first.click()
+    history = texts(page, ".details p:has-text('Made or changed by') a")
+    assert history[:2] == ["(the input)", "algsimp@1"]
+    assert history[2].endswith("(was result)")
+
+
+def test_a_dead_computation_does_not_count(explore, visit, hlo_opt):
+    dead = "dead {\n  x = f32[] parameter(0)\n  ROOT y = f32[] copy(x)\n}\n"
+    flags = ("--platform=cpu", "--passes=algsimp")
+    page = visit(explore(DOUBLE_NEGATION.replace("ENTRY", dead + "ENTRY"), *flags), "#stats/0")
+    assert texts(page, ".charts .caption .grow") == ["4", "0", "0"]
+    assert "instructions: 4" in output_of(hlo_opt("m.hlo", "--passes=", "--stage=stats", cwd="."))
+
+
+@pytest.mark.slow
+def test_the_pass_that_ran_out_of_time_heads_the_ranking(explore, visit, run):
+    page = visit(explore(SLOW_TO_FOLD, "--platform=cpu", "--timeout=3", status=1), "#stats")
+    assert texts(page, ".times tr:first-child td")[:2] == ["constant_folding", "did not finish"]
+    page.locator(".times a").first.click()
+    assert "did not finish" in page.inner_text("section .bar")
+    assert output_of(run(*shlex.split(page.inner_text("footer")))).strip() == shown_module(page)
+
+
+def test_an_output_heads_the_buffers_if_it_is_the_largest(explore, visit):
+    page = visit(explore(LARGE_OUTPUT, "--platform=cpu"), "#buffers/0")
+    assert texts(page, ".item:first-child .facts span") == ["output", "4 MiB"]
 
 
 @both_windows

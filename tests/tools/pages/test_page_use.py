@@ -1,34 +1,25 @@
 """explore's page keeps the reader's place, fits the window, and can be driven by mouse."""
 
-import pytest
-from browsing import address, both_windows, click, every_window, search, texts
+import itertools
 
-# What a reader can see: the text at points all over the window, and the state of each control.
-SIGHT = """() => {
-  const points = [0.1, 0.5, 0.85].flatMap((x) => [0.3, 0.5, 0.7, 0.85].map((y) => [x, y]));
-  const at = ([x, y]) => document.elementFromPoint(x * innerWidth, y * innerHeight);
-  const all = (selector, read) => [...document.querySelectorAll(selector)].map(read);
-  return {
-    text: points.map((each) => at(each).closest(".row, .item, .node, tr, .tile")?.textContent),
-    chosen: all("h2, [aria-pressed=true], [aria-selected], .chosen", (each) => each.textContent),
-    drawn: all(".node", (e) => [e.textContent, Math.round(e.getBoundingClientRect().x / 4)]),
-    steps: all(".plots .caption", (each) => each.textContent),
-    search: document.getElementById("search").value,
-    background: getComputedStyle(document.body).backgroundColor,
-  };
-}"""
-SETTLED = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
+import pytest
+from browsing import (
+    NARROW,
+    WIDE,
+    address,
+    both_windows,
+    click,
+    every_window,
+    press,
+    search,
+    sight,
+    texts,
+)
+
 # The text of each element that is wider than its box, or that leaves the window.
 CUT = """(selector) => [...document.querySelectorAll(selector)]
   .filter((e) => e.scrollWidth > e.clientWidth + 1 || e.getBoundingClientRect().right > innerWidth)
   .map((each) => each.textContent)"""
-
-
-def sight(page):
-    """Once the page has drawn itself, and has written its address."""
-    page.evaluate(SETTLED)
-    page.wait_for_function("() => !writing")
-    return page.evaluate(SIGHT)
 
 
 def scroll(page, selector, pixels):
@@ -50,6 +41,24 @@ def in_a_diff(page):
     scroll(page, "section .scroll", 100)
 
 
+def at_a_later_match(page):
+    search(page, "f32[4096")
+    press(page, "n", "n", "n")
+
+
+def in_unfolded_lines(page):
+    page.locator(".item").first.click()
+    for row in page.locator(".row:has(.folded)").all()[8:0:-1]:
+        row.locator(".folded").first.click()
+    scroll(page, "section .scroll", 500)
+
+
+def in_found_code(page):
+    click(page, "#tabs", "Fusions")
+    search(page, "align")
+    press(page, "p", "p")
+
+
 def in_stats(page):
     click(page, "#tabs", "Stats")
     click(page, ".tile", "fusions")
@@ -68,7 +77,7 @@ def in_the_graph(page):
 
 def in_buffers(page):
     click(page, "#tabs", "Buffers")
-    click(page, "section", "Arguments and outputs")
+    click(page, "section", "Only temporaries")
     page.locator(".item").nth(2).click()
     page.get_by_label("Zoom in").click()
 
@@ -90,9 +99,13 @@ def drag(page, right, down):
 
 
 @pytest.mark.slow
-@both_windows
 @pytest.mark.parametrize(
-    "browse", [in_passes, in_a_diff, in_stats, in_the_graph, in_buffers, in_fusions]
+    ("browse", "window"),
+    [
+        *itertools.product([in_passes, in_a_diff, in_stats, in_the_graph], [NARROW, WIDE]),
+        *((each, NARROW) for each in (at_a_later_match, in_buffers, in_found_code)),
+        *((each, WIDE) for each in (in_unfolded_lines, in_fusions)),
+    ],
 )
 def test_the_address_and_back_give_the_same_view(model, visit, browse):
     page = visit(model().page)
@@ -131,13 +144,17 @@ def test_nothing_is_cut_or_overlaps(model, visit, platform):
 
 
 @both_windows
-def test_the_graph_zooms_by_wheel_and_buttons_and_fits_to_be_read(model, visit):
+def test_the_graph_zooms_by_wheel_and_buttons_and_opens_to_be_read(model, visit):
     page = visit(model().page, "#graph/0")
 
     def height():
         return page.locator(".node.chosen rect").evaluate("e => e.getBoundingClientRect().height")
 
+    # It is too tall for the window, and its 11 px text must not shrink below about 9 px.
+    whole = page.locator(".graph > g").bounding_box()
+    assert whole["height"] > page.locator(".graph").bounding_box()["height"]
     start = height()
+    assert start >= 30
     page.get_by_label("Zoom in").click()
     assert height() > start
     page.get_by_label("Zoom out").click()
@@ -145,11 +162,6 @@ def test_the_graph_zooms_by_wheel_and_buttons_and_fits_to_be_read(model, visit):
     page.locator(".graph").hover()
     page.mouse.wheel(0, 300)
     page.wait_for_function("() => document.querySelector('.graph g').getCTM().a < 0.7")
-    click(page, "section", "Fit")
-    # It is too tall for the window, and its 11 px text must not shrink below about 9 px.
-    whole = page.locator(".graph > g").bounding_box()
-    assert whole["height"] > page.locator(".graph").bounding_box()["height"]
-    assert height() >= 30
 
 
 @both_windows

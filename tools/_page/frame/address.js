@@ -1,7 +1,8 @@
 // The reader's place, which the address holds whole: #VIEW/WORD/WORD?OPTION=VALUE&...
 //
 // The words say what is chosen. The options are the search `q`, the theme, the toggles that are on,
-// and under names that start with "at." the positions of panes and drawings.
+// the lines that are unfolded, and under names that start with "at." the positions of panes, marks
+// and drawings.
 
 const POSITION = "at.";
 const lastPlaces = new Map();
@@ -51,7 +52,7 @@ function writeAddressSoon() {
 // Builds a view afresh.
 function display(name, words, options) {
   Object.assign(page, { name, options, query: (options.get("q") ?? "").trim().toLowerCase() });
-  page.view = VIEWS.get(name)();
+  page.view = page.views.get(name)();
   showFrame();
   byId("view").replaceChildren(...page.view.nodes);
   page.words = page.view.show(...words);
@@ -67,7 +68,7 @@ function followAddress() {
   const options = new URLSearchParams(query);
   // Going back does not undo a choice of theme.
   if (!page.theme) setTheme(options.get("theme"));
-  display(VIEWS.has(name) ? name : "passes", words, options);
+  display(page.views.has(name) ? name : [...page.views.keys()][0], words, options);
 }
 
 // A move within a view, which the browser's Back button does not undo.
@@ -91,6 +92,17 @@ function go(name, words = [], query = "") {
   display(name, words.length ? words : last.words, options);
 }
 
+// A link to a view, which the keyboard reaches and which may also be opened in another tab.
+function link(contents, name, words = [], query = "", ...rest) {
+  const onclick = (event) => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    go(name, words, query);
+  };
+  const href = `#${[name, ...words].join("/")}${query && `?q=${encodeURIComponent(query)}`}`;
+  return el("a", { href, onclick }, ...rest, contents);
+}
+
 // Sets an option, or drops it for null. A change to which rows there are loses their positions.
 function setOption(option, value, keepsRows) {
   writeAddress();
@@ -100,5 +112,5 @@ function setOption(option, value, keepsRows) {
   display(page.name, page.words, options);
 }
 
-const flip = (option) => setOption(option, isOn(option) ? null : "", !["all", "whole"].includes(option));
+const flip = (option) => setOption(option, isOn(option) ? null : "", !["all", "whole", "temporaries"].includes(option));
 const search = (text) => setOption("q", text || null, false);

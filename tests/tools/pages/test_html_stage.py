@@ -6,8 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from browsing import both_windows, click, texts
-from helpers import output_of
+from browsing import both_windows, click, is_in_view, texts
 
 # Each node's box without and with its text, and where each edge starts and ends.
 DRAWING = """() => {
@@ -29,10 +28,14 @@ NEXT_FRAME = """(frame) => new Promise((done) => {
 })"""
 
 
+def is_program(file):
+    return file.read_bytes().startswith(b"#!")
+
+
 @contextlib.contextmanager
 def served(file):
     """From XLA 0.11 the viewer is a program, which serves its page on this machine."""
-    if not file.read_bytes().startswith(b"#!"):
+    if not is_program(file):
         yield file
         return
     # With a browser named that is no window, it opens none.
@@ -47,7 +50,10 @@ def served(file):
 @pytest.fixture
 def viewer(model, hlo_opt, platform, visit, tmp_path):
     file = tmp_path / "viewer.html"
-    output_of(hlo_opt(model().module, f"--platform={platform}", "--stage=html", f"--o={file}"))
+    done = hlo_opt(model().module, f"--platform={platform}", "--stage=html", f"--o={file}")
+    # A browser cannot open a program, so hlo-opt says how to start it.
+    hints = re.findall(r"hlo-opt: note: .* run python3 (.*)\n", done.stderr)
+    assert (done.returncode, hints) == (0, [str(file)] if is_program(file) else []), done.stderr
     with served(file) as place:
         tab = visit(place, ready="#rendered .node")
         yield tab
@@ -85,8 +91,8 @@ def test_it_zooms_and_leads_from_a_node_to_its_frame(viewer):
     start = viewer.evaluate(zoom)
     viewer.get_by_label("Zoom out").click()
     assert viewer.evaluate(zoom) == pytest.approx(0.8 * start, rel=1e-3)
-    for _ in range(5):
-        viewer.get_by_label("Zoom out").click()
+    viewer.get_by_text("Fit", exact=True).click()
+    assert all(map(is_in_view, viewer.locator("#rendered .node").all()))
     name = next(e for e in texts(viewer, "#frames_list li")[1:] if e in texts(viewer, "tspan"))
     click(viewer, "#rendered", name)
     viewer.locator("#frames_list .selected").get_by_text(name, exact=True).wait_for()

@@ -42,17 +42,6 @@ const SYNTAX = {
   }),
 };
 
-// [start, end, class] for each occurrence of the search text.
-function occurrences(text, query) {
-  const found = [];
-  const lower = text.toLowerCase();
-  for (let at = query ? lower.indexOf(query) : -1; at >= 0; ) {
-    found.push([at, at + query.length, "found"]);
-    at = lower.indexOf(query, at + query.length);
-  }
-  return found;
-}
-
 // The words of `text` between what it shares with `other` at both ends, less those that moved.
 function differences(text, other) {
   const [own, theirs] = [text, other].map((each) => each.match(/[%\w.-]+|[^]/g) ?? []);
@@ -78,29 +67,43 @@ function namesComputation(text, at) {
   return list >= 0 && text.indexOf("}", list) > at;
 }
 
-// Options: `other`, the line to compare with; `link`, called with a name that is clicked, which for
-// a computation starts with "@"; `whole`, to fold nothing; `mark`, the sign in the margin; `title`.
+// The address knows an unfolded line by a hash of its text.
+const hashOf = (text) => [...text.slice(0, 4 * LONG_LINE)].reduce((sum, each) => (sum * 33 + each.charCodeAt(0)) >>> 0, 0).toString(36);
+const unfoldedLines = () => page.options.get("unfolded")?.split(",") ?? [];
+
+// Options: `other`, the line to compare with; `linkTo`, which gives the view and words for a name,
+// and a computation's starts with "@"; `offset`, where the current match starts; `mark`, the sign in
+// the margin; `title`.
 function codeRow(line, language, options = {}) {
-  const { other, link, whole, mark, title } = options;
-  const spans = [...(other ? differences(line, other) : []), ...occurrences(line, page.query)];
-  // Of a long line we show the start, and the part where the first mark is.
-  const first = spans.reduce((least, [start]) => Math.min(least, start), Infinity);
+  const { other, linkTo, offset, mark, title } = options;
+  const whole = isOn("unfolded") && unfoldedLines().includes(hashOf(line));
+  const found = occurrences(line).map(([start, end]) => [start, end, start === offset ? "found.now" : "found"]);
+  const spans = [...(other ? differences(line, other) : []), ...found];
+  // Of a long line we show the start, and the part where the mark is that matters most.
+  const first = offset ?? found[0]?.[0] ?? spans[0]?.[0];
   const limit = whole ? Infinity : spans.length || language !== "hlo" || line[0] === " " ? LONG_LINE : 2 * LEAD;
   const skipped = spans.length && first + LEAD > limit && line.length > limit ? first - 2 * LEAD : 0;
   const rest = skipped ? `${line.slice(0, LEAD)}…${line.slice(LEAD + skipped + 1)}` : line;
   const text = rest.slice(0, limit);
   const marks = new Map();
   for (const [start, end, kind] of spans) {
-    for (let at = start - skipped; at < Math.min(end - skipped, text.length); at++) marks.set(at, kind);
+    const by = start < LEAD ? 0 : skipped;
+    if (by && start - by <= LEAD) continue;
+    for (let at = start - by; at < Math.min(end - by, text.length); at++) marks.set(at, kind);
   }
   const row = el("div.row", { "data-mark": mark, title });
-  const unfold = () => row.replaceWith(codeRow(line, language, { ...options, whole: true }));
-  const folded = (label) => el("span.folded", { onclick: unfold, title: "Show (a)" }, label);
+  function unfold() {
+    page.options.set("unfolded", [...unfoldedLines(), hashOf(line)]);
+    row.replaceChildren(...codeRow(line, language, options).childNodes);
+    focusOn(row);
+    writeAddress();
+  }
+  const folded = (label) => action("span.folded", unfold, { title: "Show (a)" }, label);
 
   const put = (start, end, kind) => {
-    const linked = link && kind === "name";
+    const linked = linkTo && kind === "name";
     const name = linked && (namesComputation(text, start) ? "@" : "") + text.slice(start + 1, end);
-    const parent = linked ? row.appendChild(el("a.name", { onclick: () => link(name) })) : row;
+    const parent = linked ? row.appendChild(link(null, ...linkTo(name), "", { class: "name" })) : row;
     for (let at = start; at < end; start = at) {
       while (at < end && marks.get(at) === marks.get(start)) at++;
       const classes = [!linked && kind, marks.get(start)].filter(Boolean).join(".");
