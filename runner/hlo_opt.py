@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import shlex
 import signal
+import stat
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,6 +25,8 @@ from ._request.compile import Compile
 from ._request.settings import Settings
 from ._resolve import Input, resolve
 from ._resolve.layers import release_for
+
+_STDOUT = (None, "-", "/dev/stdout")
 
 
 class _Terminated(BaseException):
@@ -70,7 +74,7 @@ def _main(arguments: Sequence[str], interceptor: Interceptor) -> int:
             printed = joined(compile_.request, outputs, bool(os.environ.get("HLO_OPT_SEPARATORS")))
         _write(printed, given.options.get("o"))
         if given.options.get("stage") == "html" and viewer.is_program(printed):
-            _say(f"hlo-opt: note: {viewer.how_to_open(given.options.get('o'))}")
+            _say_how_to_open(given.options.get("o"))
     except (Error, MemoryError, OSError) as caught:
         if not (error := caught if isinstance(caught, Error) else machine_limits.behind(caught)):
             raise
@@ -132,7 +136,7 @@ def _print(printed: bytes) -> None:
 
 def _write(output: bytes, path: str | None) -> None:
     try:
-        if path in (None, "-", "/dev/stdout"):
+        if path in _STDOUT:
             with open(1, "wb", closefd=False) as stdout:
                 stdout.write(output + b"\n")
         else:
@@ -146,6 +150,14 @@ def _write(output: bytes, path: str | None) -> None:
         raise UsageError(
             f"cannot write {path or 'to stdout'}: {error.strerror}; {advice}"
         ) from None
+
+
+def _say_how_to_open(path: str | None) -> None:
+    start = "hlo-opt: note: this release's viewer is a program that serves the page"
+    if path not in _STDOUT:
+        _say(f"{start}; to see the graph, run {shlex.join(['python3', str(path)])}")
+    elif not stat.S_ISFIFO(os.fstat(1).st_mode):
+        _say(f"{start}; to see the graph, run python3 on a file that holds this output")
 
 
 def _versions(release: str | None) -> str:

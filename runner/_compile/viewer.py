@@ -5,7 +5,6 @@ Before 0.11 the viewer is one page. From then on it is a Python zip application 
 
 import io
 import re
-import shlex
 
 from .._base.files import DATA_FOLDER
 
@@ -18,13 +17,6 @@ _FETCHED = re.compile(
 
 def is_program(viewer: bytes) -> bool:
     return viewer.startswith(b"#!")
-
-
-def how_to_open(path: str | None) -> str:
-    start = "this release's viewer is a program that serves the page, and no page itself"
-    if path in (None, "-", "/dev/stdout"):
-        return f"{start}; save it with --o=FILE, and run python3 FILE"
-    return f"{start}; to see the graph, run {shlex.join(['python3', path])}"
 
 
 def offline(viewer: bytes) -> bytes:
