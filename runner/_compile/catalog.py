@@ -109,9 +109,12 @@ class Catalog:
         else:
             donor = HloModule.parse(session.library, session.options, TRIVIAL)
             donor.copy_config(self._module)
-        if variant.shardy or variant.partitioned:
-            device_config.pretend(session, donor, variant.partitioned, variant.shardy)
+        if variant.shardy or variant.partitions > 1:
+            device_config.pretend(session, donor, variant)
         flags = [NO_DUMPS, *variant.flags]
+        for flag in variant.empty_files:
+            (empty := session.worker.scratch / "empty.pbtxt").touch()
+            flags.append(f"--{flag}={empty}")
         if variant.target:
             flags.append(f"--{SPECIFICATION_FLAG}={specification_file(session, variant.target)}")
         with donor.editing_options(session.options, flags):

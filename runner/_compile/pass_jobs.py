@@ -7,10 +7,11 @@ from typing import NamedTuple
 from .._base.errors import CompileError
 from .._base.section import Section
 from .._input.partitioned import PARTITIONERS
-from .._request.pipeline import Pipeline
+from .._request.pipeline import Pipeline, read_options
+from ..native.xla import printing
 from ..native.xla.module import HloModule
 from ..native.xla.passes import Stop
-from . import stages
+from . import pass_options, stages
 from .catalog import TRIVIAL, Catalog
 from .pass_runner import PassRunner
 from .session import Session
@@ -30,6 +31,8 @@ def run_passes(
 ) -> list[StageOutput]:
     sections, request = session.compile.sections, session.compile.request
     assert request.passes is not None
+    written = read_options("--print-options", request.print_options or "")
+    print_options = pass_options.typed(session, "--print-options", written, printing.TYPES)
     prepared = _prepare(session, sections, request.passes)
     results = []
     for section, (module, valid, runner) in zip(sections, prepared, strict=True):
@@ -45,7 +48,10 @@ def run_passes(
             module.dump(session.options, "after_optimization")
         if valid:
             _verify(session, section, module, after_passes=True)
-        output = trace.output() if request.shows_passes else module.to_text()
+        if print_options:
+            output = printing.to_text(module, session.options, print_options)
+        else:
+            output = trace.output() if request.shows_passes else module.to_text()
         result = stages.of_hlo_alone(session, module, request, section, output)
         results.append(result._replace(passes=trace.reports))
     return results
@@ -75,7 +81,7 @@ def own_pipelines(session: Session) -> list[Pipeline]:
 
 def _prepare(session: Session, sections: Sequence[Section], passes: Pipeline) -> list[_Prepared]:
     session.library.require("passes")
-    partitions = any(each.partition("@")[0] in PARTITIONERS for each in passes._references())
+    partitions = not passes._names().isdisjoint(PARTITIONERS)
     infer_devices = partitions or bool(session.platform.compiler)
     modules = [session.load_unverified(section, infer_devices) for section in sections]
     prepared = []

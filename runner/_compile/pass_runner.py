@@ -6,13 +6,22 @@ from collections.abc import Callable
 
 from .. import _platforms
 from .._base.errors import CompileError, UnknownPass, UsageError, did_you_mean
+from .._hlo import scan
 from .._platforms import Platform, variants
-from .._request.pipeline import FIXED_POINT, MAX_ROUNDS, Pipeline, split_reference, usual_occurrence
+from .._request.pipeline import (
+    FIXED_POINT,
+    MAX_ROUNDS,
+    Pipeline,
+    split_options,
+    split_reference,
+    usual_occurrence,
+)
 from ..native.status import StatusError
 from ..native.xla import borrowed, made, pipeline
 from ..native.xla.module import HloModule
 from ..native.xla.passes import Observer
-from ..native.xla.stub_compile import StubCompile, leaves
+from ..native.xla.stub_compile import LivePass, StubCompile, leaves
+from . import pass_options
 from .catalog import Catalog, Site
 from .session import Session
 
@@ -21,9 +30,11 @@ _SCHEDULER = "hlo-memory-scheduler"
 _LAYOUT_ASSIGNMENT = "layout-assignment"
 _LATENCY_HIDING = "latency-hiding-scheduler"
 _REMATERIALIZATION = "rematerialization"
+_SPLIT_OFF = b"_xla_multi_module_call"
 _NEED_A_SCHEDULE = {
     _REMATERIALIZATION,
     "pdl-launch-annotation",
+    "pgle-accuracy-checker",
     "scheduler-memory-fencing",
     "scheduling-instruction-annotator",
 }
@@ -33,6 +44,13 @@ _AS_IN_XLAS_TOOL = {
     "operand_upcaster": borrowed.without_filter,
     "rng-bit-generator-expander": borrowed.with_three_fry,
     "topk-decomposer": borrowed.without_filter,
+}
+
+# The wheels hold these too, but no module can be given to them.
+_OUT_OF_REACH = {
+    "command-buffer-conversion": "it rewrites thunks and not HLO; see --stage=thunks",
+    "thunk-buffer-debug": "it rewrites thunks and not HLO; see --stage=thunks",
+    "triton-numerics-verifier": "it runs kernels on a GPU; see hlo-lit run",
 }
 
 Action = Callable[[], bool]
@@ -47,6 +65,9 @@ class PassRunner:
             platform.name: Catalog(session, platform, module) for platform in session.lenders()
         }
         self._made = {_SCHEDULER, *made.names(session.library)}
+        if made.SPLITTER in self._made:
+            self._made.add(borrowed.STITCHER)
+        self._unsplit: HloModule | None = None
         self._may_be_scheduled = module.is_scheduled()
         self._loans = contextlib.ExitStack()
         self._stubs: dict[tuple[object, ...], tuple[StubCompile, set[int]]] = {}
@@ -57,9 +78,9 @@ class PassRunner:
         return offered | self._made
 
     def check(self, passes: Pipeline) -> None:
-        """Refuse a pipeline with a pass that cannot be found, before any of it runs."""
-        for reference in passes._references():
-            self._find(reference)
+        """Refuse a pipeline with a pass or an option that we lack, before any of it runs."""
+        for step in passes._references():
+            self._read(step)
 
     def run(self, passes: Pipeline, observer: Observer) -> None:
         with self._loans:
@@ -72,9 +93,18 @@ class PassRunner:
         platform = self._session.platform
         return platform in (site.platform, _platforms.TRANSFORMS) or site.is_portable()
 
-    def _find(self, reference: str) -> Site | None:
-        """Where to borrow the pass; None for those that we make ourselves."""
+    def _read(self, step: str) -> tuple[str, int | None, Site | None, pass_options.Values]:
+        reference, options = split_options(step)
         name, number = split_reference(reference)
+        site = self._find(name, number)
+        if site and site.variant is variants.WITH_EMPTY_FILES and name in variants.NEED_A_FILE:
+            raise UsageError(f"{name} reads a file; pass --{variants.NEED_A_FILE[name]}=FILE")
+        return name, number, site, pass_options.parse(self._session, name, options)
+
+    def _find(self, name: str, number: int | None) -> Site | None:
+        """Where to borrow the pass; None for those that we make ourselves."""
+        if name in _OUT_OF_REACH:
+            raise UsageError(f"--passes cannot run {name}: {_OUT_OF_REACH[name]}")
         if name in self._made and number in (None, 1):
             return None
         number = number or usual_occurrence(name)
@@ -98,10 +128,9 @@ class PassRunner:
         if isinstance(step, Pipeline):
             steps = [self._step(each, observer) for each in step.steps]
             return step.name or "group", functools.partial(self._repeat, step, steps)
-        name, number = split_reference(step)
-        site = self._find(step)
+        name, number, site, options = self._read(step)
         # Borrowing waits for the first run, when the module is as the pass will find it.
-        action = functools.cache(lambda: self._borrow(name, site))
+        action = functools.cache(lambda: self._borrow(name, site, options))
 
         def run() -> bool:
             try:
@@ -139,20 +168,26 @@ class PassRunner:
             f"module after {MAX_ROUNDS} rounds; --print-changed with *<=N shows which passes do"
         )
 
-    def _borrow(self, name: str, site: Site | None) -> Action:
+    def _borrow(self, name: str, site: Site | None, options: pass_options.Values) -> Action:
         module = self._module
         if name in (_SCHEDULER, _LATENCY_HIDING):
             module.library.require("scheduling")
             self._may_be_scheduled = True
         if name == _SCHEDULER:
             return self._schedule
-        if site is None:
-            return functools.partial(made.make(module.library, name).run, module)
         if name == _LATENCY_HIDING:
             return self._hide_latency
+        if name == made.SPLITTER:
+            return self._split
+        if name == borrowed.STITCHER:
+            return self._stitch
         if name in _NEED_A_SCHEDULE and not module.is_scheduled():
             raise StatusError(f"it needs a schedule; put {_SCHEDULER} before it")
+        leaf = self._lent(name, site) if site else made.make(module.library, name)
+        pass_options.apply(self._session, leaf, options)
+        return functools.partial(leaf.run, module)
 
+    def _lent(self, name: str, site: Site) -> LivePass:
         # These two are built from the module's signature, so they need a stub compile of their own.
         personal = name in (_LAYOUT_ASSIGNMENT, _REMATERIALIZATION)
         if name == _REMATERIALIZATION:
@@ -166,8 +201,8 @@ class PassRunner:
             if name in _AS_IN_XLAS_TOOL:
                 leaf = _AS_IN_XLAS_TOOL[name](leaf)
         if name == _LAYOUT_ASSIGNMENT:
-            borrowed.point_at_layout(leaf, stub.module, module)
-        return functools.partial(leaf.run, module)
+            borrowed.point_at_layout(leaf, stub.module, self._module)
+        return leaf
 
     def _stub(self, site: Site, personal: bool) -> StubCompile:
         """One that waits at the site's unit. A pass may keep state, so each is lent only once."""
@@ -181,6 +216,21 @@ class PassRunner:
             self._stubs[key] = stub, (lent := set())
         lent.add(site.position)
         return stub
+
+    def _split(self) -> bool:
+        unsplit = self._module.clone()
+        changed = made.make(unsplit.library, made.SPLITTER).run(self._module)
+        if changed:
+            self._unsplit = unsplit
+        return changed
+
+    def _stitch(self) -> bool:
+        if self._unsplit:
+            cpu = self._session.compiler_of(_platforms.CPU)
+            return borrowed.stitch(cpu, self._unsplit, self._module)
+        if any(each.target == _SPLIT_OFF for each in scan.custom_calls(self._module.to_text())):
+            raise StatusError(f"it needs the parts that were split off; put {made.SPLITTER} first")
+        return False
 
     def _schedule(self) -> bool:
         catalog = next(iter(self._catalogs.values()))

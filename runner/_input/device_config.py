@@ -11,6 +11,7 @@ from .._hlo import scan, syntax
 from .._platforms.context import Context
 from .._platforms.cpu import HOST
 from .._platforms.platform import Platform
+from .._platforms.variants import Variant
 from .._request import compiler_options
 from .._request.request import Devices
 from ..native.status import StatusError
@@ -113,12 +114,13 @@ def review_result_layout(
         )
 
 
-def pretend(context: Context, module: HloModule, several: bool, shardy: bool) -> None:
-    """Configure a module so that the compiler builds its partitioning passes."""
+def pretend(context: Context, module: HloModule, variant: Variant) -> None:
+    """Configure a module so that the compiler builds the variant's passes."""
     config = context.schemas.parse("xla.HloModuleConfigProto", module.config())
-    config.num_partitions = max(config.num_partitions, 2 if several else 1)
+    config.num_partitions = max(config.num_partitions, variant.partitions)
     config.use_spmd_partitioning = config.num_partitions > 1
-    config.use_shardy_partitioner = shardy
+    config.use_shardy_partitioner = variant.shardy
+    config.alias_passthrough_params |= variant.alias_passthrough_params
     config.ClearField("static_device_assignment")
     module.set_config(config.SerializeToString())
 

@@ -11,7 +11,7 @@ from ..native.backends.cpu import CpuCompiler
 from ..native.xla.compiler import StageHook
 from .context import Context
 from .platform import COMMON_STAGES, NOTHING_TO_LAUNCH, Platform, register
-from .variants import COMMON, Variant
+from .variants import ON_CPUS
 
 HOST = "host"
 DEFAULT_CPU = "neon" if host.MACHINE == "aarch64" else "avx2"
@@ -68,7 +68,7 @@ class Cpu(Platform):
     default_target = DEFAULT_CPU
     self_test_target = "neon" if host.MACHINE == "aarch64" else "sse4_2"
     executable_proto = "xla.cpu.CompilationResultProto"
-    variants = (*COMMON, Variant(("--xla_cpu_experimental_onednn_custom_call=true",)))
+    variants = ON_CPUS
 
     def targets(self) -> dict[str, str]:
         named = {name: f"{each.llvm_cpu}, {CPU_CORES} cores" for name, each in CPU_TARGETS.items()}

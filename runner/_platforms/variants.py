@@ -12,9 +12,11 @@ from ..native.xla.compiler import Method
 
 class Variant(NamedTuple):
     flags: tuple[str, ...] = ()
-    partitioned: bool = False
+    partitions: int = 1  # At least.
     shardy: bool = False
+    alias_passthrough_params: bool = False
     target: str | None = None
+    empty_files: tuple[str, ...] = ()  # Flags that are given an empty text proto.
     phases: tuple[Method, ...] = ("RunHloPasses",)
     own: bool = False
 
@@ -26,10 +28,36 @@ OWN = Variant(phases=BOTH, own=True)
 
 COMMON = [
     Variant(phases=BOTH),
-    Variant(("--xla_enable_enzyme_comms_opt=true",), partitioned=True),
+    Variant(("--xla_enable_enzyme_comms_opt=true",), partitions=2),
     Variant(shardy=True),
-    Variant(partitioned=True, shardy=True),
+    Variant(partitions=2, shardy=True),
 ]
+
+ON_CPUS = [
+    *COMMON,
+    Variant(("--xla_cpu_experimental_onednn_custom_call=true",)),
+    Variant(("--xla_backend_extra_options=xla_cpu_use_multi_output_fusion",)),
+]
+
+# Passes that are built only around the file that this flag names.
+NEED_A_FILE = {
+    "collective-perf-table-stats-collection": "xla_gpu_experimental_collective_perf_table_path",
+    "matmul-perf-table-stats-collection": "xla_gpu_experimental_matmul_perf_table_path",
+    "pgle-accuracy-checker": "xla_gpu_pgle_profile_file_or_directory_path",
+}
+
+# The model that the second flag turns off has no figures for most GPUs.
+_COST_STATS = (
+    "--xla_gpu_collect_cost_model_stats=true",
+    "--xla_gpu_enable_analytical_sol_latency_estimator=false",
+)
+
+# It shows which of them a release has. They are never borrowed from it.
+WITH_EMPTY_FILES = Variant(
+    (*_COST_STATS, "--xla_gpu_enable_latency_hiding_scheduler=true"),
+    empty_files=tuple(NEED_A_FILE.values()),
+    phases=("RunBackend",),
+)
 
 ON_GPUS = [
     *COMMON,
@@ -52,8 +80,20 @@ ON_GPUS = [
             "--xla_gpu_experimental_use_ragged_dot_fusion=true",
             "--xla_gpu_unsupported_enable_all_reduce_decomposer=true",
             "--xla_gpu_unsupported_enable_ragged_all_to_all_decomposer=true",
+            "--xla_gpu_unsupported_enable_ragged_all_to_all_multi_host_decomposer=true",
             "--xla_gpu_unsupported_override_fast_interconnect_slice_size=2",
         ),
         phases=BOTH,
     ),
+    Variant(
+        (
+            "--xla_detect_unstable_reductions=warning",
+            "--xla_gpu_experimental_dot_reduce_scatter_rewrite=true",
+            "--xla_gpu_experimental_enable_heuristic_collective_combining=true",
+        ),
+        partitions=128,  # More than NVLink joins.
+        alias_passthrough_params=True,
+    ),
+    Variant(_COST_STATS, phases=("RunBackend",)),
+    WITH_EMPTY_FILES,
 ]

@@ -114,6 +114,8 @@ OPTIONS = {
     "passes": Option(Role.SETTING, "PIPELINE",
         "run only these passes, as in a,b or 'a,(b,c)*'", Pipeline.parse),
     "passes-file": Option(Role.SETTING, "FILE", "the same, from a file", str),
+    "print-options": Option(Role.REPORT, "'KEY=VALUE ...'",
+        "print the result of --passes with these of XLA's HloPrintOptions"),
     "print-pipeline": Option(Role.REPORT, None,
         "print the platform's own passes in the text that --passes takes"),
     "start-from": Option(Role.SETTING, "PASS", "skip the passes before this one", str),

@@ -13,11 +13,13 @@ MAX_ROUNDS = 100
 MAX_REPEAT = 10_000
 MAX_DEPTH = 32
 
-_NAME = r"[^\s,()*@?](?:[^\n,()*@?]*[^\s,()*@?])?"
+_NAME = r"[^\s,()*@?{}](?:[^\n,()*@?{}]*[^\s,()*@?{}])?"
 _PASS = re.compile(rf"({_NAME})(?:@([1-9][0-9]{{0,5}}))?")
 _TOKEN = re.compile(
-    rf"(?P<repeat>\*(?:<=)?[0-9]*)|(?P<mark>[(),\n])|(?P<name>{_NAME}(?:@[^\s,()*]*)?)|(?P<other>\S)"
+    r"(?P<repeat>\*(?:<=)?[0-9]*)|(?P<mark>[(),\n])|(?P<options>\{[^{}]*\}?)|"
+    rf"(?P<name>{_NAME}(?:@[^\s,()*{{}}]*)?)|(?P<other>\S)"
 )
+_OPTION = re.compile(r"([A-Za-z][\w-]*)(?:=([\w.+$-]+))?", re.ASCII)
 
 Condition = Callable[[Any], bool]  # It is given a Compiler, whose module imports this one.
 
@@ -30,6 +32,37 @@ def split_reference(reference: str) -> tuple[str, int | None]:
     return found[1], int(found[2]) if found[2] else None
 
 
+def split_options(step: str) -> tuple[str, dict[str, str]]:
+    """The reference and options in "cse@2{key=value other}"."""
+    reference, brace, rest = step.partition("{")
+    if brace and not rest.endswith("}"):
+        raise UsageError(f"the options of {reference} are not closed; end them with '}}'")
+    return reference, read_options(reference, rest[:-1])
+
+
+def read_options(owner: str, text: str) -> dict[str, str]:
+    """As in MLIR, spaces separate the options, and a bare key is true."""
+    options: dict[str, str] = {}
+    for word in text.split():
+        if not (found := _OPTION.fullmatch(word)):
+            raise UsageError(
+                f"'{word}' is not an option of {owner}; write KEY=VALUE, with a space "
+                "and no comma between options"
+            )
+        if (key := found[1].replace("-", "_")) in options:
+            raise UsageError(f"{owner} has the option {key} twice; keep one")
+        options[key] = found[2] or "true"
+    return options
+
+
+def _checked(step: str) -> str:
+    """The step on one line, so that equal steps have equal text."""
+    reference, options = split_options(step)
+    split_reference(reference)
+    written = " ".join(f"{key}={value}" for key, value in options.items())
+    return f"{reference}{{{written}}}" if options else reference
+
+
 def usual_occurrence(name: str) -> int:
     """The run that a name without "@N" means, in every option."""
     # The first of these rewrites only FP8 matmuls, so it would seem to do nothing.
@@ -38,7 +71,7 @@ def usual_occurrence(name: str) -> int:
 
 def label(name: str) -> str:
     """One of XLA's pipeline names, without the characters that pipeline text gives a meaning."""
-    return re.sub(r"[\n,()*@?]", "-", name).strip()
+    return re.sub(r"[\n,()*@?{}]", "-", name).strip()
 
 
 class Pipeline:
@@ -57,7 +90,7 @@ class Pipeline:
         at_most: int | None = None,
     ) -> None:
         if name != label(name):
-            raise UsageError(f"'{name}' cannot name a pipeline; leave out , ( ) * @ and ?")
+            raise UsageError(f"'{name}' cannot name a pipeline; leave out , ( ) {{ }} * @ and ?")
         if at_most is not None and repeat != FIXED_POINT:
             raise UsageError("at_most limits a loop to a fixed point; pass repeat=FIXED_POINT")
         for rounds in (1 if repeat == FIXED_POINT else repeat, 1 if at_most is None else at_most):
@@ -82,12 +115,11 @@ class Pipeline:
     def add(self, *steps: "str | Pipeline", when: bool | Condition = True) -> Self:
         """Append steps. `when` may be a function of the Compiler that will run them."""
         for step in steps:
-            if isinstance(step, str):
-                split_reference(step)
-            elif not isinstance(step, Pipeline):
+            if not isinstance(step, str | Pipeline):
                 raise UsageError(f"a step is a pass's name or a Pipeline, not {step!r}")
+            checked = _checked(step) if isinstance(step, str) else step
             if when:
-                self._entries.append((step, when if callable(when) else None))
+                self._entries.append((checked, when if callable(when) else None))
         return self
 
     def resolve(self, compiler: object) -> "Pipeline":
@@ -107,6 +139,9 @@ class Pipeline:
     def _references(self) -> Iterator[str]:
         for step in self.steps:
             yield from [step] if isinstance(step, str) else step._references()
+
+    def _names(self) -> set[str]:
+        return {split_reference(split_options(each)[0])[0] for each in self._references()}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Pipeline) and vars(self) == vars(other)
@@ -136,7 +171,10 @@ class Pipeline:
 
 
 class _PipelineParser:
-    """Commas or line ends separate steps. A step is (PASS | [NAME] '(' steps ')') [repeat]."""
+    """Commas or line ends separate steps.
+
+    A step is (PASS [options] | [NAME] '(' steps ')') [repeat].
+    """
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -174,10 +212,11 @@ class _PipelineParser:
                 raise self._error("a '(' is not closed; add ')'")
         elif not name:
             raise self._error("give the name of a pass here")
-        elif not self._peek("repeat"):
-            return name
         else:
-            name, steps = "", [name]
+            step = name + (self._take("options") or "")
+            if not self._peek("repeat"):
+                return step
+            name, steps = "", [step]
 
         repeat = self._take("repeat") or "*1"
         digits = repeat.lstrip("*<=")

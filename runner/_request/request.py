@@ -66,6 +66,7 @@ class Request(NamedTuple):
     max_trip_counts: TripCounts = ()
     max_workspace_bytes: int | None = None
     scope: str | None = None
+    print_options: str | None = None  # As written between a pass's braces.
     start_from: str | None = None
     # Each of these replaces the stage's output.
     stop_before: str | None = None
@@ -127,6 +128,11 @@ class Request(NamedTuple):
         if self.passes is not None and self.stage not in ("hlo", "stats"):
             raise UsageError(
                 f"--passes prints HLO, not --stage={self.stage}; pipe its output to another hlo-opt"
+            )
+        if self.print_options and (self.passes is None or self.shows_passes or self.stage != "hlo"):
+            raise UsageError(
+                "--print-options shapes the module that --passes prints at its end; add --passes, "
+                "and drop the options that choose another output"
             )
         if self.shows_passes and self.stage not in ("hlo", "hlo-backend"):
             raise UsageError(

@@ -185,6 +185,10 @@ def _cpu_passes(bench: Bench) -> bytes:
     return " ".join(catalog.Catalog(session, _platforms.CPU, module).own_names()).encode()
 
 
+def _print_options(bench: Bench) -> bytes:
+    return bench.compile(Request(passes=Pipeline(), print_options="print_result_shape=false"))
+
+
 def _protos(bench: Bench) -> bytes:
     text = bench.compile(Request(emit_proto=True))
     return bench.compile(Request(), text, "pbtxt")
@@ -307,6 +311,7 @@ PROBES = {
     "scheduling": Probe(_scheduling, rb"\A(?!.*negate\()HloModule self_test, is_scheduled=true"),
     "tool-passes": Probe(_tool_passes, rb"negate\(.* multiply\("),
     "cpu-passes": Probe(_cpu_passes, rb"algsimp .*cpu-parallel-task-assigner"),
+    "print-options": Probe(_print_options, rb"%product = multiply\("),
     "protos": Probe(_protos, _SIMPLIFIED),
     "devices": Probe(lambda bench: bench.compile(Request(), _SHARDED), rb"s32\[512\]"),
     "stablehlo": Probe(_stablehlo, rb' sine\(.*op_name="here"'),

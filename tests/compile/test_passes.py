@@ -12,6 +12,7 @@ from hlo_lit import _platforms
 from hlo_lit._client import Client
 from hlo_lit._compile import pass_jobs
 from hlo_lit._compile.session import Session
+from hlo_lit._platforms.variants import NEED_A_FILE
 from hlo_lit._request.compile import Compile
 
 CPU = "--platform=cpu"
@@ -114,7 +115,7 @@ def test_every_listed_pass_runs_on_the_module_as_given(
 ):
     """A process for each would take minutes, so the passes that change nothing share one."""
     option = f"--platform={platform}"
-    names = set(listed(platform))
+    names = set(listed(platform)) - NEED_A_FILE.keys()
     # In one run, a scheduler would hand every later pass a scheduled module.
     alone = names & {"hlo-memory-scheduler", "latency-hiding-scheduler"}
     # A jaxlib that is ahead of its plugin has passes that cannot share a run with the plugin's.
@@ -141,6 +142,21 @@ def test_pass_that_needs_a_schedule_says_so(hlo_opt, listed, trace):
         assert f"{name}: it needs a schedule; put hlo-memory-scheduler before it" in message
     ran = trace("hlo-memory-scheduler,rematerialization", ADD, "--platform=cuda")
     assert ran == [("hlo-memory-scheduler", True), ("rematerialization", False)]
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(("name", "flag"), NEED_A_FILE.items())
+def test_pass_that_reads_a_file_asks_for_it(hlo_opt, listed, name, flag):
+    assert name in listed("cuda")
+    message = error_of(hlo_opt("--platform=cuda", f"--passes={name}", stdin=SCHEDULED))
+    assert f"{name} reads a file; pass --{flag}=FILE" in message
+
+
+def test_stitcher_needs_what_the_splitter_took(hlo_opt):
+    module = """ENTRY main {
+      ROOT c = f32[] custom-call(), custom_call_target="_xla_multi_module_call" }"""
+    message = error_of(hlo_opt("--passes=hlo-module-stitcher", stdin=module))
+    assert "put hlo-module-splitter first" in message
 
 
 @pytest.mark.cuda
@@ -217,6 +233,7 @@ def test_passes_file_holds_the_same_text(hlo_opt, tmp_path):
         (["--passes=algsmp"], "Pass algsmp not found. See --list-passes (did you mean algsimp?)"),
         (["--passes=algsimp@99"], "algsimp@99: the cpu pipeline has algsimp only"),
         (["--passes=algsimp@0"], "'algsimp@0' is not a pass; write NAME, or NAME@N with N from 1"),
+        (["--passes=thunk-buffer-debug"], "it rewrites thunks and not HLO; see --stage=thunks"),
         (["--passes=dce,(cse"], "line 1, column 9: a '(' is not closed"),
         (["--passes=dce", "--stage=llvm"], "--passes prints HLO, not --stage=llvm"),
         (["--passes-file=absent"], "absent"),

@@ -20,6 +20,9 @@ seeded = settings(derandomize=True, database=None, deadline=None, max_examples=1
         ("a\n\nb,\nc,", ["a", "b", "c"]),
         ("a\r\nb\r\n", ["a", "b"]),
         ("a@2,a@10", ["a@2", "a@10"]),
+        ("a{k=1 on},b@2 {\n x-y=z\n}", ["a{k=1 on=true}", "b@2{x_y=z}"]),
+        ("a{}", ["a"]),
+        ("a{k=1}*2", [Pipeline("a{k=1}", repeat=2)]),
         ("()", [Pipeline()]),
         ("(a,b),c", [Pipeline("a", "b"), "c"]),
         ("tidy(a)", [Pipeline("a", name="tidy")]),
@@ -54,6 +57,9 @@ def test_text_is_printed_with_a_step_on_each_line():
         ("(a) b", 1, 5, "put a comma between steps"),
         ("a\n(b)(c)", 2, 4, "put a comma between steps"),
         ("a*2*3", 1, 4, "put a comma between steps"),
+        ("{k=1}", 1, 1, "give the name of a pass here"),
+        ("(a){k=1}", 1, 4, "put a comma between steps"),
+        ("a{k=1}@2", 1, 7, "put a comma between steps"),
         ("a*-1", 1, 3, "put a comma between steps"),
     ],
 )
@@ -71,6 +77,10 @@ def test_error_gives_the_line_and_column(text, line, column, message):
         ("a@first", "'a@first' is not a pass"),
         ("a@1@2", "'a@1@2' is not a pass"),
         ("x@2(a)", "'x@2' cannot name a pipeline"),
+        ("a{k=1", "the options of a are not closed"),
+        ("a{k=1,l=2}", "'k=1,l=2' is not an option of a; write KEY=VALUE, with a space"),
+        ("a{k = 1}", "'=' is not an option of a"),
+        ("a{k-l=1 k_l=2}", "a has the option k_l twice"),
         ("a*0", "cannot repeat 0 times; give 1 to 10000"),
         ("a*<=0", "cannot repeat 0 times"),
         ("a*10001", "cannot repeat 10001 times"),
@@ -97,6 +107,10 @@ def test_the_limits_themselves_are_allowed():
 
 names = st.lists(st.text("ab_-.<=7é", min_size=1, max_size=4), min_size=1, max_size=2).map(" ".join)
 passes = names | st.builds("{}@{}".format, names, st.integers(1, 999))
+options = st.dictionaries(st.sampled_from(["k", "k_2"]), st.text("a1.-$", min_size=1, max_size=3))
+passes |= st.builds(
+    lambda step, given: f"{step}{{{' '.join(map('='.join, given.items()))}}}", passes, options
+)
 counts = st.integers(1, 10_000)
 repeats = st.one_of(
     st.just({}),
@@ -117,7 +131,7 @@ def groups(steps):
 pipelines = st.lists(st.recursive(passes, groups, max_leaves=6), max_size=4).map(
     lambda steps: Pipeline(*steps)
 )
-pieces = st.sampled_from([*"ab,()*@?012 \n\r\t\f\0²\N{LINE SEPARATOR}", "<=", "a(", ")*"])
+pieces = st.sampled_from([*"ab,()*@?{=}012 \n\r\t\f\0²\N{LINE SEPARATOR}", "<=", "a(", ")*"])
 
 
 @seeded

@@ -50,7 +50,7 @@ def of_script(script: str) -> frozenset[str]:
 
 def _of(platform: platforms.Platform, passes: Pipeline | None) -> frozenset[str]:
     """A pass that jaxlib lacks is sought in the CUDA plugin."""
-    names = {each.partition("@")[0] for each in passes._references()} if passes else set()
+    names = passes._names() if passes else set()
     if not platform.maker and names and names - opt.jaxlibs_passes(_builds.in_environment()):
         platform = platforms.CUDA
     return frozenset(name for name, each in platforms.EXTRAS.items() if each is platform)

@@ -1,11 +1,17 @@
 """Running what a stub compile lends on another module, where a plain call would not do."""
 
+import threading
+from collections.abc import Callable
+
 from ..._base.errors import Unavailable
-from ..abi.library import allocate, read, set_words, word, write
-from . import messages
+from ..abi.detour import intercept
+from ..abi.library import CANCELLED, allocate, read, set_words, word, write
+from . import made, messages, passes
+from .compiler import XlaCompiler
 from .module import HloModule
 from .stub_compile import LivePass, StubCompile
 
+STITCHER = "hlo-module-stitcher"
 SCHEDULE = "ScheduleModule"
 SCHEDULE_FOR_GPU = "ScheduleGpuModule"
 
@@ -46,6 +52,34 @@ def schedule(stub: StubCompile, module: HloModule) -> None:
 def schedule_for_gpu(stub: StubCompile, module: HloModule) -> None:
     """Run the whole of GPU scheduling, given a stub compile that waits at SCHEDULE_FOR_GPU."""
     module.library.call_status_or(SCHEDULE_FOR_GPU, module.address, *stub.arguments[2:])
+
+
+def stitch(cpu: XlaCompiler, unsplit: HloModule, module: HloModule) -> bool:
+    """Put back the calls that the splitter took out of `unsplit`, which has become `module`.
+
+    A stitcher holds a hash table of the parts. So the CPU's compiler splits `unsplit` again, runs
+    no other pass, and has its own stitcher turned on `module`.
+    """
+    library, thread = module.library, threading.get_ident()
+    answers: list[int] = []
+
+    def run(original: Callable[..., int], *arguments: int) -> int:
+        result, hlo_pass, _, *rest = arguments
+        name = passes.name_of(library, hlo_pass)
+        if name not in (made.SPLITTER, STITCHER):
+            return passes.answer(result, False)
+        # Parts of parts are stitched on other threads, or by this stitcher's calls of itself.
+        if name == made.SPLITTER or answers or threading.get_ident() != thread:
+            return original(*arguments)
+        answers.append(allocate())
+        original(answers[0], hlo_pass, module.address, *rest)
+        return set_words(result, CANCELLED)
+
+    with intercept(library, passes.RUN, run):
+        cpu.run_until_stopped("RunHloPasses", unsplit.clone())
+    if not answers:
+        raise library.unknown(f"the way to {STITCHER}")
+    return bool(word(library.value_of(answers[0])) & 0xFF)
 
 
 def describe_saved_buffers(stub: StubCompile, module: HloModule, assignment: bytes) -> bytes:

@@ -1,20 +1,26 @@
-"""Passes of XLA's hlo-opt that a wheel holds but no pipeline lends, with that tool's options."""
+"""Passes that a wheel holds but no pipeline lends, with the options of XLA's hlo-opt."""
 
 from ..abi.library import Library, allocate, set_words
 from .module import all_threads, verifier
 from .stub_compile import LivePass
 
 _VERIFIER = "hlo-verifier"
+SPLITTER = "hlo-module-splitter"
 
 # The constructor, then its byte threshold, count threshold and switches.
 _CONSTRUCTED = {
     "all-gather-combiner": ("AllGatherCombiner()", (1024, 1024, True, True, True)),
     "all-reduce-combiner": ("AllReduceCombiner()", (1024, 1024)),
+    "reduce-scatter-combiner": ("ReduceScatterCombiner()", (1024, 1024, True, True)),
 }
 
 # Classes whose default instance is zeros after the vtable.
 _BLANK = {
+    "annotate-host-compute-offload": "AnnotateHostComputeOffload",
     "convert-async-collectives-to-sync": "ConvertAsyncCollectivesToSync",
+    "cudnn-scaled-dot-rewriter": "CudnnScaledDotRewriter",
+    SPLITTER: "HloModuleSplitter",
+    "host-offloading-layout-analysis": "HostOffloadingLayoutAnalysis",
     "reorder-convert-reduce-add": "ReorderConvertReduceAdd",
     "reorder-reduce-transpose": "ReorderReduceTranspose",
 }
