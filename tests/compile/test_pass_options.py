@@ -139,6 +139,7 @@ def test_trial_leaves_the_other_options_as_they_were(changes):
 
 
 def with_members_swapped(session):
+    session.worker.retire()
     trial = TRIALS["cpu-all-reduce-combiner"]
     swapped = {"combine_threshold_count": (2, 1), "combine_threshold_in_bytes": (1024, 1)}
     option_trials.TRIALS["cpu-all-reduce-combiner"] = trial._replace(members=swapped)
@@ -147,7 +148,8 @@ def with_members_swapped(session):
 
 def test_layout_that_fails_its_trial_is_refused():
     passes = Pipeline("cpu-all-reduce-combiner{combine_threshold_count=2}")
-    compile_ = Compile("transforms", None, (Section("m", "hlo", SUMS.encode()),)).replace(passes=passes)
+    section = Section("m", "hlo", SUMS.encode())
+    compile_ = Compile("transforms").replace(sections=(section,), passes=passes)
     with pytest.raises(SetupError, match="layout of cpu-all-reduce-combiner's options is not as"):
         Client(compile_).run(with_members_swapped)
 

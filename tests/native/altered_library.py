@@ -63,7 +63,7 @@ def probe(name, job=None, faults=()):
 
     try:
         job = functools.partial(job, plain) if job else plain
-        return run(job, timeout=300, warn=print, log=lambda _: None).value
+        return run(job, timeout=300).value
     except Error as error:
         return f"{type(error).__name__}: {error}"
 
