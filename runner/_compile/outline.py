@@ -48,7 +48,7 @@ def of(program: Module) -> list[OutlinePart]:
             results = custom_calls.results(each)
             kind = f"{each.target} {_signature(program, each, results)}"
             found.append(part("calls", kind, results, each))
-    for each in _kernels(program):
+    for each in kernels(program):
         name, leader = _named(program, each)
         results = _arrays(each.shape)
         is_product = leader.opcode in _PRODUCTS
@@ -57,7 +57,7 @@ def of(program: Module) -> list[OutlinePart]:
     return found
 
 
-def _kernels(program: Module) -> Iterator[Instruction]:
+def kernels(program: Module) -> Iterator[Instruction]:
     """What a reduction or a sort applies to each element is part of its kernel."""
     reached = {program.entry.name}
     # A module lists a computation after those that it calls.

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from .._base import ranges
 from .._base.errors import CompileError
@@ -26,6 +26,10 @@ from .session import Session
 from .totals import module_figures
 from .trace import Trace
 
+# "kernels" adds each kernel's code to the states and figures. "all" adds its other forms too, the
+# figures of each state, and the lifetimes of buffers.
+Detail = Literal["passes", "kernels", "all"]
+
 # Shorthand would leave instructions without a line of their own, and differs between releases.
 _PRINTING = (NO_DUMPS, "--xla_dump_compact_gte=false", "--xla_syntax_sugar_async_ops=false")
 # The figures whose parts a comparison lists, and the others that a page explains.
@@ -45,13 +49,14 @@ class _Recorder(Trace):
         self,
         journal: JournalWriter,
         request: Request,
-        detailed: bool,
+        detail: Detail,
         session: Session,
         module: HloModule,
     ) -> None:
         super().__init__(request)
         session.library.require("stats")
-        self.journal, self.detailed, self.session = journal, detailed, session
+        self.journal, self.detail, self.session = journal, detail, session
+        self.detailed = detail == "all"
         self.module, self.request = module, request
         self.in_backend = self._in_pass = self._may_have_changed = False
         self._text = self._serialized = b""
@@ -125,13 +130,12 @@ class _Recorder(Trace):
         self.journal.add("places", self._lineage.places([min(e, default="") for e in declared]))
 
 
-def record(session: Session, detailed: bool, path: Path) -> None:
-    """`detailed` adds the figures of each state, buffer lifetimes and the generated code."""
+def record(session: Session, detail: Detail, path: Path) -> None:
     [section], request = session.compile.sections, session.compile.request
     recorders: list[_Recorder] = []
 
     def start(session: Session, module: HloModule) -> _Recorder:
-        recorders.append(_Recorder(JournalWriter(path), request, detailed, session, module))
+        recorders.append(_Recorder(JournalWriter(path), request, detail, session, module))
         return recorders[-1]
 
     if request.passes is not None:
@@ -162,11 +166,13 @@ def _compile(recorder: _Recorder, compiler: XlaCompiler) -> None:
         keys = session.platform.figures
         measurement = Measurement(session, module, recorder.request, keys)
         backend = BackendRun(session, module, measurement)
-        code = ("mlir", "ttir", "ttgir", "llvm", session.platform.code_stage)
-        code_stages = [
-            each for each in code if recorder.detailed and each in session.platform.stages
-        ]
-        code_stages = [each for each in code_stages if backend.is_whole(each)]
+        code = {
+            "passes": [],
+            # The assembly of one kernel cannot be told from that of others in its module.
+            "kernels": ["ptx" if "ptx" in session.platform.stages else "llvm"],
+            "all": ["mlir", "ttir", "ttgir", "llvm", session.platform.code_stage],
+        }[recorder.detail]
+        code_stages = [e for e in code if e in session.platform.stages and backend.is_whole(e)]
         backend.want((each for each in code_stages if session.can(feature_of(each))), keys)
 
         def assigned(serialized: bytes) -> None:
@@ -196,7 +202,7 @@ def _add_figures(recorder: _Recorder, measurement: Measurement) -> None:
     found = {key: explanations.explanation(measurement, key) for key in keys}
     most = _EXPLAINED if recorder.detailed else None
     journal.add("explanations", {key: [*each[:2], each[2][:most]] for key, each in found.items()})
-    if recorder.detailed:
+    if recorder.detail != "passes":
         if measurement.executable:
             journal.add("kernels", {e.instruction: kernels.name_of(e) for e in measurement.thunks})
         places = {e.name: origins.nearest(program, e) for e in program.instructions()}

@@ -215,7 +215,7 @@ def test_a_large_constant_is_printed_only_when_a_pass_changes_the_module(run, tm
         to_text = HloModule.to_text
         HloModule.to_text = lambda self: os.write(2, b"printed\\n") and to_text(self)
         compile_ = resolve("m.hlo", parse(["--platform=cpu", "--xla_dump_large_constants"]))
-        Client(compile_, Sinks(log=print), fork=True).run(recording.record, False, Path("j"))
+        Client(compile_, Sinks(log=print), fork=True).run(recording.record, "passes", Path("j"))
         done = journal.read(Path("j"))
         print(len(done.steps), *(a.name for a in done.steps if a.state == 1))
     """

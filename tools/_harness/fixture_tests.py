@@ -25,9 +25,10 @@ def is_one(input_: str) -> bool:
     return bool(separator) and file.endswith(".py") and not os.path.exists(input_)
 
 
-def calls(test: str) -> list[SavedCall]:
+def calls(test: str, root: Path | None = None) -> list[SavedCall]:
+    """`root` is the folder to run pytest in."""
     file, _, name = test.partition("::")
-    root = _checkout_of(Path(os.path.abspath(file)))
+    root = root or _checkout_of(Path(os.path.abspath(file)))
     with tempfile.TemporaryDirectory(prefix="hlo-lit-") as folder:
         variables = {**os.environ, saved_calls.FOLDER: folder}
         if root != Path.cwd() and (root / "src").is_dir():
@@ -53,7 +54,7 @@ def calls(test: str) -> list[SavedCall]:
         )
     if len(tests := dict.fromkeys(each.test for each in found)) > 1:
         raise UsageError(f"{test} is several tests; name one of:\n  " + "\n  ".join(tests))
-    return [_kept(name, each) for each in found]
+    return [with_files(test, each) for each in found]
 
 
 def keep(name: str, contents: bytes) -> str:
@@ -75,7 +76,8 @@ def _checkout_of(file: Path) -> Path:
     return apart[-1] if apart and not file.is_relative_to(here) else here
 
 
-def _kept(test: str, call: SavedCall) -> SavedCall:
+def with_files(test: str, call: SavedCall) -> SavedCall:
+    """With its module, and all that its flags name, in files that outlast the test."""
     [section] = call.compile.sections
     name = re.sub(r"\W+", "_", test.rpartition("::")[2], flags=re.ASCII)[:80]
     file = keep(name + (".hlo" if section.format == "hlo" else ".mlirbc"), section.data)

@@ -75,10 +75,8 @@ def resolvers(input_: str, options: argparse.Namespace) -> list[Resolver]:
     input or --run leaves out."""
     found: list[Resolver]
     if fixture_tests.is_one(input_):
-        # Checks are matched without metadata, but a comparison or a page has a use for it.
         calls = _picked(fixture_tests.calls(input_), options.run, input_, "the fixture")
-        compiles = (e.compile.without_flags("xla_dump_disable_metadata".__eq__) for e in calls)
-        found = [functools.partial(resolve, each.quiet()) for each in compiles]
+        found = [of_fixture(each.compile) for each in calls]
     elif (test := suites.split_row(input_))[1] or is_test(input_):
         found = _of_test(*test, options.run)
     elif options.run:
@@ -87,6 +85,12 @@ def resolvers(input_: str, options: argparse.Namespace) -> list[Resolver]:
         split = Settings({"split-input-file": True} if options.section else {})
         found = [functools.partial(resolve, input_, split, sinks=Sinks(warn))]
     return [functools.partial(_one_section, each, options.section) for each in found]
+
+
+def of_fixture(compile_: Compile) -> Resolver:
+    # Checks are matched without metadata, but a comparison or a page has a use for it.
+    shown = compile_.without_flags("xla_dump_disable_metadata".__eq__)
+    return functools.partial(resolve, shown.quiet())
 
 
 def is_test(path: str) -> bool:

@@ -9,6 +9,7 @@ from hlo_lit._base.errors import Error, UsageError, failure_of
 from hlo_lit._client import Client, Sinks
 from hlo_lit._compile.journal import JournalWriter, Recording
 from hlo_lit._compile.journal import read as read_journal
+from hlo_lit._compile.recording import Detail
 from hlo_lit._compile.recording import record as record_job
 from hlo_lit._request.compile import Compile
 
@@ -18,25 +19,26 @@ from .._cli.messages import say
 RECORDED = ("hlo", "hlo-backend", "stats")
 
 
-def record(compile_: Compile, detailed: bool) -> Recording:
+def record(compile_: Compile, detailed: bool, with_code: bool = False) -> Recording:
     """A compile that fails once it has begun gives a recording with an error.
 
-    `detailed` gathers what a page shows. Otherwise the recording has the stage that the flags name.
+    `detailed` gathers all that explore shows. Otherwise the recording has the stage that the flags
+    name, and `with_code` adds the code of each kernel.
     """
     with tempfile.TemporaryDirectory(prefix="hlo-lit-") as folder:
         journal = Path(folder, "journal")
         journal.touch()
-        _write(compile_, detailed, journal)
+        _write(compile_, "all" if detailed else "kernels" if with_code else "passes", journal)
         recording = read_journal(journal)
     if recording.refusal or not recording.states:
         raise UsageError(recording.refusal or recording.error)
     return recording
 
 
-def _write(compile_: Compile, detailed: bool, path: Path) -> None:
+def _write(compile_: Compile, detail: Detail, path: Path) -> None:
     journal = JournalWriter(path)
     try:
-        _record(compile_, detailed, journal)
+        _record(compile_, detail, journal)
     except Error as error:
         _add_error(journal, error)
 
@@ -50,8 +52,8 @@ def _add_error(journal: JournalWriter, error: Error) -> None:
         journal.add("running", "")
 
 
-def _record(compile_: Compile, detailed: bool, journal: JournalWriter) -> None:
-    if not detailed:
+def _record(compile_: Compile, detail: Detail, journal: JournalWriter) -> None:
+    if detail != "all":
         # What a comparison cannot see, it would pass for the same.
         compile_ = compile_.with_flags("--xla_dump_large_constants")
     request = compile_.request
@@ -59,7 +61,7 @@ def _record(compile_: Compile, detailed: bool, journal: JournalWriter) -> None:
     client = Client(compile_, sinks)
     client.check(request)
     try:
-        client.run(record_job, detailed, journal.path)
+        client.run(record_job, detail, journal.path)
     except Error as error:
         if request.stage in RECORDED or isinstance(error, UsageError):
             raise

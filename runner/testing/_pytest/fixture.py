@@ -166,7 +166,7 @@ class HloFixture:
             max_workspace_bytes=max_workspace_bytes,
             **scopes.as_fields(None, max_trip_counts),
         )
-        with saving(own, request):
+        with saving(own, request, run=self._run):
             return snapshots.take(self._run, self._shared(own), request, function, name, tolerances)
 
     def close(self) -> None:

@@ -7,6 +7,7 @@ import collections
 import contextlib
 import json
 import os
+import shlex
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -69,6 +70,10 @@ class SnapshotRun:
         self._own.append(taken)
         self._unsent.append(taken._replace(account=reviewed))
 
+    @property
+    def latest(self) -> Taken:
+        return self._own[-1]
+
     def pytest_sessionstart(self) -> None:
         try:
             # If the run dies, no earlier report may stand for it.
@@ -106,22 +111,26 @@ class SnapshotRun:
         try:
             result = yield
         except (pytest.skip.Exception, pytest.xfail.Exception):
-            self._fail_if_stale()
+            self._fail_if_stale(item)
             raise
         finally:
             self._item = None
-        self._fail_if_stale()
+        self._fail_if_stale(item)
         return result
 
-    def _fail_if_stale(self) -> None:
-        if stale := self._stale():
+    def _fail_if_stale(self, item: pytest.Item) -> None:
+        if stale := self._stale(item):
             pytest.fail(stale, pytrace=False)
 
-    def _stale(self) -> str:
+    def _stale(self, item: pytest.Item) -> str:
         lines = []
         for each in (each for each in self._own if each.fails):
             verb = "does not exist" if each.state == report.MISSING else "differs from the program"
             lines += [f"{_STALE}{os.path.relpath(each.file)} {verb}", *report.text(each.account)]
+            if each.state == report.CHANGED:
+                test = f"{os.path.relpath(item.path)}::{item.stash[_FIRST_ID].partition('::')[2]}"
+                words = ["hlo-lit", "diff", test, f"--snapshot={Path(each.file).name}"]
+                lines.append(f"  To see both programs: {shlex.join(words)} -o changes.html")
         advice = "To accept the program as it is now, run pytest --hlo-update."
         return "\n".join([*lines, advice]) if lines else ""
 
@@ -131,7 +140,7 @@ class SnapshotRun:
         if _FIRST_ID in item.stash:
             # A unittest's own skip takes the place of our failure.
             is_skip = made.when == "call" and made.skipped and not hasattr(made, "wasxfail")
-            if is_skip and (stale := self._stale()):
+            if is_skip and (stale := self._stale(item)):
                 made.outcome, made.longrepr = "failed", stale
             setattr(made, _SENT, json.dumps([item.stash[_FIRST_ID], self._unsent]))
             self._unsent = []

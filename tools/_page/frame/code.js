@@ -42,6 +42,18 @@ const SYNTAX = {
   }),
 };
 
+// The title and the syntax of each stage.
+const STAGES = {
+  hlo: ["HLO", "hlo"],
+  mlir: ["MLIR", "mlir"],
+  ttir: ["Triton IR", "mlir"],
+  ttgir: ["TritonGPU IR", "mlir"],
+  llvm: ["LLVM IR", "llvm"],
+  ptx: ["PTX", "assembly"],
+  asm: ["Assembly", "assembly"],
+};
+const syntaxOf = (stage) => (STAGES[stage] ?? STAGES[stage.split("-")[0]] ?? STAGES.asm)[1];
+
 // The words of `text` between what it shares with `other` at both ends, less those that moved.
 function differences(text, other) {
   const [own, theirs] = [text, other].map((each) => each.match(/[%\w.-]+|[^]/g) ?? []);

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from hlo_lit._base import ranges
 from hlo_lit._base.errors import Error, UsageError
+from hlo_lit._base.ranges import Figures
 from hlo_lit._compile.journal import Recording
 from hlo_lit._hlo import syntax
 from hlo_lit._request import budget
@@ -16,11 +17,11 @@ from hlo_lit._request.settings import Settings
 
 from ..._cli import parallel
 from ..._cli.messages import complain, repeating, warn
-from ..._cli.options import add_release, spelled
+from ..._cli.options import add_release, check_output, spelled
 from ..._harness import inputs
 from ..._invoke import recorder
 from ..._text import code_blocks, compare, listings
-from . import contributors, diff_text, divergences
+from . import contributors, diff_text, divergences, html_page, snapshots
 
 _SIDES = ("old", "new")
 
@@ -28,6 +29,7 @@ _SIDES = ("old", "new")
 class _Side(NamedTuple):
     name: str
     compile: Compile
+    stored: Figures  # Those of the snapshot that it stands for.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,21 +50,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--brief", action="store_true", help="print the stats and the pass, but no lines"
     )
+    parser.add_argument("-o", "--output", metavar="PAGE", help="also write both sides as a page")
+    parser.add_argument(
+        "--snapshot",
+        nargs="?",
+        const="",
+        metavar="FILE",
+        help="make the program of the test's stale snapshot, or of this one, the old side",
+    )
     inputs.add_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     try:
         sides, stage = _sides(options)
-        report = _report(sides, stage, _recordings(sides))
-        report["command"] = _command(options)
+        for side in sides if options.output is not None else ():
+            check_output(options.output, side.compile.file)
+        old, new = recordings = _recordings(sides, with_code=bool(options.output))
+        across = old.compiler["release"] != new.compiler["release"]
+        found = list(divergences.Pipelines(old, new, across).divergences())
+        report = _report(sides, stage, recordings, found) | {"command": _command(options)}
+        if options.output:
+            html_page.write(options.output, report, recordings, found)
     except Error as error:
         complain(error)
         return 2
     if options.json:
         print(json.dumps(report, indent=2, default=ranges.published))
     else:
-        diff_text.show(report, options.brief)
+        diff_text.show(report, options.brief or bool(options.output))
+        if options.output:
+            print(f"Wrote {options.output}.")
     for name in _SIDES:
         for warning in report[name]["warnings"]:
             warn(f"{name}: {warning}")
@@ -88,24 +106,27 @@ def _sides(options: argparse.Namespace) -> tuple[list[_Side], str]:
         else:
             flags[group].append(word)
     both, *own = map(inputs.settings_of, flags.values())
-    found = inputs.resolvers(options.input, options)
-    releases = options.against, options.release
-    if options.other:
-        pair = [found[0], inputs.resolvers(options.other, options)[0]]
+    releases, stored = [options.against, options.release], dict[str, Figures]()
+    if options.snapshot is not None:
+        pair, snapshot = snapshots.sides_of(options)
+        stored["old"] = snapshot.figures
+        if snapshot.compiler != str(pair[1]().build):
+            releases[0] = releases[0] or snapshot.compiler.rpartition(" ")[2]
+    elif options.other:
+        pair = [inputs.resolvers(each, options)[0] for each in (options.input, options.other)]
     elif flags["old"] or flags["new"] or any(releases):
-        pair = [found[0]] * 2
-    elif len(found) == 2:
-        pair = found
-    else:
+        pair = inputs.resolvers(options.input, options)[:1] * 2
+    elif len(pair := inputs.resolvers(options.input, options)) != 2:
         raise UsageError(
             f"{options.input}: nothing tells the two sides apart; give flags after --old or --new, "
-            "a release with --release or --against, or a second input such as FILE@ROW"
+            "a release with --release or --against, a second input such as FILE@ROW, or "
+            "--snapshot"
         )
     sides = []
     for name, resolver, given, release in zip(_SIDES, pair, own, releases, strict=True):
         chosen = Settings({"release": release} if release else {})
         with _on_side(name):
-            sides.append(_Side(name, resolver(both, chosen, given)))
+            sides.append(_Side(name, resolver(both, chosen, given), stored.get(name, {})))
     old, new = (each.compile.request.stage for each in sides)
     if old != new:
         raise UsageError(
@@ -124,15 +145,17 @@ def _on_side(name: str) -> Iterator[None]:
         raise UsageError(f"{name}: {error}") from None
 
 
-def _recordings(sides: list[_Side]) -> list[Recording]:
+def _recordings(sides: list[_Side], with_code: bool) -> list[Recording]:
     def record(side: _Side) -> Recording:
         with _on_side(side.name):
-            return recorder.record(side.compile, False)
+            return recorder.record(side.compile, False, with_code)
 
     return parallel.each("Compiling", sides, record, jobs=2)
 
 
-def _report(sides: list[_Side], stage: str, recordings: list[Recording]) -> dict[str, Any]:
+def _report(
+    sides: list[_Side], stage: str, recordings: list[Recording], found: list[divergences.Divergence]
+) -> dict[str, Any]:
     old, new = recordings
     across = old.compiler["release"] != new.compiler["release"]
     complete = all(_has(each, stage) for each in recordings)
@@ -145,7 +168,6 @@ def _report(sides: list[_Side], stage: str, recordings: list[Recording]) -> dict
     stats = {key: [e.get(key, ranges.unknown()) for e in (before, after)] for key in before | after}
     stats = {key: pair for key, pair in stats.items() if pair[0] != pair[1]}
 
-    found = divergences.Pipelines(old, new, across).divergences()
     # Figures that have the same range on both sides may still differ.
     inexact = [key for key, e in before.items() if not isinstance(e, int) and key not in stats]
     if not found and old.compiler == new.compiler:
@@ -167,15 +189,15 @@ def _report(sides: list[_Side], stage: str, recordings: list[Recording]) -> dict
         "measured_at": point,
         "contributors": contributors.compare(old, new),
         "partings": [_describe(each, sides) for each in found],
-        "changes": [
-            {"old": each.old, "new": each.new, "hunks": diff_text.hunks(each.rows)}
-            for each in changes
-        ],
+        "changes": diff_text.in_hunks(changes),
     }
     for side, recording in zip(sides, recordings, strict=True):
         warnings, error = recording.warnings, recording.error
         if error and _has(recording, stage):
             warnings, error = [*warnings, f"the compile fails after this stage: {error}"], ""
+        measured = recording.stats.get("stats", {})
+        if odd := [key for key, each in side.stored.items() if measured.get(key, each) != each]:
+            warnings = [*warnings, f"this is not quite the snapshot's program: {odd[0]} differs"]
         facts = {"command": side.compile.command(), "warnings": warnings, "error": error}
         report[side.name] = {**recording.compiler, **facts}
     return report
@@ -230,5 +252,7 @@ def _changes(stage: str, recordings: list[Recording], across: bool) -> list[comp
 def _command(options: argparse.Namespace) -> str:
     words = ["hlo-lit", "diff", *filter(None, (options.input, options.other))]
     words += spelled(options, "against", "release", "run", "section")
+    if options.snapshot is not None:
+        words.append(f"--snapshot={options.snapshot}".removesuffix("="))
     flags = _words_of(options)
     return repeating([*words, "--", *flags] if flags else words)

@@ -33,17 +33,20 @@ def lines(found: dict[str, dict[str, list[dict[str, Any]]]]) -> list[tuple[str, 
     """Each with its style."""
     shown = []
     for key, sides in found.items():
-        name = key.removeprefix("total_").removesuffix("_bytes").replace("_", "-")
-        what = {"peak": "Buffers alive at the peak", "copy": "Copies"}.get(
-            name, f"{name}s".capitalize()
-        )
-        shown.append(("heading", f"{what} that went (-) or came (+)"))
+        shown.append(("heading", f"{title(key)} that went (-) or came (+)"))
         for mark, items in zip("-+", (sides["went"], sides["came"]), strict=True):
             rows = (explanations.cells(Contributor(**each), "bytes") for each in items[:_SHOWN])
             shown += ((mark, f"{mark} {'  '.join(filter(None, row))}") for row in rows)
             if len(items) > _SHOWN:
                 shown.append((mark, f"{mark} and {len(items) - _SHOWN} more"))
     return shown
+
+
+def title(key: str) -> str:
+    name = key.removeprefix("total_").removesuffix("_bytes").replace("_", "-")
+    return {"peak": "Buffers alive at the peak", "copy": "Copies"}.get(
+        name, f"{name}s".capitalize()
+    )
 
 
 def _unpaired(

@@ -11,7 +11,7 @@ from rich.style import Style
 from hlo_lit._base import ranges
 from hlo_lit._base.ranges import Figure
 
-from ..._text.compare import Row
+from ..._text.compare import Change, Row
 from . import contributors
 
 _CONTEXT = 3
@@ -22,10 +22,14 @@ _BETWEEN_PASSES = "in a step that is no pass, such as scheduling"
 Styled = tuple[str, str]  # A key of _COLORS or none, and a line.
 
 
-def hunks(rows: Sequence[Row]) -> list[list[str]]:
+def in_hunks(changes: Sequence[Change], context: int = _CONTEXT) -> list[dict[str, Any]]:
+    return [{"old": e.old, "new": e.new, "hunks": _hunks(e.rows, context)} for e in changes]
+
+
+def _hunks(rows: Sequence[Row], context: int) -> list[list[str]]:
     """The changed rows, each with a few around it."""
     changed = (at for at, (mark, _) in enumerate(rows) if mark != " ")
-    shown = {near for at in changed for near in range(at - _CONTEXT, at + _CONTEXT + 1)}
+    shown = {near for at in changed for near in range(at - context, at + context + 1)}
     groups = itertools.groupby(enumerate(rows), lambda each: each[0] in shown)
     return [["".join(row) for _, row in group] for kept, group in groups if kept]
 
@@ -47,7 +51,7 @@ def _lines(report: dict[str, Any], brief: bool) -> Iterator[Styled]:
         contributors.lines(report["contributors"]),
         _divergences(report),
         () if brief else _changes(report["changes"]),
-        [("heading", _verdict(report)), ("", f"To reproduce: {report['command']}")],
+        [("heading", verdict(report)), ("", f"To reproduce: {report['command']}")],
     )
     for paragraph in filter(None, map(list, paragraphs)):
         yield "", ""
@@ -74,15 +78,20 @@ def _divergences(report: dict[str, Any]) -> Iterator[Styled]:
     if differ and not report["partings"]:
         only_later = "the HLO is the same, and only what is made of it differs"
         yield "", f"No pass sets them apart: {only_later}."
+    for sentence, each in zip(partings(report), report["partings"], strict=True):
+        yield "", sentence
+        if each["command"]:
+            yield "", f"  {each['command']}"
+
+
+def partings(report: dict[str, Any]) -> Iterator[str]:
     leads = ("They first part", "They meet again, and part for good")
     for lead, each in zip(leads, report["partings"], strict=False):
         if each["pass"] is None:
-            yield "", "They differ before any pass."
+            yield "They differ before any pass."
         else:
             where = f"at {each['pass']}" if each["pass"] else _BETWEEN_PASSES
-            yield "", f"{lead} {where}, which {each['reason']}."
-        if each["command"]:
-            yield "", f"  {each['command']}"
+            yield f"{lead} {where}, which {each['reason']}."
 
 
 def _changes(changes: list[dict[str, Any]]) -> Iterator[Styled]:
@@ -94,7 +103,7 @@ def _changes(changes: list[dict[str, Any]]) -> Iterator[Styled]:
             yield from ((line[0], line) for line in hunk)
 
 
-def _verdict(report: dict[str, Any]) -> str:
+def verdict(report: dict[str, Any]) -> str:
     stage = report["stage"]
     if report["elided"]:
         return (

@@ -1,16 +1,5 @@
 // Each fusion beside its generated code. #fusions/NAME shows one.
 
-// The title and the syntax of each stage.
-const STAGES = {
-  hlo: ["HLO", "hlo"],
-  mlir: ["MLIR", "mlir"],
-  ttir: ["Triton IR", "mlir"],
-  ttgir: ["TritonGPU IR", "mlir"],
-  llvm: ["LLVM IR", "llvm"],
-  ptx: ["PTX", "assembly"],
-  asm: ["Assembly", "assembly"],
-};
-
 // The computations that an instruction calls, at any depth.
 function reachedFrom(module, row) {
   const computations = new Set(calleesOf(module, row));
