@@ -89,7 +89,10 @@ def test_the_first_pass_at_which_they_part_has_both_modules(compared, visit):
 
 def test_only_the_kernel_that_differs_is_listed(compared, visit):
     page = visit(compared[0], "#kernels")
-    assert "1 changed, 0 went, 0 came" in page.inner_text("aside .bar")
+    assert "0 went, 0 came" in page.inner_text("aside .bar")
+    # In some releases the loop's kernel also takes its arguments in another order.
+    assert texts(page, ".item .facts").count("changed") == 1
+    click(page, ".item", "changed")
     old, new = sides_of(page)
     assert (" negate(" in old, " negate(" in new, " exponential(" in new) == (False, True, False)
     search(page, "f32[64]")
