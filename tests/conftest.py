@@ -24,6 +24,7 @@ os.environ.update(JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4")
 # A developer's own settings would change what the tests see.
 _CLEARED = (
     "FILECHECK_OPTS",
+    "HLO_LIT_RELEASE",
     "HLO_LIT_FILECHECK",
     "HLO_LIT_REQUIRE",
     "HLO_LIT_WARM",

@@ -146,7 +146,9 @@ def find(name: str, specifier: str) -> IndexedWheel | None:
 
 
 def _find(name: str, specifier: str, version: tuple[int, ...]) -> IndexedWheel:
-    options = ("--no-deps", "--format=pylock.toml", f"--refresh-package={name}")
+    options = ["--no-deps", "--format=pylock.toml", f"--refresh-package={name}"]
+    if re.search(r"\d\.?(dev|a|b|rc)\d", specifier):
+        options.append("--prerelease=allow")  # Or uv prefers a release, however much older.
     [package] = tomllib.loads(uv(*_compile(version), *options, stdin=name + specifier))["packages"]
     wheel = package["wheels"][0]
     url = wheel.get("url") or Path(wheel["path"]).absolute().as_uri()

@@ -6,7 +6,7 @@ from collections.abc import Container
 
 from .._base.errors import UsageError
 from .._request.compile import Compile
-from .._request.options import SPECIFICATION_FLAG, is_incidental, reads_a_file
+from .._request.options import SPECIFICATION_FLAG, is_incidental, names_a_place, reads_a_file
 from .._request.settings import Settings
 
 _DUMPED_OPTIONS = re.compile(r"(.*module_)\d+\..*\.debug_options")
@@ -48,7 +48,10 @@ def left_out_of(path: str, options: str, given: Settings) -> str:
             if name not in given.names():
                 raise UsageError(missing_file(path, name, value))
             return ""
-        is_idle = name == SPECIFICATION_FLAG or (is_incidental(name) and not _PRINTING.match(name))
+        # What to dump is for whoever asks for a dump, as with XLA's hlo-opt.
+        shapes_a_dump = name.startswith("xla_dump_") and not names_a_place(name)
+        is_wanted = _PRINTING.match(name) or (shapes_a_dump and "xla_dump_to" in given.names())
+        is_idle = name == SPECIFICATION_FLAG or (is_incidental(name) and not is_wanted)
         return "" if is_idle else line[0]
 
     is_dumped = _DUMPED_OPTIONS.fullmatch(os.path.basename(path))

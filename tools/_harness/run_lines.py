@@ -15,34 +15,13 @@ from . import suites
 
 
 def commands(test: Any, path: str) -> Iterator[list[str]]:
-    """The words of each command in the RUN lines, by lit's own substitution and shell parser."""
-    import lit.ShUtil
-    import lit.TestRunner as runner
+    """The words of each command in the RUN lines."""
+    from hlo_lit.testing._lit import run_lines
 
     test = copy.copy(test)
     test.getSourcePath = lambda: os.path.abspath(path)
     test.config.test_format.prepare(test)
-    script = runner._parseKeywords(path)["RUN:"]
-    substitutions = runner.getDefaultSubstitutions(test, *runner.getTempPaths(test))
-    # A path with spaces stays one word, whether or not the line quotes it.
-    folder = os.path.dirname(os.path.abspath(path))
-    masks = {"\ue000": path, "\ue001": folder}
-    mask_of = {"%s": "\ue000", "%S": "\ue001", "%p": "\ue001"}
-    substitutions = [(key, mask_of.get(key, value)) for key, value in substitutions]
-    features = dict.fromkeys(test.config.available_features, True)
-    limit = test.config.recursiveExpansionLimit
-    for line in runner.applySubstitutions(script, substitutions, features, limit):
-        text = re.sub(r"^\s*%dbg\([^)]*\)", "", line)
-        pending = [lit.ShUtil.ShParser(text).parse()] if text.strip() else []
-        while pending:
-            part = pending.pop()
-            if isinstance(part, lit.ShUtil.Seq):
-                pending += part.rhs, part.lhs
-                continue
-            for command in part.commands:
-                inputs = [target for kind, target in command.redirects if kind == ("<",)]
-                words = (getattr(each, "pattern", each) for each in (*command.args, *inputs))
-                yield [word.translate(str.maketrans(masks)) for word in words]
+    return run_lines.commands(test, path)
 
 
 def gpus_of(test: Any, path: str) -> frozenset[str]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..._base.errors import CheckFailed, UsageError
-from . import empty_stages, finder
+from . import empty_stages, finder, near_miss
 
 
 def check(text: str, checks: str, prefixes: Sequence[str] = ("CHECK",)) -> None:
@@ -33,7 +33,7 @@ def check(text: str, checks: str, prefixes: Sequence[str] = ("CHECK",)) -> None:
     run = run_on(data := (text or "\n").encode(errors="replace"))
     explanation = run.stderr.decode(errors="replace").strip()
     if run.returncode == 1:
-        raise CheckFailed(explanation)
+        raise CheckFailed(near_miss.condensed(explanation, text))
     if run.returncode:
         raise UsageError(f"the checks cannot be used; mend them:\n{explanation}")
     if empty_stages.proves_nothing(data, lambda other: not run_on(other).returncode):

@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,13 +26,13 @@ class FileCheck(NamedTuple):
     is_llvm: bool
 
 
-def find_filecheck() -> FileCheck:
-    """LLVM's FileCheck from its wheel or from PATH, else the Python stand-in."""
+def find_filecheck(first: Sequence[str] = ()) -> FileCheck:
+    """LLVM's FileCheck from these folders, its wheel or PATH, else the Python stand-in."""
     choice = os.environ.get("HLO_LIT_FILECHECK", "")
     if choice not in ("", "llvm", "python"):
         raise SetupError(f"HLO_LIT_FILECHECK={choice} is not known; use llvm or python")
     if choice != "python":
-        for candidate in _llvm_candidates():
+        for candidate in _llvm_candidates(first):
             if version := _llvm_version(candidate):
                 return FileCheck([candidate], f"LLVM FileCheck {version}", is_llvm=True)
     if choice == "llvm":
@@ -43,7 +43,8 @@ def find_filecheck() -> FileCheck:
     return FileCheck(Entry.of(fallback.main).command(), f"filecheck {version}", is_llvm=False)
 
 
-def _llvm_candidates() -> Iterator[str]:
+def _llvm_candidates(first: Sequence[str]) -> Iterator[str]:
+    yield from (os.path.abspath(os.path.join(each, "FileCheck")) for each in first)
     wheel = importlib.util.find_spec("llvm_testing_tools")
     if wheel and wheel.origin:
         # The wheel's console script takes fifty times as long to start as its binary.

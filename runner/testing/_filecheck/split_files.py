@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from .._model import LitFile, prefixes_in
-from . import empty_stages
+from . import empty_stages, near_miss
 
 _OUTPUT_SEPARATOR = re.compile(rb"(?m)^// -----\n")
 
@@ -43,7 +43,16 @@ def check(
             data, lambda other: not on(other).returncode
         ):
             return SectionVerdict(section, 1, f"{empty_stages.EXPLANATION}:\n".encode() + data)
-        return SectionVerdict(section, done.returncode, done.stdout + done.stderr)
+        return SectionVerdict(section, done.returncode, explained(done.stdout + done.stderr, data))
+
+    def explained(said: bytes, data: bytes) -> bytes:
+        if "dump-input" in " ".join([*arguments, os.environ.get("FILECHECK_OPTS", "")]):
+            return said
+        whole = os.fsdecode(said)
+        short = near_miss.condensed(whole, os.fsdecode(data))
+        # An XFAIL-REASON may quote a line of the dump.
+        reasons = (each.value for each in file.keywords("XFAIL-REASON"))
+        return said if any(e in whole and e not in short for e in reasons) else os.fsencode(short)
 
     prefixes = prefixes_in(arguments)
     if data is None:

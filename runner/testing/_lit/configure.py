@@ -13,7 +13,7 @@ from ..._base.version import VERSION
 from ..._request.compile import Compile
 from ..._request.debug_flags import split_environment
 from .._filecheck import finder, split_files
-from . import driver, features, launchers
+from . import driver, features, launchers, upstream
 from .format import HloTest
 
 DEFAULT_TIMEOUT = 120
@@ -50,9 +50,14 @@ def fill_in(config: Any, lit_config: Any, cfg_file: str) -> None:
                 "XLA_FLAGS sends dumps to stdout, where checks match them; name a folder"
             )
         release = _builds.chosen(lit_config.params.get("release"), "--param release")
-        survey = features.survey(release or _builds.in_environment())
-        filecheck = finder.find_filecheck()
-        tools = launchers.install(root / "Output", launchers.commands(filecheck))
+        release = release or _builds.in_environment()
+        if (binary := upstream.find(lit_config.path)) and (release or lit_config.update_tests):
+            other = "a release" if release else "an update of checks"
+            raise UsageError(f"--path has XLA's hlo-opt, and {other} needs ours; drop one")
+        survey = features.survey_of(binary) if binary else features.survey(release)
+        filecheck = finder.find_filecheck(lit_config.path)
+        commands = launchers.commands(filecheck) | ({"hlo-opt": [binary.path]} if binary else {})
+        tools = launchers.install(root / "Output", commands)
         by_section = {"FileCheck": Entry.of(split_files.main).command()}
         section_tools = launchers.install(root / "Output", by_section)
     except Error as error:
@@ -63,9 +68,13 @@ def fill_in(config: Any, lit_config: Any, cfg_file: str) -> None:
     config.available_features |= survey.present | (
         {"llvm-filecheck"} if filecheck.is_llvm else set()
     )
-    config.test_format = HloTest(survey, filecheck.command, section_tools)
+    config.test_format = HloTest(survey, filecheck.command, section_tools, binary)
 
     installed = ", ".join(f"{name} {version}" for name, version in survey.versions.items())
+    if binary:
+        installed = f"XLA's hlo-opt at {binary.path}"
+    elif lit_config.path:
+        lit_config.warning("--path has no hlo-opt of XLA's, so the tests use hlo-lit's")
     config.hlo_lit_header = [
         f"hlo-lit {VERSION}: {installed}, {filecheck.description}",
         f"XLA_FLAGS: {os.environ.get('XLA_FLAGS') or '(not set)'}",

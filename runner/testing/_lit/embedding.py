@@ -2,6 +2,7 @@
 
 import time
 import traceback
+from collections.abc import Sequence
 from typing import Any
 
 import lit.LitConfig
@@ -17,11 +18,13 @@ class _QuietLitConfig(lit.LitConfig.LitConfig):  # type: ignore[misc]
         raise SystemExit(message)
 
 
-def settings(timeout: int | None = None, update: bool = False, **params: str | None) -> Any:
+def settings(
+    timeout: int | None = None, update: bool = False, path: Sequence[str] = (), **params: str | None
+) -> Any:
     """A LitConfig whose fatal errors are a SystemExit that holds the message."""
     return _QuietLitConfig(
         progname="lit",
-        path=[],
+        path=list(path),
         diagnostic_level=lit.LitConfig.DiagnosticLevel.NOTE,
         useValgrind=False,
         valgrindLeakCheck=False,

@@ -12,6 +12,7 @@ from ... import _builds, _platforms, _selftest
 from ..._base import host, installation, known_releases
 from ..._base.errors import SetupError
 from ...native.features import inventory
+from .upstream import UpstreamTool
 
 _COMPARISONS = {
     "lt": operator.lt,
@@ -53,9 +54,7 @@ class Survey(NamedTuple):
 
 def survey(release: str | None = None, needed: Collection[str] = ()) -> Survey:
     """What the release has. Raises SetupError if HLO_LIT_REQUIRE names something that it lacks."""
-    names = os.environ.get("HLO_LIT_REQUIRE", "").lower().replace(",", " ").split()
-    required = {each if each in _PLAIN[2:] else _platforms.named(each).name for each in names}
-    wheels = _builds.named(release)
+    required, wheels = _required(), _builds.named(release)
     # Doing this now also fills the cache once, before the workers would race to.
     jaxlib = _selftest.require_sound(_platforms.CPU, release)
     found = Survey(release, {"jaxlib": jaxlib.version}, {host.MACHINE}, {}, _losses(jaxlib), set())
@@ -86,6 +85,22 @@ def survey(release: str | None = None, needed: Collection[str] = ()) -> Survey:
             why = error if platform is _platforms.named("gpu") else "see hlo-lit doctor"
             found.notes.append(f"tests that require {feature} are skipped: {why}")
     return found
+
+
+def survey_of(binary: UpstreamTool) -> Survey:
+    """XLA's own hlo-opt has no version, and so counts as newer than any release."""
+    built = {each for each in ("cpu", *_platforms.EXTRAS) if each in binary.stages}
+    missing = {each: f"{binary.path} has no {each}" for each in _PLAIN if each not in built}
+    for feature in sorted(_required() - built):
+        raise SetupError(f"HLO_LIT_REQUIRE names {feature}, but {binary.path} is built without it")
+    versions = dict.fromkeys(["jaxlib", *(f"{each}-plugin" for each in built)], "unknown")
+    present = {host.MACHINE, *built, *(["gpu"] if "cuda" in built else [])}
+    return Survey(None, versions, present, missing, [], set())
+
+
+def _required() -> set[str]:
+    names = os.environ.get("HLO_LIT_REQUIRE", "").lower().replace(",", " ").split()
+    return {each if each in _PLAIN[2:] else _platforms.named(each).name for each in names}
 
 
 def _losses(build: installation.Build) -> list[str]:

@@ -23,7 +23,7 @@ from ..._base.errors import Error, SetupError
 from ..._base.files import explain
 from ..._base.machine_limits import SOUND_RUN
 from .._model import LitFile, MatrixRow
-from . import features, paths, processes
+from . import features, paths, processes, run_lines, upstream
 
 _VOID = "A command met a limit of this machine or a defect of hlo-lit, so there is no verdict.\n"
 
@@ -48,9 +48,10 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
         survey: features.Survey,
         filecheck: list[str],
         section_tools: Path,
+        binary: upstream.UpstreamTool | None,
     ) -> None:
         super().__init__()
-        self._survey = survey
+        self._survey, self._binary = survey, binary
         self._filecheck = filecheck
         self._section_tools = section_tools
 
@@ -83,6 +84,10 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
         except (OSError, ValueError, Error) as error:
             return lit.Test.Result(lit.Test.UNRESOLVED, f"{test.getSourcePath()}: {error}")
 
+        if self._binary and (lacking := lacks_of(self._binary, test, file)):
+            reason = f"XLA's hlo-opt cannot run this test, which {', and '.join(lacking)}"
+            return lit.Test.Result(lit.Test.UNSUPPORTED, reason)
+
         processes.install()
         # A timeout kills hlo-opt outright, so its scratch folder is ours to remove.
         # On Ctrl-C lit kills this process too, and then removes the folder that it gave us.
@@ -106,9 +111,7 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
             result.output = "\n".join([result.output, *reasons])
         else:
             note = _hold_to_its_reason(test, file, result)
-            result.output = (
-                f"{test.getSourcePath()}\n{note}{result.output}\n{_reproduction(test)}\n"
-            )
+            result.output = f"{test.getSourcePath()}\n{note}{result.output}\n{_reproduction(test, self._binary)}\n"
         return result
 
     def prepare(self, test: Any) -> LitFile:
@@ -137,14 +140,22 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
         config.environment["HLO_LIT_SECTIONS"] = json.dumps([self._filecheck, test.getSourcePath()])
         if len(file.sections()) > 1:
             config.environment["HLO_OPT_SEPARATORS"] = "1"
-        # FileCheck itself starts sooner, and serves unless a stage may lack what a check forbids.
-        forbids = "-NOT" in file.text or "implicit-check-not" in file.commands
-        if len(file.sections()) > 1 or (forbids and "-stage" in file.text):
+        # FileCheck itself starts sooner, and serves unless a stage may be empty, or long.
+        if len(file.sections()) > 1 or "-stage" in file.text:
             # A tool that stands in for our commands puts its folder here, and stays first.
             first = config.environment.get("HLO_LIT_FIRST_ON_PATH", "")
             folders = [first, str(self._section_tools), config.environment["PATH"]]
             config.environment["PATH"] = os.pathsep.join(filter(None, folders))
         return file
+
+
+def lacks_of(binary: upstream.UpstreamTool, test: Any, file: LitFile) -> list[str]:
+    """What of ours a prepared test needs."""
+    try:
+        commands = [*run_lines.commands(test, test.getSourcePath())]
+    except (ValueError, TypeError):
+        return []  # lit says what is wrong with its RUN lines.
+    return binary.lacks(commands, file, test.config.environment.get("XLA_FLAGS", ""))
 
 
 def _substitutions(row: MatrixRow, file: LitFile) -> list[tuple[str, str]]:
@@ -215,10 +226,12 @@ def _remove_earlier_output(test: Any) -> None:
             os.remove(stale)
 
 
-def _reproduction(test: Any) -> str:
+def _reproduction(test: Any, binary: upstream.UpstreamTool | None) -> str:
     flags = test.config.environment.get("XLA_FLAGS")
     prefix = f"XLA_FLAGS={shlex.quote(flags)} " if flags else ""
     only = f" --filter='@{test.row.name}$'" if isinstance(test, RowTest) else ""
     if release := test.config.environment.get(_builds.VARIABLE):
         only += f" {shlex.quote(f'-Drelease={release}')}"
+    if binary:
+        only += f" --path={shlex.quote(binary.path)}"
     return f"To reproduce: {prefix}lit -v {shlex.quote(test.getSourcePath())}{only}"

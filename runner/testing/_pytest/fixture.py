@@ -99,7 +99,6 @@ class HloFixture:
             check(text, checks)
         except (CheckFailed, UsageError) as error:
             message = re.sub(r"(?m)^checks:(\d+):\d+", lambda at: cite(int(at[1])), str(error))
-            message = re.sub(r"(?m)^(Input file|Check file|-dump-input=help).*\n+", "", message)
             raise type(error)(message.replace("<stdin>:", f"<{stage}>:")) from None
 
     @_from_the_caller

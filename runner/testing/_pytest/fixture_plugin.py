@@ -20,6 +20,8 @@ _RUN = pytest.StashKey[SnapshotRun]()
 def hlo(pytestconfig: pytest.Config) -> Iterator["HloFixture"]:
     """Compiles JAX functions with no device: hlo.snapshot, hlo.expect, hlo.check and more."""
     host.require_supported()
+    if pytestconfig.getoption("hlo_path", None):
+        pytest.skip(f"{SKIPPED}the hlo fixture with XLA's own hlo-opt")
     from .fixture import HloFixture
 
     fixture = HloFixture(SKIPPED, pytestconfig.stash[_RUN])

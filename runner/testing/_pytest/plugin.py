@@ -41,6 +41,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="compile with this version of jaxlib, wheel, folder of wheels or Python environment",
     )
     group.addoption(
+        "--hlo-path",
+        action="append",
+        default=[],
+        metavar="FOLDER",
+        help="run .hlo tests with XLA's own hlo-opt from this folder, as lit's --path does",
+    )
+    group.addoption(
         "--hlo-timeout",
         type=int,
         metavar="SECONDS",
@@ -52,7 +59,9 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", f"{_MARKER}: an .hlo test, run by lit")
     if text := config.getoption("hlo_release"):
         _choose_release(config, text)
-    config.stash[_SUITES] = _Suites(config.getoption("hlo_timeout"), config.getoption("hlo_update"))
+    config.stash[_SUITES] = _Suites(
+        *map(config.getoption, ("hlo_timeout", "hlo_update", "hlo_path"))
+    )
 
 
 def _choose_release(config: pytest.Config, text: str) -> None:
@@ -165,17 +174,19 @@ class HloItem(pytest.Item):
 class _Suites:
     """lit's view of the files that pytest comes across."""
 
-    def __init__(self, timeout: int | None, update: bool) -> None:
-        self._timeout, self._update = timeout, update
+    def __init__(self, timeout: int | None, update: bool, path: list[str]) -> None:
+        self._timeout, self._update, self._path = timeout, update, path
         self.entered: set[Path] = set()  # Folders that pytest visits for our sake alone.
         self._suite_cache: dict[Any, Any] = {}
         self._local_cache: dict[Any, Any] = {}
 
     @functools.cached_property
     def lit_config(self) -> Any:
-        from .._lit import embedding
+        from .._lit import embedding, upstream
 
-        return embedding.settings(self._timeout, self._update)
+        if self._path and not upstream.paths_in(self._path):
+            raise pytest.UsageError(f"--hlo-path {self._path[0]} has no hlo-opt of XLA's; check it")
+        return embedding.settings(self._timeout, self._update, self._path)
 
     def header(self, paths: list[Path]) -> list[str]:
         suites = (self._suite(path) for path in paths)
