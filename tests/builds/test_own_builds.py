@@ -167,6 +167,20 @@ def test_releases_bisects_folders_of_wheels(own_cache, hlo_lit, add_file, tmp_pa
     assert "--from b9 --to b10 --wheels=builds" in report["reproduce"]
 
 
+@pytest.mark.parametrize(
+    ("versions", "answer", "status"),
+    [("1", 0, 0), ("1", 7, 1), ("1", 125, 125), ("12", 0, 255), ("", 0, 255)],
+)
+def test_git_bisect_gets_the_status_that_it_expects(
+    own_cache, hlo_lit, add_file, tmp_path, monkeypatch, versions, answer, status
+):
+    monkeypatch.setattr("hlo_lit.tools._invoke.builds.problem_with", lambda *_: None)
+    for version in versions:
+        jaxlib_wheel(tmp_path / "dist", version)
+    options = ("--wheels=dist", "--git-bisect", f"--script=exit {answer} #")
+    assert hlo_lit("releases", add_file, *options).returncode == status
+
+
 @pytest.mark.usefixtures("own_cache")
 @pytest.mark.parametrize(
     ("name", "message"),

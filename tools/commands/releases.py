@@ -11,17 +11,18 @@ from typing import Any, NamedTuple
 from packaging.version import InvalidVersion, Version
 
 from hlo_lit import _platforms as platforms
-from hlo_lit._base.errors import UsageError
+from hlo_lit._base.errors import Error, UsageError
 from hlo_lit._builds import package_index, series, store
 
 from .._cli import parallel
-from .._cli.messages import inform
+from .._cli.messages import complain, inform
 from .._cli.options import add_jobs, add_json, spelled
 from .._invoke import builds
 from .._predicates import conditions
 from .._predicates.predicate import Judgement, Predicate, untested
 
 OLDEST = Version("0.7.1")
+_SKIP_COMMIT, _STOP_BISECTING = 125, 255
 
 
 class ReleaseRow(NamedTuple):
@@ -43,6 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--from", dest="first", metavar="V", help=f"{OLDEST}, or a folder's first, by default")
     add("--to", dest="last", metavar="V", help="the newest by default")
     add("--bisect", action="store_true", help="find one change between the two ends, by halving")
+    help_ = "exit as git bisect run asks: with 0 for good, 1 for bad and 125 for untested"
+    add("--git-bisect", action="store_true", help=help_)
     for each in platforms.GPUS:
         help_ = f"try only releases with a {each.title} plugin, as a script may need"
         add(f"--{each.feature}", action="store_true", help=help_)
@@ -54,6 +57,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    if options.git_bisect:
+        return _step_of_git_bisect(options)
+    if (tables := _tables(options)) is None:
+        return 0
+    if all(row.outcome.verdict == "untested" for rows in tables for row in rows):
+        raise UsageError(f"{options.input}: no release could be tested; see the reasons above")
+    if options.bisect and not any(map(changes, tables)):
+        raise UsageError(
+            f"{options.input}: the two ends do not differ, so there is nothing to bisect; choose "
+            "others with --from and --to, or drop --bisect to try every one"
+        )
+    return 0
+
+
+def _step_of_git_bisect(options: argparse.Namespace) -> int:
+    try:
+        if not options.wheels or options.dry_run or len(_in_folder(options)) > 1:
+            raise UsageError(
+                "--git-bisect judges one build; give --wheels a folder that holds no earlier one"
+            )
+        verdicts = {row.outcome.verdict for rows in _tables(options) or () for row in rows}
+    except Error as error:
+        complain(error)
+        return _STOP_BISECTING  # Our usual status would blame the commit.
+    return 1 if "bad" in verdicts else _SKIP_COMMIT if "untested" in verdicts else 0
+
+
+def _tables(options: argparse.Namespace) -> list[list[ReleaseRow]] | None:
+    """Each predicate's verdicts, which this prints. None in a dry run."""
     predicates = conditions.predicates(options)
     if not (options.first or options.last or options.dry_run or options.wheels):
         _require_testable(predicates, options.jobs)
@@ -64,7 +96,7 @@ def run(options: argparse.Namespace) -> int:
             inform(line)
     if options.dry_run:
         print(json.dumps({"releases": [*releases]}) if options.json else " ".join(releases))
-        return 0
+        return None
     tables = {}
     for predicate in predicates:
         search = _ReleaseSearch(predicate, releases, gpus[predicate], options.jobs)
@@ -74,14 +106,7 @@ def run(options: argparse.Namespace) -> int:
         print(json.dumps({"subjects": reports}, indent=2))
     else:
         print("\n\n".join(map(_text, reports, tables.values())))
-    if all(row.outcome.verdict == "untested" for rows in tables.values() for row in rows):
-        raise UsageError(f"{options.input}: no release could be tested; see the reasons above")
-    if options.bisect and not any(each["changes"] for each in reports):
-        raise UsageError(
-            f"{options.input}: the two ends do not differ, so there is nothing to bisect; choose "
-            "others with --from and --to, or drop --bisect to try every one"
-        )
-    return 0
+    return [*tables.values()]
 
 
 def _asked_for(options: argparse.Namespace) -> list[str]:
