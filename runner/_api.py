@@ -50,7 +50,7 @@ _BINARY_STAGES = ("executable", "html")
 class Compiler:
     """XLA for one platform, target and set of flags.
 
-    Each call runs in a process of its own, so compilers with different flags work side by side,
+    Each call runs in another process, so compilers with different flags work side by side,
     from any thread, and a crash is an exception. A module is HLO text, the bytes of a file, a
     path object or what `lower` gives. XLA_FLAGS applies, below `flags`. The platform is by default
     that of the target, and with no target "gpu". A dump, a captured module or a lowered function

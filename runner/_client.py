@@ -5,7 +5,7 @@ import functools
 import hashlib
 import os
 import sys
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
 from . import _builds, _platforms, _selftest
@@ -21,13 +21,14 @@ from ._compile.trace import StageOutput
 from ._hlo import syntax
 from ._input import source
 from ._platforms.gpu import gpu_figures
-from ._process import isolation
+from ._process import isolation, resident
 from ._process.worker import Worker
 from ._request.compile import Compile
 from ._request.request import OptionValue, Request
 from ._reuse import kinds
 from ._reuse.exchange import Exchange
 from ._reuse.exchange import Sinks as Sinks
+from ._reuse.results import Recollection
 from .native.xla import activity
 from .native.xla.loading import load_library
 
@@ -92,23 +93,52 @@ class Client:
 
     def converse(self, job: Callable[..., T], *arguments: object) -> Generator[Any, Any, T]:
         """The same for a job that asks questions, which this yields, to be sent their answers."""
-        build = _selftest.require_sound(self.platform, self.compile.release)
-        compile_ = self.compile._replace(build=build)
-        if compile_.jaxlib_defaults:
-            compile_ = compile_._replace(
-                defaults=tuple(_jaxlibs_defaults(self.platform, build).items())
-            )
-        kind = kinds.of(compile_, job, _selftest.is_known(build))
-        worker = Preload.of(preload, build), kind, self._fork
+        compile_ = self._completed
+        earlier = Recollection(compile_, job, arguments, build_digest)
         whole = functools.partial(_borrowing, job, compile_, arguments)
+        loan = functools.partial(self._loan, job)
         answers: list[object] = []
-        with contextlib.closing(Exchange(whole, compile_, self._sinks, worker)) as exchange:
-            while not (step := exchange.step_after(answers)).is_last:
-                if isinstance(step.said, _PluginWanted):
-                    answers.append(_lender(compile_.release))
+        with contextlib.closing(Exchange(whole, compile_, self._sinks, loan)) as exchange:
+            while True:
+                if step := earlier.step_after(answers):
+                    for warning in step.warnings:
+                        self._sinks.warn(warning)
                 else:
-                    answers.append((yield step.said))
-        return cast(T, step.said)
+                    earlier.keep(answers, step := exchange.step_after(answers))
+                if step.is_last:
+                    return cast(T, step.said)
+                is_ours = isinstance(step.said, _PluginWanted)
+                answers.append(_lender(compile_.release) if is_ours else (yield step.said))
+
+    def prepare_beside(self, requests: Iterable[Request]) -> None:
+        """Make its outputs now, and in the same compile those that others will ask for."""
+        from ._compile import together
+        from ._reuse import sharing
+
+        def compile_together(wanted: Sequence[Request], sinks: Sinks) -> list[list[StageOutput]]:
+            for request in wanted:
+                self.check(request)
+            return Client(self.compile, sinks, self._fork).run(together.compile_sections, wanted)
+
+        if self.platform.compiler:
+            others = (each for each in requests if each.stage in self.platform.stages)
+            sharing.prepare(self._completed, others, build_digest, compile_together)
+
+    @property
+    def _completed(self) -> Compile:
+        build = _selftest.require_sound(self.platform, self.compile.release)
+        defaults = _jaxlibs_defaults(self.platform, build) if self.compile.jaxlib_defaults else {}
+        return self.compile._replace(build=build, defaults=tuple(defaults.items()))
+
+    def _loan(
+        self, job: Callable[..., object], compile_: Compile, is_shared: bool
+    ) -> contextlib.AbstractContextManager[isolation.WorkerProcess]:
+        build = cast(Build, compile_.build)
+        # A parent learns ptxas's version, and a worker may have borrowed passes from a plugin.
+        tools = "".join(map(cache.digest_of, self.platform.files_used(build)))
+        ahead = Preload.of(preload, build)._replace(digest=build.digest + tools)
+        kind = kinds.of(compile_, job, _selftest.is_known(build)) if is_shared else None
+        return resident.lent(ahead, kind and (kind, build_digest(compile_)), self._fork)
 
 
 def attempt(compile_: Compile, fork: bool = False) -> Outcome:
@@ -180,6 +210,7 @@ def _every_pass(session: Session) -> list[str]:
 
     names = pass_jobs.list_passes(session)
     if not session.platform.maker:
+        session.worker.retire()  # Its kind does not say which plugin it has loaded.
         try:
             compile_ = _with_plugin(session.compile, session.worker)
         except SetupError:
@@ -188,7 +219,7 @@ def _every_pass(session: Session) -> list[str]:
     return sorted(names)
 
 
-class _PluginWanted:
+class _PluginWanted(NamedTuple):
     """A worker's question. The plugin may have to be fetched, which only its caller can do."""
 
 

@@ -70,7 +70,12 @@ def _main(arguments: Sequence[str], interceptor: Interceptor) -> int:
         else:
             compile_ = resolve(_input_of(given), given, sinks=_sinks(), fork=True)
             compile_ = interceptor.alter(compile_)
-            outputs = Client(compile_, _sinks(), fork=True).outputs()
+            client = Client(compile_, _sinks(), fork=True)
+            if later := os.environ.get("HLO_OPT_QUESTIONS"):
+                from ._request import questions
+
+                client.prepare_beside(questions.beside(arguments, later))
+            outputs = client.outputs()
             printed = joined(compile_.request, outputs, bool(os.environ.get("HLO_OPT_SEPARATORS")))
         _write(printed, given.options.get("o"))
         if given.options.get("stage") == "html" and viewer.is_program(printed):

@@ -20,6 +20,8 @@ from processes import Trap, assert_nothing_left_of, heed_signals  # noqa: E402
 
 # For the tests that use JAX in this process, which reads these as it is imported.
 os.environ.update(JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4")
+# A test must see the compiler at work. Those of the cache turn it on.
+os.environ["HLO_LIT_RESULT_CACHE"] = "0"
 
 # A developer's own settings would change what the tests see.
 _CLEARED = (
@@ -148,6 +150,24 @@ def installed_as_any_release(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("PIP_FIND_LINKS", str(links))
     monkeypatch.setattr(conditions, "REPEATS", 1)
     monkeypatch.setattr(package_index, "releases", lambda *_: ["1"])
+
+
+@pytest.fixture
+def results(tmp_path, monkeypatch):
+    """Turns on a new cache of results in this process, and gives its folder."""
+    monkeypatch.setattr("hlo_lit._reuse.store.folder", lambda: tmp_path / "results")
+    monkeypatch.setenv("HLO_LIT_RESULT_CACHE", "1")
+    return tmp_path / "results"
+
+
+@pytest.fixture
+def jobs(monkeypatch):
+    """Those that this process gives to workers from now on."""
+    from hlo_lit._process.isolation import WorkerProcess
+
+    given, follow = [], WorkerProcess.follow
+    monkeypatch.setattr(WorkerProcess, "follow", lambda *each: given.append(each) or follow(*each))
+    return given
 
 
 @pytest.fixture

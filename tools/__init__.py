@@ -41,6 +41,8 @@ _COMMANDS = {
 }
 # These give --release a meaning of their own.
 _ON_SEVERAL_RELEASES = ("diff", "releases")
+# These compile a thing again to learn whether XLA is steady, which a kept result would hide.
+_REPEATING = ("blame", "hunt", "reduce", "releases", "upgrade")
 
 
 def run(interceptor: "Interceptor | None" = None) -> NoReturn:
@@ -57,11 +59,16 @@ def _main(
     try:
         host.require_supported()
         from hlo_lit._process import isolation
+        from hlo_lit._reuse import store
 
         try:
             options = _parse(list(arguments))
             options.owns_process, options.interceptor = owns_process, interceptor
-            with isolation.interruptible(), _releasing(getattr(options, "everywhere", None)):
+            with (
+                isolation.interruptible(),
+                _exporting(_builds.VARIABLE, getattr(options, "everywhere", None)),
+                _exporting(store.SWITCH, "0" if arguments[0] in _REPEATING else None),
+            ):
                 status: int = options.command(options)
         except Exception as error:
             machine_limits.void_test_for(error)
@@ -87,17 +94,17 @@ def _main(
 
 
 @contextlib.contextmanager
-def _releasing(name: str | None) -> Iterator[None]:
-    """By way of the variable, --release reaches every compile, test and script of a command."""
-    before = os.environ.get(_builds.VARIABLE)
+def _exporting(variable: str, value: str | None) -> Iterator[None]:
+    """By way of a variable, a setting reaches every compile, test and script of a command."""
+    before = os.environ.get(variable)
     try:
-        if name:
-            os.environ[_builds.VARIABLE] = name
+        if value:
+            os.environ[variable] = value
         yield
     finally:
-        os.environ.pop(_builds.VARIABLE, None)
+        os.environ.pop(variable, None)
         if before is not None:
-            os.environ[_builds.VARIABLE] = before
+            os.environ[variable] = before
 
 
 def _flush() -> None:

@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Callable
 from pathlib import Path
+from stat import S_ISREG
 from typing import TypeVar, cast
 
 from .files import write_whole
@@ -44,7 +45,7 @@ def digest_of(file: Path) -> str:
     if 0 <= time.time_ns() - stat.st_ctime_ns < _TICK_NS:
         return compute()
     marks = stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
-    return _remember(repr((str(file), marks)), compute)
+    return remember_by(repr((str(file), marks)), compute)
 
 
 def remember(library: Path, question: str, compute: Callable[[], T], afresh: bool = False) -> T:
@@ -52,35 +53,54 @@ def remember(library: Path, question: str, compute: Callable[[], T], afresh: boo
 
     The cache is only a shortcut: an entry that is damaged or cannot be stored costs time.
     """
-    return _remember(repr((VERSION, digest_of(library), question)), compute, afresh)
+    return remember_by(repr((VERSION, digest_of(library), question)), compute, afresh)
 
 
-def _remember(key: str, compute: Callable[[], T], afresh: bool = False) -> T:
+def remember_by(key: str, compute: Callable[[], T], afresh: bool = False) -> T:
     if afresh or key not in _answers:
         entry = directory() / _digest(key.encode()).decode()
         _answers[key] = _store(entry, compute()) if afresh else _stored(entry, compute)
     return cast(T, _answers[key])
 
 
-def _stored(entry: Path, compute: Callable[[], object]) -> object:
-    # Entries hold addresses that we jump to. So neither a flipped digit nor what another user
-    # could have written may get through.
-    with contextlib.suppress(OSError), entry.open("rb") as file:
+def read_entry(entry: Path) -> bytes | None:
+    # Entries hold verdicts, and addresses that we jump to. So neither a flipped digit, nor another
+    # entry's contents, nor what another user could have written may get through.
+    with (
+        contextlib.suppress(OSError),
+        open(os.open(entry, os.O_RDONLY | os.O_NONBLOCK), "rb") as file,
+    ):
         status = os.fstat(file.fileno())
-        checksum, _, stored = file.read().partition(b"\n")
         is_ours = status.st_uid == os.geteuid() and not status.st_mode & 0o022
-        if is_ours and checksum == _digest(stored):
-            return json.loads(stored)
-    return _store(entry, compute())
+        if is_ours and S_ISREG(status.st_mode):
+            checksum, _, stored = file.read().partition(b"\n")
+            if checksum == _digest(entry.name.encode() + stored):
+                return stored
+    return None
+
+
+def write_entry(entry: Path, stored: bytes) -> None:
+    with contextlib.suppress(OSError):
+        make_folder(entry.parent)
+        # A new file, which does not inherit the old one's mode.
+        entry.unlink(missing_ok=True)
+        write_whole(entry, _digest(entry.name.encode() + stored) + b"\n" + stored, mode=0o600)
+
+
+def make_folder(folder: Path) -> None:
+    """One in the cache. Only its owner can look into it."""
+    if directory() in folder.parents:
+        make_folder(folder.parent)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+def _stored(entry: Path, compute: Callable[[], object]) -> object:
+    stored = read_entry(entry)
+    return json.loads(stored) if stored else _store(entry, compute())
 
 
 def _store(entry: Path, answer: object) -> object:
-    stored = json.dumps(answer).encode()
-    with contextlib.suppress(OSError):
-        entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # A new file, which does not inherit the old one's mode.
-        entry.unlink(missing_ok=True)
-        write_whole(entry, _digest(stored) + b"\n" + stored, mode=0o600)
+    write_entry(entry, json.dumps(answer).encode())
     return answer
 
 

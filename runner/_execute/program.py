@@ -124,6 +124,7 @@ def _register_libraries(session: Session, module: HloModule) -> None:
     called = {each.target for each in module.custom_calls}
     if targets := [each for each in called if re.fullmatch(rb"lapack_\w+|cpu_\w+_ffi", each)]:
         session.library.require("custom-calls")
+        session.worker.retire()  # XLA cannot forget a handler.
         executables.register_routines()
         for each in targets:
             custom_calls.register_batch_partitioner(session.library, each)

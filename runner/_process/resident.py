@@ -1,6 +1,6 @@
 """Workers that stay for many jobs, and so pay for XLA's first compile only once.
 
-A worker stays only while its jobs leave no trace in it. docs/internals/speed.md lists the traces.
+A worker stays only while its jobs leave no trace in it. docs/internals/native.md lists the traces.
 """
 
 import contextlib

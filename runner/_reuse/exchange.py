@@ -2,14 +2,12 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from .. import _platforms
-from .._base.entry import Preload
 from .._base.errors import CompilerCrash, CompilerTimeout, Error, MachineLimit
-from .._process import resident
-from .._process.isolation import Conversation, JobListener, JobResult
+from .._process.isolation import Conversation, JobListener, JobResult, WorkerProcess
 from .._process.worker import Dismissed, Job, Logged
 from .._request.compile import Compile
 
@@ -19,6 +17,10 @@ _HARMLESS = "|".join(
     {each for platform in _platforms.registered for each in platform.harmless_logs}
     | {"All log messages before absl::InitializeLog", "Failed to set stat"}
 )
+
+
+# Gives a worker for a compile, and is told whether that may be one which has done other jobs.
+Lender = Callable[[Compile, bool], contextlib.AbstractContextManager[WorkerProcess]]
 
 
 class Sinks(NamedTuple):
@@ -41,14 +43,9 @@ class JobStep(NamedTuple):
 class Exchange:
     """It starts its worker only when it is asked for a step."""
 
-    def __init__(
-        self,
-        job: Job,
-        compile_: Compile,
-        sinks: Sinks,
-        worker: tuple[Preload, Hashable | None, bool],  # The arguments of `resident.lent`.
-    ) -> None:
-        self._job, self._compile, self._sinks, self._worker = job, compile_, sinks, worker
+    def __init__(self, job: Job, compile_: Compile, sinks: Sinks, lend: Lender) -> None:
+        self._job, self._compile, self._sinks, self._lend = job, compile_, sinks, lend
+        self._is_shared = True
         self._conversation: Conversation[JobResult[Any]] | None = None
         self._loan = contextlib.ExitStack()
         self._held: list[str] = []  # Logs that nobody asked for. An error's message has enough.
@@ -65,8 +62,7 @@ class Exchange:
             if not self._process.is_blameless:
                 raise
         self.close()
-        preload, _, fork = self._worker
-        self._worker = preload, None, fork
+        self._is_shared = False
         return self._catch_up(answers)
 
     def close(self) -> None:
@@ -79,7 +75,7 @@ class Exchange:
 
     def _catch_up(self, answers: Sequence[object]) -> JobStep:
         if not self._conversation:
-            self._process = self._loan.enter_context(resident.lent(*self._worker))
+            self._process = self._loan.enter_context(self._lend(self._compile, self._is_shared))
             listener = JobListener(self._compile.timeout, self._warn, self._log, _HARMLESS)
             self._conversation, self._steps = self._process.follow(self._job, listener), 0
             self._held, self._logged = [], []

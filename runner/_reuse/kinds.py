@@ -1,4 +1,4 @@
-"""Which jobs may follow each other in one worker. docs/internals/speed.md gives the reasons."""
+"""Which jobs may follow each other in one worker. docs/internals/native.md gives the reasons."""
 
 import re
 from collections.abc import Callable, Hashable

@@ -12,7 +12,6 @@ from jax.sharding import PartitionSpec as P
 from jax_oracle import array, gpus, line_of
 
 import hlo_lit
-from hlo_lit._process import isolation
 
 X = jax.ShapeDtypeStruct((64, 64), "float32")
 needs = pytest.mark
@@ -225,14 +224,11 @@ def test_a_mosaic_kernel_gives_its_ptx_and_resources(hlo, target, chip):
 
 
 @pytest.fixture
-def workers(hlo, monkeypatch):
+def workers(hlo, jobs):
     """The jobs that workers are given from now on."""
     hlo.compile(jnp.cos, X, platform="cpu")
-    started, follow = [], isolation.WorkerProcess.follow
-    monkeypatch.setattr(
-        isolation.WorkerProcess, "follow", lambda *a: started.append(a) or follow(*a)
-    )
-    return started
+    jobs.clear()
+    return jobs
 
 
 def test_one_compile_serves_a_tests_calls(hlo, platform, workers):
@@ -268,3 +264,15 @@ def test_an_equal_function_on_another_line_is_blamed_for_itself(hlo):
     hlo.compile(first, X, platform="cpu")
     with pytest.raises(hlo_lit.BudgetExceeded, match=f"py:{second.__code__.co_firstlineno} "):
         hlo.expect(second, X, platform="cpu", limits="f32_matmul_flops==0")
+
+
+def test_an_unchanged_model_is_not_compiled_again(hlo, results, workers):
+    def calls(model, limit):
+        hlo.check(model, X, platform="cpu", checks="CHECK: tanh")
+        figures = hlo.expect(model, X, platform="cpu", limits=limit)
+        hlo.close()
+        return figures, len(workers)
+
+    limits = ["kernels>0", "kernels>0", "kernels<9"]
+    (first, one), (second, same), (third, two) = (calls(jnp.tanh, each) for each in limits)
+    assert (second, third, one, same, two) == (first, first, 1, 1, 2)

@@ -38,6 +38,11 @@ jobs:
       - name: Install the releases that the snapshots were taken with
         run: |
           pip install {install}
+      - uses: actions/cache@v4
+        with:
+          path: ~/.cache/hlo-lit/results
+          key: hlo-lit-${{{{ github.run_id }}}}
+          restore-keys: hlo-lit-
       - name: Compare the programs with their snapshots
         run: |
           python -m pytest -n auto -m hlo_fixture {tests} \\

@@ -126,5 +126,6 @@ class DebugOptions:
 
 def _unquote(value: str) -> str:
     """A value of a text proto. Its strings have C escapes for their bytes."""
-    text = value[1:-1] if value.startswith('"') else value
-    return os.fsdecode(text.encode().decode("unicode_escape").encode("latin-1"))
+    if not value.startswith('"'):
+        return value
+    return os.fsdecode(value[1:-1].encode().decode("unicode_escape").encode("latin-1"))

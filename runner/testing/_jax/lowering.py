@@ -38,12 +38,14 @@ class Lowered(NamedTuple):
 
 
 def devices_in(args: Sequence[object]) -> Sequence[Any]:
-    """Those of the first argument that has any, or of the mesh that the test has set."""
+    """Those of the first argument's mesh, of the mesh that the test has set, or a single one."""
     jax = devices.import_jax()
-    meshes = (getattr(getattr(e, "sharding", None), "mesh", None) for e in jax.tree.leaves(args))
+    shardings: list[Any] = [getattr(each, "sharding", None) for each in jax.tree.leaves(args)]
+    meshes = (getattr(each, "mesh", None) for each in shardings)
     ambient = importlib.import_module("jax._src.mesh").get_concrete_mesh()
     concrete = (e for e in (*meshes, ambient) if isinstance(e, jax.sharding.Mesh) and not e.empty)
-    return next((list(each.devices.flat) for each in concrete), [])
+    alone = (e.device_set for e in shardings if type(e).__name__ == "SingleDeviceSharding")
+    return next((list(each.devices.flat) for each in concrete), []) or list(next(alone, ()))
 
 
 def lower(

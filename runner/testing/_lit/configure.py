@@ -20,7 +20,7 @@ DEFAULT_TIMEOUT = 120
 
 # lit empties the environment; these must reach hlo-opt.
 _PASSED_ON = re.compile(
-    "XLA_FLAGS|PYTHONUSERBASE|LANG|LC_ALL|HLO_LIT_WARM"
+    "XLA_FLAGS|PYTHONUSERBASE|LANG|LC_ALL|HLO_LIT_WARM|HLO_LIT_RESULT_CACHE"
     # For fetching a release.
     "|(PIP|UV|XDG|SSL)_.*|HOME|NETRC|PYENV_ROOT|(?i:(https?|all|no)_proxy)"
 )

@@ -22,6 +22,8 @@ from ..._base.entry import HLO_LIT
 from ..._base.errors import Error, SetupError
 from ..._base.files import explain
 from ..._base.machine_limits import SOUND_RUN
+from ..._request import questions
+from ..._reuse import store
 from .._model import LitFile, MatrixRow
 from . import features, paths, processes, run_lines, upstream
 
@@ -111,7 +113,8 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
             result.output = "\n".join([result.output, *reasons])
         else:
             note = _hold_to_its_reason(test, file, result)
-            result.output = f"{test.getSourcePath()}\n{note}{result.output}\n{_reproduction(test, self._binary)}\n"
+            again = _reproduction(test, self._binary)
+            result.output = f"{test.getSourcePath()}\n{note}{result.output}\n{again}\n"
         return result
 
     def prepare(self, test: Any) -> LitFile:
@@ -138,6 +141,10 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
             config.substitutions = [*_substitutions(test.row, file), *config.substitutions]
         config.substitutions = [*config.substitutions, *paths.quoted(test)]
         config.environment["HLO_LIT_SECTIONS"] = json.dumps([self._filecheck, test.getSourcePath()])
+        # Rows may run in other processes, which only the cache of results reaches.
+        sharing = file.rows() if store.is_on() else [test.row] if isinstance(test, RowTest) else []
+        scripts = [file.commands.replace("%{options}", each.options) for each in sharing]
+        config.environment[questions.VARIABLE] = questions.of_script(scripts or [file.commands])
         if len(file.sections()) > 1:
             config.environment["HLO_OPT_SEPARATORS"] = "1"
         # FileCheck itself starts sooner, and serves unless a stage may be empty, or long.

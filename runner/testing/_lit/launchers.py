@@ -1,5 +1,6 @@
 """The commands that RUN lines find first on PATH: hlo-opt, hlo-lit, FileCheck and not."""
 
+import functools
 import hashlib
 import os
 import re
@@ -49,7 +50,12 @@ def launched_by(program: str | None) -> Entry | list[str] | None:
     """What a launcher from `install` runs. None for any other program."""
     if not (program and re.fullmatch(r"bin-[0-9a-f]{12}", Path(program).parent.name)):
         return None
-    command = shlex.split(os.fsdecode(Path(program).read_bytes()), comments=True)[1:-1]
+    return _command_in(Path(program).read_bytes())
+
+
+@functools.cache
+def _command_in(script: bytes) -> Entry | list[str]:
+    command = shlex.split(os.fsdecode(script), comments=True)[1:-1]
     found = re.fullmatch(r"from (hlo_lit\.\S+) import (\w+); .*", command[-1])
     entry = found and Entry(found[1], found[2])
     return entry if entry and command == entry.command() else command

@@ -10,6 +10,7 @@ from hlo_lit._base.errors import Error, failure_of
 from hlo_lit._base.ranges import Figures
 from hlo_lit._client import attempt
 from hlo_lit._execute.run_request import RunRequest
+from hlo_lit._process import resident
 from hlo_lit._request.compile import Compile
 
 from ..._cli import parallel
@@ -72,7 +73,8 @@ def figures_of(compile_: Compile) -> Figures | str:
 def seconds_of(compile_: Compile) -> float | str:
     """The best of a few runs in a new process, or why there is none."""
     try:
-        report = running.ModuleRun(compile_.replace(stage="executable"), _TIMING).report
+        with resident.fresh():
+            report = running.ModuleRun(compile_.replace(stage="executable"), _TIMING).report
     except Error as error:
         return failure_of(error).headline
     if report["stopped_after"]:

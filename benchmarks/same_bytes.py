@@ -1,0 +1,119 @@
+"""Runs suites from fresh workers, from resident ones in three shuffled orders, and from the cache.
+
+Every command of ours must print the same bytes, end with the same status and write the same files.
+"""
+
+import argparse
+import contextlib
+import copy
+import glob
+import hashlib
+import os
+import random
+import re
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import lit.discovery
+import lit.TestRunner
+from suite_modules import SUITE
+
+from hlo_lit._base.entry import HLO_LIT, HLO_OPT, Entry
+from hlo_lit._process import commands, resident
+from hlo_lit._request import questions
+from hlo_lit._reuse import store
+from hlo_lit.testing._lit import embedding
+
+# What differs between two fresh processes too: times, and the numbers of threads and of addresses.
+_UNSTEADY = re.compile(
+    rb"(?m)^[IWEF]\d{4} [\d:.]+ +\d+ |\b\d[\d.e-]* ?[mun]?s\b|0x[0-9a-f]{9,}|(?<=hlo-opt-)\w{8}"
+)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folders", nargs="*", default=[str(SUITE)])
+    parser.add_argument("--every", type=int, default=1, help="take only every Nth test")
+    parser.add_argument("--keep", type=Path, help="write the outputs that differ here")
+    options = parser.parse_args()
+    os.environ["PYTHONPATH"] = str(Path(__file__).absolute().parent)
+    config = embedding.settings(timeout=900)
+    tests = lit.discovery.find_tests_for_inputs(config, options.folders)
+    tests = sorted(tests, key=lambda each: each.getFullName())[:: options.every]
+    expected, differences = None, 0
+    # The last of the resident runs fills the cache.
+    for seed, way in enumerate(("fresh", "resident", "resident", "resident, cache on", "cache")):
+        began = time.monotonic()
+        order = random.Random(seed).sample(tests, len(tests))
+        found = {each.getFullName(): _outputs(each, config, way) for each in order}
+        expected = expected or found
+        differing = sorted(name for name in found if found[name] != expected[name])
+        took = f"{sum(map(len, found.values()))} outputs in {time.monotonic() - began:.0f} s"
+        print(f"{way}: {len(differing)} of {len(tests)} tests differ; {took}", flush=True)
+        for name in differing:
+            print(f"  {name}", flush=True)
+            if options.keep:
+                options.keep.mkdir(exist_ok=True)
+                for side, outputs in (("fresh", expected), (str(seed), found)):
+                    file = options.keep / f"{name.rpartition('/')[2]}.{side}"
+                    file.write_bytes(b"\n".join(outputs[name]))
+        differences += len(differing)
+    sys.exit(bool(differences))
+
+
+def fresh() -> None:
+    """The command whose Entry comes first among the arguments, with no worker shared."""
+    entry, sys.argv[1:] = Entry(*sys.argv[1:3]), sys.argv[3:]
+    os.environ.pop(questions.VARIABLE, None)
+    with resident.fresh():
+        entry.load()()
+
+
+def _outputs(found: Any, config: Any, way: str) -> list[bytes]:
+    outputs: list[bytes] = []
+    start = commands.start
+
+    def recorded(entry: Entry, words: Sequence[str], streams: Sequence[int], *rest: Any) -> Any:
+        if entry not in (HLO_OPT, HLO_LIT):
+            return start(entry, words, (streams[0], streams[1], streams[2]), *rest)
+        if way == "fresh":
+            entry, words = Entry("same_bytes", fresh.__name__), [*entry, *words]
+        with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+            command = start(entry, words, (streams[0], stdout.fileno(), stderr.fileno()), *rest)
+            status = command.wait()
+            out, err = (os.pread(each.fileno(), 1 << 30, 0) for each in (stdout, stderr))
+        is_timed = {"--print-changed", "--time"} & {*words} or "--max-seconds" in " ".join(words)
+        steady = _UNSTEADY.sub(b"", b" ".join(out.split())) if is_timed else out
+        outputs.extend([f"status {status}".encode(), steady, _UNSTEADY.sub(b"", err)])
+        threading.Thread(target=_pass_on, args=[[*map(os.dup, streams[1:])], (out, err)]).start()
+        return command
+
+    test = copy.copy(found)
+    test.xfails, test.requires, test.unsupported = [], [], []
+    switch = {store.SWITCH: "1" if "cache" in way else "0"}
+    with (
+        mock.patch.object(commands, "start", recorded),
+        mock.patch.dict(os.environ, switch),
+        mock.patch.dict(test.config.environment, switch),
+    ):
+        embedding.execute(test, config)
+    written = glob.glob(glob.escape(lit.TestRunner.getTempPaths(test)[1]) + ".tmp*")
+    files = sorted(each for top in map(Path, written) for each in (top, *top.rglob("*")))
+    digests = (f"{e} {hashlib.sha256(e.read_bytes()).hexdigest()}" for e in files if e.is_file())
+    return [test.result.code.name.encode(), *outputs, *map(os.fsencode, digests)]
+
+
+def _pass_on(descriptors: Sequence[int], data: Sequence[bytes]) -> None:
+    for descriptor, each in reversed(list(zip(descriptors, data, strict=True))):
+        with contextlib.suppress(BrokenPipeError), open(descriptor, "wb") as stream:
+            stream.write(each)
+
+
+if __name__ == "__main__":
+    main()
