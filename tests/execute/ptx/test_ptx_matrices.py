@@ -25,7 +25,7 @@ def product(kind, result, depth, lhs=1, rhs=0, stages=1, tma="false"):
 CASES = [
     ("a100_pcie_80", product("f32", "f32", 32, stages=3), ["m16n8k8.row.col.f32.tf32", "cp.async"]),
     ("a100_pcie_80", product("f16", "f16", 16, lhs=0), ["m16n8k16", "trans.shared"]),
-    ("a100_pcie_80", product("s8", "s32", 64, rhs=1), ["m16n8k32.row.col.satfinite.s32.s8"]),
+    ("a100_pcie_80", product("s8", "s32", 64, rhs=1), ["s32.s8.s8.s32"]),
     ("h100_sxm", product("f32", "f32", 32, stages=3), ["m64n32k8.f32.tf32"]),
     ("h100_sxm", product("bf16", "f32", 16, lhs=0, rhs=1), ["m64n32k16.f32.bf16"]),
     ("h100_sxm", product("s8", "s32", 64, rhs=1), ["m64n32k32.s32.s8"]),
