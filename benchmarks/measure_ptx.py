@@ -27,8 +27,9 @@ ENTRY main {{ x = f32[{rows},1024] parameter(0)  {rest} }}"""
 _KERNELS = {
     "tanh": "ROOT y = f32[{rows},1024] tanh(x)",
     "transpose": "ROOT y = f32[1024,{rows}] transpose(x), dimensions={{1,0}}",
-    "row sums": "z = f32[] constant(0)  ROOT y = f32[{rows}] reduce(x, z), dimensions={{1}}, to_apply=sum",
-    "matmul": "w = f32[1024,256] parameter(1)  ROOT y = f32[{rows},256] dot(x, w), "
+    "row sums": "z = f32[] constant(0)  ROOT y = f32[{rows}] reduce(x, z), "
+    "dimensions={{1}}, to_apply=sum",
+    "matmul": "w = f32[1024,16] parameter(1)  ROOT y = f32[{rows},16] dot(x, w), "
     "lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}",
 }
 

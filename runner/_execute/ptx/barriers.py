@@ -24,8 +24,7 @@ class Barriers:
 
     def __init__(self, clocks: Clocks) -> None:
         self._clocks, self._threads = clocks, clocks.threads
-        mbarriers = clocks.actors - self._threads.warps_in_block
-        shape = len(self._threads.blocks), _FIRST_MBARRIER + mbarriers
+        shape = len(self._threads.blocks), _FIRST_MBARRIER + clocks.mbarriers
         self.expected, self.arrived, self.bytes_due, self.phase = numpy.zeros((4, *shape), "i8")
         self._gathered, self._released = numpy.zeros((2, *shape, clocks.actors), "i8")
         # For each warp, the phase in which it last came to each barrier.
@@ -41,11 +40,18 @@ class Barriers:
             raise UnsupportedPtx(f"more than {MAX_MBARRIERS} mbarriers are not implemented")
         return numpy.asarray(numpy.take([self._slots[each] for each in distinct.tolist()], inverse))
 
-    def actors(self, slots: Array) -> Array:
-        return numpy.asarray(slots - _FIRST_MBARRIER + self._threads.warps_in_block)
+    def actors(self, blocks: Array, slots: Array) -> Array:
+        return self._clocks.actor(blocks, slots - _FIRST_MBARRIER + self._threads.warps_in_block)
+
+    def cells(self, warps: Array, slots: Array) -> tuple[Array, Array]:
+        """A cluster's barrier is in the row of its first block."""
+        blocks = warps // self._threads.warps_in_block
+        return blocks - (slots == CLUSTER_BARRIER) * (
+            blocks % self._threads.blocks_in_cluster
+        ), slots
 
     def arrive(self, warps: Array, slots: Array, counts: Array | int) -> None:
-        blocks, actors = numpy.divmod(warps, self._threads.warps_in_block)
+        (blocks, _), actors = self.cells(warps, slots), self._clocks.actor_of(warps)
         columns = numpy.arange(self._clocks.actors)
         cells = blocks[:, None], slots[:, None], columns
         numpy.maximum.at(self._gathered, cells, self._clocks.known[warps])
@@ -55,12 +61,12 @@ class Barriers:
 
     def deliver(self, blocks: Array, slots: Array, size: int) -> None:
         """Bulk copies of `size` bytes are complete."""
-        self._gathered[blocks, slots, self.actors(slots)] = self._clocks.now
+        self._gathered[blocks, slots, self.actors(blocks, slots)] = self._clocks.now
         numpy.subtract.at(self.bytes_due, (blocks, slots), size)
         self._advance()
 
     def observe(self, warps: Array, slots: Array) -> None:
-        released = self._released[warps // self._threads.warps_in_block, slots]
+        released = self._released[self.cells(warps, slots)]
         self._clocks.known[warps] = numpy.maximum(self._clocks.known[warps], released)
         self._clocks.learned()
 

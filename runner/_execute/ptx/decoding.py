@@ -33,7 +33,7 @@ class Decoder:
 
     def __init__(self, statement: Statement) -> None:
         self.opcode, *self.modifiers = statement.mnemonic.split(".")
-        self._operands = statement.operands
+        self._operands, self.used_bytes = statement.operands, statement.used_bytes
         self._counted = False
 
     def take(self, *choices: str) -> str | None:

@@ -24,6 +24,7 @@ SPECIAL = {f"%{name}.{axis}" for name in ("tid", "ntid", "ctaid", "nctaid") for 
 SPECIAL |= {"%laneid"}
 
 _INSTRUCTION = re.compile(rf"(?:@ ?(!?) ?({NAME}) )?([a-z][\w.:]*) ?(.*?) ?;")
+_USED_BYTES = re.compile(r'\.pragma "used_bytes_mask (0x[0-9a-fA-F]+|[0-9]+)" ?;')
 _REGISTERS = re.compile(rf"({NAME})(?:<(\d+)>)?")
 _OPERAND = re.compile(r" ?(\[[^\]]*\]|\{[^}]*\}|\([^)]*\)|[^,\[{(]+?) ?(?:,(?=.)|$)")
 _ADDRESS = re.compile(rf"\[ ?({NAME}|\d\w*) ?(?:\+ ?(-?\w+) ?)?(?:, ?(\{{.*\}}) ?)?\]")
@@ -77,6 +78,7 @@ class Statement(NamedTuple):
     guard: Register | None
     mnemonic: str
     operands: list[Operand]
+    used_bytes: int | None = None  # Of a load that LLVM has widened, a mask of those that count.
 
     def locate(self) -> str:
         return _locate(self.line, self.text)
@@ -88,6 +90,7 @@ class LinkedKernel:
         self.statements: list[Statement] = []
         self.placed: dict[str, list[PlacedVariable]] = {"global": [], "shared": [], "local": []}
         self._registers, self._calls = 0, [entry.name]
+        self._used_bytes: int | None = None
         self._module_names: dict[str, Any] = {name: Register(name, 32) for name in SPECIAL}
         parameters = {each.name: self._place(each, "global") for each in entry.parameters}
         self._inline(entry, parameters)
@@ -136,6 +139,8 @@ class LinkedKernel:
                 raise UnsupportedPtx(f"a register of type {kind} is not implemented")
             for each in declared.split(","):
                 self._declare_registers(each.strip(), TYPES[kind[1:]].bits, names.maps[0])
+        elif found := _USED_BYTES.fullmatch(text):
+            self._used_bytes = int(found[1], 16 if "x" in found[1] else 10)
         elif directive not in (".loc", ".pragma"):
             variable = syntax.variable(text[:-1])
             if variable.space not in ("shared", "local", "param"):
@@ -170,8 +175,8 @@ class LinkedKernel:
         elif mnemonic in ("ret", "ret.uni") and len(self._calls) > 1:
             self.statements.append(Statement(line, text, condition, "bra", [end]))
         else:
-            operands = self._operands(rest, names)
-            self.statements.append(Statement(line, text, condition, mnemonic, operands))
+            operands, used, self._used_bytes = self._operands(rest, names), self._used_bytes, None
+            self.statements.append(Statement(line, text, condition, mnemonic, operands, used))
 
     def _call(self, text: str, names: Names) -> None:
         parts = _split(text)

@@ -8,7 +8,14 @@ from typing import NamedTuple
 import numpy
 
 from . import data_types, memory, syntax
-from .arguments import DeviceAllocation, DeviceBuffer, KernelArgument, LaunchDimensions, TensorMap
+from .arguments import (
+    DeviceAllocation,
+    DeviceBuffer,
+    Dimensions,
+    KernelArgument,
+    LaunchDimensions,
+    TensorMap,
+)
 from .barriers import MAX_MBARRIERS
 from .errors import KernelFault, UnsupportedPtx
 from .linking import LinkedKernel
@@ -22,6 +29,7 @@ from .threads import WARP, Threads
 # Blocks run together up to these sizes. More would fall out of the processor's cache.
 _THREADS_AT_ONCE = 1 << 14
 _BYTES_AT_ONCE = 1 << 23
+_MAX_BLOCK = 1024
 MAX_VARIABLE_BYTES = 1 << 32
 
 
@@ -95,9 +103,11 @@ class _KernelLaunch:
     def __init__(
         self, kernel: _LoadedKernel, dimensions: LaunchDimensions, given: Sequence[KernelArgument]
     ) -> None:
-        self._kernel, self._dimensions = kernel, dimensions
         entry = kernel.linked.entry
-        _check_launch(entry, dimensions, len(given))
+        cluster = _padded(entry.directives.get("reqnctapercluster", dimensions.cluster))
+        self._kernel = kernel
+        self._dimensions = dimensions._replace(block=_padded(dimensions.block), cluster=cluster)
+        _check_launch(entry, self._dimensions, len(given))
         # The windows are those of the parameters, of the variables, and of what is pointed to.
         pointees: list[DeviceBuffer] = []
         parameters, self._tensor_maps = [], {}
@@ -148,7 +158,7 @@ class _KernelLaunch:
         private = memory.private_bytes(linked.placed["shared"], dimensions.shared_bytes)
         private += size * memory.private_bytes(linked.placed["local"], 0)
         step = max(1, min(_THREADS_AT_ONCE // size, _BYTES_AT_ONCE // max(private, 1)))
-        executed = 0
+        step, executed = step + -step % dimensions.cluster[0], 0
         for first in blocks[::step]:
             threads = Threads(dimensions, blocks[first : first + step])
             state = GpuState(threads, buffers, linked.placed, clocks, self._tensor_maps, undefined)
@@ -159,20 +169,24 @@ class _KernelLaunch:
 def _check_launch(entry: Function, dimensions: LaunchDimensions, arguments: int) -> None:
     """The driver would refuse these."""
     size, directives = math.prod(dimensions.block), entry.directives
-    if math.prod(dimensions.cluster) * math.prod(directives.get("reqnctapercluster", ())) > 1:
-        raise UnsupportedPtx("a cluster of several blocks is not implemented")
+    if dimensions.cluster[1:] != (1, 1):
+        raise UnsupportedPtx("a cluster of blocks is implemented only along x")
+    if not dimensions.cluster[0] or dimensions.grid[0] % dimensions.cluster[0]:
+        raise KernelFault("launch", f"the clusters of {entry.name} do not divide its grid")
     if math.prod(dimensions.grid) * (size + (MAX_MBARRIERS + 1) * WARP) > MAX_STAMPED_THREADS:
         raise UnsupportedPtx(f"a grid of {dimensions.grid} blocks is too large; use smaller shapes")
-    required = (*directives.get("reqntid", dimensions.block), 1, 1)[:3]
-    if required != tuple(dimensions.block) or not 0 < size <= math.prod(
-        directives.get("maxntid", [1024])
-    ):
-        raise KernelFault(
-            "launch", f"{entry.name} does not allow blocks of {dimensions.block} threads"
-        )
+    most = math.prod(directives.get("maxntid", [_MAX_BLOCK]))
+    if _padded(directives.get("reqntid", dimensions.block)) != dimensions.block or size > most:
+        cause = f"{entry.name} does not allow blocks of {dimensions.block} threads"
+        raise KernelFault("launch", cause)
     if arguments != len(entry.parameters):
         cause = f"{entry.name} takes {len(entry.parameters)} arguments, and is given {arguments}"
         raise KernelFault("launch", cause)
+
+
+def _padded(extents: Sequence[int]) -> Dimensions:
+    x, y, z, *_ = (*extents, 1, 1, 1)
+    return x, y, z
 
 
 def _holding(name: str, data: data_types.Array, writable: bool) -> DeviceBuffer:

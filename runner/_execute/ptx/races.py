@@ -25,22 +25,31 @@ WIDEST = 32  # The bytes of the widest access.
 class Clocks:
     """`known[warp, actor]` is the time before which that actor's accesses precede the warp's.
 
-    A block's actors are its warps, and then the copies that report to each of its mbarriers.
+    A block's actors are its warps, and then the copies that report to each of its mbarriers. A
+    warp can learn of those in its own cluster of blocks.
     """
 
     def __init__(self, mbarriers: int, excuses_loads: bool) -> None:
-        self._mbarriers = mbarriers
+        self.mbarriers = mbarriers
         # A loop around atom.cas starts from a plain load, and copes with any value.
         self.excuses_loads = excuses_loads
         self.line = 0
         self._lines = array.array("i", [0])  # By time.
 
     def start(self, threads: Threads) -> None:
-        self.threads, self.actors = threads, threads.warps_in_block + self._mbarriers
+        self.threads, self._in_block = threads, threads.warps_in_block + self.mbarriers
+        self.actors = threads.blocks_in_cluster * self._in_block
         self.known = numpy.zeros((len(threads.living), self.actors), "i8")
-        self._first = (threads.block + threads.blocks.start) * self.actors * WARP
-        self._ids = self._first + threads.tid
+        blocks = threads.block + threads.blocks.start
+        self._first = blocks // threads.blocks_in_cluster * self.actors * WARP
+        self._ids = blocks * self._in_block * WARP + threads.tid
         self._settled = 1
+
+    def actor(self, blocks: Array, within: Array) -> Array:
+        return numpy.asarray(blocks % self.threads.blocks_in_cluster * self._in_block + within)
+
+    def actor_of(self, warps: Array) -> Array:
+        return self.actor(*numpy.divmod(warps, self.threads.warps_in_block))
 
     @property
     def now(self) -> int:
@@ -73,7 +82,7 @@ class Clocks:
         return None if harmless.all() else ~harmless
 
     def race(self, thread: int, does: str, earlier: int, did: str) -> ThreadFault:
-        block, tid = divmod(earlier & _THREAD, self.actors * WARP)
+        block, tid = divmod(earlier & _THREAD, self._in_block * WARP)
         is_copy = tid >= self.threads.warps_in_block * WARP
         other = "a bulk copy" if is_copy else self.threads.describe(block, tid)
         line = self._lines[(earlier & ~_IN_FLIGHT) >> _TIME]

@@ -57,7 +57,7 @@ class TranslationUnit(NamedTuple):
 
 
 def read(text: str) -> list[TranslationUnit]:
-    text = _COMMENT.sub(lambda each: "\n" * each[0].count("\n"), text).rstrip()
+    text = _COMMENT.sub(_uncommented, text).rstrip()
     units: list[TranslationUnit] = []
     at, counted, line = 0, 0, 1
     while at < len(text):
@@ -99,6 +99,11 @@ def variable(text: str, initializer: str | None = None) -> Variable:
     alignment = int(found["align"] or 0) or kind.bits // 8
     size, is_extern = count * kind.bits // 8, "extern" in found["linkage"]
     return Variable(found["name"], found["space"], kind, size, alignment, is_extern, initializer)
+
+
+def _uncommented(found: re.Match[str]) -> str:
+    """Of strings, only a pragma's plain words are kept. A file's name may hold a semicolon."""
+    return found[0] if re.fullmatch(r'"[\w ]*"', found[0]) else "\n" * found[0].count("\n") or " "
 
 
 def _declare(unit: TranslationUnit, found: re.Match[str], body: str, line: int) -> None:

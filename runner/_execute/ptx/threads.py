@@ -26,7 +26,7 @@ class Threads:
     def __init__(self, dimensions: LaunchDimensions, blocks: range) -> None:
         self.dimensions, self.blocks = dimensions, blocks
         size = math.prod(dimensions.block)
-        self.warps_in_block = -(-size // WARP)
+        self.warps_in_block, self.blocks_in_cluster = -(-size // WARP), dimensions.cluster[0]
         self.all = self.active = numpy.arange(len(blocks) * size)
         self.block, self.tid = numpy.divmod(self.all, size)
         self.lane = self.tid % WARP

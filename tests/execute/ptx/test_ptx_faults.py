@@ -144,3 +144,26 @@ def test_an_atomic_may_swap_the_word_around_a_short_buffer_but_not_change_it():
 def test_a_launch_needs_the_threads_that_the_kernel_requires():
     with pytest.raises(KernelFault, match=r"does not allow blocks of \(64, 1, 1\)"):
         launch(kernel("").replace("out)", "out) .reqntid 128, 1, 1"))
+
+
+def test_a_widened_load_reads_only_the_bytes_of_its_mask():
+    body = '.pragma "used_bytes_mask {}"; ld.global.b32 %r1, [%in]; st.global.b16 [%out], %r1;'
+    given = {"values": numpy.array([1, 2, 3], "u1"), "out": 2, "dtype": "u1"}
+    assert launch(kernel(body.format("0x7")), **given).tolist() == [1, 2]
+    with pytest.raises(KernelFault, match="at offset 3 of input, which has 3"):
+        launch(kernel(body.format("0xb")), **given)
+
+
+def test_a_clusters_barrier_orders_its_own_blocks_alone():
+    def exchanged(flip):
+        body = f"""st.global.u32 [%my_out], %t; barrier.cluster.arrive; barrier.cluster.wait;
+            xor.b32 %r1, %t, {flip}; mad.wide.u32 %d1, %r1, 4, %out; ld.global.u32 %r2, [%d1];
+            st.global.u32 [%my_out+1024], %r2;"""
+        text = kernel(body).replace("out)", "out) .reqnctapercluster 2, 1, 1")
+        return launch(text, blocks=4, out=2048)[256:].tolist()
+
+    assert exchanged(127) == [each ^ 127 for each in range(256)]
+    with pytest.raises(
+        KernelFault, match=r"block \(0, 0, 0\) reads, .* of block \(2, 0, 0\) wrote"
+    ):
+        exchanged(128)

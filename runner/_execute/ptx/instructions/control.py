@@ -77,7 +77,7 @@ def _warp_barrier(decoder: Decoder) -> Operation:
     def run(state: GpuState) -> None:
         threads = state.threads
         warps = threads.own(threads.warp)[_leaders(threads)]
-        state.clocks.known[warps, warps % threads.warps_in_block] = state.clocks.now
+        state.clocks.known[warps, state.clocks.actor_of(warps)] = state.clocks.now
         state.clocks.learned()
 
     return with_members(_EVERY_LANE, run)
@@ -88,7 +88,6 @@ def _barrier(decoder: Decoder) -> list[Operation]:
         return [_warp_barrier(decoder)]
     decoder.take("aligned")
     given: list[Any] = [Immediate(str(CLUSTER_BARRIER))]
-    # A cluster is one block here.
     if is_cluster := decoder.take("cluster"):
         action = decoder.need("arrive", "wait")
         decoder.take("release", "acquire")
@@ -108,18 +107,21 @@ def _barrier(decoder: Decoder) -> list[Operation]:
         if not threads.is_whole:
             is_whole = threads.living[warps] == threads.lanes_of(threads.all)[warps]
             threads.require(is_whole, "barrier", "reaches a barrier that others of its warp do not")
-        warps, blocks = warps[leaders], threads.own(threads.block)[leaders]
-        needed = (
-            threads.spread(count[0](threads))[leaders] // WARP if count else threads.warps_in_block
-        )
-        barriers.expected[blocks, slots] = needed
-        barriers.joined[warps, slots] = barriers.phase[blocks, slots]
+        cells = barriers.cells(warps := warps[leaders], slots)
+        if count:
+            barriers.expected[cells] = threads.spread(count[0](threads))[leaders] // WARP
+        else:
+            blocks = threads.blocks_in_cluster if is_cluster else 1
+            barriers.expected[cells] = blocks * threads.warps_in_block
+        barriers.joined[warps, slots] = barriers.phase[cells]
         barriers.arrive(warps, slots, 1)
 
     def has_ended(state: GpuState) -> Array:
-        threads, barriers, slots = state.threads, state.barriers, number(state.threads)
-        phase = barriers.phase[threads.own(threads.block), slots]
-        return numpy.asarray(phase > barriers.joined[threads.own(threads.warp), slots])
+        barriers, waiters = (
+            state.barriers,
+            (state.threads.own(state.threads.warp), number(state.threads)),
+        )
+        return numpy.asarray(barriers.phase[barriers.cells(*waiters)] > barriers.joined[waiters])
 
     def leave(state: GpuState) -> None:
         _observe(state, number(state.threads))

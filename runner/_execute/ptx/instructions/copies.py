@@ -136,7 +136,7 @@ def _tensor_copy(decoder: Decoder) -> Effect:
         tiles, (blocks, slots) = _Tiles(state, *places), mbarriers(state, barrier_at)
         rows = numpy.zeros((len(tiles.inside), size := tiles.element_bytes), "u1")
         rows[tiles.inside] = state.load("global", tiles.elements, size, tiles.element_threads)
-        actors = state.barriers.actors(slots).repeat(tiles.size // CHUNK)
+        actors = state.barriers.actors(blocks, slots).repeat(tiles.size // CHUNK)
         for access in state.memory.reach("shared", tiles.chunks, CHUNK, tiles.chunk_threads, True):
             stamps = state.clocks.stamps_of_actor(access.threads, actors)
             state.write(access, rows.reshape(-1, CHUNK), stamps)

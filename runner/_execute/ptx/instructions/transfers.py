@@ -6,6 +6,7 @@ from typing import Any
 import numpy
 
 from .. import floats
+from ..arguments import POISON
 from ..data_types import Array, PtxType
 from ..decoding import Decoder, Effect, Handler, Reader, address, expect, parts, reader, writer
 from ..errors import UnsupportedPtx
@@ -60,21 +61,28 @@ def _is_strong(decoder: Decoder) -> bool:
 def _load(decoder: Decoder) -> Effect:
     destination, where = decoder.operands(2)
     is_constant = any(each.startswith(("param", "const")) for each in decoder.modifiers)
-    space, (kind, count), strong = (
-        space_of(decoder, where),
-        _layout(decoder, _TYPES),
-        _is_strong(decoder),
-    )
+    space, strong = space_of(decoder, where), _is_strong(decoder)
+    kind, count = _layout(decoder, _TYPES)
     decoder.take("nc")
     at, size = address(where, space), count * kind.bits // 8
     writes = [writer(each, kind, True) for each in parts(destination, count)]
+    # The other bytes may lie beyond the buffer.
+    mask = -1 if decoder.used_bytes is None else decoder.used_bytes
+    used = [byte for byte in range(size) if mask >> byte & 1]
 
     def run(state: GpuState) -> None:
         threads, addresses = state.threads, at(state.threads)
         # One load serves all threads, where it can race with nothing.
         if not (is_constant and space == "global"):
             addresses = threads.spread(addresses)
-        rows = state.load(space, addresses, size, threads.active[: len(addresses)], strong)
+        owners = threads.active[: len(addresses)]
+        if len(used) == size:
+            rows = state.load(space, addresses, size, owners, strong)
+        else:
+            threads.require(addresses % size == 0, "misaligned", f"needs a multiple of {size}")
+            rows = numpy.full((len(addresses), size), POISON, "u1")
+            for byte in used:
+                rows[:, byte] = state.load(space, addresses + byte, 1, owners, strong)[:, 0]
         for write, values in zip(writes, rows.view(kind.dtype).T, strict=True):
             write(threads, numpy.ascontiguousarray(values))
 
@@ -83,11 +91,8 @@ def _load(decoder: Decoder) -> Effect:
 
 def _store(decoder: Decoder) -> Effect:
     where, source = decoder.operands(2)
-    space, (kind, count), strong = (
-        space_of(decoder, where),
-        _layout(decoder, _TYPES),
-        _is_strong(decoder),
-    )
+    space, strong = space_of(decoder, where), _is_strong(decoder)
+    kind, count = _layout(decoder, _TYPES)
     at, reads = address(where, space), [reader(each, kind, True) for each in parts(source, count)]
 
     def run(state: GpuState) -> None:
