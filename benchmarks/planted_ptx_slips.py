@@ -53,7 +53,7 @@ def _opcode(line: str) -> Iterator[str]:
 def _offset(line: str) -> Iterator[str]:
     """An address moves by a whole access, since a misaligned one would be too easy."""
     access = re.match(rf"{_GUARD}(?:ld|st|atom|red)\.(?!param).*?(?:v(\d))?\.[a-z](\d+)\s", line)
-    if found := access and re.search(r"(?:\+(-?\d+))?\]", line):
+    if found := access and re.search(r"(?: ?\+ ?(-?\d+))? ?\]", line):
         size = int(access[1] or 1) * int(access[2]) // 8
         yield f"{line[: found.start()]}+{int(found[1] or 0) + size}]{line[found.end() :]}"
     elif found := re.match(r"\s*(?:add|or|xor|sh[lr]|mul|mad)\.\S+\s.*, (-?\d+)\b", line):
@@ -84,7 +84,7 @@ def slips(rng: random.Random) -> Iterator[Slip]:
     for module, target in itertools.product(modules, TARGETS):
         compile_, printing = (
             opt.with_text(resolve(Input(), settings.parse([f"--target={target}", last])), module)
-            for last in ("--timeout=60", "--stage=ptx")
+            for last in ("--timeout=30", "--stage=ptx")
         )
         assert ModuleRun(compile_, RunRequest()).verdict == "agrees"
         lines = attempt(printing).text.splitlines()

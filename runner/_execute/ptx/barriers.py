@@ -98,6 +98,13 @@ class AsyncGroups:
     def commit(self) -> None:
         self._committed[self._threads.active] += 1
 
+    def is_idle(self) -> Array:
+        """For each active thread."""
+        idle = numpy.ones(len(self._threads.all), bool)
+        for each in self._open:
+            idle[each.access.threads] = False
+        return self._threads.own(idle)
+
     def wait(self, but: int) -> None:
         """For all but the latest groups of each active thread."""
         before = numpy.zeros_like(self._committed)

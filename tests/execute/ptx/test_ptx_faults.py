@@ -83,6 +83,7 @@ SLIPS = {
     "the wrong phase": (BULK, "[ready], 0;", "[ready], 1;", "barrier", 5, "waits for ever"),
     "a bulk copy is not waited for": (BULK, "again:", "again: //", "race", 6, "a bulk copy wrote"),
     "bytes that never come": (BULK, "256;", "512;", "barrier", 5, "waits for ever"),
+    "an init is not waited for": (BULK, "bar.sync 0;", "", "race", 5, "no barrier"),
     "no init": (BULK, "@%p1 mbarrier.init.shared.b64 [ready], 1;", "",
         "barrier", 2, "not initialized"),
 }  # fmt: skip
@@ -167,3 +168,16 @@ def test_a_clusters_barrier_orders_its_own_blocks_alone():
         KernelFault, match=r"block \(0, 0, 0\) reads, .* of block \(2, 0, 0\) wrote"
     ):
         exchanged(128)
+
+
+def test_a_thread_waits_for_its_bulk_store_before_it_exits():
+    body = f"""{PLACES} st.shared.u32 [%r4], %t; bar.sync 0; setp.ne.u32 %p1, %t, 0; @%p1 ret;
+        mov.b64 %d1, in; cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [%d1, {{0}}], [tile];
+        cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"""
+    text = kernel(body, TILE).replace(".u64 in,", ".align 64 .b8 in[128],")
+    result = buffer_of(numpy.zeros(64, "u4"))._replace(writable=True)
+    tensor = TensorMap(result, 4, (60,), (), (64,), (1,), 0)
+    launch(text, tensor)
+    assert result.allocation.data.view("u4").tolist() == [*range(60), 0, 0, 0, 0]
+    with pytest.raises(KernelFault, match="exits while its bulk copy"):
+        launch(text.replace("wait_group 0", "wait_group 1"), tensor)

@@ -37,8 +37,17 @@ def _position(operand: object) -> int:
 
 def _branch(decoder: Decoder) -> Operation:
     decoder.take("uni")
-    place = _position(decoder.operands(1)[0]) if decoder.opcode == "bra" else END
+    if decoder.opcode != "bra":
+        return Operation(_leave, jump=lambda _: END)
+    place = _position(decoder.operands(1)[0])
     return Operation(jump=lambda _: place)
+
+
+def _leave(state: GpuState) -> None:
+    """A block's shared memory goes to the next block."""
+    if "bulk" in state.groups:
+        cause = "exits while its bulk copy may still be reading shared memory"
+        state.threads.require(state.groups["bulk"].is_idle(), "race", cause)
 
 
 def _branch_by_index(decoder: Decoder) -> Operation:
@@ -135,14 +144,18 @@ def _observe(state: GpuState, slots: Array) -> None:
     state.barriers.observe(threads.own(threads.warp)[leaders], threads.spread(slots)[leaders])
 
 
-def mbarriers(state: GpuState, at: Reader, is_new: bool = False) -> tuple[Array, Array]:
-    """The block and slot of each active thread's mbarrier."""
-    threads, addresses = state.threads, at(state.threads)
-    list(state.memory.reach("shared", addresses, 8, threads.active[: len(addresses)], True))
-    cells = threads.own(threads.block), threads.spread(state.barriers.slots(addresses))
-    if not is_new:
+def mbarriers(state: GpuState, at: Reader, counts: Array | None = None) -> tuple[Array, Array]:
+    """The block and slot of each active thread's mbarrier. With `counts` it is made anew, which is
+    a store that its users can race with."""
+    threads, addresses = state.threads, state.threads.spread(at(state.threads))
+    cells = threads.own(threads.block), threads.spread(state.barriers.slots(at(threads)))
+    if counts is None:
         is_valid = state.barriers.expected[cells] > 0
         threads.require(is_valid, "barrier", "uses an mbarrier that is not initialized")
+        state.load("shared", addresses, 8, threads.active)
+    else:
+        rows = threads.spread(counts).astype("u8").view("u1").reshape(-1, 8)
+        state.store("shared", addresses, rows, threads.active)
     return cells
 
 
@@ -158,11 +171,12 @@ def _mbarrier(decoder: Decoder) -> Effect | Operation:
     at, amount = address(where, "shared"), reader(given[0] if given else Immediate("0"), _U32)
 
     def run(state: GpuState) -> None:
-        cells, barriers = mbarriers(state, at, action == "init"), state.barriers
+        barriers, number = state.barriers, amount(state.threads)
         if action == "expect_tx":
-            numpy.add.at(barriers.bytes_due, cells, amount(state.threads))
+            numpy.add.at(barriers.bytes_due, mbarriers(state, at), number)
         else:
-            barriers.expected[cells] = amount(state.threads)
+            cells = mbarriers(state, at, number)
+            barriers.expected[cells] = number
             barriers.arrived[cells] = barriers.bytes_due[cells] = barriers.phase[cells] = 0
 
     return run
