@@ -30,6 +30,8 @@ _WANTED = "give a wheel of jaxlib or of a jax-*-pjrt plugin, their folder, or th
 class _OwnBuild(Release, abc.ABC):
     """It has the compilers that it holds. An installed plugin would be another XLA."""
 
+    _python = ""  # One that its jaxlib suits, if that is known.
+
     def __init__(self, name: str, jaxlib: str | None) -> None:
         self.name, self._jaxlib, self.has_jaxlib = name, jaxlib, jaxlib is not None
 
@@ -39,7 +41,7 @@ class _OwnBuild(Release, abc.ABC):
     def jaxlib(self) -> Build:
         if not self.has_jaxlib:
             return super().jaxlib()
-        build = pythons.jaxlib_in(self._sites(["jaxlib"]), self.name)
+        build = pythons.jaxlib_in(self._sites(["jaxlib"]), self.name, self._python)
         return build._replace(release=self.name, jaxlib=build.version)
 
     def plugin(self, choices: Choices, compiler: str) -> Build | None:
@@ -72,8 +74,10 @@ class _Wheels(_OwnBuild):
 
 
 class _Environment(_OwnBuild):
-    def __init__(self, name: str, sites: Sequence[str]) -> None:
-        self._paths = sites
+    def __init__(self, name: str, python: str = "") -> None:
+        """With no Python, it is a folder as site-packages is."""
+        self._python = python
+        self._paths = sites = _sites_of(python) if python else [name]
         found = next(installation.jaxlibs(sites), None)
         if not found and not any(os.path.isdir(f"{each}/jax_plugins") for each in sites):
             raise UsageError(f"{name} has no jaxlib and no plugin; {_WANTED}")
@@ -95,12 +99,12 @@ def at(name: str) -> Release:
                 return _of_wheels(name, [WheelFile.at(path)])
             if not path.name.startswith("python"):
                 raise UsageError(f"{name} is no wheel and no Python; {_WANTED}")
-            return _Environment(name, _sites_of(name))
+            return _Environment(name, name)
         if (python := path / "bin/python").is_symlink() or python.exists():
-            return _Environment(name, _sites_of(str(python)))
+            return _Environment(name, str(python))
         if any(path.glob("*.whl")):
             return _of_wheels(name, wheels.in_folder(path))
-        return _Environment(name, [name])
+        return _Environment(name)
     except OSError as error:
         raise SetupError(f"cannot read {name}: {error.strerror}; check the path") from None
 
@@ -114,8 +118,10 @@ def _of_wheels(name: str, files: Sequence[WheelFile]) -> Release:
 @functools.cache
 def _sites_of(python: str) -> list[str]:
     try:
-        command = [python, "-I", "-c", _ASK_FOR_SITES]
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+        command = [python, "-E", "-c", _ASK_FOR_SITES]
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, check=True, cwd="/"
+        )
         return [each for each in json.loads(done.stdout.splitlines()[-1]) if os.path.isdir(each)]
     except (OSError, ValueError, IndexError, subprocess.CalledProcessError) as error:
         cause = error.strerror if isinstance(error, OSError) else "it gave no answer"

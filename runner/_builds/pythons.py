@@ -21,7 +21,7 @@ for folder in filter(None, os.environ.get("HLO_LIT_USER_SITES", "").split(os.pat
 """
 
 
-def jaxlib_in(sites: Sequence[str], name: str) -> Build:
+def jaxlib_in(sites: Sequence[str], name: str, python: str = "") -> Build:
     """With a Python of its own, unless this one has its version and the packages that it needs."""
     build = next(installation.jaxlibs(sites), None)
     if not build:
@@ -34,7 +34,7 @@ def jaxlib_in(sites: Sequence[str], name: str) -> Build:
     if abi == _own_abi() and is_met:
         return build
     try:
-        return build._replace(python=_environment(abi, needs))
+        return build._replace(python=_environment(abi, needs, python))
     except SetupError as error:
         if abi == _own_abi():
             return build  # Only a run imports those packages.
@@ -64,7 +64,7 @@ def _needs(build: Build) -> tuple[str, list[str], bool]:
     return _own_abi(), [], True
 
 
-def _environment(abi: str, needs: list[str]) -> str:
+def _environment(abi: str, needs: list[str], suited: str) -> str:
     """The Python of an environment in the cache, in which this very hlo-lit runs."""
     from . import package_index
 
@@ -74,8 +74,8 @@ def _environment(abi: str, needs: list[str]) -> str:
     parts.pop("__pycache__", None)
 
     def fill(draft: Path) -> None:
-        python, version = sys.executable, (3, int(abi[3:].removesuffix("t")))
-        if abi != _own_abi():
+        python, version = suited or sys.executable, (3, int(abi[3:].removesuffix("t")))
+        if abi != _own_abi() and not suited:
             if abi.endswith("t") or version not in package_index.other_pythons():
                 raise SetupError("there is no such Python here; install hlo-lit in one")
             python = package_index.other_pythons()[version]

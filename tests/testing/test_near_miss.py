@@ -34,7 +34,7 @@ def test_a_failure_shows_the_lines_near_the_miss(checks, marked):
 
 
 def test_a_suite_shows_them_unless_the_dump_is_wanted(run, tmp_path):
-    test = "// RUN: cat %S/in.ptx | FileCheck %s {}\n// Of a --stage.\n// CHECK: add.s32 %rd3,\n"
+    test = "// RUN: cat %S/in.ptx | FileCheck %s {}\n// CHECK: add.s32 %rd3,\n"
     known = "// XFAIL: *\n// XFAIL-REASON: %rd0, %rd0, 0;\n"
     tests = {"short.hlo": test.format(""), "long.hlo": test.format("--dump-input=fail")}
     write_suite(tmp_path, {**tests, "known.hlo": test.format("") + known, "in.ptx": PTX})

@@ -92,7 +92,8 @@ def test_report_for_people(run, tmp_path):
     clean = run("hlo-lit", "audit", "sound.hlo", cwd=suite)
     assert (clean.returncode, clean.stdout, clean.stderr) == (
         0,
-        "1 of 1 could go upstream as they are; --upstream says which\n1 files audited, 0 findings\n",
+        "1 of 1 could go upstream as they are; --upstream says which\n"
+        "1 files audited, 0 findings\n",
         "",
     )
     weak = run("hlo-lit", "audit", "typo.hlo", cwd=suite)

@@ -136,7 +136,6 @@ class Suite:
         environment = test.config.environment = {
             **test.config.environment,
             "PATH": os.pathsep.join([shim.folder, test.config.environment["PATH"]]),
-            "HLO_LIT_FIRST_ON_PATH": shim.folder,
             # A signal can come between the making of a test's folder and the promise to remove it.
             "TMPDIR": str(scratch),
             **shim.variables,

@@ -9,6 +9,7 @@ from hlo_lit._base.errors import Error
 from hlo_lit._builds import published, store
 from hlo_lit._builds.package_index import IndexedWheel
 from hlo_lit._client import Client
+from hlo_lit._compile.jobs import settings
 from hlo_lit._request.compile import Compile
 
 
@@ -23,7 +24,8 @@ def problem_with(release: str, gpus: Collection[str]) -> str | None:
     try:
         for platform in (platforms.CPU, *(platforms.EXTRAS[each] for each in sorted(gpus))):
             selftest.require_sound(platform, release)
-            Client(Compile(platform.name, platform.self_test_target, release=release)).settings  # noqa: B018
+            # A first job fills the caches, as of the library's symbols.
+            Client(Compile(platform.name, platform.self_test_target, release=release)).run(settings)
     except Error as error:
         return f"cannot be driven: {error}"
     return None

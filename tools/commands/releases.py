@@ -78,8 +78,8 @@ def _step_of_git_bisect(options: argparse.Namespace) -> int:
                 "--git-bisect judges one build; give --wheels a folder that holds no earlier one"
             )
         verdicts = {row.outcome.verdict for rows in _tables(options) or () for row in rows}
-    except Error as error:
-        complain(error)
+    except Exception as error:
+        complain(error if isinstance(error, Error) else repr(error))
         return _STOP_BISECTING  # Our usual status would blame the commit.
     return 1 if "bad" in verdicts else _SKIP_COMMIT if "untested" in verdicts else 0
 

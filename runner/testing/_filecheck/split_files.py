@@ -1,4 +1,4 @@
-"""FileCheck for split files: each section's checks see that section's output alone."""
+"""FileCheck as tests call it. In a split file, each section's checks see its own output alone."""
 
 import json
 import os

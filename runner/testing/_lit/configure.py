@@ -1,5 +1,6 @@
 """Fills in a lit configuration: test format, features, environment and tools."""
 
+import json
 import os
 import re
 from pathlib import Path
@@ -56,19 +57,22 @@ def fill_in(config: Any, lit_config: Any, cfg_file: str) -> None:
             raise UsageError(f"--path has XLA's hlo-opt, and {other} needs ours; drop one")
         survey = features.survey_of(binary) if binary else features.survey(release)
         filecheck = finder.find_filecheck(lit_config.path)
-        commands = launchers.commands(filecheck) | ({"hlo-opt": [binary.path]} if binary else {})
+        commands = launchers.commands(filecheck)
+        commands["FileCheck"] = Entry.of(split_files.main).command()
+        if binary:
+            commands["hlo-opt"] = [binary.path]
         tools = launchers.install(root / "Output", commands)
-        by_section = {"FileCheck": Entry.of(split_files.main).command()}
-        section_tools = launchers.install(root / "Output", by_section)
     except Error as error:
         lit_config.fatal(str(error))
     config.environment["PATH"] = os.pathsep.join([str(tools), config.environment["PATH"]])
+    # Each test puts its own file here.
+    config.environment["HLO_LIT_SECTIONS"] = json.dumps([filecheck.command, os.devnull])
     if survey.release:
         config.environment[_builds.VARIABLE] = survey.release
     config.available_features |= survey.present | (
         {"llvm-filecheck"} if filecheck.is_llvm else set()
     )
-    config.test_format = HloTest(survey, filecheck.command, section_tools, binary)
+    config.test_format = HloTest(survey, filecheck.command, binary)
 
     installed = ", ".join(f"{name} {version}" for name, version in survey.versions.items())
     if binary:

@@ -49,13 +49,11 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
         self,
         survey: features.Survey,
         filecheck: list[str],
-        section_tools: Path,
         binary: upstream.UpstreamTool | None,
     ) -> None:
         super().__init__()
         self._survey, self._binary = survey, binary
         self._filecheck = filecheck
-        self._section_tools = section_tools
 
     def getTestsForPath(
         self, suite: Any, path_in_suite: tuple[str, ...], lit_config: Any, config: Any
@@ -147,12 +145,6 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
         config.environment[questions.VARIABLE] = questions.of_script(scripts or [file.commands])
         if len(file.sections()) > 1:
             config.environment["HLO_OPT_SEPARATORS"] = "1"
-        # FileCheck itself starts sooner, and serves unless a stage may be empty, or long.
-        if len(file.sections()) > 1 or "-stage" in file.text:
-            # A tool that stands in for our commands puts its folder here, and stays first.
-            first = config.environment.get("HLO_LIT_FIRST_ON_PATH", "")
-            folders = [first, str(self._section_tools), config.environment["PATH"]]
-            config.environment["PATH"] = os.pathsep.join(filter(None, folders))
         return file
 
 
