@@ -35,8 +35,10 @@ _SUMS = ("add", "subtract", "fma")
 _FUNCTIONS = {
     *("acos", "acosh", "asin", "asinh", "atan2", "atanh", "cbrt", "cosh", "cosine", "erf", "log"),
     *("exponential", "exponential-minus-one", "log-plus-one", "logistic", "power", "remainder"),
-    *("rsqrt", "sine", "sinh", "sqrt", "tan", "tanh"),
+    *("exp2", "log2", "rsqrt", "sine", "sinh", "sqrt", "tan", "tanh"),
 }
+# Of a complex number, each is a logarithm of something near 1, so a small result has few digits.
+_BY_LOGARITHM = ("acos", "acosh", "asin", "asinh", "atan2", "atanh", "log", "log2")
 ELEMENTWISE = {
     *("and", "compare", "convert", "count-leading-zeros", "divide", "is-finite", "multiply", "not"),
     *("or", "popcnt", "shift-left", "shift-right-arithmetic", "shift-right-logical", "xor"),
@@ -145,6 +147,8 @@ def distance(first: Array, second: Array) -> Array:
     if not (undefined := numpy.isnan(gap)).any():
         return numpy.asarray(gap)
     same = (first == second) | (numpy.isnan(first) & numpy.isnan(second))
+    if numpy.iscomplexobj(first):  # Which part is infinite and which is NaN varies by formula.
+        same |= ~numpy.isfinite(first) & ~numpy.isfinite(second)
     return numpy.where(same, 0, numpy.where(undefined, numpy.inf, gap))
 
 
@@ -179,6 +183,8 @@ def elementwise(
     steps = step(kind) * (1 if opcode in _SUMS else 2)
     if opcode in _FUNCTIONS or kind[0] == "c":
         steps += APPROXIMATION * working_step(kind)
+    if kind[0] == "c" and opcode in _BY_LOGARITHM:
+        size = numpy.maximum(size, 1)
     if opcode == "exponential":  # A product of two may become one of a rounded sum.
         size = size * (1 + abs(values[0]) / 2)
     own = numpy.where(numpy.isfinite(size), steps * size + arithmetic.floor(kind), 0)
@@ -235,4 +241,5 @@ def _carried(
         pole = abs(numpy.cos(values[0]) if opcode == "tan" else values[at]) <= bounds[at]
         pole &= (bounds[at] > 0) & (opcode != "power" or values[1].real < 0)
         return numpy.where(pole, numpy.inf, farthest)
-    return farthest
+    # From a point on a branch cut, each side may be only half of the way to the other.
+    return 2 * farthest if is_complex and opcode in _BY_LOGARITHM else farthest

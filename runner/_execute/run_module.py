@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -90,12 +91,15 @@ class _Judge:
         values = self._request.values or "signed"
         edge = values if values in EDGES else None
         arguments = self._source.draw(self._owners, "signed" if edge else values, edge)
+        report = {"values": values, **self._time(arguments)}
+        if report.get("stopped_after"):
+            return report
         try:
-            if self._gpu:
-                self._gpu.results(self._placement.split(arguments), values)
+            results = self._subject.results(self._placement.split(arguments), values)
         except ProgramFault as fault:
-            return {"values": values, "fault": fault_report(self._subject.module, fault)}
-        return {"values": values, **self._time(arguments)}
+            return report | {"fault": fault_report(self._subject.module, fault)}
+        data = b"".join(each.tobytes() for own in results for each in own.values())
+        return report | {"checksum": f"{zlib.crc32(data):08x}"}
 
     def what_ran(self) -> Report:
         if not self._gpu:

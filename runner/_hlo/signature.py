@@ -24,9 +24,16 @@ def set_layouts(module: Module, arguments: Iterable[Shape], result: Shape) -> No
     module.attributes[_LAYOUT] = f"{{{tuple_of(arguments)}->{result}}}"
 
 
-def set_alias(module: Module, output: Index, parameter: int) -> None:
-    """That part of the result, and no other, takes the buffer of an argument."""
-    _set_list(module, _ALIASES, [f"{listed(output)}: ({parameter}, {{}}, may-alias)"])
+def set_aliases(module: Module, aliases: dict[Index, Index]) -> None:
+    """Parts of the result take the buffers of arguments, whose indices start with their number."""
+    entries = (
+        f"{listed(to)}: ({at[0]}, {listed(at[1:])}, may-alias)" for to, at in aliases.items()
+    )
+    _set_list(module, _ALIASES, entries)
+
+
+def set_donors(module: Module, arguments: Iterable[Index]) -> None:
+    _set_list(module, _DONORS, (f"({at[0]}, {listed(at[1:])})" for at in arguments))
 
 
 def forget(module: Module) -> None:

@@ -9,6 +9,7 @@ _STRING = r'"(?:\\.|[^"\\])*"'
 _FUNCTION = re.compile(rf"(?m)^( +func\.func (\w+ )?@({_STRING}|[^(]+))(\(.*)$")
 _MODULE = re.compile(rf"(?m)^module (?:@(?:{_STRING}|\S+) )?attributes (.*)")
 _LOCATION = re.compile(rf'(?m)^#loc\w* = .*| loc\((?:{_STRING}|[^"()]|\([^()]*\))*+\)'.encode())
+_NAMED = r'mhlo\.sharding = "\{mesh\[(?P<mesh>[^]]*)\], (?P<axes>[^"]*)\}"'
 _PUNCTUATION = re.compile(rf"{_STRING}|->|[(\[{{<,>}}\])]")
 
 
@@ -78,6 +79,30 @@ def with_platform(text: str, index: int) -> str:
         return f"{head}({', '.join([*unused, *arguments[1:]])}){tail}\n{constant}"
 
     return _FUNCTION.sub(fix, text)
+
+
+def for_shardy(text: str) -> str:
+    """XLA prints an HLO sharding with named axes as a string. This gives Shardy's own forms."""
+
+    def stated(found: re.Match[str]) -> str:
+        rank = len(re.findall(r"\d+x", found["type"].partition("complex")[0]))
+        whole = f"[{', '.join(['{}'] * rank)}]"
+        return f"<@mesh, {found['axes'].replace('replicated', whole)}>".replace("'", '"')
+
+    if not (mesh := re.search(_NAMED, text)):
+        return text
+    declared = f"  sdy.mesh @mesh = <[{mesh['mesh']}]>\n".replace("'", '"')
+    text = re.sub(
+        rf"stablehlo\.custom_call @Sharding\((\S+)\) .*{_NAMED}.* -> (?P<type>\S+)",
+        lambda found: f"sdy.sharding_constraint {found[1]} {stated(found)} : {found['type']}",
+        text,
+    )
+    text = re.sub(
+        rf"(?P<type>tensor<\S+) \{{{_NAMED}",
+        lambda found: f"{found['type']} {{sdy.sharding = #sdy.sharding{stated(found)}",
+        text,
+    )
+    return re.sub(r"(?m)^(?= +func\.func)", lambda _: declared, text, count=1)
 
 
 def without_locations(text: bytes) -> bytes:

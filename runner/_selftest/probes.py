@@ -201,6 +201,15 @@ def _stablehlo(bench: Bench) -> bytes:
     return bench.compile(Request(), whole.encode(), "stablehlo")
 
 
+def _hunt(bench: Bench) -> bytes:
+    from ..native.xla import mlir, module
+
+    session = bench.session()
+    opcodes = json.dumps(module.opcodes(session.library))
+    converted = mlir.MlirModule(session.library, session.load(_SECTION))
+    return (opcodes + converted.to_text(whole=False)).encode()
+
+
 def _custom_calls(bench: Bench) -> bytes:
     # Only a backend asks for handlers, and another feature may be what it lacks.
     has_backend = not bench.session().library.inventory.refusal("llvm")
@@ -322,6 +331,7 @@ PROBES = {
     "saved-buffers": Probe(_saved("buffer-assignment"), _ALLOCATED),
     "run": Probe(_run(_TWO_KERNELS), rb'"elements": 4, .*"wrong": 0'),
     "run-devices": Probe(_run(_SHARDED), rb'"elements": 1024, "wrong": 0.*"devices": 2'),
+    "hunt": Probe(_hunt, rb'"add": true, .*"dot": false, .*stablehlo\.reverse'),
     "dumps": Probe(_dumps, _SIMPLIFIED),
     "list-flags": Probe(_list_flags, rb"\nxla_dump_to string\n"),
     "vmodule": Probe(

@@ -53,6 +53,7 @@ FEATURES = {
     "saved-buffers": Feature("the buffers of a saved executable", "saved-hlo passes"),
     "run": Feature("hlo-lit run", "stats protos devices", "cpu"),
     "run-devices": Feature("hlo-lit run on several devices", "run", "cpu"),
+    "hunt": Feature("hlo-lit hunt", "stablehlo", "cpu"),
     "dumps": Feature("the --xla_dump_* flags"),
     "list-flags": Feature("--list-flags"),
     "vmodule": Feature("--vmodule"),

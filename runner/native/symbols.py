@@ -145,6 +145,13 @@ _RECORDS = (
     _symbol("HloComputation::ToString", OBJECT, "html run",
         f"_ZNK3xla14HloComputation8ToString{_TAG}Ev"),
 
+    # What a hunt makes its modules of.
+    _symbol("HloOpcodeString", PLAIN, "hunt", "_ZN3xla15HloOpcodeStringENS_9HloOpcodeE"),
+    _symbol("IsOpElementwise", PLAIN, "hunt",
+        "_ZN3xla14HloInstruction15IsOpElementwiseENS_9HloOpcodeE"),
+    _symbol("ConvertHloToStablehlo", OBJECT, "hunt",
+        "_ZN3xla21ConvertHloToStablehloERN4mlir11MLIRContextEPKNS_9HloModuleE"),
+
     # StableHLO.
     _symbol("MLIRContext()", PLAIN, "stablehlo", "_ZN4mlir11MLIRContextC2ENS0_9ThreadingE"),
     _symbol("ParseMlirModuleString", OBJECT, "stablehlo",

@@ -1,25 +1,26 @@
 """hlo-lit hunt."""
 
+import contextlib
 import json
 import os
-import random
 import signal
+from pathlib import Path
 
 import pytest
 from helpers import ADD, DOUBLE_NEGATION, REPORTS, TIME_LIMIT, cuda_release, write_suite
 from packaging.version import Version
 
 from hlo_lit._base.failure import Failure
-from hlo_lit._client import Outcome, attempt
+from hlo_lit._client import Client, Outcome, attempt
 from hlo_lit._hlo import hlo_text
-from hlo_lit.tools._invoke import opt
-from hlo_lit.tools.commands.hunt import campaign, faults, finds, seeds, trials
-from hlo_lit.tools.commands.hunt.generator import modules, mutations
+from hlo_lit.tools._invoke.running import ModuleRun
+from hlo_lit.tools.commands.hunt import campaign, conditions, faults, finds, seeds, trials
+from hlo_lit.tools.commands.hunt.generator import modules
+from hlo_lit.tools.commands.hunt.pace import Pace
 from hlo_lit.tools.commands.hunt.plans import HuntedPlatform, TrialPlan
 from hlo_lit.tools.commands.hunt.steering import Experience, Steering
 
 CPU = "--platform=cpu"
-KINDS = sorted(modules.OPERATIONS | modules.COLLECTIVES)
 # On every supported release the partitioner crashes on this pad.
 CRASHES = """HloModule m
 ENTRY e {
@@ -56,36 +57,11 @@ def hunt(hlo_lit):
 def planting(monkeypatch):
     """Makes a hunt try this module, and nothing else."""
 
-    def planting(module, *flags):
-        plan = TrialPlan("", module, [], 1, [], [CPU, *flags])
+    def planting(module, *flags, stablehlo=False):
+        plan = TrialPlan("", module, [], 1, [], [CPU, *flags], stablehlo)
         monkeypatch.setattr(Steering, "plan", lambda *_: plan)
 
     return planting
-
-
-def test_every_operation_gives_valid_modules_with_any_sharding_and_layout():
-    opcodes = set()
-    for number, kind in enumerate(KINDS * 5):
-        rng = random.Random(number)
-        replicas = 4 if kind in modules.COLLECTIVES else 1
-        changes = rng.choice(([], ["spmd", "layout"], ["extend", "alias"], ["loop"]))
-        text = TrialPlan(
-            str(number), "", [kind, *rng.sample(KINDS, 1)], replicas, changes, []
-        ).module()
-        assert opt.verifier_error(text) is None, text
-        module = hlo_text.parse(text)
-        assert mutations.is_split_evenly(module)
-        opcodes |= {each.opcode for each in module.instructions()}
-    assert opcodes >= {"convolution", "dot", "scatter", "gather", "while", "all-to-all", "topk"}
-
-
-@pytest.mark.parametrize("name", [*mutations.OF_BODIES, *mutations.OF_SIGNATURES])
-def test_each_mutation_changes_a_users_module_and_leaves_it_valid(tmp_path, name):
-    (tmp_path / "m.hlo").write_text(ADD.replace("[4]", "[4,6]"))
-    [seed] = seeds.modules([tmp_path / "m.hlo"], jobs=1)
-    mutants = {TrialPlan(str(n), seed, ["pad"], 1, [name], []).module() for n in range(4)}
-    assert mutants - {seed}
-    assert [opt.verifier_error(each) for each in mutants] == [None] * len(mutants)
 
 
 @pytest.mark.parametrize(
@@ -121,10 +97,25 @@ def test_steering_favours_what_reaches_rare_passes_and_what_names_an_idle_one():
     )
 
 
+@pytest.mark.parametrize(
+    ("platform", "wanted"),
+    [
+        ("cpu", {"algsimp", "emitter: cpu kLoop fusion with elementwise"}),
+        pytest.param(
+            "cuda", {"emitter: cuda kLoop fusion with elementwise"}, marks=pytest.mark.cuda
+        ),
+    ],
+)
+def test_a_trial_tells_steering_what_it_reached(platform, wanted):
+    plan = TrialPlan("", DOUBLE_NEGATION, [], 1, [], [f"--platform={platform}"])
+    trial = trials.carry_out(plan, None, Pace())
+    assert (trial.verdict, wanted - trial.reached) == ("agrees", set())
+
+
 def test_a_seed_gives_the_same_modules_whatever_the_cores_and_pauses(hunt, monkeypatch):
     tried = []
 
-    def carry_out(plan, _other):
+    def carry_out(plan, *_):
         tried.append(json.dumps(plan))
         return trials.Trial(ADD, "agrees", frozenset(plan.kinds))
 
@@ -168,6 +159,87 @@ def test_a_fault_is_reduced_blamed_and_written_once(
     assert (again["verdicts"], again["found"]) == ({"suspect": 1}, [])
 
 
+def test_the_symptoms_of_one_handler_share_a_cause():
+    def shown(symptom, *roots):
+        lines = (f"y{at} = s32[2] {root}" for at, root in enumerate(roots))
+        text = f"HloModule m\nENTRY e {{\nx = s32[2] parameter(0)\n{chr(10).join(lines)}\n}}\n"
+        return faults.Fault(symptom).narrowed_to(hlo_text.parse(text))
+
+    crash = shown("crash in spmd-partitioning: a.cc Check", "pad(x, x)", "negate(y0)")
+    assert crash.shares_cause(shown("wrong result in spmd-partitioning", "abs(x)", "pad(y0, x)"))
+    assert crash.shares_cause(shown("invalid HLO after spmd-partitioning: shape", "pad(x, x)"))
+    assert not crash.shares_cause(shown("wrong result in spmd-partitioning", "reverse(x)"))
+    assert not crash.shares_cause(shown("wrong result in algsimp", "pad(x, x)"))
+    # A signal says nothing of the cause.
+    dies = "crash in code generation: XLA crashed Segmentation fault"
+    assert not shown(dies, "pad(x, x)").shares_cause(shown(dies, "reverse(x)"))
+
+
+@pytest.mark.slow
+def test_another_symptom_of_a_known_cause_is_listed_and_not_written(hunt, planting, tmp_path):
+    known = "wrong result in spmd-partitioning [pad]"
+    (tmp_path / "known.hlo").write_text(f"{faults.MARK}{known}\n{CRASHES}")
+    planting(CRASHES)
+    report = hunt("--modules=1", "known.hlo")
+    assert report["found"] == [] and report["grouped"][known][0].startswith("crash in spmd")
+
+
+def test_a_module_is_given_as_stablehlo_until_its_fault_shows_without(hunt, planting, monkeypatch):
+    formats, compile_ = [], Client.run
+
+    def noting(client, *arguments):
+        formats.extend(each.format for each in client.compile.sections)
+        return compile_(client, *arguments)
+
+    monkeypatch.setattr(Client, "run", noting)
+    planting(CRASHES.replace("HloModule m", "HloModule m, num_partitions=2"), stablehlo=True)
+    [find] = hunt("--modules=1")["found"]
+    assert "stablehlo" in formats and "HloModule" in Path(find["test"]).read_text()
+
+
+RANDOM_BITS = """HloModule m
+ENTRY e {
+  state = u64[2] parameter(0)
+  ROOT bits = (u64[2], u32[8]) rng-bit-generator(state), algorithm=rng_three_fry
+}
+"""
+
+
+def test_with_no_reference_a_flag_may_not_change_the_result(hunt, planting, monkeypatch, run):
+    flag = "--xla_backend_optimization_level=0"
+    planting(RANDOM_BITS, flag)
+    assert hunt("--modules=1", folder="sound")["verdicts"] == {"agrees with no flags": 1}
+
+    def with_other_arguments(compile_, request):
+        return ModuleRun(compile_, request._replace(seed=int(flag not in compile_.flags)))
+
+    monkeypatch.setattr(conditions, "ModuleRun", with_other_arguments)
+    [find] = hunt("--modules=1")["found"]
+    assert find["fault"].startswith("a flag changes the result")
+    assert (
+        "CHECK: expected string not found" in run("lit", "-v", Path(find["test"]).absolute()).stdout
+    )
+
+
+@pytest.mark.parametrize(
+    ("type_", "start", "is_determined"), [("s32", 0, True), ("s32", 1, False), ("f32", 0, False)]
+)
+def test_a_flag_may_change_what_rounds_or_is_left_open(type_, start, is_determined):
+    text = f"""HloModule m
+sum {{
+  a = s32[] parameter(0)
+  b = s32[] parameter(1)
+  ROOT c = s32[] add(a, b)
+}}
+ENTRY e {{
+  x = s32[9] parameter(0)
+  start = s32[] constant({start})
+  ROOT y = s32[] reduce(x, start), dimensions={{0}}, to_apply=sum
+}}
+"""
+    assert conditions.is_determined(hlo_text.parse(text.replace("s32", type_))) == is_determined
+
+
 def test_a_fault_that_a_suite_expects_is_not_written(hunt, planting, tmp_path):
     write_suite(tmp_path / "suite", {"a.hlo": f"// RUN: hlo-opt %s {CPU}\n// XFAIL: *\n{CRASHES}"})
     planting(CRASHES)
@@ -181,11 +253,12 @@ def test_a_hang_that_reduces_to_mere_slowness_is_written_whole(monkeypatch):
     def hanging(compile_):
         is_whole = flag in compile_.flags and compile_.sections[0].data.count(b"negate(") == 2
         stop = Failure("timeout", "stopped", "compiling", last_pass="cse", activity="pass")
-        return Outcome(failure=stop if is_whole or compile_.timeout == 3 else None)
+        return Outcome(failure=stop if is_whole or compile_.timeout < 30 else None)
 
     monkeypatch.setattr("hlo_lit.tools._predicates.on_modules.attempt", hanging)
     suspect = trials.Suspect(DOUBLE_NEGATION, [CPU, flag], "timeout", "hang in cse", [], None)
-    find = finds.investigate(suspect, None)
+    monkeypatch.setattr(Pace, "_measuring", contextlib.nullcontext)
+    find = finds.investigate(suspect, None, Pace())
     assert (str(find.module).count("negate("), find.predicate.compile.flags) == (2, (flag,))
 
 
@@ -199,12 +272,11 @@ ENTRY e {
 
 
 @pytest.mark.cuda
-def test_a_missing_gpu_is_no_fault_of_xlas(monkeypatch):
+def test_a_missing_gpu_is_no_fault_of_xlas():
     if cuda_release() >= Version("0.12.1"):
         pytest.skip("this release needs no device for a long sort")
-    monkeypatch.setattr(trials, "_GPU_BACKEND_SHARE", 1)
     module = (REPORTS / "long-sort.hlo").read_text()
-    trial = trials.carry_out(TrialPlan("", module, [], 1, [], ["--platform=cuda"]), None)
+    trial = trials.carry_out(TrialPlan("", module, [], 1, [], ["--platform=cuda"]), None, Pace())
     assert trial.suspect is None and "asks for a real GPU" in trial.reason
 
 

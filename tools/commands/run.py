@@ -108,4 +108,6 @@ def _lines(done: ModuleRun) -> Iterator[str]:
     edges = f", and at the edges: {', '.join(report['edges'])}" if report["edges"] else ""
     chosen = f"--seed={request.seed} --values={report['values']}"
     how = f"with {chosen}{edges}" if report["values"] else "in its buffer assignment"
+    if "checksum" in report:
+        how += f"; checksum: {report['checksum']}"
     yield f"{done.verdict}: {done.name}{devices}, {how}"

@@ -2,19 +2,23 @@
 
 from ..abi.library import WORD, Library, allocate, copy_of, word, words
 from . import llvm, messages
+from .module import HloModule
 
 _ORDINAL = 0x5D
 _NO_THREADS = 0  # mlir::MLIRContext::Threading
 
 
 class MlirModule:
-    def __init__(self, library: Library, data: bytes) -> None:
-        """Parse and verify text or bytecode."""
+    def __init__(self, library: Library, source: bytes | HloModule) -> None:
+        """Parse and verify text or bytecode, or convert HLO to StableHLO."""
         self._library = library
         library.require("stablehlo")
         context = library.construct("MLIRContext()", _NO_THREADS)
-        parsed = library.call_status_or("ParseMlirModuleString", *library.view(data), context)
-        self._operation = word(parsed)
+        if isinstance(source, HloModule):
+            made = library.call_status_or("ConvertHloToStablehlo", context, source.address)
+        else:
+            made = library.call_status_or("ParseMlirModuleString", *library.view(source), context)
+        self._operation = word(made)
 
     def to_text(self, whole: bool) -> str:
         """Unless `whole`, without locations and large constants."""

@@ -35,6 +35,17 @@ def all_threads() -> int:
     return allocate(8 * WORD)
 
 
+def opcodes(library: Library) -> dict[str, bool]:
+    """Each of the compiler's, and whether it is elementwise."""
+    library.require("hunt")
+    found: dict[str, bool] = {}
+    # hlo_opcode.h keeps its list sorted, and no symbol tells its length.
+    while "xor" not in found:
+        name = library.call_view(library.address("HloOpcodeString"), len(found)).decode()
+        found[name] = library.call_bool("IsOpElementwise", len(found))
+    return found
+
+
 class HloModule:
     def __init__(self, library: Library, address: int) -> None:
         self.library = library

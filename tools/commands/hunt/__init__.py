@@ -19,7 +19,7 @@ from ..._cli.messages import trying_to, warn
 from ..._cli.options import add_jobs, add_json, add_output, add_release, argument_type, positive
 from ..._harness import suites
 from ..._invoke import opt
-from . import plans, seeds
+from . import jobs, plans, seeds
 from .campaign import Campaign, HuntSettings
 from .plans import HuntedPlatform
 from .state import HuntState
@@ -112,8 +112,11 @@ def _report(state: HuntState, found: list[dict[str, Any]], passes: set[str]) -> 
         "seconds": round(state.seconds, 1),
         "verdicts": state.verdicts,
         "reasons": dict(sorted(state.reasons.items(), key=lambda each: -each[1])),
-        "passes_reached": dict(sorted(state.memory.changes.items())),
+        "passes_reached": state.memory.reached(),
         "passes_not_reached": sorted(passes - state.memory.changes.keys()),
+        "emitters_reached": state.memory.reached(jobs.EMITTER),
+        "ptx_instructions_reached": state.memory.reached(jobs.PTX),
+        "grouped": state.grouped,
         "unconfirmed": state.unconfirmed,
         "suspects_left": len(state.suspects),
         "found": found,

@@ -10,6 +10,7 @@ from ..._cli.messages import say
 from . import faults, finds, trials, writing
 from .faults import Fault
 from .finds import Find
+from .pace import Pace
 from .state import HuntState, count
 from .steering import Steering
 from .trials import Suspect, Trial
@@ -39,6 +40,7 @@ class Campaign:
         self.found: list[dict[str, Any]] = []
         self._trials: list[Future[Trial]] = []  # Of the first plans in the state.
         self._investigations: dict[Future[Find | None], Suspect] = {}
+        self._pace = Pace()
         self._began = self._shown_at = time.monotonic()
         self._seconds_before, self._last = state.seconds, state.tried + settings.modules
 
@@ -67,12 +69,12 @@ class Campaign:
         running += self._investigations
         while len(running) < settings.jobs and time.monotonic() < self._began + settings.seconds:
             if suspect := self._next_suspect():
-                investigation = pool.submit(finds.investigate, suspect, settings.other)
+                investigation = pool.submit(finds.investigate, suspect, settings.other, self._pace)
                 self._investigations[investigation] = suspect
                 running.append(investigation)
             elif len(self._trials) < min(_LAG, self._last - state.tried):
                 plan = state.plans[len(self._trials)]
-                self._trials.append(pool.submit(trials.carry_out, plan, settings.other))
+                self._trials.append(pool.submit(trials.carry_out, plan, settings.other, self._pace))
                 running.append(self._trials[-1])
             else:
                 break
@@ -92,7 +94,7 @@ class Campaign:
     def _is_new(self, suspect: Suspect) -> bool:
         # Wrong results of one pass can have many causes, so each gets its chance.
         failures = self._state.unconfirmed.get(suspect.symptom, 0)
-        if failures >= _MOST_UNCONFIRMED and not suspect.opcodes:
+        if failures >= _MOST_UNCONFIRMED and suspect.fault.is_failure:
             return False
         return not any(each.explains(suspect.fault) for each in self._known)
 
@@ -100,7 +102,7 @@ class Campaign:
         state = self._state
         while self._trials and self._trials[0].done():
             trial = self._trials.pop(0).result()
-            state.memory.learn(state.plans.pop(0), trial.module, trial.passes)
+            state.memory.learn(state.plans.pop(0), trial.module, trial.reached)
             state.tried += 1
             self._add_plan()
             count(state.verdicts, trial.verdict)
@@ -112,8 +114,8 @@ class Campaign:
             suspect = self._investigations.pop(future)
             if find := future.result():
                 self._keep(find)
-                if not suspect.opcodes:
-                    self._known.append(suspect.fault)
+                if suspect.fault.has_message:
+                    self._known.append(Fault(suspect.symptom))
             else:
                 count(state.unconfirmed, suspect.symptom)
             state.suspects.remove(suspect)
@@ -124,9 +126,11 @@ class Campaign:
             marked = faults.marked_in(path.read_text(errors="replace"))
             self._known += (each for each in marked if each not in self._known)
         fault = find.fault
-        is_known = any(each.explains(fault) or fault.explains(each) for each in self._known)
+        cause = next((each for each in self._known if each.shares_cause(fault)), None)
         self._known.append(fault)
-        if not is_known:
+        if cause:
+            self._state.grouped.setdefault(str(cause), []).append(str(fault))
+        else:
             test = writing.write(find, self._settings.folder)
             self._save()
             size = sum(1 for _ in find.module.instructions())
@@ -141,7 +145,7 @@ class Campaign:
         state, self._shown_at = self._state, time.monotonic()
         state.seconds = self._seconds_before + self._shown_at - self._began
         say(
-            f"{self._clock()}  {state.tried:,} modules, {len(state.memory.changes)} passes, "
+            f"{self._clock()}  {state.tried:,} modules, {len(state.memory.reached())} passes, "
             f"{len(self.found)} new faults, {len(state.suspects)} suspects to look at"
         )
 

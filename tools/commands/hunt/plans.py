@@ -18,15 +18,15 @@ from .generator.builder import Unfit
 _FLAGS = {
     "cpu": {
         "": """backend_optimization_level=0 cpu_enable_concurrency_optimized_scheduler=true
-            cpu_prefer_vector_width=128 allow_excess_precision=false""",
+            cpu_prefer_vector_width=128 allow_excess_precision=false cpu_ftz=false""",
         "dot": "cpu_experimental_ynn_fusion_type= cpu_multi_thread_eigen=false",
         "while": "cpu_copy_insertion_use_region_analysis=true",
     },
     "cuda": {
         "": """allow_excess_precision=false gpu_enable_latency_hiding_scheduler=true
-            gpu_deterministic_ops=true""",
+            gpu_deterministic_ops=true gpu_ftz=true""",
         "dot": """gpu_enable_triton_gemm=false gpu_gemm_rewrite_size_threshold=0 gpu_async_dot=true
-            gpu_threshold_for_windowed_einsum_mib=0""",
+            gpu_threshold_for_windowed_einsum_mib=0 gpu_enable_dynamic_slice_fusion=true""",
         "conv": "gpu_force_conv_nchw=true gpu_force_conv_nhwc=true",
         "scatter": "gpu_enable_scatter_determinism_expander=true",
         "sort": "gpu_enable_cub_radix_sort=false",
@@ -59,6 +59,7 @@ class TrialPlan(NamedTuple):
     replicas: int
     mutations: Sequence[str]
     flags: Sequence[str]  # For hlo-opt, of which the first names the platform.
+    stablehlo: bool = False  # Whether the compiler is given the module in that form.
 
     def module(self) -> str:
         rng = random.Random(self.seed)

@@ -116,14 +116,19 @@ def known_faults(paths: Sequence[Path], jobs: int) -> list[Fault]:
 def _faults_in(path: Path) -> list[Fault]:
     text = path.read_text(errors="replace")
     found = faults.marked_in(text)
-    if found or path.suffix != ".hlo" or not LitFile(text).keywords("XFAIL"):
-        return found
     with contextlib.suppress(Error):
-        rows = (LitTest(str(path), each).attempt() for each in suites.rows_of(str(path), None))
-        for failure in (call.failure for each in rows for call in each.calls if call.failure):
-            if failure.kind in ("crash", "error", "timeout"):
-                found.append(faults.of_failure(failure))
-            elif failure.kind == faults.WRONG_RESULT:
-                for module in itertools.islice(_read(path), 1):
-                    found.append(Fault(faults.WRONG_RESULT, faults.opcodes_of(module)))
-    return found
+        if not found and path.suffix == ".hlo" and LitFile(text).keywords("XFAIL"):
+            found = list(_faults_shown(path))
+        if not all(each.opcodes for each in found):
+            for module in itertools.islice(_read(path), 1):
+                found = [each if each.opcodes else each.narrowed_to(module) for each in found]
+    return [each for each in found if each.opcodes or each.has_message]
+
+
+def _faults_shown(path: Path) -> Iterator[Fault]:
+    rows = (LitTest(str(path), each).attempt() for each in suites.rows_of(str(path), None))
+    for failure in (call.failure for each in rows for call in each.calls if call.failure):
+        if failure.kind in ("crash", "error", "timeout"):
+            yield faults.of_failure(failure)
+        elif failure.kind == faults.WRONG_RESULT:
+            yield Fault(faults.WRONG_RESULT)

@@ -22,6 +22,8 @@ class HuntState:
     verdicts: dict[str, int] = dataclasses.field(default_factory=dict)
     reasons: dict[str, int] = dataclasses.field(default_factory=dict)  # For want of a verdict.
     unconfirmed: dict[str, int] = dataclasses.field(default_factory=dict)  # By symptom.
+    # By known fault, the finds that were not written because they share its cause.
+    grouped: dict[str, list[str]] = dataclasses.field(default_factory=dict)
 
     def save(self, path: Path) -> None:
         write_whole(path, json.dumps(dataclasses.asdict(self)).encode())

@@ -34,7 +34,7 @@ def _blame(find: Find) -> str:
 
 
 def _test(find: Find, folder: Path) -> str:
-    module = str(find.module)
+    module = find.text
     head = find.predicate.as_test(module, Surroundings(folder)).removesuffix(module).rstrip("\n")
     if find.predicate.compile.platform == "cpu" and "target" not in find.predicate.compile.origins:
         head += f"\n// REQUIRES: {host.MACHINE}"
@@ -65,7 +65,7 @@ def _report(find: Find, name: str) -> str:
     parts = [
         f"# {textwrap.shorten(str(find.fault), 120, placeholder=' ...')}",
         f"Seen in {_build(find)} on {host.MACHINE}, with this module, `{name}`:",
-        block(str(find.module)),
+        block(find.text),
         "To reproduce it with hlo-lit, which drives the compiler in that wheel:",
         block(find.predicate.command(name), "sh"),
         block(_message(find)),

@@ -10,6 +10,8 @@ from hlo_lit._hlo.lexing import listed
 from hlo_lit._hlo.model import Computation, Instruction, post_order
 from hlo_lit._hlo.shapes import Shape, array_of, tuple_of
 
+from . import elements, vocabulary
+
 Sizes = tuple[int, ...]
 
 
@@ -34,7 +36,16 @@ class Value(NamedTuple):
 
     @property
     def is_float(self) -> bool:
-        return self.type[0] in "fb"
+        return self.type[0] in "fbc"
+
+    @property
+    def is_complex(self) -> bool:
+        return self.type[0] == "c"
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether it is a number that may be less than another."""
+        return self.type[0] not in "cp"
 
 
 Result = Value | Instruction  # The second for a tuple.
@@ -59,6 +70,11 @@ def require(condition: object) -> None:
         raise Unfit
 
 
+def _reach(type_: str) -> int:
+    """Up to here it holds every whole number."""
+    return 4 if elements.family(type_) else 128
+
+
 class Builder:
     """A nested computation takes one tuple, which grows by each value that it needs."""
 
@@ -71,6 +87,7 @@ class Builder:
         self.depth: int = outer.depth + 1 if outer else 0
         # Whether every device comes here equally often, as collectives need.
         self.in_step: bool = outer.in_step if outer else True
+        self._computing = False
         if outer:
             self.state = self.add("parameter", Shape("tuple"))
 
@@ -78,6 +95,7 @@ class Builder:
         self, opcode: str, shape: Shape, *operands: Result, **attributes: object
     ) -> Instruction:
         """An attribute that is a list is written in braces."""
+        require(opcode in vocabulary.installed().opcodes)
         name = f"{opcode.replace('-', '_')}.h{next(self.style.numbers)}"
         made = Instruction(name, shape, opcode, [each.name for each in operands])
         for key, value in attributes.items():
@@ -129,15 +147,15 @@ class Builder:
         self.state.shape = tuple_of(each.shape for each in self.passed)
         return self.element(self.state, len(self.passed) - 1, outer)
 
-    def constant(self, like: Value, literal: object) -> Value:
+    def constant(self, like: Value, literal: str) -> Value:
         made = self.add("constant", like.shape)
-        made.literal = str(literal)
+        made.literal = literal
         return like._replace(name=made.name)
 
-    def scalar(self, type_: str, number: object) -> Value:
-        return self.constant(Value("", type_, ()), number)
+    def scalar(self, type_: str, number: complex) -> Value:
+        return self.constant(Value("", type_, ()), elements.literal(type_, number))
 
-    def splat(self, like: Value, number: object) -> Value:
+    def splat(self, like: Value, number: complex) -> Value:
         return self.broadcast(self.scalar(like.type, number), like.sizes, ())
 
     def broadcast(self, value: Value, sizes: Sizes, dimensions: Iterable[int]) -> Value:
@@ -148,6 +166,7 @@ class Builder:
     def convert(self, value: Value, type_: str) -> Value:
         if value.type == type_:
             return value
+        require(type_[0] == "c" or not value.is_complex)
         result = self.emit("convert", type_, value.sizes, value)
         require(result.is_float or not value.rounded)
         return result._replace(rounded=result.is_float)
@@ -160,19 +179,17 @@ class Builder:
         require(count >= least)
         return sorted(self.rng.sample(range(count), self.rng.randint(least, count)))
 
-    def number(self, type_: str) -> object:
-        if type_ == "pred":
-            return self.rng.choice(("true", "false"))
-        negative = () if type_[0] == "u" else (-1, -2)
-        fractions = (0.1, 0.25, 0.5, 1.5, -0.75) * 2 if type_[0] in "fb" else ()
-        return self.rng.choice((0, 1, 1, 2, 3, 4, 7, *negative, *fractions))
+    def number(self, type_: str) -> complex:
+        return elements.number(self.rng, type_)
 
     def operand(self, type_: str, sizes: Iterable[int]) -> Value:
         """Of the kinds that programs have: an earlier value, an argument, a bias or a constant."""
         like, rng = Value("", type_, tuple(sizes)), self.rng
         earlier = [each for each in self.values if each.shape == like.shape]
-        kinds = ("earlier", "parameter", "vector", "splat", "literal", "iota")
-        match rng.choices(kinds, (5 if earlier else 0, 4, 3, 4, 1, 1))[0]:
+        kinds = ("earlier", "parameter", "vector", "splat", "literal", "iota", "computed")
+        match rng.choices(kinds, (5 if earlier else 0, 4, 3, 4, 1, 1, 1.5))[0]:
+            case "computed" if not self._computing:
+                return self._computed(like)
             case "earlier":
                 return rng.choice(earlier)
             case "vector":
@@ -183,13 +200,22 @@ class Builder:
                 return self.splat(like, self.number(type_))
             case "literal" if 0 < math.prod(like.sizes) <= 24:
                 return self.constant(like, self._literal(type_, like.sizes))
-            case "iota" if like.rank and type_ != "pred" and max(like.sizes) < 128:
+            case "iota" if like.rank and like.is_ordered and max(like.sizes) < _reach(type_):
                 return self.emit("iota", type_, like.sizes, iota_dimension=rng.randrange(like.rank))
         return self.parameter(type_, like.sizes)
 
+    def _computed(self, like: Value) -> Value:
+        """By one of the module's operations, whose own operands are plain."""
+        self._computing = True
+        try:
+            source = self.operand(like.type, like.sizes)
+            return self.fit(self.rng.choice(self.style.operations)(self, source), like)
+        finally:
+            self._computing = False
+
     def _literal(self, type_: str, sizes: Sizes) -> str:
         if not sizes:
-            return str(self.number(type_))
+            return elements.literal(type_, self.number(type_))
         return listed(self._literal(type_, sizes[1:]) for _ in range(sizes[0]))
 
     def start(self, room: int) -> Value:
@@ -200,11 +226,10 @@ class Builder:
         elif rng.random() < 0.6:
             index = self.parameter(type_, ())
         else:
-            least = 0 if type_[0] == "u" else -2
-            return self.scalar(type_, min(rng.choice((0, rng.randint(least, room + 2))), 127))
-        if rng.random() < 0.15:
-            opcode = rng.choice(("add", "multiply", "subtract"))
-            return self.same(opcode, index, self.scalar(type_, rng.randint(1, 3)))
+            return self.scalar(type_, rng.choice((0, rng.randint(-2, room + 2))))
+        if rng.random() < 0.25:
+            opcode = rng.choice(("add", "multiply", "subtract", "remainder", "minimum", "and"))
+            return self.same(opcode, index, self.scalar(type_, self.number(type_) or 1))
         return index
 
     def slice(self, value: Value, ranges: Sequence[range]) -> Value:

@@ -1,12 +1,18 @@
 """Loops, branches, calls, and what replicas do together."""
 
+import operator
+
 from hlo_lit._hlo.lexing import listed
+from hlo_lit._hlo.shapes import Shape
 
+from . import elements
 from .builder import Builder, Operation, Result, Value, require
-from .elementwise import rounded
+from .combiners import combiner
+from .elementwise import DIRECTIONS, rounded
 from .movement import replaced
-from .reductions import combiner
 
+_MOST_TRIPS = 5
+_COUNTERS = (*["s32"] * 6, "s8", "u8", "s16", "u32", "s64")
 _DEEPEST = 2
 
 
@@ -14,24 +20,50 @@ def _few_steps(b: Builder, x: Value) -> Value:
     return b.grow(x, b.rng.randint(1, 3))
 
 
+def _count(b: Builder, type_: str) -> tuple[int, int, str, int]:
+    """A counter's start and stride, and the test and limit that soon stop it. It may wrap."""
+    if b.rng.random() < 0.6:
+        first = b.rng.choice((0, 0, 0, 1, 2))
+        return first, b.rng.choice((1, 1, 1, 2)), "LT", first + b.rng.choice((0, 1, 2, 3, 3, 4, 5))
+    least, most = map(int, elements.limits(type_))
+
+    def wrapped(number: int) -> int:
+        return (number - least) % (most + 1 - least) + least
+
+    first, stride = b.rng.choice((0, 3, least + 1, most - 2)), b.rng.choice((1, 2, 3, -1, -2))
+    counts = [wrapped(first + trip * stride) for trip in range(_MOST_TRIPS + 1)]
+    direction, limit = (
+        b.rng.choice(DIRECTIONS),
+        wrapped(b.rng.choice(counts) + b.rng.randint(-1, 1)),
+    )
+    require(not all(getattr(operator, direction.lower())(each, limit) for each in counts))
+    return first, stride, direction, limit
+
+
 def loop(b: Builder, x: Value, step: Operation = _few_steps) -> Value:
     """With a constant count of trips. What the body takes from outside is carried unchanged."""
     require(b.depth < _DEEPEST)
-    body, first = Builder(b.style, b), b.rng.choice((0, 0, 0, 1, 2))
-    body.counter = counter = body.take(b.scalar("s32", first))
-    carried = body.take(rounded(x))
-    result = body.fit(step(body, carried), carried)
-    following = body.same("add", counter, body.scalar("s32", b.rng.choice((1, 1, 1, 2))))
-    rest = [body.element(body.state, at, each) for at, each in enumerate(body.passed)][2:]
-    body_name = body.finish(body.pack([following, result, *rest]))
+    body, type_ = Builder(b.style, b), b.rng.choice(_COUNTERS)
+    first, stride, direction, limit = _count(b, type_)
+    body.counter = counter = body.take(b.scalar(type_, first))
+    # With two, each trip's result is also carried into the trip after the next.
+    starts = [x, b.operand(x.type, x.sizes)] if b.rng.random() < 0.25 else [x]
+    carried = [body.take(rounded(each)) for each in starts]
+    body.values += carried[:-1]
+    results = [body.fit(step(body, carried[-1]), x), *carried[:-1]]
+    opcode = "add" if stride > 0 else "subtract"
+    following = body.same(opcode, counter, body.scalar(type_, abs(stride)))
+    rest = [body.element(body.state, at, each) for at, each in enumerate(body.passed)]
+    body_name = body.finish(body.pack([following, *results, *rest[1 + len(results) :]]))
 
     condition = Builder(b.style, b)
     count, *_ = [condition.take(each) for each in body.passed]
-    limit = condition.scalar("s32", first + b.rng.choice((0, 1, 2, 3, 3, 4, 5)))
-    goes_on = condition.emit("compare", "pred", (), count, limit, direction="LT")
-    test = condition.finish(goes_on)
+    operands = count, condition.scalar(type_, limit)
+    test = condition.finish(condition.emit("compare", "pred", (), *operands, direction=direction))
     made = b.several("while", body.passed, b.pack(body.passed), condition=test, body=body_name)
-    return b.element(made, 1, rounded(x))
+    if b.rng.random() < 0.2:
+        b.values.append(b.element(made, 0, counter))
+    return b.element(made, b.rng.randint(1, len(results)), rounded(x))
 
 
 def conditional(b: Builder, x: Value) -> Value:
@@ -63,7 +95,10 @@ def call(b: Builder, x: Value) -> Value:
 
 
 def barrier(b: Builder, x: Value) -> Value:
-    return b.same(b.rng.choice(("opt-barrier", "copy")), x)
+    opcode = b.rng.choice(("opt-barrier", "copy", "add-dependency"))
+    if opcode != "add-dependency":
+        return b.same(opcode, x)
+    return x._replace(name=b.add(opcode, x.shape, x, b.add("after-all", Shape("token"))).name)
 
 
 def _groups(b: Builder) -> tuple[int, str]:
@@ -77,7 +112,7 @@ def _groups(b: Builder) -> tuple[int, str]:
 
 def all_reduce(b: Builder, x: Value) -> Value:
     """Or a reduce-scatter."""
-    (size, groups), (function, _, rounds) = _groups(b), combiner(b, x)
+    (size, groups), (function, _, rounds) = _groups(b), combiner(b, x, plain=True)
     even = [at for at, each in enumerate(x.sizes) if each % size == 0]
     attributes = {"replica_groups": groups, "to_apply": function}
     if even and b.rng.random() < 0.4:
@@ -109,11 +144,32 @@ def collective_permute(b: Builder, x: Value) -> Value:
     return b.same("collective-permute", x, source_target_pairs=pairs)
 
 
+def rooted(b: Builder, x: Value) -> Value:
+    """The first replica of each group gives its array, or gets the sum."""
+    _, groups = _groups(b)
+    if b.rng.random() < 0.7:
+        return b.same("collective-broadcast", x, replica_groups=groups)
+    function, _, rounds = combiner(b, x, plain=True)
+    return rounded(b.same("collective-reduce", x, replica_groups=groups, to_apply=function), rounds)
+
+
+def ragged_all_to_all(b: Builder, x: Value) -> Value:
+    """Each replica has a row of every other's result, which it may leave as it was."""
+    count = b.style.replicas
+    require(count > 1 and b.in_step and x.rank and min(x.sizes) and x.sizes[0] >= count)
+    rows, sends = b.emit("iota", "s32", [count], iota_dimension=0), b.rng.choice((0, 1, 1, 1))
+    own = b.broadcast(b.convert(b.emit("replica-id", "u32", ()), "s32"), rows.sizes, ())
+    places = rows, b.splat(rows, sends), own, b.splat(rows, sends)
+    operands = x, b.operand(x.type, x.sizes), *places
+    return b.same("ragged-all-to-all", *operands, replica_groups=[listed(range(count))])
+
+
 def own_slice(b: Builder, x: Value) -> Value:
     """The piece that belongs to this replica."""
     count, at = b.style.replicas, b.rng.choice(b.some(x.rank, 1))
     require(count > 1 and x.sizes[at] and x.sizes[at] % count == 0)
     sizes = replaced(x.sizes, at, x.sizes[at] // count)
     starts = [b.scalar("u32", 0)] * x.rank
-    starts[at] = b.same("multiply", b.emit("replica-id", "u32", ()), b.scalar("u32", sizes[at]))
+    own = b.emit(b.rng.choice((*["replica-id"] * 4, "partition-id")), "u32", ())
+    starts[at] = b.same("multiply", own, b.scalar("u32", sizes[at]))
     return b.emit("dynamic-slice", x.type, sizes, x, *starts, dynamic_slice_sizes=sizes)

@@ -8,17 +8,20 @@ from collections.abc import Sequence
 from hlo_lit._hlo import editing
 from hlo_lit._hlo.model import Computation, Module
 
-from . import control, elementwise, movement, reductions
+from . import control, elements, elementwise, movement, reductions, routines
 from .builder import Builder, Operation, Style
 
 # By words that the names of passes use too.
 ELEMENTWISE: dict[str, Operation] = {
-    "elementary": elementwise.unary,
-    "add": elementwise.binary("add", "add", "subtract"),
-    "multiply": elementwise.binary("multiply"),
-    "maximum": elementwise.binary("maximum", "minimum"),
+    "add": elementwise.one_of("add", "add", "subtract"),
+    "multiply": elementwise.one_of("multiply"),
+    "maximum": elementwise.one_of("maximum", "minimum"),
     "divide": elementwise.divide,
-    "bitwise": elementwise.bitwise,
+    "bitwise": elementwise.one_of("and", "or", "xor", "not", "shift-left", "shift-right-logical"),
+    "wrap": elementwise.wrap_around,
+    "precision": elementwise.reduce_precision,
+    "complex": elementwise.complex_parts,
+    "map": elementwise.mapped,
     "comparison": elementwise.compare,
     "select": elementwise.select,
     "clamp": elementwise.clamp,
@@ -27,8 +30,22 @@ ELEMENTWISE: dict[str, Operation] = {
     "bitcast": elementwise.bitcast_convert,
     "barrier": control.barrier,
 }
+# They take few types and shapes, and some have no reference.
+ROUTINES: dict[str, Operation] = {
+    "fft": routines.fft,
+    "triangular-solve": routines.solve,
+    "batchnorm": routines.batch_norm,
+    "rng": routines.random_numbers,
+    "ragged-dot": routines.ragged_dot,
+    "scaled-dot": routines.scaled_dot,
+    "shuffle": movement.shuffle,
+    "dynamic-padder": movement.dynamic_size,
+    "scan": reductions.scan,
+}
 OPERATIONS: dict[str, Operation] = {
     **ELEMENTWISE,
+    **ROUTINES,
+    "elementary": elementwise.any_opcode,
     "broadcast": movement.broadcast,
     "reshape": movement.reshape,
     "transpose": movement.transpose,
@@ -38,9 +55,11 @@ OPERATIONS: dict[str, Operation] = {
     "concatenate": movement.concatenate,
     "dynamic-slice": movement.dynamic_slice,
     "dynamic-update-slice": movement.dynamic_update_slice,
+    "in-place": movement.update_from_itself,
     "gather": movement.gather,
     "scatter": movement.scatter,
     "reduce": reductions.reduce,
+    "variadic": reductions.reduce_together,
     "argmax": reductions.argmax,
     "reduce-window": reductions.reduce_window,
     "select-and-scatter": reductions.select_and_scatter,
@@ -57,18 +76,21 @@ COLLECTIVES: dict[str, Operation] = {
     "all-gather": control.all_gather,
     "all-to-all": control.all_to_all,
     "collective-permute": control.collective_permute,
+    "collective-broadcast": control.rooted,
+    "ragged-all-to-all": control.ragged_all_to_all,
     "replica-id": control.own_slice,
 }
 # With this name a module gets JAX's defaults, under which maximum and minimum keep a NaN.
 NAME = "jit_hunt"
 
-_TYPES = (*["f32"] * 10, *["s32"] * 6, *elementwise.FLOATS, "bf16", *elementwise.INTEGERS, "pred")
+_TYPES = (*["f32"] * 10, *["s32"] * 6, *elements.FLOATS, "bf16", *elements.INTEGERS, "pred")
 _INDEX_TYPES = (*["s32"] * 10, "u32", "s64", "s8", "u8")
 # The extents of dimensions, and the most elements in an array.
 _SCALES = (
-    *[((1, 2, 2, 3, 4, 4, 4, 5, 6, 7, 8, 8, 9, 12, 16), 300)] * 14,
-    *[((1, 2, 4, 8, 16, 16, 17, 24, 32, 33, 64), 2_500)] * 5,
-    ((0, 1, 2, 3, 4, 8, 100, 128, 129, 256, 1025, 4096), 20_000),
+    *[((1, 2, 2, 3, 4, 4, 4, 5, 6, 7, 8, 8, 9, 12, 16), 300)] * 28,
+    *[((1, 2, 4, 8, 16, 16, 17, 24, 32, 33, 64), 2_500)] * 10,
+    *[((0, 1, 2, 3, 4, 8, 100, 128, 129, 256, 1025, 4096), 20_000)] * 2,
+    ((1, 2, 3, 8, 31, 64, 130, 512, 1000, 33_000), 300_000),
 )
 
 
@@ -85,14 +107,18 @@ def generate(rng: random.Random, kinds: Sequence[str], replicas: int) -> Module:
     sizes = [b.extent() for _ in range(rng.choice((1, 2, 2, 2, 3, 3, 4)))]
     while math.prod(filter(None, sizes)) > b.style.most_elements:
         sizes.pop()
-    b.grow(b.parameter(rng.choice(_TYPES), sizes), rng.randint(2, 7))
+    type_ = rng.choice(elements.computable() if rng.random() < 0.15 else _TYPES)
+    b.grow(b.parameter(type_, sizes), rng.randint(2, 7))
     return finished(b, {"replica_count": str(replicas)} if replicas > 1 else {}, [])
 
 
 def finished(b: Builder, attributes: dict[str, str], earlier: list[Computation]) -> Module:
-    """The module whose entry returns each result that nothing reads."""
+    """The module whose entry returns each result that nothing reads. It may also return one that
+    is read, an argument, or the same one twice."""
     read = {name for each in b.instructions for name in each.operands}
     results = list(dict.fromkeys([*(v for v in b.values if v.name not in read), b.values[-1]]))
+    results += (b.rng.choice(b.values) for _ in range(b.rng.choice((0, 0, 0, 0, 1, 2))))
+    b.rng.shuffle(results)
     b.finish(results[0] if len(results) == 1 else b.pack(results))
     module = Module(NAME, attributes, [*earlier, *b.style.computations])
     editing.set_entry(module, module.computations[-1])

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 
 from .builder import Builder, Value, require
+from .combiners import combiner
 from .elementwise import rounded
-from .reductions import combiner
 
 
 def replaced(sizes: Sequence[int], dimension: int, size: int) -> list[int]:
@@ -38,6 +38,12 @@ def transpose(b: Builder, x: Value) -> Value:
 
 def reverse(b: Builder, x: Value) -> Value:
     return b.same("reverse", x, dimensions=b.some(x.rank, 1))
+
+
+def shuffle(b: Builder, x: Value) -> Value:
+    dimensions = b.some(x.rank, 1)
+    shifts = [b.rng.randint(-x.sizes[at], 2 * x.sizes[at]) for at in dimensions]
+    return b.same("shuffle", x, dimensions=dimensions, mode="rotate", shifts=shifts)
 
 
 def slice_(b: Builder, x: Value) -> Value:
@@ -98,6 +104,36 @@ def dynamic_update_slice(b: Builder, x: Value) -> Value:
     return b.same("dynamic-update-slice", x, update, *_starts(b, x.sizes, update.sizes))
 
 
+def update_from_itself(b: Builder, x: Value) -> Value:
+    """The update is a piece of the same array, which a kernel may be overwriting as it reads."""
+    piece = b.rng.choice((dynamic_slice, slice_))(b, x)
+    require(x.rank and min(piece.sizes))
+    if b.rng.random() < 0.6:
+        piece = b.fit(b.rng.choice((reverse, *b.style.operations))(b, piece), piece)
+    return b.same("dynamic-update-slice", x, piece, *_starts(b, x.sizes, piece.sizes))
+
+
+def dynamic_size(b: Builder, x: Value) -> Value:
+    """A dimension is cut short as the program runs, and the array is reduced or measured."""
+    require(x.rank and min(x.sizes))
+    at = b.rng.randrange(x.rank)
+    bounds = b.scalar("s32", 1), b.parameter("s32", ()), b.scalar("s32", x.sizes[at])
+    size = b.same("clamp", *bounds)
+    cut, kept = b.same("set-dimension-size", x, size, dimensions=[at]), x.shape.dimensions
+    dimensions = tuple(f"<={each}" if n == at else each for n, each in enumerate(kept))
+    b.instructions[-1].shape = x.shape._replace(dimensions=dimensions)
+    if b.rng.random() < 0.4:
+        count = b.same("multiply", size, b.scalar("s32", math.prod(x.sizes) // x.sizes[at]))
+        cut, at = b.emit("dynamic-reshape", x.type, [math.prod(x.sizes)], cut, count), 0
+        b.instructions[-1].shape = x.shape._replace(dimensions=(f"<={cut.sizes[0]}",))
+    if b.rng.random() < 0.2:
+        return b.emit("get-dimension-size", "s32", (), cut, dimensions=[at])
+    function, identity, rounds = combiner(b, x)
+    operands, sizes = (cut, b.scalar(x.type, identity)), cut.sizes[:at] + cut.sizes[at + 1 :]
+    result = b.emit("reduce", x.type, sizes, *operands, dimensions=[at], to_apply=function)
+    return rounded(result, rounds)
+
+
 class _Indexing:
     """What a gather and a scatter share: windows of an operand, at a batch of indices."""
 
@@ -142,13 +178,23 @@ def gather(b: Builder, x: Value) -> Value:
     )
 
 
+def _subtracted(b: Builder, both: list[Value]) -> Value:
+    return b.same("subtract", *both)
+
+
 def scatter(b: Builder, x: Value) -> Value:
     at = _Indexing(b, x)
     function, _, rounds = combiner(b, x)
-    if b.rng.random() < 0.3:
+    if (chance := b.rng.random()) < 0.25:
         function = b.scalar_function([x.type] * 2, lambda _, values: values[1])
+    elif chance < 0.35 and x.type != "pred":
+        function, rounds = b.scalar_function([x.type] * 2, _subtracted), True
+    updates = b.operand(x.type, at.sizes)
+    if b.rng.random() < 0.3:  # The array gives its own updates, to itself or to zeros.
+        updates = b.fit(x, updates)
+        x = b.rng.choice((x, b.splat(x, 0)))
     result = b.same(
-        *("scatter", x, at.indices, b.operand(x.type, at.sizes)),
+        *("scatter", x, at.indices, updates),
         update_window_dims=at.offset_dims,
         inserted_window_dims=at.collapsed,
         scatter_dims_to_operand_dims=at.indexed,

@@ -1,7 +1,6 @@
 """Changes to a whole module. They need not keep its meaning, and the verifier sees each result."""
 
-import math
-import operator
+import itertools
 import random
 import re
 from collections.abc import Callable, Sequence
@@ -9,22 +8,17 @@ from collections.abc import Callable, Sequence
 from hlo_lit._hlo import signature
 from hlo_lit._hlo.lexing import listed
 from hlo_lit._hlo.model import Instruction, Module
-from hlo_lit._hlo.shapes import Index, Shape
+from hlo_lit._hlo.shapes import Index, Shape, tuple_of
 
 from ...._invoke import opt
 from ...._reducer import dimensions
-from ...._reducer.draft import Draft, applied_computations
-from . import control, modules
+from ...._reducer.draft import Draft
+from . import control, elements, modules, sharding
 from .builder import Builder, Value, require
-from .elementwise import FLOATS, INTEGERS
+from .elements import FLOATS, INTEGERS
+from .sharding import count_of
 
 Mutation = Callable[[Module, random.Random, Sequence[str]], Module]
-
-_NAMES_DEVICES = re.compile(r"all-|collective-|reduce-scatter|(partition|replica)-id")
-
-
-def count_of(module: Module, attribute: str) -> int:
-    return int(module.attributes.get(attribute, "1"))
 
 
 def resize(module: Module, rng: random.Random, _: Sequence[str]) -> Module:
@@ -38,16 +32,34 @@ def resize(module: Module, rng: random.Random, _: Sequence[str]) -> Module:
 
 def retype(module: Module, rng: random.Random, _: Sequence[str]) -> Module:
     types = {leaf.element_type for each in module.instructions() for _, leaf in each.shape.leaves()}
-    present = [each for each in (*FLOATS, *INTEGERS) if each in types]
+    # In another type a loop's counter may never reach its limit.
+    counts = any(each.opcode == "while" for each in module.instructions())
+    present = [each for each in (*FLOATS, *(() if counts else INTEGERS)) if each in types]
     require(present)
     old = rng.choice(present)
-    new = rng.choice(FLOATS if old in FLOATS else INTEGERS)
+    return retyped(module, {old: rng.choice(FLOATS if old in FLOATS else INTEGERS)})
 
-    def retyped(_: Index, array: Shape) -> Shape:
-        return array._replace(element_type=new) if array.element_type == old else array
+
+def retyped(module: Module, types: dict[str, str]) -> Module:
+    def changed(_: Index, array: Shape) -> Shape:
+        return array._replace(element_type=types.get(array.element_type, array.element_type))
 
     for each in module.instructions():
-        each.shape = each.shape.mapped(retyped)
+        each.shape = each.shape.mapped(changed)
+    return module
+
+
+def pack_arguments(module: Module, rng: random.Random, _: Sequence[str]) -> Module:
+    """They come as one tuple, in any order."""
+    entry, parameters = module.entry, module.entry.parameters()
+    require(parameters and not any(each.name == "arguments" for each in module.instructions()))
+    rng.shuffle(parameters)
+    whole = Instruction("arguments", tuple_of(each.shape for each in parameters), "parameter")
+    whole.literal = "0"
+    for index, each in enumerate(parameters):
+        each.opcode, each.literal, each.operands = "get-tuple-element", "", [whole.name]
+        each.attributes = {"index": str(index)}
+    entry.instructions.insert(0, whole)
     return module
 
 
@@ -64,79 +76,20 @@ def lay_out(module: Module, rng: random.Random, _: Sequence[str]) -> Module:
 
 
 def donate(module: Module, rng: random.Random, _: Sequence[str]) -> Module:
-    """A result takes the buffer of an argument."""
-    pairs = [
-        (index, each.parameter_number)
-        for index, array in module.entry.root.shape.arrays().items()
-        for each in module.entry.parameters()
-        if each.shape == array
-    ]
-    require(pairs and count_of(module, "num_partitions") == 1)
-    signature.set_alias(module, *rng.choice(pairs))
+    """Results take the buffers of arguments, or the compiler may choose which do."""
+    results = [*module.entry.root.shape.arrays().items()]
+    given = [*tuple_of(each.shape for each in module.entry.parameters()).arrays().items()]
+    aliases: dict[Index, Index] = {}
+    pairs = itertools.product(rng.sample(results, len(results)), rng.sample(given, len(given)))
+    for (output, shape), (argument, other) in pairs:
+        if shape == other and output not in aliases and argument not in aliases.values():
+            aliases[output] = argument
+    require(aliases and count_of(module, "num_partitions") == 1)
+    if rng.random() < 0.25:
+        signature.set_donors(module, aliases.values())
+    else:
+        signature.set_aliases(module, aliases)
     return module
-
-
-def shard(module: Module, rng: random.Random, _: Sequence[str]) -> Module:
-    """Arguments are split evenly, as JAX requires. What lies between may be split in any way."""
-    require(not any(_NAMES_DEVICES.match(each.opcode) for each in module.instructions()))
-    require(count_of(module, "replica_count") == 1)
-    mesh = rng.choice((*((2,), (2,), (4,), (2, 2)) * 4, (3,), (3,), (2, 3), (2, 2, 2)))
-    applied = applied_computations(module)
-    share = rng.choice((0.1, 0.4, 0.9))
-    for computation in (each for each in module.computations if each.name not in applied):
-        for each in computation.instructions:
-            each.attributes.pop("sharding", None)
-            on_edge = computation is module.entry and (each.opcode == "parameter" or each.is_root)
-            # A conditional and the roots of its branches would have to agree.
-            is_free = each.opcode not in ("parameter", "conditional") and not each.is_root
-            inside = is_free and each.shape.dimensions and rng.random() < share
-            if on_edge or inside or each.opcode == "custom-call":
-                each.attributes["sharding"] = _sharding(each.shape, mesh, rng, even=on_edge)
-    module.attributes["num_partitions"] = str(math.prod(mesh))
-    return module
-
-
-def _sharding(shape: Shape, mesh: Sequence[int], rng: random.Random, even: bool) -> str:
-    if shape.elements:
-        return listed(_sharding(each, mesh, rng, even) for each in shape.elements)
-    # The mesh's axes that split each dimension, and then those that split none.
-    axes: list[list[int]] = [[] for _ in range(len(shape.sizes) + 1)]
-    for axis in rng.sample(range(len(mesh)), len(mesh)):
-        fitting = [
-            at
-            for at, size in enumerate(shape.sizes)
-            if size > 1 and not (even and size % math.prod(mesh[a] for a in (*axes[at], axis)))
-        ]
-        axes[rng.choice(fitting) if fitting and rng.random() < 0.85 else -1].append(axis)
-    if not any(axes[:-1]):
-        return "{replicated}"
-    tiles = ",".join(
-        str(math.prod(mesh[a] for a in each)) for each in axes[: None if axes[-1] else -1]
-    )
-    order = [axis for each in axes for axis in each]
-    devices = f"[{','.join(map(str, mesh))}]T({','.join(map(str, order))})"
-    devices = f"[{math.prod(mesh)}]" if order == sorted(order) else devices
-    rest = " last_tile_dim_replicate" if axes[-1] else ""
-    return f"{{devices=[{tiles}]<={devices}{rest}}}"
-
-
-def is_split_evenly(module: Module) -> bool:
-    """Whether JAX could pass its arguments and take its results."""
-    for each in (*module.entry.parameters(), module.entry.root):
-        for index, sharding in each.sharding.of_arrays(each.shape).items() if each.sharding else ():
-            if any(map(operator.mod, each.shape.at(index).sizes, sharding.counts)):
-                return False
-    return True
-
-
-def keeps_unchecked_rules(module: Module) -> bool:
-    """XLA's verifier lets an annotation change its operand's shape, which no pass expects."""
-    shapes = {each.name: each.shape.without_layouts() for each in module.instructions()}
-    return all(
-        [shapes.get(name) for name in each.operands] == [shapes[each.name]]
-        for each in module.instructions()
-        if each.target == "Sharding"
-    )
 
 
 def _builder(module: Module, rng: random.Random, kinds: Sequence[str]) -> Builder:
@@ -146,7 +99,7 @@ def _builder(module: Module, rng: random.Random, kinds: Sequence[str]) -> Builde
 
 
 def _value(of: Instruction, shape: Shape) -> Value:
-    require(shape.element_type in (*FLOATS, *INTEGERS, "pred") and not shape.is_dynamic)
+    require(shape.element_type in elements.computable() and not shape.is_dynamic)
     value = Value(of.name, shape.element_type, shape.sizes)
     return value._replace(rounded=value.is_float and of.opcode != "parameter")
 
@@ -193,4 +146,10 @@ OF_BODIES: dict[str, Mutation] = {
     "retype": retype,
     "loop": repeat,
 }
-OF_SIGNATURES: dict[str, Mutation] = {"spmd": shard, "layout": lay_out, "alias": donate}
+OF_SIGNATURES: dict[str, Mutation] = {
+    "tuple": pack_arguments,
+    "spmd": sharding.by_tiles,
+    "shardy": sharding.by_axes,
+    "layout": lay_out,
+    "alias": donate,
+}

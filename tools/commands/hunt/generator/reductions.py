@@ -2,14 +2,12 @@
 
 from typing import NamedTuple
 
+from hlo_lit._hlo.shapes import bits_of
+
+from . import elements
 from .builder import Builder, Result, Value, require
+from .combiners import combiner, comparator, comparison, identities
 from .elementwise import epilogue, rounded
-
-
-class Combiner(NamedTuple):
-    function: str
-    identity: object
-    rounds: bool
 
 
 class Window(NamedTuple):
@@ -48,22 +46,6 @@ def _written(windows: list[Window]) -> str:
     return f"{{{' '.join(parts)}}}"
 
 
-def _limits(x: Value) -> tuple[object, object]:
-    if x.is_float:
-        return "-inf", "inf"
-    bits = int(x.type[1:]) - (x.type[0] == "s")
-    return -(2**bits) if x.type[0] == "s" else 0, 2**bits - 1
-
-
-def combiner(b: Builder, x: Value) -> Combiner:
-    identities: dict[str, object] = {"and": "true", "or": "false"}
-    if x.type != "pred":
-        identities = {"add": 0, **dict(zip(("maximum", "minimum"), _limits(x), strict=True))}
-    opcode = b.rng.choice([*identities, next(iter(identities))])
-    function = b.scalar_function([x.type] * 2, lambda inner, both: inner.same(opcode, *both))
-    return Combiner(function, identities[opcode], x.is_float and opcode == "add")
-
-
 def reduce(b: Builder, x: Value) -> Value:
     gone = b.some(x.rank, 1)
     function, identity, rounds = combiner(b, x)
@@ -78,26 +60,37 @@ def reduce(b: Builder, x: Value) -> Value:
     return rounded(b.same(b.rng.choice(("subtract", "multiply")), x, again))
 
 
-def _comparison(b: Builder, left: Value, right: Value, direction: str) -> Value:
-    return b.emit("compare", "pred", (), left, right, direction=direction)
+def reduce_together(b: Builder, x: Value) -> Value:
+    """Two arrays in one reduction, each in its own way."""
+    gone, arrays = b.some(x.rank, 1), [x, b.operand(b.rng.choice((x.type, "s32")), x.sizes)]
+    ways = [b.rng.choice([*identities(each.type).items()]) for each in arrays]
+
+    def both(inner: Builder, values: list[Value]) -> Result:
+        return inner.pack([inner.same(ways[n][0], values[n], values[n + 2]) for n in range(2)])
+
+    sizes = tuple(each for at, each in enumerate(x.sizes) if at not in gone)
+    results = [rounded(each._replace(sizes=sizes)) for each in arrays]
+    starts = [b.scalar(each.type, start) for each, (_, start) in zip(arrays, ways, strict=True)]
+    function = b.scalar_function([each.type for each in arrays] * 2, both)
+    made = b.several("reduce", results, *arrays, *starts, dimensions=gone, to_apply=function)
+    b.values.append(b.element(made, 1, results[1]))
+    return b.element(made, 0, results[0])
 
 
 def argmax(b: Builder, x: Value) -> Value:
     def better(inner: Builder, values: list[Value]) -> Result:
         old, at, new, to = values
-        tie = inner.same(
-            "and", _comparison(inner, old, new, "EQ"), _comparison(inner, at, to, "LT")
-        )
-        keep = inner.same("or", _comparison(inner, old, new, "GT"), tie)
+        tie = inner.same("and", comparison(inner, old, new, "EQ"), comparison(inner, at, to, "LT"))
+        keep = inner.same("or", comparison(inner, old, new, "GT"), tie)
         pairs = ((old, new), (at, to))
         return inner.pack([inner.emit("select", a.type, (), keep, a, c) for a, c in pairs])
 
-    require(not x.rounded and x.type != "pred")
+    require(not x.rounded and x.is_ordered)
     gone = b.rng.choice(b.some(x.rank, 1))
     sizes = tuple(each for at, each in enumerate(x.sizes) if at != gone)
     results = [x._replace(sizes=sizes), Value("", "s32", sizes)]
     places = b.emit("iota", "s32", x.sizes, iota_dimension=gone)
-    operands = x, places, b.scalar(x.type, _limits(x)[0]), b.scalar("s32", 2**31 - 1)
+    operands = x, places, b.scalar(x.type, elements.limits(x.type)[0]), b.scalar("s32", 2**31 - 1)
     function = b.scalar_function([x.type, "s32"] * 2, better)
     both = b.several("reduce", results, *operands, dimensions=[gone], to_apply=function)
     return b.element(both, 1, results[1])
@@ -121,40 +114,66 @@ def reduce_window(b: Builder, x: Value) -> Value:
 
 
 def select_and_scatter(b: Builder, x: Value) -> Value:
-    require(not x.rounded and x.type != "pred")
+    require(not x.rounded and x.is_ordered)
     windows = [Window()] * x.rank
     for at in b.some(x.rank, 1)[:2]:
         window = Window.draw(b, dilated=False)
         windows[at] = window._replace(size=max(window.size, window.low + 1, window.high + 1))
     source = b.operand(x.type, map(Window.count, windows, x.sizes))
-    types = [x.type] * 2
-    select = b.scalar_function(types, lambda to, both: _comparison(to, both[0], both[1], "GE"))
-    add = b.scalar_function(types, lambda inner, both: inner.same("add", *both))
+    direction = b.rng.choice(("GE", "GE", "LE", "GT"))
+    select = b.scalar_function(
+        [x.type] * 2, lambda to, two: comparison(to, two[0], two[1], direction)
+    )
+    add = b.scalar_function([x.type] * 2, lambda inner, both: inner.same("add", *both))
     attributes = {"window": _written(windows), "select": select, "scatter": add}
     return rounded(b.same("select-and-scatter", x, source, b.scalar(x.type, 0), **attributes))
 
 
 def sort(b: Builder, x: Value) -> Value:
-    require(not x.rounded)
-    at, direction = b.rng.choice(b.some(x.rank, 1)), b.rng.choice(("LT", "GT"))
+    """Its result may be cut short, as for the few largest."""
+    at = b.rng.choice(b.some(x.rank, 1))
     places = b.emit("iota", "s32", x.sizes, iota_dimension=at)
-    arrays = [x, *b.rng.choice(([], [places], [b.operand(x.type, x.sizes)]))]
-    function = b.scalar_function(
-        [each.type for each in arrays for _ in range(2)],
-        lambda inner, values: _comparison(inner, values[0], values[1], direction),
-    )
-    attributes = {"dimensions": [at], "is_stable": "true", "to_apply": function}
+    other = b.operand(b.rng.choice((x.type, "s32", "f32")), x.sizes)
+    arrays = [x, *b.rng.choice(([], [places], [other]))]
+    require(x.is_ordered and not any(each.rounded for each in arrays))
+    is_stable = b.rng.choice(("true", "true", "true", "false"))
+    attributes = {"dimensions": [at], "is_stable": is_stable, "to_apply": comparator(b, arrays)}
     if len(arrays) == 1:
-        return b.same("sort", x, **attributes)
-    both = b.several("sort", arrays, *arrays, **attributes)
-    return b.element(both, index := b.rng.randrange(2), arrays[index])
+        results = [b.same("sort", x, **attributes)]
+    else:
+        both = b.several("sort", arrays, *arrays, **attributes)
+        results = [b.element(both, index, arrays[index]) for index in b.some(2, 1)]
+    if b.rng.random() < 0.3:
+        kept = [range(b.rng.randint(min(n, 1), n) if i == at else n) for i, n in enumerate(x.sizes)]
+        results = [b.slice(each, kept) for each in results]
+    b.values += results[1:]
+    return results[0]
+
+
+def scan(b: Builder, x: Value) -> Value:
+    """A running sum, or the like."""
+    at, (opcode, start) = (
+        b.rng.choice(b.some(x.rank, 1)),
+        b.rng.choice([*identities(x.type).items()]),
+    )
+    require(min(x.sizes))
+    carry = rounded(x._replace(sizes=x.sizes[:at] + x.sizes[at + 1 :]))
+    inner = Builder(b.style)
+    both = [inner.parameter(x.type, carry.sizes) for _ in range(2)]
+    function = inner.finish(inner.pack([inner.same(opcode, *both)] * 2))
+    switches = {each: b.rng.choice(("true", "false")) for each in ("is_reverse", "is_associative")}
+    options = {"dimensions": [at], "num_carries": 1, "to_apply": function, **switches}
+    made = b.several("scan", [x, carry], x, b.splat(carry, start), **options)
+    return b.element(made, 0, rounded(x))
 
 
 def topk(b: Builder, x: Value) -> Value:
-    require(x.rank and min(x.sizes) and not x.rounded and x.type != "pred")
+    require(x.rank and min(x.sizes) and not x.rounded and x.is_ordered)
     sizes = (*x.sizes[:-1], b.rng.randint(1, min(x.sizes[-1], 16)))
     results = [x._replace(sizes=sizes), Value("", "s32", sizes)]
-    both = b.several("topk", results, x, k=sizes[-1], largest="true")
+    both = b.several(
+        "topk", results, x, k=sizes[-1], largest=b.rng.choice(("true", "true", "false"))
+    )
     return b.element(both, index := b.rng.randrange(2), results[index])
 
 
@@ -174,17 +193,17 @@ def dot(b: Builder, x: Value) -> Value:
     )
     sizes = [x.sizes[at] for at in (*batch, *sorted(rest[len(batch) :]))]
     sizes += (size for at, size in zip(right, other.sizes, strict=True) if at < 0)
-    wider = {"bf16": "f32", "f16": "f32", "s8": "s32"}.get(x.type, x.type)
+    wider = x.type if x.is_complex or bits_of(x.type) > 16 else "f32" if x.is_float else "s32"
     attributes = {}
     for role, dimensions in {"batch": batch, "contracting": contracting}.items():
         attributes[f"lhs_{role}_dims"] = dimensions
         attributes[f"rhs_{role}_dims"] = list(map(right.index, dimensions))
     made = rounded(b.emit("dot", b.rng.choice((x.type, wider)), sizes, x, other, **attributes))
-    return epilogue(b, made) if plain else made
+    return epilogue(b, made) if plain and x.is_ordered else made
 
 
 def convolution(b: Builder, x: Value) -> Value:
-    require(x.rank in (3, 4) and x.is_float and min(x.sizes))
+    require(x.rank in (3, 4) and x.type != "pred" and min(x.sizes))
     spatial = "01"[: x.rank - 2]
     usual = (f"b{spatial}f", f"{spatial}io", f"b{spatial}f")
     shuffles = b.rng.random() < 0.4
@@ -207,4 +226,4 @@ def convolution(b: Builder, x: Value) -> Value:
         feature_group_count=groups["f"],
         batch_group_count=groups["b"],
     )
-    return rounded(made) if shuffles else epilogue(b, made)
+    return rounded(made) if shuffles or x.is_complex else epilogue(b, made)
