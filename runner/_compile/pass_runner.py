@@ -17,7 +17,7 @@ from .._request.pipeline import (
     usual_occurrence,
 )
 from ..native.status import StatusError
-from ..native.xla import borrowed, made, pipeline
+from ..native.xla import borrowed, made, pipeline, renaming
 from ..native.xla.module import HloModule
 from ..native.xla.passes import Observer
 from ..native.xla.stub_compile import LivePass, StubCompile, leaves
@@ -46,6 +46,14 @@ _AS_IN_XLAS_TOOL = {
     "topk-decomposer": borrowed.without_filter,
 }
 
+# XLA's hlo-opt has these for its own tests, and no wheel does.
+_RENAMERS = {"test-only-foo2bar": ("foo", "bar"), "test-only-bar2hello": ("bar", "hello")}
+_SHORT_FOR = {
+    "test-only-algebraic-simplifier-with-onednn-enabled": (
+        "algsimp{defaults enable_onednn_support executing_on_cpu}"
+    )
+}
+
 # The wheels hold these too, but no module can be given to them.
 _OUT_OF_REACH = {
     "command-buffer-conversion": "it rewrites thunks and not HLO; see --stage=thunks",
@@ -64,7 +72,7 @@ class PassRunner:
         self._catalogs = {
             platform.name: Catalog(session, platform, module) for platform in session.lenders()
         }
-        self._made = {_SCHEDULER, *made.names(session.library)}
+        self._made = {_SCHEDULER, *_RENAMERS, *made.names(session.library)}
         if made.SPLITTER in self._made:
             self._made.add(borrowed.STITCHER)
         self._unsplit: HloModule | None = None
@@ -94,7 +102,7 @@ class PassRunner:
         return platform in (site.platform, _platforms.TRANSFORMS) or site.is_portable()
 
     def _read(self, step: str) -> tuple[str, int | None, Site | None, pass_options.Values]:
-        reference, options = split_options(step)
+        reference, options = split_options(_SHORT_FOR.get(step, step))
         name, number = split_reference(reference)
         site = self._find(name, number)
         if site and site.variant is variants.WITH_EMPTY_FILES and name in variants.NEED_A_FILE:
@@ -177,6 +185,8 @@ class PassRunner:
             return self._schedule
         if name == _LATENCY_HIDING:
             return self._hide_latency
+        if name in _RENAMERS:
+            return functools.partial(renaming.rename, module, *_RENAMERS[name])
         if name == made.SPLITTER:
             return self._split
         if name == borrowed.STITCHER:

@@ -320,6 +320,10 @@ PROBES = {
     "scheduling": Probe(_scheduling, rb"\A(?!.*negate\()HloModule self_test, is_scheduled=true"),
     "tool-passes": Probe(_tool_passes, rb"negate\(.* multiply\("),
     "cpu-passes": Probe(_cpu_passes, rb"algsimp .*cpu-parallel-task-assigner"),
+    "test-passes": Probe(
+        lambda bench: bench.passes(["test-only-foo2bar"], _MODULE.replace(b"back", b"foo")),
+        rb"%bar = ",
+    ),
     "print-options": Probe(_print_options, rb"%product = multiply\("),
     "protos": Probe(_protos, _SIMPLIFIED),
     "devices": Probe(lambda bench: bench.compile(Request(), _SHARDED), rb"s32\[512\]"),

@@ -42,6 +42,7 @@ FEATURES = {
     "scheduling": Feature("schedulers and scheduled modules in --passes", "passes"),
     "tool-passes": Feature("the passes in --passes that no pipeline lends", "passes"),
     "cpu-passes": Feature("the CPU's passes beside a GPU's in --passes", "passes", "cuda rocm"),
+    "test-passes": Feature("the passes test-only-foo2bar and test-only-bar2hello", "passes"),
     "print-options": Feature("--print-options", "passes"),
     "protos": Feature("protos as input, and --emit-proto"),
     "devices": Feature("modules for several devices, and --entry_computation_layout"),

@@ -152,6 +152,14 @@ def test_pass_that_reads_a_file_asks_for_it(hlo_opt, listed, name, flag):
     assert f"{name} reads a file; pass --{flag}=FILE" in message
 
 
+def test_renaming_passes_of_xlas_tool_run_in_order(hlo_opt):
+    module = "ENTRY main { food = f32[] parameter(0)  ROOT foo = f32[] sine(food) }"
+    both = ["test-only-foo2bar", "test-only-bar2hello"]
+    for passes, name in ((both, "hello"), (both[::-1], "bar")):
+        output = output_of(hlo_opt(f"--passes={','.join(passes)}", stdin=module))
+        assert f"ROOT %{name} = f32[] sine(%food)" in output
+
+
 def test_stitcher_needs_what_the_splitter_took(hlo_opt):
     module = """ENTRY main {
       ROOT c = f32[] custom-call(), custom_call_target="_xla_multi_module_call" }"""

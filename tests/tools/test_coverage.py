@@ -37,6 +37,7 @@ def test_outcome_of_each_pass_and_flag(run, suite):
     assert outcomes["cholesky_expander"] == ("break", "cholesky.hlo")
     assert outcomes["while-loop-trip-count-annotator"] == ("missed", None)
     assert outcomes["logistic-expander"] == ("idle", None)
+    assert outcomes["shape-canonicalizer"] == ("unseen", None)
     assert outcomes["xla_disable_hlo_passes"] == ("check", "budget.hlo")
     assert outcomes["xla_gpu_ftz"] == ("missed", None)
     assert outcomes["xla_cpu_enable_fast_math"] == ("idle", None)
@@ -58,3 +59,14 @@ def test_max_tests_limits_the_tries(run, tmp_path):
 
     assert tries() == {"xla_gpu_ftz": 2}
     assert tries("--max-tests=1") == {"xla_gpu_ftz": 1}
+
+
+def test_test_that_names_a_pass_is_tried_first_and_even_if_the_pass_was_idle(run, tmp_path):
+    blind = f"{RUN}\n{DOUBLE_NEGATION}"
+    # The second RUN line makes it the slowest.
+    named = f"{RUN}\n// It is about algsimp, and not qr_expander.\n{FILES['negations.hlo']}"
+    write_suite(tmp_path, {"a.hlo": blind, "b.hlo": blind, "c.hlo": named})
+    result = run("hlo-lit", "coverage", "--json", "--only=cpu", "--max-tests=1", cwd=tmp_path)
+    outcomes = {e["name"]: (e["outcome"], e["test"]) for e in json.loads(result.stdout)["cpu"]}
+    assert outcomes["algsimp"] == ("check", "c.hlo")
+    assert outcomes["qr_expander"] == ("missed", None)

@@ -4,7 +4,9 @@ import argparse
 import collections
 import functools
 import json
+import re
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from hlo_lit import _platforms as platforms
@@ -16,6 +18,7 @@ from .._cli import parallel
 from .._cli.messages import warn
 from .._cli.options import positive
 from .._harness import suites
+from .._harness.pass_table import UNSEEN
 from .._invoke import opt
 
 _GROUPS = (*(each.name for each in platforms.COMPILERS), "flags")
@@ -25,6 +28,7 @@ OUTCOMES = {
     "break": "caught because the compile breaks",
     "missed": "missed by every test tried",
     "idle": "never at work in a test",
+    "unseen": "that no module can show",
 }
 
 # A compile that merely breaks is the weaker catch, so a few more tests get their chance.
@@ -62,13 +66,8 @@ def run(options: argparse.Namespace) -> int:
 
     # For each platform's passes, and for flags: the tests that could notice, quickest first.
     candidates: dict[str, dict[str, list[Any]]] = collections.defaultdict(dict)
-    for test, trial in passing:
-        for event in trial.events_with("changed"):
-            by_pass = candidates[event["platform"]]
-            for name in event["changed"]:
-                tests = by_pass.setdefault(name, [])
-                if test not in tests:
-                    tests.append(test)
+    candidates |= _tests_by_pass(passing)
+    for test, _ in passing:
         for flag in suites.flags_of(test, LitFile.read(test.getSourcePath())):
             candidates["flags"].setdefault(flag, []).append(test)
 
@@ -84,6 +83,25 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
+def _tests_by_pass(passing: Sequence[tuple[Any, suites.LitRun]]) -> dict[str, dict[str, list[Any]]]:
+    """A test that names a pass comes first, and counts even if the pass reports no change."""
+    found: dict[str, dict[str, list[Any]]] = {}
+    own = functools.cache(opt.own_passes)
+    ranks: dict[tuple[str, str, Any], tuple[bool, bool]] = {}
+    for test, trial in passing:
+        words = set(re.findall(r"[\w-]+", Path(test.getSourcePath()).read_text(errors="replace")))
+        changed = collections.defaultdict(set)
+        for event in trial.events_with("changed"):
+            changed[event["platform"]].update(event["changed"])
+        for platform, names in changed.items():
+            found.setdefault(platform, {})
+            for name in names | words.intersection(own(platform)):
+                ranks[platform, name, test] = name not in names, name not in words
+    for platform, name, test in sorted(ranks, key=ranks.__getitem__):
+        found[platform].setdefault(name, []).append(test)
+    return found
+
+
 def _measure(
     suite: suites.Suite, group: str, candidates: dict[str, list[Any]], options: argparse.Namespace
 ) -> list[Catch]:
@@ -93,6 +111,8 @@ def _measure(
         title, names = f"Disabling {group} passes", set(opt.own_passes(group))
 
     def attempt(name: str) -> Catch:
+        if name in UNSEEN:
+            return Catch(name, "unseen", None, 0)
         change = {"drop_flag": name} if group == "flags" else {"disable": [group, name]}
         tests = candidates.get(name, [])[: options.max_tests]
         return _first_catch(name, tests, lambda test: suite.run(test, **change))
@@ -123,9 +143,12 @@ def _describe(group: str, entries: list[Catch]) -> str:
     title = "flags" if group == "flags" else f"{group} passes"
     lines = [f"{title}: {counts['check'] + counts['break']} of {len(entries)} caught"]
     for outcome, meaning in OUTCOMES.items():
+        if (group, outcome) == ("flags", "unseen"):
+            continue
         unset = (group, outcome) == ("flags", "idle")
         lines.append(f"  {counts[outcome]} {'set by no test' if unset else meaning}")
         # Hundreds of flags are set by no test; --json has their names.
         listed = [each for each in entries if each.outcome == outcome and not unset]
-        lines += (f"    {each.name:<52} {each.test or ''}".rstrip() for each in listed)
+        for each in listed:
+            lines.append(f"    {each.name:<52} {each.test or UNSEEN.get(each.name, '')}".rstrip())
     return "\n".join(lines)

@@ -13,7 +13,6 @@ from ..abi.library import (
     WORD,
     allocate,
     architecture,
-    free,
     pointers,
     read,
     set_words,
@@ -21,7 +20,7 @@ from ..abi.library import (
     words,
 )
 from .compiler import XlaCompiler
-from .module import HloModule, all_threads
+from .module import HloModule
 
 _POSTPROCESS = "HloCostAnalysis::Postprocess"
 _VTABLE_WORDS = 256  # A visitor has a method for each opcode.
@@ -61,31 +60,18 @@ def costs(compiler: XlaCompiler, module: HloModule, wanted: Collection[str]) -> 
             found[name] = Cost(int(flops), int(accessed))
 
     _analyze(
-        compiler, (e for e, inside in _computations(module) if name_of(inside[0]) in wanted), add
+        compiler, (e for e, inside in module.computations() if name_of(inside[0]) in wanted), add
     )
     if not found.keys() >= set(wanted):
         raise library.unknown("the layout of HloInstruction")
     return found
 
 
-def _computations(module: HloModule) -> list[tuple[int, list[int]]]:
-    library, vector = module.library, allocate(4 * WORD)
-
-    def listed(function: str, *arguments: int) -> list[int]:
-        library.call(function, vector, *arguments)
-        items = pointers(vector)
-        free(word(vector))
-        return items
-
-    order = listed("MakeComputationPostOrder", module.address, all_threads(), False)
-    return [(each, listed("MakeInstructionPostOrder", each)) for each in order]
-
-
 @functools.cache
 def _layout(compiler: XlaCompiler) -> _CostLayout:
     """Going by a known instruction."""
     library, images = compiler.library, list[bytes]()
-    [(entry, [_, addition])] = _computations(HloModule.parse(library, compiler.options, _PROBE))
+    [(entry, [_, addition])] = HloModule.parse(library, compiler.options, _PROBE).computations()
     _analyze(compiler, [entry], lambda analysis, _: images.append(read(analysis, 32 * WORD)))
     name = library.offset_of_string(addition, _NAME, words=64)
     # The GPU's model gives an addition a cost of its own, so the flops are known by their place:

@@ -15,6 +15,7 @@ from ..abi.library import (
     allocate,
     architecture,
     copy_of,
+    free,
     pointers,
     set_words,
     word,
@@ -123,6 +124,19 @@ class HloModule:
             if library.call_string("HloComputation::ToString", computation).startswith(start):
                 return computation
         raise StatusError("the module has no entry computation")
+
+    def computations(self) -> list[tuple[int, list[int]]]:
+        """Each with its instructions, both in post order."""
+        library, vector = self.library, allocate(4 * WORD)
+
+        def listed(function: str, *arguments: int) -> list[int]:
+            library.call(function, vector, *arguments)
+            items = pointers(vector)
+            free(word(vector))
+            return items
+
+        order = listed("MakeComputationPostOrder", self.address, all_threads(), False)
+        return [(each, listed("MakeInstructionPostOrder", each)) for each in order]
 
     def to_text(self) -> bytes:
         return self.library.call_string("HloModule::ToString", self.address)
