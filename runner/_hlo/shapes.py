@@ -113,6 +113,12 @@ class Shape(NamedTuple):
         elements = tuple(map(Shape.laid_out_as, self.elements, other.elements))
         return self._replace(layout=other.layout, elements=elements)
 
+    def packed(self) -> "Shape":
+        """Of an array, as a backend's code takes it, even where no pass has said so."""
+        if (bits := bits_of(self.element_type)) >= self.element_bits or bits > 4:
+            return self
+        return self._replace(layout=f"{{{','.join(map(str, self.minor_to_major))}:E({bits})}}")
+
     def without_layouts(self) -> "Shape":
         return self._replace(layout="", elements=tuple(e.without_layouts() for e in self.elements))
 

@@ -3,20 +3,20 @@
 import numpy
 
 from ..._base.errors import UsageError
-from ..._hlo.model import Instruction, Module
+from ..._hlo.model import Instruction
 from ..ptx.arguments import DeviceBuffer, KernelArgument, LaunchDimensions, TensorMap
 from ..ptx.errors import KernelFault, UnsupportedPtx
 from ..ptx.module import PtxModule
 from ..run_request import PtxFile
 from ..thunks import BufferSlice, CopyThunk, KernelSequence, KernelThunk, MemsetThunk, ProgramFault
-from .memory import WORD, DeviceMemory, Placed, leave_unspecified
+from .memory import DeviceMemory, Placed, leave_unspecified
 
 
 class KernelLauncher:
     """The kernels of a user's file take the place of XLA's of the same name."""
 
-    def __init__(self, module: Module, ptx: str, edited: PtxFile | None) -> None:
-        self._module, own = module, PtxModule(ptx)
+    def __init__(self, ptx: str, edited: PtxFile | None) -> None:
+        own = PtxModule(ptx)
         self._sources = dict.fromkeys(own.kernels, (own, "--stage=ptx"))
         self.variables, self.edited = dict(own.variables), set[str]()
         self._launched: set[str] = set()
@@ -43,25 +43,18 @@ class KernelLauncher:
         inputs: Placed,
         outputs: Placed,
     ) -> None:
-        inside = (each for callee in self._module.callees(step) for each in callee.instructions)
-        scatters, rooms = any(each.opcode == "scatter" for each in inside), {}
         for _, shape, place in outputs.values():
             # An earlier value here would hide a store that is missing.
             if not any(place.overlaps(each.place) for each in inputs.values()):
                 memory.poison(place)
-            if shape.element_bits < 8 or (scatters and shape.element_bits < 8 * WORD):
-                # XLA changes a narrow element by an atomic operation on the word that holds it.
-                rooms[place] = place.size + -place.size % WORD
-            elif step.target in ("PadToStatic", "SliceToDynamic"):
-                rooms[place] = place.size  # They write only as much as the array's true size.
+            # Part of a byte is written by changing it, and a dynamic shape leaves room unwritten.
+            if shape.element_bits < 8 or step.target in ("PadToStatic", "SliceToDynamic"):
+                leave_unspecified(memory.buffer(place))
         names = {each.place: each.name for each in (*inputs.values(), *outputs.values())}
 
         def buffer(place: BufferSlice, written: bool) -> DeviceBuffer:
-            found = memory.buffer(place, names.get(place, str(place)))
-            return found._replace(size=rooms.get(place, place.size), writable=written)
+            return memory.buffer(place, names.get(place, str(place)))._replace(writable=written)
 
-        for place in rooms:
-            leave_unspecified(buffer(place, True))
         for thunk in sequence.thunks:
             if isinstance(thunk, KernelThunk):
                 for number in thunk.zeroed:

@@ -11,9 +11,6 @@ from ..numpy_arrays import Array, Arrays
 from ..ptx.arguments import POISON, DeviceAllocation, DeviceBuffer
 from ..thunks import BufferSlice, ProgramFault
 
-# The narrowest that an atomic instruction takes.
-WORD = 4
-
 
 class PlacedArray(NamedTuple):
     name: str  # For messages.
@@ -30,7 +27,7 @@ class DeviceMemory:
 
     @classmethod
     def poisoned(cls, sizes: Iterable[int]) -> "DeviceMemory":
-        return cls([DeviceBuffer("", DeviceAllocation(e + -e % WORD), 0, e) for e in sizes])
+        return cls([DeviceBuffer("", DeviceAllocation(e), 0, e) for e in sizes])
 
     def whole(self, allocation: int) -> BufferSlice:
         return BufferSlice(allocation, 0, self._allocations[allocation].size)

@@ -37,7 +37,7 @@ class GpuRuntime:
     def __init__(self, task: ModuleOnDevices, program: GpuProgram, request: RunRequest) -> None:
         self._task, self._program, self._request = task, program, request
         self._module, self._lone = task.module, dict[str, LoneInstruction]()
-        self.launcher = KernelLauncher(task.module, program.ptx, request.ptx)
+        self.launcher = KernelLauncher(program.ptx, request.ptx)
         # The instructions that have run, by how: "ptx", "edited", "hlo", "library", "collective".
         self.ran = collections.defaultdict[str, set[str]](set)
 
@@ -58,7 +58,7 @@ class GpuRuntime:
 
         def placed(shape: Shape, allocations: Mapping[Index, int]) -> Placed:
             return {
-                at: PlacedArray(part_name("its result", at), each, memory.whole(allocations[at]))
+                at: PlacedArray(part_name("its result", at), each.packed(), memory.whole(allocations[at]))
                 for at, each in shape.arrays().items()
             }
 
@@ -185,12 +185,12 @@ class GpuRuntime:
     def _placed(self, step: Instruction, buffers: Sequence[BufferSlice]) -> tuple[Placed, Placed]:
         """Its operands and its results."""
         given = {
-            (number, *at): (part_name(operand.name, at), shape)
+            (number, *at): (part_name(operand.name, at), shape.packed())
             for number, operand in enumerate(self._module.operands(step))
             for at, shape in operand.shape.arrays().items()
         }
         made = {
-            at: (part_name(step.name, at), shape)
+            at: (part_name(step.name, at), shape.packed())
             for at, shape in step.shape.arrays().items()
             if step.opcode not in collectives.KEEP_OPERANDS or at[0] == 1
         }
