@@ -78,7 +78,7 @@ class LoadedProgram:
         for index, shape in self.module.entry.root.shape.arrays().items():
             allocation, offset, _ = defined[_definition(self.module, index, defined)]
             for own, device in zip(results, self._devices, strict=True):
-                own[index] = numpy_arrays.from_memory(device.memory[allocation][offset:], shape)
+                own[index] = numpy_arrays.from_memory(device.memory[allocation][offset:], shape.packed())
         return results
 
     def _bind(self, device: int) -> _Device:
@@ -94,7 +94,7 @@ class LoadedProgram:
             allocation = self._buffers.buffer_allocations[number]
             index = (allocation.parameter_number, *allocation.parameter_shape_index)
             if allocation.is_entry_computation_parameter and index in shapes:
-                data = numpy_arrays.to_memory(arguments[index], shapes[index])
+                data = numpy_arrays.to_memory(arguments[index], shapes[index].packed())
                 memory[: len(data)] = data
 
 
