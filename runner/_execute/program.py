@@ -78,7 +78,9 @@ class LoadedProgram:
         for index, shape in self.module.entry.root.shape.arrays().items():
             allocation, offset, _ = defined[_definition(self.module, index, defined)]
             for own, device in zip(results, self._devices, strict=True):
-                own[index] = numpy_arrays.from_memory(device.memory[allocation][offset:], shape.packed())
+                own[index] = numpy_arrays.from_memory(
+                    device.memory[allocation][offset:], shape.packed()
+                )
         return results
 
     def _bind(self, device: int) -> _Device:

@@ -75,6 +75,7 @@ class _Judge:
         # The compiler goes first, so that its failures show whatever the evaluator can do.
         self._subject: CompiledSubject | EvaluatedSubject | GpuSubject
         self._gpu: GpuSubject | None = None
+        self._rests_on_kernels = False  # The whole was in doubt, so no kernel may be.
         if after and request.program:
             self._subject = self._gpu = GpuSubject(task, after, request.program, request)
         else:
@@ -123,16 +124,17 @@ class _Judge:
         if wanted not in EDGES:
             seen.add(_fingerprint(usual.arguments))
             report |= self._judged(found, usual)
-            if self._gpu and not _differs(report) and self._is_too_coarse(self._gpu, found):
-                self._gpu.checks_kernels = True
-                exact = self._request._replace(dot_type="f32")
-                found = Findings(reference, exact, self._placement)
-                report |= again if _differs(again := self._judged(found, usual)) else {}
+        if not _differs(report) and (closer := self._kernel_by_kernel(reference, usual, found)):
+            found = closer
+            if wanted not in EDGES and _differs(again := self._judged(found, usual)):
+                report |= again
         edges = [each for each in EDGES if each == wanted or (not wanted and self._can_trust(each))]
         draws = itertools.chain(rest, *(self._at_edge(reference, usual, a, seen) for a in edges))
-        # The other ranges are only for settling doubts.
+        # These are only for settling doubts.
+        ties = () if wanted else self._at_edge(reference, usual, "ties", seen, EDGES["ties"])
+        spare = itertools.chain(ranges, ties)
         while not _differs(report) and (
-            draw := next(draws, None) or (next(ranges, None) if self._in_doubt(found) else None)
+            draw := next(draws, None) or (next(spare, None) if self._in_doubt(found) else None)
         ):
             try:
                 judged = self._judged(found, draw)
@@ -156,18 +158,25 @@ class _Judge:
             )
         return report
 
-    def _is_too_coarse(self, gpu: GpuSubject, found: Findings) -> bool:
+    def _kernel_by_kernel(
+        self, reference: Reference, usual: Draw, found: Findings
+    ) -> Findings | None:
         """Bounds grow from kernel to kernel, and one tf32 dot would excuse all that follow it. So
-        then each kernel is held to its own HLO, and the HLO of them all to the reference."""
-        request = self._request
-        is_own = request.rtol is not None or request.atol is not None
-        return (
-            not is_own and gpu.ran()["ptx"] > 1 and (found.in_doubt() or request.dot_type != "f32")
-        )
+        from here on each kernel is held to its own HLO, and their HLO together to the reference."""
+        request, gpu = self._request, self._gpu
+        if not gpu or request.rtol is not None or request.atol is not None:
+            return None
+        if request.values in EDGES:  # An edge alone is judged as it is among the others.
+            found = Findings(reference, request, self._placement)
+            self._judged(found, usual)
+        if gpu.ran()["ptx"] < 2 or not (found.in_doubt() or request.dot_type != "f32"):
+            return None
+        gpu.checks_kernels, self._rests_on_kernels = True, found.in_doubt()
+        return Findings(reference, request._replace(dot_type="f32"), self._placement)
 
     def _in_doubt(self, found: Findings) -> bool:
         gpu = self._gpu
-        return found.in_doubt() or bool(gpu and gpu.checks_kernels and gpu.runtime.in_doubt())
+        return found.in_doubt() or bool(gpu and self._rests_on_kernels and gpu.runtime.in_doubt())
 
     def _ranges(self, reference: Reference) -> Iterator[Draw]:
         """Each range of values on which the module has a result."""
@@ -184,10 +193,10 @@ class _Judge:
             raise self._undefined(undefined)
 
     def _at_edge(
-        self, reference: Reference, usual: Draw, edge: str, seen: set[int]
+        self, reference: Reference, usual: Draw, edge: str, seen: set[int], count: int = 0
     ) -> Iterator[Draw]:
         """The draws that are new, and have a reference."""
-        for number in range(max(self._source.draws(edge), edge == self._request.values)):
+        for number in range(count or max(self._source.draws(edge), edge == self._request.values)):
             arguments = self._source.draw(self._owners, usual.values, edge, number)
             if (fingerprint := _fingerprint(arguments)) not in seen:
                 seen.add(fingerprint)

@@ -36,3 +36,9 @@ def test_the_backend_config_chooses_the_emitter_and_its_tiles():
     module = TWICE_NEGATED.replace("CONFIG", f", backend_config={json.dumps(TRITON)}")
     assert "tensor<2x16x" in outcome_of(module.encode(), "--as-fusion", "--stage=ttir").text
     assert judged(module, "--platform=cuda", "--as-fusion").report["ran"]["ptx"] == 1
+
+
+@pytest.mark.parametrize("platform", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_narrow_elements_are_packed_though_no_pass_has_said_so(platform):
+    module = entry("ROOT narrow = s4[6] convert(s8[6] parameter(0))")
+    assert judged(module, f"--platform={platform}", "--as-fusion").verdict == "agrees"

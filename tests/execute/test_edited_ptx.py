@@ -75,6 +75,17 @@ def test_a_tf32_dot_does_not_excuse_the_kernels_after_it():
     file = edited(entry(DOT), "0f40400000", "0f404001A3")
     fault = judged(entry(DOT), A100, ptx=file, values="signed").report["fault"]
     assert (fault["kind"], "multiply" in fault["instruction"]) == ("kernel", True)
+    assert judged(entry(DOT), A100, ptx=file, values="ties").verdict == "differs"
+
+
+def test_a_kernel_that_keeps_a_loop_going_is_found():
+    callees = """
+      step { ROOT up = s32[] shift-right-logical(s32[] parameter(0), s32[] constant(1)) }
+      more { ROOT is = pred[] compare(s32[] parameter(0), s32[] constant(0)), direction=LT }"""
+    module = entry("ROOT w = s32[] while(s32[] parameter(0)), body=step, condition=more", callees)
+    file = edited(module, r"shr\.u32", "shr.s32")
+    fault = judged(module, A100, ptx=file, given={0: "-1"}).report["fault"]
+    assert (fault["kind"], "shift" in fault["instruction"]) == ("kernel", True)
 
 
 @pytest.mark.parametrize(

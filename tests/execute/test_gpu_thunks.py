@@ -86,3 +86,13 @@ def test_a_loop_takes_the_trips_that_its_thunk_says():
     report = verdict_after(shortened, ALL_KINDS.read_text())
     assert [each["wrong"] for each in report["results"]] == [8, 0, 0, 0]
     assert report["fault"] is None
+
+
+@pytest.mark.cuda
+def test_a_race_that_the_module_itself_invites_is_no_fault():
+    body = """ROOT s = f32[4] scatter(f32[4] parameter(0),
+      s32[64,1] parameter(1), f32[64] parameter(2)),
+      update_window_dims={}, inserted_window_dims={0}, scatter_dims_to_operand_dims={0},
+      index_vector_dim=1, unique_indices=true, to_apply=add"""
+    add = "add { ROOT c = f32[] add(f32[] parameter(0), f32[] parameter(1)) }"
+    assert judged(entry(body, add), A100, given={1: "0"}, compare=False).verdict == "ran"

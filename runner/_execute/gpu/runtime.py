@@ -20,7 +20,7 @@ from .lone_instructions import LoneInstruction
 from .memory import DeviceMemory, Placed, PlacedArray, contents, leave_unspecified
 
 # A wrong kernel may keep a loop from ending, so those of every such trip are checked.
-_SUSPICIOUS_TRIPS = 1000
+_SUSPICIOUS_TRIPS = 100
 
 _Steps = Generator[Wait, Value, None]
 
@@ -58,7 +58,9 @@ class GpuRuntime:
 
         def placed(shape: Shape, allocations: Mapping[Index, int]) -> Placed:
             return {
-                at: PlacedArray(part_name("its result", at), each.packed(), memory.whole(allocations[at]))
+                at: PlacedArray(
+                    part_name("its result", at), each.packed(), memory.whole(allocations[at])
+                )
                 for at, each in shape.arrays().items()
             }
 
