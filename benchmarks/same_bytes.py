@@ -4,17 +4,18 @@ Every command of ours must print the same bytes, end with the same status and wr
 """
 
 import argparse
+import collections
 import contextlib
 import copy
 import glob
 import hashlib
+import itertools
 import os
 import random
 import re
 import sys
 import tempfile
 import threading
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -46,25 +47,34 @@ def main() -> None:
     config = embedding.settings(timeout=900)
     tests = lit.discovery.find_tests_for_inputs(config, options.folders)
     tests = sorted(tests, key=lambda each: each.getFullName())[:: options.every]
-    expected, differences = None, 0
+    fresh_ = {each.getFullName(): _outputs(each, config, "fresh") for each in tests}
+    print(f"fresh: {sum(map(len, fresh_.values()))} outputs of {len(tests)} tests", flush=True)
+    unsteady: dict[str, set[int]] = collections.defaultdict(set)
+    differences = 0
     # The last of the resident runs fills the cache.
-    for seed, way in enumerate(("fresh", "resident", "resident", "resident, cache on", "cache")):
-        began = time.monotonic()
-        order = random.Random(seed).sample(tests, len(tests))
-        found = {each.getFullName(): _outputs(each, config, way) for each in order}
-        expected = expected or found
-        differing = sorted(name for name in found if found[name] != expected[name])
-        took = f"{sum(map(len, found.values()))} outputs in {time.monotonic() - began:.0f} s"
-        print(f"{way}: {len(differing)} of {len(tests)} tests differ; {took}", flush=True)
-        for name in differing:
-            print(f"  {name}", flush=True)
-            if options.keep:
-                options.keep.mkdir(exist_ok=True)
-                for side, outputs in (("fresh", expected), (str(seed), found)):
-                    file = options.keep / f"{name.rpartition('/')[2]}.{side}"
-                    file.write_bytes(b"\n".join(outputs[name]))
+    for seed, way in enumerate(("resident", "resident", "resident, cache on", "cache")):
+        differing = []
+        for test in random.Random(seed).sample(tests, len(tests)):
+            name, found = test.getFullName(), _outputs(test, config, way)
+            if _places(fresh_[name], found) - unsteady[name]:
+                # XLA writes addresses into some dumps, as the names of a graph's nodes.
+                unsteady[name] |= _places(fresh_[name], _outputs(test, config, "fresh"))
+            if places := _places(fresh_[name], found) - unsteady[name]:
+                differing.append(name)
+                for side, outputs in ("fresh", fresh_[name]), (str(seed), found):
+                    if options.keep:
+                        options.keep.mkdir(exist_ok=True)
+                        file = options.keep / f"{name.rpartition('/')[2]}.{side}"
+                        file.write_bytes(b"\n".join(outputs[min(places) :]))
+        print(f"{way}: {len(differing)} differ", *sorted(differing), sep="\n  ", flush=True)
         differences += len(differing)
+    left_out = sorted(name for name, places in unsteady.items() if places)
+    print("Some outputs of these differ between two fresh runs too:", *left_out, sep="\n  ")
     sys.exit(bool(differences))
+
+
+def _places(first: Sequence[bytes], second: Sequence[bytes]) -> set[int]:
+    return {at for at, (a, b) in enumerate(itertools.zip_longest(first, second)) if a != b}
 
 
 def fresh() -> None:

@@ -120,7 +120,7 @@ def _metered() -> Iterator[list[float]]:
 
     from hlo_lit._execute import run_job
 
-    run_job.preload()
+    run_job.preload_imports()
     from hlo_lit._execute.program import LoadedProgram
 
     methods = {XlaCompiler: "_run", LivePass: "run", Evaluator: "evaluate", LoadedProgram: "run"}

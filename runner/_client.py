@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from . import _builds, _platforms, _selftest
 from ._base import cache, installation
-from ._base.entry import Preload
+from ._base.entry import Entry, Preload
 from ._base.errors import Error, SetupError, UnknownPass, UsageError, failure_of
 from ._base.failure import Failure
 from ._base.installation import Build
@@ -137,6 +137,8 @@ class Client:
         # A parent learns ptxas's version, and a worker may have borrowed passes from a plugin.
         tools = "".join(map(cache.digest_of, self.platform.files_used(build)))
         ahead = Preload.of(preload, build)._replace(digest=build.digest + tools)
+        if imports := getattr(sys.modules[job.__module__], "preload_imports", None):
+            ahead = ahead._replace(imports=Entry.of(imports))
         kind = kinds.of(compile_, job, _selftest.is_known(build)) if is_shared else None
         return resident.lent(ahead, kind and (kind, build_digest(compile_)), self._fork)
 

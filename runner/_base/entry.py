@@ -34,6 +34,7 @@ class Preload(NamedTuple):
     function: Entry
     build: "Build"
     digest: str  # So a library that is rebuilt during a run gets new parents and workers.
+    imports: Entry | None = None  # It loads more, which only some of the library's jobs need.
 
     @classmethod
     def of(cls, function: Callable[["Build"], object], build: "Build") -> "Preload":

@@ -6,7 +6,6 @@ session of that GPU, and its answer to `run` in a session of the CPU.
 
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from .._base.section import Section
@@ -22,7 +21,7 @@ from .thunks import GpuProgram
 _THREADS = "OPENBLAS_NUM_THREADS"
 
 
-def preload(_library: Path | None = None) -> None:
+def preload_imports() -> None:
     """Import what a run needs. A warm parent may start no thread, and NumPy's idle ones would spin
     for longer than a small run takes. SciPy's, for LAPACK, are left alone."""
     is_ours = _THREADS not in os.environ
@@ -34,7 +33,7 @@ def preload(_library: Path | None = None) -> None:
 
 
 def run(session: Session, request: RunRequest) -> dict[str, Any]:
-    preload()
+    preload_imports()
     from . import run_module
 
     return run_module.run(session, session.compile.sections[0], request)

@@ -1,10 +1,11 @@
-"""The inside of a process that runs one of our commands many times. See commands.py.
+"""The inside of a process that runs one of our commands after another. See commands.py.
 
 Between two commands it keeps its imports, its workers and the results that it has heard.
 """
 
 import contextlib
 import fcntl
+import functools
 import gc
 import os
 import pickle
@@ -24,6 +25,7 @@ _HEEDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Invocation(NamedTuple):
+    entry: Entry
     arguments: list[str]
     environment: dict[str, str]
     folder: str
@@ -31,13 +33,9 @@ class Invocation(NamedTuple):
 
 
 def main() -> None:
-    """The arguments are the fields of an Entry. stdin is the socket."""
+    """stdin is the socket."""
     handlers = {each: signal.getsignal(each) for each in _HEEDED}
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    gc.disable()
-    entry = Entry(*sys.argv[1:3]).load()
-    gc.freeze()
-    gc.enable()
     isolation.in_server.set(True)
     null = os.open(os.devnull, os.O_RDWR)
     with socket.socket(fileno=os.dup(0)) as owner:
@@ -55,7 +53,7 @@ def main() -> None:
                 signal.signal(each, handler)
             tell(owner.fileno(), 0)
             fcntl.fcntl(owner, fcntl.F_SETFL, os.O_ASYNC)
-            status = _run(entry, invocation)
+            status = _run(invocation)
             fcntl.fcntl(owner, fcntl.F_SETFL, 0)
             for each, handler in {**handlers, signal.SIGINT: signal.SIG_IGN}.items():
                 signal.signal(each, handler)
@@ -65,8 +63,9 @@ def main() -> None:
             tell(owner.fileno(), status)
 
 
-def _run(entry: Callable[[], object], invocation: Invocation) -> int:
+def _run(invocation: Invocation) -> int:
     try:
+        entry = _loaded(invocation.entry)
         os.chdir(invocation.folder)
         os.umask(invocation.umask)
         variables.adopt(invocation.environment)
@@ -80,7 +79,7 @@ def _run(entry: Callable[[], object], invocation: Invocation) -> int:
                 mode, buffering = "w" if number else "r", 1 if name == "stderr" else -1
                 setattr(sys, name, streams.enter_context(open(number, mode, buffering, **form)))
                 streams.callback(setattr, sys, name, first)
-            return _exit_status(entry)
+            return exit_status(entry)
     except BaseException:
         traceback.print_exc()
         # A fault of ours must not look like a refusal to `not`.
@@ -88,7 +87,17 @@ def _run(entry: Callable[[], object], invocation: Invocation) -> int:
         raise
 
 
-def _exit_status(entry: Callable[[], object]) -> int:
+@functools.cache
+def _loaded(entry: Entry) -> Callable[[], object]:
+    # Collecting during the imports takes longer than a small compile.
+    gc.disable()
+    function = entry.load()
+    gc.freeze()
+    gc.enable()
+    return function
+
+
+def exit_status(entry: Callable[[], object]) -> int:
     try:
         entry()
     except SystemExit as exit_:

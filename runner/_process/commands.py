@@ -61,11 +61,11 @@ def start(
     """Start a command on these stdin, stdout and stderr. `alone` gives it a new process."""
     if not alone and host.CAN_FORK and variables.keep_warm(environment):
         place = folder or os.getcwd()
-        invocation = Invocation([*arguments], dict(environment), place, variables.umask())
+        invocation = Invocation(entry, [*arguments], dict(environment), place, variables.umask())
         # A server that has been killed is replaced. One that cannot start is done without.
         for _ in range(2):
             with contextlib.suppress(OSError):
-                return _served(entry, invocation, streams)
+                return _served(invocation, streams)
     stdin, stdout, stderr = streams
     try:
         return subprocess.Popen(
@@ -80,16 +80,16 @@ def start(
         raise SetupError(f"cannot start a process: {error}; free some memory or jobs") from None
 
 
-def _served(entry: Entry, invocation: Invocation, streams: Sequence[int]) -> ServedCommand:
+def _served(invocation: Invocation, streams: Sequence[int]) -> ServedCommand:
     given = invocation.environment
     at_start = {name: given[name] for name in given if name.startswith(variables.READ_AT_START)}
     at_start = variables.in_full(at_start, invocation.folder)
-    key = (entry, *sorted(at_start.items()))
+    key = sorted(at_start.items())
     with _lock:
         # The first to have started, which has the most workers.
         found = sorted((each.process.pid, at) for at, (its, each) in enumerate(_idle) if its == key)
         server = _idle.pop(found[0][1])[1] if found else None
-    server = server or warm.Servant(Entry.of(command_server.main), entry, at_start)
+    server = server or warm.Servant(Entry.of(command_server.main), (), at_start)
     try:
         socket.send_fds(server.socket, [b"."], streams)
         server.socket.sendall(pickle.dumps(invocation))

@@ -14,7 +14,7 @@ from .._base.entry import Preload
 from . import variables
 from .isolation import WorkerProcess, in_server
 
-_SPARE_WORKERS = 4  # Beside one for each core.
+_SPARE_WORKERS = 8  # Beside one for each core.
 
 
 wants_fresh = contextvars.ContextVar("wants_fresh", default=False)

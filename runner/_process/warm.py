@@ -108,7 +108,7 @@ def start(
 def _fork(
     orders: int, stderr: int, environment: Mapping[str, str], preload: Preload, python: str
 ) -> WarmFork:
-    key = (preload, *sorted(environment.items()))
+    key = (preload._replace(imports=None), *sorted(environment.items()))
     channel, far_end = socket.socketpair()
     with _lock, far_end:
         if key not in _parents:
@@ -116,7 +116,8 @@ def _fork(
             _parents[key] = Servant(Entry.of(warm_parent.main), arguments, environment, python)
         parent = _parents[key]
         with contextlib.suppress(OSError):
-            socket.send_fds(parent.socket, [b"."], [orders, stderr, far_end.fileno()])
+            imports = json.dumps(preload.imports).encode()
+            socket.send_fds(parent.socket, [imports], [orders, stderr, far_end.fileno()])
     pid = receive(channel)
     if pid is None or pid <= 1:
         channel.close()

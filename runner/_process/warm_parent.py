@@ -49,8 +49,13 @@ def main() -> NoReturn:
             woken.recv(4096)
             _reap(channels)
         if owner in ready:
-            if not (descriptors := socket.recv_fds(owner, 1, 3)[1]):
+            message, descriptors, *_ = socket.recv_fds(owner, 4096, 3)
+            if not descriptors:
                 break
+            if imports := json.loads(message):
+                with contextlib.suppress(ImportError):
+                    Entry(*imports).load()()
+                gc.freeze()
             orders, stderr, channel = descriptors
             if not (pid := os.fork()):
                 signal.set_wakeup_fd(-1)

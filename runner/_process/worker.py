@@ -3,6 +3,7 @@
 Each job has a scratch folder, which outlives a crash. Jobs and answers come on stdin.
 """
 
+import contextlib
 import copyreg
 import errno
 import os
@@ -35,7 +36,7 @@ DISK_FULL, OUT_OF_MEMORY, OUR_DEFECT, OUT_OF_FILES = 174, 175, 176, 177
 _DESCRIPTORS = 512  # Files that XLA names in its results get fixed numbers below this.
 
 # XLA's modules and executables are never freed, so a worker ends once it has grown by this much.
-_GROWTH = (256 << 20) // (1 if sys.platform == "darwin" else 1024)  # In ru_maxrss's unit.
+_GROWTH = 256 << 20
 
 # A worker may be another version of Python, and Path's own module differs between them.
 copyreg.pickle(type(Path()), lambda path: (_path, (str(path),)))
@@ -154,12 +155,12 @@ def serve(parent: int, only: tuple[Workplace, Job] | None = None) -> NoReturn:
         process.die_with_parent()
         if os.getppid() == parent:
             orders = _detach()
-            threads, most = threading.active_count(), _peak() + _GROWTH
+            threads, most = threading.active_count(), _memory() + _GROWTH
             while True:
                 place, job = only or _next_in(orders)
                 worker = _do(place, job, orders)
                 del job  # It holds the module.
-                if only or worker.is_retiring or _peak() > most or _has_more_threads(threads):
+                if only or worker.is_retiring or _memory() > most or _has_more_threads(threads):
                     os._exit(0)
                 os.write(2, f"{WAITS}\n".encode())
                 worker.close()
@@ -214,8 +215,14 @@ def _next_in(orders: BinaryIO) -> Any:
         os._exit(1)  # The owner has gone.
 
 
-def _peak() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+def _memory() -> int:
+    """In bytes. The library's pages are shared with other workers, and do not count."""
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    with contextlib.suppress(OSError):
+        _, held, shared, *_ = map(int, Path("/proc/self/statm").read_bytes().split())
+        return (held - shared) * resource.getpagesize()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
 
 
 def _has_more_threads(count: int) -> bool:

@@ -12,14 +12,14 @@ from ..native.xla.flags import PRINTING
 
 # XLA, or LLVM for it, acts on these only once in a process, or keeps what it made of them.
 _READ_ONCE = re.compile(
-    r"backend_extra_options|llvm|ptx|nvjitlink|cuda_data_dir|autotun|parallelism|_timeout"
+    r"llvm|ptx|nvjitlink|cuda_data_dir|autotun|parallelism|_timeout"
     r"|host_platform_device_count"
 )
-# These count through a process, or show a module's number in it.
-_COUNTING = re.compile(r"dump|fuel|xprof|flags_reset")
+# These count through a process, show a module's number in it, or tell LLVM to do anything.
+_BEYOND_A_COMPILE = re.compile(r"dump|fuel|xprof|flags_reset|backend_extra_options")
 _READ_EACH_TIME = (SPECIFICATION_FLAG, "xla_gpu_topology_filename", "xla_gpu_cuda_data_dir")
 _SHOW_NUMBERS = ("executable", "html", "hlo_lit._compile.recording")  # Stages, and a job's module.
-_OLDEST_STUDIED = "0.10.2"
+_STUDIED = "0.10.2"  # And the releases after it.
 
 
 def flag_names(compile_: Compile) -> set[str]:
@@ -32,7 +32,7 @@ def writes_or_logs(compile_: Compile) -> bool:
     """Whether it is run for more than its result."""
     names = flag_names(compile_).difference(PRINTING, _READ_EACH_TIME)
     return compile_.logging != Logging() or any(
-        _COUNTING.search(each) or names_a_place(each) for each in names
+        _BEYOND_A_COMPILE.search(each) or names_a_place(each) for each in names
     )
 
 
@@ -44,11 +44,7 @@ def of(compile_: Compile, job: Callable[..., object], is_verified: bool) -> Hash
     if shows_numbers or writes_or_logs(compile_) or any(map(reads_a_file, names)):
         return None
     # Where we do not know what is read once, any flag may be.
-    is_studied = (
-        is_verified
-        and known_releases.is_within(compile_.build.version, _OLDEST_STUDIED, "")
-        and compile_.build.compiler != "rocm"
-    )
+    is_studied = is_verified and known_releases.is_within(compile_.build.version, _STUDIED, "")
     lasting = [e for e in compile_.debug_options() if not is_studied or _READ_ONCE.search(e[0])]
     return (
         # Generated code may write anywhere, so it is kept from the workers that only compile.

@@ -31,7 +31,7 @@ _PLACES = ("PYTHON", "HOME", "XDG_", "HLO_LIT_")
 _PACKAGE = str(Path(__file__).parents[1])
 _SLOW = "slow_operation_alarm"  # The file of XLA's warnings that tell of time.
 _MOST_AHEAD = 32
-_LEADS_ELSEWHERE = re.compile("cuda_data_dir|backend_extra_options|compiler_extra_flags")
+_LEADS_ELSEWHERE = re.compile("cuda_data_dir|compiler_extra_flags")
 
 _ahead: dict[str, JobStep] = {}  # Made beside another result, and not yet asked for.
 

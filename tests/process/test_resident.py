@@ -127,7 +127,7 @@ def leave_a_thread(_session):
 
 
 def grow(_session):
-    return len(b"x" * (600 << 20))
+    grow.kept = b"x" * (300 << 20)
 
 
 @pytest.mark.parametrize("job", [leave_a_thread, grow])

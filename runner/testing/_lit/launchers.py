@@ -11,7 +11,6 @@ from ..._base.entry import HLO_LIT, HLO_OPT, Entry
 from ..._base.errors import SetupError
 from ..._base.files import write_whole
 from .._filecheck.finder import FileCheck
-from . import not_command
 
 
 def commands(filecheck: FileCheck) -> dict[str, list[str]]:
@@ -20,7 +19,7 @@ def commands(filecheck: FileCheck) -> dict[str, list[str]]:
         "hlo-lit": HLO_LIT.command(),
         "FileCheck": filecheck.command,
         # lit has `not` built in, but leaves `not --crash` to a program.
-        "not": Entry.of(not_command.main).command(),
+        "not": Entry(f"{__package__}.not_command", "main").command(),
     }
 
 

@@ -1,7 +1,7 @@
 """Makes lit's shell start our commands in servers that stay.
 
 lit has no hook for this, so its TestRunner module gets a `subprocess` of ours. The launchers on
-PATH do the same more slowly, and are what any other program, such as `not --crash`, still finds.
+PATH do the same more slowly, and are what any other program, such as a script, still finds.
 """
 
 import contextlib
