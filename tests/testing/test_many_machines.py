@@ -1,7 +1,9 @@
-"""One suite over lit's shards and over pytest-xdist's socket workers, reported as JUnit XML."""
+"""One suite over lit's shards and over pytest-xdist's remote workers is as on one machine."""
 
 import re
+import shutil
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -14,6 +16,14 @@ FILES = {
     "skipped.hlo": "// REQUIRES: jaxlib-ge-99\n// RUN: false\n",
     "z/rows.hlo": "// MATRIX: A true\n// MATRIX: B false\n// MATRIX: C true\n// RUN: %{options}\n",
 }
+SNAPSHOTS = """
+import jax, pytest
+
+@pytest.mark.parametrize("name", ["sin", "cumsum", "sort"])
+def test_it(hlo, name):
+    hlo.snapshot(getattr(jax.numpy, name), jax.ShapeDtypeStruct((8,), "float32"), platform="cpu")
+"""
+STORED = Path(__file__).parent / "stored"
 
 
 def cases(report):
@@ -80,3 +90,71 @@ def test_socket_workers_run_the_suite_each_in_its_own_copy(run, start, scratch, 
     for server in servers:
         server.terminate()
         server.wait(TIME_LIMIT)
+
+
+@pytest.fixture
+def checkouts(hlo_lit, tmp_path):
+    """checkouts(*names) gives copies of a project in which a generated test is out of date."""
+    first = write_suite(tmp_path / "first", FILES | {"pytest.ini": ""})
+    (tmp_path / "m.hlo").write_text(ADD)
+    hlo_lit("new", "m.hlo", "-o", "first/generated.hlo", "--", "--platform=cpu")
+    test = first / "generated.hlo"
+    test.write_text(test.read_text().replace("add(%a, %b)", "multiply(%a, %b)"))
+    return lambda *names: [shutil.copytree(first, tmp_path / each) for each in names]
+
+
+def contents(checkout):
+    files = (e for e in checkout.rglob("*") if e.suffix in (".hlo", ".toml", ".md"))
+    return {str(each.relative_to(checkout)): each.read_text() for each in files}
+
+
+def verdicts(*reports):
+    return sorted((name, outcome) for each in reports for name, outcome, _ in cases(each))
+
+
+def workers_in(*copies):
+    specs = (f"popen//chdir={each}//env:HLO_LIT_CACHE_DIR={each}-cache" for each in copies)
+    return ["--dist=load", *(f"--tx={each}" for each in specs)]
+
+
+@pytest.mark.slow
+def test_shards_give_the_verdicts_and_the_updates_of_one_machine(run, checkouts):
+    whole, *shards = checkouts("whole", "one", "two")
+    before, options = contents(whole), ["--update-tests", "--xunit-xml-output=r.xml", "-j1", "."]
+    run("lit", *options, cwd=whole)
+    for number, each in enumerate(shards, start=1):
+        run("lit", "--num-shards=2", f"--run-shard={number}", *options, cwd=each)
+    assert verdicts(*(each / "r.xml" for each in shards)) == verdicts(whole / "r.xml")
+    changed = [[*(contents(each).items() - before.items())] for each in (whole, *shards)]
+    assert changed[1] + changed[2] == changed[0]
+    assert [name for name, _ in changed[0]] == ["generated.hlo"]
+
+
+@pytest.mark.slow
+def test_remote_workers_give_the_verdicts_snapshots_and_report_of_one_machine(run, checkouts):
+    alone, here, *others = copies = checkouts("alone", "here", "one", "two")
+    for each in copies:
+        (each / "test_it.py").write_text(SNAPSHOTS)
+        (folder := each / "__hlo_snapshots__/test_it").mkdir(parents=True)
+        for name in ("test_it[sin].avx2.toml", "test_gone.avx2.toml"):
+            shutil.copy(STORED / "snapshot-1.toml", folder / name)
+    before = contents(alone)
+    options = ["--hlo-update", "--hlo-report=r.md", "--junitxml=r.xml"]
+    options += ["-pno:hypothesispytest", "-pno:cacheprovider"]
+    assert run("pytest", *options, cwd=alone).returncode == 1
+    done = run("pytest", *options, *workers_in(*others), cwd=here)
+    assert done.returncode == 1, done.stdout + done.stderr
+    assert verdicts(here / "r.xml") == verdicts(alone / "r.xml")
+    assert contents(here) == contents(alone)
+    assert len(contents(here).items() - before.items()) == 5
+    assert re.search(r"1 changed, 2 new(?s:.*)test_gone", (here / "r.md").read_text())
+
+
+def test_a_worker_with_another_version_of_a_file_does_not_write_over_it(run, checkouts):
+    here, other = checkouts("here", "other")
+    mine = (here / "generated.hlo").read_text() + "// Not committed.\n"
+    (here / "generated.hlo").write_text(mine)
+    options = ["--hlo-update", "-kgenerated", "--dist=load", f"--tx=popen//chdir={other}"]
+    done = run("pytest", *options, cwd=here)
+    assert (done.returncode, (here / "generated.hlo").read_text()) == (4, mine)
+    assert "generated.hlo: a worker has another version of it" in done.stdout

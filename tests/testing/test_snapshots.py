@@ -132,6 +132,7 @@ def snap(hlo):
         reply = types.SimpleNamespace(figures={"temp_bytes": temp_bytes}, parts=[], causes={})
         shared = types.SimpleNamespace(target="t", figures=(), build=str, get=lambda _: reply)
         shared.compile = shared.platform = shared
+        shared.release = ""
         snapshots.take(hlo._run, shared, None, snap, None, Tolerances(None))
     return snap
 """

@@ -13,6 +13,8 @@ from typing import Any
 
 import pytest
 
+from . import checkouts
+
 _MARKER = "hlo_lit"
 _UPDATE = "hlo-lit update"
 _WARNING = "hlo-lit warning"
@@ -59,6 +61,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", f"{_MARKER}: an .hlo test, run by lit")
     if text := config.getoption("hlo_release"):
         _choose_release(config, text)
+    config.pluginmanager.register(checkouts.Checkouts(config))
     config.stash[_SUITES] = _Suites(
         *map(config.getoption, ("hlo_timeout", "hlo_update", "hlo_path"))
     )
@@ -154,6 +157,8 @@ class HloItem(pytest.Item):
 
         suites = self.config.stash[_SUITES]
         test = suites.tests_in(self.path)[self.index]
+        if self.config.getoption("hlo_update"):
+            checkouts.watch(self, self.path)
         embedding.execute(test, suites.lit_config)
         code, output = test.result.code, test.result.output
         for report in filter(None, test.result.test_updater_outputs):

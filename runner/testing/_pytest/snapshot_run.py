@@ -1,6 +1,7 @@
 """Follows a pytest run's snapshots: fails the tests of stale ones, finds unused ones, and reports.
 
-Under xdist each worker compares and writes its own, and the controller does the rest.
+Under xdist each worker compares and writes its own, and the controller does the rest. Paths travel
+relative to the root, since a worker may have its checkout elsewhere.
 """
 
 import collections
@@ -18,6 +19,7 @@ from ..._base import files
 from ..._base.errors import UsageError
 from .._snapshots import folders, report
 from .._snapshots.report import Account, Taken
+from . import checkouts
 
 if TYPE_CHECKING:
     from .._snapshots.history import BaseCommit
@@ -63,12 +65,14 @@ class SnapshotRun:
         self._claims[key := ".".join([*words, target])] += 1
         number = [str(self._claims[key])] if self._claims[key] > 1 else []
         program = " ".join([item.nodeid, *filter(None, [name]), *(f"#{each}" for each in number)])
-        return folders.file_of(item.path, ".".join([key, *number])), program
+        file = folders.file_of(item.path, ".".join([key, *number]))
+        checkouts.watch(item, file)
+        return file, program
 
     def record(self, taken: Taken, reviewed: Account) -> None:
         """`reviewed` is for the report, and may be against another commit."""
         self._own.append(taken)
-        self._unsent.append(taken._replace(account=reviewed))
+        self._unsent.append(taken._replace(file=self._sent(taken.file), account=reviewed))
 
     @property
     def latest(self) -> Taken:
@@ -153,27 +157,29 @@ class SnapshotRun:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if not hasattr(report, _SENT):
             if report.failed:
-                self._troubles.setdefault(report.nodeid, _reason(report))
+                self._troubles.setdefault(report.nodeid, self._reason(report))
             return
         test, sent = json.loads(getattr(report, _SENT))
-        for *fields, account in sent:
-            self._taken[fields[0]] = Taken._make([*fields, Account._make(account)])
+        for name, *fields, account in sent:
+            file = self._received(name)
+            self._taken[file] = Taken._make([file, *fields, Account._make(account)])
         if report.skipped and hasattr(report, "wasxfail"):
             self._xfailed.add(test)
         elif not report.passed:
-            self._troubles.setdefault(test, _reason(report))
+            self._troubles.setdefault(test, self._reason(report))
         elif report.when == "call":
             self._passed.add(test)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         for folder, tests in getattr(node, "workeroutput", {}).get(_SENT, {}).items():
-            self._needed.setdefault(folder, []).extend(tests)
+            self._needed.setdefault(self._received(folder), []).extend(tests)
 
-    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if hasattr(self._config, "workeroutput"):
-            self._config.workeroutput[_SENT] = self._needed
+            self._config.workeroutput[_SENT] = {self._sent(k): v for k, v in self._needed.items()}
             return
+        exitstatus = session.exitstatus
         ended_well = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
         ending = "The run was of chosen tests only." if self._is_filtered() else ""
         stopped = session.shouldstop or session.shouldfail
@@ -195,6 +201,19 @@ class SnapshotRun:
         if self._said:
             terminalreporter.section("hlo-lit snapshots")
             terminalreporter.write_line("\n".join(self._said))
+
+    def _sent(self, path: str) -> str:
+        return os.path.relpath(path, self._config.rootpath)
+
+    def _received(self, path: str) -> str:
+        return os.path.normpath(self._config.rootpath / path)
+
+    def _reason(self, made: pytest.TestReport) -> str:
+        if isinstance(made.longrepr, tuple):
+            return made.longrepr[2]
+        crash = getattr(made.longrepr, "reprcrash", None)
+        first = str(crash.message if crash else made.longrepr).strip().partition("\n")[0]
+        return first.replace(f"{checkouts.root_of(made, self._config)}/", "")[:300]
 
     def _is_filtered(self) -> bool:
         option = self._config.getoption
@@ -281,13 +300,6 @@ def _may_take_snapshots(test_file: Path) -> bool:
 def _inode(file: str | Path) -> tuple[int, int]:
     status = os.stat(file)
     return status.st_dev, status.st_ino
-
-
-def _reason(made: pytest.TestReport) -> str:
-    if isinstance(made.longrepr, tuple):
-        return made.longrepr[2]
-    crash = getattr(made.longrepr, "reprcrash", None)
-    return str(crash.message if crash else made.longrepr).strip().partition("\n")[0][:300]
 
 
 def _remove(file: Path) -> None:
