@@ -1,6 +1,6 @@
 """One module of an input, as the user gave it."""
 
-from typing import Literal, NamedTuple
+from typing import AnyStr, Literal, NamedTuple
 
 Format = Literal["hlo", "pb", "pbtxt", "stablehlo", "export", "executable"]
 
@@ -25,5 +25,5 @@ class Section(NamedTuple):
         return f"{self.file}:{self.first_line}: section {self.number}"
 
 
-def line_at(text: str, position: int) -> int:
-    return text.count("\n", 0, position) + 1
+def line_at(text: AnyStr, position: int) -> int:
+    return text.count("\n" if isinstance(text, str) else b"\n", 0, position) + 1

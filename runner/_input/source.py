@@ -1,5 +1,6 @@
 """Turns the bytes that a user brings into the modules to compile."""
 
+import codecs
 import re
 from pathlib import PurePath
 
@@ -34,6 +35,7 @@ _LOG_PREFIX = re.compile(
       | \d{4}-\d\d-\d\d\ \d\d:\d\d:\d\d\.\d+:\ [IWEF] (?:[ ]+ \d+)?  # TensorFlow
     ) [ ]+ [^\s:]+:\d+\] [ ]?"""
 )
+_MAY_START_A_LOG_LINE = re.compile(r"\n[IWEF\d]\d{3}")
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 _FENCE = re.compile(r"(?m)^[ \t]*+(?:`{3,}+|~{3,}+)[ \t]*+[-+\w]*+[ \t]*+$")
 _BLANK = r"(?:\s|//[^\n]*+)*+"
@@ -82,14 +84,16 @@ def sections(
         if split:
             raise UsageError(f"{file}: a binary file cannot be split; drop --split-input-file")
         return [Section(file, binary, data)]
-    text = _clean(data, file)
+    decoded = _decoded(data, file)
+    text = _clean(decoded)
     if not split:
         if found := SECTION_END.search(text):
             raise CompileError(
                 f"{file}:{line_at(text, found.start())}: '{SEPARATOR}' separates modules; "
                 "pass --split-input-file to compile each of them"
             )
-        return [Section(file, _text_format(text, format), text.encode())]
+        is_same = text is decoded and not data.startswith(codecs.BOM_UTF8)
+        return [Section(file, _text_format(text, format), data if is_same else text.encode())]
 
     for found in _NEAR_SEPARATOR.finditer(text):
         if found[0].strip() != SEPARATOR:
@@ -127,8 +131,7 @@ def _text_format(text: str, format: Format) -> Format:
     return "hlo" if is_hlo else format
 
 
-def _clean(data: bytes, file: str) -> str:
-    """The text without what editors, terminals, logs and reports add. Lines keep their numbers."""
+def _decoded(data: bytes, file: str) -> str:
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -142,8 +145,23 @@ def _clean(data: bytes, file: str) -> str:
             f"{file}:{line_at(text, nul)}: this holds NUL bytes; remove them and save it as UTF-8, "
             "or pass --format=pb for a proto"
         )
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return _graphs_alone(_unfenced(_LOG_PREFIX.sub("", _COLOUR.sub("", text))))
+    return text
+
+
+def _clean(text: str) -> str:
+    """The text without what editors, terminals, logs and reports add. Lines keep their numbers.
+
+    A search for one character is many times faster than any other, so one guards most steps.
+    """
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if "\x1b" in text:
+        text = _COLOUR.sub("", text)
+    if _LOG_PREFIX.match(text) or _MAY_START_A_LOG_LINE.search(text):
+        text = _LOG_PREFIX.sub("", text)
+    if "`" in text or "~" in text:
+        text = _unfenced(text)
+    return _graphs_alone(text) if "#" in text else text
 
 
 def _graphs_alone(text: str) -> str:

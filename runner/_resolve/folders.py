@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -124,9 +125,9 @@ def _unpacking(path: str) -> Iterator[None]:
 
 
 def _contents(file: IO[bytes], size: int, name: str) -> bytes:
-    data = bytearray()
-    while max(size, len(data)) <= MAX_BYTES and (chunk := file.read(1 << 20)):
-        data += chunk
-    if max(size, len(data)) > MAX_BYTES:
+    data = io.BytesIO()  # It hands over its bytes with no copy.
+    while max(size, data.tell()) <= MAX_BYTES and (chunk := file.read(1 << 20)):
+        data.write(chunk)
+    if max(size, data.tell()) > MAX_BYTES:
         raise too_large(name)
-    return bytes(data)
+    return data.getvalue()

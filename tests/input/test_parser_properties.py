@@ -11,6 +11,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from hlo_lit._base.errors import CompileError, UsageError
+from hlo_lit._base.section import Section
 from hlo_lit._hlo import syntax
 from hlo_lit._input import source
 from hlo_lit._request import debug_flags
@@ -91,6 +92,22 @@ def test_review_looks_past_comments_and_strings(text):
     module = ADD.replace("(a, b)", f'(a, b), metadata={{op_name="{quoted}"}}')
     [section] = sections(f"// {text}\n/*\n{text} */\n{module}", split=False)
     assert syntax.review(section, pytest.fail) == section.data
+
+
+@seeded
+@given(made_of('"', "\\", "\n", "//", "/*", "*/", "HloModule m", " ", "(", ")"), st.integers(1, 8))
+def test_text_is_reviewed_the_same_wherever_its_pieces_end(text, piece):
+    def verdict():
+        section = Section("in.hlo", "hlo", f"HloModule m\n{text}".encode())
+        try:
+            return syntax.review(section, pytest.fail)
+        except CompileError as error:
+            return str(error)
+
+    with mock.patch.object(syntax, "MAX_NESTING", 2):
+        whole = verdict()
+        with mock.patch.object(syntax, "_PIECE", piece):
+            assert verdict() == whole
 
 
 flag_names = st.sampled_from(["--xla_dump_to", "--xla_gpu_ftz", "--xla_cpu_use_xnn2"])
