@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import measure_commands
 import measure_suite
 from costs import BIN, CPU_JAX, Row, cost
 from xlas_time import floor
@@ -29,7 +30,9 @@ LIT_CONFIG = "from hlo_lit.testing import configure\nconfigure(config, lit_confi
 
 
 def main() -> None:
-    groups = {each.__name__: each for each in (start, suite, runners, large, fixture, growth)}
+    groups = {
+        each.__name__: each for each in (start, suite, runners, large, fixture, growth, commands)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=groups, action="append")
     parser.add_argument("--soak", type=int, metavar="N", help="instead, look for flaky verdicts")
@@ -76,18 +79,12 @@ def runners() -> Iterator[Row]:
     yield Row("Two workers, against one", lit.wall, alone.wall, "s", 1 / 1.6)
 
 
+def commands() -> Iterator[str]:
+    return measure_commands.rows()
+
+
 def large() -> Iterator[Row]:
-    # In another process, since those that we start inherit our peak memory.
-    cost([sys.executable, SCRIPTS / "large_program.py", "7000"], CPU_JAX, output="large.hlo")
-    stages = ("hlo", "hlo-backend", "llvm", "stats")
-    for platform, last in (("cpu", "asm"), ("cuda", "ptx")):
-        arguments = ["large.hlo", f"--platform={platform}"]
-        passes, both = floor(arguments), floor([*arguments, "--stage=llvm"])
-        for stage in (*stages, last):
-            xla = passes if stage == "hlo" else both
-            ours = cost([BIN / "hlo-opt", *arguments, f"--stage={stage}"])
-            yield Row(f"7,000 lines to {platform} `{stage}`", ours.cpu, xla.warm, "s", 1.1)
-            yield Row("Its peak memory", ours.peak, xla.peak, "MiB", 1.2)
+    return measure_commands.stages()
 
 
 def fixture() -> Iterator[Row]:

@@ -34,7 +34,10 @@ class Row(NamedTuple):
 
 
 def cost(
-    command: list[str | Path], variables: dict[str, str] | None = None, output: str = os.devnull
+    command: list[str | Path],
+    variables: dict[str, str] | None = None,
+    output: str = os.devnull,
+    status: int = 0,
 ) -> Cost:
     with open(output, "wb") as stdout, tempfile.TemporaryFile() as stderr:
         began = time.perf_counter()
@@ -42,7 +45,7 @@ def cost(
         process = subprocess.Popen(command, stdout=stdout, stderr=stderr, env=environment)
         _, process.returncode, usage = os.wait4(process.pid, 0)
         wall = time.perf_counter() - began
-        if process.returncode:
+        if os.waitstatus_to_exitcode(process.returncode) != status:
             stderr.seek(0)
             sys.exit(f"{shlex.join(map(str, command))} failed:\n{stderr.read().decode()}")
     return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)

@@ -8,7 +8,7 @@ from .._hlo.model import Instruction, Module
 from .._request import budget
 from ..native.xla.cost import Cost
 from . import custom_calls, matmuls
-from .opcodes import CALLERS, PRICED
+from .opcodes import CALLERS, ONLY_COSTED, PRICED
 
 # XLA's model takes these for a plain matmul or a forward convolution.
 _MISCOUNTED = ("__cublas$lt$grouped", "__cudnn$convBackward")
@@ -23,6 +23,9 @@ class Costs:
         for each in program.unfused() if modelled else ():
             if (mended := self._mend(each)) and mended != self.of(each):
                 self._mended[each.name] = mended
+
+    def has(self, instruction: Instruction) -> bool:
+        return instruction.name in self._modelled
 
     def of(self, instruction: Instruction) -> dict[str, Figure]:
         """By key. A loop's body counts once, and a conditional's dearest branch."""
@@ -59,6 +62,8 @@ class Costs:
 
     def _is_priced(self, instruction: Instruction) -> bool:
         """Of one that runs as a whole, with any computation that it runs for each element."""
+        if instruction.opcode in ONLY_COSTED:
+            return True
         inside = (e for each in self._program.callees(instruction) for e in each.instructions)
         is_known = instruction.opcode in PRICED and instruction.opcode != "while"
         return is_known and all(map(self._is_priced, inside))

@@ -25,6 +25,7 @@ from . import estimates, kernels, precision, totals, workspaces
 from .costs import Costs
 from .machine_code import Resources
 from .memory import BufferAssignment
+from .opcodes import ONLY_COSTED
 from .session import Session
 from .tally import Tally
 from .totals import Total
@@ -159,9 +160,8 @@ class Measurement:
             case "involuntary_remats":
                 return self.remats if isinstance(self.remats, Range) else len(self.remats)
             case "host_callbacks":
-                return sum(
-                    tally.part(e.name, totals.callbacks(e)) for e in self.program.instructions()
-                )
+                others = (e for e in self.program.instructions() if e.opcode not in ONLY_COSTED)
+                return sum(tally.part(e.name, totals.callbacks(e)) for e in others)
             case "kernels":
                 return (
                     sum(tally.part(*each) for each in self._launches.items()) + self._hidden_kernels
@@ -196,7 +196,7 @@ class Measurement:
         if key != "total_kernels":
             return self.tally.work.get(key, Total())
         counts = self._launches
-        launched = self.tally.add_up(lambda each: {key: counts[each.name]})
+        launched = self.tally.add_up(lambda e: {key: counts[e.name]} if e.name in counts else {})
         figure, shares = launched.get(key, Total())
         if "" in counts:
             figure += ranges.unknown("XLA does not say which instruction launches some kernel.")

@@ -27,3 +27,7 @@ PRICED = frozenset((*CALLERS, *" ".join([_ELEMENTWISE, _MOVE, _COMMUNICATE, _COM
 # The model's answer for each of these is missing or wrong.
 _UNPRICED = "batch-norm-grad batch-norm-inference batch-norm-training custom-call ragged-dot scan"
 KNOWN = PRICED.union(_UNPRICED.split())
+# These call nothing, and count in no figure but the cost. A multiply may be part of a matmul.
+ONLY_COSTED = frozenset(f"{_ELEMENTWISE} {_MOVE}".split()) - {
+    *("copy", "copy-start", "transpose", "multiply")
+}

@@ -14,7 +14,7 @@ from .._request import budget
 from . import custom_calls, matmuls, precision
 from .costs import Costs
 from .opcodes import CALLERS as CALLERS
-from .opcodes import KNOWN
+from .opcodes import KNOWN, ONLY_COSTED
 from .vector_products import VectorProducts
 
 Amounts = Mapping[str, Figure]
@@ -55,6 +55,8 @@ def module_figures(
     stats["instructions"] = len(unfused)
     stats["fusions"] = sum(part_of(each) for each in unfused if each.opcode == "fusion")
     for each in program.instructions():
+        if each.opcode in ONLY_COSTED:
+            continue
         # One that async-start wraps is an ordinary instruction in a computation of its own.
         if is_copy(program, each):
             stats["copies"] += part_of(each)
@@ -117,7 +119,7 @@ def add_up(
             if each.opcode in (*CALLERS, "fusion"):
                 for key, part in _through(each, [own[e] for e in each.callees()], bound):
                     parts.setdefault(key, []).append(part)
-            elif not _is_arithmetic(program, each):
+            elif each.callees() and not _is_arithmetic(program, each):
                 for key, part in (item for e in each.callees() for item in own[e].items()):
                     parts.setdefault(key, []).append(_repeated(part, ranges.unknown(_PER_ELEMENT)))
         own[computation.name] = {
@@ -184,6 +186,8 @@ def work_of(
 
     def amounts_of(instruction: Instruction) -> Amounts:
         amounts: dict[str, Figure] = {}
+        if instruction.opcode in ONLY_COSTED and not costs.has(instruction):
+            return amounts  # Most of a large module is these, inside fusions.
         opcode = instruction.opcode.removesuffix("-start")
         if is_copy(program, instruction):
             amounts["total_copy_bytes"] = moved_by(instruction).packed_bytes

@@ -59,9 +59,9 @@ class VectorProducts:
     def work(self, module: Module, multiply: Instruction) -> dict[str, Figure]:
         """Its multiply-adds, by the type that the program gave it. To scale an array is none, and
         nor is an elementwise product that nothing sums."""
-        count, given = multiply.shape.element_count, self._given
-        if not (given.dots or self._came_scheduled):
+        if not ((given := self._given).dots or self._came_scheduled):
             return {}
+        count = multiply.shape.element_count
         lhs, rhs = (list(views(module, each)) for each in module.operands(multiply))
         sizes = sorted(each[-1].shape.element_count for each in (lhs, rhs))
         is_summed = _is_summed(module, multiply, ("add", "select") if given.has_algorithm else ())

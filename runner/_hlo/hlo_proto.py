@@ -9,6 +9,12 @@ from .model import Computation, Instruction, Metadata, Module
 from .shapes import Shape, shape_of
 from .shardings import Sharding, sharding_of
 
+# Nine in ten instructions are these, and a repeated field is slow to reach.
+_CALL_NOTHING = frozenset(
+    """add bitcast broadcast constant convert copy divide get-tuple-element multiply negate
+    parameter select subtract transpose tuple""".split()  # noqa: SIM905
+)
+
 
 def read(proto: Any) -> Module:
     # The tables hold names, and not objects, so that no cycle keeps a large proto alive.
@@ -53,8 +59,8 @@ class _ProtoInstruction(Instruction):
         self, proto: Any, root_id: int, names: dict[int, str], callees: dict[int, str]
     ) -> None:
         self.proto, self._names, self._callees = proto, names, callees
-        self.name = names[proto.id] = proto.name
-        self.opcode, self.is_root = sys.intern(proto.opcode), proto.id == root_id
+        self.name = names[id_ := proto.id] = proto.name
+        self.opcode, self.is_root = sys.intern(proto.opcode), id_ == root_id
 
     def __eq__(self, other: object) -> bool:
         return self is other
@@ -73,6 +79,8 @@ class _ProtoInstruction(Instruction):
         return [self._names[each] for each in self.proto.operand_ids]
 
     def callees(self) -> list[str]:
+        if self.opcode in _CALL_NOTHING:
+            return []
         return [self._callees[each] for each in self.proto.called_computation_ids]
 
     @property

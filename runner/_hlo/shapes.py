@@ -50,7 +50,7 @@ class Shape(NamedTuple):
     @property
     def sizes(self) -> tuple[int, ...]:
         """Of each dimension that has a size or a bound."""
-        return tuple(int(each.lstrip("<= ")) for each in self.dimensions if "?" not in each)
+        return _sizes(self.dimensions)
 
     @property
     def element_count(self) -> int:
@@ -168,6 +168,11 @@ def read_shape(text: str, position: int, depth: int = MAX_TUPLE_NESTING) -> tupl
     end = past_group(text, array.end()) if text.startswith("{", array.end()) else array.end()
     dimensions = tuple(array[2].split(",")) if array[2] else ()
     return Shape(array[1], dimensions, text[array.end() : end]), end
+
+
+@functools.lru_cache(maxsize=4096)
+def _sizes(dimensions: tuple[str, ...]) -> tuple[int, ...]:
+    return tuple(int(each.lstrip("<= ")) for each in dimensions if "?" not in each)
 
 
 def shape_of(proto: Any) -> Shape:

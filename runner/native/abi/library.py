@@ -92,7 +92,8 @@ def words(*values: int) -> int:
 
 def pointers(vector: int) -> list[int]:
     """The items of a std::vector of pointers."""
-    return [word(at) for at in range(word(vector), word(vector + WORD), WORD)]
+    start, end = word(vector), word(vector + WORD)
+    return memoryview(read(start, end - start)).cast("Q").tolist() if end > start else []
 
 
 def open_library(build: Build) -> ctypes.CDLL:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from .. import process
 from ..abi.detour import Handler, before, intercept, keep, on_success, replace
 from ..abi.library import OK, WORD, Library, allocate, architecture, set_words, word, words
 from ..xla import llvm, messages
@@ -113,8 +114,11 @@ class GpuCompiler(XlaCompiler):
         return protos[0]
 
     def _code_of(self, executable: int) -> bytes:
+        # Each step copies every kernel, and this is when a compile holds the most.
+        process.trim_memory()
         proto = self.library.call_status_or("GpuExecutable::ToProto", executable)
         self.library.destroy("GpuExecutable", executable)
+        process.trim_memory()
         return messages.take(self.library, "GpuExecutableProto", proto)
 
     def cost_analysis(self, generic: int) -> int:

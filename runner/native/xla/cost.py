@@ -51,17 +51,18 @@ def costs(compiler: XlaCompiler, module: HloModule, wanted: Collection[str]) -> 
     def name_of(instruction: int) -> str:
         return library.string(instruction + layout.name).decode(errors="replace")
 
+    own = {each: inside for each, inside in module.computations() if name_of(inside[0]) in wanted}
+    names = {each: name_of(each) for inside in own.values() for each in inside}
+
     def add(analysis: int, instruction: int) -> None:
         # Some releases cost a fusion's instructions with the same analysis.
-        if (name := name_of(instruction)) in wanted:
+        if name := names.get(instruction):
             flops, _, accessed = struct.unpack(
                 "3f", read(analysis + layout.figures, 3 * _FLOAT.size)
             )
             found[name] = Cost(int(flops), int(accessed))
 
-    _analyze(
-        compiler, (e for e, inside in module.computations() if name_of(inside[0]) in wanted), add
-    )
+    _analyze(compiler, own, add)
     if not found.keys() >= set(wanted):
         raise library.unknown("the layout of HloInstruction")
     return found
@@ -98,16 +99,18 @@ def _analyze(
     library.call("HloCostAnalysis()", generic, compiler.shape_size_function(), no_rates, no_rates)
     analysis = compiler.cost_analysis(generic)
 
+    original = library.address(_POSTPROCESS)
+
     def postprocess(result: int, this: int, instruction: int, *_: int) -> int:
         visit(this, instruction)
-        return library.call(_POSTPROCESS, result, this, instruction)
+        return architecture.call(original, (result, this, instruction), True)
 
     # A vtable of its own leaves the analyses in XLA's passes at full speed.
     start = word(analysis) - 2 * WORD
     vtable = pointers(words(start, start + _VTABLE_WORDS * WORD))
-    if library.address(_POSTPROCESS) not in vtable:
+    if original not in vtable:
         raise library.unknown("the layout of HloCostAnalysis")
-    vtable[vtable.index(library.address(_POSTPROCESS))] = architecture.callback(postprocess, True)
+    vtable[vtable.index(original)] = architecture.callback(postprocess, True)
     set_words(analysis, words(*vtable) + 2 * WORD)
     for each in computations:
         library.call_status_or("HloComputation::Accept", each, analysis)
