@@ -61,7 +61,7 @@ def tab_in():
             tab = (
                 firefox_tab(theme) if "firefox" in name else chromium().new_page(color_scheme=theme)
             )
-            tab.set_default_timeout(int(os.environ.get("TMO", 60_000)))
+            tab.set_default_timeout(60_000)
             return tab
 
         yield tab_in
