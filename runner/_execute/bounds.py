@@ -216,6 +216,13 @@ class BoundingInterpreter(Interpreter):
         """In any order, no partial sum is larger than all the terms of one sign. The results are
         replaced by the nearest to the true ones: the evaluator's sum of bf16 ones stops at 256."""
         wide, arithmetic = [widened(each) for each in values], self._arithmetic
+        if not combiner and values[0].dtype == "f4":
+            # In a narrower type, a denormal factor loses more than a step of its own size.
+            least, lost = rounding.least_normal("f32"), arithmetic.coarsest(self.module, [step])
+            extra = (
+                numpy.where(abs(a) < least, numpy.minimum(abs(a), lost * least), 0) for a in wide
+            )
+            bounds = [b + more for b, more in zip(bounds, extra, strict=True)]
         exact = yield from of(wide)
         sizes = widest = yield from of([abs(each) for each in wide])
         if collectives.is_collective(step) or any(each.any() for each in bounds):
@@ -240,7 +247,7 @@ class BoundingInterpreter(Interpreter):
             if not combiner and kind != "f16":  # Only the partitions' sums are added so coarsely.
                 steps = count * rounding.working_step(kind)
                 steps += self._task.devices.partitions * rounding.step(kind)
-            error = steps / 2 * partial + coarsest * most + count * arithmetic.floor(kind)
+            error = steps / 2 * partial + coarsest * most + count * arithmetic.sum_floor(step, kind)
             # A product may be taken in a narrower type than its sum.
             term = partial if combiner else numpy.minimum(partial, largest)
             is_exact = rounding.is_whole(count) & (partial * rounding.step(kind) <= 2)

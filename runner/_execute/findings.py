@@ -51,6 +51,7 @@ class Findings:
             request.flushes,
             None if is_chosen else limit,
             request.dot_type,
+            atomics_flush=bool(request.program and request.program.ptx),
         )
         bounded = functools.cache(lambda: self._reference.bounded(draw.arguments, arithmetic))
         for index, shape in self._reference.module.entry.root.shape.arrays().items():
@@ -84,7 +85,7 @@ class Findings:
         # The median, so that a mask of -1e30 does not set the scale for every other element.
         scale = numpy.maximum(size, numpy.median(size[size > 0]) if size.any() else 0)
         tight, visible = step**0.5 * scale, max(2 * step, min(1e-4, step * 1e4)) * scale
-        if step and request.flushes:
+        if step and (request.flushes or self._arithmetic.atomics_flush):
             visible = visible + rounding.least_normal(shape.element_type)
         if step and (request.rtol is not None or request.atol is not None):
             tight = visible = (request.atol or 0) + (request.rtol or 0) * size

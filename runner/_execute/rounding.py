@@ -67,6 +67,7 @@ class Arithmetic(NamedTuple):
     flushes: bool  # Denormal numbers may become zero.
     limit: float | None  # From this share of a type's greatest value, another order may overflow.
     dot_type: str = "f32"  # To which a dot of default precision may round its f32 operands.
+    atomics_flush: bool = False  # NVIDIA's atom.add.f32 does, whatever the flags.
 
     def coarsest(self, module: Module, instructions: Iterable[Instruction]) -> float:
         """The largest step among the types that these round to. Widening a value is exact."""
@@ -85,6 +86,13 @@ class Arithmetic(NamedTuple):
         """The error of a result that underflows."""
         least = float(numpy_arrays.limits(hlo_type).smallest_subnormal)
         return max(least, least_normal(hlo_type)) if self.flushes else least
+
+    def sum_floor(self, instruction: Instruction, hlo_type: str) -> float:
+        """The same for each term of a sum."""
+        is_atomic = instruction.opcode == "scatter" and hlo_type in ("f32", "c64")
+        return (
+            2 * least_normal(hlo_type) if is_atomic and self.atomics_flush else self.floor(hlo_type)
+        )
 
     def is_huge(self, instruction: Instruction, array: Array) -> Array:
         most = min(float(numpy_arrays.limits(each).max) for each in types_of(instruction))

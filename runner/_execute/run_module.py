@@ -153,6 +153,8 @@ class _Judge:
             if found.reason or not self._in_doubt(found):
                 cause = f"are left open ({found.reason or 'the reference has none'})"
                 advice = "choose other arguments"
+            if self._gpu and self._in_doubt(found) and not found.in_doubt():
+                cause += f" in the kernel of {self._gpu.runtime.in_doubt()[0]}"
             raise CompileError(
                 f"{self._where}: the results {cause}, so there is no answer; {advice}"
             )

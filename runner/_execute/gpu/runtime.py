@@ -49,9 +49,9 @@ class GpuRuntime:
         results = in_step(self._task, walks)
         return [results[each.device] for each in frames]
 
-    def in_doubt(self) -> bool:
-        """Whether a kernel was visibly off where its bound was too loose to tell."""
-        return any(each.in_doubt() for each in self._lone.values())
+    def in_doubt(self) -> list[str]:
+        """The kernels that were visibly off where their bounds were too loose to tell."""
+        return [name for name, each in self._lone.items() if each.in_doubt()]
 
     def _run(self, frame: _Frame, arguments: Arrays) -> Walk:
         program, memory, result = self._program, frame.memory, self._module.entry.root.shape
