@@ -31,3 +31,16 @@ def test_an_atomic_sum_may_flush_denormals():
     add = "add { ROOT c = f32[] add(f32[] parameter(0), f32[] parameter(1)) }"
     run = judged(entry(body, add), A100, given={0: "1e-39", 2: "2e-39"}, values="signed")
     assert run.verdict == "agrees" and float(run.report["results"][0]["largest_error"]) > 0
+
+
+def test_a_kernel_whose_terms_cancel_is_settled_on_operands_of_its_own():
+    body = """w = f32[16,32] parameter(1)
+      thousand = f32[32,32] broadcast(f32[] constant(1000))
+      large = f32[32,32] add(f32[32,32] parameter(0), thousand)
+      balanced = f32[32,32] concatenate(w, f32[16,32] negate(w)), dimensions={0}
+      held = (f32[32,32], f32[32,32]) opt-barrier((f32[32,32], f32[32,32]) tuple(large, balanced))
+      x = f32[32,32] get-tuple-element(held), index=0
+      y = f32[32,32] get-tuple-element(held), index=1
+      ROOT dot = f32[32,32] dot(x, y), lhs_contracting_dims={1}, rhs_contracting_dims={0}"""
+    run = judged(entry(body), A100, values="signed")
+    assert run.verdict == "agrees" and float(run.report["results"][0]["largest_error"]) > 0.1

@@ -8,11 +8,12 @@ from ..._hlo.model import Computation, Instruction, Module
 from ..devices import DeviceGrid, ModuleOnDevices
 from ..findings import Draw, Finding, Findings
 from ..interpreter.machine import Interpreter
-from ..numpy_arrays import Arrays
+from ..numpy_arrays import Arrays, holds_floats
 from ..placement import Placement
+from ..random_arguments import ArgumentSource
 from ..reference import Reference
 from ..rounding import Arithmetic
-from ..run_request import RunRequest
+from ..run_request import EDGES, RunRequest
 
 
 class LoneInstruction:
@@ -21,9 +22,19 @@ class LoneInstruction:
         self._request = request._replace(rtol=None, atol=None)
         self.walk = Interpreter(self._task).walk
         self._findings: Findings | None = None  # Over every time that it is checked.
+        self._ties = iter(range(2 * EDGES["ties"]))
 
     def in_doubt(self) -> bool:
         return bool(self._findings and self._findings.in_doubt())
+
+    def settling(self, operands: Arrays) -> Arrays | None:
+        """Operands on which a doubt may go: these, with small whole numbers in the arrays of
+        floats. The rest stay, as XLA may rely on the range of a loop's counter."""
+        if not self.in_doubt() or (number := next(self._ties, None)) is None:
+            return None
+        source = ArgumentSource(self._task.module, self._request._replace(given={}))
+        [ties] = source.draw([dict.fromkeys(operands, 0)], "signed", "ties", number)
+        return {at: ties[at] if holds_floats(a) and a.size > 1 else a for at, a in operands.items()}
 
     def may_race(self, operands: Arrays) -> bool:
         """Whether it scatters, and XLA leaves open which of its updates come last."""

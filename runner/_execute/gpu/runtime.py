@@ -28,6 +28,7 @@ _Steps = Generator[Wait, Value, None]
 class _Frame(NamedTuple):
     device: int
     memory: DeviceMemory
+    values: str  # The kind of the arguments.
     checks: bool  # Whether each kernel is held to its instruction, whose results then go on.
     trips: tuple[int, ...] = ()  # Of the loops around, from the innermost.
     is_sliced: bool = False  # In a dynamic-slice fusion, whose allocations are its own.
@@ -42,12 +43,13 @@ class GpuRuntime:
         self.ran = collections.defaultdict[str, set[str]](set)
 
     def run(self, arguments: Sequence[Arrays], values: str, checks: bool) -> list[Arrays]:
-        """By device. `values` is the kind of the arguments. Raises ProgramFault, or Lacking."""
-        self._values, sizes = values, self._program.allocations
-        frames = [_Frame(at, DeviceMemory.poisoned(sizes), checks) for at in range(len(arguments))]
-        walks = {each.device: self._run(each, arguments[each.device]) for each in frames}
+        """By device. Raises ProgramFault, or Lacking."""
+        walks = {}
+        for device, own in enumerate(arguments):
+            memory = DeviceMemory.poisoned(self._program.allocations)
+            walks[device] = self._run(_Frame(device, memory, values, checks), own)
         results = in_step(self._task, walks)
-        return [results[each.device] for each in frames]
+        return [results[each] for each in walks]
 
     def in_doubt(self) -> list[str]:
         """The kernels that were visibly off where their bounds were too loose to tell."""
@@ -57,10 +59,9 @@ class GpuRuntime:
         program, memory, result = self._program, frame.memory, self._module.entry.root.shape
 
         def placed(shape: Shape, allocations: Mapping[Index, int]) -> Placed:
+            places = {at: memory.whole(each) for at, each in allocations.items()}
             return {
-                at: PlacedArray(
-                    part_name("its result", at), each.packed(), memory.whole(allocations[at])
-                )
+                at: PlacedArray(part_name("its result", at), each.packed(), places[at])
                 for at, each in shape.arrays().items()
             }
 
@@ -70,9 +71,8 @@ class GpuRuntime:
             constant = self._module.named[name]
             variable = self.launcher.variables.get(program.symbols.get(allocation, ""))
             if variable and constant.shape.element_count == 1:
-                memory.fill(
-                    memory.whole(allocation), contents(variable)[0][: constant.shape.byte_size]
-                )
+                data, _ = contents(variable)
+                memory.fill(memory.whole(allocation), data[: constant.shape.byte_size])
             else:
                 value = numpy_arrays.from_literal(constant.proto.literal)
                 memory.write_all(placed(constant.shape, {(): allocation}), {(): value})
@@ -120,12 +120,8 @@ class GpuRuntime:
                 yield from self._loop(work, frame)
             case thunks.ConditionalThunk():
                 is_bool = work.choice.size == 1
-                index = int(
-                    memory.read(
-                        PlacedArray("its index", Shape("u8" if is_bool else "s32"), work.choice)
-                    )
-                )
-                index = int(not index) if is_bool else index
+                choice = PlacedArray("its index", Shape("u8" if is_bool else "s32"), work.choice)
+                index = int(not memory.read(choice) if is_bool else memory.read(choice))
                 branch = work.branches[index if 0 <= index < len(work.branches) else -1]
                 yield from self._sequence(branch, frame)
             case thunks.DynamicSliceThunk():
@@ -170,12 +166,17 @@ class GpuRuntime:
                 raise
             yield from self._by_reference(step, buffers, frame)
         results = memory.read_all(outputs, "must give")
-        if frame.checks:
-            expected, wrong = self._alone(step).check(self._values, operands, results)
-            if wrong:
-                lines = "\n".join(wording.describe_result(wrong))
-                raise ProgramFault("kernel", f"against its own HLO on the same inputs, {lines}")
-            memory.write_all(outputs, expected)
+        if not frame.checks:
+            return
+        expected, wrong = self._alone(step).check(frame.values, operands, results)
+        if wrong:
+            lines = "\n".join(wording.describe_result(wrong))
+            raise ProgramFault("kernel", f"against its own HLO on the same inputs, {lines}")
+        memory.write_all(outputs, expected)
+        if ties := self._alone(step).settling(operands):
+            aside = DeviceMemory.poisoned(self._program.allocations)
+            aside.write_all(inputs, ties)
+            yield from self._kernels(step, sequence, frame._replace(memory=aside, values="ties"))
 
     def _by_reference(
         self, step: Instruction, buffers: Sequence[BufferSlice], frame: _Frame
