@@ -30,7 +30,9 @@ def test_an_atomic_sum_may_flush_denormals():
       scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=add"""
     add = "add { ROOT c = f32[] add(f32[] parameter(0), f32[] parameter(1)) }"
     run = judged(entry(body, add), A100, given={0: "1e-39", 2: "2e-39"}, values="signed")
-    assert run.verdict == "agrees" and float(run.report["results"][0]["largest_error"]) > 0
+    # Older releases add in a loop around atom.cas, which loses nothing.
+    loops = any(".cas" in each for each in run.report["ptx_instructions"])
+    assert (run.verdict, run.report["results"][0]["largest_error"] == "0") == ("agrees", loops)
 
 
 def test_a_kernel_whose_terms_cancel_is_settled_on_operands_of_its_own():
