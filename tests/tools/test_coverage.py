@@ -1,9 +1,13 @@
 """hlo-lit coverage tells a catch by a check from a broken compile, a miss and an idle pass."""
 
 import json
+import re
 
 import pytest
 from helpers import DOUBLE_NEGATION, write_suite
+
+from hlo_lit import tools
+from hlo_lit.tools._harness import flag_table
 
 RUN = "// RUN: hlo-opt %s --platform=cpu"
 
@@ -31,7 +35,8 @@ def test_outcome_of_each_pass_and_flag(run, suite):
     result = run("hlo-lit", "coverage", "--json", cwd=suite)
     assert result.stderr == "hlo-lit: warning: failing.hlo fails as it is, so it is left out\n"
     report = json.loads(result.stdout)
-    assert list(report) == ["cpu", "flags"]
+    assert list(report) == ["cpu", "flags", "flag_table"]
+    assert [e["name"] for e in report.pop("flag_table")] == [e["name"] for e in report["flags"]]
     outcomes = {e["name"]: (e["outcome"], e["test"]) for each in report.values() for e in each}
     assert outcomes["algsimp"] == ("check", "negations.hlo")
     assert outcomes["cholesky_expander"] == ("break", "cholesky.hlo")
@@ -70,3 +75,32 @@ def test_test_that_names_a_pass_is_tried_first_and_even_if_the_pass_was_idle(run
     outcomes = {e["name"]: (e["outcome"], e["test"]) for e in json.loads(result.stdout)["cpu"]}
     assert outcomes["algsimp"] == ("check", "c.hlo")
     assert outcomes["qr_expander"] == ("missed", None)
+
+
+def test_flag_table_needs_no_suite_and_counts_its_rows(run, tmp_path):
+    result = run("hlo-lit", "coverage", "--flag-table", cwd=tmp_path)
+    assert (result.returncode, result.stderr) == (0, "")
+    title, *kinds = re.split(r"(?m)^  (?=\d)", result.stdout)
+    counts = [int(each.split()[0]) for each in kinds]
+    assert counts == [len(each.splitlines()) - 1 for each in kinds]
+    assert title == f"what the {sum(counts)} flags do\n"
+    examples = (
+        "xla_gpu_ftz",
+        "xla_gpu_nccl_p2p_max_nchannels",
+        "xla_dump_to",
+        "xla_tpu_detect_nan",
+    )
+    assert all(name in kind.split() for name, kind in zip(examples, kinds, strict=True))
+    assert re.search(r"xla_gpu_shard_autotuning +Untested\. .* on a device", kinds[0])
+
+
+@pytest.mark.parametrize("arguments", [["--flag-table"], ["--only=flags", "cholesky.hlo"]])
+def test_a_flag_that_is_not_sorted_is_a_finding(arguments, suite, tmp_path, monkeypatch, capsys):
+    older = tmp_path / "flags.toml"
+    older.write_text(flag_table.TABLE.read_text().replace("xla_gpu_ftz = ", "# "))
+    monkeypatch.setattr(flag_table, "TABLE", older)
+    monkeypatch.chdir(suite)
+    assert tools.main(["coverage", *arguments]) == 3
+    output = capsys.readouterr()
+    assert output.out.endswith("  1 are not sorted\n    xla_gpu_ftz\n")
+    assert "flags that are not sorted: xla_gpu_ftz; upgrade hlo-lit" in output.err

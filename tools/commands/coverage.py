@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hlo_lit import _platforms as platforms
-from hlo_lit._api import Compiler
 from hlo_lit._base.errors import UsageError
 from hlo_lit.testing._model import LitFile
 
 from .._cli import parallel
-from .._cli.messages import warn
+from .._cli.messages import FINDING, complain, warn
 from .._cli.options import positive
-from .._harness import suites
+from .._harness import flag_table, suites
 from .._harness.pass_table import UNSEEN
 from .._invoke import opt
 
@@ -48,9 +47,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-tests", type=positive, metavar="N", help="try at most N tests for each"
     )
+    parser.add_argument(
+        "--flag-table", action="store_true", help="only print what each flag does, and run no test"
+    )
 
 
 def run(options: argparse.Namespace) -> int:
+    report = {} if options.flag_table else _catches(options)
+    flags = flag_table.installed() if options.flag_table or "flags" in report else []
+    if options.json:
+        rows = {group: [e._asdict() for e in entries] for group, entries in report.items()}
+        if flags:
+            rows["flag_table"] = [each._asdict() for each in flags]
+        print(json.dumps(rows, indent=2))
+    else:
+        parts = [_describe(group, entries) for group, entries in report.items()]
+        print("\n\n".join([*parts, flag_table.describe(flags)] if flags else parts))
+    if unsorted := [each.name for each in flags if each.kind == flag_table.UNSORTED]:
+        complain(
+            f"this XLA has flags that are not sorted: {', '.join(unsorted)}; upgrade hlo-lit, "
+            f"or add them to {flag_table.TABLE}"
+        )
+        return FINDING
+    return 0
+
+
+def _catches(options: argparse.Namespace) -> dict[str, list[Catch]]:
     suite = suites.Suite(options.paths)
     run_logging = functools.partial(suite.run, log_passes=True)
     baseline = parallel.each("Running the tests", suite.tests, run_logging, options.jobs)
@@ -71,16 +93,11 @@ def run(options: argparse.Namespace) -> int:
         for flag in suites.flags_of(test, LitFile.read(test.getSourcePath())):
             candidates["flags"].setdefault(flag, []).append(test)
 
-    report = {
+    return {
         group: _measure(suite, group, candidates[group], options)
         for group in options.only or _GROUPS
         if group in candidates or group == "flags"
     }
-    if options.json:
-        print(json.dumps({k: [e._asdict() for e in v] for k, v in report.items()}, indent=2))
-    else:
-        print("\n\n".join(_describe(group, entries) for group, entries in report.items()))
-    return 0
 
 
 def _tests_by_pass(passing: Sequence[tuple[Any, suites.LitRun]]) -> dict[str, dict[str, list[Any]]]:
@@ -106,7 +123,7 @@ def _measure(
     suite: suites.Suite, group: str, candidates: dict[str, list[Any]], options: argparse.Namespace
 ) -> list[Catch]:
     if group == "flags":
-        title, names = "Dropping flags", {flag.name for flag in Compiler("cpu").flags()}
+        title, names = "Dropping flags", {flag.name for flag in flag_table.installed()}
     else:
         title, names = f"Disabling {group} passes", set(opt.own_passes(group))
 
@@ -147,7 +164,7 @@ def _describe(group: str, entries: list[Catch]) -> str:
             continue
         unset = (group, outcome) == ("flags", "idle")
         lines.append(f"  {counts[outcome]} {'set by no test' if unset else meaning}")
-        # Hundreds of flags are set by no test; --json has their names.
+        # Hundreds of flags are set by no test; the table of flags has their names.
         listed = [each for each in entries if each.outcome == outcome and not unset]
         for each in listed:
             lines.append(f"    {each.name:<52} {each.test or UNSEEN.get(each.name, '')}".rstrip())
