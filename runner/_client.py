@@ -250,12 +250,13 @@ def build_digest(compile_: Compile) -> str:
         used[_platforms.CPU] = _platforms.CPU.build(release)
     facts: list[object] = []
     if not platform.maker and compile_.request.passes is not None:
-        # A published plugin is fetched only if a pass is missing, and is known by its release.
-        if _builds.is_version(used[platform].release) and "+" not in used[platform].release:
-            facts.append(used[platform].release)
-        else:
-            with contextlib.suppress(SetupError):
-                used[_platforms.CUDA] = _platforms.CUDA.build(release)
+        cuda, wheels = _platforms.CUDA, _builds.named(release)
+        with contextlib.suppress(SetupError):
+            # A published plugin is fetched only if a pass is missing.
+            if mark := wheels.mark_of_plugin(cuda.wheels, "cuda"):
+                facts.append(mark)
+            else:
+                used[cuda] = cuda.build(release)
     for each, build in used.items():
         files = (build.library, *each.files_used(build))
         facts += build.version, build.jaxlib, [*map(cache.digest_of, files)]

@@ -28,9 +28,13 @@ class Build(NamedTuple):
     python: str = ""  # The one that can load it, if this one cannot.
 
     def __str__(self) -> str:
-        # Builds of one's own often have one version.
+        return f"{self.distribution} {self.label}"
+
+    @property
+    def label(self) -> str:
+        """Its version, and for a build of one's own, which many share, its digest too."""
         is_own = self.release and not is_as_published(self)
-        return f"{self.distribution} {self.version}{f' ({self.digest[:8]})' if is_own else ''}"
+        return f"{self.version} ({self.digest[:8]})" if is_own else self.version
 
     @classmethod
     def from_json(cls, fields: Sequence[Any]) -> "Build":

@@ -85,6 +85,11 @@ class PublishedRelease(Release):
                 earlier = earlier or wheel
         return earlier
 
+    def mark_of_plugin(self, choices: Choices, compiler: str) -> str | None:
+        wheel = self.plugin_wheel(choices, compiler)
+        is_remote = isinstance(wheel, IndexedWheel) and not _path_of(wheel)
+        return store.digest(wheel) if is_remote else None
+
     def lack_of(self, title: str) -> str:
         return (
             f"jaxlib {self.name} has no {title} plugin of its own, nor has any earlier release; "

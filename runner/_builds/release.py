@@ -23,6 +23,10 @@ class Release:
     def plugin(self, choices: Choices, compiler: str) -> Build | None:
         return best_plugin(choices, compiler, sys.path, self.jaxlib().version)
 
+    def mark_of_plugin(self, choices: Choices, compiler: str) -> str | None:
+        """What stands for its contents, if it is on an index that tells without a download."""
+        return None
+
     def lack_of(self, title: str) -> str | None:
         """What to say of a plugin that it does not have, if the answer is not to install it."""
         return None

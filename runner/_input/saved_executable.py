@@ -25,8 +25,14 @@ class Saved(NamedTuple):
 
     def require(self, file: str, platform: str, build: Build) -> None:
         """XLA promises nothing about loading an executable in another release."""
-        if (self.platform, self.distribution, self.version) != (platform, *build[:2]):
+        if (self.platform, self.distribution, self.version) != (
+            platform,
+            build.distribution,
+            build.label[-64:],
+        ):
             fix = f"compile it again, or run: pip install {self.distribution}=={self.version}"
+            if self.version.endswith(")"):
+                fix = "compile it again, or give --release the build that made it"
             if self.platform != platform:
                 fix = f"pass --platform={self.platform}"
             raise CompileError(
@@ -40,7 +46,7 @@ def stamp(serialized: bytes, platform: str, build: Build) -> bytes:
         "hlo-lit-executable": FORMAT,
         "platform": platform,
         "distribution": build.distribution,
-        "version": build.version[:64],
+        "version": build.label[-64:],
         "sha256": hashlib.sha256(serialized).hexdigest(),
     }
     text = json.dumps(facts, separators=(",", ":")).encode()

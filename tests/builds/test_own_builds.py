@@ -10,10 +10,11 @@ import pytest
 from compiles import compile_of
 from helpers import ADD, error_of, output_of, write_suite, write_wheel
 
-from hlo_lit import Compiler, SetupError, UsageError, _builds, _platforms, _selftest
+from hlo_lit import CompileError, Compiler, SetupError, UsageError, _builds, _platforms, _selftest
 from hlo_lit._base import cache, installation, known_releases
 from hlo_lit._builds import series, store
 from hlo_lit._client import build_digest
+from hlo_lit._input import saved_executable
 
 JAXLIB = installation.jaxlib()
 LIBRARY = f"jaxlib/{JAXLIB.library.name}"
@@ -119,6 +120,24 @@ def test_a_version_that_is_rebuilt_is_not_served_from_the_cache(links, add_file,
         assert compile_.build.library.read_text() == library
         seen += compile_.digest(), build_digest(compile_), str(compile_.build)
     assert len(set(seen)) == 6
+
+
+def test_a_borrowed_pass_counts_the_plugins_contents(links, add_file):
+    jaxlib_wheel(links, "1.0")
+    seen = set()
+    for library in ("one", "two"):
+        write_wheel(links, "jax-cuda13-pjrt", "1.0", {PLUGINS["cuda"][1]: library})
+        seen.add(build_digest(compile_of(add_file, "--passes=gemm-fusion", "--release=1.0")))
+    assert len(seen) == 2
+
+
+@pytest.mark.usefixtures("own_cache")
+def test_an_executable_is_refused_by_a_rebuild(tmp_path):
+    first, second = (_platforms.CPU.build(str(jaxlib_wheel(tmp_path, library=e))) for e in "ab")
+    saved = saved_executable.read(saved_executable.stamp(b"code", "cpu", first), "f")
+    saved.require("f", "cpu", first)
+    with pytest.raises(CompileError, match="give --release the build that made it"):
+        saved.require("f", "cpu", second)
 
 
 def test_a_plugin_of_another_night_is_told_of(links):
