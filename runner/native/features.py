@@ -83,7 +83,11 @@ def is_recorded(symbol: Symbol, compiler: str, version: str) -> bool:
     """Whether this release should have the symbol. One that is newer than we know should."""
     for span in _words(symbol.releases, compiler):
         first, _, last = span.partition("..")
-        return span != "none" and known_releases.is_within(version, first, last)
+        # A nightly comes before its release, and so perhaps before the symbol.
+        is_too_early = ".dev" in version and known_releases.is_within(version, first, first or "0")
+        return (
+            span != "none" and not is_too_early and known_releases.is_within(version, first, last)
+        )
     return True
 
 

@@ -15,8 +15,12 @@ from hlo_lit._base import cache, installation, known_releases
 from hlo_lit._builds import series, store
 from hlo_lit._client import build_digest
 from hlo_lit._input import saved_executable
+from hlo_lit.native import features
+from hlo_lit.native.symbols import SYMBOLS
 
 JAXLIB = installation.jaxlib()
+LATER = f"{JAXLIB.version}.0.0.9"
+NIGHTLY = f"{LATER}.dev1+mine"
 LIBRARY = f"jaxlib/{JAXLIB.library.name}"
 PLUGINS = {
     "cuda": ("jax-cuda13-pjrt", "jax_plugins/xla_cuda13/xla_cuda_plugin.so"),
@@ -140,6 +144,12 @@ def test_an_executable_is_refused_by_a_rebuild(tmp_path):
         saved.require("f", "cpu", second)
 
 
+def test_a_nightly_may_lack_a_symbol_that_came_with_its_release():
+    symbol = SYMBOLS["chlo options: CPU"]._replace(releases="0.12.2..")
+    versions = ("0.12.2.dev1", "0.12.2", "0.12.3.dev1")
+    assert [features.is_recorded(symbol, "cpu", each) for each in versions] == [False, True, True]
+
+
 def test_a_plugin_of_another_night_is_told_of(links):
     jaxlib_wheel(links, "0.13.0.dev2")
     plugin_wheel(links, "rocm", "0.12.0")
@@ -239,16 +249,16 @@ def nightly(tmp_path_factory):
     """A folder as site-packages is: the installed jaxlib under a later version, and no plugin."""
     site = tmp_path_factory.mktemp("nightly")
     (site / "jaxlib").symlink_to(JAXLIB.library.parent)
-    (site / "jaxlib-99.0.dev1+mine.dist-info").mkdir()
+    (site / f"jaxlib-{NIGHTLY}.dist-info").mkdir()
     return site
 
 
 @pytest.mark.parametrize("runner", ["lit -a -j1 -Drelease=", "pytest -v -rs --hlo-release="])
 def test_a_suite_and_its_features_follow_the_build(run, tmp_path, nightly, runner):
     tests = {
-        "own.hlo": "// RUN: hlo-opt --version | FileCheck %s\n// CHECK: jaxlib 99.0.dev1+mine\n",
-        "runs.hlo": f"// RUN: hlo-lit run %s\n// REQUIRES: jaxlib-ge-99\n{ADD}",
-        "known.hlo": "// RUN: false\n// XFAIL: jaxlib-gt-98\n",
+        "own.hlo": f"// RUN: hlo-opt --version | FileCheck %s\n// CHECK: jaxlib {NIGHTLY}\n",
+        "runs.hlo": f"// RUN: hlo-lit run %s\n// REQUIRES: jaxlib-ge-{LATER}\n{ADD}",
+        "known.hlo": f"// RUN: false\n// XFAIL: jaxlib-eq-{LATER}\n",
         "gpu.hlo": "// RUN: false\n// REQUIRES: cuda\n",
     }
     done = run(*f"{runner}{nightly}".split(), write_suite(tmp_path, tests))
@@ -265,7 +275,7 @@ def test_a_snapshot_is_taken_with_the_build(run, tmp_path, nightly):
     done = run("pytest", "--hlo-update", f"--hlo-release={nightly}", cwd=tmp_path)
     assert done.returncode == 0, done.stdout
     [snapshot] = tmp_path.rglob("*.toml")
-    assert "jaxlib 99.0.dev1+mine" in snapshot.read_text()
+    assert f"jaxlib {NIGHTLY}" in snapshot.read_text()
 
 
 def test_a_written_test_leaves_the_build_to_whoever_runs_it(hlo_lit, add_file, nightly):
@@ -273,7 +283,7 @@ def test_a_written_test_leaves_the_build_to_whoever_runs_it(hlo_lit, add_file, n
     done = hlo_lit("reduce", add_file, *common, "--expect=instructions<1", "--", "--passes=dce")
     assert f"--release={nightly}" in done.stdout
     text = Path("out.hlo").read_text()
-    assert "with jaxlib 99.0.dev1+mine" in text and "--release" not in text
+    assert f"with jaxlib {NIGHTLY}" in text and "--release" not in text
     assert hlo_lit("new", add_file, *common, "--", "--platform=cpu").returncode == 0
     assert "--release" not in Path("out.hlo").read_text()
     assert "HLO_LIT_RELEASE" not in os.environ

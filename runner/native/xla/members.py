@@ -175,7 +175,8 @@ def _struct_of(library: Library) -> list[_SimplifierMember]:
     version = library.build.version
     if any("algebraic_5fsimplifier" in each for each in library.members("descriptor")):
         return []
-    if not is_within(version, _FIRST_STRUCT, _LAST_STRUCT):
+    # We know the members of releases, and not of the commits between them.
+    if ".dev" in version or not is_within(version, _FIRST_STRUCT, _LAST_STRUCT):
         raise library.unknown("the layout of the algebraic simplifier's options")
     return [each for each in _STRUCT if is_within(version, each.since, "")]
 
