@@ -184,6 +184,11 @@ def elementwise(
         return _converted(operands[0], total, exact, kind, arithmetic)
     carried = _carried(opcode, values, bounds, _IN_NUMPY.get(opcode, wide))
     carried = numpy.where(numpy.isinf(total), numpy.inf, carried)
+    if opcode == "reduce-precision":
+        # With no fewer exponent bits a value keeps its range, which the evaluator takes for f32's.
+        keeps_range = instruction.proto.exponent_bits >= numpy_arrays.limits(kind).nexp
+        is_lost = keeps_range & ((exact == 0) | ~numpy.isfinite(exact))
+        carried = carried + numpy.where(is_lost, 2 * distance(values[0], exact), 0)
     if opcode in _EXACT and not (opcode in ("abs", "sign") and values[0].dtype.kind == "c"):
         return carried
     size = (abs(exact) if terms is None else terms) + carried

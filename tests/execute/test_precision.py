@@ -150,3 +150,20 @@ def test_each_element_has_a_bound_of_its_own(kind, right, near, wrong):
     before = entry(body.format(right))
     assert judged(before, after=entry(body.format(near))).verdict == "agrees"
     assert judged(before, after=entry(body.format(wrong))).verdict == "differs"
+
+
+def test_reduced_precision_may_keep_a_denormal_unless_it_has_fewer_exponent_bits():
+    body = (
+        "ROOT y = f16[4] reduce-precision(f16[4] parameter(0)), exponent_bits={}, mantissa_bits=10"
+    )
+    kept, given = entry("ROOT y = f16[4] copy(f16[4] parameter(0))"), {0: "3e-5"}
+    assert judged(entry(body.format(4)), after=kept, given=given).verdict == "differs"
+    before = entry(body.format(5))
+    assert judged(before, "--xla_cpu_ftz=false", after=kept, values="extremes").verdict == "agrees"
+
+
+def test_an_infinite_complex_number_may_have_any_other_part():
+    body = "x = c64[2] parameter(0)\nROOT y = c64[2] constant({{(inf, {}), ({}, 0)}})"
+    before = entry(body.format("nan", 1))
+    assert judged(before, after=entry(body.format("inf", 1))).verdict == "agrees"
+    assert judged(before, after=entry(body.format("inf", "inf"))).verdict == "differs"

@@ -1,18 +1,23 @@
-"""The modules of a hunt, beside what the compiler has."""
+"""The modules of a hunt, and the suite's table of opcodes, beside what the compiler has."""
 
 import random
 import re
+import shlex
+import subprocess
+from pathlib import Path
 
 import pytest
 from helpers import ADD
 
 from hlo_lit._hlo import hlo_text
+from hlo_lit.testing._model import LitFile
 from hlo_lit.tools._invoke import opt
 from hlo_lit.tools.commands.hunt import faults, jobs, seeds
 from hlo_lit.tools.commands.hunt.generator import modules, mutations, sharding, vocabulary
 from hlo_lit.tools.commands.hunt.plans import HuntedPlatform, TrialPlan
 from hlo_lit.tools.commands.hunt.steering import Experience, Steering
 
+TABLE = Path(__file__).parents[2] / "testsuite/opcodes"
 KINDS = sorted(modules.OPERATIONS | modules.COLLECTIVES)
 NEVER_GENERATED = {
     "only a compile makes it, and the passes before that need not accept it": """
@@ -21,6 +26,14 @@ NEVER_GENERATED = {
         domain fusion rng-get-and-update-state""",
     "it needs a host to talk to": "infeed outfeed recv recv-done send send-done",
     "it takes only sparse or block-scaled operands, in a form that is not published": "dot-general",
+}
+NOT_IN_THE_TABLE = NEVER_GENERATED | {
+    "there is no reference for it": """batch-norm-grad batch-norm-inference batch-norm-training
+        cholesky collective-reduce rng rng-bit-generator""",
+    "the CPU has no code for it": "collective-broadcast ragged-all-to-all ragged-dot scaled-dot",
+    "it reads no element": "custom-call get-dimension-size partition-id",
+    "a pass expands it into opcodes that are there": """dynamic-reshape scan set-dimension-size
+        shuffle stochastic-convert triangular-solve""",
 }
 
 
@@ -128,3 +141,17 @@ def test_a_sum_may_be_left_unreduced_and_reaches_the_compiler_in_shardys_form(ki
     constraint = next(e for e in module.instructions() if e.sharding and e.sharding.is_unreduced)
     module.operands(constraint)[0].opcode = "copy"
     assert not sharding.keeps_unchecked_rules(module)
+
+
+@pytest.mark.parametrize("test", sorted(TABLE.glob("*.hlo")), ids=lambda each: each.stem)
+def test_the_table_has_a_row_for_every_type_with_each_opcode_that_takes_it(test):
+    known, opcodes = vocabulary.installed(), {}
+    for row in LitFile(test.read_text()).rows():
+        command = ["sed", *shlex.split(row.options)]
+        text = subprocess.check_output(command, cwd=TABLE / "Inputs", text=True)
+        opcodes[row.name.lower()] = {*re.findall(r"([a-z][\w-]*)\(", text)}
+    # XLA's parser and evaluator take no value of one bit.
+    assert {*known.types} - opcodes.keys() == {"s1", "u1"}
+    for type_, own in opcodes.items():
+        assert known.elementwise.get(type_, {}).keys() - own == set(), type_
+    assert {*known.opcodes}.difference(*opcodes.values()) - excused(NOT_IN_THE_TABLE) == set()
