@@ -102,7 +102,9 @@ def test_steering_favours_what_reaches_rare_passes_and_what_names_an_idle_one():
     [
         ("cpu", {"algsimp", "emitter: cpu kLoop fusion with elementwise"}),
         pytest.param(
-            "cuda", {"emitter: cuda kLoop fusion with elementwise"}, marks=pytest.mark.cuda
+            "cuda",
+            {"emitter: cuda kLoop fusion with elementwise", "PTX: ret"},
+            marks=pytest.mark.cuda,
         ),
     ],
 )
@@ -110,6 +112,19 @@ def test_a_trial_tells_steering_what_it_reached(platform, wanted):
     plan = TrialPlan("", DOUBLE_NEGATION, [], 1, [], [f"--platform={platform}"])
     trial = trials.carry_out(plan, None, Pace())
     assert (trial.verdict, wanted - trial.reached) == ("agrees", set())
+
+
+@pytest.mark.cuda
+def test_a_gpus_code_is_held_to_the_reference():
+    """On every supported release this kernel gives 256 for what overflows."""
+    module = """HloModule m
+ENTRY e {
+  x = f8e4m3fn[64] parameter(0)
+  ROOT y = f8e4m3fn[64] reduce-precision(x), exponent_bits=2, mantissa_bits=1
+}
+"""
+    trial = trials.carry_out(TrialPlan("", module, [], 1, [], ["--platform=cuda"]), None, Pace())
+    assert trial.suspect.symptom == "wrong result in the GPU backend"
 
 
 def test_a_seed_gives_the_same_modules_whatever_the_cores_and_pauses(hunt, monkeypatch):

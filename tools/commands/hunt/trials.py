@@ -1,6 +1,7 @@
 """Tries one module, in a worker that is shared. What looks like a fault is only a suspect."""
 
 import math
+import random
 import re
 import tempfile
 from collections.abc import Sequence
@@ -29,8 +30,8 @@ from .plans import TrialPlan
 # Seconds on a core. XLA needs under one for the modules of a hunt.
 TIME_LIMIT = 10
 
-# In all of a module's arrays.
-_MOST_TO_EVALUATE, _MOST_TO_RUN = 150_000, 3_000_000
+# In all of a module's arrays. Beyond the first, it gets only one kind of arguments.
+_MOST_TO_TRY_EDGES, _MOST_TO_EVALUATE, _MOST_TO_RUN = 15_000, 150_000, 3_000_000
 _DECLINED = re.compile(
     r"(?i)unimplemented|unsupported|not (yet )?(implemented|support)|only support"
 )
@@ -111,8 +112,10 @@ class _Examination:
             if failure := attempt(self._compile.replace(stage="stats")).failure:
                 return self._failed(failure, "--stage=stats")
             return self._by_flags("too large to evaluate", size <= _MOST_TO_RUN)
+        only = random.Random(f"values {self._plan.seed}").choice(("signed", "signed", "ties"))
+        request = RunRequest(values=only if size > _MOST_TO_TRY_EDGES else None)
         try:
-            run = ModuleRun(self._compile, RunRequest())
+            run = ModuleRun(self._compile, request)
         except SetupError:
             raise
         except Error as error:
@@ -158,7 +161,8 @@ class _Examination:
         is_clean = failure.activity != "verifier" and "RET_CHECK" not in failure.message
         # XLA may say that it cannot do something, so long as it does not crash.
         if failure.kind == "error" and is_clean and _DECLINED.search(failure.message):
-            return self._ended("declined", failure.message)
+            # An emitter that does not exist is rare, but no place to steer toward.
+            return self._ended("declined", failure.message)._replace(reached=frozenset())
         trial = self._suspect(failure.kind, faults.of_failure(failure), stage)
         return trial._replace(is_late=is_late)
 
