@@ -262,7 +262,7 @@ def test_failed_self_test_reaches_a_worker_that_is_no_fork(monkeypatch):
     from hlo_lit import Compiler, SetupError
 
     faulty = JAXLIB._replace(faults=(("llvm", "it went wrong"),))
-    monkeypatch.setattr(_selftest, "require_sound", lambda _: faulty)
+    monkeypatch.setattr(_selftest, "require_sound", lambda *_: faulty)
     with pytest.raises(SetupError, match="it went wrong"):
         Compiler("cpu").compile(ADD, "llvm")
     assert " add(" in Compiler("cpu").compile(ADD)

@@ -85,8 +85,8 @@ class HloTest(lit.formats.ShTest):  # type: ignore[misc]
             return lit.Test.Result(lit.Test.UNRESOLVED, f"{test.getSourcePath()}: {error}")
 
         if self._binary and (lacking := lacks_of(self._binary, test, file)):
-            reason = f"XLA's hlo-opt cannot run this test, which {', and '.join(lacking)}"
-            return lit.Test.Result(lit.Test.UNSUPPORTED, reason)
+            why = f"XLA's hlo-opt cannot run this test, which {', and '.join(lacking)}"
+            return lit.Test.Result(lit.Test.UNSUPPORTED, why)
 
         processes.install()
         # A timeout kills hlo-opt outright, so its scratch folder is ours to remove.
