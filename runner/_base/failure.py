@@ -79,6 +79,8 @@ class Failure(NamedTuple):
     @property
     def signature(self) -> str:
         """Equal for two compiles that fail in the same way."""
+        if self.kind == "wrong result" and self.activity:
+            return f"wrong result from {self.activity}"
         within = self.failing_pass or self.activity or "no pass"
         return f"crash in {within}: {self.site}" if self.kind == "crash" else self.site
 

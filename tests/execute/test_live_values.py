@@ -5,6 +5,7 @@ from importlib import metadata
 import pytest
 from compiles import compile_of
 from helpers import REPORTS
+from packaging.version import Version
 from verdicts import entry, judged
 
 from hlo_lit._client import Client
@@ -83,11 +84,11 @@ def test_only_values_that_are_live_together_may_not_share():
         assert said is None if wanted is None else f"the live values {wanted}" in said, plan
 
 
-@pytest.mark.cuda12
+@pytest.mark.cuda
 def test_two_outputs_of_a_fusion_in_one_buffer_are_named():
-    if metadata.version("jax-cuda12-pjrt") != "0.12.1":
-        pytest.skip("the fault is that of this release")
-    run = judged(REPORTS / "halo-pieces-4gpu.mlir", "--target=v100")
+    if Version(metadata.version("jaxlib")) > Version("0.12.2"):
+        pytest.skip("a later release may have mended it")
+    failure = judged(REPORTS / "halo-pieces-4gpu.mlir", "--target=a100_pcie_80").failure()
     fusion = "loop_dynamic_update_slice_slice_fusion"
-    assert run.verdict == "differs" and run.failure().kind == "wrong result"
-    assert f"{fusion}{{0}} and {fusion}{{2}} overlap in bytes" in run.failure().message
+    assert failure.signature == "wrong result from buffer assignment"
+    assert f"{fusion}{{0}} and {fusion}{{2}} overlap in bytes" in failure.message

@@ -163,6 +163,9 @@ class Inquiry:
 
         last = judge(changes[-1].after)
         if self._start.kind == "wrong result":
+            if last.verdict == "good" and self._failure and (step := self._failure.activity):
+                evidence = f"the values are right after the last pass, and go wrong in {step}"
+                return Culprit(None, evidence, direct=True)
             return _by_values(changes, judge, last)
         if not last.is_like(self._start):
             return None

@@ -60,8 +60,12 @@ class ModuleRun:
     def failure(self) -> Failure | None:
         if fault := self.report["fault"]:
             summary, *rest = wording.describe_fault(fault)
+            summary += f" ({fault['place']})" if fault["place"] else ""
+            failure = Failure("wrong result", summary, "running", self.name)
+            if fault["kind"] == "overlap":
+                return failure._replace(activity="buffer assignment")
             check = rest[0].strip() if fault["kind"] == "kernel" else ""
-            return Failure("wrong result", summary, "running", self.name, check=check)
+            return failure._replace(activity="code generation", check=check)
         if self.verdict == "differs":
             first = next(each for each in self.report["results"] if each["wrong"])
             summary, example, *_ = (*wording.describe_result(first), "")
