@@ -83,6 +83,9 @@ class PassRunner:
     def names(self) -> set[str]:
         sites = (site for each in self._catalogs.values() for site in each.all_sites())
         offered = {site.name for site in sites if self._offers(site)}
+        if self._session.platform is _platforms.TRANSFORMS:
+            # One of XLA's tests runs all that are listed here, and gives none a file.
+            offered -= variants.NEED_A_FILE.keys()
         return offered | self._made
 
     def check(self, passes: Pipeline) -> None:

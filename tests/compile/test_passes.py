@@ -147,7 +147,7 @@ def test_pass_that_needs_a_schedule_says_so(hlo_opt, listed, trace):
 @pytest.mark.cuda
 @pytest.mark.parametrize(("name", "flag"), NEED_A_FILE.items())
 def test_pass_that_reads_a_file_asks_for_it(hlo_opt, listed, name, flag):
-    assert name in listed("cuda")
+    assert name in listed("cuda") and name not in listed("transforms")
     message = error_of(hlo_opt("--platform=cuda", f"--passes={name}", stdin=SCHEDULED))
     assert f"{name} reads a file; pass --{flag}=FILE" in message
 
