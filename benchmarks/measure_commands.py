@@ -12,7 +12,7 @@ from costs import BIN, CPU_JAX, Cost, Row, cost
 from xlas_time import floor, floor_of_run
 
 _HERE = Path(__file__).absolute().parent
-_STEPS = {"small": 1, "large": 24}
+_STEPS = {"small": 1, "large": 16}
 
 # The gradient of a convolution and an unrolled GRU, which no other measure compiles.
 _PROGRAM = """
@@ -80,7 +80,7 @@ def _commands(name: str, turns: int) -> Iterator[tuple[str, tuple[float, float]]
     yield "That test under lit", (spent("lit", test), passes)
     yield "That test under pytest", (spent("pytest", "-pno:hypothesispytest", test), passes)
 
-    other = "--xla_disable_hlo_passes=algsimp"
+    other = "--xla_disable_hlo_passes=cse"
     both = whole + floor([module, cpu, other, "--stage=llvm"]).warm
     yield "`diff`", (spent("hlo-lit", "diff", module, "--", cpu, "--new", other, status=1), both)
     yield "`explore`", (spent("hlo-lit", "explore", module, "-o", "p.html", "--", cpu), whole)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from .._hlo.model import Instruction, Module
 
@@ -63,8 +63,12 @@ def speakers(program: Module, instruction: Instruction) -> Iterator[Instruction]
 
 
 def own(program: Module, instruction: Instruction) -> Origin:
-    found = (stated(program, each) for each in speakers(program, instruction))
-    return next((each for each in found if each.place), Origin(instruction.metadata.op_name))
+    # Each instruction of a fusion may ask for the fusion's.
+    if (key := ("origin", instruction.name)) not in program.known:
+        found = (stated(program, each) for each in speakers(program, instruction))
+        unplaced = Origin(instruction.metadata.op_name)
+        program.known[key] = next((each for each in found if each.place), unplaced)
+    return cast(Origin, program.known[key])
 
 
 def nearest(program: Module, instruction: Instruction) -> Origin:

@@ -215,6 +215,11 @@ class Module:
     def named(self) -> dict[str, Instruction]:
         return {each.name: each for each in self.instructions()}
 
+    @functools.cached_property
+    def known(self) -> dict[tuple[str, str], Any]:
+        """Room for what is slow to work out: by the question, and the name of an instruction."""
+        return {}
+
     def operands(self, instruction: Instruction) -> list[Instruction]:
         return [self.named[each] for each in instruction.operands]
 

@@ -5,7 +5,6 @@ import functools
 from hlo_lit._base.errors import Error, UsageError, failure_of
 from hlo_lit._base.section import Section
 from hlo_lit._client import Client, Outcome, attempt
-from hlo_lit._compile import pass_jobs
 from hlo_lit._hlo import stablehlo_text
 from hlo_lit._input import source
 from hlo_lit._request.compile import Compile
@@ -56,10 +55,14 @@ def verifier_error(text: str) -> str | None:
 @functools.cache
 def jaxlibs_passes(release: str | None) -> set[str]:
     """Those that can be run with no GPU plugin."""
+    from hlo_lit._compile import pass_jobs  # It brings in protobuf, which most commands spare.
+
     return Client(Compile("transforms", release=release)).run(pass_jobs.list_passes)
 
 
 def own_passes(platform: str, release: str | None = None) -> list[str]:
     """The passes of a platform's pipeline, under XLA_FLAGS."""
     given = Settings({"platform": platform, **({"release": release} if release else {})})
+    from hlo_lit._compile import pass_jobs
+
     return Client(resolve(Input(), given)).run(pass_jobs.own_passes)

@@ -1,6 +1,5 @@
 """Finds the FileCheck that gives the verdicts."""
 
-import importlib.metadata
 import importlib.util
 import os
 import re
@@ -39,6 +38,8 @@ def find_filecheck(first: Sequence[str] = ()) -> FileCheck:
         raise SetupError(
             "HLO_LIT_FILECHECK=llvm, but LLVM's FileCheck does not run here; put one on PATH"
         )
+    import importlib.metadata  # It is slow to import, and LLVM's FileCheck is the usual one.
+
     version = importlib.metadata.version("filecheck")
     return FileCheck(Entry.of(fallback.main).command(), f"filecheck {version}", is_llvm=False)
 
