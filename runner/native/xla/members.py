@@ -177,7 +177,9 @@ def _struct_of(library: Library) -> list[_SimplifierMember]:
         return []
     # We know the members of releases, and not of the commits between them.
     if ".dev" in version or not is_within(version, _FIRST_STRUCT, _LAST_STRUCT):
-        raise library.unknown("the layout of the algebraic simplifier's options")
+        raise library.unknown(
+            f"the layout of the simplifier's options, known for releases from {_FIRST_STRUCT},"
+        )
     return [each for each in _STRUCT if is_within(version, each.since, "")]
 
 
