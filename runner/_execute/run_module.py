@@ -97,6 +97,8 @@ class _Judge:
             return report
         try:
             results = self._subject.results(self._placement.split(arguments), values)
+        except Undefined as reason:
+            raise self._undefined(reason) from None
         except ProgramFault as fault:
             return report | {"fault": fault_report(self._subject.module, fault)}
         data = b"".join(each.tobytes() for own in results for each in own.values())

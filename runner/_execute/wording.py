@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+PASSES_ALONE = "-- --stage=hlo checks the passes alone"
+
 
 def describe_result(result: dict[str, Any]) -> Iterator[str]:
     count = f"{result['wrong']} of {result['elements']} elements differ"

@@ -92,3 +92,11 @@ def test_two_outputs_of_a_fusion_in_one_buffer_are_named():
     fusion = "loop_dynamic_update_slice_slice_fusion"
     assert failure.signature == "wrong result from buffer assignment"
     assert f"{fusion}{{0}} and {fusion}{{2}} overlap in bytes" in failure.message
+
+
+@pytest.mark.cuda
+def test_a_search_can_ask_for_the_passes_alone(hlo_lit):
+    flags = ["--", "--target=a100_pcie_80", "--stage=hlo"]
+    report = REPORTS / "halo-pieces-4gpu.mlir"
+    done = hlo_lit("blame", report, "--wrong-result", "--values=signed", *flags)
+    assert "is good as it stands" in done.stderr and done.stderr.endswith(" --stage=hlo\n")

@@ -3,9 +3,11 @@
 import contextlib
 from typing import cast
 
+from ..._base.errors import Unavailable
 from ..._compile import stages
 from ..._compile.session import Session
 from ...native.backends.cuda import CudaCompiler
+from .. import wording
 from ..run_request import Snapshot
 from ..thunks import GpuProgram, ProgramFault
 from . import thunk_protos
@@ -17,7 +19,8 @@ _IN_BF16 = "xla_gpu_default_to_alg_dot_bf16_bf16_f32"
 def compile_program(session: Session) -> tuple[tuple[Snapshot, Snapshot], GpuProgram]:
     """With the module as it was given, and as its buffers were assigned."""
     [section], compiler, schemas = session.compile.sections, session.compiler, session.schemas
-    session.library.require("kernels")
+    if refusal := session.library.inventory.refusal("kernels"):
+        raise Unavailable(f"{refusal}\n  {wording.PASSES_ALONE}")
     hook = cast(CudaCompiler, compiler).ptx() if "ptx" in session.platform.stages else None
     module = session.load(section)
     before, assigned = Snapshot.of(session, module), list[tuple[Snapshot, bytes]]()
@@ -44,8 +47,10 @@ def compile_program(session: Session) -> tuple[tuple[Snapshot, Snapshot], GpuPro
             overlap = fault.args[0], fault.instruction
     ptx = hook.output(code).decode(errors="replace") if hook else ""
     allocations, dot_type = assignment.buffer_allocations, "tf32" if ".tf32" in ptx else "f32"
+    # In the oldest releases there is one, which holds the others.
+    thunks = executable.thunks if hasattr(executable, "thunks") else [executable.thunk]
     return (before, after), GpuProgram(
-        thunks=thunk_protos.read(executable.thunks),
+        thunks=thunk_protos.read(thunks),
         allocations=[each.size for each in allocations],
         parameters={
             (each.parameter_number, *each.parameter_shape_index): each.index

@@ -13,6 +13,7 @@ from ..._base.errors import CompileError
 from ..._hlo.model import Computation, Instruction, Module
 from ..._hlo.shapes import Index, tuple_of
 from ..thunks import BufferSlice, ProgramFault, part_name, places
+from ..wording import PASSES_ALONE
 
 _FORWARDING = ("add-dependency", "bitcast", "domain", "opt-barrier", "async-update")
 # The element of the result that is the operands, and the one that the matching "-done" gives.
@@ -150,7 +151,7 @@ class LiveValues:
             if not (place := self._places.get((step.proto.id, index))):
                 raise CompileError(
                     f"we cannot follow the buffers through {step.name} ({step.opcode}), so there "
-                    "is no answer; -- --stage=hlo checks the passes alone"
+                    f"is no answer; {PASSES_ALONE}"
                 )
             new = _Definition(-1, step, index, place)
             # Working in place takes the very same bytes.

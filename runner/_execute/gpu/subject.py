@@ -1,7 +1,7 @@
 """A GPU's executable, as what a run holds to the reference."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ..._base.errors import CompileError
 from ..._base.failure import Failure
@@ -10,9 +10,11 @@ from ..._hlo.model import Module
 from ..devices import ModuleOnDevices
 from ..interpreter.errors import Lacking, Undefined
 from ..numpy_arrays import Arrays
+from ..ptx.errors import UnsupportedPtx
 from ..reference import require_memory
 from ..run_request import RunRequest
 from ..thunks import GpuProgram, ProgramFault
+from ..wording import PASSES_ALONE
 
 
 class GpuSubject:
@@ -24,20 +26,27 @@ class GpuSubject:
         self.module, self._task, self._is_edited = compiled, task, bool(request.ptx)
         # Each byte has another, which says whether it was written.
         require_memory(task.section, 2 * task.devices.size * sum(program.allocations))
-        self.runtime = GpuRuntime(task._replace(module=compiled), program, request)
+        with self._answering():
+            self.runtime = GpuRuntime(task._replace(module=compiled), program, request)
         # Each kernel is held to its own HLO, and the next one gets that HLO's results.
         self.checks_kernels = False
 
     def results(self, arguments: Sequence[Arrays], values: str) -> list[Arrays]:
         """Raises ProgramFault."""
-        try:
+        with self._answering():
             return self._run(arguments, values, self.checks_kernels)
-        except Lacking as reason:
+
+    @contextlib.contextmanager
+    def _answering(self) -> Iterator[None]:
+        """In the phase of running, a failure is not dropped along with the draw that met it."""
+        try:
+            yield
+            return
+        except (Lacking, UnsupportedPtx) as reason:
             message = f"{self._task.section.locate()}: there is no answer: {reason}"
         except CompileError as error:
             message = str(error).partition("\n")[0].partition("; --no-compare")[0]
-        message += "; -- --stage=hlo checks the passes alone"
-        raise CompileError(Failure("refusal", message, "running"))
+        raise CompileError(Failure("refusal", f"{message}; {PASSES_ALONE}", "running"))
 
     def first_wrong_kernel(self, arguments: Sequence[Arrays], values: str) -> ProgramFault | None:
         """Once a run has gone wrong. A bad access may come from an earlier kernel's result."""
