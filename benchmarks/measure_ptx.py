@@ -17,6 +17,7 @@ from hlo_lit._client import Client
 from hlo_lit._execute import run_job
 from hlo_lit._execute.ptx.arguments import DeviceAllocation, DeviceBuffer, LaunchDimensions
 from hlo_lit._execute.ptx.module import PtxModule
+from hlo_lit._execute.thunks import KernelSequence
 from hlo_lit._request import settings
 from hlo_lit._resolve import Input, resolve
 from hlo_lit.tools._invoke import opt
@@ -38,7 +39,9 @@ def measure(module: str, target: str) -> tuple[int, int, float]:
     """The threads, instructions and seconds of the module's first kernel."""
     compile_ = opt.with_text(resolve(Input(), settings.parse([f"--target={target}"])), module)
     _, program = Client(compile_).run(run_job.compile_for_gpu)
-    kernel, code, buffers = program.thunks[0].work.kernels[0], PtxModule(program.ptx), []
+    work = program.thunks[0].work
+    assert isinstance(work, KernelSequence)
+    kernel, code, buffers = work.kernels[0], PtxModule(program.ptx), []
     for place, written in zip(kernel.buffers, kernel.written, strict=True):
         allocation = DeviceAllocation(place.size)
         allocation.data.view("f4")[:] = numpy.random.default_rng(0).uniform(-1, 1, place.size // 4)
