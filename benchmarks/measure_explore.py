@@ -30,7 +30,7 @@ ARM = f"""() => {{ window.answer = new Promise((done) => addEventListener("click
 TOUR = {
     "Passes": [(".item", 80), ("text='Whole module'", 1), ("text='All'", 1), (".item", 3)],
     "Stats": [("button.tile", 5), (".chart", 3), ("text='All rows'", 1), (".effects a", 1)],
-    "Graph": [(".code a", 3), (".buttons button", 3), (".item", 10), ("p:has-text('Made') a", 1)],
+    "Graph": [(".code a", 3), ("button:enabled", 4), (".item", 10), ("p:has-text('Made') a", 1)],
     "Buffers": [(".item", 10), (".chart", 1), (".buttons button", 5)],
     "Fusions": [(".item", 20), ("button:text-matches('Wrap|MLIR')", 2), (".code a", 1)],
 }

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from .._base import known_releases, ranges
 from .._base.ranges import Figure, Range
+from .._hlo import hlo_proto
 from .._hlo.model import Instruction, Module
 from .._input import partitioned
 from .._platforms.gpu import Gpu
@@ -67,6 +68,9 @@ class Measurement:
         wants_cub = session.options.get("xla_gpu_enable_cub_radix_sort") != "false"
         self._lacks_cub = wants_cub and not self._cuda and not module.came_scheduled()
         self.executable: Any = None
+        # All that the figures of kernels need of the program, packed, since objects would keep
+        # its memory from the system.
+        self._outer_proto, self._names = b"", ""
         self._config: Any = None
         if not session.library.inventory.refusal("devices"):
             self._config = session.schemas.parse("xla.HloModuleConfigProto", module.config())
@@ -96,11 +100,14 @@ class Measurement:
         if self._cuda and "spills" in self._usable:
             self._ptxas = stack.enter_context(self._cuda.recording_ptxas())
 
-    def make_room(self, keys: Iterable[str]) -> None:
+    def make_room(self, keys: Collection[str]) -> None:
         """Code generation needs the most memory, so those of `keys` that need no code are worked
         out before it. The parsed protos can be made again."""
         for key in (each for each in keys if not self.needs_executable([each])):
             self._remembered(key)
+        if self.needs_executable(keys):
+            self._names = " ".join(self.program.named)
+            self._outer_proto = hlo_proto.without_fused(self.program)
         for name in ("program", "memory", "_costs"):
             vars(self).pop(name, None)
         self._tallies.clear()
@@ -115,6 +122,10 @@ class Measurement:
     @functools.cached_property
     def program(self) -> Module:
         return self._session.schemas.model(self._protos[0])
+
+    @functools.cached_property
+    def _outer(self) -> Module | None:
+        return self._session.schemas.model(self._outer_proto) if self._outer_proto else None
 
     @functools.cached_property
     def memory(self) -> BufferAssignment:
@@ -141,11 +152,10 @@ class Measurement:
             return lacking
         if not self.request.measurable([key]):
             return Range(-math.inf, math.inf, ["Only the whole program has this figure."])
-        tally = self.tally
         if key in budget.GPU_KEYS:
             return self._most_used(key)
         if key in budget.MODULE_KEYS:
-            return tally.counts[key]
+            return self.tally.counts[key]
         match key:
             case "temp_bytes":
                 return self._sizes[key] + self._workspace(workspaces.in_buffers)
@@ -161,11 +171,10 @@ class Measurement:
                 return self.remats if isinstance(self.remats, Range) else len(self.remats)
             case "host_callbacks":
                 others = (e for e in self.program.instructions() if e.opcode not in ONLY_COSTED)
-                return sum(tally.part(e.name, totals.callbacks(e)) for e in others)
+                return sum(self.tally.part(e.name, totals.callbacks(e)) for e in others)
             case "kernels":
-                return (
-                    sum(tally.part(*each) for each in self._launches.items()) + self._hidden_kernels
-                )
+                part = self._tally_of_kernels.part
+                return sum(part(*each) for each in self._launches.items()) + self._hidden_kernels
         return self._sizes[key] if key in self._sizes else self.total(key).figure
 
     @property
@@ -173,6 +182,15 @@ class Measurement:
         if (asked := self.request.measuring) not in self._tallies:
             self._tallies[asked] = Tally(self.program, asked, self._work_of)
         return self._tallies[asked]
+
+    @property
+    def _tally_of_kernels(self) -> Tally:
+        """Only what is inside a fusion tells its scope."""
+        request, outer = self.request, self._outer
+        is_plain = not (request.scope or request.max_trip_counts)
+        if outer and is_plain and self._launches.keys() <= {"", *outer.named}:
+            return Tally(outer, request.measuring, self._work_of)
+        return self.tally
 
     @functools.cached_property
     def _sizes(self) -> dict[str, int]:
@@ -196,7 +214,8 @@ class Measurement:
         if key != "total_kernels":
             return self.tally.work.get(key, Total())
         counts = self._launches
-        launched = self.tally.add_up(lambda e: {key: counts[e.name]} if e.name in counts else {})
+        tally = self._tally_of_kernels
+        launched = tally.add_up(lambda e: {key: counts[e.name]} if e.name in counts else {})
         figure, shares = launched.get(key, Total())
         if "" in counts:
             figure += ranges.unknown("XLA does not say which instruction launches some kernel.")
@@ -215,7 +234,7 @@ class Measurement:
 
     @functools.cached_property
     def _thunks(self) -> tuple[list[kernels.Launch], list[str]]:
-        return kernels.launches(self.executable, self.program.named)
+        return kernels.launches(self.executable, set(self._names.split()) or self.program.named)
 
     @property
     def thunks(self) -> list[kernels.Launch]:
@@ -229,7 +248,7 @@ class Measurement:
     @functools.cached_property
     def _launches(self) -> collections.Counter[str]:
         """By instruction."""
-        calls = self.program.unfused() if self._cuda else ()
+        calls = (self._outer or self.program).unfused() if self._cuda else ()
         own = [each.name for each in calls if each.target.encode().startswith(mosaic.TARGET)]
         return collections.Counter([each.instruction for each in self.thunks] + own)
 
@@ -247,7 +266,7 @@ class Measurement:
         return [(name, each) for each, names in zip(built, callers, strict=True) for name in names]
 
     def _most_used(self, key: str) -> Figure:
-        part, own = self.tally.part, zip(self.thunks, self.resources, strict=True)
+        part, own = self._tally_of_kernels.part, zip(self.thunks, self.resources, strict=True)
         named = [(each.instruction, resources) for each, resources in own]
         used = [part(name, getattr(each, key)) for name, each in named]
         used += (part(name, getattr(each, key)) for name, each in self.mosaic_kernels)

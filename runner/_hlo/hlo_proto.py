@@ -30,6 +30,17 @@ def read(proto: Any) -> Module:
     return _ProtoModule(proto.name, {}, computations, proto=proto)
 
 
+def without_fused(module: Module) -> bytes:
+    """Its serialized proto, with each fused computation left empty."""
+    outer = type(module.proto)(entry_computation_id=module.proto.entry_computation_id)
+    for each in module.computations:
+        if module.fusion_around(each.root):
+            outer.computations.add(name=each.name, id=each.proto.id)
+        else:
+            outer.computations.append(each.proto)
+    return bytes(outer.SerializeToString())
+
+
 def variant(instruction: Instruction, shape: Shape | None = None, **fields: Any) -> Instruction:
     """A copy that may be changed, with other values in these fields of its proto."""
     new = copy.copy(instruction)

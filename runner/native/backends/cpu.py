@@ -2,6 +2,7 @@
 
 import re
 
+from .. import process
 from ..abi.detour import before, replace
 from ..abi.library import Library, word
 from ..xla import llvm, older
@@ -70,6 +71,7 @@ class CpuCompiler(XlaCompiler):
         return StageHook({_EMIT: before(emit)}, output)
 
     def _code_of(self, executable: int) -> bytes:
+        process.trim_memory()
         code = self._exported(executable)
         self.library.destroy("CpuExecutable", executable)
         return code
