@@ -227,7 +227,11 @@ class BoundingInterpreter(Interpreter):
         sizes = widest = yield from of([abs(each) for each in wide])
         if collectives.is_collective(step) or any(each.any() for each in bounds):
             widest = yield from of([abs(a) + b for a, b in zip(wide, bounds, strict=True)])
+        peaks = None
         if combiner == "multiply":
+            # In some order the large factors all come first, and in another the small ones do.
+            pairs = zip(wide, bounds, strict=True)
+            peaks = yield from of([numpy.maximum(abs(a) + b, 1) for a, b in pairs])
             counts = yield from of([numpy.full(each.shape, 1 + _MARK) for each in wide])
             counts = [numpy.floor(abs(each - 1) / _MARK) + 0.5 for each in counts]
         else:
@@ -254,6 +258,9 @@ class BoundingInterpreter(Interpreter):
             is_exact &= term * coarsest <= 2
             error = numpy.where(is_exact | numpy.isinf(true), 0, error)
             is_open = arithmetic.overflows(step, [], partial) | numpy.isnan(true)
+            if peaks:
+                is_open |= arithmetic.overflows(step, [], peak := abs(peaks[number]))
+                error = error + numpy.where(size > 0, count * arithmetic.floor(kind) * peak, 0)
             found.append(numpy.where(is_open, numpy.inf, carried + error))
             results[at] = true.astype(own.dtype)
         return found

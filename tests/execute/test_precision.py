@@ -167,3 +167,17 @@ def test_an_infinite_complex_number_may_have_any_other_part():
     before = entry(body.format("nan", 1))
     assert judged(before, after=entry(body.format("inf", 1))).verdict == "agrees"
     assert judged(before, after=entry(body.format("inf", "inf"))).verdict == "differs"
+
+
+def test_a_product_may_overflow_before_it_meets_its_zero():
+    times = PLUS.replace("add", "multiply")
+    body = """x = bf16[2] parameter(0)
+      factors = bf16[3] constant({{0, {0}, {0}}})
+      product = bf16[] reduce(factors, bf16[] constant(1)), dimensions={{0}}, to_apply=plus
+      ROOT y = bf16[3] pad(x, product), padding=0_1"""
+    after = entry(
+        "x = bf16[2] parameter(0)\nROOT y = bf16[3] pad(x, bf16[] constant(nan)), padding=0_1"
+    )
+    assert judged(entry(body.format("1e3"), times), after=after).verdict == "differs"
+    with pytest.raises(Error, match="no answer"):
+        judged(entry(body.format("1e30"), times), after=after)

@@ -236,6 +236,11 @@ def test_with_no_reference_a_flag_may_not_change_the_result(hunt, planting, monk
     )
 
 
+def test_a_random_generator_with_too_little_state_is_no_fault_of_xlas(hunt, planting):
+    planting(RANDOM_BITS.replace("u64[2]", "u64[1]"))
+    assert hunt("--modules=1")["verdicts"] == {"invalid": 1}
+
+
 @pytest.mark.parametrize(
     ("type_", "start", "is_determined"), [("s32", 0, True), ("s32", 1, False), ("f32", 0, False)]
 )

@@ -24,3 +24,11 @@ def test_work_that_never_ends_is_late_once_it_has_had_its_time(monkeypatch):
 
 def test_the_busy_thread_ends_with_the_work():
     assert pace.Pace().within(0.01, lambda limit: time.sleep(limit) or "late", bool) == "late"
+
+
+def test_a_crowd_that_has_left_does_not_give_a_hang_its_long_limit(monkeypatch):
+    own, limits = pace.Pace(), []
+    own.slowdown = 400
+    crowded(monkeypatch, 1)
+    own.within(10, limits.append, lambda _: True)
+    assert sum(limits) <= 200

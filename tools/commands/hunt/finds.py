@@ -60,7 +60,8 @@ class _Investigation:
     def find(self) -> Find | None:
         module = hlo_text.parse(self._suspect.module)
         directives.defuse(module)
-        if not self._confirmed(module):
+        # A hang has already had its time twice, and is confirmed once it is reduced.
+        if not (self._hangs or self._confirmed(module)):
             return None
         self._drop_settings(module)
         reduced = self._in_usual_types(self._reduced(module))
@@ -119,7 +120,7 @@ class _Investigation:
         return (predicate, outcome) if self._is_same(outcome) else None
 
     def _shows(self, text: str, compile_: Compile) -> bool:
-        limit = self._pace.slowdown * (_HANG_REDUCED if self._hangs else TIME_LIMIT)
+        limit = self._pace.stretched(_HANG_REDUCED if self._hangs else TIME_LIMIT)
         if not (given := self._given(text, compile_)):
             return False
         # What kills its worker would gain nothing by sharing one.

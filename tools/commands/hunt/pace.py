@@ -10,18 +10,24 @@ from typing import TypeVar
 T = TypeVar("T")
 
 _FORGETTING = 0.99
+# A crowd may leave at any moment, and then a hang would have all of a stretched limit.
+_MOST_GROWTH = 4
 
 
 class Pace:
     def __init__(self) -> None:
         self.slowdown = 1.0  # How long a second of work lately took.
 
+    def stretched(self, seconds: float) -> float:
+        return seconds * min(self.slowdown, _MOST_GROWTH)
+
     def within(self, seconds: float, work: Callable[[float], T], is_late: Callable[[T], bool]) -> T:
         """`work` is given a time limit. Its result is late only if, within that limit, a busy
         thread beside it has had about this many seconds on a core."""
-        result = work(seconds * self.slowdown)
+        limit = self.stretched(seconds)
+        result = work(limit)
         while is_late(result):
-            limit = 1.25 * seconds * self.slowdown
+            limit = min(1.25 * seconds * self.slowdown, _MOST_GROWTH * limit)
             with self._measuring():
                 result = work(limit)
             if limit >= seconds * self.slowdown:

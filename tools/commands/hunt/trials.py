@@ -87,7 +87,7 @@ class _Examination:
 
     def trial(self) -> Trial:
         if not sharding.keeps_unchecked_rules(self._parsed):
-            return self._ended("invalid", "an annotation does not suit its operand")
+            return self._ended("invalid", "it breaks a rule that the verifier does not check")
         needs_shardy = sharding.has_named_axes(self._parsed)
         try:
             if self._plan.stablehlo or needs_shardy:

@@ -23,6 +23,8 @@ Mutation = Callable[[Module, random.Random, Sequence[str]], Module]
 
 def resize(module: Module, rng: random.Random, _: Sequence[str]) -> Module:
     rules = (lambda n: n - 1, lambda n: n + 1, lambda n: 2 * n, lambda n: n // 2, lambda n: 1)
+    # The offsets of this one would no longer fit, which the verifier cannot tell.
+    require(not any(each.opcode == "ragged-all-to-all" for each in module.instructions()))
     draft = Draft(module)
     places = dimensions.resized(rng.choice(rules), draft)
     require(places)

@@ -198,8 +198,8 @@ def is_split_evenly(module: Module) -> bool:
 
 def keeps_unchecked_rules(module: Module) -> bool:
     """XLA's verifier lets an annotation change its operand's shape, which no pass expects. It also
-    lets any value be called unreduced, though only a sum whose terms are split can be, and it
-    lets a mesh have more devices than the module."""
+    lets any value be called unreduced, though only a sum whose terms are split can be, a mesh
+    have more devices than the module, and a random generator have any state."""
     named = {each.name: each for each in module.instructions()}
 
     def is_partial_sum(constraint: Instruction) -> bool:
@@ -217,6 +217,8 @@ def keeps_unchecked_rules(module: Module) -> bool:
         if each.target == "Sharding" and (
             not each.sharding or shapes != [each.shape.without_layouts()]
         ):
+            return False
+        if each.opcode == "rng-bit-generator" and str(shapes[0]) not in ("u64[2]", "u64[3]"):
             return False
         meshes = (part for part in each.sharding.parts if part.is_named) if each.sharding else ()
         if any(mesh.device_count != count_of(module, "num_partitions") for mesh in meshes):
