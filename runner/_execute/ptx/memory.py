@@ -144,7 +144,7 @@ class PrivateMemory:
             self._room[place : place + size] = numpy.arange(size, 0, -1)
         self._starts, total = owners * stride, (int(owners[-1]) + 1) * stride
         shadow = Shadow(clocks, total, self._name, True) if space == "shared" else None
-        self._region = Region(numpy.empty(total, "u1"), numpy.zeros(total, bool), shadow)
+        self._region = Region(numpy.full(total, POISON, "u1"), numpy.zeros(total, bool), shadow)
 
     def locate(
         self, addresses: Array, size: int, threads: Array, writes: bool

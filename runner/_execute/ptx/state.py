@@ -118,6 +118,8 @@ class GpuState:
         if access.space == "global" and not self.clocks.excuses_loads:
             raise ThreadFault("unwritten", thread, cause)
         rows[~written] = self.undefined(thread, cause)
+        if access.space != "global":
+            access.put(access.region.data, rows)  # For an atomic to update.
 
     def _stamps(self, access: Access, strong: bool, group: str | None) -> Array:
         if group is None:

@@ -181,3 +181,11 @@ def test_a_thread_waits_for_its_bulk_store_before_it_exits():
     assert result.allocation.data.view("u4").tolist() == [*range(60), 0, 0, 0, 0]
     with pytest.raises(KernelFault, match="exits while its bulk copy"):
         launch(text.replace("wait_group 0", "wait_group 1"), tensor)
+
+
+def test_an_atomic_sum_needs_its_shared_memory_written():
+    body = """atom.shared.add.u32 %r1, [tile], 1; bar.sync 0;
+        ld.shared.u32 %r1, [tile]; st.global.u32 [%my_out], %r1;"""
+    assert run(f"st.shared.u32 [tile], 0; bar.sync 0; {body}") == [64] * 64
+    with pytest.raises(KernelFault, match=r"atom\.shared.* nobody wrote, and the result depends"):
+        run(body)

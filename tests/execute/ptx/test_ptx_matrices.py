@@ -1,8 +1,12 @@
 """Triton's products use the tensor cores' layouts, so XLA's evaluator can check ours."""
 
+import re
+
 import pytest
 from compiles import outcome_of
 from verdicts import entry, judged
+
+from hlo_lit._execute.run_request import PtxFile
 
 pytestmark = [pytest.mark.cuda, pytest.mark.slow]
 
@@ -38,3 +42,12 @@ def test_a_product_of_whole_numbers_is_exact(target, module, words):
     ptx = outcome_of(module.encode(), f"--target={target}", "--stage=ptx").text
     assert [each for each in words if each not in ptx] == []
     assert judged(module, f"--target={target}", values="ties").verdict == "agrees"
+
+
+def test_a_product_that_is_never_waited_for_is_a_race():
+    module = product("bf16", "f32", 128)
+    ptx = outcome_of(module.encode(), "--target=h100_sxm", "--stage=ptx").text
+    # With no later store to shared memory, only the exit can show it.
+    ptx = re.sub(r"wgmma\.wait_group.*", "ret;", ptx)
+    fault = judged(module, "--target=h100_sxm", ptx=PtxFile("k.ptx", ptx)).report["fault"]
+    assert "exits while its wgmma" in fault["message"]

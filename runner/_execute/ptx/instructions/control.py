@@ -45,9 +45,10 @@ def _branch(decoder: Decoder) -> Operation:
 
 def _leave(state: GpuState) -> None:
     """A block's shared memory goes to the next block."""
-    if "bulk" in state.groups:
-        cause = "exits while its bulk copy may still be reading shared memory"
-        state.threads.require(state.groups["bulk"].is_idle(), "race", cause)
+    for group, name in (("bulk", "bulk copy"), ("wgmma", "wgmma")):
+        if group in state.groups:
+            cause = f"exits while its {name} may still be reading shared memory"
+            state.threads.require(state.groups[group].is_idle(), "race", cause)
 
 
 def _branch_by_index(decoder: Decoder) -> Operation:
