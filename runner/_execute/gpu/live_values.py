@@ -22,7 +22,7 @@ _RESULT_AT = {"all-reduce-done": (), "copy-done": (0,)}
 _NOWHERE = BufferSlice(0, 0, 0)  # For an array with no elements.
 
 
-class _Definition(NamedTuple):
+class _LiveArray(NamedTuple):
     """One time that an instruction makes one array."""
 
     serial: int
@@ -34,7 +34,7 @@ class _Definition(NamedTuple):
         return part_name(self.instruction.name, self.part)
 
 
-_Parts = dict[Index, _Definition]  # The arrays of a value, less the empty ones.
+_Parts = dict[Index, _LiveArray]  # The arrays of a value, less the empty ones.
 
 
 class LiveValues:
@@ -43,10 +43,10 @@ class LiveValues:
         self._allocations = assignment.buffer_allocations
         self._serials = itertools.count()
         # By allocation, and then by serial.
-        self._held = collections.defaultdict[int, dict[int, _Definition]](dict)
-        self._overwriters: dict[int, _Definition] = {}  # By serial.
+        self._held = collections.defaultdict[int, dict[int, _LiveArray]](dict)
+        self._overwriters: dict[int, _LiveArray] = {}  # By serial.
         self._lasting: dict[str, _Parts] = {}  # The parameters and the constants.
-        self._in_flight: dict[str, list[_Definition]] = {}  # By the start of an asynchronous pair.
+        self._in_flight: dict[str, list[_LiveArray]] = {}  # By the start of an asynchronous pair.
         self.constants: dict[str, int] = {}
         self.assigned: dict[str, list[BufferSlice]] = {}
         self.unspecified = collections.defaultdict[str, list[BufferSlice]](list)
@@ -123,7 +123,7 @@ class LiveValues:
         """A value is lost if any branch overwrites it."""
         self._read(_tuple(operands).values(), step)
         held, earlier, results = self._held, self._overwriters, []
-        lost: dict[int, _Definition] = {}
+        lost: dict[int, _LiveArray] = {}
         for branch, operand in zip(self._module.callees(step), operands[1:], strict=True):
             self._held = collections.defaultdict(dict, {at: dict(e) for at, e in held.items()})
             self._overwriters = dict(earlier)
@@ -143,7 +143,7 @@ class LiveValues:
             self._lasting[step.name] = self._define(step, [])
         return self._lasting[step.name]
 
-    def _define(self, step: Instruction, read: Sequence[_Definition]) -> _Parts:
+    def _define(self, step: Instruction, read: Sequence[_LiveArray]) -> _Parts:
         made: _Parts = {}
         for index, shape in step.shape.arrays().items():
             if not shape.element_count or index[:1] == (_OPERANDS_AT.get(step.opcode),):
@@ -153,7 +153,7 @@ class LiveValues:
                     f"we cannot follow the buffers through {step.name} ({step.opcode}), so there "
                     f"is no answer; {PASSES_ALONE}"
                 )
-            new = _Definition(-1, step, index, place)
+            new = _LiveArray(-1, step, index, place)
             # Working in place takes the very same bytes.
             rivals = (*made.values(), *(each for each in read if each.place != place))
             for other in (each for each in rivals if each.place.overlaps(place)):
@@ -161,9 +161,9 @@ class LiveValues:
             made[index] = self._hold(step, index, place)
         return made
 
-    def _hold(self, step: Instruction, index: Index, place: BufferSlice) -> _Definition:
+    def _hold(self, step: Instruction, index: Index, place: BufferSlice) -> _LiveArray:
         new, held = (
-            _Definition(next(self._serials), step, index, place),
+            _LiveArray(next(self._serials), step, index, place),
             self._held[place.allocation],
         )
         for old in [each for each in held.values() if each.place.overlaps(place)]:
@@ -171,7 +171,7 @@ class LiveValues:
         held[new.serial] = new
         return new
 
-    def _read(self, values: Iterable[_Definition], reader: Instruction | None) -> None:
+    def _read(self, values: Iterable[_LiveArray], reader: Instruction | None) -> None:
         for each in values:
             if later := self._overwriters.get(each.serial):
                 who = reader.name if reader else "the caller"
@@ -180,7 +180,7 @@ class LiveValues:
                 self.unspecified[reader.name if reader else ""].append(each.place)
 
 
-def _overlap(first: _Definition, second: _Definition, why: str) -> ProgramFault:
+def _overlap(first: _LiveArray, second: _LiveArray, why: str) -> ProgramFault:
     start = max(first.place.offset, second.place.offset)
     end = min(each.place.offset + each.place.size for each in (first, second))
     shared = BufferSlice(first.place.allocation, start, end - start)
