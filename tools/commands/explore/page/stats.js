@@ -140,7 +140,7 @@ function chartOf(key, preview, choose) {
       el("td.number", `${by > 0 ? "+" : "−"}${figure(key, Math.abs(by))}`),
       meter(Math.abs(by / ranked[0].by)),
     );
-  const caption = el("div.caption", el("b", key), reading, el("span.dim", `at most ${figure(key, largest(values))}`));
+  const caption = el("div.caption", el("b", key), reading, el("span.dim", `highest: ${figure(key, largest(values))}`));
   const point = (at) => {
     for (const end of ["x1", "x2"]) cursor.setAttribute(end, at + 0.5);
     const before = at && values[at - 1] !== values[at] ? `${figure(key, values[at - 1])} → ` : "";
