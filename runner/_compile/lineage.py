@@ -162,7 +162,8 @@ class _Values:
         if each.opcode == "tuple":
             return operands
         if each.opcode == "get-tuple-element" and isinstance(operands[0], tuple):
-            return operands[0][each.tuple_index]
+            element: Hashable = operands[0][each.tuple_index]
+            return element
         # Only the result tells two broadcasts, reshapes or conversions of one operand apart.
         shape = moved_by(each)
         fields = _fields(each, (*_NOT_COMPARED, *_OF_THE_FORM))

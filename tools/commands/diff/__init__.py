@@ -69,7 +69,8 @@ def run(options: argparse.Namespace) -> int:
         old, new = recordings = _recordings(sides, with_code=bool(options.output))
         across = old.compiler["release"] != new.compiler["release"]
         found = list(divergences.Pipelines(old, new, across).divergences())
-        report = _report(sides, stage, recordings, found) | {"command": _command(options)}
+        report = _report(sides, stage, recordings, found)
+        report["command"] = _command(options)
         if options.output:
             html_page.write(options.output, report, recordings, found)
     except Error as error:
