@@ -90,8 +90,8 @@ def large() -> Iterator[Row]:
 def fixture() -> Iterator[Row]:
     """A budget and a check of one training step, against JAX's own compile with no device."""
     cost([sys.executable, SCRIPTS / "measure_fixture.py"], CPU_JAX, output="fixture.json")
-    for work, (ours, jaxs) in json.loads(Path("fixture.json").read_text()).items():
-        yield Row(f"{work}, against JAX", ours, jaxs, "s", 1.1)
+    for work, (ours, jaxs, aim) in json.loads(Path("fixture.json").read_text()).items():
+        yield Row(f"{work}, against JAX", ours, jaxs, "s", aim)
 
 
 def growth() -> Iterator[Row]:

@@ -1,6 +1,7 @@
 """Prints the CPU time of a budget and a check with the fixture, and of JAX's deviceless compile."""
 
 import json
+import os
 import statistics
 import warnings
 from collections.abc import Callable
@@ -40,22 +41,29 @@ def main() -> None:
 
         return test
 
-    def seconds(test: Callable[[HloFixture], Any]) -> float:
+    def seconds(test: Callable[[HloFixture], Any], cache: str = "0") -> float:
+        os.environ["HLO_LIT_RESULT_CACHE"] = cache
         jax.clear_caches()  # type: ignore[no-untyped-call,unused-ignore]
         hlo, began = HloFixture(""), cpu_time()
         test(hlo)
-        taken = cpu_time() - began
         hlo.close()
-        return taken
+        return cpu_time() - began
 
+    memory = with_fixture("temp_bytes>0", "hlo", "CHECK: dot")
+    spills = with_fixture("spill_bytes>=0", "ptx", "CHECK: mma")
+    # Each with the cache's switch, and its aim.
     tests = {
-        "A limit on memory and a check of HLO": with_fixture("temp_bytes>0", "hlo", "CHECK: dot"),
-        "A limit on spills and a check of PTX": with_fixture("spill_bytes>=0", "ptx", "CHECK: mma"),
+        "A limit on memory and a check of HLO": (memory, "0", 1.1),
+        "A limit on spills and a check of PTX": (spills, "0", 1.0),
+        "The same of an unchanged model": (spills, "1", 0.3),
     }
-    # In turns, so that a change in the machine's load falls on all.
-    turns = [[seconds(each) for each in (by_jax, *tests.values())] for _ in range(TURNS)]
-    jaxs, *ours = map(statistics.median, zip(*turns, strict=True))
-    print(json.dumps({name: (each, jaxs) for name, each in zip(tests, ours, strict=True)}))
+    # In turns, so that a change in the machine's load falls on all. The first fills the cache.
+    turns = [
+        [seconds(by_jax), *(seconds(test, cache) for test, cache, _ in tests.values())]
+        for _ in range(1 + TURNS)
+    ]
+    jaxs, *ours = map(statistics.median, zip(*turns[1:], strict=True))
+    print(json.dumps({e: (own, jaxs, tests[e][2]) for e, own in zip(tests, ours, strict=True)}))
 
 
 if __name__ == "__main__":

@@ -43,7 +43,8 @@ def main() -> None:
     parser.add_argument("--every", type=int, default=1, help="take only every Nth test")
     parser.add_argument("--keep", type=Path, help="write the outputs that differ here")
     options = parser.parse_args()
-    os.environ["PYTHONPATH"] = str(Path(__file__).absolute().parent)
+    folders = str(Path(__file__).absolute().parent), os.environ.get("PYTHONPATH")
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     config = embedding.settings(timeout=900)
     tests = lit.discovery.find_tests_for_inputs(config, options.folders)
     tests = sorted(tests, key=lambda each: each.getFullName())[:: options.every]
