@@ -19,12 +19,13 @@ from ._base.version import VERSION
 from ._client import Client, Interceptor, Outcome, Sinks, joined
 from ._compile import viewer
 from ._platforms.platform import Platform
-from ._process.isolation import die_by
+from ._process.isolation import die_by, in_server
 from ._request import settings
 from ._request.compile import Compile
 from ._request.settings import Settings
 from ._resolve import Input, resolve
 from ._resolve.layers import release_for
+from ._reuse import store
 
 _STDOUT = (None, "-", "/dev/stdout")
 
@@ -71,7 +72,9 @@ def _main(arguments: Sequence[str], interceptor: Interceptor) -> int:
             compile_ = resolve(_input_of(given), given, sinks=_sinks(), fork=True)
             compile_ = interceptor.alter(compile_)
             client = Client(compile_, _sinks(), fork=True)
-            if later := os.environ.get("HLO_OPT_QUESTIONS"):
+            later = os.environ.get("HLO_OPT_QUESTIONS")
+            # Only a server or the cache can bring the answers to later commands.
+            if later and (in_server.get() or store.is_on()):
                 from ._request import questions
 
                 client.prepare_beside(questions.beside(arguments, later))

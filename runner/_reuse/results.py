@@ -47,7 +47,7 @@ def is_repeatable(compile_: Compile) -> bool:
         or "MOSAIC_GPU_DUMP_TO" in os.environ
         # These may lead to a file whose contents the Compile does not hold.
         or any(map(_LEADS_ELSEWHERE.search, kinds.flag_names(compile_)))
-        or any("/" in each for each in values)
+        or any("/" in each or os.path.exists(each) for each in values)
     )
 
 
@@ -63,9 +63,8 @@ class Recollection:
     ) -> None:
         self._compile, self._build = compile_, build
         self._job = job.__module__, getattr(job, "__name__", ""), arguments
-        self._applies = self._job[1] in _PURE_JOBS.get(job.__module__, ()) and is_repeatable(
-            compile_
-        )
+        is_pure = self._job[1] in _PURE_JOBS.get(job.__module__, ())
+        self._applies = is_pure and is_repeatable(compile_)
 
     def step_after(self, answers: Sequence[object]) -> JobStep | None:
         if self._applies and _ahead and (step := _ahead.pop(self.key(answers), None)):

@@ -19,7 +19,8 @@ _LEAST = 32 << 10  # What an entry counts for.
 
 
 def is_on() -> bool:
-    return os.environ.get(SWITCH) != "0"
+    """Any word that could mean off does."""
+    return os.environ.get(SWITCH, "") in ("", "1")
 
 
 def folder() -> Path:

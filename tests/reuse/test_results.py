@@ -179,9 +179,10 @@ def test_a_kept_result_does_not_spare_a_call_its_timeout_or_its_dumps(tmp_path):
         shutil.rmtree(tmp_path / "dumps")
 
 
-def test_it_can_be_turned_off(results, jobs, monkeypatch):
+@pytest.mark.parametrize("word", ["0", "off"])
+def test_it_can_be_turned_off(results, jobs, monkeypatch, word):
     compiled()
-    monkeypatch.setenv("HLO_LIT_RESULT_CACHE", "0")
+    monkeypatch.setenv("HLO_LIT_RESULT_CACHE", word)
     compiled(), compiled("--stage=stats")
     assert (len(jobs), len(entries(results))) == (3, 1)
 
