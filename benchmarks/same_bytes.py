@@ -13,6 +13,7 @@ import itertools
 import os
 import random
 import re
+import stat
 import sys
 import tempfile
 import threading
@@ -102,7 +103,11 @@ def _outputs(found: Any, config: Any, way: str) -> list[bytes]:
         is_timed = {"--print-changed", "--time"} & {*words} or "--max-seconds" in " ".join(words)
         steady = _UNSTEADY.sub(b"", b" ".join(out.split())) if is_timed else out
         outputs.extend([f"status {status}".encode(), steady, _UNSTEADY.sub(b"", err)])
-        threading.Thread(target=_pass_on, args=[[*map(os.dup, streams[1:])], (out, err)]).start()
+        for stream, data in ((streams[1], out), (streams[2], err)):
+            (writer := threading.Thread(target=_pass_on, args=[os.dup(stream), data])).start()
+            # A pipe's reader starts only later, but a file must be whole when the command ends.
+            if not stat.S_ISFIFO(os.fstat(stream).st_mode):
+                writer.join()
         return command
 
     test = copy.copy(found)
@@ -120,10 +125,9 @@ def _outputs(found: Any, config: Any, way: str) -> list[bytes]:
     return [test.result.code.name.encode(), *outputs, *map(os.fsencode, digests)]
 
 
-def _pass_on(descriptors: Sequence[int], data: Sequence[bytes]) -> None:
-    for descriptor, each in reversed(list(zip(descriptors, data, strict=True))):
-        with contextlib.suppress(BrokenPipeError), open(descriptor, "wb") as stream:
-            stream.write(each)
+def _pass_on(descriptor: int, data: bytes) -> None:
+    with contextlib.suppress(BrokenPipeError), open(descriptor, "wb") as stream:
+        stream.write(data)
 
 
 if __name__ == "__main__":
