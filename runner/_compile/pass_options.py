@@ -46,13 +46,13 @@ def apply(session: Session, leaf: LivePass, values: Values) -> None:
         return
     if leaf.name in _SIMPLIFIERS:
         others = {key: value for key, value in values.items() if key != _DEFAULTS}
-        members.set_simplifier(session.library, leaf.address, others, bool(values.get(_DEFAULTS)))
+        members.set_simplifier(session.library, leaf, others, bool(values.get(_DEFAULTS)))
         return
     if leaf.name == _SLICE_FUSION:
         _choose_hero(session, leaf, str(values[_HERO]))
         return
     if leaf.name == _REMATERIALIZATION:
-        found = members.of_rematerialization(session.library, leaf.address)
+        found = members.of_rematerialization(session.library, leaf)
     else:
         found = _tried(session, leaf, TRIALS[leaf.name], values)
     for key, value in values.items():
@@ -91,7 +91,7 @@ def _tried(
     session: Session, leaf: LivePass, trial: OptionTrial, values: Values
 ) -> dict[str, Member]:
     """The pass's members, once each that is to be set has been seen to stop a rewrite."""
-    found = members.after_vtable(leaf.address, trial.types())
+    found = members.after_vtable(leaf, trial.types())
     saved = {key: each.get() for key, each in found.items()}
 
     def rewrites(stopped_by: str | None) -> bool:
@@ -114,7 +114,7 @@ def _choose_hero(session: Session, leaf: LivePass, target: str) -> None:
         def predicate(printed: bytes) -> bool:
             return any(each.target == chosen.encode() for each in scan.custom_calls(printed))
 
-        members.set_slice_fusion_predicate(session.library, leaf.address, predicate)
+        members.set_slice_fusion_predicate(session.library, leaf, predicate)
 
     for tried, fuses in (("hero", True), ("other", False)):
         accept(tried)

@@ -8,6 +8,7 @@ from ..._base.known_releases import is_within
 from ..abi.library import WORD, Library, architecture, read, set_words, word, write
 from . import messages, passes
 from .schemas import schemas_of
+from .stub_compile import LivePass
 
 Value = bool | int | float | str
 
@@ -41,17 +42,17 @@ def laid_out(types: Mapping[str, str], start: int) -> dict[str, Member]:
     return members
 
 
-def after_vtable(hlo_pass: int, types: Mapping[str, str]) -> dict[str, Member]:
+def after_vtable(leaf: LivePass, types: Mapping[str, str]) -> dict[str, Member]:
     """Where a pass that starts with these members would have them. The caller must try them."""
-    return laid_out(types, hlo_pass + WORD)
+    return laid_out(types, leaf.address + WORD)
 
 
 def set_slice_fusion_predicate(
-    library: Library, hlo_pass: int, accepts: Callable[[bytes], bool]
+    library: Library, leaf: LivePass, accepts: Callable[[bytes], bool]
 ) -> None:
     """`accepts` is given each instruction as it is printed. The caller must try it."""
     # The vtable and a platform, then an absl::AnyInvocable: two words, a manager and an invoker.
-    invoker = hlo_pass + 5 * WORD
+    invoker = leaf.address + 5 * WORD
 
     def invoke(_state: int, instruction: int, *_: int) -> int:
         return accepts(b"  " + library.call_string("HloInstruction::ToString", instruction) + b"\n")
@@ -70,9 +71,9 @@ _LIMITS = {
 REMATERIALIZATION = _LIMITS | _MODES
 
 
-def of_rematerialization(library: Library, hlo_pass: int) -> dict[str, Member]:
+def of_rematerialization(library: Library, leaf: LivePass) -> dict[str, Member]:
     """Found by the values that the GPU compiler gives them."""
-    image = read(hlo_pass, 20 * WORD)
+    image = read(leaf.address, 20 * WORD)
     limits = image.find(struct.pack("ifq", 1, 1, 0)) - WORD
     # A std::function has 32 bytes, or 48 that are aligned to 16.
     modes = [
@@ -82,7 +83,7 @@ def of_rematerialization(library: Library, hlo_pass: int) -> dict[str, Member]:
     ]
     if limits % WORD or len(modes) != 1:
         raise library.unknown("the layout of rematerialization's options")
-    return laid_out(_LIMITS, hlo_pass + limits) | laid_out(_MODES, hlo_pass + modes[0])
+    return laid_out(_LIMITS, leaf.address + limits) | laid_out(_MODES, leaf.address + modes[0])
 
 
 class _SimplifierMember(NamedTuple):
@@ -149,12 +150,12 @@ def simplifier_types(library: Library) -> dict[str, str]:
 
 
 def set_simplifier(
-    library: Library, hlo_pass: int, values: Mapping[str, Value], from_defaults: bool
+    library: Library, leaf: LivePass, values: Mapping[str, Value], from_defaults: bool
 ) -> None:
     if members := _struct_of(library):
-        _set_struct(library, hlo_pass, members, values, from_defaults)
+        _set_struct(library, leaf, members, values, from_defaults)
         return
-    message = hlo_pass + WORD
+    message = leaf.address + WORD
     if not _is_simplifier_proto(message):
         raise library.unknown("the layout of the algebraic simplifier")
     current = b"" if from_defaults else messages.serialize(library, message)
@@ -185,18 +186,18 @@ def _struct_of(library: Library) -> list[_SimplifierMember]:
 
 def _set_struct(
     library: Library,
-    hlo_pass: int,
+    leaf: LivePass,
     known: Sequence[_SimplifierMember],
     values: Mapping[str, Value],
     from_defaults: bool,
 ) -> None:
     callbacks = 2 * 4 * WORD  # Two of libstdc++'s std::function, which are empty when zero.
-    members = laid_out(simplifier_types(library), hlo_pass + WORD + callbacks)
+    members = laid_out(simplifier_types(library), leaf.address + WORD + callbacks)
     for name, default, varies, _ in known:
         if not members[name].is_plausible() or not (varies or members[name].get() == default):
             raise library.unknown(f"the place of the algebraic simplifier's {name}")
     if from_defaults:
-        write(hlo_pass + WORD, bytes(callbacks))
+        write(leaf.address + WORD, bytes(callbacks))
         values = {**{each.name: each.default for each in known}, **values}
     for name, value in values.items():
         members[name].set(value)
