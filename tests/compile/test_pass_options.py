@@ -162,8 +162,9 @@ def test_simplifier_of_an_unknown_layout_is_refused(version, message):
     library = types.SimpleNamespace(
         build=types.SimpleNamespace(version=version), members=lambda _: [], unknown=SetupError
     )
+    leaf = types.SimpleNamespace(address=copy_of(bytes(256)))
     with pytest.raises(SetupError, match=message):
-        members.set_simplifier(library, copy_of(bytes(256)), {"enable_fast_math": True}, False)
+        members.set_simplifier(library, leaf, {"enable_fast_math": True}, False)
 
 
 LIVE_TOO_LONG = """
