@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import hashlib
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +17,8 @@ _LIMIT = 1 << 30
 # Each shard keeps to its share, so a new entry has to look at only a few others.
 _SHARDS = 64
 _LEAST = 32 << 10  # What an entry counts for.
+# An entry, its lock or its draft. HLO_LIT_CACHE_DIR may be a folder with a user's own results/.
+_OURS = r"[0-9a-f]{64}(\.lock)?|\.[0-9a-f]{12}\.tmp"
 
 
 def is_on() -> bool:
@@ -47,7 +50,8 @@ def write(key: str, data: bytes) -> None:
         entries = []
         for each in os.scandir(path.parent):
             with contextlib.suppress(FileNotFoundError):
-                entries.append((each.stat().st_mtime_ns, each.stat().st_size, each.path))
+                if re.fullmatch(_OURS, each.name):
+                    entries.append((each.stat().st_mtime_ns, each.stat().st_size, each.path))
         for _, size, old in sorted(entries, reverse=True):
             if (room := room - max(size, _LEAST)) < 0:
                 Path(old).unlink(missing_ok=True)
