@@ -37,15 +37,15 @@ def name_of(text: str) -> str:
 
 
 def chosen(text: object, source: str) -> str | None:
-    """As `name_of`, for a setting that may be absent. `source` names it in errors."""
+    """As `name_of`, for a setting that may be None. `source` names it in errors."""
     try:
-        return name_of(str(text)) if text else None
+        return None if text is None else name_of(str(text))
     except ValueError as error:
         raise UsageError(f"{source}={text}: {error}") from None
 
 
 def in_environment(environment: Mapping[str, str] = os.environ) -> str | None:
-    return chosen(environment.get(VARIABLE), VARIABLE)
+    return chosen(environment.get(VARIABLE) or None, VARIABLE)
 
 
 def named(name: str | None) -> Release:

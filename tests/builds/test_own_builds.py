@@ -267,6 +267,12 @@ def test_a_suite_and_its_features_follow_the_build(run, tmp_path, nightly, runne
     assert f"{nightly} has no CUDA plugin" in done.stdout
 
 
+@pytest.mark.parametrize("runner", ["lit -Drelease=", "pytest --hlo-release="])
+def test_a_build_left_empty_is_not_taken_for_the_installed_one(run, tmp_path, runner):
+    done = run(*runner.split(), write_suite(tmp_path, {"a.hlo": "// RUN: true\n"}))
+    assert done.returncode and "release=: it is no version" in done.stderr
+
+
 def test_a_snapshot_is_taken_with_the_build(run, tmp_path, nightly):
     (tmp_path / "test_f.py").write_text(
         "import numpy\ndef test_f(hlo):\n"

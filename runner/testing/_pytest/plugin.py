@@ -59,7 +59,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", f"{_MARKER}: an .hlo test, run by lit")
-    if text := config.getoption("hlo_release"):
+    if (text := config.getoption("hlo_release")) is not None:
         _choose_release(config, text)
     config.pluginmanager.register(checkouts.Checkouts(config))
     config.stash[_SUITES] = _Suites(
