@@ -190,8 +190,11 @@ class Session(Context):
 
             current, text = self.options.serialize(), compile_.debug_options_text()
             self.options.restore(override_debug_options(self.schemas, current, text, path))
-            named = compile_._replace(flags=(), compiler_options=()).debug_options()
-            self._set_fields(tuple(each for each in named if reads_a_file(each[0])))
+            copies: dict[str, list[str]] = {}  # Some flags take a list of files.
+            for name, value in debug_flags.in_text_proto(text):
+                if value and reads_a_file(name):
+                    copies.setdefault(name, []).append(self.files.path_of(value))
+            self._set_fields(tuple((name, ",".join(each)) for name, each in copies.items()))
         if compile_.stable_syntax:
             # From 0.12.1, a get-tuple-element is printed inside its user. Others lack the flag.
             self.options.set(b"--xla_dump_compact_gte=false")

@@ -101,7 +101,7 @@ class Compile(NamedTuple):
 
     def debug_options(self) -> list[tuple[str, str]]:
         """Each setting of one, from any source, as a name and text. The last of a name wins."""
-        in_file = re.findall(r"""(?m)^\s*(\w+)\s*:\s*["']?([^"'\n]*)""", self.debug_options_text())
+        in_file = debug_flags.in_text_proto(self.debug_options_text())
         as_fields = ((name, str(value)) for name, value in self.compiler_options)
         return [*in_file, *as_fields, *((name_of(e), e.partition("=")[2]) for e in self.flags)]
 

@@ -1,5 +1,6 @@
 """XLA's debug flags: where they come from, in which order, and what to say about a wrong one."""
 
+import itertools
 import os
 import re
 import shlex
@@ -41,6 +42,8 @@ NAME_PASSES = (
 
 # XLA's grammar for XLA_FLAGS (parse_flags_from_env.cc): quotes count only right after the "=".
 _WORD = re.compile(r"""(-[-\w]*=)(?:'([^']*)'|"((?:\\.|[^"\\])*)")|\S+""", re.DOTALL | re.ASCII)
+# A text proto's comments, strings, words and marks. A line's end means no more than a space.
+_PROTO_TOKEN = r"""#.*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|[-+.\w]+|\S"""
 _USAGE_ENTRY = re.compile(r"(?ms)^\t--(\w+)=(.*?) *\t(bool|int32|int64|float|string)\t")
 
 
@@ -68,6 +71,28 @@ def split_environment(value: str) -> list[str]:
             # XLA would stop reading here without a word, and lose the flags that follow.
             raise UsageError(f"XLA_FLAGS: '{found[0]}' is not a flag; write --name=value")
     return words
+
+
+def in_text_proto(text: str) -> list[tuple[str, str]]:
+    """The name and text of each value in a DebugOptions, which XLA's schema has yet to check."""
+    tokens = [each for each in re.findall(_PROTO_TOKEN, text) if each[0] != "#"]
+    found: list[tuple[str, str]] = []
+    is_open = in_list = False
+    for before, token in itertools.pairwise(["", *tokens]):
+        if token == ":":
+            found.append((before, ""))
+            is_open = True
+        elif is_open and token == "[":
+            in_list = True
+        elif in_list and token == ",":
+            found.append((found[-1][0], ""))
+        elif is_open and token[0] in "'\"":
+            found[-1] = found[-1][0], found[-1][1] + token[1:-1]  # Strings in a row are one.
+        elif is_open and before in (":", "[", ",") and token not in "]{<":
+            found[-1] = found[-1][0], token
+        else:
+            is_open = in_list = False
+    return found
 
 
 def join_environment(flags: Iterable[str]) -> str:

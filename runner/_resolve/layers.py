@@ -3,7 +3,6 @@
 import codecs
 import contextlib
 import os
-import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -135,7 +134,7 @@ def _under(compile_: Compile, given: Settings) -> Compile:
     if path := options.get("debug_options_file"):
         text = that_machine.left_out_of(path, read_text(path, "--debug_options_file"), given)
         own = own._replace(debug_options_file=path, files={path: text.encode()})
-        replaced.update(re.findall(r"(?m)^\s*(\w+)\s*:", text))
+        replaced.update(name for name, _ in debug_flags.in_text_proto(text))
     inherited = {
         name_of(each) for each in compile_.flags if compile_.origins.get(each) == XLA_FLAGS
     }

@@ -1,12 +1,17 @@
 """XLA's debug and logging flags: their sources, their order and their refusal."""
 
+import random
 import re
 from importlib import metadata
 from pathlib import Path
 
 import pytest
+from compiles import compile_of
 from helpers import ADD, DOUBLE_NEGATION, error_of, output_of
 from packaging.version import Version
+
+from hlo_lit._client import Client
+from hlo_lit._request.compile import Compile
 
 CPU = "--platform=cpu"
 NO_PASSES = "xla_disable_all_hlo_passes"
@@ -57,6 +62,36 @@ def test_options_file_keeps_the_defaults_that_it_does_not_name(hlo_opt, tmp_path
     options = (CPU, "--stage=llvm")
     with_file = hlo_opt(*options, "--debug_options_file=options", stdin=ADD, cwd=tmp_path)
     assert output_of(with_file) == output_of(hlo_opt(*options, stdin=ADD))
+
+
+def test_options_file_may_be_laid_out_in_any_way():
+    fields = {
+        "a: true": [("a", "true")],
+        "b :\n-1.5e+3": [("b", "-1.5e+3")],
+        "c: # x: 1\n ON": [("c", "ON")],
+        """d: "y: 2 # z" '/"]'""": [("d", 'y: 2 # z/"]')],
+        """e: ["one", # "no" ]\n 'two']""": [("e", "one"), ("e", "two")],
+        "f: []": [("f", "")],
+        'g: { key: "k" }': [("g", ""), ("key", "k")],
+    }
+    chance = random.Random(0)
+    for _ in range(200):
+        chosen = chance.sample(sorted(fields), 4)
+        text = "".join(e + chance.choice([" ", ",", ";", "\r\n", "# it's: 3\n"]) for e in chosen)
+        compile_ = Compile(debug_options_file="o", files={"o": text.encode()})
+        assert compile_.debug_options() == [pair for each in chosen for pair in fields[each]]
+
+
+def test_options_file_may_name_several_files_for_one_flag(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("a.ptx").touch(), Path("b.ptx").touch()
+    Path("options").write_text('xla_gpu_ptx_file: "a.ptx"\nxla_gpu_ptx_file: "b.ptx"')
+    compile_ = compile_of(ADD.encode(), CPU, "--debug_options_file=options")
+    assert re.findall(r"\w\.ptx", Client(compile_).run(ptx_files)) == ["a.ptx", "b.ptx"]
+
+
+def ptx_files(session):
+    return str(session.schemas.parse("xla.DebugOptions", session.options.serialize()))
 
 
 def test_last_use_of_a_flag_wins(hlo_opt):

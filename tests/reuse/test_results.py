@@ -72,6 +72,22 @@ def test_one_changed_input_at_a_time_never_gets_the_old_answer(tmp_path, monkeyp
     assert len(set(seen.values())) == len(seen) > 8
 
 
+@pytest.mark.cuda
+def test_a_file_that_is_named_late_in_a_line_of_options_is_an_input(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    name = "xla_gpu_override_triton_configs_file"
+    if name not in {each.name for each in hlo_lit.Compiler("cuda").flags()}:
+        name = "xla_gpu_gemm_autotuner_override_file"
+    Path("options").write_text(f'xla_gpu_ftz: true {name}: "tile"')
+    dot = """ENTRY e { x = f16[64,64] parameter(0)
+      ROOT y = f16[64,64] dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={0} }"""
+    for warps in (1, 2):
+        sizes = "block_m: 32 block_n: 32 block_k: 32 num_stages: 1 num_ctas: 1"
+        Path("tile").write_text(f"config {{ {sizes} num_warps: {warps} }}")
+        found = compiled("--platform=cuda", "--debug_options_file=options", module=dot)
+        assert f'"num_warps":"{warps}"' in found.text
+
+
 def mirror(source, folder, but):
     """Links to all of a folder's files but one, which is returned."""
     for each in filter(Path.is_file, source.rglob("*")):
@@ -234,6 +250,15 @@ def test_it_keeps_to_its_size_and_drops_what_is_least_used(results, monkeypatch)
     store.write("d", b"d")
     store.write("too large", random.Random(0).randbytes(4 * store._LEAST))
     assert [store.read(key) for key in (*"abcd", "too large")] == [b"a", None, b"c", b"d", None]
+
+
+def test_it_makes_room_only_from_its_own_files(results, monkeypatch):
+    monkeypatch.setattr(store, "_LIMIT", store._SHARDS * store._LEAST)
+    (theirs := store._path("a").with_name("weights.npy")).parent.mkdir(parents=True)
+    theirs.touch()
+    os.utime(theirs, (0, 0))
+    store.write("a", b"a")
+    assert theirs.exists() and store.read("a") == b"a"
 
 
 def test_readers_and_writers_that_race_see_whole_entries_of_their_own(results, monkeypatch):
