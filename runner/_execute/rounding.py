@@ -197,7 +197,9 @@ def elementwise(
     if opcode in _FUNCTIONS or kind[0] == "c":
         steps += APPROXIMATION * working_step(kind)
     if kind[0] == "c" and opcode in _BY_LOGARITHM:
-        size = numpy.maximum(size, 1)
+        # In the evaluator's formulas for the inverse sines and cosines, a square cancels.
+        square = abs(values[0]) ** 2 / 16 if opcode.startswith(("acos", "asin")) else 0
+        size = numpy.maximum(size, 1) + square
     if opcode == "exponential":  # A product of two may become one of a rounded sum.
         size = size * (1 + abs(values[0]) / 2)
     own = numpy.where(numpy.isfinite(size), steps * size + arithmetic.floor(kind), 0)

@@ -181,3 +181,11 @@ def test_a_product_may_overflow_before_it_meets_its_zero():
     assert judged(entry(body.format("1e3"), times), after=after).verdict == "differs"
     with pytest.raises(Error, match="no answer"):
         judged(entry(body.format("1e30"), times), after=after)
+
+
+def test_the_evaluators_own_cancellation_in_an_arcsine_is_no_difference():
+    """The real part is 0.6435. Some releases evaluate it as 0.6557."""
+    before, given = entry("ROOT y = c64[] asin(c64[] parameter(0))"), {0: "300+400j"}
+    between = entry("x = c64[] parameter(0)\nROOT y = c64[] constant((0.65, 6.9077554))")
+    with pytest.raises(Error, match="hang on rounding"):
+        judged(before, after=between, given=given)
