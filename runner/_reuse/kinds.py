@@ -1,9 +1,11 @@
 """Which jobs may follow each other in one worker. docs/internals/native.md gives the reasons."""
 
+import contextlib
 import re
 from collections.abc import Callable, Hashable
+from pathlib import Path
 
-from .._base import known_releases
+from .._base import cache, known_releases
 from .._platforms.cpu import HOST
 from .._request.compile import Compile
 from .._request.options import SPECIFICATION_FLAG, names_a_place, reads_a_file
@@ -52,5 +54,14 @@ def of(compile_: Compile, job: Callable[..., object], is_verified: bool) -> Hash
         compile_.platform,
         compile_.target if compile_.target == HOST or not is_studied else None,
         compile_.debug_options_text(),
+        _named_ptxas(compile_),
         *lasting,
     )
+
+
+def _named_ptxas(compile_: Compile) -> str | None:
+    """Its contents. XLA asks it for its versions once, and another may since have its path."""
+    with contextlib.suppress(OSError, ValueError):
+        if toolkit := compile_.value_of("xla_gpu_cuda_data_dir"):
+            return cache.digest_of(Path(toolkit, "bin/ptxas").absolute())
+    return None

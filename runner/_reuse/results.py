@@ -137,6 +137,8 @@ def _sources(folder: str = "") -> list[tuple[str, int, int, int]]:
     """Each file that a worker may read, with its ctime, inode and size."""
     found = []
     for each in sorted(os.scandir(_PACKAGE + folder), key=lambda each: each.name):
+        if each.name.startswith("."):
+            continue  # An editor's, which may be a link to nothing.
         if not each.is_dir():
             stat = each.stat()
             found.append((f"{folder}/{each.name}", stat.st_ctime_ns, stat.st_ino, stat.st_size))

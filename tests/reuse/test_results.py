@@ -18,6 +18,7 @@ from hlo_lit._base import installation
 from hlo_lit._client import attempt
 from hlo_lit._process import resident
 from hlo_lit._reuse import store
+from hlo_lit._reuse.results import _sources
 
 pytestmark = pytest.mark.usefixtures("results")
 
@@ -118,6 +119,24 @@ def test_a_changed_ptxas_never_gets_the_old_answer(tmp_path, monkeypatch):
     assert "" != found[0] == found[2] != found[1]
 
 
+@pytest.mark.cuda
+def test_a_named_toolkit_that_is_replaced_gets_another_worker(tmp_path):
+    real = _platforms.CUDA.tools["ptxas"].find()
+    ptxas = mirror(real.parents[1], tmp_path, "bin/ptxas")
+    words = "--platform=cuda", "--stage=ptx", f"--xla_gpu_cuda_data_dir={tmp_path}"
+    for minor in (3, 5):
+        # XLA learns which PTX it knows from one of these, depending on the release.
+        script = f"""#!/bin/sh
+            case "$*" in
+              *99.99*) echo "Unsupported .version 99.99; current version is '8.{minor}'" >&2
+                false;;
+              *--version*) echo "Cuda compilation tools, release 12.{minor}, V12.{minor}.100";;
+              *) exec {real} "$@";;
+            esac"""
+        rewrite(ptxas, script.encode())
+        assert f".version 8.{minor}" in compiled(*words).text
+
+
 @pytest.mark.slow
 def test_a_changed_wheel_never_gets_the_old_answer(tmp_path, monkeypatch):
     real = installation.jaxlib()
@@ -158,6 +177,14 @@ def test_nothing_is_kept_once_our_files_are_newer_than_this_process(results, mon
     monkeypatch.setattr("hlo_lit._reuse.results.LOADED_AT", 0)
     compiled()
     assert len(entries(results)) == 1
+
+
+def test_an_editors_lock_among_our_files_is_passed_over(tmp_path, monkeypatch):
+    (package := tmp_path / "package").mkdir()
+    (package / "a.py").touch()
+    (package / ".#a.py").symlink_to("me@host.1")
+    monkeypatch.setattr("hlo_lit._reuse.results._PACKAGE", str(package))
+    assert [name for name, *_ in _sources()] == ["/a.py"]
 
 
 def test_the_working_folder_is_an_input(tmp_path, monkeypatch):
