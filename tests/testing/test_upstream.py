@@ -81,6 +81,12 @@ def test_a_path_that_cannot_be_used_is_refused(run, suite, command, message):
     assert done.returncode and message in done.stderr and "Traceback" not in done.stderr
 
 
+def test_a_link_to_a_binary_that_is_gone_does_not_bring_in_ours(run, suite, tmp_path):
+    (tmp_path / "hlo-opt").symlink_to("cleaned/hlo-opt")
+    done = run("lit", f"--path={tmp_path}", suite)
+    assert done.returncode and "hlo-opt does not run" in done.stderr
+
+
 def test_audit_says_which_tests_could_go_upstream(hlo_lit, suite):
     gpu = "// RUN: hlo-opt %s --platform=gpu"
     (suite / "any_gpu.hlo").write_text(f"{gpu}\n{ADD}")

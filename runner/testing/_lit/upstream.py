@@ -132,7 +132,9 @@ def find(folders: Sequence[str]) -> UpstreamTool | None:
 def paths_in(folders: Sequence[str]) -> list[str]:
     """Each hlo-opt that is not ours. A file stands for itself."""
     paths = (os.path.join(each, "hlo-opt") if os.path.isdir(each) else each for each in folders)
-    return [os.path.abspath(each) for each in paths if os.path.isfile(each) and not _is_ours(each)]
+    # A link that a clean has broken counts too, and is refused when it is run.
+    there = (each for each in paths if os.path.lexists(each) and not os.path.isdir(each))
+    return [os.path.abspath(each) for each in there if not _is_ours(each)]
 
 
 def _is_ours(path: str) -> bool:
