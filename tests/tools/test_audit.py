@@ -66,6 +66,14 @@ CASES = {
     "section_without_check": (SPLIT + LABEL + FUSED + NEXT, [(12, "no-check")]),
     "section_without_label": (SPLIT + LABEL + FUSED + NEXT + FUSED, [(13, "no-label")]),
     "idle_flag": (RUN.replace("=cpu", "=cpu --xla_gpu_ftz") + FUSED, [(1, "flag")]),
+    "idle_flag_in_a_branch": (
+        RUN.replace("=cpu", "=cpu %if jaxlib-ge-0.7 %{ --xla_gpu_ftz %}") + FUSED,
+        [(1, "flag")],
+    ),
+    "flag_in_a_branch_not_taken": (
+        RUN.replace("=cpu", "=cpu %if jaxlib-lt-0.7 %{ --xla_gpu_ftz %}") + FUSED,
+        [],
+    ),
     "bare_xfail": ("// XFAIL: *\n" + RUN + "// CHECK: absent\n", [(1, "xfail")]),
     "waived": (RUN + "// AUDIT-OK: unoptimized, the sine must survive.\n// CHECK: sine(\n", []),
     "waived_without_reason": (

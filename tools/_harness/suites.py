@@ -168,9 +168,15 @@ def is_in_a_suite(path: str | Path) -> bool:
 
 
 def flags_of(test: Any, file: LitFile) -> list[str]:
-    """The debug flags that a test sets."""
-    options = test.row.options if row_name(test) else ""
-    return sorted(set(re.findall(r"(?<![\w=])--(xla_\w+)", f"{file.commands}\n{options}")))
+    """The debug flags that a test sets, which leaves out those in a branch of %if not taken."""
+    import lit.TestRunner
+
+    test, text = copy.copy(test), f"{file.commands}\n{test.row.options if row_name(test) else ''}"
+    if "%if" in text:
+        test.config.test_format.prepare(test)
+        features = dict.fromkeys(test.config.available_features, True)
+        text = "\n".join(lit.TestRunner.applySubstitutions(text.split("\n"), [], features))
+    return sorted(set(re.findall(r"(?<![\w=])--(xla_\w+)", text)))
 
 
 def split_row(input_: str) -> tuple[str, str | None]:
