@@ -175,16 +175,21 @@ def test_a_fault_is_reduced_blamed_and_written_once(
 
 
 def test_the_symptoms_of_one_handler_share_a_cause():
-    def shown(symptom, *roots):
+    def shown(symptom, *roots, type_="s32"):
         lines = (f"y{at} = s32[2] {root}" for at, root in enumerate(roots))
         text = f"HloModule m\nENTRY e {{\nx = s32[2] parameter(0)\n{chr(10).join(lines)}\n}}\n"
-        return faults.Fault(symptom).narrowed_to(hlo_text.parse(text))
+        return faults.Fault(symptom).narrowed_to(hlo_text.parse(text.replace("s32", type_)))
 
     crash = shown("crash in spmd-partitioning: a.cc Check", "pad(x, x)", "negate(y0)")
     assert crash.shares_cause(shown("wrong result in spmd-partitioning", "abs(x)", "pad(y0, x)"))
     assert crash.shares_cause(shown("invalid HLO after spmd-partitioning: shape", "pad(x, x)"))
     assert not crash.shares_cause(shown("wrong result in spmd-partitioning", "reverse(x)"))
     assert not crash.shares_cause(shown("wrong result in algsimp", "pad(x, x)"))
+    split = ("abs(x), sharding={devices=[2]<=[2]}", "reverse(x), sharding={devices=[2]<=[2]}")
+    first, second = (shown("wrong result in the backend", e, "convert(x)") for e in split)
+    assert not first.shares_cause(second)
+    first, second = (shown("wrong result in the backend", e, type_="s2") for e in split)
+    assert first.shares_cause(second)
     # A signal says nothing of the cause.
     dies = "crash in code generation: XLA crashed Segmentation fault"
     assert not shown(dies, "pad(x, x)").shares_cause(shown(dies, "reverse(x)"))

@@ -19,7 +19,8 @@ OTHER_RESULT = "a flag changes the result"
 _MARKED = re.compile(rf"(?m)^{MARK}(.*?)(?: \[([\w -]*)\])?\s*$")
 # These have a handler for each opcode. To them the operations around it only bring shardings.
 _PARTITIONER = ("spmd-partitioning", "sharding-propagation", "shardy-xla")
-_AROUND = {*ELEMENTWISE, "broadcast", "copy", "custom-call", "iota", "opt-barrier"}
+_SHARDED = "sharding"  # It stands among the opcodes.
+_AROUND = {*ELEMENTWISE, "broadcast", "copy", "custom-call", "iota", "opt-barrier", _SHARDED}
 
 
 class Fault(NamedTuple):
@@ -59,6 +60,9 @@ class Fault(NamedTuple):
         """The fault as a reduced module shows it."""
         opcodes = opcodes_of(module)
         handled = opcodes - _AROUND if self.pass_name in _PARTITIONER else opcodes
+        unusual = opcodes & {*elements.FAMILIES.values()}
+        if unusual and _SHARDED in opcodes and self.symptom.endswith("backend"):
+            handled = unusual | {_SHARDED}  # Any operation may need the collective that is wrong.
         return Fault(self.symptom, handled or opcodes)
 
     def explains(self, other: "Fault") -> bool:
@@ -125,7 +129,8 @@ def opcodes_of(module: Module) -> frozenset[str]:
     applied = applied_computations(module)
     own = (i for each in module.computations if each.name not in applied for i in each.instructions)
     opcodes = (each.opcode for each in own if is_operation(each, module.named))
-    return frozenset((*opcodes, *filter(None, map(elements.family, types_of(module)))))
+    sharded = [_SHARDED] if any(each.sharding for each in module.instructions()) else []
+    return frozenset((*opcodes, *sharded, *filter(None, map(elements.family, types_of(module)))))
 
 
 def types_of(module: Module) -> set[str]:
