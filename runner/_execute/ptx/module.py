@@ -128,30 +128,28 @@ class _KernelLaunch:
         self._buffers = [*parameters, *kernel.variables, *pointees]
 
     def run(self) -> int:
-        executed, buffers, undefined = self._attempt(())
+        executed, buffers = self._attempt(undefined := UndefinedValues())
         if undefined.reads and self._changes(buffers, undefined.reads):
             lines = list(undefined.reads)
-            line = next((a for a in lines[:-1] if self._changes(buffers, [a])), lines[-1])
+            read = next((a for a in lines[:-1] if self._changes(buffers, [a])), lines[-1])
+            kind, line, cause = undefined.reads[read]
             where = next(each for each in self._kernel.linked.statements if each.line == line)
-            cause = " ".join(undefined.reads[line])
-            raise KernelFault(
-                "unwritten", f"{where.locate()}: {cause}, and the result depends on it"
-            )
+            raise KernelFault(kind, f"{where.locate()}: {cause}, and the result depends on it")
         buffers.keep()
         return executed
 
     def _changes(self, usual: GlobalMemory, lines: Container[int]) -> bool:
         """Whether the results depend on the undefined values that these lines read."""
         try:
-            _, varied, _ = self._attempt(lines)
+            _, varied = self._attempt(UndefinedValues(lines, usual))
         except KernelFault:
             return True
         pairs = zip(usual.copies, varied.copies, strict=True)
         return not all(numpy.array_equal(a.data, b.data) for (_, a), (_, b) in pairs)
 
-    def _attempt(self, varied: Container[int]) -> tuple[int, GlobalMemory, UndefinedValues]:
+    def _attempt(self, undefined: UndefinedValues) -> tuple[int, GlobalMemory]:
         linked, code, _, words = self._kernel
-        dimensions, undefined = self._dimensions, UndefinedValues(varied)
+        dimensions = self._dimensions
         clocks = Clocks(MAX_MBARRIERS if "mbarrier" in words else 0, "cas" in words)
         buffers = GlobalMemory(self._buffers, clocks, not words.isdisjoint(("atom", "red")))
         blocks, size = range(math.prod(dimensions.grid)), math.prod(dimensions.block)
@@ -163,7 +161,7 @@ class _KernelLaunch:
             threads = Threads(dimensions, blocks[first : first + step])
             state = GpuState(threads, buffers, linked.placed, clocks, self._tensor_maps, undefined)
             executed += Scheduler(code, state).run()
-        return executed, buffers, undefined
+        return executed, buffers
 
 
 def _check_launch(entry: Function, dimensions: LaunchDimensions, arguments: int) -> None:

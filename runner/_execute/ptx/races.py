@@ -85,10 +85,13 @@ class Clocks:
         block, tid = divmod(earlier & _THREAD, self._in_block * WARP)
         is_copy = tid >= self.threads.warps_in_block * WARP
         other = "a bulk copy" if is_copy else self.threads.describe(block, tid)
-        line = self._lines[(earlier & ~_IN_FLIGHT) >> _TIME]
+        line = self.line_of(earlier)
         lack = "no wait" if is_copy or earlier & _IN_FLIGHT else "no barrier"
         cause = f"{does} what {other} {did} at line {line}, with {lack} between them"
         return ThreadFault("race", thread, cause)
+
+    def line_of(self, stamp: int) -> int:
+        return self._lines[(stamp & ~_IN_FLIGHT) >> _TIME]
 
     def _tick(self) -> int:
         self._lines.append(self.line)
@@ -121,9 +124,14 @@ class Shadow:
 
     def write(
         self, offsets: Array, size: int, threads: Array, stamps: Array, changes: Array
-    ) -> None:
-        """A write that `changes` no byte harms nobody. Triton has many threads store one value."""
+    ) -> dict[int, ThreadFault]:
+        """A write that `changes` no byte harms nobody. Triton has many threads store one value.
+
+        It also has many threads load a value of global memory that only its owner uses. So races
+        with such loads are not raised, but returned by the load's line.
+        """
         rows, writer, *readers = self._rows(offsets, size)
+        overtaken = {}
         for kept in (writer, *readers):
             earlier = kept.take(rows, axis=0)
             if (open_ := self._clocks.unordered(earlier, threads, self._within_block)) is None:
@@ -132,10 +140,25 @@ class Shadow:
             if stamps[0] & STRONG:
                 excused = kept is not writer and self._clocks.excuses_loads
                 open_ &= (earlier & STRONG == 0) & (not excused)
-            self._report(
-                open_, threads, "overwrites", earlier, "wrote" if kept is writer else "read"
-            )
+            if kept is writer or self._within_block:
+                self._report(
+                    open_, threads, "overwrites", earlier, "wrote" if kept is writer else "read"
+                )
+                continue
+            for time in numpy.unique(earlier[open_] >> _TIME).tolist():
+                found = self._race(
+                    open_ & (earlier >> _TIME == time), threads, "overwrites", earlier, "read"
+                )
+                overtaken[self._clocks.line_of(time << _TIME)] = found
         writer[rows] = stamps[:, None]
+        return overtaken
+
+    def written_by_another_warp(self, offsets: Array, size: int, stamps: Array) -> Array:
+        """For each byte of these accesses. A warp's own loads and stores keep their order."""
+        rows, writer, *_ = self._rows(offsets, size)
+        last = writer.take(rows, axis=0)
+        is_other = (last != 0) & ((last ^ stamps[:, None]) & _THREAD >= WARP)
+        return numpy.repeat(is_other, self._granule, axis=1)
 
     def lost(self, offsets: Array, size: int, threads: Array, losers: Array) -> None:
         """Report threads whose value another replaced in the same instruction."""
@@ -163,6 +186,11 @@ class Shadow:
 
     def _report(self, open_: Array, threads: Array, does: str, earlier: Array, did: str) -> None:
         if open_.any():
-            row, column = numpy.argwhere(open_)[0]
-            does = f"{does}, in {self._name},"
-            raise self._clocks.race(int(threads[row]), does, int(earlier[row, column]), did)
+            raise self._race(open_, threads, does, earlier, did)
+
+    def _race(
+        self, open_: Array, threads: Array, does: str, earlier: Array, did: str
+    ) -> ThreadFault:
+        row, column = numpy.argwhere(open_)[0]
+        does = f"{does}, in {self._name},"
+        return self._clocks.race(int(threads[row]), does, int(earlier[row, column]), did)

@@ -3,13 +3,14 @@
 import collections
 import functools
 from collections.abc import Container, Mapping
+from typing import NamedTuple
 
 import numpy
 
 from .arguments import POISON, TensorMap
 from .barriers import AsyncGroups, Barriers
 from .data_types import Array
-from .errors import ThreadFault
+from .errors import FaultKind, ThreadFault
 from .linking import PlacedVariable
 from .memory import Access, AddressSpaces, GlobalMemory
 from .races import STRONG, Clocks
@@ -19,17 +20,20 @@ from .threads import Threads
 _OTHER_POISON = 0xFE
 
 
+class Suspicion(NamedTuple):
+    kind: FaultKind
+    line: int
+    cause: str  # With the thread.
+
+
 class UndefinedValues:
-    """Correct kernels read shared memory that nobody wrote, and drop the value. So such a read is a
-    fault only if the results change with what it gives, which takes a second run to see."""
+    """Correct kernels read what nobody wrote, or what another warp may have overwritten, and drop
+    the value. So such a read is a fault only if the results change with what it gives, which takes
+    a second run to see. That one has the `varied` lines, and the `first` run's memory."""
 
-    def __init__(self, varied: Container[int] = ()) -> None:
-        self._varied = varied
-        self.reads: dict[int, tuple[str, str]] = {}  # By line: the first thread, and the cause.
-
-    def byte(self, line: int, thread: str, cause: str) -> int:
-        self.reads.setdefault(line, (thread, cause))
-        return _OTHER_POISON if line in self._varied else POISON
+    def __init__(self, varied: Container[int] = (), first: GlobalMemory | None = None) -> None:
+        self.varied, self.first = varied, first
+        self.reads: dict[int, Suspicion] = {}  # By line.
 
 
 class GpuState:
@@ -47,6 +51,7 @@ class GpuState:
         clocks.start(threads)
         self.threads, self.clocks, self._undefined = threads, clocks, undefined
         self.tensor_maps = tensor_maps  # By address, each with that of its tensor.
+        self._buffers = buffers
         self.memory = AddressSpaces(buffers, placed, threads, clocks)
         self.groups: dict[str, AsyncGroups] = collections.defaultdict(lambda: AsyncGroups(clocks))
 
@@ -60,7 +65,13 @@ class GpuState:
 
     def undefined(self, thread: int, cause: str) -> int:
         """The byte that stands for a value that nobody gave."""
-        return self._undefined.byte(self.clocks.line, self.describe(thread), cause)
+        self._suspect(self.clocks.line, ThreadFault("unwritten", thread, cause))
+        return _OTHER_POISON if self.clocks.line in self._undefined.varied else POISON
+
+    def _suspect(self, line: int, fault: ThreadFault) -> None:
+        if line not in self._undefined.reads:
+            cause = f"{self.describe(fault.thread)} {fault}"
+            self._undefined.reads[line] = Suspicion(fault.kind, self.clocks.line, cause)
 
     def load(
         self,
@@ -74,10 +85,12 @@ class GpuState:
         """A row of bytes for each address. `group` makes it asynchronous."""
         result = numpy.empty((len(addresses), size), "u1")
         for access in self.memory.reach(space, addresses, size, threads, False):
+            rows = access.take(access.region.data)
             if shadow := access.region.shadow:
                 stamps = self._stamps(access, strong, group)
                 shadow.read(access.offsets, size, access.threads, stamps)
-            rows = access.take(access.region.data)
+                if self.clocks.line in self._undefined.varied and access.space == "global":
+                    rows[self._overtaken(access, stamps)] = _OTHER_POISON
             if not access.region.is_written:
                 self.check_written(access, rows)
             if isinstance(access.positions, slice):
@@ -100,7 +113,9 @@ class GpuState:
     def write(self, access: Access, rows: Array, stamps: Array) -> None:
         region, where = access.region, (access.offsets, access.size, access.threads)
         if region.shadow:
-            region.shadow.write(*where, stamps, access.take(region.data) != rows)
+            changes = access.take(region.data) != rows
+            for line, race in region.shadow.write(*where, stamps, changes).items():
+                self._suspect(line, race)
         access.put(region.data, rows)
         if not region.is_written:
             access.put(region.written, numpy.ones(rows.shape, bool))
@@ -120,6 +135,13 @@ class GpuState:
         rows[~written] = self.undefined(thread, cause)
         if access.space != "global":
             access.put(access.region.data, rows)  # For an atomic to update.
+
+    def _overtaken(self, access: Access, stamps: Array) -> Array:
+        assert self._undefined.first
+        pairs = zip(self._buffers.copies, self._undefined.first.copies, strict=True)
+        [shadow] = (then.shadow for (_, now), (_, then) in pairs if now is access.region)
+        assert shadow
+        return shadow.written_by_another_warp(access.offsets, access.size, stamps)
 
     def _stamps(self, access: Access, strong: bool, group: str | None) -> Array:
         if group is None:

@@ -112,10 +112,26 @@ def test_threads_may_store_one_value_together():
 
 def test_a_thread_that_reads_last_still_races_with_an_earlier_reader():
     body = """setp.eq.u32 %p1, %t, 0; setp.eq.u32 %p2, %t, 40;
-        @%p1 ld.global.u32 %r1, [%out]; @%p2 ld.global.u32 %r1, [%out];
-        @%p2 st.global.u32 [%out], 1;"""
+        @%p1 ld.global.u32 %r1, [%out];
+        @%p2 ld.global.u32 %r1, [%out];
+        @%p2 st.global.u32 [%out], 1; @%p1 st.global.u32 [%out+4], %r1;"""
     with pytest.raises(KernelFault, match=r"what thread \(0, 0, 0\) of block \(0, 0, 0\) read"):
-        launch(kernel(body), out=numpy.zeros(1, "u4"))
+        launch(kernel(body), out=numpy.zeros(2, "u4"))
+
+
+def test_other_warps_may_load_what_one_thread_updates_if_they_drop_it():
+    body = """setp.eq.u32 %p1, %t, 0; ld.global.u32 %r1, [%out];
+        shfl.sync.down.b32 %r1, %r1, 1, 31, -1; add.u32 %r1, %r1, 1;
+        @%p1 st.global.u32 [%out], %r1;"""
+    assert launch(kernel(body), out=numpy.array([5], "u4")).tolist() == [6]
+
+
+def test_an_update_in_place_races_with_a_warp_that_uses_the_old_value():
+    body = """xor.b32 %r1, %t, 63; mad.wide.u32 %d1, %r1, 4, %out; ld.global.u32 %r2, [%d1];
+        st.global.u32 [%my_out], %r2;"""
+    with pytest.raises(KernelFault, match=f"read at line {FIRST_LINE}, with no barrier") as caught:
+        launch(kernel(body), out=numpy.arange(64, dtype="u4"))
+    assert caught.value.kind == "race"
 
 
 @pytest.mark.parametrize("blocks", [2, 300], ids=["run together", "run apart"])
