@@ -218,8 +218,10 @@ def keeps_unchecked_rules(module: Module) -> bool:
             not each.sharding or shapes != [each.shape.without_layouts()]
         ):
             return False
-        if each.opcode == "rng-bit-generator" and str(shapes[0]) not in ("u64[2]", "u64[3]"):
-            return False
+        if each.opcode == "rng-bit-generator":
+            states = {str(own.without_layouts()) for own in (*shapes, *each.shape.elements[:1])}
+            if states not in ({"u64[2]"}, {"u64[3]"}):
+                return False
         meshes = (part for part in each.sharding.parts if part.is_named) if each.sharding else ()
         if any(mesh.device_count != count_of(module, "num_partitions") for mesh in meshes):
             return False
