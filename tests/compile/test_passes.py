@@ -12,6 +12,7 @@ from hlo_lit import _platforms
 from hlo_lit._client import Client
 from hlo_lit._compile import pass_jobs
 from hlo_lit._compile.session import Session
+from hlo_lit._platforms import variants
 from hlo_lit._platforms.variants import NEED_A_FILE
 from hlo_lit._request.compile import Compile
 
@@ -73,7 +74,8 @@ def test_list_is_one_sorted_line_of_names(listed):
 @pytest.mark.cuda
 def test_no_platform_offers_the_passes_of_both(hlo_opt, listed):
     names = output_of(hlo_opt("--list-passes")).strip().split(",")
-    assert set(names) == {*listed("cpu"), *listed("cuda")}
+    # XLA's smoke test runs all that are listed, so those that need a file are left out.
+    assert set(names) == {*listed("cpu"), *listed("cuda")} - variants.NEED_A_FILE.keys()
     assert "priority-fusion" not in listed("cpu")
     assert "cpu-parallel-task-assigner" not in listed("cuda")
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from compiles import outcome_of
 from helpers import ADD, DOUBLE_NEGATION, REPORTS, error_of, output_of
 
 from hlo_lit.testing._lit import features
@@ -54,8 +55,11 @@ def test_printed_pipeline_fed_back_gives_the_compiled_module(hlo_opt, platform, 
     # A module takes up to half a second, and a whole transformer far longer, so this is a sample.
     folder, step = ("cpu", 3) if platform == "cpu" else ("gpu", 8)
     programs = (each for each in suite_modules("programs") if each.count("\n") < 200)
-    modules = [*list(suite_modules(folder))[::step], *programs]
-    assert len(modules) >= 40
+    sample = [*list(suite_modules(folder))[::step], *programs]
+    # A few are written for one pass or another target, and XLA cannot compile them here.
+    outcomes = {each: outcome_of(each.encode(), f"--platform={platform}") for each in sample}
+    modules = [each for each in sample if not outcomes[each].failure]
+    assert len(modules) >= max(40, 0.9 * len(sample))
     pipelines = on(modules, "--print-pipeline").removesuffix("\n").split(SEPARATOR)
     groups = defaultdict(list)
     for pipeline, module in zip(pipelines, modules, strict=True):
@@ -66,8 +70,8 @@ def test_printed_pipeline_fed_back_gives_the_compiled_module(hlo_opt, platform, 
         file.write_text(pipeline)
         fed_back = on(group, f"--passes-file={file}").split("HloModule ")
         assert len(fed_back) == 1 + len(group)
-        compiled = on(group, "--stage=hlo").split("HloModule ")
-        pairs = zip(fed_back, compiled, strict=True)
+        compiled = "".join(outcomes[each].text for each in group).split("HloModule ")
+        pairs = zip(map(str.strip, fed_back), map(str.strip, compiled), strict=True)
         assert [theirs.partition(",")[0] for ours, theirs in pairs if ours != theirs] == []
 
 
