@@ -56,6 +56,8 @@ def test_printed_pipeline_fed_back_gives_the_compiled_module(hlo_opt, platform, 
     folder, step = ("cpu", 3) if platform == "cpu" else ("gpu", 8)
     programs = (each for each in suite_modules("programs") if each.count("\n") < 200)
     sample = [*list(suite_modules(folder))[::step], *programs]
+    # The manual excepts late calls, which the CPU compiles outside any pass.
+    sample = [each for each in sample if 'inlineable="xla_late"' not in each]
     # A few are written for one pass or another target, and XLA cannot compile them here.
     outcomes = {each: outcome_of(each.encode(), f"--platform={platform}") for each in sample}
     modules = [each for each in sample if not outcomes[each].failure]
