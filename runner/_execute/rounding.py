@@ -229,6 +229,8 @@ def _converted(
     skipped = distance(given, result) if arithmetic.excess_precision else 0
     again = bound + step(kind) * (abs(given) + bound) + arithmetic.floor(kind)
     again = numpy.where(numpy.isfinite(result), again, numpy.inf)
+    if kind.endswith("fnu"):  # It has no sign, so a negative value becomes a NaN.
+        again = numpy.where(given < bound, numpy.inf, again)
     return numpy.where(bound > 0, again, skipped)
 
 

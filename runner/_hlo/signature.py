@@ -32,6 +32,10 @@ def set_aliases(module: Module, aliases: dict[Index, Index]) -> None:
     _set_list(module, _ALIASES, entries)
 
 
+def reuses_arguments(module: Module) -> bool:
+    return _ALIASES in module.attributes or _DONORS in module.attributes
+
+
 def set_donors(module: Module, arguments: Iterable[Index]) -> None:
     _set_list(module, _DONORS, (f"({at[0]}, {listed(at[1:])})" for at in arguments))
 

@@ -189,3 +189,13 @@ def test_the_evaluators_own_cancellation_in_an_arcsine_is_no_difference():
     between = entry("x = c64[] parameter(0)\nROOT y = c64[] constant((0.65, 6.9077554))")
     with pytest.raises(Error, match="hang on rounding"):
         judged(before, after=between, given=given)
+
+
+def test_a_value_that_may_be_negative_is_open_in_a_type_with_no_sign():
+    """Without its rounding to f16, the number is not zero, and becomes a NaN."""
+    body = "x = f32[] parameter(0)\nROOT y = f8e8m0fnu[] convert({})"
+    tiny = "f32[] add(f32[] convert(f16[] convert(x)), f32[] constant(1e-12))"
+    after = entry(body.format("x"))
+    assert judged(entry(body.format(tiny)), after=after, given={0: "4"}).verdict == "agrees"
+    with pytest.raises(Error, match="no answer"):
+        judged(entry(body.format(tiny)), after=after, given={0: "-1e-10"})

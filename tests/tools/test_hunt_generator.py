@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from helpers import ADD
 
+from hlo_lit import Error
 from hlo_lit._hlo import hlo_text
 from hlo_lit.testing._model import LitFile
 from hlo_lit.tools._invoke import opt
@@ -155,3 +156,23 @@ def test_the_table_has_a_row_for_every_type_with_each_opcode_that_takes_it(test)
     for type_, own in opcodes.items():
         assert known.elementwise.get(type_, {}).keys() - own == set(), type_
     assert {*known.opcodes}.difference(*opcodes.values()) - excused(NOT_IN_THE_TABLE) == set()
+
+
+@pytest.mark.parametrize(
+    ("header", "body"),
+    [
+        # The conversion flattens the tuple, and the alias then names another parameter.
+        (
+            "input_output_alias={ {}: (1, {}) }",
+            "t = (f32[1], f32[1]) parameter(0)\nROOT x = f32[2] parameter(1)",
+        ),
+        (
+            "replica_count=2",
+            "ROOT y = f32[8] all-gather(f32[2] parameter(0)), replica_groups={}, dimensions={0}",
+        ),
+    ],
+    ids=["alias", "invalid"],
+)
+def test_a_module_whose_stablehlo_would_be_invalid_has_none(header, body):
+    with pytest.raises(Error):
+        jobs.as_stablehlo(f"HloModule m, {header}\nENTRY main {{\n{body}\n}}")

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+from hlo_lit._base.errors import UsageError
 from hlo_lit._client import Client
 from hlo_lit._compile import stages
 from hlo_lit._compile.session import Session
 from hlo_lit._compile.trace import Trace
 from hlo_lit._execute.rounding import ELEMENTWISE
-from hlo_lit._hlo import stablehlo_text
+from hlo_lit._hlo import hlo_text, signature, stablehlo_text
 from hlo_lit._hlo.model import Module
 from hlo_lit._request.compile import Compile
 from hlo_lit.native.xla import passes
@@ -21,12 +22,19 @@ _NO_CODE = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast"}
 
 def as_stablehlo(text: str) -> str:
     """With Shardy's shardings for those that name axes. Raises an Error if XLA cannot make it."""
+    module = hlo_text.parse(text)
+    takes_a_tuple = any(each.shape.is_tuple for each in module.entry.parameters())
+    if takes_a_tuple and signature.reuses_arguments(module):
+        # XLA flattens the tuples, and leaves the aliases with the old numbers.
+        raise UsageError("a module that donates arguments and takes a tuple has no StableHLO")
     return Client(opt.with_text(Compile("cpu"), text)).run(_converted)
 
 
 def _converted(session: Session) -> str:
     [section] = session.compile.sections
     module = session.load_unverified(section, infer_devices=False)
+    # Or the fault of an invalid module would be laid to the conversion.
+    session.verify(section, module)
     with session.working_on(section, "reading"):
         text = MlirModule(session.library, module).to_text(whole=True)
     return stablehlo_text.for_shardy(stablehlo_text.without_provenance(text.encode()) or "")
