@@ -18,6 +18,8 @@ AGREED = {
     "forbidden": ("FAIL", "", "CHECK: alpha", "CHECK-NOT: beta", "CHECK: gamma"),
     "forbidden_on_the_unended_line": ("FAIL", "", "CHECK: gamma", "CHECK-NOT: end"),
     "any_order": ("PASS", "", "CHECK-DAG: gamma", "CHECK-DAG: alpha"),
+    "not_within_the_next_match": ("PASS", "", "CHECK-NOT: ta 2", "CHECK: beta 2"),
+    "not_just_before_the_next_match": ("FAIL", "", "CHECK-NOT: be", "CHECK: ta 2"),
     "also_on_the_same_line": ("FAIL", "", "CHECK: beta", "CHECK-NEXT: {{[12]}}"),
     "first_in_the_line": ("FAIL", "", "CHECK: beta 2", "CHECK-NEXT: a", "CHECK-NOT: mm"),
     "overlapping": ("FAIL", "", "CHECK-DAG: ta 2", "CHECK-DAG: be{{.*}}"),

@@ -1,4 +1,4 @@
-"""The filecheck package's matcher, with LLVM's rules for -NEXT and -DAG in place of its own."""
+"""The filecheck package's matcher, with LLVM's rules for -NEXT, -NOT and -DAG, not its own."""
 
 import re
 
@@ -13,13 +13,26 @@ _TWO_LINES = re.compile(r".*\n?.*")
 
 class StrictMatcher(Matcher):
     _previous_end = 0
+    _match_start: int | None = None  # Of the present check, if it is a plain one.
     _taken: list[tuple[int, int]]  # By the -DAG checks of the present group.
 
     def _pre_check(self, op: CheckOp) -> None:
         if self.file.is_discontigous() and op.name != "DAG":
             self.file.advance_to_last_hole()  # type: ignore[no-untyped-call]
-        self._previous_end = self.file.range.start
+        self._previous_end, self._match_start = self.file.range.start, None
         super()._pre_check(op)
+
+    def match_eventually(self, op: CheckOp) -> None:
+        if self._match_start is None and self.ctx.negative_matches_stack:
+            pattern, _ = compile_uops(op, self.ctx.live_variables, self.opts)
+            found = self.file.find(pattern, op.name == "SAME")
+            self._match_start = found.start() if found else None
+        super().match_eventually(op)
+
+    def check_not(self, op: CheckOp, search_range: InputRange) -> None:
+        """Its range ends where the next match starts."""
+        end = search_range.end if self._match_start is None else self._match_start
+        super().check_not(op, InputRange(search_range.start, end))
 
     def match_immediately(self, op: CheckOp) -> None:
         """The first match after the previous one counts, and it must be on the next line."""
