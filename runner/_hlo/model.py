@@ -91,6 +91,10 @@ class Instruction:
         return int(self.attributes["index"])
 
     @property
+    def fft_length(self) -> list[int]:
+        return lexing.numbers(self.attributes["fft_length"])
+
+    @property
     def dimensions(self) -> list[int]:
         return lexing.numbers(self.attributes.get("dimensions", ""))
 

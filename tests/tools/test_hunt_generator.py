@@ -176,3 +176,10 @@ def test_the_table_has_a_row_for_every_type_with_each_opcode_that_takes_it(test)
 def test_a_module_whose_stablehlo_would_be_invalid_has_none(header, body):
     with pytest.raises(Error):
         jobs.as_stablehlo(f"HloModule m, {header}\nENTRY main {{\n{body}\n}}")
+
+
+@pytest.mark.parametrize(("length", "is_valid"), [(4, True), (256, False)])
+def test_an_fft_is_as_long_as_its_operand(length, is_valid):
+    body = f"x = c64[2,4] parameter(0)\ny = c64[2,4] fft(x), fft_type=IFFT, fft_length={{{length}}}"
+    module = hlo_text.parse(f"ENTRY main {{\n{body}\n}}")
+    assert sharding.keeps_unchecked_rules(module) == is_valid

@@ -199,7 +199,8 @@ def is_split_evenly(module: Module) -> bool:
 def keeps_unchecked_rules(module: Module) -> bool:
     """XLA's verifier lets an annotation change its operand's shape, which no pass expects. It also
     lets any value be called unreduced, though only a sum whose terms are split can be, a mesh
-    have more devices than the module, and a random generator have any state."""
+    have more devices than the module, a random generator have any state, and an FFT any
+    length."""
     named = {each.name: each for each in module.instructions()}
 
     def is_partial_sum(constraint: Instruction) -> bool:
@@ -221,6 +222,10 @@ def keeps_unchecked_rules(module: Module) -> bool:
         if each.opcode == "rng-bit-generator":
             states = {str(own.without_layouts()) for own in (*shapes, *each.shape.elements[:1])}
             if states not in ({"u64[2]"}, {"u64[3]"}):
+                return False
+        if each.opcode == "fft" and each.attributes.get("fft_type") in ("FFT", "IFFT"):
+            lengths = each.fft_length
+            if list(each.shape.sizes[-len(lengths) :]) != lengths:
                 return False
         meshes = (part for part in each.sharding.parts if part.is_named) if each.sharding else ()
         if any(mesh.device_count != count_of(module, "num_partitions") for mesh in meshes):
