@@ -180,6 +180,7 @@ def test_a_module_whose_stablehlo_would_be_invalid_has_none(header, body):
 
 @pytest.mark.parametrize(("length", "is_valid"), [(4, True), (256, False)])
 def test_an_fft_is_as_long_as_its_operand(length, is_valid):
-    body = f"x = c64[2,4] parameter(0)\ny = c64[2,4] fft(x), fft_type=IFFT, fft_length={{{length}}}"
-    module = hlo_text.parse(f"ENTRY main {{\n{body}\n}}")
+    body = "x = c64[2,4] parameter(0)\n"
+    body += f"ROOT y = c64[2,4] fft(x), fft_type=IFFT, fft_length={{{length}}}"
+    module = hlo_text.parse(f"HloModule m\nENTRY main {{\n{body}\n}}")
     assert sharding.keeps_unchecked_rules(module) == is_valid
