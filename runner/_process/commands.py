@@ -97,6 +97,8 @@ def _served(invocation: Invocation, streams: Sequence[int]) -> ServedCommand:
         if warm.receive(server.socket) is None:
             raise ConnectionError
     except BaseException:
+        # It may have begun the command, and would then wait for ever on streams that we hold.
+        server.process.terminate()
         server.end()
         raise
     return ServedCommand(key, server)
