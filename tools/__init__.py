@@ -35,7 +35,7 @@ _COMMANDS = {
     "new": "write a complete test from a module",
     "reduce": "shrink a module for as long as it fails in the same way",
     "releases": "find the releases of jaxlib on which a test fails",
-    "run": "execute a module on the CPU, and compare its results with XLA's evaluator",
+    "run": "execute a module, and compare its results with XLA's evaluator",
     "update": "rerun tests, and rewrite their generated checks and snapshots",
     "upgrade": "show what another release of jaxlib would do to a suite",
 }

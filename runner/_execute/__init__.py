@@ -1,1 +1,1 @@
-"""Runs a module on the CPU, and compares values."""
+"""Runs a module, or a GPU's thunks and PTX, and compares values."""

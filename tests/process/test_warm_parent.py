@@ -7,11 +7,15 @@ import re
 import shlex
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+from forks import HLO_OPT
 from helpers import ADD, BIN, CRASH_FLAGS, TIME_LIMIT, output_of, write_suite
 from processes import assert_nothing_left_of, in_session
+
+from hlo_lit._process import commands
 
 MODULE = """\
 HloModule m
@@ -207,3 +211,24 @@ def test_killed_xdist_worker_fails_its_test_and_takes_its_parent_along(start_run
     [folder] = scratch.iterdir()
     (folder / ".sound-run").unlink()
     folder.rmdir()
+
+
+def test_an_interrupt_as_a_command_starts_does_not_wait_for_the_command(monkeypatch):
+    """This one would read for ever, from a pipe that its caller holds open."""
+
+    def interrupted(_socket):
+        raise KeyboardInterrupt
+
+    def start():
+        with pytest.raises(KeyboardInterrupt):
+            commands.start(HLO_OPT, ["--platform=cpu"], (reading, 2, 2), os.environ)
+
+    monkeypatch.setattr(commands.warm, "receive", interrupted)
+    monkeypatch.setattr(commands, "_idle", [])
+    reading, writing = os.pipe()
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            pool.submit(start).result(TIME_LIMIT)
+        finally:
+            os.close(writing)
+            os.close(reading)
