@@ -15,7 +15,8 @@ _SIGHT = """() => {
   return {
     text: points.map((each) => at(each).closest(".row, .item, .node, tr, .tile")?.textContent),
     chosen: all("h2, [aria-pressed=true], [aria-selected], .chosen", (each) => each.textContent),
-    drawn: all(".node", (e) => [e.textContent, Math.round(e.getBoundingClientRect().x / 4)]),
+    // Nodes often stand on whole pixels, so the rounding must not turn there.
+    drawn: all(".node", (e) => [e.textContent, Math.round(e.getBoundingClientRect().x / 4 + 0.1)]),
     steps: all(".plots .caption", (each) => each.textContent),
     marks: all(".current, .now, .stops", (each) => each.textContent),
     search: document.getElementById("search").value,

@@ -10,6 +10,8 @@ from browsing import both_windows, click, is_in_view, texts
 
 # Each node's box without and with its text, and where each edge starts and ends.
 DRAWING = """() => {
+  // Far zoomed out, the browser rounds a line of text up to whole pixels.
+  document.querySelector("#rendered svg > g").removeAttribute("transform");
   const box = ({ x, y, width, height }) => [x, y, x + width, y + height];
   const pair = ({ x, y }) => [x, y];
   const ends = (path) => [0, path.getTotalLength()].map((at) => pair(path.getPointAtLength(at)));

@@ -52,7 +52,7 @@ function graphView() {
     return [step.number, chosen.row.name];
   }
 
-  const position = () => [...camera.aim().map((each, at) => +each.toFixed(at < 2 ? 1 : 4)), ...centres.map(({ row }) => row.name)];
+  const position = () => [...camera.aim().map((each, at) => +each.toFixed(at < 2 ? 2 : 6)), ...centres.map(({ row }) => row.name)];
   keeping(svg, "graph", position, (x, y, zoom, ...names) => {
     const nodes = names.flatMap((name) => graph.get(name) ?? []);
     if (!nodes.length || !neighbourhood(nodes).has(chosen)) return;
