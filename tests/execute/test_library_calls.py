@@ -213,3 +213,12 @@ def test_lapack_is_called():
         ROOT ones = f32[2,3,2] broadcast(f32[] constant(1))"""
     assert judged(MODULES / "lapack.hlo", after=entry(ones), given=given).verdict == "agrees"
     assert judged(MODULES / "lapack.hlo", after=entry(ones)).verdict == "differs"
+
+
+def test_an_inverse_fft_gives_back_a_signal_on_which_the_evaluator_errs():
+    body = """x = f32[2,4,4] parameter(0)
+      spectrum = c64[2,4,3] fft(x), fft_type=RFFT, fft_length={4,4}
+      ROOT y = f32[2,4,4] fft(spectrum), fft_type=IRFFT, fft_length={4,4}"""
+    given = {0: "2,0,2,2,2,-2,-1,1,0,-1,0,1,-1,1,-2,-2,1,1,2,-2,-1,0,2,0,0,0,0,0,0,2,1,-2"}
+    same = entry("ROOT x = f32[2,4,4] parameter(0)")
+    assert judged(entry(body), after=same, given=given).verdict == "agrees"

@@ -32,9 +32,10 @@ def _bitcast(module: Module, bitcast: Instruction, operands: Operands) -> list[A
 
 
 def _fft(_: Module, fft: Instruction, operands: Operands) -> list[Array]:
+    """The evaluator has only single precision, and gets some inverse transforms wrong."""
     transform = getattr(numpy.fft, f"{enum_name(fft.proto, 'fft_type').lower()}n")
     lengths = list(fft.proto.fft_length)
-    return [transform(operands[0], lengths, range(-len(lengths), 0))]
+    return [transform(numpy_arrays.widened(operands[0]), lengths, range(-len(lengths), 0))]
 
 
 _BY_OPCODE: dict[str, _StandIn] = {
@@ -62,8 +63,6 @@ def covers(module: Module, instruction: Instruction) -> bool:
     if opcode == "bitcast":  # Segments take those that only reorder.
         given = module.operands(instruction)[0].shape
         return given.element_type != own.element_type or given.element_count != own.element_count
-    if opcode == "fft":  # The evaluator has only single precision.
-        return own.element_type in ("f64", "c128")
     if opcode == "custom-call":
         return target in (*_BY_TARGET, *collectives.ENTERS_MANUAL) or bool(ROUTINE.match(target))
     return opcode in (*_BY_OPCODE, "copy-start", "async-update") or opcode.endswith("-done")
