@@ -104,7 +104,10 @@ def test_arm_wheel_has_our_symbols_in_the_form_that_we_call(download, wheel, pla
     ours = installation.jaxlib() if wheel == "jaxlib" else _platforms.CUDA.build()
     path = download(f"{wheel}=={ours.version}", "--python-platform", platform) / library
     table, image = symbol_table.table(path), Image(path)
-    assert Inventory(ours._replace(library=path), table).missing == {}
+    # That one wheel lacks the function with which XLA's test-only passes rename.
+    is_short = (platform, ours.version) == (MACOS, "0.10.2")
+    lost = {"SetAndSanitizeName": ["test-passes"]} if is_short else {}
+    assert Inventory(ours._replace(library=path), table).missing == lost
 
     forms = {name: each.form for name, each in SYMBOLS.items() if name in table}
     functions = {name for name, form in forms.items() if form not in (DATA, FAMILY)}
