@@ -5,6 +5,7 @@ import fnmatch
 import functools
 import itertools
 import os
+import re
 import subprocess
 import sys
 import venv
@@ -243,3 +244,16 @@ def install_without(run, tmp_path_factory):
         return Installation(site, run_there)
 
     return install_without
+
+
+@pytest.fixture
+def trace(hlo_opt):
+    """Each pass that ran, in order, and whether it changed the module."""
+
+    def trace(passes, module, *options):
+        result = hlo_opt(f"--passes={passes}", "--print-after=.", *options, stdin=module)
+        assert result.returncode == 0, result.stderr
+        found = re.findall(r"(?m)^// After (.+) \((changed|unchanged)\)$", result.stdout)
+        return [(name, verdict == "changed") for name, verdict in found]
+
+    return trace

@@ -24,14 +24,11 @@ def entry(body):
 
 
 @pytest.fixture
-def changes(hlo_opt):
+def changes(trace):
     """Whether each pass changed the module."""
 
     def changes(passes, module, *options):
-        result = hlo_opt(f"--passes={passes}", "--print-after=.", *options, stdin=module)
-        assert result.returncode == 0, result.stderr
-        found = re.findall(r"(?m)^// After .+ \((changed|unchanged)\)$", result.stdout)
-        return [each == "changed" for each in found]
+        return [changed for _, changed in trace(passes, module, *options)]
 
     return changes
 

@@ -41,19 +41,6 @@ def listed(hlo_opt):
     return listed
 
 
-@pytest.fixture
-def trace(hlo_opt):
-    """Each pass that ran, in order, and whether it changed the module."""
-
-    def trace(passes, module, *options):
-        result = hlo_opt(f"--passes={passes}", "--print-after=.", *options, stdin=module)
-        assert result.returncode == 0, result.stderr
-        found = re.findall(r"(?m)^// After (.+) \((changed|unchanged)\)$", result.stdout)
-        return [(name, verdict == "changed") for name, verdict in found]
-
-    return trace
-
-
 @pytest.mark.cuda
 @pytest.mark.parametrize(
     ("platform", "floor", "older_floor"),
