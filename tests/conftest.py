@@ -250,8 +250,8 @@ def install_without(run, tmp_path_factory):
 def trace(hlo_opt):
     """Each pass that ran, in order, and whether it changed the module."""
 
-    def trace(passes, module, *options):
-        result = hlo_opt(f"--passes={passes}", "--print-after=.", *options, stdin=module)
+    def trace(passes, module, *options, env=None):
+        result = hlo_opt(f"--passes={passes}", "--print-after=.", *options, stdin=module, env=env)
         assert result.returncode == 0, result.stderr
         found = re.findall(r"(?m)^// After (.+) \((changed|unchanged)\)$", result.stdout)
         return [(name, verdict == "changed") for name, verdict in found]

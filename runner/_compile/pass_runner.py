@@ -212,7 +212,7 @@ class PassRunner:
         if self._session.platform is _platforms.TRANSFORMS:
             leaf = leaf.on_all_threads()
             if name in _AS_IN_XLAS_TOOL:
-                leaf = _AS_IN_XLAS_TOOL[name](leaf)
+                leaf = _AS_IN_XLAS_TOOL[name](self._session.library, leaf)
         if name == _LAYOUT_ASSIGNMENT:
             borrowed.point_at_layout(leaf, stub.module, self._module)
         return leaf

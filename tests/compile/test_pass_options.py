@@ -27,8 +27,8 @@ def entry(body):
 def changes(trace):
     """Whether each pass changed the module."""
 
-    def changes(passes, module, *options):
-        return [changed for _, changed in trace(passes, module, *options)]
+    def changes(passes, module, *options, env=None):
+        return [changed for _, changed in trace(passes, module, *options, env=env)]
 
     return changes
 
@@ -182,7 +182,9 @@ ENTRY main {
 def test_rematerialization_follows_its_options(changes, obstacle):
     limit = "" if "limit" in obstacle else "memory_limit_bytes=9000"
     passes = f"rematerialization{{{obstacle} {limit}}},rematerialization{{memory_limit_bytes=9000}}"
-    assert changes(passes, LIVE_TOO_LONG, "--platform=cuda") == [False, True]
+    # glibc then fills new memory with ones, so that padding looks like switches that are on.
+    dirty = {"MALLOC_PERTURB_": 254}
+    assert changes(passes, LIVE_TOO_LONG, "--platform=cuda", env=dirty) == [False, True]
 
 
 @pytest.mark.cuda

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ..._base.errors import Unavailable
 from ..abi.detour import intercept
-from ..abi.library import CANCELLED, allocate, read, set_words, word, write
+from ..abi.library import CANCELLED, WORD, Library, allocate, read, set_words, word, write
 from . import made, messages, passes
 from .compiler import XlaCompiler
 from .module import HloModule
@@ -27,19 +27,19 @@ def point_at_layout(leaf: LivePass, donor: HloModule, module: HloModule) -> None
     set_words(at, module.config_address())
 
 
-def without_filter(leaf: LivePass) -> LivePass:
+def without_filter(_library: Library, leaf: LivePass) -> LivePass:
     """A default instance of a pass whose only members are an optional filter and switches."""
     return leaf._replace(address=set_words(allocate(), word(leaf.address)))
 
 
-def with_three_fry(leaf: LivePass) -> LivePass:
+def with_three_fry(library: Library, leaf: LivePass) -> LivePass:
     """Change RngBitGeneratorExpander's default algorithm, which in both compilers is Philox."""
-    # op_expander_pass.h: a std::function of 32 or 48 bytes and two bools; then the algorithm.
-    for at in (leaf.address + 44, leaf.address + 68):
-        if read(at, 4) == _PHILOX:
-            write(at, _THREE_FRY)
-            return leaf
-    raise Unavailable(f"{leaf.name} has an unknown layout in this release; pass --platform=cpu")
+    # op_expander_pass.h: a std::function and two bools; then the algorithm.
+    at = library.function_span(leaf.address + WORD).stop + 4
+    if read(at, 4) != _PHILOX:
+        raise Unavailable(f"{leaf.name} has an unknown layout in this release; pass --platform=cpu")
+    write(at, _THREE_FRY)
+    return leaf
 
 
 def schedule(stub: StubCompile, module: HloModule) -> None:

@@ -72,18 +72,12 @@ REMATERIALIZATION = _LIMITS | _MODES
 
 
 def of_rematerialization(library: Library, leaf: LivePass) -> dict[str, Member]:
-    """Found by the values that the GPU compiler gives them."""
-    image = read(leaf.address, 20 * WORD)
-    limits = image.find(struct.pack("ifq", 1, 1, 0)) - WORD
-    # A std::function has 32 bytes, or 48 that are aligned to 16.
-    modes = [
-        at
-        for at in (limits - 40, limits - 56)
-        if at > 0 and image[at : at + 3] in (b"\1\1\0", b"\1\1\1")
-    ]
-    if limits % WORD or len(modes) != 1:
-        raise library.unknown("the layout of rematerialization's options")
-    return laid_out(_LIMITS, leaf.address + limits) | laid_out(_MODES, leaf.address + modes[0])
+    """Found by the values that the GPU compiler gives them. Releases differ in what comes first."""
+    for modes in range(leaf.address, leaf.address + 8 * WORD, WORD):
+        limits = library.function_span(modes + WORD).stop
+        if (read(modes, 2), read(limits + WORD, 16)) == (b"\1\1", struct.pack("ifq", 1, 1, 0)):
+            return laid_out(_LIMITS, limits) | laid_out(_MODES, modes)
+    raise library.unknown("the layout of rematerialization's options")
 
 
 class _SimplifierMember(NamedTuple):
