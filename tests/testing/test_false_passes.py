@@ -61,6 +61,24 @@ def test_verdicts(run, runner, tmp_path):
 
 
 @both_runners
+@pytest.mark.parametrize("warm", "01")
+def test_lits_own_cat_and_diff_leave_the_path_to_the_wheels(run, runner, warm, tmp_path):
+    path = "RUN: sh -c 'echo $PYTHONPATH' | FileCheck %s", "CHECK: {{/wheels$}}"
+    files = {
+        "cat.hlo": hlo_test("RUN: echo x | cat > %t", "RUN: cat %t | grep x", *path),
+        "same.hlo": hlo_test("RUN: diff %s %s", *path),
+        "limited.hlo": hlo_test("RUN: ulimit -n 500", "RUN: diff %s %s", *path),
+        "other.hlo": hlo_test("RUN: echo x | diff %s -"),
+        "absent.hlo": hlo_test("RUN: cat %t"),
+    }
+    env = {"PYTHONPATH": tmp_path / "wheels", "HLO_LIT_WARM": warm}
+    report = run_suite(run, runner, write_suite(tmp_path / "suite", files), env=env)
+    passing = dict.fromkeys(["cat", "same", "limited"], "PASS")
+    assert report.verdicts == passing | {"other": "FAIL", "absent": "FAIL"}
+    assert "# | ! x\n" in report.outputs["other"]
+
+
+@both_runners
 def test_every_folder_and_suffix_of_lits_is_run(run, runner, tmp_path):
     names = ["dist/a.hlo", "build/deep/b.hlo", ".hidden/c.hlo", "node_modules/d.hlo", "e.hlo.txt"]
     files = dict.fromkeys([*names, "Inputs/f.hlo", "dist/Inputs/g.hlo"], hlo_test("RUN: false"))

@@ -8,6 +8,7 @@ import contextlib
 import os
 import selectors
 import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -17,6 +18,7 @@ import lit.TestRunner
 from ..._base.entry import Entry
 from ..._process import commands
 from . import interrupts, launchers
+from .builtin_commands import ENTRIES, LIT_FOLDER
 
 
 class _SubprocessModule:
@@ -30,7 +32,26 @@ class _SubprocessModule:
             return _OwnCommand(command, arguments, options)
         if command:
             arguments, options["executable"] = [*command, *arguments[1:]], None
+        if arguments[0] == sys.executable and (own := ENTRIES.get("".join(arguments[1:2]))):
+            return _OwnCommand(own, arguments[1:], options)
+        if any(each in ENTRIES for each in arguments):
+            options["env"] = {**options["env"], "PYTHONPATH": LIT_FOLDER}
         return subprocess.Popen(arguments, **options)
+
+
+class _Variables(dict[str, str]):
+    """lit sets PYTHONPATH for its cat and diff, and leaves it so. The commands after them would
+    then miss the wheels that the user's own value leads to, and might compile with others."""
+
+    def __setitem__(self, name: str, value: str) -> None:
+        if (name, value) != ("PYTHONPATH", LIT_FOLDER):
+            super().__setitem__(name, value)
+
+
+class _Shell(lit.TestRunner.ShellEnvironment):  # type: ignore[misc]
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.env: dict[str, str] = _Variables(self.env)
 
 
 class _OwnCommand:
@@ -89,3 +110,4 @@ def _stream(given: Any, mode: str) -> Iterator[tuple[int, IO[bytes] | None]]:
 def install() -> None:
     interrupts.install()
     lit.TestRunner.subprocess = _SubprocessModule()
+    lit.TestRunner.ShellEnvironment = _Shell
