@@ -30,7 +30,7 @@ from ._reuse.exchange import Exchange
 from ._reuse.exchange import Sinks as Sinks
 from ._reuse.results import Recollection
 from .native.xla import activity
-from .native.xla.loading import load_library
+from .native.xla.loading import load_library, reset
 
 T = TypeVar("T")
 
@@ -273,7 +273,7 @@ def preload(build: Build) -> None:
     from ._compile import catalog, measurement, pass_jobs  # noqa: F401
     from .native.xla.schemas import schemas_of
 
-    library, _ = load_library(build)
+    library, options = load_library(build)
     for name in ("xla.HloModuleProto", "xla.HloModuleConfigProto"):
         schemas_of(library).new(name)
     gpu_figures()
@@ -282,4 +282,5 @@ def preload(build: Build) -> None:
     # Entering the block patches the library, and the patch stays.
     with activity.followed(library, lambda *_: None):
         pass
-    _platforms.named(build.compiler).warm_up(library)
+    _platforms.named(build.compiler).warm_up(library, options)
+    reset()

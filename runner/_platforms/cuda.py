@@ -15,7 +15,7 @@ from .._request.compile import Compile
 from ..native.backends import cub
 from ..native.backends.cuda import CudaCompiler, built_with, learn_ahead
 from ..native.xla.compiler import StageHook
-from ..native.xla.loading import Library
+from ..native.xla.loading import DebugOptions, Library
 from .context import Context
 from .gpu import Gpu, Software, glance, gpu_figures
 from .platform import COMMON_STAGES, Platform, Tool, register
@@ -99,7 +99,10 @@ class Cuda(Gpu):
     def files_used(self, build: Build) -> list[Path]:
         found = []
         with contextlib.suppress(SetupError):
-            found += [cuda_toolkit(build) / each for each in _TOOLKIT]
+            toolkit = cuda_toolkit(build)
+            found += [toolkit / each for each in _TOOLKIT]
+            # XLA links kernels with it, if it is there.
+            found += filter(Path.exists, [toolkit / "bin/nvlink"])
             found.append(nvdisasm())
         return found
 
@@ -132,7 +135,8 @@ class Cuda(Gpu):
             "or pass --xla_gpu_enable_cub_radix_sort=false to compile another kind of sort."
         )
 
-    def warm_up(self, library: Library) -> None:
+    def warm_up(self, library: Library, options: DebugOptions) -> None:
+        CudaCompiler(library, options, None)
         learn_ahead(library, cuda_toolkit(library.build))
 
     def start(self, context: Context, target: str | None) -> CudaCompiler:

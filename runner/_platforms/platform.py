@@ -9,7 +9,7 @@ from .._base.errors import UsageError, did_you_mean
 from .._base.installation import Build
 from .._request.compile import Compile
 from ..native.xla.compiler import StageHook, XlaCompiler
-from ..native.xla.loading import Library
+from ..native.xla.loading import DebugOptions, Library
 from .context import Context
 from .variants import Variant
 
@@ -87,7 +87,7 @@ class Platform:
         """The cause and the next step, if this error of XLA's comes only from having no device."""
         return ""
 
-    def warm_up(self, library: Library) -> None:
+    def warm_up(self, library: Library, options: DebugOptions) -> None:
         """Do in a warm parent what each compile would repeat."""
 
     def start(self, context: Context, target: str | None) -> XlaCompiler:

@@ -9,6 +9,7 @@ from .._base.errors import UsageError
 from .._request.options import SPECIFICATION_FLAG
 from ..native.backends.rocm import RocmCompiler
 from ..native.xla.compiler import StageHook
+from ..native.xla.loading import DebugOptions, Library
 from .context import Context
 from .gpu import Gpu, Software
 from .platform import COMMON_STAGES, register
@@ -34,6 +35,9 @@ class Rocm(Gpu):
         # What plugins 0.11.0 and 0.10.2 were built with. XLA takes every MIOpen for 1.3.
         is_new = known_releases.is_within(context.build.version, "0.11.0", "")
         return Software((7, 14, 0) if is_new else (7, 2, 0), (1, 3, 0))
+
+    def warm_up(self, library: Library, options: DebugOptions) -> None:
+        RocmCompiler(library, options)
 
     def start(self, context: Context, target: str | None) -> RocmCompiler:
         if device := self.specify(context, target):

@@ -130,7 +130,9 @@ def _ours() -> tuple[object, ...]:
     if _newest(sources) >= LOADED_AT:
         return (os.urandom(16),)
     own = cache.remember_by(_digest((_PACKAGE, sources)), contents)
-    return own, sys.version_info[:2], *map(installation.version_of, _OUR_READERS)
+    # XLA folds constants with the machine's libm.
+    libc = os.confstr("CS_GNU_LIBC_VERSION") if sys.platform == "linux" else os.uname().release
+    return own, libc, sys.version_info[:2], *map(installation.version_of, _OUR_READERS)
 
 
 def _sources(folder: str = "") -> list[tuple[str, int, int, int]]:

@@ -96,6 +96,11 @@ def is_needed(symbol: Symbol, compiler: str, version: str) -> bool:
 
 
 def inventory(build: Build) -> "Inventory":
+    return _inventory(build, build.digest)
+
+
+@functools.cache
+def _inventory(build: Build, _digest: str) -> "Inventory":
     return Inventory(build, symbol_table.table(build.library))
 
 

@@ -35,6 +35,8 @@ class Symbol(NamedTuple):
     patterns: tuple[str, ...]
     releases: str  # FIRST..LAST with either end open, or "none". By default, all have it.
     optional: bool  # Whether the other releases do without it.
+    # For a function that is intercepted hundreds of times in a compile, how many words it takes.
+    words: int = 0
 
 
 def _symbol(
@@ -188,7 +190,8 @@ _RECORDS = (
 
     # Passes.
     _symbol("HloPassInterface::Run", OBJECT | WRAPPED, "hlo",
-        r"_ZN3xla16HloPassInterface3RunEPNS_9HloModuleERKN4absl\w+", only="0.8.1.."),
+        r"_ZN3xla16HloPassInterface3RunEPNS_9HloModuleERKN4absl\w+",
+        only="0.8.1..")._replace(words=4),
     _symbol("HloVerifier::vtable", DATA, "hlo", "_ZTVN3xla11HloVerifierE"),
     _symbol("HloVerifier::name", PLAIN, "hlo", "_ZNK3xla11HloVerifier4nameEv"),
     _symbol("TargetVerifierMetadata()", PLAIN, "hlo",

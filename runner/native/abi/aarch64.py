@@ -63,12 +63,16 @@ def zeroed_struct() -> Sequence[int]:
     return (ctypes.addressof(_ZEROS) + _ALIGNMENT) & -_ALIGNMENT, 0
 
 
-def callback(function: Callable[..., int], returns_object: bool) -> int:
-    def enter(*words: int) -> int:
-        *registers, x8, stack = words
+def function(address: int, returns_object: bool, words: int) -> Callable[..., int]:
+    return lambda *arguments: call(address, arguments, returns_object)
+
+
+def callback(function: Callable[..., int], returns_object: bool, words: int = 0) -> int:
+    def enter(*given: int) -> int:
+        *registers, x8, stack = given
         on_stack = (ctypes.c_uint64 * _STACK_WORDS).from_address(stack)
-        arguments = (*registers, *on_stack)
-        return function(x8, *arguments) if returns_object else function(*arguments)
+        arguments = (*([x8] if returns_object else []), *registers, *on_stack)
+        return function(*arguments[: words or None])
 
     entry = _assemble(
         0x910003E9,  # mov x9, sp

@@ -18,8 +18,12 @@ class Architecture(Protocol):
 
     def call(self, address: int, arguments: Sequence[int], returns_object: bool) -> int: ...
 
-    def callback(self, function: Callable[..., int], returns_object: bool) -> int:
-        """The address of a C++ function that calls `function`, with more words than it needs."""
+    def function(self, address: int, returns_object: bool, words: int) -> Callable[..., int]:
+        """As `call`, but quicker, for so many plain words that all fit in registers."""
+
+    def callback(self, function: Callable[..., int], returns_object: bool, words: int = 0) -> int:
+        """The address of a C++ function that calls `function`. Unless it is told how many words
+        there are, it passes more than any function takes."""
 
     def zeroed_struct(self) -> Sequence[int]:
         """A last argument that is a struct of zeros, of unknown size, passed by value."""

@@ -7,6 +7,7 @@ this process's memory alone, with a jump.
 
 import contextlib
 import functools
+import threading
 from collections.abc import Callable, Iterator, Mapping
 
 from ..._base import cache
@@ -17,6 +18,8 @@ from .library import OK, WORD, Library, architecture, word
 
 # Called with the original function, then the argument words.
 Handler = Callable[..., int]
+
+_changing = threading.Lock()
 
 
 def before(look: Callable[..., object]) -> Handler:
@@ -46,14 +49,20 @@ class _Hook:
     def __init__(self, original: Callable[..., int]) -> None:
         self.handlers: list[Handler] = []
         self.kept: Handler | None = None  # It comes after them, until the job ends.
-        self.original = original
+        self.original = self._chain = original
+
+    @contextlib.contextmanager
+    def changing(self) -> Iterator["_Hook"]:
+        with _changing:
+            yield self
+            chain = self.original
+            for handler in filter(None, (self.kept, *self.handlers)):
+                chain = functools.partial(handler, chain)
+            self._chain = chain
 
     def enter(self, *arguments: int) -> int:
         try:
-            chain = functools.partial(self.kept, self.original) if self.kept else self.original
-            for handler in tuple(self.handlers):
-                chain = functools.partial(handler, chain)
-            return chain(*arguments)
+            return self._chain(*arguments)
         except BaseException as error:
             process.abort_with(error)
 
@@ -63,7 +72,7 @@ def _detour(library: Library, name: str) -> _Hook:
     form, address, code = SYMBOLS[name].form, library.address(name), library.contents(name)
     assert form & (REPLACED | WRAPPED), f"the record of {name} does not say that it is intercepted"
     hook = _Hook(_original(library, name) if WRAPPED in form else _no_original)
-    callback = architecture.callback(hook.enter, OBJECT in form)
+    callback = architecture.callback(hook.enter, OBJECT in form, SYMBOLS[name].words)
     if len(code) >= architecture.JUMP_SIZE:
         executable_memory.write_code(address, architecture.jump(address, callback))
     else:
@@ -81,6 +90,8 @@ def _original(library: Library, name: str) -> Callable[..., int]:
         raise library.unknown(f"the start of {name}")
     stub, returns_object = executable_memory.new_page(near=address), OBJECT in SYMBOLS[name].form
     executable_memory.write_code(stub, architecture.resumption(prologue, address, stub))
+    if words := SYMBOLS[name].words:
+        return architecture.function(stub, returns_object, words)
     return lambda *arguments: architecture.call(stub, arguments, returns_object)
 
 
@@ -91,12 +102,13 @@ _hooks: dict[int | Callable[..., int], _Hook] = {}
 @contextlib.contextmanager
 def intercept(library: Library, name: str, handler: Handler) -> Iterator[None]:
     """While in the block, calls of `name`, from any thread, go to `handler`."""
-    handlers = _hook(library, name).handlers
-    handlers.append(handler)
+    with _hook(library, name).changing() as hook:
+        hook.handlers.append(handler)
     try:
         yield
     finally:
-        handlers.remove(handler)
+        with hook.changing():
+            hook.handlers.remove(handler)
 
 
 @contextlib.contextmanager
@@ -109,23 +121,26 @@ def intercept_all(library: Library, handlers: Mapping[str, Handler]) -> Iterator
 
 def keep(library: Library, name: str, handler: Handler) -> None:
     """Until the job ends, calls of `name` go to `handler`, and no more to one kept before."""
-    _hook(library, name).kept = handler
+    with _hook(library, name).changing() as hook:
+        hook.kept = handler
 
 
 def end_job() -> None:
-    for hook in _hooks.values():
-        hook.kept = None
+    for hook in (each for each in _hooks.values() if each.kept):
+        with hook.changing():
+            hook.kept = None
 
 
 def wrap(library: Library, name: str, handler: Handler) -> None:
     """For the life of the process, calls of `name` go to `handler`."""
-    hook = _hook(library, name)
-    hook.original = functools.partial(handler, hook.original)
+    with _hook(library, name).changing() as hook:
+        hook.original = functools.partial(handler, hook.original)
 
 
 def replace(library: Library, name: str, function: Callable[..., int]) -> None:
     """From now on, `function` is called with the argument words instead of `name`."""
-    _hook(library, name).original = function
+    with _hook(library, name).changing() as hook:
+        hook.original = function
 
 
 def polyfill(library: Library, name: str, function: Callable[..., int]) -> Callable[..., int]:

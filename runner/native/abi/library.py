@@ -42,6 +42,9 @@ _libc.aligned_alloc.restype = ctypes.c_void_p
 free: Callable[[int], None] = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", _libc))
 
 
+_word_at = ctypes.c_uint64.from_address
+
+
 class _TwoWords(ctypes.Structure):
     _fields_ = (("first", ctypes.c_uint64), ("second", ctypes.c_uint64))
 
@@ -77,7 +80,7 @@ def write(address: int, data: bytes) -> None:
 
 
 def word(address: int) -> int:
-    return ctypes.c_uint64.from_address(address).value
+    return _word_at(address).value
 
 
 def set_words(address: int, *values: int) -> int:
@@ -236,8 +239,18 @@ class Library:
 
     def call_view(self, function: int, *arguments: int) -> bytes:
         """Call the function at an address, which returns a std::string_view."""
-        pair = self.call_pair(function, *arguments)
-        return ctypes.string_at(*(pair[::-1] if self._libstdcxx else pair))
+        return self.view_method(function, len(arguments))(*arguments)
+
+    def view_method(self, function: int, arity: int = 1) -> Callable[..., bytes]:
+        """The same, to be called many times."""
+        call, is_reversed = _pair_function(function, arity), self._libstdcxx
+
+        def contents(*arguments: int) -> bytes:
+            view = call(*arguments)
+            start, size = (view.second, view.first) if is_reversed else (view.first, view.second)
+            return ctypes.string_at(start, size)
+
+        return contents
 
     def call_pair(self, function: int, *arguments: int) -> tuple[int, int]:
         """Call the function at an address, which returns a plain struct of up to two words."""

@@ -41,8 +41,12 @@ def zeroed_struct() -> Sequence[int]:
     return [0] * 20
 
 
-def callback(function: Callable[..., int], returns_object: bool) -> int:
-    return c_callback(function, _REGISTERS + _STACK_WORDS)
+def function(address: int, returns_object: bool, words: int) -> Callable[..., int]:
+    return c_function(address, words)
+
+
+def callback(function: Callable[..., int], returns_object: bool, words: int = 0) -> int:
+    return c_callback(function, words or _REGISTERS + _STACK_WORDS)
 
 
 def members_loaded(code: bytes) -> list[int]:

@@ -1,5 +1,6 @@
 """What XLA's GPU compilers have in common."""
 
+import functools
 import re
 from collections.abc import Callable
 from typing import NamedTuple
@@ -26,15 +27,20 @@ class Kernel(NamedTuple):
     text: bytes
 
 
+@functools.cache
+def _compiler_of(library: Library, vendor: str) -> int:
+    """One serves every compile of a process, as in JAX. It keeps a pool of MLIR's contexts."""
+    platform = word(library.address(f"{vendor}::PlatformId"))
+    return word(library.call_status_or("Compiler::GetForPlatform", platform))
+
+
 class GpuCompiler(XlaCompiler):
     def __init__(self, library: Library, options: DebugOptions, vendor: str) -> None:
         """`vendor` starts the names of the platform's own symbols in symbols.py."""
         # XLA counts the GPUs here to describe the hosts, and some passes divide by the count.
         replace(library, f"{vendor}::VisibleDeviceCount", lambda *_: GPUS_PER_HOST)
         replace(library, f"{vendor}::FindExisting", lambda result, *_: set_words(result, OK, 0))
-        platform = word(library.address(f"{vendor}::PlatformId"))
-        compiler = word(library.call_status_or("Compiler::GetForPlatform", platform))
-        super().__init__(library, options, "GpuCompiler", compiler)
+        super().__init__(library, options, "GpuCompiler", _compiler_of(library, vendor))
         self._compile_binary = f"{vendor}::CompileTargetBinary"
         self._has_left_work = False
 

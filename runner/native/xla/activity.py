@@ -1,6 +1,7 @@
 """Follows what a compile is doing, so that a crash or a time-out can name it."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Iterator
 
@@ -11,10 +12,28 @@ from ..abi.library import OK, Library, word
 from . import passes
 
 ASSIGN_BUFFERS = "BufferAssigner::Run"
-_PIPELINE_NAME = "HloPassPipeline::name"
+_PIPELINE = "HloPassPipeline::name"
 
 # It hears the last of the module's own passes to start, and what is running now.
 Listener = Callable[[bytes, Activity], object]
+
+
+class _Namers(dict[int, Callable[[int], bytes] | None]):
+    """The name() of the passes that have a vtable. Pipelines have none."""
+
+    def __init__(self, library: Library) -> None:
+        self._library = library
+
+    def __missing__(self, vtable: int) -> Callable[[int], bytes] | None:
+        library = self._library
+        method = word(vtable + passes.slot_of(library, "HloVerifier", "HloVerifier::name"))
+        # Where pipelines cannot be told from passes, nothing is named.
+        is_pass = library.inventory.found(_PIPELINE) and method != library.address(_PIPELINE)
+        self[vtable] = library.view_method(method) if is_pass else None
+        return self[vtable]
+
+
+_namers_of = functools.cache(_Namers)
 
 
 class _ActivityFollower:
@@ -23,10 +42,7 @@ class _ActivityFollower:
     def __init__(self, library: Library, notify: Listener) -> None:
         self._library, self._notify = library, notify
         self._verifier = library.vtable("HloVerifier")
-        # Where pipelines cannot be told from passes, nothing is named.
-        known = library.inventory.found(_PIPELINE_NAME)
-        self._pipeline_name = library.address(_PIPELINE_NAME) if known else None
-        self._name_slot = passes.slot_of(library, "HloVerifier", "HloVerifier::name")
+        self._namers = _namers_of(library)
         self._last_pass = b""
         self._busy = threading.Lock()
         self._generating = False
@@ -39,17 +55,20 @@ class _ActivityFollower:
         self._generating = False
 
     # This runs hundreds of times in a compile that may take only milliseconds.
-    def run_pass(self, original: Callable[..., int], *arguments: int) -> int:
+    def run_pass(
+        self, original: Callable[..., int], result: int, this: int, module: int, threads: int
+    ) -> int:
         # What a pass makes of a hash table's order must not depend on what ran before it.
         self._library.reset_hash_seed()
-        vtable = word(arguments[1])
-        name = word(vtable + self._name_slot)
-        if self._pipeline_name in (name, None) or self._generating or not self._busy.acquire(False):
-            return original(*arguments[:4])
-        if vtable != self._verifier:
-            self._last_pass = self._library.call_view(name, arguments[1])
-        self._notify(self._last_pass, "verifier" if vtable == self._verifier else "pass")
-        return self._end(original(*arguments[:4]), "")
+        name_of = self._namers[vtable := word(this)]
+        if not name_of or self._generating or not self._busy.acquire(False):
+            return original(result, this, module, threads)
+        if vtable == self._verifier:
+            self._notify(self._last_pass, "verifier")
+        else:
+            self._last_pass = name_of(this)
+            self._notify(self._last_pass, "pass")
+        return self._end(original(result, this, module, threads), "")
 
     def assign_buffers(self, original: Callable[..., int], *arguments: int) -> int:
         if self._generating or not self._busy.acquire(False):

@@ -23,6 +23,8 @@ _WITHOUT_HLO: dict[str, Handler] = {
 }
 NO_CODE = b"This module needs no generated code.\n"  # After the listing's sign of a comment.
 
+_saving_options: dict[tuple[Library, str], int] = {}
+
 
 def cancel(_original: Callable[..., int], result: int, *_arguments: int) -> int:
     """A handler that ends the compile at a function which returns a StatusOr."""
@@ -55,7 +57,6 @@ class XlaCompiler(abc.ABC):
         self.options = options
         self._cxx_class = cxx_class
         self._address = address
-        self._saving_options = 0
 
     def run_hlo_passes(self, module: HloModule) -> HloModule:
         result = self._run("RunHloPasses", words(module.address), allocate())
@@ -69,15 +70,15 @@ class XlaCompiler(abc.ABC):
         if word(result) != CANCELLED:
             self.library.value_of(result)
 
-    def prepare_to_save(self) -> None:
-        """Do now the trial compile that the first saving of an executable may need."""
-        self._saving_options = self._saving_options or self._options_that_keep_the_module()
+    def prepare_to_save(self) -> int:
+        """The CompileOptions for that. The first time in a process, it may take a trial compile."""
+        if (key := (self.library, self._cxx_class)) not in _saving_options:
+            _saving_options[key] = self._options_that_keep_the_module()
+        return _saving_options[key]
 
     def run_backend(self, module: HloModule, save: Saving = "") -> bytes:
         """What is to be saved, unless a handler stops the compile."""
-        if save:
-            self.prepare_to_save()
-        executable = self._run_backend(module, {}, self._saving_options if save else 0)
+        executable = self._run_backend(module, {}, self.prepare_to_save() if save else 0)
         if not (save and executable):
             return b""
         # Before 0.9.0, saving reads the HLO back, and so aborts without it.

@@ -1,9 +1,10 @@
 """XLA's process-wide debug options and logging, set through XLA's own flag parser."""
 
 import contextlib
+import functools
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal
 
 from ..abi.detour import before, intercept
@@ -35,7 +36,9 @@ class DebugOptions:
 
     def __init__(self, library: Library) -> None:
         self._library = library
-        self._values: dict[str, str] | None = None
+        self._values: Mapping[str, str] | None = None
+        # Printing them takes a quarter of a small compile's time, and most jobs have the same.
+        self._values_if = functools.lru_cache(64)(self._read_values)
         tables: list[tuple[int, ...]] = []
 
         # The first use builds the table of flags and parses XLA_FLAGS with it. Watching that
@@ -58,15 +61,17 @@ class DebugOptions:
         # What the parser does not know, it leaves in the argument list.
         return "accepted" if word(count) == 1 else "unknown"
 
-    def values(self) -> dict[str, str]:
+    def values(self) -> Mapping[str, str]:
         """The value of each option that is set, as text; commas join the items of a list."""
         if self._values is None:
-            fields = re.findall(r"^(\w+): (.*)$", self.as_text(), re.MULTILINE)
-            lists: dict[str, list[str]] = {}
-            for name, value in fields:
-                lists.setdefault(name, []).append(_unquote(value))
-            self._values = {name: ",".join(each) for name, each in lists.items()}
+            self._values = self._values_if(self.serialize())
         return self._values
+
+    def _read_values(self, _serialized: bytes) -> Mapping[str, str]:
+        lists: dict[str, list[str]] = {}
+        for name, value in re.findall(r"^(\w+): (.*)$", self.as_text(), re.MULTILINE):
+            lists.setdefault(name, []).append(_unquote(value))
+        return {name: ",".join(each) for name, each in lists.items()}
 
     def as_text(self) -> str:
         return messages.to_text(self._library, self.address)
@@ -108,9 +113,7 @@ class DebugOptions:
             self.restore(saved)
 
     def asks_for_dumps(self) -> bool:
-        changed = {
-            name for name, value in self.values().items() if value != self.defaults.get(name)
-        }
+        changed = {name for name, _ in self.values().items() - self.defaults.items()}
         if not any(name.startswith("xla_dump_") for name in changed.difference(PRINTING)):
             return False
         self._library.require("dumps")

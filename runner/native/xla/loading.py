@@ -13,7 +13,7 @@ from ..abi.library import Library, open_library
 from . import older
 from .flags import DebugOptions
 
-__all__ = ["Library", "load_library", "reset"]
+__all__ = ["DebugOptions", "Library", "load_library", "reset"]
 
 
 class _LoadedLibrary(NamedTuple):

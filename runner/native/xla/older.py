@@ -82,7 +82,7 @@ class _VirtualRun:
         self._methods = {library.vtable("HloPassPipeline"): library.address("HloPassPipeline::Run")}
         self._running: set[tuple[int, int]] = set()
         self._enter = detour.polyfill(library, RUN, self._run)
-        self._callback = architecture.callback(self._enter, returns_object=True)
+        self._callback = architecture.callback(self._enter, returns_object=True, words=4)
         detour.wrap(library, "HloPassPipeline::Run", self._run_pipeline)
 
     def _run(self, *arguments: int) -> int:
@@ -91,14 +91,14 @@ class _VirtualRun:
         method = self._methods.get(vtable) or word(vtable + self._slot)
         self._running.add(running)
         try:
-            return architecture.call(method, arguments[:4], returns_object=True)
+            return architecture.call(method, arguments, returns_object=True)
         finally:
             self._running.discard(running)
 
     def _run_pipeline(self, original: Callable[..., int], *arguments: int) -> int:
         pipeline = arguments[1]
         if (threading.get_ident(), pipeline) not in self._running:
-            return self._enter(*arguments)
+            return self._enter(*arguments[:4])
         passes = passes_in(self._library, pipeline)
         for vtable in map(word, [*pointers(passes), *pointers(passes + 3 * WORD)]):
             if vtable not in self._methods:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import re
 import threading
 from collections.abc import Callable, Iterator
 from typing import Protocol
@@ -13,6 +12,7 @@ from ..status import StatusError
 from .module import HloModule
 
 RUN = "HloPassInterface::Run"
+_NUMBERED = "apply-xla-transforms"
 
 
 class Stop(Exception):
@@ -29,12 +29,17 @@ class Observer(Protocol):
 def name_of(library: Library, hlo_pass: int) -> str:
     name = library.call_view(_name_method(library, hlo_pass), hlo_pass).decode()
     # This pass numbers its instances across the process, so no two compiles would agree.
-    return re.sub(r"^(apply-xla-transforms)-\d+$", r"\1", name)
+    return _NUMBERED if name.rstrip("0123456789") == f"{_NUMBERED}-" else name
 
 
 def class_of(hlo_pass: int) -> str:
     """The mangled name of the object's class, from its run-time type information."""
-    type_info = word(word(hlo_pass) - WORD)
+    return _class_with(word(hlo_pass))
+
+
+@functools.cache
+def _class_with(vtable: int) -> str:
+    type_info = word(vtable - WORD)
     # Apple's runtime keeps a flag in the top bit of the name's address.
     return read(word(type_info + WORD) & ~(1 << 63)).decode()
 

@@ -4,7 +4,7 @@ lit has no hooks for these, but it loads a suite's configuration before it calls
 """
 
 import functools
-import multiprocessing
+import multiprocessing.pool
 import sys
 import time
 from collections.abc import Callable
@@ -72,6 +72,13 @@ class _WatchfulRun(lit.run.Run):  # type: ignore[misc]
             raise
 
 
+class _RestfulPool(multiprocessing.pool.Pool):
+    """The thread that replaces dead workers would spin for as long as any result is unread."""
+
+    def _get_sentinels(self: Any) -> list[Any]:
+        return [each for each in super()._get_sentinels() if each is not self._outqueue._reader]  # type: ignore[misc]
+
+
 class _PendingResult:
     def __init__(self, pending: Any, workers: list[Any]) -> None:
         self._pending, self._workers = pending, workers
@@ -95,3 +102,4 @@ def install() -> None:
         main.execute_in_tmp_dir = functools.partial(_fail_if_cut_short, main.execute_in_tmp_dir)
         main.print_results = functools.partial(_with_warnings, main.print_results)
         lit.run.Run = _WatchfulRun
+        multiprocessing.Pool = _RestfulPool

@@ -134,7 +134,8 @@ def version_ranges(text: str, versions: dict[str, str]) -> set[str]:
 def undeclared(features: Iterable[str], test: Any) -> list[str]:
     """Those that are neither ours nor the suite's. To lit they are just false, for ever."""
     available = test.config.available_features
-    strange = [e for e in features if e not in (*_FIXED, *available) and not _RANGE.fullmatch(e)]
+    others = (e for e in features if not (_RANGE.fullmatch(e) or e.startswith("row-")))
+    strange = [each for each in others if each not in (*_FIXED, *available)]
     if not strange:
         return []
     # A suite may add a feature only on some machines, but its configuration then has the name.
@@ -142,7 +143,7 @@ def undeclared(features: Iterable[str], test: Any) -> list[str]:
     configs = (each for folder in folders for each in folder.glob("lit.*cfg*") if each.is_file())
     text = "".join(each.read_text(errors="replace") for each in configs)
     words = set(re.findall(r"""['"]([-+=.\w]+)['"]""", text))
-    return [each for each in strange if each not in words and not each.startswith("row-")]
+    return [each for each in strange if each not in words]
 
 
 def is_near_miss(feature: str) -> bool:

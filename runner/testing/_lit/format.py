@@ -1,7 +1,6 @@
 """lit's shell test, with matrices, sections kept apart, version features and reasons for XFAIL."""
 
 import copy
-import glob
 import json
 import os
 import re
@@ -217,8 +216,9 @@ def _hold_to_its_reason(test: Any, file: LitFile, result: Any) -> str:
 
 def _remove_earlier_output(test: Any) -> None:
     """A file at %t from an earlier run could satisfy a CHECK that this run does not."""
-    _, base = lit.TestRunner.getTempPaths(test)
-    for stale in glob.glob(glob.escape(base) + ".tmp*"):
+    folder, start = os.path.split(lit.TestRunner.getTempPaths(test)[1] + ".tmp")
+    names = os.listdir(folder) if os.path.isdir(folder) else []
+    for stale in (os.path.join(folder, each) for each in names if each.startswith(start)):
         if os.path.isdir(stale) and not os.path.islink(stale):
             shutil.rmtree(stale)
         else:
