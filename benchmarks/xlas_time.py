@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 from unittest import mock
 
-from hlo_lit import Error, tools
+from hlo_lit import CompileError, CompilerTimeout, Error, tools
 from hlo_lit._client import Client
 from hlo_lit._compile import jobs
 from hlo_lit._compile.session import Session
@@ -34,13 +34,16 @@ class Floor(NamedTuple):
 
 
 def floor(arguments: list[str]) -> Floor:
-    """For hlo-opt. Nothing, for a command that fails or compiles no file."""
+    """For hlo-opt. Nothing, for a command that crashes, is refused or compiles no file."""
     with contextlib.suppress(Error), resident.fresh():
         given = settings.parse(arguments)
         client = Client(resolve(given.inputs[0] if given.inputs else b"", given, environment={}))
-        if client.compile.request.passes is None and client.platform.compiler:
-            return client.run(_compile_twice)
-        return client.run(_twice, jobs.compile_sections)[1]
+        try:
+            if client.compile.request.passes is None and client.platform.compiler:
+                return client.run(_compile_twice)
+            return client.run(_twice, jobs.compile_sections)[1]
+        except CompilerTimeout:
+            return Floor(limit := client.compile.timeout or 0, limit, 0)
     return Floor(0, 0, 0)
 
 
@@ -71,7 +74,7 @@ def _peak() -> float:
 
 @_WITHOUT_OUR_HOOKS
 def _compile_twice(session: Session) -> Floor:
-    """XLA's parser, its passes and, if the stage needs it, its backend."""
+    """XLA's parser, its passes, and then its printer or its backend."""
     request, compiler = session.compile.request, session.compiler
     times, peak = [0.0, 0.0], 0.0
     for turn in range(2):
@@ -79,12 +82,15 @@ def _compile_twice(session: Session) -> Floor:
             module = session.load(section)
             register_custom_calls(session, module)
             began = _clock()
-            with session.working_on(section, "compiling"):
+            with contextlib.suppress(CompileError), session.working_on(section, "compiling"):
                 HloModule.parse(session.library, session.options, module.as_read)
                 if not module.came_scheduled():
                     module = compiler.run_hlo_passes(module)
                 if request.expect or request.stage not in ("hlo", "html"):
-                    compiler.run_until_stopped("RunBackend", module)
+                    # This way defeats XLA's cache of AMD's kernels, which would serve the second.
+                    compiler.run_backend(module)
+                else:
+                    module.to_text()
             times[turn] += _clock() - began
         peak = peak or _peak()
     return Floor(times[0], times[1], peak)

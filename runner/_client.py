@@ -29,7 +29,6 @@ from ._reuse import kinds
 from ._reuse.exchange import Exchange
 from ._reuse.exchange import Sinks as Sinks
 from ._reuse.results import Recollection
-from .native.xla import activity
 from .native.xla.loading import load_library, reset
 
 T = TypeVar("T")
@@ -279,8 +278,5 @@ def preload(build: Build) -> None:
     gpu_figures()
     # A dry run of the steps before XLA's parser, for the regular expressions that they compile.
     syntax.review(source.sections(catalog.TRIVIAL, "")[0], print)
-    # Entering the block patches the library, and the patch stays.
-    with activity.followed(library, lambda *_: None):
-        pass
     _platforms.named(build.compiler).warm_up(library, options)
     reset()

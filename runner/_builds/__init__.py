@@ -17,7 +17,7 @@ _VERSION = r"(?i)v?\d+(\.\d+)*(\.?(a|b|rc|post|dev)\d+)*(\+[a-z0-9]+([-._][a-z0-
 
 
 def is_version(name: str) -> bool:
-    return bool(re.fullmatch(_VERSION, name))
+    return bool(name and re.fullmatch(_VERSION, name))
 
 
 def name_of(text: str) -> str:

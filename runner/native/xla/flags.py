@@ -131,4 +131,6 @@ def _unquote(value: str) -> str:
     """A value of a text proto. Its strings have C escapes for their bytes."""
     if not value.startswith('"'):
         return value
+    if "\\" not in value:
+        return value[1:-1]
     return os.fsdecode(value[1:-1].encode().decode("unicode_escape").encode("latin-1"))
