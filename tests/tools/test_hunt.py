@@ -241,9 +241,26 @@ def test_with_no_reference_a_flag_may_not_change_the_result(hunt, planting, monk
     )
 
 
-def test_a_random_generator_with_too_little_state_is_no_fault_of_xlas(hunt, planting):
-    planting(RANDOM_BITS.replace("u64[2]", "u64[1]"))
-    assert hunt("--modules=1")["verdicts"] == {"invalid": 1}
+@pytest.mark.parametrize(
+    ("algorithm", "words", "verdict"),
+    [("three_fry", 1, "invalid"), ("three_fry", 3, "invalid"), ("philox", 3, "no answer")],
+)
+def test_a_random_generators_state_must_suit_its_algorithm(algorithm, words, verdict):
+    module = RANDOM_BITS.replace("u64[2]", f"u64[{words}]").replace("three_fry", algorithm)
+    trial = trials.carry_out(TrialPlan("", module, [], 1, [], [CPU]), None, Pace())
+    assert trial.verdict == verdict
+
+
+@pytest.mark.cuda
+def test_a_gpu_may_decline_a_complex_convolution():
+    module = """HloModule m
+ENTRY e {
+  x = c64[1,1,1] parameter(0)
+  ROOT y = c64[1,1,1] convolution(x, x), window={size=1 stride=3 pad=1_0}, dim_labels=b0f_0io->b0f
+}
+"""
+    trial = trials.carry_out(TrialPlan("", module, [], 1, [], ["--platform=cuda"]), None, Pace())
+    assert (trial.verdict, "must have floating" in trial.reason) == ("declined", True)
 
 
 @pytest.mark.parametrize(

@@ -178,6 +178,19 @@ def test_a_module_whose_stablehlo_would_be_invalid_has_none(header, body):
         jobs.as_stablehlo(f"HloModule m, {header}\nENTRY main {{\n{body}\n}}")
 
 
+def test_the_entry_is_stablehlos_main_though_a_callee_had_that_name():
+    text = jobs.as_stablehlo("""HloModule m
+main {
+  ROOT x = f32[2] parameter(0)
+}
+ENTRY outer {
+  given = f32[2] parameter(0)
+  y = f32[2] call(given), to_apply=main
+  ROOT z = f32[1] slice(y), slice={[0:1]}
+}""")
+    assert "func.func @main(%arg0: tensor<2xf32>) -> tensor<1xf32>" in text
+
+
 @pytest.mark.parametrize(("length", "is_valid"), [(4, True), (256, False)])
 def test_an_fft_is_as_long_as_its_operand(length, is_valid):
     body = "x = c64[2,4] parameter(0)\n"

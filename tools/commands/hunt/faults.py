@@ -97,7 +97,7 @@ def of_failure(failure: Failure) -> Fault:
     if failure.phase == "running":
         place = "at run time"
     elif failure.activity == "verifier":
-        place = f"after {failure.last_pass}"
+        place = f"after {failure.last_pass or 'no pass'}"
     if failure.kind == "timeout":
         return Fault(f"hang {place}")
     if failure.kind == "error":

@@ -15,6 +15,7 @@ from hlo_lit.native.xla import passes
 from hlo_lit.native.xla.mlir import MlirModule
 
 from ..._invoke import opt
+from ..._reducer import names
 
 EMITTER, PTX = "emitter: ", "PTX: "
 _NO_CODE = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast"}
@@ -27,6 +28,9 @@ def as_stablehlo(text: str) -> str:
     if takes_a_tuple and signature.reuses_arguments(module):
         # XLA flattens the tuples, and leaves the aliases with the old numbers.
         raise UsageError("a module that donates arguments and takes a tuple has no StableHLO")
+    if any(each.name == "main" for each in module.computations if each is not module.entry):
+        # It would keep that name, by which StableHLO knows the entry.
+        text = str(names.anonymized(module))
     return Client(opt.with_text(Compile("cpu"), text)).run(_converted)
 
 

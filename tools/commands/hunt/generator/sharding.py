@@ -221,7 +221,8 @@ def keeps_unchecked_rules(module: Module) -> bool:
             return False
         if each.opcode == "rng-bit-generator":
             states = {str(own.without_layouts()) for own in (*shapes, *each.shape.elements[:1])}
-            if states not in ({"u64[2]"}, {"u64[3]"}):
+            is_three_fry = each.attributes.get("algorithm") == "rng_three_fry"
+            if states != {"u64[2]"} and (is_three_fry or states != {"u64[3]"}):
                 return False
         if each.opcode == "fft" and each.attributes.get("fft_type") in ("FFT", "IFFT"):
             lengths = each.fft_length
