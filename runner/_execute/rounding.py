@@ -203,6 +203,9 @@ def elementwise(
     if opcode == "exponential":  # A product of two may become one of a rounded sum.
         size = size * (1 + abs(values[0]) / 2)
     own = numpy.where(numpy.isfinite(size), steps * size + arithmetic.floor(kind), 0)
+    if opcode == "logistic":  # StableHLO defines it as 1 / (1 + exp(-x)), whose exp may overflow.
+        least = (1 + steps) / float(numpy_arrays.limits(kind).max)
+        own = own + numpy.where(abs(exact) - carried <= least, abs(exact), 0)
     if opcode in (*_SUMS, "multiply"):
         is_small = (total == 0) & (size * step(kind) <= 2)
         own[functools.reduce(numpy.logical_and, map(is_whole, values), is_small)] = 0

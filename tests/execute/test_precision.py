@@ -199,3 +199,14 @@ def test_a_value_that_may_be_negative_is_open_in_a_type_with_no_sign():
     assert judged(entry(body.format(tiny)), after=after, given={0: "4"}).verdict == "agrees"
     with pytest.raises(Error, match="no answer"):
         judged(entry(body.format(tiny)), after=after, given={0: "-1e-10"})
+
+
+@pytest.mark.parametrize(
+    ("type_", "x", "verdict"),
+    [("f16", -14, "agrees"), ("f16", -11, "differs"), ("f32", -14, "differs")],
+)
+def test_a_logistic_may_be_zero_only_where_its_exponential_overflows(type_, x, verdict):
+    """StableHLO defines it as 1 / (1 + exp(-x)), and exp(14) is too large for f16."""
+    body = f"x = {type_}[3] parameter(0)\nROOT y = {type_}[3] "
+    before, after = entry(f"{body}logistic(x)"), entry(f"{body}constant({{0, 0.5, 0.5}})")
+    assert judged(before, after=after, given={0: f"{x},0,0"}).verdict == verdict
