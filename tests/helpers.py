@@ -51,6 +51,14 @@ ENTRY main {
 }
 """
 
+THREE_PLATFORMS = f"""\
+// MATRIX: HOST --platform=cpu
+// MATRIX: NVIDIA --target=h100_sxm
+// MATRIX: AMD --target=MI300
+// REQUIRES: row-HOST || (row-NVIDIA && cuda) || (row-AMD && rocm)
+// RUN: hlo-opt %s %{{options}}
+{ADD}"""
+
 # The negations are gone from the output if, and only if, algsimp has run.
 DOUBLE_NEGATION = """\
 HloModule double_negation
