@@ -20,6 +20,10 @@ _REMATERIALIZATION = "rematerialization"
 _SLICE_FUSION, _HERO = "dynamic-slice-fusion-rewriter-v2", "custom_call_target"
 _DEFAULTS = "defaults"  # Start from XLA's default options, and not from the pipeline's.
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+_XLAS_BOUNDS = {
+    "reduce_window_size": (1, 2**63 - 1),  # XLA aborts at a stride of 0.
+    "block_size_limit": (0, 2**30 - 1),  # It doubles an int until that is over the limit.
+}
 
 
 def parse(session: Session, name: str, options: Mapping[str, str]) -> Values:
@@ -36,9 +40,7 @@ def typed(
                 f"{did_you_mean(key, types)}; "
                 + (f"it has {', '.join(sorted(types))}" if types else "drop the braces")
             )
-    return {
-        key: _value(f"{key}={text} for {owner}", text, types[key]) for key, text in options.items()
-    }
+    return {key: _value(owner, key, text, types[key]) for key, text in options.items()}
 
 
 def apply(session: Session, leaf: LivePass, values: Values) -> None:
@@ -69,8 +71,9 @@ def _types(session: Session, name: str) -> Mapping[str, str]:
     return TRIALS[name].types() if name in TRIALS else {}
 
 
-def _value(written: str, text: str, type_: str) -> Value:
+def _value(owner: str, key: str, text: str, type_: str) -> Value:
     """Every number among the options is a size, a count or a ratio."""
+    written = f"{key}={text} for {owner}"
     if type_ == NAME:
         return text
     if type_ == BOOL:
@@ -81,9 +84,9 @@ def _value(written: str, text: str, type_: str) -> Value:
         if not re.fullmatch(r"\d+\.?\d*(e[+-]?\d+)?", text) or float(text) > 1e38:
             raise UsageError(f"{written}: the value must be a number from 0 to 1e38, such as 1.5")
         return float(text)
-    largest = 2 ** (8 * struct.calcsize(type_) - 1) - 1
-    if not re.fullmatch(r"\d{1,19}", text) or int(text) > largest:
-        raise UsageError(f"{written}: the value must be a whole number from 0 to {largest}")
+    least, most = _XLAS_BOUNDS.get(key, (0, 2 ** (8 * struct.calcsize(type_) - 1) - 1))
+    if not (re.fullmatch(r"\d{1,19}", text) and least <= int(text) <= most):
+        raise UsageError(f"{written}: the value must be a whole number from {least} to {most}")
     return int(text)
 
 

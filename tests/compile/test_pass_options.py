@@ -6,7 +6,7 @@ import types
 import pytest
 from helpers import ADD, DOUBLE_NEGATION, error_of, output_of
 
-from hlo_lit import Compiler, Pipeline, SetupError
+from hlo_lit import Compiler, Pipeline, SetupError, UsageError
 from hlo_lit._base.section import Section
 from hlo_lit._client import Client
 from hlo_lit._compile import option_trials, pass_jobs
@@ -207,11 +207,38 @@ def test_slices_fuse_into_the_named_custom_call(hlo_opt, changes):
         ("algsimp{very_small_gather_size}", "must be a whole number from 0 to 9223372036854775807"),
         ("algsimp{very_small_gather_size=9223372036854775808}", "must be a whole number"),
         ("algsimp{associative_reordering_threshold=nan}", "must be a number from 0 to 1e38"),
+        ("tree_reduction_rewriter{reduce_window_size=0}", "must be a whole number from 1 to"),
+        ("rematerialization{block_size_limit=1073741824}", "whole number from 0 to 1073741823"),
     ],
 )
 def test_option_is_refused_even_if_its_pass_is_disabled(hlo_opt, passes, message):
     result = hlo_opt(CPU, f"--passes={passes}", "--xla_disable_all_hlo_passes", stdin=ADD)
     assert message in error_of(result)
+
+
+@pytest.mark.cuda
+@pytest.mark.filterwarnings("ignore:.*Can't reduce memory use")
+def test_no_number_that_is_accepted_crashes_xla():
+    compiler = Compiler("cuda")
+    # Neither can be set here on every release, and each shares its code with one that can.
+    offered = {*compiler.passes()} - {"cpu-all-reduce-combiner", "associative-scan-rewriter"}
+    cases = [
+        (f"{name}{{{key}=", TRIALS[name].module)
+        for name in sorted(offered & TRIALS.keys())
+        for key, type_ in TRIALS[name].types().items()
+        if type_ == members.INT64
+    ]
+    limit = "rematerialization{memory_limit_bytes=1 block_size_limit="
+    for start, module in (*cases, (limit, LIVE_TOO_LONG)):
+        least, most = re.search(r"from (\d+) to (\d+)", refusal(compiler, f"{start}-1}}")).groups()
+        for number in (least, most):
+            assert "ENTRY" in compiler.run(f"{start}{number}}}", module)
+
+
+def refusal(compiler, passes):
+    with pytest.raises(UsageError) as raised:
+        compiler.run(passes, ADD)
+    return str(raised.value)
 
 
 def test_options_reach_a_pass_from_python():
