@@ -5,11 +5,16 @@ XLA renumbers ids between passes, so an instruction is known by what it computes
 
 import collections
 import copy
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 
 from .._hlo.model import Computation, Instruction, Metadata, Module
+from .._request.request import Request
+from ..native.xla.module import HloModule
 from . import origins
+from .origins import Origin
+from .session import Session
 from .totals import moved_by
+from .trace import Trace
 
 _NOT_COMPARED = ("name", "id", "operand_ids", "control_predecessor_ids", "metadata")
 # A pass that wraps an instruction or makes it asynchronous may change these too.
@@ -29,7 +34,7 @@ class Lineage:
         self._program: Module | None = None
         self._before: Module | None = None
         self._earlier: dict[str, str] = {}
-        self._places: dict[str, str] = {}
+        self.origins: dict[str, Origin] = {}
 
     def follow(self, program: Module) -> dict[str, str]:
         """The old name of each instruction that was renamed, wrapped or unwrapped, by its new."""
@@ -45,38 +50,68 @@ class Lineage:
 
         Many passes drop metadata, so what has none keeps the line of what it took the place of.
         """
-        program, found = self._program, dict[str, str]()
+        program, found = self._program, dict[str, Origin]()
         assert program
         changed = set(names)
         own = [each for each in program.instructions() if each.name in changed]
-        stated: dict[Metadata, str] = {}
+        stated: dict[Metadata, Origin] = {}
         for each in reversed(own):
             if (metadata := each.metadata) not in stated:
-                stated[metadata] = origins.stated(program, each).place
-            found[each.name] = stated[metadata] or self._inherited(each, found)
-        self._places |= found
+                stated[metadata] = origins.stated(program, each)
+            origin = stated[metadata]
+            found[each.name] = origin if origin.place else self._inherited(each, found)
+        self.origins |= found
+        places = {}
         for each in own:
-            told = (self._places.get(e.name) for e in origins.speakers(program, each))
-            found[each.name] = next(filter(None, told), "")
-        return [found.get(each, "") for each in names]
+            told = (self._origin(e.name).place for e in origins.speakers(program, each))
+            places[each.name] = next(filter(None, told), "")
+        return [places.get(each, "") for each in names]
 
-    def _inherited(self, new: Instruction, found: Mapping[str, str]) -> str:
-        """`found` has the lines of its users."""
+    def _origin(self, name: str) -> Origin:
+        return self.origins.get(name, Origin())
+
+    def _inherited(self, new: Instruction, found: Mapping[str, Origin]) -> Origin:
+        """`found` has the origins of its users."""
         before, program = self._before, self._program
         if not (before and program):
-            return ""
+            return Origin()
         if (name := self._earlier.get(new.name, new.name)) in before.named:
-            return self._places.get(name, "")
+            return self._origin(name)
         if new.opcode in ("parameter", "fusion"):
-            return ""
-        places = set()
+            return Origin()
+        replaced = []
         for user in program.users(new):
             if not (was := before.named.get(self._earlier.get(user.name, user.name))):
-                places.add(found.get(user.name, ""))
+                replaced.append(found.get(user.name, Origin()))
             elif len(was.operands) == len(user.operands):
                 old = was.operands[user.operands.index(new.name)]
-                places.add("" if old in program.named else self._places.get(old, ""))
-        return places.pop() if len(places) == 1 else ""
+                replaced.append(Origin() if old in program.named else self._origin(old))
+        return replaced[0] if len({each.place for each in replaced}) == 1 else Origin()
+
+
+class LineageTrace(Trace):
+    """Follows the lines of Python through a compile that is not recorded."""
+
+    def __init__(self, request: Request, session: Session, module: HloModule) -> None:
+        super().__init__(request, keep=session.worker.keep)
+        self._lineage, self._schemas, self._module = Lineage(), session.schemas, module
+        self._look(self._schemas.model(module.serialize()))
+        self.has_lines = any(each.place for each in self._lineage.origins.values())
+
+    def observe(self, name: str, number: int, module: HloModule, run: Callable[[], bool]) -> bool:
+        changed = super().observe(name, number, module, run)
+        # XLA compiles some computations apart, as modules of their own.
+        if changed and module.is_same(self._module):
+            self._look(self._schemas.model(module.serialize()))
+        return changed
+
+    def bequeath(self, compiled: Module) -> None:
+        self._look(compiled)
+        origins.bequeath(compiled, self._lineage.origins)
+
+    def _look(self, program: Module) -> None:
+        self._lineage.follow(program)
+        self._lineage.places([*program.named])
 
 
 def _renamed(before: Module, after: Module) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple, cast
 
 from .._hlo.model import Instruction, Module
@@ -10,6 +10,7 @@ from .._hlo.model import Instruction, Module
 _LIBRARY = re.compile(r"[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python3")
 _PASSES_ON = ("tuple", "get-tuple-element", "bitcast", "copy", "copy-start", "copy-done")
 _NEIGHBOURS = 50
+_INHERITED = ("origins", "inherited")
 
 
 class Origin(NamedTuple):
@@ -62,10 +63,20 @@ def speakers(program: Module, instruction: Instruction) -> Iterator[Instruction]
         yield from (each for each in inner if each.opcode != "constant")
 
 
+def bequeath(program: Module, inherited: Mapping[str, Origin]) -> None:
+    """Let the instructions whose metadata has no line have these, by their names."""
+    program.known[_INHERITED] = inherited
+
+
 def own(program: Module, instruction: Instruction) -> Origin:
     # Each instruction of a fusion may ask for the fusion's.
     if (key := ("origin", instruction.name)) not in program.known:
-        found = (stated(program, each) for each in speakers(program, instruction))
+        inherited = cast(Mapping[str, Origin], program.known.get(_INHERITED, {}))
+        found = (
+            origin
+            for each in speakers(program, instruction)
+            for origin in (stated(program, each), inherited.get(each.name, Origin()))
+        )
         unplaced = Origin(instruction.metadata.op_name)
         program.known[key] = next((each for each in found if each.place), unplaced)
     return cast(Origin, program.known[key])

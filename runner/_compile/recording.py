@@ -61,7 +61,7 @@ class _Recorder(Trace):
         self.in_backend = self._in_pass = self._may_have_changed = False
         self._text = self._serialized = b""
         self._has_long_lines = False
-        self._lineage = Lineage()
+        self.lineage = Lineage()
         module.set_flags(session.options, *_PRINTING)
         journal.add("compiler", _describe(session))
         self._look()
@@ -125,9 +125,9 @@ class _Recorder(Trace):
             return
         program = self.session.schemas.model(self.module.serialize())
         counts = ranges.ExactFigures(module_figures(program))
-        fresh = self.journal.add_state(self._text, dict(counts), self._lineage.follow(program))
+        fresh = self.journal.add_state(self._text, dict(counts), self.lineage.follow(program))
         declared = (dict(scan.definitions(line)).keys() & program.named.keys() for line in fresh)
-        self.journal.add("places", self._lineage.places([min(e, default="") for e in declared]))
+        self.journal.add("places", self.lineage.places([min(e, default="") for e in declared]))
 
 
 def record(session: Session, detail: Detail, path: Path) -> None:
@@ -193,6 +193,7 @@ def _compile(recorder: _Recorder, compiler: XlaCompiler) -> None:
 
 def _add_figures(recorder: _Recorder, measurement: Measurement) -> None:
     journal, program = recorder.journal, measurement.program
+    origins.bequeath(program, recorder.lineage.origins)
     figures = measurement.figures(recorder.session.platform.figures)
     journal.add("stats", "stats", figures)
     # A total is unknown for some contributor's sake, which its explanation shows.

@@ -21,6 +21,7 @@ from .session import Session
 from .trace import StageOutput, Trace
 
 if TYPE_CHECKING:
+    from .lineage import LineageTrace
     from .measurement import Measurement
 
 # Markers that a pass should have consumed. One that reaches the backend must stay an error.
@@ -45,9 +46,10 @@ def compile_module(
     keys = list(request.measurable(session.platform.figures)) if printing_all else request.keys
     if not session.platform.compiler:
         return _untouched(session, module, request, section)
-    trace, compiled = trace or Trace(request, keep=session.worker.keep), Compiled()
+    lineage = None if trace else _lineage(session, module, request)
+    trace, compiled = trace or lineage or Trace(request, keep=session.worker.keep), Compiled()
     with contextlib.ExitStack() as stack:
-        if request.shows_passes or request.start_from:
+        if request.shows_passes or request.start_from or lineage:
             stack.enter_context(trace.following(where))
             stack.enter_context(passes.observed(session.library, trace))
         # The pass to stop at may be the backend's; if it is not, the backend never starts.
@@ -58,12 +60,24 @@ def compile_module(
         return StageOutput(output, passes=trace.reports)
     from . import explanations
 
+    if lineage:
+        lineage.bequeath(compiled.measurement.program)
     stats = judged(session, compiled.measurement, request, keys, where)
     if request.explain:
         output = explanations.report(compiled.measurement, request.explain).encode()
     elif printing_all:
         output = budget.render(stats, request.json, request.keys)
     return StageOutput(output, stats, trace.reports)
+
+
+def _lineage(session: Session, module: HloModule, request: Request) -> "LineageTrace | None":
+    """It reads the module after each pass that changes it, so only --explain pays for it."""
+    if not request.explain or any(map(session.library.inventory.refusal, ("stats", "trace"))):
+        return None
+    from .lineage import LineageTrace
+
+    trace = LineageTrace(request, session, module)
+    return trace if trace.has_lines else None
 
 
 def judged(

@@ -74,6 +74,24 @@ def test_a_collective_is_listed_with_its_rounds(hlo):
     assert re.search(rf"1.0 KiB +x 7 +f32\[256\].*{place_of(rounds, 'psum')} .*psum", message)
 
 
+def test_a_long_running_sum_has_its_line_though_xla_drops_its_metadata(hlo, hlo_opt):
+    def step(x):
+        wave = jnp.sin(x)
+        sums = jnp.cumsum(wave, axis=1)
+        return jnp.cos(sums)
+
+    def places(told):
+        rows = (each for each in told.split("\n") if re.search(r"%\S*reduce.window", each))
+        return {"".join(re.findall(r"test_explanations.py:\d+", each)) for each in rows}
+
+    x = Array((8, 4096), "float32")
+    module = jax.jit(step).lower(x).as_text("hlo", debug_info=True)
+    told = output_of(hlo_opt("-", "--platform=cpu", "--explain=fusions", stdin=module))
+    assert places(told) == {place_of(step, "cumsum")}
+    # A miss has not followed the passes, and must not give the line of a neighbour.
+    assert places(miss(hlo, step, x, platform="cpu", limits="total_flops<1")) == {""}
+
+
 def test_a_lost_donation_names_the_argument(hlo):
     step = jax.jit(lambda kept, lost: (kept + 1, lost + 1), donate_argnums=0)
     message = miss(hlo, step, CACHE, ROW, platform="cpu", limits="alias_bytes>512KiB")

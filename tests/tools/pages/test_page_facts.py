@@ -244,10 +244,9 @@ def test_a_scan_has_its_line_though_xla_drops_its_metadata(model, visit, hlo_opt
     page = visit(file, "#fusions")
     search(page, "size=1x1x16")
     assert texts(page, ".origin") == ["Python model.py:8"]
-    # With no record of the passes, hlo-opt must not give it the line of a neighbour.
     told = output_of(hlo_opt(module, "--platform=cpu", "--explain=fusions", cwd=module.parent))
     [row] = [each for each in told.split("\n") if f"%{texts(page, 'section h2')[0]} " in f"{each} "]
-    assert "model.py" not in row
+    assert " model.py:8 " in row
 
 
 @pytest.mark.cuda
