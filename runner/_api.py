@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from . import _builds, _platforms, _selftest
-from ._base import ranges
+from ._base import files, ranges
 from ._base.errors import UsageError, did_you_mean
 from ._client import Client, Sinks
 from ._compile import pass_jobs
@@ -233,7 +233,8 @@ def run_executable(
     if isinstance(executable, bytes):
         file, data = "<executable>", executable
     else:
-        file, data = os.fspath(executable), folders.read_unpacked(os.path.abspath(executable))
+        file = os.fspath(executable)
+        data = folders.read_unpacked(files.absolute(file, "the executable"))
     saved = saved_executable.read(data, file)
     if saved.platform != "cpu":
         raise UsageError(f"{file} was compiled for {saved.platform}; only CPU executables can run")

@@ -3,13 +3,12 @@
 import contextlib
 import functools
 import hashlib
-import os
 import sys
 from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
 from . import _builds, _platforms, _selftest
-from ._base import cache, installation
+from ._base import cache, files, installation
 from ._base.entry import Entry, Preload
 from ._base.errors import Error, SetupError, UnknownPass, UsageError, failure_of
 from ._base.failure import Failure
@@ -238,7 +237,7 @@ def _lender(release: str | None) -> Build | SetupError:
     except SetupError as error:
         return error
     # The worker may be another Python, in which ptxas is not installed.
-    return plugin._replace(sites=(*plugin.sites, *map(os.path.abspath, sys.path)))
+    return plugin._replace(sites=(*plugin.sites, *files.in_reach(sys.path)))
 
 
 def build_digest(compile_: Compile) -> str:
@@ -257,8 +256,8 @@ def build_digest(compile_: Compile) -> str:
             else:
                 used[cuda] = cuda.build(release)
     for each, build in used.items():
-        files = (build.library, *each.files_used(build))
-        facts += build.version, build.jaxlib, [*map(cache.digest_of, files)]
+        paths = (build.library, *each.files_used(build))
+        facts += build.version, build.jaxlib, [*map(cache.digest_of, paths)]
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 

@@ -14,7 +14,7 @@ from . import _builds, _platforms
 from ._base import machine_limits
 from ._base.errors import CompilerCrash, CompilerTimeout, Error, SetupError, UsageError, failure_of
 from ._base.failure import Failure
-from ._base.files import NO_ROOM, write_whole
+from ._base.files import NO_ROOM, explain, lacks_folder, write_whole
 from ._base.version import VERSION
 from ._client import Client, Interceptor, Outcome, Sinks, joined
 from ._compile import viewer
@@ -84,7 +84,7 @@ def _main(arguments: Sequence[str], interceptor: Interceptor) -> int:
         if given.options.get("stage") == "html" and viewer.is_program(printed):
             _say_how_to_open(given.options.get("o"))
     except (Error, MemoryError, OSError) as caught:
-        if not (error := caught if isinstance(caught, Error) else machine_limits.behind(caught)):
+        if not (error := _as_error(caught)):
             raise
         machine_limits.void_test_for(error)
         if error.partial_output:
@@ -96,6 +96,13 @@ def _main(arguments: Sequence[str], interceptor: Interceptor) -> int:
         return -signal.SIGABRT if isinstance(error, CompilerCrash | CompilerTimeout) else 1
     interceptor.report(Outcome(outputs))
     return 0
+
+
+def _as_error(caught: Exception) -> Error | None:
+    """None for a defect of ours."""
+    if isinstance(caught, OSError) and lacks_folder(caught):
+        return UsageError(explain(caught))
+    return caught if isinstance(caught, Error) else machine_limits.behind(caught)
 
 
 def _input_of(given: Settings) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NoReturn
 
 from hlo_lit import _builds
-from hlo_lit._base import files, host, machine_limits
+from hlo_lit._base import cache, files, host, machine_limits
 from hlo_lit._base.errors import Error
 from hlo_lit._base.version import VERSION
 
@@ -61,6 +61,7 @@ def _main(
         from hlo_lit._process import isolation
         from hlo_lit._reuse import store
 
+        cache.settle()
         try:
             options = _parse(list(arguments))
             options.owns_process, options.interceptor = owns_process, interceptor

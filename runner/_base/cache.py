@@ -10,10 +10,13 @@ from pathlib import Path
 from stat import S_ISREG
 from typing import TypeVar, cast
 
-from .files import write_whole
+from .files import in_reach, write_whole
 from .version import VERSION
 
 T = TypeVar("T")
+
+VARIABLE = "HLO_LIT_CACHE_DIR"
+_NOWHERE = os.path.join(os.devnull, "hlo-lit")
 
 # A file that is written twice within a tick of the kernel's clock keeps its times.
 _TICK_NS = 20_000_000
@@ -22,7 +25,7 @@ _answers: dict[str, object] = {}
 
 
 def directory() -> Path:
-    if chosen := os.environ.get("HLO_LIT_CACHE_DIR"):
+    if chosen := settle():
         return Path(chosen)
     import platformdirs
 
@@ -30,7 +33,18 @@ def directory() -> Path:
     with contextlib.suppress(RuntimeError):
         if (folder := platformdirs.user_cache_path("hlo-lit")).is_absolute():
             return folder
-    return Path(os.devnull, "hlo-lit")
+    return Path(_NOWHERE)
+
+
+def settle() -> str | None:
+    """Write the variable in full, so that it stays the same folder in any process that we start,
+    and after any change of the working folder."""
+    if (chosen := os.environ.get(VARIABLE)) and not os.path.isabs(chosen):
+        # No shell expands a "~" in quotes, or in the settings of a CI job.
+        expanded = os.path.expanduser(chosen)
+        found = [] if expanded.startswith("~") else in_reach([expanded])
+        chosen = os.environ[VARIABLE] = found[0] if found else _NOWHERE
+    return chosen
 
 
 def digest_of(file: Path) -> str:

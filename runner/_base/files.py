@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 from .errors import UsageError
@@ -10,6 +11,34 @@ from .errors import UsageError
 DATA_FOLDER = Path(__file__).parents[1] / "data"
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+_DELETED = "the working folder has been deleted; change to one that exists"
+
+
+def working_folder() -> str | None:
+    """None once it has been deleted, which matters only to a relative path."""
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return None
+
+
+def in_reach(paths: Iterable[str]) -> list[str]:
+    """Each in full, less those that start from a working folder that has been deleted."""
+    return [os.path.abspath(each) for each in paths if os.path.isabs(each) or working_folder()]
+
+
+def absolute(path: str, role: str) -> str:
+    """`role` names it in errors."""
+    if not (found := in_reach([path])):
+        raise UsageError(f"{role}: {path} is a relative path, and {_DELETED}")
+    return found[0]
+
+
+def lacks_folder(error: OSError) -> bool:
+    """Whether it comes of the working folder's having been deleted."""
+    is_missing = isinstance(error, FileNotFoundError) and not os.path.isabs(str(error.filename))
+    return is_missing and not working_folder()
 
 
 def lacks_room(error: OSError) -> bool:
@@ -20,6 +49,8 @@ def lacks_room(error: OSError) -> bool:
 def explain(error: OSError) -> str:
     """The message for a failed system call that has none of its own."""
     place = f"{error.filename}: " if error.filename else ""
+    if lacks_folder(error):
+        return place + _DELETED
     advice = "check the path and its permissions"
     if lacks_room(error):
         advice = "free some space for the output and in TMPDIR"

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from . import cache, known_releases
 from .errors import SetupError
+from .files import in_reach
 
 
 class Build(NamedTuple):
@@ -140,7 +141,7 @@ def wheel_file(distribution: str, usual: str, sites: Sequence[str]) -> Iterator[
     """Each site that has a wheel's file, and the file. If the wheel has moved it from its usual
     place, the wheel's own list of files tells where to."""
     name = os.path.basename(usual)
-    for site in map(os.path.abspath, sites):
+    for site in in_reach(sites):
         if os.path.exists(os.path.join(site, usual)):
             yield Path(site), Path(site, usual)
             continue

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 
+from .._base import files
 from .._base.errors import UsageError
 from .release import AT_VERSION, Release
 
@@ -33,7 +34,7 @@ def name_of(text: str) -> str:
     if not (os.path.exists(text) or (os.path.isdir(folder) and is_version(version))):
         raise ValueError(f"it is no version, and there is no such file; give {FORMS}")
     # A link is not followed: an environment's Python is one.
-    return os.path.abspath(text)
+    return files.absolute(text, "the release")
 
 
 def chosen(text: object, source: str) -> str | None:

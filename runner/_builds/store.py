@@ -14,7 +14,7 @@ from .._base.errors import SetupError
 
 
 def folder() -> Path:
-    return cache.directory().absolute() / "releases"
+    return cache.directory() / "releases"
 
 
 def digest(*values: object) -> str:

@@ -11,14 +11,16 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from .._base import cache, files
+
 # The starts of the names that Python and the C library read as a process starts, and of ours.
 READ_AT_START = (
     *("PYTHON", "LD_", "DYLD_", "GLIBC_", "MALLOC_", "LANG", "LC_", "TZ", "HOME", "XDG_"),
-    *("HLO_LIT_CACHE_DIR", "HLO_LIT_USER_SITES"),
+    *(cache.VARIABLE, "HLO_LIT_USER_SITES"),
 )
 # How many threads NumPy starts, and where Mosaic GPU's dumps are copied to.
 _HARMLESS = ("OPENBLAS_NUM_THREADS", "MOSAIC_GPU_DUMP_TO")
-_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH", "HLO_LIT_CACHE_DIR")
+_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH")
 
 
 def for_worker(environment: Mapping[str, str]) -> dict[str, str]:
@@ -30,6 +32,7 @@ def for_worker(environment: Mapping[str, str]) -> dict[str, str]:
 
 def of_workers() -> dict[str, str]:
     """Those of a worker that is no fork of this process. It must find the same wheels as we do."""
+    cache.settle()
     # An editable install adds a word that is no folder, and would seem to move with ours.
     folders = (each for each in sys.path if os.path.isabs(each) or os.path.exists(each or "."))
     wheels = {"PYTHONPATH": os.pathsep.join(folders)}
@@ -52,10 +55,7 @@ def keep_warm(environment: Mapping[str, str]) -> bool:
 
 
 def folder() -> str:
-    try:
-        return os.getcwd()
-    except FileNotFoundError:
-        return "/"  # It has been removed, which matters only to a relative path.
+    return files.working_folder() or "/"
 
 
 def umask() -> int:

@@ -9,13 +9,20 @@ from typing import Any, NamedTuple
 from .. import _builds, _platforms
 from .._base import host
 from .._base.errors import SetupError, UsageError
-from .._base.files import read_text
+from .._base.files import absolute, read_text
 from .._base.installation import Build
 from .._base.section import Section
 from .._platforms.cpu import HOST
 from .._request import debug_flags, device_options
 from .._request.compile import DEFAULT, XLA_FLAGS, Compile, field_of
-from .._request.options import OPTIONS, SPECIFICATION_FLAG, Role, name_of, reads_a_file
+from .._request.options import (
+    OPTIONS,
+    SPECIFICATION_FLAG,
+    Role,
+    name_of,
+    names_a_place,
+    reads_a_file,
+)
 from .._request.pipeline import Pipeline
 from .._request.settings import Settings
 from . import folders, that_machine
@@ -63,6 +70,10 @@ def settled(
     platform.check_target(compile_.target)
     platform.check_topology(compile_.devices.topology)
     device_options.check(compile_.devices)
+    for name, path in dict(compile_.debug_options()).items():
+        if names_a_place(name) and path not in ("", "-"):
+            # A worker cannot enter a deleted folder, and would take the path from another.
+            absolute(path, f"--{name}")
     if not (compile_.target or (platform.maker and compile_.value_of(SPECIFICATION_FLAG))):
         origins = {**compile_.origins, "target": DEFAULT}
         compile_ = compile_._replace(target=platform.default_target, origins=origins)
@@ -220,7 +231,7 @@ def _with_files(compile_: Compile, required: bool = False) -> Compile:
 
 def _read(path: str) -> dict[str, bytes]:
     if not os.path.isdir(path):
-        return {path: folders.read(os.path.abspath(path) if path == "-" else path)}
+        return {path: folders.read("./-" if path == "-" else path)}
     with folders.opened(path) as files:
         return {f"{path}/{os.path.basename(name)}": each.read() for name, each in files.items()}
 

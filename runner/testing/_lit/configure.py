@@ -38,7 +38,7 @@ def fill_in(config: Any, lit_config: Any, cfg_file: str) -> None:
     if config.maxIndividualTestTime is None:
         config.maxIndividualTestTime = DEFAULT_TIMEOUT
     config.environment.update({k: v for k, v in os.environ.items() if _PASSED_ON.fullmatch(k)})
-    config.environment["HLO_LIT_CACHE_DIR"] = str(cache.directory().absolute())
+    config.environment[cache.VARIABLE] = str(cache.directory())
     if path := os.environ.get("PYTHONPATH"):
         # Tests run in another folder, and must find the wheels that the header names.
         folders = map(os.path.abspath, path.split(os.pathsep))

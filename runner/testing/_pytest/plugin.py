@@ -13,6 +13,7 @@ from typing import Any
 
 import pytest
 
+from ..._base import cache
 from . import checkouts
 
 _MARKER = "hlo_lit"
@@ -59,6 +60,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", f"{_MARKER}: an .hlo test, run by lit")
+    cache.settle()  # A test may change folder before its first compile.
     if (text := config.getoption("hlo_release")) is not None:
         _choose_release(config, text)
     config.pluginmanager.register(checkouts.Checkouts(config))
