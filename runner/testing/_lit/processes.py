@@ -39,7 +39,7 @@ class _SubprocessModule:
         return subprocess.Popen(arguments, **options)
 
 
-class _Variables(dict[str, str]):
+class _ShellVariables(dict[str, str]):
     """lit sets PYTHONPATH for its cat and diff, and leaves it so. The commands after them would
     then miss the wheels that the user's own value leads to, and might compile with others."""
 
@@ -51,7 +51,7 @@ class _Variables(dict[str, str]):
 class _Shell(lit.TestRunner.ShellEnvironment):  # type: ignore[misc]
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.env: dict[str, str] = _Variables(self.env)
+        self.env: dict[str, str] = _ShellVariables(self.env)
 
 
 class _OwnCommand:
