@@ -13,6 +13,7 @@ from xlas_time import floor, floor_of_run
 
 _HERE = Path(__file__).absolute().parent
 _STEPS = {"small": 1, "large": 16}
+_OTHER_RELEASE = "0.12.1"
 
 # The gradient of a convolution and an unrolled GRU, which no other measure compiles.
 _PROGRAM = """
@@ -29,7 +30,8 @@ def loss(weights, x):
 
 weights = jnp.zeros((16, 4, 3)), jnp.zeros((32, 32)), jnp.zeros((32, 16))
 step = lambda *given: [each.ravel() for each in jax.grad(loss)(*given)]
-print(jax.jit(step).lower(weights, jnp.zeros((8, 4, int(sys.argv[1])))).as_text("hlo"))
+lowered = jax.jit(step).lower(weights, jnp.zeros((8, 4, int(sys.argv[1]))))
+print(lowered.as_text("hlo"))
 """
 _API = """
 import sys, hlo_lit
@@ -86,6 +88,21 @@ def _commands(name: str, turns: int) -> Iterator[tuple[str, tuple[float, float]]
     yield "`explore`", (spent("hlo-lit", "explore", module, "-o", "p.html", "--", cpu), whole)
     yield "`run`", (spent("hlo-lit", "run", module), floor_of_run([module]).warm)
 
+    # These search, so each is set against one of the compiles that it makes many of.
+    fault = module, "--expect=copies==0", "-j1"
+    yield "`blame`", (spent("hlo-lit", "blame", *fault, "--", cpu), whole)
+    yield "`reduce`", (spent("hlo-lit", "reduce", *fault, "-or.hlo", "--force", "--", cpu), whole)
+    yield "`coverage`", (spent("hlo-lit", "coverage", test, "--only=cpu", "-j1"), passes)
+
+    # The first call fetches the release, which the median then leaves out.
+    older = f"--from={_OTHER_RELEASE}", f"--to={_OTHER_RELEASE}"
+    yield "`releases`, for one", (spent("hlo-lit", "releases", test, *older), passes)
+    yield "`upgrade`", (spent("hlo-lit", "upgrade", test, older[1]), 2 * whole)
+
+    program = sys.executable, "-c", f"{_PROGRAM}lowered.compile()", str(_STEPS[name])
+    alone = _median([*program], turns).cpu
+    yield "What `capture` adds", (spent("hlo-lit", "capture", "-oc", "--", *program) - alone, whole)
+
 
 def stages(turns: int = 3, platforms: tuple[str, ...] = ("cpu", "cuda")) -> Iterator[Row]:
     # In another process, since those that we start inherit our peak memory.
@@ -110,7 +127,7 @@ if __name__ == "__main__":
     parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--stages", metavar="PLATFORM", help="instead, each stage of 7,000 lines")
     options = parser.parse_args()
-    os.environ["HLO_LIT_RESULT_CACHE"] = "0"
+    os.environ.update(CPU_JAX, HLO_LIT_RESULT_CACHE="0")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         found = stages(options.turns, (options.stages,)) if options.stages else rows(options.turns)
