@@ -64,6 +64,11 @@ def test_a_path_from_a_deleted_folder_is_refused(from_nowhere, option):
     assert f"{option.partition('=')[2]} is a relative path, and {DELETED}" in message
 
 
+def test_a_link_that_cannot_be_followed_from_there_is_refused(from_nowhere, add_file):
+    add_file.with_name("link").symlink_to(add_file.name)
+    assert DELETED in error_of(from_nowhere("hlo-opt", "../link", CPU))
+
+
 def test_a_command_says_that_its_folder_is_deleted(from_nowhere, add_file):
     done = from_nowhere("hlo-lit", "releases", add_file, "--wheels=.", "--crash")
     assert (done.returncode, done.stderr) == (1, f"hlo-lit: error: {DELETED}\n")
