@@ -5,7 +5,7 @@ import functools
 import hashlib
 import sys
 from collections.abc import Callable, Generator, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 from . import _builds, _platforms, _selftest
 from ._base import cache, files, installation
@@ -30,6 +30,9 @@ from ._reuse.exchange import Sinks as Sinks
 from ._reuse.results import Recollection
 from .native.xla.loading import load_library, reset
 
+if TYPE_CHECKING:
+    from ._execute.run_request import RunRequest
+
 T = TypeVar("T")
 
 
@@ -47,6 +50,9 @@ class Interceptor:
 
     def alter(self, compile_: Compile) -> Compile:
         return compile_
+
+    def note_run(self, request: "RunRequest") -> None:
+        """What `hlo-lit run` is asked for."""
 
     def report(self, outcome: Outcome) -> None:
         """How the command has ended. It is told before it exits."""

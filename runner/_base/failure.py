@@ -25,6 +25,7 @@ class Failure(NamedTuple):
     check: str = ""  # What that check said, or for a wrong result the first values that differ.
     figures: Mapping[str, Any] = {}  # Those that surely miss their limits, by ranges.to_json.
     activity: Activity = ""
+    kernel_fault: str = ""  # How a GPU's code is wrong, such as "out-of-bounds" or "race".
 
     def __str__(self) -> str:
         lines = [f"{self.step}: {self.message}" if self.step else self.message]
@@ -80,7 +81,7 @@ class Failure(NamedTuple):
     def signature(self) -> str:
         """Equal for two compiles that fail in the same way."""
         if self.kind == "wrong result" and self.activity:
-            return f"wrong result from {self.activity}"
+            return f"wrong result from {self.activity}: {self.kernel_fault}".removesuffix(": ")
         within = self.failing_pass or self.activity or "no pass"
         return f"crash in {within}: {self.site}" if self.kind == "crash" else self.site
 

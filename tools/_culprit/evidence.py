@@ -159,7 +159,7 @@ class Inquiry:
 
         def judge(snapshot: Path) -> Judgement:
             text = directives.defused(_text(snapshot))
-            return self._predicate.attempt_midway(text, compile_)
+            return self._predicate.attempt_midway(text, calls[0])
 
         last = judge(changes[-1].after)
         if self._start.kind == "wrong result":

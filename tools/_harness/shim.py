@@ -7,7 +7,7 @@ import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hlo_lit import _platforms as platforms
 from hlo_lit._base.entry import HLO_LIT, HLO_OPT, Entry
@@ -20,6 +20,9 @@ from hlo_lit._request.settings import Settings
 from hlo_lit._resolve import resolve
 from hlo_lit.testing._filecheck import split_files
 from hlo_lit.testing._lit import launchers
+
+if TYPE_CHECKING:
+    from hlo_lit._execute.run_request import RunRequest
 
 _VARIABLE = "HLO_LIT_TRIAL"  # The folder with these two files.
 _ALTERATION, _LOG = "alteration", "log"
@@ -42,6 +45,7 @@ class Call(NamedTuple):
 
     compile: Compile | None  # None if it was refused before there was one.
     failure: Failure | None
+    run: "RunRequest | None" = None  # Of `hlo-lit run`.
 
 
 class Shim:
@@ -76,15 +80,19 @@ class _LoggedCommand(Interceptor):
     def __init__(self) -> None:
         self.alteration, self.has_reported = _alteration(), False
         self.compile: Compile | None = None
+        self._request: RunRequest | None = None
 
     def alter(self, compile_: Compile) -> Compile:
         self.compile = compile_.replace(stage="executable")
         return resolve(compile_, self.alteration.settings)
 
+    def note_run(self, request: "RunRequest") -> None:
+        self._request = request
+
     def report(self, outcome: Outcome) -> None:
         if not self.has_reported:
             self.has_reported = True
-            _log(call=Call(self.compile, outcome.failure))
+            _log(call=Call(self.compile, outcome.failure, self._request))
 
     def run(self, command: Entry) -> None:
         try:

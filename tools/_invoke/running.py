@@ -65,7 +65,8 @@ class ModuleRun:
             if fault["kind"] == "overlap":
                 return failure._replace(activity="buffer assignment")
             check = rest[0].strip() if fault["kind"] == "kernel" else ""
-            return failure._replace(activity="code generation", check=check)
+            failure = failure._replace(activity="code generation", kernel_fault=fault["kind"])
+            return failure._replace(check=check)
         if self.verdict == "differs":
             first = next(each for each in self.report["results"] if each["wrong"])
             summary, example, *_ = (*wording.describe_result(first), "")

@@ -141,7 +141,7 @@ class Expect(_OneCompile):
 def budgeted_figures(calls: Sequence[Call]) -> dict[str, Figure]:
     """The figures that these calls put limits on, which hlo-opt does not print while they hold."""
     figures = {}
-    finished = (each for each, failure in calls if not failure or failure.kind == "budget")
+    finished = (each for each, failure, _ in calls if not failure or failure.kind == "budget")
     for number, each in enumerate((e for e in finished if e and e.request.expect), start=1):
         for key, value in Expect(each.quiet(), each.request.expect).attempt().figures.items():
             figures[f"{key} in compile {number}" if number > 1 else key] = value
@@ -207,10 +207,11 @@ class WrongResult(ModulePredicate):
         super().__init__(compile_)
         self._request = request or RunRequest()
 
-    def attempt_midway(self, module: str, compile_: Compile) -> Judgement:
+    def attempt_midway(self, module: str, call: Call) -> Judgement:
         """The module's values are held against those of the input."""
         changed = Section("the module", "hlo", module.encode(errors="surrogateescape"))
-        return self._run(self.compile, Settings(), self._request._replace(midway=changed))
+        request = self._request._replace(ptx=None, compare=True, timed=False, limit=None)
+        return self._run(self.compile, Settings(), request._replace(midway=changed))
 
     def _judge(self, own: Compile, given: Settings, scratch: Path) -> Judgement:
         return self._run(own, given, self._request)

@@ -17,8 +17,8 @@ from hlo_lit.testing._model import LitFile
 
 from .._harness import run_lines, suites
 from .._harness.placing import Surroundings
-from .._harness.shim import Alteration
-from .on_modules import budgeted_figures
+from .._harness.shim import Alteration, Call
+from .on_modules import WrongResult, budgeted_figures
 from .predicate import Judgement, Predicate, bad, mismatch_of, untested
 
 
@@ -43,6 +43,12 @@ class LitTest(Predicate):
             source.write_text(self._whole(module), encoding="utf-8", errors="surrogateescape")
         test.getSourcePath = lambda: str(source)
         return _run(suite, test, given, scratch, self.measuring)[1]
+
+    def attempt_midway(self, module: str, call: Call) -> Judgement:
+        if call.compile and call.run and call.failure and call.failure.kind == "wrong result":
+            passes = call.compile.replace(stage="hlo")
+            return WrongResult(passes, call.run).attempt_midway(module, call)
+        return super().attempt_midway(module, call)
 
     def gpus(self) -> frozenset[str]:
         return run_lines.gpus_of(suites.find(self.path, self.row)[1], self.path)

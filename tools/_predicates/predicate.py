@@ -11,7 +11,6 @@ from typing import Any, Literal, NamedTuple
 from hlo_lit._base import ranges
 from hlo_lit._base.failure import Failure, Kind
 from hlo_lit._base.ranges import Figure
-from hlo_lit._request.compile import Compile
 from hlo_lit._request.settings import Settings
 
 from .._harness.placing import Surroundings
@@ -91,9 +90,9 @@ class Predicate(abc.ABC):
             outcome = self._attempt(module, Settings(options, flags), Path(folder))
         return outcome._replace(seconds=time.monotonic() - start)
 
-    def attempt_midway(self, module: str, compile_: Compile) -> Judgement:
-        """Judge a module as it stands, part-way through this compile."""
-        if compile_.request.passes is not None:
+    def attempt_midway(self, module: str, call: Call) -> Judgement:
+        """Judge a module as it stands, part-way through this call's compile."""
+        if call.compile and call.compile.request.passes is not None:
             return self.attempt(module, ["--xla_disable_all_hlo_passes"])
         return self.attempt(module, options={"platform": "transforms"})
 

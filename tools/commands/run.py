@@ -76,6 +76,7 @@ def _runs(options: argparse.Namespace, interceptor: Interceptor) -> Iterator[Mod
         timed=timed,
         ptx=None if path is None else PtxFile(path, files.read_text(path, "--ptx")),
     )
+    interceptor.note_run(request)
     for section in compile_.sections:
         yield ModuleRun(compile_.replace(sections=(section,)), request, Sinks(warn, say), fork)
 

@@ -29,7 +29,7 @@ class SuiteResult(NamedTuple):
 
 def lit_test(suite: Suite, test: Any) -> dict[str, SuiteResult]:
     verdict, outcome = on_tests.run_plainly(suite, test)
-    ended = (each for each, failure in outcome.calls if not failure or failure.kind == "budget")
+    ended = (e.compile for e in outcome.calls if not e.failure or e.failure.kind == "budget")
     compiled = programs.of_calls(filter(None, ended), "compile")
     return {name_of(test): SuiteResult(verdict, outcome.headline, compiled)}
 
