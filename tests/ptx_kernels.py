@@ -39,7 +39,7 @@ def buffer_of(values, name="input"):
     return DeviceBuffer(name, allocation, 0, len(data), writable=False)
 
 
-def launch(text, values=None, threads=64, blocks=1, out=None, dtype="u4", shared=0):
+def launch(text, values=None, threads=64, blocks=1, out=None, dtype="u4", shared=0, in_use=()):
     """The output, of which `out` is the size in bytes or the first values."""
     count = threads * blocks
     if values is None:
@@ -50,7 +50,7 @@ def launch(text, values=None, threads=64, blocks=1, out=None, dtype="u4", shared
         output = DeviceBuffer("output", DeviceAllocation(out or 4 * count), 0, out or 4 * count)
     given = buffer_of(values) if isinstance(values, numpy.ndarray) else values
     dimensions = LaunchDimensions((blocks, 1, 1), (threads, 1, 1), shared)
-    PtxModule(text).launch("k", dimensions, [given, output])
+    PtxModule(text).launch("k", dimensions, [given, output], in_use)
     return output.allocation.data.view(dtype)
 
 

@@ -55,6 +55,7 @@ class KernelThunk(NamedTuple):
     arguments: Sequence[int | bytes]  # Each is the number of a buffer, or a value.
     tensor_maps: Mapping[int, tuple[Any, ...]]  # By buffer: the rest of a TensorMap.
     dimensions: tuple[Any, ...]  # Of a LaunchDimensions.
+    use_pdl: bool  # With programmatic dependent launch, it may start before the last kernel ends.
 
 
 class KernelSequence(NamedTuple):

@@ -12,7 +12,7 @@ from hlo_lit._execute.run_request import PtxFile
 
 pytestmark = pytest.mark.cuda
 
-A100 = "--target=a100_pcie_80"
+A100, H100 = "--target=a100_pcie_80", "--target=h100_sxm"
 # A barrier keeps the two kernels apart.
 TWO_KERNELS = entry("""
   x = f32[64] parameter(0)
@@ -66,6 +66,20 @@ def test_a_dropped_store_is_found_without_a_reference():
     run = judged(TWO_KERNELS, A100, ptx=file, compare=False)
     assert run.verdict == "differs"
     assert re.search(r"must give wrapped_add.* nothing has written 256", run.failure().message)
+
+
+def test_a_dependent_launch_needs_its_wait_for_the_kernel_before_it():
+    def without_wait(kernel, *flags):
+        ptx = outcome_of(TWO_KERNELS.encode(), H100, "--stage=ptx").text
+        ptx, count = re.subn(rf"(?s)(\.entry {kernel}.*?)griddepcontrol\.wait;", r"\1", ptx)
+        assert count == 1
+        return judged(TWO_KERNELS, H100, *flags, ptx=PtxFile("k.ptx", ptx), values="signed")
+
+    fault = without_wait("wrapped_multiply").report["fault"]
+    assert fault["kind"] == "dependent-launch"
+    assert re.search(r"may still write wrapped_add\S* there", fault["message"])
+    assert without_wait("wrapped_add").verdict == "agrees"
+    assert without_wait("wrapped_multiply", "--xla_gpu_enable_pdl=false").verdict == "agrees"
 
 
 def test_a_tf32_dot_does_not_excuse_the_kernels_after_it():

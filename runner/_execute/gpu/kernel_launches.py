@@ -59,27 +59,35 @@ class KernelLauncher:
             if isinstance(thunk, KernelThunk):
                 for number in thunk.zeroed:
                     move(MemsetThunk(thunk.buffers[number], b"\0"), memory)
-                self._launch(thunk, list(map(buffer, thunk.buffers, thunk.written)))
+                self._launch(thunk, list(map(buffer, thunk.buffers, thunk.written)), memory.in_use)
             else:
                 move(thunk, memory)
 
-    def _launch(self, kernel: KernelThunk, buffers: list[DeviceBuffer]) -> None:
+    def _launch(
+        self, kernel: KernelThunk, buffers: list[DeviceBuffer], in_use: list[DeviceBuffer]
+    ) -> None:
         given: list[KernelArgument] = [
             TensorMap(each, *kernel.tensor_maps[at]) if at in kernel.tensor_maps else each
             for at, each in enumerate(buffers)
         ]
         arguments = [given[each] if isinstance(each, int) else each for each in kernel.arguments]
         code, source = self._sources[kernel.name]
+        if not kernel.use_pdl:
+            in_use.clear()
         try:
-            code.launch(kernel.name, LaunchDimensions(*kernel.dimensions), arguments)
+            code.launch(kernel.name, LaunchDimensions(*kernel.dimensions), arguments, in_use)
             self._launched.add(kernel.name)
         except KernelFault as fault:
             raise ProgramFault(fault.kind, f"in {source}, {fault}") from None
         except UnsupportedPtx as error:
             raise UnsupportedPtx(f"in {source}, {error}") from None
+        if in_use and "griddepcontrol.wait" in code.instructions(kernel.name):
+            in_use.clear()
+        in_use += buffers
 
 
 def move(thunk: CopyThunk | MemsetThunk, memory: DeviceMemory) -> None:
+    memory.in_use.clear()
     if isinstance(thunk, CopyThunk):
         memory.copy(*thunk)
     else:

@@ -22,12 +22,13 @@ Placed = dict[Index, PlacedArray]
 
 
 class DeviceMemory:
-    def __init__(self, allocations: Sequence[DeviceBuffer]) -> None:
+    def __init__(self, allocations: Sequence[DeviceBuffer], in_use: list[DeviceBuffer]) -> None:
         self._allocations = allocations
+        self.in_use = in_use  # By the kernels that a dependent launch would not wait for.
 
     @classmethod
     def poisoned(cls, sizes: Iterable[int]) -> "DeviceMemory":
-        return cls([DeviceBuffer("", DeviceAllocation(e), 0, e) for e in sizes])
+        return cls([DeviceBuffer("", DeviceAllocation(e), 0, e) for e in sizes], [])
 
     def whole(self, allocation: int) -> BufferSlice:
         return BufferSlice(allocation, 0, self._allocations[allocation].size)
@@ -47,6 +48,11 @@ class DeviceMemory:
                 f"{written.size} bytes; the first of those is byte {written.argmin()}",
             )
         return numpy_arrays.from_memory(data, array.shape)
+
+    def read_on_host(self, array: PlacedArray) -> Array:
+        """This waits for every kernel."""
+        self.in_use.clear()
+        return self.read(array)
 
     def read_all(self, placed: Placed, verb: str = "reads") -> Arrays:
         return {at: self.read(each, verb) for at, each in placed.items()}

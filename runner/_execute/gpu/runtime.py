@@ -121,12 +121,13 @@ class GpuRuntime:
             case thunks.ConditionalThunk():
                 is_bool = work.choice.size == 1
                 choice = PlacedArray("its index", Shape("u8" if is_bool else "s32"), work.choice)
-                index = int(not memory.read(choice) if is_bool else memory.read(choice))
+                chosen = memory.read_on_host(choice)
+                index = int(not chosen if is_bool else chosen)
                 branch = work.branches[index if 0 <= index < len(work.branches) else -1]
                 yield from self._sequence(branch, frame)
             case thunks.DynamicSliceThunk():
                 parts = [memory.buffer(_moved(each, frame.trips)) for each in work.allocations]
-                inner = frame._replace(memory=DeviceMemory(parts), is_sliced=True)
+                inner = frame._replace(memory=DeviceMemory(parts, memory.in_use), is_sliced=True)
                 yield from self._sequence(work.thunks, inner)
             case thunks.UnknownThunk():
                 raise Lacking(f"{thunk.instruction} has a thunk that we cannot run: {work.kind}")
@@ -143,7 +144,8 @@ class GpuRuntime:
             frame = outer._replace(trips=(trip, *outer.trips), checks=outer.checks or is_suspicious)
             if loop.trip_count is None:
                 yield from self._sequence(loop.condition, frame)
-                if not frame.memory.read(PlacedArray("its predicate", Shape("u8"), loop.predicate)):
+                predicate = PlacedArray("its predicate", Shape("u8"), loop.predicate)
+                if not frame.memory.read_on_host(predicate):
                     return
             yield from self._sequence(loop.body, frame)
             trip += 1
@@ -184,6 +186,12 @@ class GpuRuntime:
         inputs, outputs = self._placed(step, buffers)
         result = yield from self._alone(step).walk(frame.memory.read_all(inputs), frame.device)
         frame.memory.write_all(outputs, numpy_arrays.flat(result))
+        # A library's work ends in a kernel too.
+        frame.memory.in_use[:] = [
+            frame.memory.buffer(each.place, each.name)._replace(writable=placed is outputs)
+            for placed in (inputs, outputs)
+            for each in placed.values()
+        ]
 
     def _placed(self, step: Instruction, buffers: Sequence[BufferSlice]) -> tuple[Placed, Placed]:
         """Its operands and its results."""

@@ -123,7 +123,8 @@ def _kernel(
         maps[number] = each.element_size, *map(tuple, lists), int(swizzle) if each.swizzle else 0
     buffers = list(map(_slice, proto.args))
     zeroed = list(getattr(proto, "zeroed_output_buffer_indices", ()))
-    return KernelThunk(name, buffers, [*proto.written], zeroed, [*arguments], maps, dimensions)
+    written, use_pdl = [*proto.written], getattr(proto, "use_pdl", False)
+    return KernelThunk(name, buffers, written, zeroed, [*arguments], maps, dimensions, use_pdl)
 
 
 def _dimensions(launch: Any, shared_bytes: int, owner: Any) -> tuple[Any, ...]:

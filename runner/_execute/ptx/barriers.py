@@ -26,7 +26,8 @@ class Barriers:
         self._clocks, self._threads = clocks, clocks.threads
         shape = len(self._threads.blocks), _FIRST_MBARRIER + clocks.mbarriers
         self.expected, self.arrived, self.bytes_due, self.phase = numpy.zeros((4, *shape), "i8")
-        self._gathered, self._released = numpy.zeros((2, *shape, clocks.actors), "i8")
+        width = clocks.knowledge.shape[1]
+        self._gathered, self._released = numpy.zeros((2, *shape, width), "i8")
         # For each warp, the phase in which it last came to each barrier.
         self.joined = numpy.zeros((len(clocks.known), _FIRST_MBARRIER), "i8")
         self._slots: dict[int, int] = {}
@@ -52,9 +53,9 @@ class Barriers:
 
     def arrive(self, warps: Array, slots: Array, counts: Array | int) -> None:
         (blocks, _), actors = self.cells(warps, slots), self._clocks.actor_of(warps)
-        columns = numpy.arange(self._clocks.actors)
+        columns = numpy.arange(self._gathered.shape[-1])
         cells = blocks[:, None], slots[:, None], columns
-        numpy.maximum.at(self._gathered, cells, self._clocks.known[warps])
+        numpy.maximum.at(self._gathered, cells, self._clocks.knowledge[warps])
         self._gathered[blocks, slots, actors] = self._clocks.now
         numpy.add.at(self.arrived, (blocks, slots), counts)
         self._advance()
@@ -67,7 +68,7 @@ class Barriers:
 
     def observe(self, warps: Array, slots: Array) -> None:
         released = self._released[self.cells(warps, slots)]
-        self._clocks.known[warps] = numpy.maximum(self._clocks.known[warps], released)
+        self._clocks.knowledge[warps] = numpy.maximum(self._clocks.knowledge[warps], released)
         self._clocks.learned()
 
     def _advance(self) -> None:
@@ -113,7 +114,7 @@ class AsyncGroups:
         for access, stamps, groups in waiting:
             done = groups < before[access.threads]
             if done.any() and access.region.shadow:
-                now = self._clocks.stamps(access.threads[done])
+                now = self._clocks.awaited(access.threads[done])
                 access.region.shadow.complete(access.offsets[done], access.size, stamps[done], now)
             if not done.all():
                 rest = access._replace(offsets=access.offsets[~done], threads=access.threads[~done])

@@ -2,7 +2,16 @@
 
 from typing import Literal
 
-FaultKind = Literal["out-of-bounds", "misaligned", "unwritten", "race", "barrier", "launch", "trap"]
+FaultKind = Literal[
+    "out-of-bounds",
+    "misaligned",
+    "unwritten",
+    "race",
+    "barrier",
+    "launch",
+    "dependent-launch",
+    "trap",
+]
 
 
 class UnsupportedPtx(Exception):

@@ -64,8 +64,14 @@ class Access(NamedTuple):
 class GlobalMemory:
     """The buffers of one launch. A kernel works on copies of those that it may write."""
 
-    def __init__(self, buffers: Sequence[DeviceBuffer], clocks: Clocks, has_atomics: bool) -> None:
-        self.buffers = buffers
+    def __init__(
+        self,
+        buffers: Sequence[DeviceBuffer],
+        in_use: Sequence[DeviceBuffer],
+        clocks: Clocks,
+        has_atomics: bool,
+    ) -> None:
+        self.buffers, self._in_use, self._clocks = buffers, in_use, clocks
         # Narrow atomics work on the whole word around their element.
         self._word = 4 if has_atomics else 1
         self._regions: dict[int, tuple[Region, int]] = {}
@@ -120,7 +126,24 @@ class GlobalMemory:
             raise ThreadFault(
                 "out-of-bounds", int(threads[at]), f"{cause}, which has {buffer.size}"
             )
+        if self._in_use and not self._clocks.has_waited.all():
+            self._require_wait(buffer, offsets + buffer.offset, size, threads, writes)
         return buffer.name, region, offsets + start
+
+    def _require_wait(
+        self, buffer: DeviceBuffer, offsets: Array, size: int, threads: Array, writes: bool
+    ) -> None:
+        is_early = self._clocks.has_waited[self._clocks.threads.warp[threads]] == 0
+        for each in self._in_use:
+            if each.allocation is buffer.allocation and (writes or each.writable):
+                is_within = (offsets > each.offset - size) & (offsets < each.offset + each.size)
+                if (found := threads[is_early & is_within]).size:
+                    cause = (
+                        f"{_verb(writes)} {buffer.name} with no griddepcontrol.wait before it, "
+                        f"while an earlier kernel may still {'write' if each.writable else 'read'} "
+                        f"{each.name} there"
+                    )
+                    raise ThreadFault("dependent-launch", int(found[0]), cause)
 
 
 class PrivateMemory:

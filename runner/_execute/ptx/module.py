@@ -64,11 +64,18 @@ class PtxModule:
         }
 
     def launch(
-        self, name: str, dimensions: LaunchDimensions, arguments: Sequence[KernelArgument]
+        self,
+        name: str,
+        dimensions: LaunchDimensions,
+        arguments: Sequence[KernelArgument],
+        in_use: Sequence[DeviceBuffer] = (),
     ) -> int:
-        """The number of instructions that the threads executed. A fault changes no buffer."""
+        """The number of instructions that the threads executed. A fault changes no buffer.
+
+        Earlier kernels work on the buffers `in_use` until this one's griddepcontrol.wait.
+        """
         with numpy.errstate(all="ignore"):
-            return _KernelLaunch(self._kernel(name), dimensions, arguments).run()
+            return _KernelLaunch(self._kernel(name), dimensions, arguments, in_use).run()
 
     def instructions(self, name: str) -> set[str]:
         """The kernel's opcodes, each with its modifiers."""
@@ -101,11 +108,15 @@ class _LoadedKernel(NamedTuple):
 
 class _KernelLaunch:
     def __init__(
-        self, kernel: _LoadedKernel, dimensions: LaunchDimensions, given: Sequence[KernelArgument]
+        self,
+        kernel: _LoadedKernel,
+        dimensions: LaunchDimensions,
+        given: Sequence[KernelArgument],
+        in_use: Sequence[DeviceBuffer],
     ) -> None:
         entry = kernel.linked.entry
         cluster = _padded(entry.directives.get("reqnctapercluster", dimensions.cluster))
-        self._kernel = kernel
+        self._kernel, self._in_use = kernel, in_use
         self._dimensions = dimensions._replace(block=_padded(dimensions.block), cluster=cluster)
         _check_launch(entry, self._dimensions, len(given))
         # The windows are those of the parameters, of the variables, and of what is pointed to.
@@ -150,8 +161,10 @@ class _KernelLaunch:
     def _attempt(self, undefined: UndefinedValues) -> tuple[int, GlobalMemory]:
         linked, code, _, words = self._kernel
         dimensions = self._dimensions
-        clocks = Clocks(MAX_MBARRIERS if "mbarrier" in words else 0, "cas" in words)
-        buffers = GlobalMemory(self._buffers, clocks, not words.isdisjoint(("atom", "red")))
+        mbarriers = MAX_MBARRIERS if "mbarrier" in words else 0
+        clocks = Clocks(mbarriers, "cas" in words, not words.isdisjoint(("wgmma", "bulk")))
+        has_atomics = not words.isdisjoint(("atom", "red"))
+        buffers = GlobalMemory(self._buffers, self._in_use, clocks, has_atomics)
         blocks, size = range(math.prod(dimensions.grid)), math.prod(dimensions.block)
         private = memory.private_bytes(linked.placed["shared"], dimensions.shared_bytes)
         private += size * memory.private_bytes(linked.placed["local"], 0)

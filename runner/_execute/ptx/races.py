@@ -12,10 +12,11 @@ from .data_types import Array
 from .errors import ThreadFault
 from .threads import WARP, Threads
 
-# A stamp has, from its low end, the thread, these two flags, and the time between them.
+# A stamp has, from its low end, the thread, these flags, and the time before the last of them.
 _THREAD = (1 << 32) - 1
 STRONG = 1 << 32  # An atomic, relaxed or volatile access.
-_TIME = 33
+_AWAITED = 1 << 33  # An asynchronous access that its thread has waited for.
+_TIME = 34
 _IN_FLIGHT = 1 << 62  # An asynchronous access that nobody has waited for.
 
 MAX_STAMPED_THREADS = _THREAD
@@ -27,19 +28,25 @@ class Clocks:
 
     A block's actors are its warps, and then the copies that report to each of its mbarriers. A
     warp can learn of those in its own cluster of blocks.
+
+    Barriers pass on the whole of a warp's `knowledge`. Beside `known`, that has the same times as
+    of a fence.proxy.async, and whether a griddepcontrol.wait has ended.
     """
 
-    def __init__(self, mbarriers: int, excuses_loads: bool) -> None:
-        self.mbarriers = mbarriers
+    def __init__(self, mbarriers: int, excuses_loads: bool, has_async_proxy: bool) -> None:
+        self.mbarriers, self._copies = mbarriers, 2 if has_async_proxy else 1
         # A loop around atom.cas starts from a plain load, and copes with any value.
         self.excuses_loads = excuses_loads
         self.line = 0
-        self._lines = array.array("i", [0])  # By time.
+        self.meetings = 0  # How many instructions have brought the lanes of warps together.
+        self._lines, self._meetings = array.array("i", [0]), array.array("i", [0])  # By time.
 
     def start(self, threads: Threads) -> None:
         self.threads, self._in_block = threads, threads.warps_in_block + self.mbarriers
         self.actors = threads.blocks_in_cluster * self._in_block
-        self.known = numpy.zeros((len(threads.living), self.actors), "i8")
+        self.knowledge = numpy.zeros((len(threads.living), self._copies * self.actors + 1), "i8")
+        self.known, self._fenced = numpy.hsplit(self.knowledge[:, :-1], [self.actors])
+        self.has_waited = self.knowledge[:, -1]
         blocks = threads.block + threads.blocks.start
         self._first = blocks // threads.blocks_in_cluster * self.actors * WARP
         self._ids = blocks * self._in_block * WARP + threads.tid
@@ -59,11 +66,19 @@ class Clocks:
         """Call after changing `known`."""
         self._settled = max(1, int(self.known.min()) << _TIME)
 
+    def fence_async_proxy(self, warps: Array) -> None:
+        if self._fenced.size:
+            self._fenced[warps] = self.known[warps]
+            self._fenced[warps, self.actor_of(warps)] = self.now
+
     def stamps(self, threads: Array, strong: bool = False) -> Array:
         return self._ids[threads] + (self._tick() | (STRONG if strong else 0))
 
     def in_flight(self, threads: Array) -> Array:
         return self._ids[threads] + (self._tick() | _IN_FLIGHT)
+
+    def awaited(self, threads: Array) -> Array:
+        return self._ids[threads] + (self._tick() | _AWAITED)
 
     def stamps_of_actor(self, threads: Array, actor: Array) -> Array:
         return numpy.asarray(self._first[threads] + actor * WARP + self._tick())
@@ -81,13 +96,29 @@ class Clocks:
         harmless |= (actor >= 0) & (actor < self.actors) & (earlier >> _TIME < known)
         return None if harmless.all() else ~harmless
 
-    def race(self, thread: int, does: str, earlier: int, did: str) -> ThreadFault:
+    def unfenced(self, earlier: Array, threads: Array) -> Array:
+        """Which stores to shared memory the async proxy of these threads may not see.
+
+        Triton's kernels have no fence after a cp.async, so only a thread's own stores need one.
+        """
+        actor = ((earlier & _THREAD) - self._first[threads, None]) // WARP
+        is_store = (earlier != 0) & (earlier & _AWAITED == 0)
+        if not is_store.any():
+            return numpy.asarray(is_store)
+        is_store &= actor % self._in_block < self.threads.warps_in_block
+        fenced = self._fenced[self.threads.warp[threads, None], actor.clip(0, self.actors - 1)]
+        return numpy.asarray(is_store & (earlier >> _TIME >= fenced))
+
+    def meetings_before(self, stamps: Array) -> Array:
+        return numpy.frombuffer(self._meetings, "i")[(stamps & ~_IN_FLIGHT) >> _TIME]
+
+    def race(self, thread: int, does: str, earlier: int, did: str, lack: str = "") -> ThreadFault:
         block, tid = divmod(earlier & _THREAD, self._in_block * WARP)
         is_copy = tid >= self.threads.warps_in_block * WARP
         other = "a bulk copy" if is_copy else self.threads.describe(block, tid)
         line = self.line_of(earlier)
-        lack = "no wait" if is_copy or earlier & _IN_FLIGHT else "no barrier"
-        cause = f"{does} what {other} {did} at line {line}, with {lack} between them"
+        lack = lack or ("wait" if is_copy or earlier & _IN_FLIGHT else "barrier")
+        cause = f"{does} what {other} {did} at line {line}, with no {lack} between them"
         return ThreadFault("race", thread, cause)
 
     def line_of(self, stamp: int) -> int:
@@ -95,6 +126,7 @@ class Clocks:
 
     def _tick(self) -> int:
         self._lines.append(self.line)
+        self._meetings.append(self.meetings)
         return self.now - 1 << _TIME
 
 
@@ -121,6 +153,13 @@ class Shadow:
         rival = numpy.where(after != stamps, stamps, before)
         row, column = numpy.nonzero(((rival ^ after) & _THREAD != 0) & (rival != 0))
         other[rows[row[::-1]], column[::-1]] = rival[row[::-1], column[::-1]]
+
+    def require_proxy_fence(self, offsets: Array, size: int, threads: Array) -> None:
+        """For a read through the async proxy, which wgmma and a bulk copy make."""
+        rows, writer, *_ = self._rows(offsets, size)
+        earlier = writer.take(rows, axis=0)
+        if (open_ := self._clocks.unfenced(earlier, threads)).any():
+            raise self._race(open_, threads, "reads", earlier, "wrote", "fence.proxy.async")
 
     def write(
         self, offsets: Array, size: int, threads: Array, stamps: Array, changes: Array
@@ -153,12 +192,18 @@ class Shadow:
         writer[rows] = stamps[:, None]
         return overtaken
 
-    def written_by_another_warp(self, offsets: Array, size: int, stamps: Array) -> Array:
-        """For each byte of these accesses. A warp's own loads and stores keep their order."""
+    def written_by_a_rival(self, offsets: Array, size: int, stamps: Array, meetings: int) -> Array:
+        """For each byte of these loads, which came after so many `meetings`.
+
+        A rival is another warp, or another lane that has not met this one since. Lanes share a byte
+        of narrow elements, so a lane's atomic update leaves the loaded element as it was.
+        """
         rows, writer, *_ = self._rows(offsets, size)
         last = writer.take(rows, axis=0)
-        is_other = (last != 0) & ((last ^ stamps[:, None]) & _THREAD >= WARP)
-        return numpy.repeat(is_other, self._granule, axis=1)
+        apart = (last ^ stamps[:, None]) & _THREAD
+        is_unmet = (self._clocks.meetings_before(last) == meetings) & (last & STRONG == 0)
+        is_rival = (last != 0) & (apart >= numpy.where(is_unmet, 1, WARP))
+        return numpy.repeat(is_rival, self._granule, axis=1)
 
     def lost(self, offsets: Array, size: int, threads: Array, losers: Array) -> None:
         """Report threads whose value another replaced in the same instruction."""
@@ -189,8 +234,8 @@ class Shadow:
             raise self._race(open_, threads, does, earlier, did)
 
     def _race(
-        self, open_: Array, threads: Array, does: str, earlier: Array, did: str
+        self, open_: Array, threads: Array, does: str, earlier: Array, did: str, lack: str = ""
     ) -> ThreadFault:
         row, column = numpy.argwhere(open_)[0]
         does = f"{does}, in {self._name},"
-        return self._clocks.race(int(threads[row]), does, int(earlier[row, column]), did)
+        return self._clocks.race(int(threads[row]), does, int(earlier[row, column]), did, lack)

@@ -27,7 +27,7 @@ class Suspicion(NamedTuple):
 
 
 class UndefinedValues:
-    """Correct kernels read what nobody wrote, or what another warp may have overwritten, and drop
+    """Correct kernels read what nobody wrote, or what another thread may have overwritten, and drop
     the value. So such a read is a fault only if the results change with what it gives, which takes
     a second run to see. That one has the `varied` lines, and the `first` run's memory."""
 
@@ -82,13 +82,15 @@ class GpuState:
         strong: bool = False,
         group: str | None = None,
     ) -> Array:
-        """A row of bytes for each address. `group` makes it asynchronous."""
+        """A row of bytes for each address. `group` makes it a read through the async proxy."""
         result = numpy.empty((len(addresses), size), "u1")
         for access in self.memory.reach(space, addresses, size, threads, False):
             rows = access.take(access.region.data)
             if shadow := access.region.shadow:
                 stamps = self._stamps(access, strong, group)
                 shadow.read(access.offsets, size, access.threads, stamps)
+                if group:
+                    shadow.require_proxy_fence(access.offsets, size, access.threads)
                 if self.clocks.line in self._undefined.varied and access.space == "global":
                     rows[self._overtaken(access, stamps)] = _OTHER_POISON
             if not access.region.is_written:
@@ -141,7 +143,7 @@ class GpuState:
         pairs = zip(self._buffers.copies, self._undefined.first.copies, strict=True)
         [shadow] = (then.shadow for (_, now), (_, then) in pairs if now is access.region)
         assert shadow
-        return shadow.written_by_another_warp(access.offsets, access.size, stamps)
+        return shadow.written_by_a_rival(access.offsets, access.size, stamps, self.clocks.meetings)
 
     def _stamps(self, access: Access, strong: bool, group: str | None) -> Array:
         if group is None:

@@ -187,7 +187,8 @@ def test_a_clusters_barrier_orders_its_own_blocks_alone():
 
 
 def test_a_thread_waits_for_its_bulk_store_before_it_exits():
-    body = f"""{PLACES} st.shared.u32 [%r4], %t; bar.sync 0; setp.ne.u32 %p1, %t, 0; @%p1 ret;
+    body = f"""{PLACES} st.shared.u32 [%r4], %t; fence.proxy.async; bar.sync 0;
+        setp.ne.u32 %p1, %t, 0; @%p1 ret;
         mov.b64 %d1, in; cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [%d1, {{0}}], [tile];
         cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"""
     text = kernel(body, TILE).replace(".u64 in,", ".align 64 .b8 in[128],")

@@ -44,6 +44,14 @@ def test_a_product_of_whole_numbers_is_exact(target, module, words):
     assert judged(module, f"--target={target}", values="ties").verdict == "agrees"
 
 
+def test_a_product_needs_a_proxy_fence_after_the_stores_of_its_factors():
+    module = product("bf16", "f32", 128)
+    ptx = outcome_of(module.encode(), "--target=h100_sxm", "--stage=ptx").text
+    ptx = re.sub(r"fence\.proxy\.async[^;]*;", "", ptx)
+    fault = judged(module, "--target=h100_sxm", ptx=PtxFile("k.ptx", ptx)).report["fault"]
+    assert re.search(r"wgmma.* with no fence\.proxy\.async between them", fault["message"])
+
+
 def test_a_product_that_is_never_waited_for_is_a_race():
     module = product("bf16", "f32", 128)
     ptx = outcome_of(module.encode(), "--target=h100_sxm", "--stage=ptx").text

@@ -79,14 +79,18 @@ def _leaders(threads: Threads) -> Array:
     return numpy.flatnonzero(numpy.diff(threads.own(threads.warp), prepend=-1))
 
 
+def _warps(threads: Threads) -> Array:
+    """Those with an active thread."""
+    return numpy.asarray(threads.own(threads.warp)[_leaders(threads)])
+
+
 def _warp_barrier(decoder: Decoder) -> Operation:
     decoder.need("sync")
     if constant(decoder.operands(1)[0]) & ALL_LANES != ALL_LANES:
         raise UnsupportedPtx("a barrier for part of a warp is not implemented")
 
     def run(state: GpuState) -> None:
-        threads = state.threads
-        warps = threads.own(threads.warp)[_leaders(threads)]
+        warps = _warps(state.threads)
         state.clocks.known[warps, state.clocks.actor_of(warps)] = state.clocks.now
         state.clocks.learned()
 
@@ -223,10 +227,11 @@ def _try_wait(decoder: Decoder) -> Operation:
 
 
 def _fence(decoder: Decoder) -> Operation:
-    """Every access takes effect at once here, and a fence alone orders no two threads."""
+    """A fence alone orders no two threads."""
     if decoder.take("proxy"):
         decoder.need("async")
-        decoder.take("global", "shared::cta", "shared::cluster")
+        if decoder.take("global", "shared::cta", "shared::cluster") != "global":
+            return Operation(lambda state: state.clocks.fence_async_proxy(_warps(state.threads)))
     else:
         decoder.take("mbarrier_init")
         decoder.take("sc", "acq_rel", "acquire", "release")
@@ -235,9 +240,10 @@ def _fence(decoder: Decoder) -> Operation:
 
 
 def _grid_dependency(decoder: Decoder) -> Operation:
-    """Kernels run one after the other here."""
-    decoder.need("wait", "launch_dependents")
-    return Operation()
+    def wait(state: GpuState) -> None:
+        state.clocks.has_waited[_warps(state.threads)] = 1
+
+    return Operation(wait if decoder.need("wait", "launch_dependents") == "wait" else None)
 
 
 def _register_count(decoder: Decoder) -> Operation:

@@ -23,7 +23,11 @@ def with_members(mask: object, run: Effect) -> Operation:
             threads.require(is_named, "barrier", "is not in its own mask of members")
         return threads.converged(named)
 
-    return Operation(run, gate)
+    def meet(state: GpuState) -> None:
+        state.clocks.meetings += 1
+        run(state)
+
+    return Operation(meet, gate)
 
 
 def with_whole_warps(run: Effect) -> Operation:
@@ -36,6 +40,7 @@ def with_whole_warps(run: Effect) -> Operation:
             threads.require(
                 is_whole, "barrier", "needs every lane of its warp, and some never come"
             )
+        state.clocks.meetings += 1
         run(state)
 
     return Operation(checked, lambda state: state.threads.converged(numpy.array([ALL_LANES])))
