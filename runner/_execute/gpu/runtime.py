@@ -186,11 +186,12 @@ class GpuRuntime:
         inputs, outputs = self._placed(step, buffers)
         result = yield from self._alone(step).walk(frame.memory.read_all(inputs), frame.device)
         frame.memory.write_all(outputs, numpy_arrays.flat(result))
-        # A library's work ends in a kernel too.
+        # A library's work ends in a kernel too. An id is set with none.
         frame.memory.in_use[:] = [
             frame.memory.buffer(each.place, each.name)._replace(writable=placed is outputs)
             for placed in (inputs, outputs)
             for each in placed.values()
+            if step.opcode not in IDS
         ]
 
     def _placed(self, step: Instruction, buffers: Sequence[BufferSlice]) -> tuple[Placed, Placed]:

@@ -114,7 +114,7 @@ class AsyncGroups:
         for access, stamps, groups in waiting:
             done = groups < before[access.threads]
             if done.any() and access.region.shadow:
-                now = self._clocks.awaited(access.threads[done])
+                now = self._clocks.stamps(access.threads[done])
                 access.region.shadow.complete(access.offsets[done], access.size, stamps[done], now)
             if not done.all():
                 rest = access._replace(offsets=access.offsets[~done], threads=access.threads[~done])

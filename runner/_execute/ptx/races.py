@@ -12,11 +12,10 @@ from .data_types import Array
 from .errors import ThreadFault
 from .threads import WARP, Threads
 
-# A stamp has, from its low end, the thread, these flags, and the time before the last of them.
+# A stamp has, from its low end, the thread, these two flags, and the time between them.
 _THREAD = (1 << 32) - 1
 STRONG = 1 << 32  # An atomic, relaxed or volatile access.
-_AWAITED = 1 << 33  # An asynchronous access that its thread has waited for.
-_TIME = 34
+_TIME = 33
 _IN_FLIGHT = 1 << 62  # An asynchronous access that nobody has waited for.
 
 MAX_STAMPED_THREADS = _THREAD
@@ -77,9 +76,6 @@ class Clocks:
     def in_flight(self, threads: Array) -> Array:
         return self._ids[threads] + (self._tick() | _IN_FLIGHT)
 
-    def awaited(self, threads: Array) -> Array:
-        return self._ids[threads] + (self._tick() | _AWAITED)
-
     def stamps_of_actor(self, threads: Array, actor: Array) -> Array:
         return numpy.asarray(self._first[threads] + actor * WARP + self._tick())
 
@@ -97,20 +93,16 @@ class Clocks:
         return None if harmless.all() else ~harmless
 
     def unfenced(self, earlier: Array, threads: Array) -> Array:
-        """Which stores to shared memory the async proxy of these threads may not see.
-
-        Triton's kernels have no fence after a cp.async, so only a thread's own stores need one.
-        """
+        """Which writes to shared memory the async proxy of these threads may not see. All but
+        those of bulk copies go through the generic proxy."""
         actor = ((earlier & _THREAD) - self._first[threads, None]) // WARP
-        is_store = (earlier != 0) & (earlier & _AWAITED == 0)
-        if not is_store.any():
-            return numpy.asarray(is_store)
-        is_store &= actor % self._in_block < self.threads.warps_in_block
+        is_generic = (earlier != 0) & (actor % self._in_block < self.threads.warps_in_block)
         fenced = self._fenced[self.threads.warp[threads, None], actor.clip(0, self.actors - 1)]
-        return numpy.asarray(is_store & (earlier >> _TIME >= fenced))
+        return numpy.asarray(is_generic & (earlier >> _TIME >= fenced))
 
     def meetings_before(self, stamps: Array) -> Array:
-        return numpy.frombuffer(self._meetings, "i")[(stamps & ~_IN_FLIGHT) >> _TIME]
+        times = (stamps & ~_IN_FLIGHT) >> _TIME
+        return numpy.asarray(numpy.frombuffer(self._meetings, "i")[times])
 
     def race(self, thread: int, does: str, earlier: int, did: str, lack: str = "") -> ThreadFault:
         block, tid = divmod(earlier & _THREAD, self._in_block * WARP)

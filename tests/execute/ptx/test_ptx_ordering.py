@@ -9,6 +9,7 @@ from hlo_lit._execute.ptx.errors import KernelFault
 
 NUMBERS = numpy.arange(64, dtype="u4")
 STORE = "st.shared.u32 [%r4], %t;"
+COPY, COPIED = "cp.async.ca.shared.global [%r4], [%my_out], 4;", "cp.async.wait_all;"
 FENCE = "fence.proxy.async.shared::cta;"
 BARRIER = "bar.sync 0;"
 WAIT = "griddepcontrol.wait;"
@@ -33,9 +34,9 @@ def stored_in_bulk(steps):
         (STORE, FENCE, BARRIER),
         (STORE, BARRIER, "@%p1", FENCE),
         (STORE, BARRIER, "@!%p1", FENCE, BARRIER),
-        ("cp.async.ca.shared.global [%r4], [%my_out], 4; cp.async.wait_all;", BARRIER),
+        (COPY, COPIED, FENCE, BARRIER),
     ],
-    ids=["by the writers", "by the reader", "by another warp", "cp.async needs none"],
+    ids=["by the writers", "by the reader", "by another warp", "after a cp.async"],
 )
 def test_a_proxy_fence_may_stand_anywhere_between_a_store_and_a_bulk_copy(steps):
     assert stored_in_bulk(steps) == NUMBERS.tolist()
@@ -50,8 +51,9 @@ def test_a_proxy_fence_may_stand_anywhere_between_a_store_and_a_bulk_copy(steps)
         (STORE, BARRIER, "@!%p1", FENCE),
         (STORE, "fence.proxy.async.global;", BARRIER),
         (STORE, "fence.acq_rel.cta;", BARRIER),
+        (COPY, FENCE, COPIED, BARRIER),
     ],
-    ids=["none", "too early", "one writer", "not before the copy", "global", "no proxy"],
+    ids=["none", "too early", "one writer", "not ordered", "global", "no proxy", "in flight"],
 )
 def test_no_other_fence_serves(steps):
     with pytest.raises(KernelFault, match=r"cp\.async\.bulk.* with no fence\.proxy\.async between"):
