@@ -31,7 +31,7 @@ def loss(weights, x):
 weights = jnp.zeros((16, 4, 3)), jnp.zeros((32, 32)), jnp.zeros((32, 16))
 step = lambda *given: [each.ravel() for each in jax.grad(loss)(*given)]
 lowered = jax.jit(step).lower(weights, jnp.zeros((8, 4, int(sys.argv[1]))))
-print(lowered.as_text("hlo"))
+print(lowered.as_text("hlo", debug_info=True))
 """
 _API = """
 import sys, hlo_lit
@@ -70,6 +70,7 @@ def _commands(name: str, turns: int) -> Iterator[tuple[str, tuple[float, float]]
     yield "`hlo-opt`", (spent("hlo-opt", module, cpu), passes)
     yield "`hlo-opt --passes`", (spent("hlo-opt", module, cpu, "--passes=algsimp"), single)
     yield "`hlo-opt --stage=stats`", (spent("hlo-opt", module, cpu, "--stage=stats"), whole)
+    yield "`hlo-opt --explain`", (spent("hlo-opt", module, cpu, "--explain=flops"), whole)
     first = api("compile", 1)
     yield "A script with `Compiler.compile`", (first, passes)
     yield "Each further call", ((api("compile", 4) - first) / 3, passes)
