@@ -59,8 +59,9 @@ def main() -> None:
         for test in random.Random(seed).sample(tests, len(tests)):
             name, found = test.getFullName(), _outputs(test, config, way)
             if _places(fresh_[name], found) - unsteady[name]:
-                # XLA writes addresses into some dumps, as the names of a graph's nodes.
-                unsteady[name] |= _places(fresh_[name], _outputs(test, config, "fresh"))
+                # XLA writes addresses into some dumps, which two forks of a parent may share.
+                with mock.patch.dict(test.config.environment, HLO_LIT_WARM="0"):
+                    unsteady[name] |= _places(fresh_[name], _outputs(test, config, "fresh"))
             if places := _places(fresh_[name], found) - unsteady[name]:
                 differing.append(name)
                 for side, outputs in ("fresh", fresh_[name]), (str(seed), found):
