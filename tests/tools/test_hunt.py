@@ -252,15 +252,16 @@ def test_a_random_generators_state_must_suit_its_algorithm(algorithm, words, ver
 
 
 @pytest.mark.cuda
-def test_a_gpu_may_decline_a_complex_convolution():
+@pytest.mark.parametrize(("type_", "said"), [("c64", "must have floating"), ("f8e3m4", "only")])
+def test_a_gpu_may_decline_a_type_of_convolution(type_, said):
     module = """HloModule m
 ENTRY e {
   x = c64[1,1,1] parameter(0)
   ROOT y = c64[1,1,1] convolution(x, x), window={size=1 stride=3 pad=1_0}, dim_labels=b0f_0io->b0f
 }
-"""
+""".replace("c64", type_)
     trial = trials.carry_out(TrialPlan("", module, [], 1, [], ["--platform=cuda"]), None, Pace())
-    assert (trial.verdict, "must have floating" in trial.reason) == ("declined", True)
+    assert (trial.verdict, said in trial.reason) == ("declined", True)
 
 
 @pytest.mark.parametrize(

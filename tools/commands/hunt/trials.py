@@ -33,8 +33,8 @@ TIME_LIMIT = 10
 # In all of a module's arrays. Beyond the first, it gets only one kind of arguments.
 _MOST_TO_TRY_EDGES, _MOST_TO_EVALUATE, _MOST_TO_RUN = 15_000, 150_000, 3_000_000
 _DECLINED = re.compile(
-    r"(?i)unimplemented|unsupported|not (yet )?(implemented|support)|only support"
-    r"|must have floating"
+    r"(?i)unimplemented|unsupported|not (yet )?(implemented|support)|no support"
+    r"|\bonly\b[^.:]* support|support\w* [^.:]*\bonly\b|must have floating"
 )
 
 
