@@ -70,7 +70,7 @@ def _commands(name: str, turns: int) -> Iterator[tuple[str, tuple[float, float]]
     yield "`hlo-opt`", (spent("hlo-opt", module, cpu), passes)
     yield "`hlo-opt --passes`", (spent("hlo-opt", module, cpu, "--passes=algsimp"), single)
     yield "`hlo-opt --stage=stats`", (spent("hlo-opt", module, cpu, "--stage=stats"), whole)
-    yield "`hlo-opt --explain`", (spent("hlo-opt", module, cpu, "--explain=flops"), whole)
+    yield "`hlo-opt --explain`", (spent("hlo-opt", module, cpu, "--explain=kernels"), whole)
     first = api("compile", 1)
     yield "A script with `Compiler.compile`", (first, passes)
     yield "Each further call", ((api("compile", 4) - first) / 3, passes)
@@ -101,8 +101,8 @@ def _commands(name: str, turns: int) -> Iterator[tuple[str, tuple[float, float]]
     yield "`upgrade`", (spent("hlo-lit", "upgrade", test, older[1]), 2 * whole)
 
     program = sys.executable, "-c", f"{_PROGRAM}lowered.compile()", str(_STEPS[name])
-    alone = _median([*program], turns).cpu
-    yield "What `capture` adds", (spent("hlo-lit", "capture", "-oc", "--", *program) - alone, whole)
+    captured = spent("hlo-lit", "capture", "-oc", "--", *program)
+    yield "`capture`, against its program alone", (captured, _median([*program], turns).cpu)
 
 
 def stages(turns: int = 3, platforms: tuple[str, ...] = ("cpu", "cuda")) -> Iterator[Row]:
