@@ -257,7 +257,7 @@ class BoundingInterpreter(Interpreter):
             is_exact = rounding.is_whole(count) & (partial * rounding.step(kind) <= 2)
             is_exact &= term * coarsest <= 2
             error = numpy.where(is_exact | numpy.isinf(true), 0, error)
-            is_open = arithmetic.overflows(step, [], partial) | numpy.isnan(true)
+            is_open = arithmetic.overflows(step, [], partial + error) | numpy.isnan(true)
             if peaks:
                 is_open |= arithmetic.overflows(step, [], peak := abs(peaks[number]))
                 error = error + numpy.where(size > 0, count * arithmetic.floor(kind) * peak, 0)

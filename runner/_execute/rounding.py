@@ -209,7 +209,7 @@ def elementwise(
     if opcode in (*_SUMS, "multiply"):
         is_small = (total == 0) & (size * step(kind) <= 2)
         own[functools.reduce(numpy.logical_and, map(is_whole, values), is_small)] = 0
-    is_open = arithmetic.overflows(instruction, values, exact)
+    is_open = arithmetic.overflows(instruction, values, abs(exact) + carried)
     return numpy.asarray(numpy.where(is_open, numpy.inf, carried + own))
 
 

@@ -210,3 +210,19 @@ def test_a_logistic_may_be_zero_only_where_its_exponential_overflows(type_, x, v
     body = f"x = {type_}[3] parameter(0)\nROOT y = {type_}[3] "
     before, after = entry(f"{body}logistic(x)"), entry(f"{body}constant({{0, 0.5, 0.5}})")
     assert judged(before, after=after, given={0: f"{x},0,0"}).verdict == verdict
+
+
+def test_a_sum_that_is_rounded_past_the_greatest_value_is_no_difference():
+    """This type ends at 30, and then has only NaN. Some sums of 30 get there in another order."""
+    module = """
+        sum { ROOT s = T[] add(T[] parameter(0), T[] parameter(1)) }
+        ENTRY main {
+          x = T[64,2,16] parameter(0)
+          zero = T[] constant(0)
+          rows = T[64,2,16] reduce-window(x, zero), window={size=1x1x24 pad=0_0x0_0x0_23},
+              to_apply=sum
+          ROOT y = T[32,2,16] reduce-window(rows, zero),
+              window={size=3x1x2 stride=2x1x1 pad=1_0x0_0x2_-1}, to_apply=sum
+        }"""
+    with pytest.raises(Error, match="hang on rounding"):
+        judged(module.replace("T[", "f8e4m3b11fnuz["), values="ties")
