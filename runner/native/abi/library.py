@@ -157,13 +157,12 @@ class Library:
     def string_size(self) -> int:
         return (4 if self._libstdcxx else 3) * WORD
 
-    def function_span(self, after: int) -> range:
-        """The addresses of a std::function that is the next member. Some of its bytes are never
+    def past_function(self, after: int) -> int:
+        """The end of a std::function that is the next member. Some of its bytes are never
         written, so no search for a value may pass over them."""
         is_apple_silicon = sys.platform == "darwin" and architecture is aarch64
         size, alignment = (32, 8) if self._libstdcxx or is_apple_silicon else (48, 16)
-        start = after + -after % alignment
-        return range(start, start + size)
+        return after + -after % alignment + size
 
     def members(self, family: str) -> list[str]:
         self._entry(family)

@@ -18,22 +18,13 @@ _PIPELINE = "HloPassPipeline::name"
 Listener = Callable[[bytes, Activity], object]
 
 
-class _Namers(dict[int, Callable[[int], bytes] | None]):
-    """The name() of the passes that have a vtable. Pipelines have none."""
-
-    def __init__(self, library: Library) -> None:
-        self._library = library
-
-    def __missing__(self, vtable: int) -> Callable[[int], bytes] | None:
-        library = self._library
-        method = word(vtable + passes.slot_of(library, "HloVerifier", "HloVerifier::name"))
-        # Where pipelines cannot be told from passes, nothing is named.
-        is_pass = library.inventory.found(_PIPELINE) and method != library.address(_PIPELINE)
-        self[vtable] = library.view_method(method) if is_pass else None
-        return self[vtable]
-
-
-_namers_of = functools.cache(_Namers)
+@functools.cache
+def _name_method(library: Library, vtable: int) -> Callable[[int], bytes] | None:
+    """That of the passes with this vtable. None for pipelines."""
+    method = word(vtable + passes.slot_of(library, "HloVerifier", "HloVerifier::name"))
+    # Where pipelines cannot be told from passes, nothing is named.
+    is_pass = library.inventory.found(_PIPELINE) and method != library.address(_PIPELINE)
+    return library.view_method(method) if is_pass else None
 
 
 class _ActivityFollower:
@@ -42,7 +33,6 @@ class _ActivityFollower:
     def __init__(self, library: Library, notify: Listener) -> None:
         self._library, self._notify = library, notify
         self._verifier = library.vtable("HloVerifier")
-        self._namers = _namers_of(library)
         self._last_pass = b""
         self._busy = threading.Lock()
         self._generating = False
@@ -60,7 +50,7 @@ class _ActivityFollower:
     ) -> int:
         # What a pass makes of a hash table's order must not depend on what ran before it.
         self._library.reset_hash_seed()
-        name_of = self._namers[vtable := word(this)]
+        name_of = _name_method(self._library, vtable := word(this))
         if not name_of or self._generating or not self._busy.acquire(False):
             return original(result, this, module, threads)
         if vtable == self._verifier:

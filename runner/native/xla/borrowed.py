@@ -35,7 +35,7 @@ def without_filter(_library: Library, leaf: LivePass) -> LivePass:
 def with_three_fry(library: Library, leaf: LivePass) -> LivePass:
     """Change RngBitGeneratorExpander's default algorithm, which in both compilers is Philox."""
     # op_expander_pass.h: a std::function and two bools; then the algorithm.
-    at = library.function_span(leaf.address + WORD).stop + 4
+    at = library.past_function(leaf.address + WORD) + 4
     if read(at, 4) != _PHILOX:
         raise Unavailable(f"{leaf.name} has an unknown layout in this release; pass --platform=cpu")
     write(at, _THREE_FRY)

@@ -74,7 +74,7 @@ REMATERIALIZATION = _LIMITS | _MODES
 def of_rematerialization(library: Library, leaf: LivePass) -> dict[str, Member]:
     """Found by the values that the GPU compiler gives them. Releases differ in what comes first."""
     for modes in range(leaf.address, leaf.address + 8 * WORD, WORD):
-        limits = library.function_span(modes + WORD).stop
+        limits = library.past_function(modes + WORD)
         if (read(modes, 2), read(limits + WORD, 16)) == (b"\1\1", struct.pack("ifq", 1, 1, 0)):
             return laid_out(_LIMITS, limits) | laid_out(_MODES, modes)
     raise library.unknown("the layout of rematerialization's options")
